@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 
 import raysr
-from raysr.runner import cluster
-from raysr.runner.launch import Launch
-from raysr.runner.tuner import ExperimentTuner
-from raysr.storage import StoredPath
+from raysr.cluster import session
+from raysr.cluster.tuner import ExperimentTuner
+from raysr.launch.run import RunOptions
+from raysr.storage.paths import StoredPath
 
 STEPS, TRIALS, LARGE_SWEEP = 150, 2, 200
 SECONDS_BETWEEN = {"log_every": 10, "checkpoint_every": 300, "validate_every": 300}
@@ -43,7 +43,7 @@ def sweep(output, name, *frequent):
     }
     experiment = raysr.load(Path(__file__).parents[1] / "experiments/sr.yml", overrides)
     began = time.process_time()
-    record = ExperimentTuner(Launch(experiment)).run()
+    record = ExperimentTuner(RunOptions(experiment)).run()
     return time.process_time() - began, record
 
 
@@ -58,7 +58,7 @@ def seconds_to_write(record, output):
 
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
-    with tempfile.TemporaryDirectory() as output, cluster.connected(None):
+    with tempfile.TemporaryDirectory() as output, session.connected(None):
         sweep(output, "warm-up")
         quiet, record = sweep(output, "quiet")
         costs = {

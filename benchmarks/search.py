@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 import raysr
-from raysr.runner import cluster
-from raysr.runner.launch import Launch
-from raysr.runner.tuner import ExperimentTuner
+from raysr.cluster import session
+from raysr.cluster.tuner import ExperimentTuner
+from raysr.launch.run import RunOptions
 
 FULL_TRIALS = 8
 # Enough trials that the budget ends the sweep, or as many as spend it exactly.
@@ -35,7 +35,7 @@ def sweep(options, output, way, seed):
     if tune["scheduler"] == "asha":
         budget = FULL_TRIALS * experiment.values["train"]["steps"]
         experiment = experiment.with_overrides({"tune.step_budget": budget})
-    record = ExperimentTuner(Launch(experiment)).run()
+    record = ExperimentTuner(RunOptions(experiment)).run()
     best, own = record.best_score(record.ranking()[0]), record.trials[0].last["psnr"]
     print(f"{way}, seed {seed}: {best:.3f} dB; the file's own values {own:.3f}", flush=True)
     return best, len(record.trials), record.steps, record.seconds
@@ -47,7 +47,7 @@ def main():
     parser.add_argument("--val", required=True, help="holds the folders `hr` and `lr`, at x4")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as output, cluster.connected(None):
+    with tempfile.TemporaryDirectory() as output, session.connected(None):
         found = {way: [sweep(options, output, way, seed) for seed in range(options.seeds)] for way in WAYS}
     print("\n| Search | Mean dB | Each seed | Trials | Steps | Seconds |\n|---|---|---|---|---|---|")
     for way, runs in found.items():

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from raysr.config.parts import Part, named_parameters
 from raysr.styles.catalog import STYLES, find_style
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import StyleConfig
 
 FOLDER = Path(__file__).parent / "reference"

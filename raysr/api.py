@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from raysr.config.user_code import references_in
 from raysr.experiment import Experiment
-from raysr.importing import without_collecting
-from raysr.models import stored_path
-from raysr.own_code import references_in
-from raysr.progress.display import make_display
+from raysr.inference.load import stored_path
+from raysr.launch.run import RunOptions
+from raysr.process.importing import without_collecting
 from raysr.reporting.study import Study
+from raysr.reporting.terminal import make_display
 from raysr.result import Result
-from raysr.runner.launch import Launch
 from raysr.runs.record import RunRecord
 
 if TYPE_CHECKING:
@@ -19,16 +19,16 @@ if TYPE_CHECKING:
     from ray.tune.schedulers import TrialScheduler
     from ray.tune.search import Searcher
 
-    from raysr.runner.tuner import ExperimentTuner
+    from raysr.cluster.tuner import ExperimentTuner
 
 
-def execute(launch: Launch, *, local: bool) -> RunRecord:
+def execute(launch: RunOptions, *, local: bool) -> RunRecord:
     if local:
-        from raysr.runner.local import run_here
+        from raysr.launch.local import run_here
 
         return run_here(launch)
     with without_collecting():
-        from raysr.runner.tuner import ExperimentTuner
+        from raysr.cluster.tuner import ExperimentTuner
 
     return ExperimentTuner(launch).run()
 
@@ -46,7 +46,7 @@ def run(
 
     Failed and interrupted runs return too: look at `status`.
     """
-    launch = Launch(
+    launch = RunOptions(
         experiment,
         sweep=sweep and not local,
         address=address,
@@ -72,10 +72,12 @@ def build_tuner(
 
     `param_space`, `search_alg` and `scheduler` are Ray Tune's own, and replace the file's.
     """
-    from raysr.runner.ray_search import with_space
-    from raysr.runner.tuner import ExperimentTuner, RayParts
+    from raysr.cluster.ray_search import with_space
+    from raysr.cluster.tuner import ExperimentTuner, RayParts
 
     if param_space is not None:
         experiment = with_space(experiment, param_space)
-    launch = Launch(experiment, address=address, accept_changes=accept_changes, listeners=[make_display()])
+    launch = RunOptions(
+        experiment, address=address, accept_changes=accept_changes, listeners=[make_display()]
+    )
     return ExperimentTuner(launch, RayParts(param_space or {}, search_alg, scheduler, callbacks))

@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from raysr.basicsr.translation import as_experiment
 from raysr.config import composition
 from raysr.config.composition import Overrides
 from raysr.config.fields import in_epochs
@@ -18,10 +17,11 @@ from raysr.config.gates import gates_in
 from raysr.config.reader import Document
 from raysr.config.validation import point_at, validate
 from raysr.errors import InputError, under_key
+from raysr.importers.basicsr.translation import as_experiment
 from raysr.redaction import redact_values
-from raysr.storage import StoredPath
+from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import find_style
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import Style, StyleConfig
 
 # These describe the run as a whole, so its trials cannot differ in them.

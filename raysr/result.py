@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from torch import nn
 
+from raysr.config.user_code import references_in
 from raysr.errors import InputError, suggest
-from raysr.models import load_model, stored_path
-from raysr.own_code import references_in
-from raysr.progress.tables import trial_text
+from raysr.inference.load import load_model, stored_path
 from raysr.reporting.exports import trial_rows
-from raysr.reporting.page import ranking_html
+from raysr.reporting.html import ranking_html
 from raysr.reporting.study import Study
+from raysr.reporting.tables import trial_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from raysr.formats import MLFLOW_MODEL
-from raysr.models import load_model
-from raysr.networks.weights import read_description
-from raysr.own_code import define_in_main, references_in
-from raysr.storage import StoredPath
+from raysr.config.user_code import define_in_main, references_in
+from raysr.inference.load import load_model
+from raysr.networks.weights.files import read_description
+from raysr.storage.formats import MLFLOW_MODEL
+from raysr.storage.paths import StoredPath
 from raysr.styles.signatures import signature
 from raysr.tracking.model import ABOUT_FILE, DEFINITIONS_FILE, WEIGHTS_FILE
-from raysr.training.precision import without_shortcuts
+from raysr.training.precision import strict_fp32
 
 
 class Predictor:
@@ -31,7 +31,7 @@ class Predictor:
         arrays = (
             [model_input[name] for name in self._inputs] if isinstance(model_input, dict) else [model_input]
         )
-        with torch.no_grad(), without_shortcuts():
+        with torch.no_grad(), strict_fp32():
             output = self._model.module(*(torch.tensor(array, device=self._model.device) for array in arrays))
         return np.asarray(output.float().cpu())
 

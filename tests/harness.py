@@ -14,12 +14,12 @@ import yaml
 
 import raysr
 from raysr.experiment import Experiment
-from raysr.storage import StoredPath
+from raysr.runs.trial import run_trial
+from raysr.storage.paths import StoredPath
 from raysr.training import loop
-from raysr.training.checkpoints import read_newest_checkpoint
+from raysr.training.checkpoint.files import read_newest_checkpoint
 from raysr.training.reports import Logged, Validated
 from raysr.training.world import World
-from raysr.trial import run_trial
 
 
 def write_experiment(folder, values, name="experiment.yml"):

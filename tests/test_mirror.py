@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from raysr.data.images import encode_png
+from raysr.data.images.codec import encode_png
 from raysr.data.imageset import open_images
 from raysr.errors import InputError
-from raysr.mirror import clear_mirrors, list_mirrors, local_copy
-from raysr.networks.weights import encode_weights, read_weights
+from raysr.networks.weights.files import encode_weights, read_weights
+from raysr.storage.mirror import clear_mirrors, list_mirrors, local_copy
 
 
 @pytest.fixture

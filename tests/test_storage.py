@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from raysr import storage
 from raysr.errors import InputError, RunError
 from raysr.redaction import redact
-from raysr.storage import StoredPath
+from raysr.storage import paths as storage
+from raysr.storage.paths import StoredPath
 
 
 @pytest.mark.parametrize("scheme", ["", "file://"])

@@ -5,8 +5,8 @@ A loss could tick too, but raysr takes some shortcuts only where every loss is i
 
 from benchmarks.speed.clock import Clock
 from raysr.training import loop
-from raysr.training.schedules import Cosine as cosine
-from raysr.training.schedules import Linear as linear
+from raysr.training.optim.schedules import Cosine as cosine
+from raysr.training.optim.schedules import Linear as linear
 
 __all__ = ["cosine", "linear"]
 

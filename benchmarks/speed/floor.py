@@ -7,10 +7,10 @@ import torch
 
 import raysr
 from benchmarks.speed.clock import Clock
-from raysr.models import default_device
+from raysr.inference.load import default_device
+from raysr.runs.trial import TrialSetup
 from raysr.training.precision import configure_device
 from raysr.training.world import World
-from raysr.trial import TrialSetup
 
 
 def bare(setup):

@@ -19,7 +19,7 @@ ONE_THREAD = peer.Setting(loaders=0, threads=1)
 
 
 def result_of(finished):
-    return json.loads((finished.folder / "runs/bench/result.json").read_text())
+    return json.loads((finished.folder / "runs/components/result.json").read_text())
 
 
 def unvalidated(values, steps):

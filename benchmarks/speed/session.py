@@ -12,9 +12,9 @@ from benchmarks.speed import peer
 from benchmarks.speed.process import run
 from raysr.config.composition import override
 from raysr.config.reader import Document
-from raysr.cores import usable_cores
-from raysr.data.images import encode_png
-from raysr.data.pairs import ValPairs, ValPairsConfig
+from raysr.data.images.codec import encode_png
+from raysr.data.pairs.datasets import ValPairs, ValPairsConfig
+from raysr.process.cores import usable_cores
 
 SCALE = 4
 
@@ -43,7 +43,7 @@ class Session:
         self._numbers = itertools.count()
         self.confirmation = self._as_pairs("confirm", options.confirm)
         self.compact = {
-            "name": "bench",
+            "name": "components",
             "scale": SCALE,
             "data": {
                 "train": self._as_pairs("train", options.train) | {"patch": 128},
@@ -78,8 +78,8 @@ class Session:
         folder, values = self.folder(), copy.deepcopy(values)
         schedule = values["optimizers"]["generator"]["schedule"]
         schedule["type"] = f"benchmarks.speed.clocked:{schedule['type']}"
-        (folder / "bench.yml").write_text(yaml.safe_dump(values, sort_keys=False))
-        return folder / "bench.yml"
+        (folder / "components.yml").write_text(yaml.safe_dump(values, sort_keys=False))
+        return folder / "components.yml"
 
     def raysr(self, values, *flags, **options):
         """Under Ray, with MLflow on."""

@@ -6,37 +6,37 @@ from typing import TYPE_CHECKING
 import typer
 
 from raysr.cli import explaining_errors
-from raysr.cli.training import run_to_exit
+from raysr.cli.train import run_to_exit
+from raysr.cluster.jobs import environment
 from raysr.errors import InputError, RunError
-from raysr.jobs import environment
-from raysr.runner.signals import StopRequest
+from raysr.process.signals import StopRequest
 
 if TYPE_CHECKING:
-    from raysr.runner.launch import Launch
+    from raysr.launch.run import RunOptions
 
 
-def _launch(stop: StopRequest) -> "Launch":
+def _launch(stop: StopRequest) -> "RunOptions":
+    from raysr.cluster.jobs.spec import SPEC_FILE, JobSpec
     from raysr.experiment import Experiment
-    from raysr.jobs.order import ORDER_FILE, Order
-    from raysr.runner.launch import Launch
-    from raysr.storage import StoredPath
+    from raysr.launch.run import RunOptions
+    from raysr.storage.paths import StoredPath
 
-    order = Order.decode((environment.package_root() / ORDER_FILE).read_bytes())
-    experiment = Experiment(order.document, order.folder)
-    written = str(order.document.values["output"])
-    if experiment.run_folder.local and not written.startswith(("/", "~")) and not order.folder.is_dir():
+    spec = JobSpec.decode((environment.package_root() / SPEC_FILE).read_bytes())
+    experiment = Experiment(spec.document, spec.folder)
+    written = str(spec.document.values["output"])
+    if experiment.run_folder.local and not written.startswith(("/", "~")) and not spec.folder.is_dir():
         message = (
-            f"'{written}' is relative to {order.folder}, which the cluster does not have, and a job's own "
+            f"'{written}' is relative to {spec.folder}, which the cluster does not have, and a job's own "
             "folder is temporary. Use output=s3://bucket/runs, or a path on a disk that all nodes share."
         )
         raise experiment.locate(InputError(message, "output"))
-    return Launch(
+    return RunOptions(
         experiment,
-        sweep=order.sweep,
-        accept_changes=order.accept_changes,
-        resume_from=StoredPath(order.resume_from) if order.resume_from else None,
+        sweep=spec.sweep,
+        accept_changes=spec.accept_changes,
+        resume_from=StoredPath(spec.resume_from) if spec.resume_from else None,
         stop=stop,
-        source_tags=order.source_tags,
+        source_tags=spec.source_tags,
     )
 
 

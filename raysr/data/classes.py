@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from raysr.data.images.pack import Decoded
 from raysr.data.imageset import ImageSet, open_images
-from raysr.data.pack import Decoded
 from raysr.errors import InputError, suggest
 
 _DIGITS = {

@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from raysr.data.cache import open_pack
-from raysr.data.database import is_database, read_record
-from raysr.data.images import BadImageError, read_image
-from raysr.data.listing import ImageFile, ImageFolder, Listing
-from raysr.data.pack import RECORD, Pack
-from raysr.data.problems import report_problems
+from raysr.data.images.cache import open_pack
+from raysr.data.images.codec import BadImageError, read_image
+from raysr.data.images.listing import ImageFile, ImageFolder, Listing
+from raysr.data.images.lmdb_folder import is_database, read_record
+from raysr.data.images.pack import RECORD, Pack
+from raysr.data.images.problems import report_problems
 from raysr.errors import RunError
 
 Transform = Callable[[np.ndarray], np.ndarray]

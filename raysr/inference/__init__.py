@@ -1,1 +1,1 @@
-"""Running a trained network on whole images."""
+"""Using a saved model: loading, scoring, upscaling and exporting."""

@@ -5,10 +5,10 @@ import itertools
 import torch
 from torch import Tensor
 
-from raysr.data.images import Picture, to_float
-from raysr.data.resize import resize_bicubic
-from raysr.inference.strips import Enlargement
-from raysr.inference.tiles import Network
+from raysr.data.images.codec import Picture, to_float
+from raysr.data.images.resize import resize_bicubic
+from raysr.networks.strips import Enlargement
+from raysr.networks.tiles import Network
 
 
 def enlarging(

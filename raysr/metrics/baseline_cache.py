@@ -7,7 +7,7 @@ from pathlib import Path
 
 from raysr import __version__
 from raysr.errors import RunError
-from raysr.storage import StoredPath, cache_root
+from raysr.storage.paths import StoredPath, cache_root
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import safetensors.torch
 from torch import Tensor
 
 from raysr.errors import RunError
-from raysr.storage import StoredPath, cache_root
+from raysr.storage.paths import StoredPath, cache_root
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from raysr.errors import InputError, suggest
 from raysr.networks.blocks import conv3x3
-from raysr.networks.weights import compare_keys, read_weights
+from raysr.networks.weights.files import compare_keys, read_weights
 
 VGG19 = "vgg19"
 

@@ -10,16 +10,16 @@ from torch import nn
 from raysr.config.fields import Location
 from raysr.config.parts import Catalog, Part, named_parameters
 from raysr.errors import InputError
-from raysr.networks.compact import Compact
-from raysr.networks.detection import Detected, detect_generator
-from raysr.networks.edsr import EDSR
-from raysr.networks.layouts import fitted_to
-from raysr.networks.msrresnet import MSRResNet
-from raysr.networks.published import PUBLISHED
-from raysr.networks.rrdbnet import RRDBNet
-from raysr.networks.unet_discriminator import UNetDiscriminator
-from raysr.networks.vgg_discriminator import VGGDiscriminator
-from raysr.networks.weights import load_weights, read_weights
+from raysr.networks.discriminators.unet import UNetDiscriminator
+from raysr.networks.discriminators.vgg import VGGDiscriminator
+from raysr.networks.generators.compact import Compact
+from raysr.networks.generators.edsr import EDSR
+from raysr.networks.generators.msrresnet import MSRResNet
+from raysr.networks.generators.published import PUBLISHED
+from raysr.networks.generators.rrdbnet import RRDBNet
+from raysr.networks.weights.detection import Detected, detect_generator
+from raysr.networks.weights.files import load_weights, read_weights
+from raysr.networks.weights.layouts import fitted_to
 from raysr.redaction import redact
 
 logger = logging.getLogger(__name__)

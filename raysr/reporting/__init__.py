@@ -1,1 +1,1 @@
-"""What a sweep leaves to be read: `best.yml`, `trials.csv` and `report.html`, made from its folder alone."""
+"""Showing a run: in the terminal, in a notebook, and as a sweep's report files."""

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from raysr.reporting.exports import best_yml, trials_csv
-from raysr.reporting.page import report_html
+from raysr.reporting.html import report_html
 from raysr.reporting.study import Study
 from raysr.runs.listener import Listener
 from raysr.runs.record import RunRecord
-from raysr.storage import StoredPath
+from raysr.storage.paths import StoredPath
 
 REPORT, TABLE, WINNER = FILES = ("report.html", "trials.csv", "best.yml")
 

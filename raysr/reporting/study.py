@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from raysr.errors import InputError
-from raysr.formats import SETTINGS
 from raysr.runs.record import RunRecord, TrialRecord
 from raysr.runs.recorder import summarise
-from raysr.storage import StoredPath
-from raysr.training.history import read_history
+from raysr.storage.formats import SETTINGS
+from raysr.storage.paths import StoredPath
+from raysr.training.checkpoint.history import read_history
 from raysr.training.reports import Pictured, Validated
 
 _READS_AT_ONCE = 16

@@ -11,12 +11,12 @@ from raysr.config.composition import flatten, under_any
 from raysr.config.fields import sections_in
 from raysr.errors import InputError
 from raysr.experiment import Experiment
-from raysr.formats import SETTINGS
 from raysr.networks.catalog import NetworkConfig
 from raysr.runs.plan import Plan
 from raysr.runs.record import NO_METRIC, RunRecord
-from raysr.storage import StoredPath
-from raysr.training.checkpoints import checkpoint_name, checkpoint_steps
+from raysr.storage.formats import SETTINGS
+from raysr.storage.paths import StoredPath
+from raysr.training.checkpoint.files import checkpoint_name, checkpoint_steps
 
 Kind = Literal["sweep", "single"]
 

@@ -51,7 +51,7 @@ def plan_trials(experiment: Experiment, *, sweep: bool) -> Plan:
     return plan
 
 
-def telling_trials(plan: Plan) -> Plan:
+def representative_trials(plan: Plan) -> Plan:
     """The first trial, and the first to use each swept name, switch, and smallest or largest count."""
     counts: dict[str, list[int]] = defaultdict(list)
     for params in plan.values():

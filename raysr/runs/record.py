@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from raysr.formats import RESULT
 from raysr.redaction import redact_values
-from raysr.storage import StoredPath
-from raysr.training.checkpoints import checkpoint_name
+from raysr.storage.formats import RESULT
+from raysr.storage.paths import StoredPath
+from raysr.training.checkpoint.files import checkpoint_name
 from raysr.training.reports import Status
 
 NO_METRIC = "none"

@@ -13,7 +13,7 @@ from raysr.runs.folder import changed_scoring
 from raysr.runs.listener import Listener
 from raysr.runs.plan import Plan
 from raysr.runs.record import Inheritance, RunRecord, Summary, TrialRecord
-from raysr.storage import StoredPath
+from raysr.storage.paths import StoredPath
 from raysr.training.reports import Ended, Failure, Logged, Notice, Report, Saved, Scores, Started, Validated
 
 

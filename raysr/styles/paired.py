@@ -16,19 +16,26 @@ from raysr.config.parts import Catalog, Part
 from raysr.data.custom import DatasetSource
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
-from raysr.data.images import encode_png
-from raysr.data.pairs import Pair, TrainPairs, TrainPairsConfig, ValPairs, ValPairsConfig, warn_about_overlap
-from raysr.data.resize import resize_bicubic
-from raysr.data.sheets import contact_sheet, sheet
+from raysr.data.images.codec import encode_png
+from raysr.data.images.resize import resize_bicubic
+from raysr.data.images.sheets import contact_sheet, sheet
+from raysr.data.pairs.datasets import (
+    Pair,
+    TrainPairs,
+    TrainPairsConfig,
+    ValPairs,
+    ValPairsConfig,
+    warn_about_overlap,
+)
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
-from raysr.inference.tiles import run_within_memory
 from raysr.losses.perceptual import PerceptualLoss
 from raysr.metrics.baseline_cache import read_baseline, write_baseline
 from raysr.metrics.fidelity import Protocol, psnr, ssim
+from raysr.networks.tiles import run_within_memory
+from raysr.training.components import Components
 from raysr.training.reports import Scores
 from raysr.training.style import Direction, StyleConfig
-from raysr.training.workbench import Workbench
 
 Upscaler = Callable[[Tensor], Tensor]
 Metric = Callable[[Tensor, Tensor], float]
@@ -196,27 +203,27 @@ def _fingerprint(pairs: ValPairs | _DatasetPairs) -> str:
     return hashlib.sha256("".join([*pairs.digests, *inputs]).encode()).hexdigest()[:16]
 
 
-def _feature_distance(section: FeatureDistanceConfig, bench: Workbench) -> Metric:
+def _feature_distance(section: FeatureDistanceConfig, components: Components) -> Metric:
     with under_key("feature_distance"):
         distance = section.build()
     if isinstance(distance, nn.Module):
-        bench.place(distance).eval()
+        components.place(distance).eval()
     return lambda output, hr: float(distance(output.clamp(0, 1)[None], hr[None]))
 
 
 class PairedValidation:
     """Scores an upscaler on every named set, each image once and on one rank."""
 
-    def __init__(self, config: PairedConfig, bench: Workbench, data: BatchSource) -> None:
+    def __init__(self, config: PairedConfig, components: Components, data: BatchSource) -> None:
         self._config = config
-        self._bench = bench
+        self._components = components
         self._protocol = config.scoring.for_scale(config.scale)
         self._metrics: dict[str, Metric] = {
             "psnr": partial(psnr, protocol=self._protocol),
             "ssim": partial(ssim, protocol=self._protocol),
         }
         if config.feature_distance is not None:
-            self._metrics["feature_distance"] = _feature_distance(config.feature_distance, bench)
+            self._metrics["feature_distance"] = _feature_distance(config.feature_distance, components)
         self._tile: int | None = None
         self.sets: dict[str, ValPairs | _DatasetPairs] = {}
         for name, section in config.data.val.items():
@@ -249,7 +256,7 @@ class PairedValidation:
             saving = self._config.train.save_outputs and not brief
             folder = f"validation/step-{step:09d}/{name}" if saving else None
             score = partial(self._score, name, partial(self._within_memory, upscale), self._metrics, folder)
-            means = _means(self._bench.map_shared(1 if brief else len(pairs), score))
+            means = _means(self._components.map_shared(1 if brief else len(pairs), score))
             scores |= {f"{name}/{metric}": value for metric, value in means.items()}
         return scores
 
@@ -260,12 +267,12 @@ class PairedValidation:
         for name, pairs in self.sets.items():
             # What a user's dataset or a backbone gives can change without a trace, so that is never stored.
             lasting = isinstance(pairs, ValPairs) and self._config.feature_distance is None
-            stored = lasting and self._bench.world.is_chief
+            stored = lasting and self._components.world.is_chief
             key = repr((_fingerprint(pairs), self._protocol, self._config.scale))
-            means = self._bench.world.from_chief(read_baseline(key) if stored else None)
+            means = self._components.world.from_chief(read_baseline(key) if stored else None)
             if means is None:
                 score = partial(self._score, name, bicubic, self._metrics, None)
-                means = _means(self._bench.map_shared(len(pairs), score))
+                means = _means(self._components.map_shared(len(pairs), score))
                 if stored:
                     write_baseline(key, means)
             scores |= {f"{name}/{metric}": value for metric, value in means.items()}
@@ -276,10 +283,10 @@ class PairedValidation:
     ) -> dict[str, float]:
         with under_key(f"data.val.{name}"):
             pair = self.sets[name][index]
-        output = upscale(pair.lr[None].to(self._bench.device))[0].float()
+        output = upscale(pair.lr[None].to(self._components.device))[0].float()
         if folder is not None:
-            (self._bench.folder / f"{folder}/{pair.name}.png").write(encode_png(output.cpu()))
-        target = pair.hr.to(self._bench.device)
+            (self._components.folder / f"{folder}/{pair.name}.png").write(encode_png(output.cpu()))
+        target = pair.hr.to(self._components.device)
         try:
             return {metric: compute(output, target) for metric, compute in metrics.items()}
         except InputError as error:
@@ -288,7 +295,7 @@ class PairedValidation:
     def _within_memory(self, upscale: Upscaler, image: Tensor) -> Tensor:
         output, self._tile = run_within_memory(upscale, image, scale=self._config.scale, tile=self._tile)
         if self._tile is not None:
-            self._bench.meter.add("train/validation_tile", self._tile)
+            self._components.meter.add("train/validation_tile", self._tile)
         return output
 
     def pictures(self, upscale: Upscaler) -> dict[str, Tensor]:
@@ -308,7 +315,7 @@ class PairedValidation:
         panels = [
             functional.interpolate(lr[None], scale_factor=scale)[0],
             resize_bicubic(lr, scale),
-            upscale(lr[None].to(self._bench.device))[0].cpu(),
+            upscale(lr[None].to(self._components.device))[0].cpu(),
             hr,
         ]
         return _middle(panels, lr.shape[-2:], side)

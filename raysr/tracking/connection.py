@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from raysr.importing import without_collecting
+from raysr.process.importing import without_collecting
 from raysr.tracking.store import artifact_location, sqlite_file, sqlite_uri
 
 if TYPE_CHECKING:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from raysr.formats import Format
 from raysr.redaction import redact, redact_values
 from raysr.reporting import reporter
 from raysr.runs.record import RunRecord, Summary, TrialRecord
-from raysr.storage import StoredPath
+from raysr.storage.formats import Format
+from raysr.storage.paths import StoredPath
 from raysr.tracking.model import ModelDraft
 from raysr.tracking.naming import MAX_KEY, as_text, digest, flatten, picture_key, safe_key, trial_name
-from raysr.training.history import read_history
+from raysr.training.checkpoint.history import read_history
 from raysr.training.reports import Ended, Logged, Measured, Pictured, Started, Status, Validated
 
 START = Format("start file", 1)

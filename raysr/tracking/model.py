@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from raysr.formats import MLFLOW_MODEL
-from raysr.networks.weights import read_description
-from raysr.own_code import definitions_in_main, own_files
-from raysr.storage import StoredPath
+from raysr.config.user_code import definitions_in_main, own_files
+from raysr.networks.weights.files import read_description
+from raysr.storage.formats import MLFLOW_MODEL
+from raysr.storage.paths import StoredPath
 from raysr.styles.signatures import TensorForm, signature
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _VERSION_TAG = "raysr.weights"
 
 
 @dataclass(frozen=True)
-class ModelWish:
+class ModelOptions:
     register_as: str | None = None
 
 

@@ -2,11 +2,13 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 from urllib.parse import unquote
 
 from raysr.errors import InputError, suggest
 from raysr.redaction import redact
+from raysr.storage.paths import StoredPath, near
 
 ARTIFACT_FOLDER = "mlflow-artifacts"
 _SERVERS = ("http", "https", "databricks")
@@ -34,6 +36,15 @@ def resolve_uri(configured: str | None, output: str) -> str:
 
 def default_uri(output: str) -> str:
     return sqlite_uri(Path(output, "mlflow.db"))
+
+
+def how_to_open(uri: str, output: StoredPath) -> str:
+    """The address or the command that shows the records at `uri`."""
+    if is_server(uri):
+        return redact(uri)
+    if output.local is not None and uri == default_uri(output.root):
+        return f"raysr ui {shlex.quote(near(output))}"
+    return f"raysr ui --uri {shlex.quote(redact(uri))}"
 
 
 def is_server(uri: str) -> bool:

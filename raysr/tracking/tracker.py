@@ -8,11 +8,11 @@ from typing import Any
 
 from raysr.runs.listener import Listener
 from raysr.runs.record import RunRecord, TrialRecord
-from raysr.storage import StoredPath
+from raysr.storage.paths import StoredPath
 from raysr.tracking.courier import Courier
 from raysr.tracking.drafts import SweepDraft, TrialDraft, now
 from raysr.tracking.failures import Warnings
-from raysr.tracking.model import ModelDraft, ModelWish
+from raysr.tracking.model import ModelDraft, ModelOptions
 from raysr.tracking.naming import digest
 from raysr.tracking.provenance import git_tags
 from raysr.tracking.store import artifact_location
@@ -36,7 +36,7 @@ class Tracker(Listener):
         trial_values: Callable[[TrialRecord], dict],
         on_run_id: Callable[[str | None, str], None],
         warn: Callable[[str], None],
-        model: ModelWish | None = None,
+        model: ModelOptions | None = None,
         source_tags: dict[str, str] | None = None,
     ) -> None:
         self._folder = folder

@@ -7,14 +7,14 @@ from typing import Any, Literal, Protocol
 import torch
 
 from raysr.data.stream import BatchStream
-from raysr.training.archive import Archive
+from raysr.training.checkpoint.checkpointer import Checkpointer
+from raysr.training.components import Interruption
 from raysr.training.profiling import StepTracer
 from raysr.training.progress import Progress
 from raysr.training.randomness import seed_everything, seeded
 from raysr.training.reports import Logged, Measured, Report, Status, Validated
 from raysr.training.speed import Speedometer
 from raysr.training.style import Style
-from raysr.training.workbench import Interruption
 
 Verdict = Literal["continue", "stop", "interrupt"]
 
@@ -34,25 +34,25 @@ class Channel(Protocol):
 
 @contextmanager
 def scoring(style: Style[Any]) -> Iterator[None]:
-    bench = style.bench
-    with bench.evaluating(), seeded(bench.device, style.config.seed, "evaluation"):
+    components = style.components
+    with components.evaluating(), seeded(components.device, style.config.seed, "evaluation"):
         yield
 
 
 def take_step(style: Style[Any], step: int, batches: BatchStream) -> None:
-    bench = style.bench
-    seed_everything(bench.device, style.config.seed, "step", step, bench.world.rank)
-    if bench.train.compile:  # CUDA graphs may now overwrite the last step's outputs, and only those
+    components = style.components
+    seed_everything(components.device, style.config.seed, "step", step, components.world.rank)
+    if components.train.compile:  # CUDA graphs may now overwrite the last step's outputs, and only those
         torch.compiler.cudagraph_mark_step_begin()
     style.step(step, batches)
-    bench.update_averages()
+    components.update_averages()
 
 
 class Loop:
     def __init__(
         self,
         style: Style[Any],
-        archive: Archive,
+        checkpointer: Checkpointer,
         progress: Progress,
         batches: BatchStream,
         channel: Channel,
@@ -60,19 +60,21 @@ class Loop:
     ) -> None:
         self.pause_at = pause_at
         self.style = style
-        self.bench = style.bench
-        self.world = style.bench.world
+        self.components = style.components
+        self.world = style.components.world
         self.train = style.config.train
-        self.archive = archive
+        self.checkpointer = checkpointer
         self.progress = progress
         self.batches = batches
         self.channel = channel
-        self.speed = Speedometer(batches, self.bench.device)
-        trace = self.bench.folder / f"profile/rank-{self.world.rank}.json" if self.train.profile else None
+        self.speed = Speedometer(batches, self.components.device)
+        trace = (
+            self.components.folder / f"profile/rank-{self.world.rank}.json" if self.train.profile else None
+        )
         self.tracer = StepTracer(trace, self.train.total_steps - progress.step)
 
     def run(self) -> Status:
-        progress, writer = self.progress, self.archive.writer
+        progress, writer = self.progress, self.checkpointer.writer
         with closing(self.tracer), closing(writer):
             # A checkpoint made by an interrupt can still owe its step's validation.
             status = self._close_step() if progress.step else None
@@ -100,10 +102,10 @@ class Loop:
         drawing = self._due(train.pictures_every or train.validation_interval)
         saving = self._due(train.checkpoint_every or train.validation_interval)
         if keeping or validating or drawing or saving:
-            self.archive.writer.wait()  # so that slow storage cannot pile up copies of the state
-        self.archive.writer.raise_if_failed()
+            self.checkpointer.writer.wait()  # so that slow storage cannot pile up copies of the state
+        self.checkpointer.writer.raise_if_failed()
         if keeping:
-            self.archive.keep_weights(progress)
+            self.checkpointer.keep_weights(progress)
         try:
             improved = self._validate() if validating else False
         except Interruption:
@@ -126,7 +128,7 @@ class Loop:
         return "interrupted" if self.world.any(verdict == "interrupt" or self.channel.interrupted()) else None
 
     def _report(self, report: Measured) -> None:
-        self.archive.remember(report)
+        self.checkpointer.remember(report)
         if self.world.is_chief:
             self.channel.send(report)
 
@@ -135,16 +137,16 @@ class Loop:
         if not self.speed.steps:
             return
         with self.speed.timing(steps=0):  # waits for the device, which is training time
-            values = self.bench.meter.take()
-        values |= {f"lr/{name}": rate for name, rate in self.bench.rates(step).items()}
-        values |= self.speed.read() | {"train/skipped_updates": self.bench.skipped_updates()}
+            values = self.components.meter.take()
+        values |= {f"lr/{name}": rate for name, rate in self.components.rates(step).items()}
+        values |= self.speed.read() | {"train/skipped_updates": self.components.skipped_updates()}
         self._report(Logged(step, values))
-        for updater in self.bench.updaters.values():
+        for updater in self.components.updaters.values():
             updater.raise_if_diverged(self.train.max_skipped, final=step == self.train.total_steps)
 
     def _validate(self) -> bool:
         config, step = self.style.config, self.progress.step
-        self.bench.share_buffers()
+        self.components.share_buffers()
         with scoring(self.style):
             validated = Validated(step, self.style.evaluate(step))
         self._report(validated)
@@ -158,13 +160,13 @@ class Loop:
         pictured = None
         if self.world.is_chief:
             with scoring(self.style):
-                pictured = self.archive.write_pictures(step, self.channel.send)
+                pictured = self.checkpointer.write_pictures(step, self.channel.send)
         pictured = self.world.from_chief(pictured)
         if pictured is not None and pictured.files:
-            self.archive.remember(pictured)
+            self.checkpointer.remember(pictured)
 
     def _save(self) -> None:
-        if not self.archive.holds(self.progress.step):
-            self.archive.save(self.progress)
+        if not self.checkpointer.holds(self.progress.step):
+            self.checkpointer.save(self.progress)
         if self.world.is_chief:
-            self.archive.announce(self.progress, self.channel.send)
+            self.checkpointer.announce(self.progress, self.channel.send)

@@ -28,22 +28,22 @@ def configure_device(device: torch.device, deterministic: bool) -> None:
         return _keep_freed_memory()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(deterministic)
-    _set_shortcuts(*[not deterministic] * 3)
+    _set_cuda_switches(*[not deterministic] * 3)
 
 
 @contextmanager
-def without_shortcuts() -> Iterator[None]:
+def strict_fp32() -> Iterator[None]:
     """For scoring: TF32 is not fp32, and cuDNN would autotune anew for every image size."""
     cudnn = torch.backends.cudnn
     before = cudnn.benchmark, cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
-    _set_shortcuts(False, False, False)
+    _set_cuda_switches(False, False, False)
     try:
         yield
     finally:
-        _set_shortcuts(*before)
+        _set_cuda_switches(*before)
 
 
-def _set_shortcuts(autotune: bool, tf32_convolutions: bool, tf32_products: bool) -> None:
+def _set_cuda_switches(autotune: bool, tf32_convolutions: bool, tf32_products: bool) -> None:
     torch.backends.cudnn.benchmark = autotune
     torch.backends.cudnn.allow_tf32 = tf32_convolutions
     torch.backends.cuda.matmul.allow_tf32 = tf32_products

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import profiler
 
-from raysr.storage import StoredPath
+from raysr.storage.paths import StoredPath
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from raysr.config.search import TuneConfig
 from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, suggest
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.components import Components
+from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.reports import Scores
-from raysr.training.workbench import Workbench
 
 Direction = Literal["max", "min"]
 
@@ -134,9 +134,9 @@ class Style(ABC, Generic[ConfigT]):
 
     Config: ClassVar[type[StyleConfig]]
 
-    def __init__(self, config: ConfigT, bench: Workbench, data: BatchSource) -> None:
+    def __init__(self, config: ConfigT, components: Components, data: BatchSource) -> None:
         self.config = config
-        self.bench = bench
+        self.components = components
 
     @classmethod
     @abstractmethod

@@ -10,9 +10,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from raysr.errors import RunError
 from raysr.training.meter import Meter
-from raysr.training.optimizers import ScheduledOptimizer
+from raysr.training.optim.optimizers import ScheduledOptimizer
+from raysr.training.optim.schedules import Plateau
 from raysr.training.precision import DTYPES
-from raysr.training.schedules import Plateau
 from raysr.training.world import World
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ def synchronised(parameters: Iterable[nn.Parameter], world: World) -> nn.Module:
 
 
 class Updater:
-    """Minimises one sum of losses with one or more optimizers. Get one from `Workbench.add_updater`."""
+    """Minimises one sum of losses with one or more optimizers. Get one from `Components.add_updater`."""
 
     def __init__(
         self,

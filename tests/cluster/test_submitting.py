@@ -14,12 +14,12 @@ import pytest
 import ray
 
 import raysr
+from raysr.cluster.jobs import package
+from raysr.cluster.jobs.client import Jobs
+from raysr.cluster.jobs.spec import SPEC_FILE, JobSpec
 from raysr.errors import InputError, RunError
-from raysr.jobs import package
-from raysr.jobs.order import ORDER_FILE, Order
-from raysr.runner.job_client import Jobs
-from raysr.runs import lock
-from raysr.storage import StoredPath
+from raysr.storage import lock
+from raysr.storage.paths import StoredPath
 from tests.harness import experiment_from, write_experiment
 from tests.parts import TINY
 
@@ -59,7 +59,7 @@ def project(tmp_path, monkeypatch):
 
 def pack(project, include=(), variables=()):
     experiment = raysr.load("experiments/tiny.yml", ["train.steps=9"])
-    order = Order(experiment.document, experiment.folder, True, False, None, {})
+    order = JobSpec(experiment.document, experiment.folder, True, False, None, {})
     package.write_package(project / "job.zip", order, list(map(Path, include)), variables)
     return zipfile.ZipFile(project / "job.zip"), order
 
@@ -70,7 +70,7 @@ def test_the_package_has_raysr_the_experiment_and_the_users_code_alone(project):
         "packed_nets/__init__.py", "packed_nets/small.py", "packed_blocks.py", "tables/lut.txt",
     }  # fmt: skip
     assert {"raysr/cli/job.py", "raysr/reporting/report.html"} <= set(archive.namelist())
-    shipped = Order.decode(archive.read(ORDER_FILE))
+    shipped = JobSpec.decode(archive.read(SPEC_FILE))
     assert shipped == order and shipped.document.locate(("seed",)) == "experiments/tiny.yml:2"
     assert (shipped.document.values["scale"], shipped.document.values["train"]["steps"]) == (2, 9)
 

@@ -12,9 +12,9 @@ import pytest
 import requests
 from mlflow import MlflowClient
 
-from raysr.networks.weights import read_weights
-from raysr.storage import StoredPath
-from raysr.training.checkpoints import checkpoint_steps, read_newest_checkpoint
+from raysr.networks.weights.files import read_weights
+from raysr.storage.paths import StoredPath
+from raysr.training.checkpoint.files import checkpoint_steps, read_newest_checkpoint
 from tests.commands.processes import Command, killed_at_rename, result_of, run, statuses, wait_until
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import TINY

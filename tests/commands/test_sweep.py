@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from mlflow import MlflowClient
 
-from raysr.networks.weights import read_weights
+from raysr.networks.weights.files import read_weights
 from tests.commands.processes import Command, result_of, run, statuses
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import ADVERSARIAL, TINY

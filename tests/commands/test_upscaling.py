@@ -10,9 +10,9 @@ import torch
 from PIL import Image, ImageCms, ImageOps
 from torch import nn
 
-from raysr.data.camera import Camera, to_srgb
-from raysr.networks.weights import encode_weights
+from raysr.networks.weights.files import encode_weights
 from raysr.styles.burst.config import BurstGeneratorConfig
+from raysr.styles.burst.data.camera import Camera, to_srgb
 from tests.networks.small import save_small, small_network, smooth_image
 from tests.styles.burst.parts import write_burstsr, write_synthetic_burst
 

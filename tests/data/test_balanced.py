@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raysr.data.balanced import BalancedOrder
+from raysr.styles.metric.balanced import BalancedOrder
 
 
 def order_of(sizes, share="mean", per_class=4, batch_size=16, seed=0):

@@ -11,9 +11,9 @@ import torch
 import yaml
 
 import raysr
-from raysr.data.cache import list_cache
-from raysr.data.meta_info import read_meta_info
-from raysr.data.pairs import TrainPairs, TrainPairsConfig, ValPairs, ValPairsConfig
+from raysr.data.images.cache import list_cache
+from raysr.data.images.meta_info import read_meta_info
+from raysr.data.pairs.datasets import TrainPairs, TrainPairsConfig, ValPairs, ValPairsConfig
 from raysr.errors import InputError
 
 

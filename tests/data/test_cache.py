@@ -7,8 +7,9 @@ import pickle
 import numpy as np
 import pytest
 
-from raysr.data import cache, imageset
-from raysr.data.cache import cache_folder, clear_cache, list_cache
+from raysr.data import imageset
+from raysr.data.images import cache
+from raysr.data.images.cache import cache_folder, clear_cache, list_cache
 from raysr.data.imageset import open_images
 from raysr.errors import InputError, RunError
 

@@ -4,9 +4,9 @@ import pickle
 import numpy as np
 import pytest
 
-from raysr.data.cifar import open_cifar10
 from raysr.data.classes import open_classes
 from raysr.errors import InputError
+from raysr.styles.generative.cifar import open_cifar10
 
 
 def test_first_level_folders_are_classes_in_the_order_of_their_names(tmp_path, write):

@@ -19,8 +19,8 @@ from raysr.data.degradation.noise import Noise, add_noise
 from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
 from raysr.data.degradation.pipeline import carry_out, degrade
 from raysr.data.degradation.plan import draw_plan
-from raysr.data.images import to_float
-from raysr.data.pairs import TrainPairsConfig, ValPairsConfig
+from raysr.data.images.codec import to_float
+from raysr.data.pairs.datasets import TrainPairsConfig, ValPairsConfig
 from raysr.data.stream import BatchStream
 
 PHOTO = photos.astronaut()[40:200, 150:310]

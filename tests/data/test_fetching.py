@@ -18,10 +18,10 @@ import pytest
 from filelock import FileLock
 
 import raysr
-from raysr.cli import fetching as command
+from raysr.cli import data as command
 from raysr.cli import main
-from raysr.data import download
-from raysr.data.published import SETS, Archive, PublishedSet
+from raysr.data.download import http as download
+from raysr.data.download.published import SETS, Archive, PublishedSet
 
 FILES = {f"set/{name}": random.Random(name).randbytes(40_000) for name in ("HR/1.png", "LR/X2/1x2.png")}
 
@@ -160,7 +160,7 @@ def test_an_interrupted_download_keeps_what_it_has(server, fetch, monkeypatch, s
 
     server.publish(zipped(), "cut")
     with monkeypatch.context() as patch:
-        patch.setattr("raysr.data.fetching.download", interrupting)
+        patch.setattr("raysr.data.download.fetching.download", interrupting)
         assert "Interrupted" in fetch("mine", status=128 + sent)
     fetch("mine")
     assert files_in() == FILES

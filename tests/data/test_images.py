@@ -9,7 +9,7 @@ import tifffile
 import torch
 from PIL import Image, ImageCms, ImageOps
 
-from raysr.data.images import encode_png, read_image, to_float
+from raysr.data.images.codec import encode_png, read_image, to_float
 from raysr.errors import InputError
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), dtype=np.uint8)

@@ -1,6 +1,6 @@
 import pytest
 
-from raysr.data.listing import list_images
+from raysr.data.images.listing import list_images
 from raysr.errors import InputError
 
 

@@ -3,8 +3,14 @@ import pytest
 import torch
 from PIL import Image
 
-from raysr.data.cache import clear_cache
-from raysr.data.pairs import TrainPairs, TrainPairsConfig, ValPairs, ValPairsConfig, warn_about_overlap
+from raysr.data.images.cache import clear_cache
+from raysr.data.pairs.datasets import (
+    TrainPairs,
+    TrainPairsConfig,
+    ValPairs,
+    ValPairsConfig,
+    warn_about_overlap,
+)
 from raysr.errors import InputError
 
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from PIL import Image
 
-from raysr.data.images import read_image, to_float
-from raysr.data.resize import resize_bicubic, shrink_pixels
+from raysr.data.images.codec import read_image, to_float
+from raysr.data.images.resize import resize_bicubic, shrink_pixels
 
 
 def noise(*shape):

@@ -4,8 +4,8 @@ import torch
 from PIL import Image
 
 from raysr.data.classes import open_classes
-from raysr.data.squares import DatasetSquares, StoredSquares
 from raysr.errors import InputError
+from raysr.styles.generative.squares import DatasetSquares, StoredSquares
 
 
 def test_the_central_square_is_kept_whatever_the_shape_and_depth(tmp_path, write):

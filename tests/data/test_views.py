@@ -3,7 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
-from raysr.data.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
+from raysr.styles.metric.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (64, 96, 3), dtype=np.uint8)
 

@@ -5,7 +5,7 @@ from torch import nn
 
 from raysr.errors import InputError, RunError
 from raysr.inference.pictures import self_ensemble
-from raysr.inference.strips import CONTEXT, PROBE_SIDE, Enlargement, choose_tile, enlarged_strips
+from raysr.networks.strips import CONTEXT, PROBE_SIDE, Enlargement, choose_tile, enlarged_strips
 from tests.networks.small import small_network, smooth_image
 
 

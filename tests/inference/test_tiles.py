@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional as F
 
 from raysr.errors import InputError, RunError
-from raysr.inference.tiles import run_tiled, run_within_memory
-from raysr.networks.rrdbnet import RRDBNet
+from raysr.networks.generators.rrdbnet import RRDBNet
+from raysr.networks.tiles import run_tiled, run_within_memory
 
 
 def double(image):

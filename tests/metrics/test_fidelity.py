@@ -6,8 +6,8 @@ import torch
 from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from raysr.data.images import read_image, to_float
-from raysr.data.resize import resize_bicubic
+from raysr.data.images.codec import read_image, to_float
+from raysr.data.images.resize import resize_bicubic
 from raysr.errors import InputError
 from raysr.metrics.fidelity import Protocol, psnr, ssim
 

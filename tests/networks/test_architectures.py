@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from raysr.errors import InputError
 from raysr.networks.catalog import DISCRIMINATORS, GENERATORS, DiscriminatorConfig, GeneratorConfig
-from raysr.networks.prelu import PReLU2d
-from raysr.networks.spectral import SpectralConv2d
+from raysr.networks.discriminators.spectral import SpectralConv2d
+from raysr.networks.generators.prelu import PReLU2d
 
 REFERENCES = [
     "msrresnet_x4",

@@ -7,10 +7,10 @@ import torch
 from pydantic import ValidationError
 
 from raysr.errors import InputError
+from raysr.inference.load import load_model
 from raysr.metrics.fidelity import Protocol, psnr
-from raysr.models import load_model
-from raysr.networks import published
 from raysr.networks.catalog import GeneratorConfig
+from raysr.networks.generators import published
 from tests.harness import Outcome, _train, experiment_from, on_ranks, train
 from tests.networks.small import FAMILIES, PUBLISHED, OddPairs, small_network, smooth_image, supplied
 

@@ -5,13 +5,13 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from raysr.networks.resnet_discriminator import (
+from raysr.networks.discriminators.resnet import (
     ResNetDiscriminator,
     SpectralDiscriminator,
     WassersteinDiscriminator,
 )
-from raysr.networks.resnet_generator import ResNetGenerator, WassersteinGenerator
-from raysr.networks.spectral import SpectralLayer
+from raysr.networks.discriminators.spectral import SpectralLayer
+from raysr.networks.generators.resnet import ResNetGenerator, WassersteinGenerator
 
 LABELS = torch.tensor([2, 0, 1])
 

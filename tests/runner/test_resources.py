@@ -2,7 +2,7 @@ import pytest
 
 from raysr.config.sections import ResourcesConfig
 from raysr.errors import InputError
-from raysr.runner.resources import Allocation, NodeGroup, allocate
+from raysr.sweep.resources import Allocation, NodeGroup, allocate
 
 
 @pytest.mark.parametrize(

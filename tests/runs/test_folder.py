@@ -9,14 +9,14 @@ from skimage import data
 
 import raysr
 from raysr.errors import InputError
-from raysr.runner.launch import Launch
-from raysr.runner.local import run_here
+from raysr.launch.local import run_here
+from raysr.launch.run import RunOptions
 from raysr.runs.folder import open_record
 from raysr.runs.plan import plan_trials
 from raysr.runs.record import RunRecord, TrialRecord
-from raysr.storage import StoredPath
-from raysr.training.checkpoints import read_newest_checkpoint
-from raysr.training.history import read_history
+from raysr.storage.paths import StoredPath
+from raysr.training.checkpoint.files import read_newest_checkpoint
+from raysr.training.checkpoint.history import read_history
 from tests.harness import experiment_from
 from tests.parts import TINY
 
@@ -112,7 +112,7 @@ def test_resume_from_never_overwrites_and_never_starts_afresh(tmp_path):
 
 def sweep_here(folder, *overrides, **options):
     experiment = experiment_from(folder, TINY, "tune={space: {train.ema: {uniform: [0, 0.5]}}}", *overrides)
-    return run_here(Launch(experiment, **options))
+    return run_here(RunOptions(experiment, **options))
 
 
 def test_a_sweep_remembers_the_checkpoint_that_it_began_from(tmp_path):

@@ -9,9 +9,9 @@ from raysr.data.degradation.filtering import sharpen
 from raysr.errors import InputError
 from raysr.losses.artifacts import LDLLoss
 from raysr.runs.plan import plan_trials
+from raysr.runs.trial import TrialSetup
 from raysr.training.loop import take_step
 from raysr.training.world import World
-from raysr.trial import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY
 
@@ -75,11 +75,11 @@ def test_each_loss_gets_its_own_target(tmp_path, crisp_real):
     style, (batch,) = setup.build(), next(setup.stream(0, 0))
     with torch.no_grad():
         style.generator.body[-1].bias += 0.02  # so that it differs from its average
-        output, averaged = style.generator(batch["lr"]), style.bench.scored("generator")(batch["lr"])
+        output, averaged = style.generator(batch["lr"]), style.components.scored("generator")(batch["lr"])
     judged = []
     style.discriminator.register_forward_pre_hook(lambda _, inputs: judged.append(inputs[0]))
     take_step(style, 1, iter([[batch]]))
-    logged, hr, crisp = style.bench.meter.take(), batch["hr"], sharpen(batch["hr"])
+    logged, hr, crisp = style.components.meter.take(), batch["hr"], sharpen(batch["hr"])
     assert (crisp - hr).abs().max() > 0.02
     assert logged["loss/pixel"] == pytest.approx((output - crisp).abs().mean().item())
     assert logged["loss/plain"] == pytest.approx((output - hr).abs().mean().item())

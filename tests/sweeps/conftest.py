@@ -1,10 +1,10 @@
 import pytest
 
-from raysr.runner import cluster
+from raysr.cluster import session
 
 
 @pytest.fixture(scope="module")
 def one_ray():
     """Shared by a module's sweeps, since starting it takes longer than they do."""
-    with cluster.connected(None):
+    with session.connected(None):
         yield

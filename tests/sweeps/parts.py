@@ -6,8 +6,8 @@ import signal
 import torch
 from torch import nn
 
-from raysr.runner.launch import Launch
-from raysr.runner.tuner import ExperimentTuner
+from raysr.cluster.tuner import ExperimentTuner
+from raysr.launch.run import RunOptions
 from raysr.runs.listener import Listener
 from tests.harness import experiment_from
 from tests.parts import TINY
@@ -60,7 +60,7 @@ class Interrupter(Listener):
 
 def sweep(folder, tune, *overrides, interrupt_when=None):
     """`result.json` after the command, which runs one trial at a time."""
-    launch = Launch(experiment_from(folder, CLIMB | {"tune": {"max_concurrent": 1} | tune}, *overrides))
+    launch = RunOptions(experiment_from(folder, CLIMB | {"tune": {"max_concurrent": 1} | tune}, *overrides))
     launch.listeners = [Interrupter(launch, interrupt_when)] if interrupt_when else []
     ExperimentTuner(launch).run()
     return json.loads((launch.experiment.run_folder / "result.json").read())

@@ -11,7 +11,7 @@ import torch
 from mlflow import MlflowClient
 
 import raysr
-from raysr.networks.weights import read_weights
+from raysr.networks.weights.files import read_weights
 from raysr.reporting.exports import trials_csv
 from raysr.runs.record import RunRecord, TrialRecord
 from tests.cluster.servers import free_port, require

@@ -3,7 +3,7 @@
 import pytest
 
 from raysr.errors import InputError
-from raysr.networks.weights import read_weights
+from raysr.networks.weights.files import read_weights
 from raysr.training.reports import Saved, Started
 from tests.sweeps.parts import LR, outcomes, sweep
 

@@ -8,10 +8,10 @@ import pytest
 
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
-from raysr.runs.optuna_search import OptunaProposer
 from raysr.runs.plan import plan_trials
-from raysr.runs.population import check_scheduling
 from raysr.runs.record import RunRecord, TrialRecord
+from raysr.sweep.optuna_search import OptunaProposer
+from raysr.sweep.population import check_scheduling
 from tests.harness import experiment_from
 from tests.parts import TINY
 from tests.sweeps.parts import LR

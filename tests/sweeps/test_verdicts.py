@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from raysr.cluster.early_stopping import EarlyStopper
 from raysr.errors import InputError
-from raysr.runner.launch import Launch, recording
-from raysr.runner.scheduling import Judge
+from raysr.launch.run import RunOptions, recording
 from raysr.runs.record import RunRecord
 from raysr.training.reports import Ended, Failure, Started, Validated
 from tests.harness import experiment_from, train
@@ -18,7 +18,7 @@ SWEEP = TINY | {"train": TINY["train"] | {"steps": 16}, "tune": {"space": {LR: {
 
 
 def on_a_cluster(experiment):
-    return recording(Launch(experiment), data_is_here=False)
+    return recording(RunOptions(experiment), data_is_here=False)
 
 
 def test_a_node_without_the_output_stops_the_sweep_and_fails_no_trial(tmp_path):
@@ -48,7 +48,7 @@ def test_a_continued_sweep_stops_when_a_worker_finds_other_validation_images(tmp
 def test_a_late_starters_score_never_counts_at_an_earlier_step(tmp_path):
     experiment = experiment_from(tmp_path, SWEEP)
     with on_a_cluster(experiment) as recorder:
-        judge = Judge(recorder)
+        judge = EarlyStopper(recorder)
 
         def verdicts(name, scores):
             trial = SimpleNamespace(trial_id=name)

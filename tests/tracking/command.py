@@ -7,10 +7,10 @@ from pathlib import Path
 from PIL import Image
 
 from raysr.runs.record import RunRecord, TrialRecord
-from raysr.storage import StoredPath
+from raysr.storage.paths import StoredPath
 from raysr.tracking.connection import connect
 from raysr.tracking.tracker import Tracker
-from raysr.training.history import write_history
+from raysr.training.checkpoint.history import write_history
 from raysr.training.reports import Ended, Logged, Pictured, Saved, Started, Validated
 
 VALUES = {"scale": 4, "generator": {"num_feat": 32}, "resources": {"workers": 1}}

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from raysr.experiment import Experiment
-from raysr.training.history import read_history
+from raysr.runs.trial import TrialSetup
+from raysr.training.checkpoint.history import read_history
 from raysr.training.loop import take_step
 from raysr.training.reports import Logged, Started, Validated
 from raysr.training.world import World
-from raysr.trial import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, on_ranks, train
 from tests.parts import ADVERSARIAL, TINY
 
@@ -34,7 +34,7 @@ def parameters_before_and_after(document, folder):
     experiment = Experiment(document, folder)
     setup = TrialSetup.load(experiment, World(torch.device("cpu")), experiment.run_folder)
     style, batches = setup.build(), setup.stream(0, 0)
-    networks = torch.nn.ModuleDict(style.bench.networks)
+    networks = torch.nn.ModuleDict(style.components.networks)
     before = {key: value.detach().clone() for key, value in networks.named_parameters()}
     for step in range(1, 6):
         take_step(style, step, batches)

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from raysr.training.muon import Muon, orthogonalise
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.optim.muon import Muon, orthogonalise
+from raysr.training.optim.optimizers import OptimizerConfig
 from tests.harness import assert_same_weights
 from tests.training.test_updater import set_up
 

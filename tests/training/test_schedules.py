@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.optim import lr_scheduler
 
 from raysr.config.gates import Gate, busiest_steps
-from raysr.training.optimizers import OptimizerConfig, ScheduledOptimizer
+from raysr.training.optim.optimizers import OptimizerConfig, ScheduledOptimizer
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
 

@@ -8,14 +8,15 @@ from unittest import mock
 import pytest
 import torch
 
-from raysr import storage, trial
 from raysr.errors import RunError
-from raysr.networks.vgg_discriminator import VGGDiscriminator
-from raysr.storage import StoredPath
+from raysr.networks.discriminators.vgg import VGGDiscriminator
+from raysr.runs import trial
+from raysr.storage import paths as storage
+from raysr.storage.paths import StoredPath
 from raysr.styles import paired
 from raysr.styles.sr import style
 from raysr.training import speed
-from raysr.training.checkpoints import checkpoint_name, read_checkpoint
+from raysr.training.checkpoint.files import checkpoint_name, read_checkpoint
 from raysr.training.reports import Saved, Started
 from tests.harness import Outcome, assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY

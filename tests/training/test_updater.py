@@ -6,9 +6,9 @@ from torch import nn
 
 from raysr.config.sections import TrainConfig
 from raysr.errors import RunError
-from raysr.storage import StoredPath
-from raysr.training.optimizers import OptimizerConfig
-from raysr.training.workbench import Workbench
+from raysr.storage.paths import StoredPath
+from raysr.training.components import Components
+from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.world import World
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import TINY
@@ -16,9 +16,11 @@ from tests.parts import TINY
 
 def set_up(network, ema=0.0, precision="fp32", **optimizer):
     settings = TrainConfig(steps=9, precision=precision)
-    bench = Workbench(settings, world=World(torch.device("cpu")), folder=StoredPath("/"), steps_per_epoch=2)
-    bench.add_network("net", network, ema=ema)
-    return bench, bench.add_updater("net", {"net": (network, OptimizerConfig(**optimizer))})
+    components = Components(
+        settings, world=World(torch.device("cpu")), folder=StoredPath("/"), steps_per_epoch=2
+    )
+    components.add_network("net", network, ema=ema)
+    return components, components.add_updater("net", {"net": (network, OptimizerConfig(**optimizer))})
 
 
 @pytest.mark.parametrize("name", ["Adam", "AdamW", "Adamax", "SGD", "ASGD", "RMSprop", "Rprop"])
@@ -46,20 +48,20 @@ def test_clipping_acts_on_the_unscaled_gradient(precision):
 
 def test_the_average_follows_parameters_and_copies_buffers():
     network = nn.BatchNorm1d(1)
-    bench, _ = set_up(network, ema=0.75)
+    components, _ = set_up(network, ema=0.75)
     nn.init.constant_(network.weight, 5)
     network.running_mean.fill_(3)
-    bench.update_averages()
-    assert (bench.scored("net").weight.item(), bench.scored("net").running_mean.item()) == (2, 3)
+    components.update_averages()
+    assert (components.scored("net").weight.item(), components.scored("net").running_mean.item()) == (2, 3)
 
 
 def test_a_plateau_schedule_watches_the_loss_of_each_epoch():
     network = nn.Linear(1, 1)
-    bench, updater = set_up(network, lr=1.0, schedule={"type": "plateau", "patience": 0, "factor": 0.5})
+    components, updater = set_up(network, lr=1.0, schedule={"type": "plateau", "patience": 0, "factor": 0.5})
     rates = []
     for step, loss in enumerate([4, 4, 1, 6, 9, 1], 1):  # means 4, 3.5 and 5
         updater.update(step, [loss], lambda value: {"given": value + 0 * network.weight.sum()})
-        rates.append(bench.rates(step + 1)["net"])
+        rates.append(components.rates(step + 1)["net"])
     assert rates == [1, 1, 1, 1, 1, 0.5]
 
 

@@ -5,8 +5,8 @@ import torch
 
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.pipeline import degrade
-from raysr.data.pairing import open_hr
-from raysr.data.pairs import Pair, TrainPairsConfig, ValPairs, ValPairsConfig
+from raysr.data.pairs.datasets import Pair, TrainPairsConfig, ValPairs, ValPairsConfig
+from raysr.data.pairs.opening import open_hr
 from raysr.data.source import Batch, sample_seed, shuffled_indices, uniform_draws
 
 # LR pixels degraded beyond the patch, so that JPEG's blocks fall anywhere in it.

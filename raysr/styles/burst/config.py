@@ -7,13 +7,13 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, mod
 from raysr.config.fields import Count, Location, Name, Natural, NonNegative, Positive, Section
 from raysr.config.gates import GatedPart
 from raysr.config.parts import Catalog, Part
-from raysr.data.synthesis import Synthesis, SynthesisConfig
 from raysr.errors import InputError
 from raysr.losses.catalog import IMAGE_LOSSES
 from raysr.losses.pixel import CharbonnierLoss
-from raysr.networks.burstnet import BurstNet
 from raysr.networks.catalog import NetworkConfig
-from raysr.training.optimizers import OptimizerConfig
+from raysr.networks.generators.burstnet import BurstNet
+from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
+from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import Direction, StyleConfig
 
 

@@ -6,12 +6,12 @@ import torch
 from torch import nn
 
 from raysr.config.fields import resolve_location
-from raysr.data.burst_folders import find_layout
-from raysr.data.synthesis import Synthesis, SynthesisConfig
 from raysr.errors import InputError
 from raysr.styles.burst.config import ValBurstsConfig
-from raysr.styles.burst.judging import Judge, mean_scores
-from raysr.styles.burst.sets import open_validation_set
+from raysr.styles.burst.data.layouts import find_layout
+from raysr.styles.burst.data.sets import open_validation_set
+from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
+from raysr.styles.burst.scorer import BurstScorer, mean_scores
 
 
 def score_folder(
@@ -30,20 +30,20 @@ def score_folder(
         raise InputError(f"this network was built for {description['frames']} frames. Leave out --frames.")
     synthesis = Synthesis(SynthesisConfig(**description["synthesis"]), frames, description["scale"])
     border = options.get("border", description["facts"]["protocol"]["boundary_ignore"])
-    judge = Judge(scale=synthesis.scale, boundary_ignore=border)
+    scorer = BurstScorer(scale=synthesis.scale, boundary_ignore=border)
     folder = resolve_location(hr)
     section = ValBurstsConfig(bursts=folder) if find_layout(folder) else ValBurstsConfig(hr=folder)
     try:
-        bursts = open_validation_set(section, synthesis, judge.min_size)
+        bursts = open_validation_set(section, synthesis, scorer.min_size)
     except InputError as error:
         raise InputError(error.message) from None  # its key is one of a file's, and here is no file
     rows, baselines = {}, []
     for index in range(len(bursts)):
         pair = bursts.load(index, device)
-        baselines.append(judge.score(judge.baseline(pair), pair, aligned=bursts.aligned))
-        rows[pair.name] = judge.score(judge.output(network, pair), pair, aligned=bursts.aligned)
+        baselines.append(scorer.score(scorer.baseline(pair), pair, aligned=bursts.aligned))
+        rows[pair.name] = scorer.score(scorer.output(network, pair), pair, aligned=bursts.aligned)
     return {
-        "protocol": judge.protocol(aligned=bursts.aligned) | {"frames": frames},
+        "protocol": scorer.protocol(aligned=bursts.aligned) | {"frames": frames},
         **mean_scores(rows.values()),
         "images": len(rows),
         "per_image": rows,

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from raysr.data.burst_photos import TrainPhotos
-from raysr.data.camera import Camera, exposing, to_srgb
-from raysr.data.sheets import contact_sheet
+from raysr.data.images.sheets import contact_sheet
 from raysr.data.source import Batch, BatchSource
 from raysr.networks.bayer import demosaic
+from raysr.styles.burst.data.camera import Camera, exposing, to_srgb
+from raysr.styles.burst.data.photos import TrainPhotos
 
 
 def preview_bursts(data: BatchSource, batch: Batch, scale: int) -> Tensor:

@@ -11,15 +11,15 @@ from raysr.data.source import Batch, BatchSource
 from raysr.errors import under_key
 from raysr.metrics.registration import FLOW_METHOD, register
 from raysr.styles.burst.config import BurstConfig, BurstGeneratorConfig
+from raysr.styles.burst.data.sets import TrainBursts, open_training_set
 from raysr.styles.burst.evaluation import score_folder
-from raysr.styles.burst.judging import restore
 from raysr.styles.burst.preview import preview_bursts
-from raysr.styles.burst.sets import TrainBursts, open_training_set
+from raysr.styles.burst.scorer import restore
 from raysr.styles.burst.validation import BurstValidation
+from raysr.training.components import Components
 from raysr.training.reports import Scores
 from raysr.training.style import Style
 from raysr.training.updater import Terms
-from raysr.training.workbench import Workbench
 
 
 class Burst(Style[BurstConfig]):
@@ -34,19 +34,21 @@ class Burst(Style[BurstConfig]):
     def preview(cls, config: BurstConfig, data: BatchSource, batch: Batch) -> Tensor:
         return preview_bursts(data, batch, config.scale)
 
-    def __init__(self, config: BurstConfig, bench: Workbench, data: TrainBursts) -> None:
-        super().__init__(config, bench, data)
+    def __init__(self, config: BurstConfig, components: Components, data: TrainBursts) -> None:
+        super().__init__(config, components, data)
         self.data = data
-        self.validation = BurstValidation(config, bench, data)
+        self.validation = BurstValidation(config, components, data)
         with under_key("generator"):
             generator = config.generator.create(**config.supplied)
-        self.generator = bench.add_network("generator", generator, ema=config.train.ema)
+        self.generator = components.add_network("generator", generator, ema=config.train.ema)
         self.losses: dict[str, Any] = {}
         for name, section in config.losses.items():
             with under_key(f"losses.{name}"):
                 loss = section.build()
-            self.losses[name] = bench.add_loss(name, section, loss)
-        self.updater = bench.add_updater("generator", {"generator": (generator, config.optimizers.generator)})
+            self.losses[name] = components.add_loss(name, section, loss)
+        self.updater = components.add_updater(
+            "generator", {"generator": (generator, config.optimizers.generator)}
+        )
 
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         micro_batches = next(batches)
@@ -58,7 +60,7 @@ class Burst(Style[BurstConfig]):
         output, hr = restore(self.generator, batch["burst"], self.config.scale), batch["hr"]
         if not self.data.aligned:
             output, valid = register(output, hr, batch["burst"][:, 0])
-            self.bench.meter.add("train/matched_share", valid)
+            self.components.meter.add("train/matched_share", valid)
             # So any loss ignores the unmatched pixels. An output that is not finite matches nowhere, and must
             # still show in the loss.
             output = torch.where(valid | ~output.isfinite(), output, hr)
@@ -69,13 +71,13 @@ class Burst(Style[BurstConfig]):
         return terms
 
     def evaluate(self, step: int, *, brief: bool = False) -> Scores:
-        return self.validation.evaluate(self.bench.scored("generator"), step, brief=brief)
+        return self.validation.evaluate(self.components.scored("generator"), step, brief=brief)
 
     def baseline(self) -> Scores:
         return self.validation.baseline()
 
     def pictures(self, step: int) -> dict[str, Tensor]:
-        return self.validation.pictures(self.bench.scored("generator"))
+        return self.validation.pictures(self.components.scored("generator"))
 
     def facts(self) -> dict[str, Any]:
         return self.validation.facts()
@@ -91,7 +93,7 @@ class Burst(Style[BurstConfig]):
 
     def model(self) -> tuple[nn.Module, dict[str, Any]]:
         config = self.config
-        return self.bench.scored("generator"), {
+        return self.components.scored("generator"), {
             "network": config.generator.describe(**config.supplied),
             "scale": config.scale,
             "frames": config.data.frames,

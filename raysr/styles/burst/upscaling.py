@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raysr.data.burst_folders import BurstSR, Layout, SyntheticBurst
-from raysr.data.camera import Camera, exposing, to_srgb
 from raysr.errors import InputError
-from raysr.inference.strips import Enlargement
-from raysr.styles.burst.judging import restore
+from raysr.networks.strips import Enlargement
+from raysr.styles.burst.data.camera import Camera, exposing, to_srgb
+from raysr.styles.burst.data.layouts import BurstSR, Layout, SyntheticBurst
+from raysr.styles.burst.scorer import restore
 
 log = logging.getLogger(__name__)
 

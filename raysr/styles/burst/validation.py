@@ -8,17 +8,17 @@ from typing import Any
 
 from torch import Tensor
 
-from raysr.data.burst_folders import encode_planes
-from raysr.data.burst_photos import BurstPair, ValPhotos
-from raysr.data.camera import to_srgb
-from raysr.data.images import encode_png
-from raysr.data.sheets import sheet
+from raysr.data.images.codec import encode_png
+from raysr.data.images.sheets import sheet
 from raysr.errors import under_key
 from raysr.styles.burst.config import BurstConfig
-from raysr.styles.burst.judging import CAPTIONS, Judge, Network, mean_scores
-from raysr.styles.burst.sets import OwnBursts, TrainBursts, ValBursts, open_validation_set
+from raysr.styles.burst.data.camera import to_srgb
+from raysr.styles.burst.data.layouts import encode_planes
+from raysr.styles.burst.data.photos import BurstPair, ValPhotos
+from raysr.styles.burst.data.sets import OwnBursts, TrainBursts, ValBursts, open_validation_set
+from raysr.styles.burst.scorer import CAPTIONS, BurstScorer, Network, mean_scores
+from raysr.training.components import Components
 from raysr.training.reports import Scores
-from raysr.training.workbench import Workbench
 
 log = logging.getLogger(__name__)
 
@@ -26,16 +26,16 @@ _PICTURED_BURSTS = 4
 
 
 class BurstValidation:
-    def __init__(self, config: BurstConfig, bench: Workbench, data: TrainBursts) -> None:
+    def __init__(self, config: BurstConfig, components: Components, data: TrainBursts) -> None:
         self._config = config
-        self._bench = bench
-        self._judge = Judge(scale=config.scale, boundary_ignore=config.scoring.boundary_ignore)
+        self._components = components
+        self._scorer = BurstScorer(scale=config.scale, boundary_ignore=config.scoring.boundary_ignore)
         self.sets: dict[str, ValBursts] = {}
         self._fingerprints = {}
         for name, section in config.data.val.items():
             with under_key(f"data.val.{name}"):
                 bursts = self.sets[name] = open_validation_set(
-                    section, config.synthesis, self._judge.min_size
+                    section, config.synthesis, self._scorer.min_size
                 )
             # Not the frame count: a sweep over it must compare its trials, and frame 0 stays the same.
             made = config.data.synthesis.model_dump() if isinstance(bursts, ValPhotos) else None
@@ -48,26 +48,26 @@ class BurstValidation:
                 )
 
     def facts(self) -> dict[str, Any]:
-        protocol = self._judge.protocol(aligned=all(bursts.aligned for bursts in self.sets.values()))
+        protocol = self._scorer.protocol(aligned=all(bursts.aligned for bursts in self.sets.values()))
         return {"protocol": protocol, "validation_sets": self._fingerprints}
 
     def evaluate(self, network: Network, step: int, *, brief: bool = False) -> Scores:
         saving = self._config.train.save_outputs and not brief
         folder = f"validation/step-{step:09d}" if saving else None
-        scores = self._score_sets(partial(self._judge.output, network), folder, brief=brief)
-        if self._judge.tile is not None:
-            self._bench.meter.add("train/validation_tile", self._judge.tile)
+        scores = self._score_sets(partial(self._scorer.output, network), folder, brief=brief)
+        if self._scorer.tile is not None:
+            self._components.meter.add("train/validation_tile", self._scorer.tile)
         return scores
 
     def baseline(self) -> Scores:
-        return self._score_sets(self._judge.baseline, None, brief=False)
+        return self._score_sets(self._scorer.baseline, None, brief=False)
 
     def _score_sets(
         self, restore: Callable[[BurstPair], Tensor], folder: str | None, *, brief: bool
     ) -> Scores:
         scores: Scores = {}
         for name, bursts in self.sets.items():
-            rows = self._bench.map_shared(
+            rows = self._components.map_shared(
                 1 if brief else len(bursts), partial(self._score, name, restore, folder)
             )
             scores |= {f"{name}/{metric}": value for metric, value in mean_scores(rows).items()}
@@ -80,18 +80,18 @@ class BurstValidation:
         output = restore(pair)
         if folder is not None:
             stem = f"{folder}/{name}/{pair.name}"
-            (self._bench.folder / f"{stem}.png").write(encode_png(to_srgb(output, pair.camera)))
-            (self._bench.folder / f"{stem}.linear.png").write(encode_planes(output))
+            (self._components.folder / f"{stem}.png").write(encode_png(to_srgb(output, pair.camera)))
+            (self._components.folder / f"{stem}.linear.png").write(encode_planes(output))
         with under_key(f"data.val.{name}"):
-            return self._judge.score(output, pair, aligned=self.sets[name].aligned)
+            return self._scorer.score(output, pair, aligned=self.sets[name].aligned)
 
     def _load(self, name: str, index: int) -> BurstPair:
         with under_key(f"data.val.{name}"):
-            return self.sets[name].load(index, self._bench.device)
+            return self.sets[name].load(index, self._components.device)
 
     def pictures(self, network: Network) -> dict[str, Tensor]:
         pictures = {}
         for name, bursts in self.sets.items():
             pairs = (self._load(name, index) for index in range(min(len(bursts), _PICTURED_BURSTS)))
-            pictures[name] = sheet([self._judge.compare(network, pair) for pair in pairs], CAPTIONS)
+            pictures[name] = sheet([self._scorer.compare(network, pair) for pair in pairs], CAPTIONS)
         return pictures

@@ -6,10 +6,10 @@ import torch
 
 from raysr.data.classes import LabelledImages
 from raysr.data.source import Batch, uniform_draws
-from raysr.data.squares import DatasetSquares, Squares, StoredSquares
 from raysr.errors import InputError, under_key
 from raysr.styles.generative.config import GenerativeConfig
 from raysr.styles.generative.noise import normal_noise, uniform_labels
+from raysr.styles.generative.squares import DatasetSquares, Squares, StoredSquares
 
 _REFERENCE_SEED = 0  # not the run's, so that all runs are scored against the same real images
 

@@ -5,17 +5,17 @@ from torch import Tensor
 
 from raysr.config.fields import Location
 from raysr.config.parts import Catalog
-from raysr.data.cifar import open_cifar10
 from raysr.data.classes import LabelledImages, open_classes
 from raysr.losses.adversarial import VanillaLoss, WassersteinLoss
 from raysr.losses.catalog import ADVERSARIAL_LOSSES
 from raysr.losses.penalties import GradientPenalty
-from raysr.networks.resnet_discriminator import (
+from raysr.networks.discriminators.resnet import (
     ResNetDiscriminator,
     SpectralDiscriminator,
     WassersteinDiscriminator,
 )
-from raysr.networks.resnet_generator import ResNetGenerator, WassersteinGenerator
+from raysr.networks.generators.resnet import ResNetGenerator, WassersteinGenerator
+from raysr.styles.generative.cifar import open_cifar10
 
 SUPPLIED_BY = {
     "image_size": "data.size",

@@ -14,7 +14,7 @@ from raysr.metrics.distributions import SUBSETS
 from raysr.metrics.extractors import ExtractorConfig
 from raysr.networks.catalog import NetworkConfig
 from raysr.styles.generative.catalogs import DATASETS, DISCRIMINATORS, GENERATORS, LOSSES, SUPPLIED_BY
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import Direction, StyleConfig
 
 SCORED_SET = "real"

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from raysr.data.images import encode_png
-from raysr.data.listing import EXTENSIONS
+from raysr.data.images.codec import encode_png
+from raysr.data.images.listing import EXTENSIONS
 from raysr.errors import InputError, RunError, suggest
-from raysr.storage import StoredPath
+from raysr.storage.paths import StoredPath
 from raysr.styles.generative.sampler import Sampler, chunks, grid
 from raysr.training.randomness import seeded
 

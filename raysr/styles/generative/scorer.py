@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysr.data.images import encode_png
+from raysr.data.images.codec import encode_png
 from raysr.errors import InputError, under_key
 from raysr.metrics.distributions import Gaussian, frechet_distance, inception_score, kernel_distance
 from raysr.metrics.extractors import Inception
@@ -20,8 +20,8 @@ from raysr.metrics.feature_cache import read_features, write_features
 from raysr.styles.generative.batches import TrainingImages
 from raysr.styles.generative.config import SCORED_SET, SampleScoringConfig
 from raysr.styles.generative.sampler import Sampler, chunks, stretched
+from raysr.training.components import Components
 from raysr.training.reports import Scores
-from raysr.training.workbench import Workbench
 
 log = logging.getLogger(__name__)
 
@@ -30,15 +30,15 @@ _MANY_FOR_A_CPU = 1000
 
 
 class Scorer:
-    def __init__(self, config: SampleScoringConfig, bench: Workbench, data: TrainingImages) -> None:
+    def __init__(self, config: SampleScoringConfig, components: Components, data: TrainingImages) -> None:
         self._config = config
-        self._bench = bench
+        self._components = components
         self._data = data
         with under_key("scoring.extractor"):
-            self._extractor = bench.place(config.extractor.create())
+            self._extractor = components.place(config.extractor.create())
         self._real: tuple[Tensor, Gaussian] | None = None
         """The chief's alone, once it has scored."""
-        slow = isinstance(self._extractor, Inception) and bench.device.type == "cpu"
+        slow = isinstance(self._extractor, Inception) and components.device.type == "cpu"
         if slow and config.samples > _MANY_FOR_A_CPU:
             log.warning(
                 "each score runs Inception on %s images, which can take hours on a CPU. Lower "
@@ -59,7 +59,7 @@ class Scorer:
 
     def score(self, sampler: Sampler, *, brief: bool = False, folder: str | None = None) -> Scores:
         """Every rank must call this together. The first repeat's images are written to `folder`."""
-        world, config = self._bench.world, self._config
+        world, config = self._components.world, self._config
         real = self._fit(self._real_features(_FEWEST)) if brief else self._real_statistics()
         rows = []
         for seed in range(1 if brief else config.repeats):
@@ -75,7 +75,7 @@ class Scorer:
     def _compare(self, real: Tensor, fitted: Gaussian, fake: Tensor, seed: int) -> list[float]:
         if not fake.isfinite().all():
             return [math.nan] * len(self._config.metrics())
-        fake = fake.to(self._bench.device)
+        fake = fake.to(self._components.device)
         values = [frechet_distance(fitted, Gaussian.fit(fake)), kernel_distance(real.to(fake), fake, seed)]
         if self._config.extractor.type == "inception":
             assert isinstance(self._extractor, Inception)
@@ -92,13 +92,13 @@ class Scorer:
         def features(part: range) -> Tensor:
             images = stretched(sampler.draw(seed, "score", part), low, high)
             for position, image in zip(part, images.cpu(), strict=True) if folder else ():
-                (self._bench.folder / f"{folder}/{position:05d}.png").write(encode_png(image))
+                (self._components.folder / f"{folder}/{position:05d}.png").write(encode_png(image))
             return self._extract(images)
 
         return self._gather(count, features)
 
     def _real_statistics(self) -> tuple[Tensor, Gaussian] | None:
-        world = self._bench.world
+        world = self._components.world
         if world.is_chief and self._real is None and (cached := self._cached_features()) is not None:
             self._real = self._fit(cached)
         if world.from_chief(self._real is None):
@@ -112,7 +112,9 @@ class Scorer:
         if not features.isfinite().all():
             raise InputError("it gives features that are not finite for real images", key="scoring.extractor")
         return (
-            (features, Gaussian.fit(features.to(self._bench.device))) if self._bench.world.is_chief else None
+            (features, Gaussian.fit(features.to(self._components.device)))
+            if self._components.world.is_chief
+            else None
         )
 
     def _real_features(self, count: int) -> Tensor:
@@ -121,7 +123,7 @@ class Scorer:
     def _reference_features(self, positions: range) -> Tensor:
         with under_key("data.train"):
             images = self._data.reference(positions)
-        return self._extract(stretched(images.to(self._bench.device), 0, 1))
+        return self._extract(stretched(images.to(self._components.device), 0, 1))
 
     def _cached_features(self) -> Tensor | None:
         cached = read_features(self._features_key)
@@ -146,7 +148,7 @@ class Scorer:
 
     def _gather(self, count: int, compute: Callable[[range], Tensor]) -> Tensor:
         parts = chunks(count)
-        return torch.cat(self._bench.map_shared(len(parts), lambda index: compute(parts[index]).cpu()))
+        return torch.cat(self._components.map_shared(len(parts), lambda index: compute(parts[index]).cpu()))
 
     def _extract(self, images: Tensor) -> Tensor:
         features = self._extractor(images)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from raysr.data.sheets import contact_sheet
+from raysr.data.images.sheets import contact_sheet
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
 from raysr.losses.adversarial import AdversarialLoss
@@ -18,11 +18,11 @@ from raysr.styles.generative.batches import TrainingImages
 from raysr.styles.generative.config import GenerativeConfig, NoiseGeneratorConfig
 from raysr.styles.generative.sampler import Sampler, chunks, grid, stretched
 from raysr.styles.generative.scorer import Scorer
+from raysr.training.components import Components
 from raysr.training.randomness import seeded
 from raysr.training.reports import Scores
 from raysr.training.style import Style
 from raysr.training.updater import Terms
-from raysr.training.workbench import Workbench
 
 _PICTURED = 64
 _CLASSES_LISTED = 12
@@ -47,8 +47,8 @@ class Generative(Style[GenerativeConfig]):
     def batches_per_step(cls, config: GenerativeConfig) -> int:
         return config.n_dis
 
-    def __init__(self, config: GenerativeConfig, bench: Workbench, data: BatchSource) -> None:
-        super().__init__(config, bench, data)
+    def __init__(self, config: GenerativeConfig, components: Components, data: BatchSource) -> None:
+        super().__init__(config, components, data)
         assert isinstance(data, TrainingImages)
         self.class_names = data.class_names
         self._supplied = {
@@ -60,25 +60,25 @@ class Generative(Style[GenerativeConfig]):
         }
         generator = self._create("generator", config.generator)
         discriminator = self._create("discriminator", config.discriminator)
-        self.generator = bench.add_network("generator", generator, ema=config.train.ema)
-        self.discriminator = bench.add_network("discriminator", discriminator)
-        self.generator_updater = bench.add_updater(
+        self.generator = components.add_network("generator", generator, ema=config.train.ema)
+        self.discriminator = components.add_network("discriminator", discriminator)
+        self.generator_updater = components.add_updater(
             "generator", {"generator": (generator, config.optimizers.generator)}
         )
-        self.discriminator_updater = bench.add_updater(
+        self.discriminator_updater = components.add_updater(
             "discriminator", {"discriminator": (discriminator, config.optimizers.discriminator)}
         )
         self.losses: dict[str, Any] = {}
         for name, section in config.losses.items():
             with under_key(f"losses.{name}"):
                 loss = section.build()
-            self.losses[name] = bench.add_loss(name, section, loss)
-        self.scorer = Scorer(config.scoring, bench, data) if config.scoring.enabled else None
+            self.losses[name] = components.add_loss(name, section, loss)
+        self.scorer = Scorer(config.scoring, components, data) if config.scoring.enabled else None
 
     def _create(self, name: str, section: NetworkConfig) -> nn.Module:
         """Under a seed of its own, so that `baseline` can make the untrained generator again."""
         conditional = self.config.conditional
-        with under_key(name), seeded(self.bench.device, self.config.seed, name):
+        with under_key(name), seeded(self.components.device, self.config.seed, name):
             network = section.create(**self._supplied)
             try:
                 inspect.signature(network.forward).bind(*[None] * (1 + conditional))
@@ -118,8 +118,8 @@ class Generative(Style[GenerativeConfig]):
         sides = zip(*(self.losses[name].discriminator(*logits.values()) for name in adversarial), strict=True)
         for (side, logit), values in zip(logits.items(), sides, strict=True):
             terms[f"discriminator/{side}"] = torch.stack(values).sum()
-            self.bench.meter.add(f"discriminator/{side}_logit", logit)
-            self.bench.meter.add(f"discriminator/{side}_probability", logit.detach().sigmoid())
+            self.components.meter.add(f"discriminator/{side}_logit", logit)
+            self.components.meter.add(f"discriminator/{side}_probability", logit.detach().sigmoid())
         for name in penalties:
             critic = partial(self._judge, labels=batch["label"])
             penalty = self.losses[name](critic, real, fake, batch["mix"], self.discriminator_updater.scaler)
@@ -162,23 +162,25 @@ class Generative(Style[GenerativeConfig]):
         return logits
 
     def _sampler(self, generator: nn.Module) -> Sampler:
-        return Sampler(generator, self.bench.device, self.config.noise_size, len(self.class_names))
+        return Sampler(generator, self.components.device, self.config.noise_size, len(self.class_names))
 
     def evaluate(self, step: int, *, brief: bool = False) -> Scores:
         if self.scorer is None:
             return {}
         folder = f"validation/step-{step:09d}" if self.config.train.save_outputs and not brief else None
-        return self.scorer.score(self._sampler(self.bench.scored("generator")), brief=brief, folder=folder)
+        return self.scorer.score(
+            self._sampler(self.components.scored("generator")), brief=brief, folder=folder
+        )
 
     def baseline(self) -> Scores:
         """The scores of the generator before step 1."""
         if self.scorer is None:
             return {}
-        untrained = self.bench.place(self._create("generator", self.config.generator)).eval()
+        untrained = self.components.place(self._create("generator", self.config.generator)).eval()
         return self.scorer.score(self._sampler(untrained))
 
     def pictures(self, step: int) -> dict[str, Tensor]:
-        sampler = self._sampler(self.bench.scored("generator"))
+        sampler = self._sampler(self.components.scored("generator"))
         pictures = {}
         for key, purpose in {"fixed": "fixed", "fresh": f"fresh/{step}"}.items():
             images = torch.cat([sampler.draw(self.config.seed, purpose, part) for part in chunks(_PICTURED)])
@@ -200,7 +202,7 @@ class Generative(Style[GenerativeConfig]):
         return self.scorer.facts() if self.scorer else {}
 
     def model(self) -> tuple[nn.Module, dict[str, Any]]:
-        return self.bench.scored("generator"), {
+        return self.components.scored("generator"), {
             "network": self.config.generator.describe(**self._supplied),
             "noise_size": self.config.noise_size,
             "class_names": self.class_names,

@@ -10,7 +10,7 @@ from raysr.config.fields import NonNegative
 from raysr.config.parts import Catalog
 from raysr.errors import InputError, suggest
 from raysr.networks.catalog import AUTO, DISCRIMINATORS, GENERATORS, NetworkConfig
-from raysr.networks.weights import load_weights, read_description, read_weights
+from raysr.networks.weights.files import load_weights, read_description, read_weights
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from raysr.config.gates import Gate
 from raysr.errors import InputError, suggest
 from raysr.styles.graph.sections import GraphLossConfig, InjectorConfig, StepConfig
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.optim.optimizers import OptimizerConfig
 
 
 @dataclass(frozen=True)

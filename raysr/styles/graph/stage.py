@@ -15,24 +15,24 @@ from raysr.styles.graph.injectors import Injector
 from raysr.styles.graph.pipeline import inject
 from raysr.styles.graph.plan import Turn
 from raysr.styles.graph.sections import GraphLossConfig, StepConfig
+from raysr.training.components import Components
 from raysr.training.updater import Terms, Updater
-from raysr.training.workbench import Workbench
 
 _HISTORY = 10
 
 
 class Stage:
     def __init__(
-        self, name: str, config: StepConfig, injectors: Mapping[str, Injector], bench: Workbench
+        self, name: str, config: StepConfig, injectors: Mapping[str, Injector], components: Components
     ) -> None:
         self.name = name
-        self.bench = bench
+        self.components = components
         self.injectors = injectors
         self.updater: Updater | None = None
         self.losses = {}
         for loss_name, section in config.losses.items():
             with under_key(f"steps.{name}.losses.{loss_name}"):
-                self.losses[loss_name] = bench.add_loss(f"{name}/{loss_name}", section, section.create())
+                self.losses[loss_name] = components.add_loss(f"{name}/{loss_name}", section, section.create())
         self.histories = {
             name: [0.0] * _HISTORY for name, loss in self.losses.items() if loss.min_loss is not None
         }
@@ -56,11 +56,13 @@ class Stage:
                     value, penalty = self._measure(name, section, context)
                 if name in watched:
                     watched[name].append((value - penalty).detach().float())
-                    self.bench.meter.add(f"loss_detail/{self.name}/{name}/resting", float(name in resting))
+                    self.components.meter.add(
+                        f"loss_detail/{self.name}/{name}/resting", float(name in resting)
+                    )
                 if name not in resting:
                     weighted[f"{self.name}/{name}"] = section.weight * value
             if weighted:
-                self.bench.meter.add(f"loss_total/{self.name}", sum(weighted.values()))
+                self.components.meter.add(f"loss_total/{self.name}", sum(weighted.values()))
             context.state.update({key: tensor.detach() for key, tensor in context.state.items()})
             return weighted
 
@@ -71,7 +73,7 @@ class Stage:
                 for context in contexts:
                     terms(context)
         for name, values in watched.items():
-            mean = self.bench.world.mean(torch.stack(values).mean()).item()
+            mean = self.components.world.mean(torch.stack(values).mean()).item()
             if math.isfinite(mean):
                 self.histories[name] = [*self.histories[name][1:], mean]
 
@@ -88,5 +90,5 @@ class Stage:
         with context.blaming(path, list(section.reads)):
             value, details = self.losses[name](context.within(path), context.read(section.judged), real)
         for detail, tensor in {"unweighted": value, **details}.items():
-            self.bench.meter.add(f"loss_detail/{self.name}/{name}/{detail}", tensor)
+            self.components.meter.add(f"loss_detail/{self.name}/{name}/{detail}", tensor)
         return value, details.get("penalty", 0.0)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from raysr.data.sheets import sheet
+from raysr.data.images.sheets import sheet
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, suggest, under_key
 from raysr.styles.graph.config import GraphConfig
@@ -19,11 +19,11 @@ from raysr.styles.graph.networks import announce_step
 from raysr.styles.graph.pipeline import Pipeline
 from raysr.styles.graph.stage import Stage
 from raysr.styles.paired import PairedValidation, hr_patch, preview_pairs, training_pairs
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.components import Components
+from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.reports import Scores
 from raysr.training.style import Style
 from raysr.training.updater import synchronised
-from raysr.training.workbench import Workbench
 
 _PICTURED_SAMPLES = 16
 _PICTURE_COLUMNS = 4
@@ -45,8 +45,8 @@ class Graph(Style[GraphConfig]):
     def preview(cls, config: GraphConfig, data: BatchSource, batch: Batch) -> Tensor:
         return preview_pairs(batch)
 
-    def __init__(self, config: GraphConfig, bench: Workbench, data: BatchSource) -> None:
-        super().__init__(config, bench, data)
+    def __init__(self, config: GraphConfig, components: Components, data: BatchSource) -> None:
+        super().__init__(config, components, data)
         self.layout = config.layout
         self.networks: dict[str, nn.Module] = {}
         self._sections: dict[str, dict[str, Any]] = {}
@@ -58,18 +58,20 @@ class Graph(Style[GraphConfig]):
             supplied = {"scale": scale, "upscale": scale, "num_in_ch": channels, "num_out_ch": channels}
             self._add_network(name, config.train.ema, supplied)
         self.injectors = self._create_injectors()
-        self.stages = {name: Stage(name, step, self.injectors, bench) for name, step in config.steps.items()}
+        self.stages = {
+            name: Stage(name, step, self.injectors, components) for name, step in config.steps.items()
+        }
         for name in config.discriminators:
             self._add_network(name, 0.0, {"num_in_ch": channels, "input_size": hr_patch(config, data)})
         self._add_updaters()
-        self.validation = PairedValidation(config, bench, data)
+        self.validation = PairedValidation(config, components, data)
 
     def _add_network(self, name: str, default_ema: float, supplied: dict[str, Any]) -> None:
         section = self.config.networks[name]
         with under_key(self.config.key_of(name)):
             network = section.create_as(name, **supplied)
         ema = default_ema if section.ema is None and section.trainable else section.ema
-        self.networks[name] = self.bench.add_network(name, network, ema=ema or 0.0)
+        self.networks[name] = self.components.add_network(name, network, ema=ema or 0.0)
         self._sections[name] = section.describe(**supplied)
 
     def _create_injectors(self) -> dict[str, Injector]:
@@ -78,7 +80,7 @@ class Graph(Style[GraphConfig]):
             with under_key(node.path):
                 injectors[node.path] = node.config.create()
             if node.config.innermost.is_own:  # it may have buffers to save, and an eval mode
-                self.bench.add_network(node.path, injectors[node.path])
+                self.components.add_network(node.path, injectors[node.path])
         return injectors
 
     def _add_updaters(self) -> None:
@@ -88,7 +90,7 @@ class Graph(Style[GraphConfig]):
         for group in self.layout.trained_together():
             parameters = [p for name in group for p in self.networks[name].parameters() if p.requires_grad]
             if parameters:  # otherwise `add_updater` refuses, with the network's name
-                shared |= dict.fromkeys(group, synchronised(parameters, self.bench.world))
+                shared |= dict.fromkeys(group, synchronised(parameters, self.components.world))
         for name, step in config.steps.items():
             trained = {
                 optimizer if uses[optimizer] == 1 else f"{name}/{network}": (
@@ -100,12 +102,12 @@ class Graph(Style[GraphConfig]):
             if trained:
                 with under_key(f"steps.{name}.trains"):
                     wrapper = shared.get(next(iter(step.trains)))
-                    self.stages[name].updater = self.bench.add_updater(name, trained, wrapper)
+                    self.stages[name].updater = self.components.add_updater(name, trained, wrapper)
 
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         self._move_to(step)
         contexts = [self._begin(batch, step) for batch in next(batches)]
-        autocast = next(iter(self.bench.updaters.values())).autocast
+        autocast = next(iter(self.components.updaters.values())).autocast
         for turn in self.layout.turns(step):
             self.stages[turn.name].run(turn, contexts, autocast)
         self._pictured = {
@@ -117,24 +119,24 @@ class Graph(Style[GraphConfig]):
             if hasattr(network, "get_debug_values"):
                 hook: Any = network.get_debug_values
                 for key, value in hook(step).items():
-                    self.bench.meter.add(f"debug/{name}/{key}", value)
+                    self.components.meter.add(f"debug/{name}/{key}", value)
 
     def _move_to(self, step: int) -> None:
         self._step = step
-        averages = (average.module for average in self.bench.averages.values())
+        averages = (average.module for average in self.components.averages.values())
         for network in (*self.networks.values(), *averages):
-            announce_step(network, step, str(self.bench.folder))
+            announce_step(network, step, str(self.components.folder))
 
     def _begin(self, batch: Batch, step: int) -> Context:
         state = {"lq": batch["lr"], "hq": batch["hr"], "ref": batch.get("ref", batch["hr"])}
         state |= {key: batch[key] for key in self.config.extra_inputs}
         positions = batch["position"].tolist()
-        averages = {name: average.module for name, average in self.bench.averages.items()}
+        averages = {name: average.module for name, average in self.components.averages.items()}
         return Context(state, self.networks, step, self.config.seed, positions, True, averages=averages)
 
     def _pipeline(self) -> Pipeline:
         chain = [(node, self.injectors[node.path]) for node in self.layout.evaluation(self._step)]
-        scored = {name: self.bench.scored(name) for name in self.networks}
+        scored = {name: self.components.scored(name) for name in self.networks}
         return Pipeline(chain, scored, key=self.layout.evaluated, step=self._step, seed=self.config.seed)
 
     def _upscale(self, pipeline: Pipeline, image: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from raysr.losses.comparison import Comparison
 from raysr.networks.encoder import Encoder
 from raysr.styles.metric.gathering import joined
 from raysr.styles.metric.proxy_fit import fit_proxies
-from raysr.training.ema import MovingAverage
+from raysr.training.optim.ema import MovingAverage
 from raysr.training.world import World
 
 TrainingSetPass = Callable[[], tuple[Tensor, Tensor]]

@@ -19,7 +19,7 @@ from raysr.styles.metric.parts import (
     SelectorConfig,
     TrunkConfig,
 )
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import Direction, StyleConfig
 
 _PROXY_LOSSES = ("proxy_anchor", "proxy", "cosface", "arcface")

@@ -14,8 +14,8 @@ from pydantic import (
 
 from raysr.config.fields import Count, Location, Name, Section
 from raysr.config.parts import Catalog, Part
-from raysr.data.views import Augmentation
 from raysr.errors import InputError
+from raysr.styles.metric.views import Augmentation
 
 
 class ClassFolders(Section):

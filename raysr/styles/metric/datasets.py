@@ -14,9 +14,9 @@ from raysr.data.classes import open_classes
 from raysr.data.custom import item_tensors
 from raysr.data.imageset import ImageSet
 from raysr.data.source import uniform_draws
-from raysr.data.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
 from raysr.errors import InputError
 from raysr.styles.metric.data_config import ClassDataset, ClassFolders, InputFormat
+from raysr.styles.metric.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
 from raysr.training.randomness import seeded
 
 _OVERSHOOT = 0.5  # resampling can leave [0, 1] a little; normalised or 8-bit values leave it far

@@ -11,14 +11,14 @@ import torch
 from torch import nn
 
 from raysr.data.classes import open_classes
-from raysr.data.images import BadImageError, read_image
-from raysr.data.listing import list_images
-from raysr.data.problems import report_problems
-from raysr.data.views import middle_view
+from raysr.data.images.codec import BadImageError, read_image
+from raysr.data.images.listing import list_images
+from raysr.data.images.problems import report_problems
 from raysr.errors import InputError
-from raysr.mirror import local_copy
+from raysr.storage.mirror import local_copy
 from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.datasets import as_batch
+from raysr.styles.metric.views import middle_view
 
 
 @torch.no_grad()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from raysr.data.sheets import sheet
+from raysr.data.images.sheets import sheet
 from raysr.metrics.retrieval import nearest_others
 from raysr.styles.metric.datasets import ClassSet
 

@@ -17,7 +17,7 @@ from raysr.losses import embedding, selectors
 from raysr.losses.metric_library import LIBRARY_LOSSES, LIBRARY_MINERS, build_from_library, is_from_library
 from raysr.networks.catalog import NetworkConfig
 from raysr.networks.encoder import ConvTrunk, MlpEmbedder, identity_embedder, timm_trunk
-from raysr.networks.weights import load_weights, read_weights
+from raysr.networks.weights.files import load_weights, read_weights
 from raysr.styles.metric import collectors
 
 BATCH = "batch"

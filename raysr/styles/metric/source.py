@@ -5,9 +5,9 @@ import logging
 import numpy as np
 import torch
 
-from raysr.data.balanced import BalancedOrder
 from raysr.data.source import Batch, shuffled_indices
 from raysr.errors import InputError
+from raysr.styles.metric.balanced import BalancedOrder
 from raysr.styles.metric.config import MetricConfig
 from raysr.styles.metric.datasets import open_set
 

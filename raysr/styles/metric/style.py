@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from raysr.data.sheets import contact_sheet
+from raysr.data.images.sheets import contact_sheet
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
 from raysr.losses.comparison import Comparison
@@ -21,13 +21,13 @@ from raysr.styles.metric.parts import has_parameters
 from raysr.styles.metric.source import ClassBatches
 from raysr.styles.metric.validation import RetrievalValidation
 from raysr.styles.metric.wiring import describe_wiring
-from raysr.training.optimizers import OptimizerConfig
-from raysr.training.precision import without_shortcuts
+from raysr.training.components import Components
+from raysr.training.optim.optimizers import OptimizerConfig
+from raysr.training.precision import strict_fp32
 from raysr.training.randomness import seeded
 from raysr.training.reports import Scores
 from raysr.training.style import Style
 from raysr.training.updater import Terms
-from raysr.training.workbench import Workbench
 
 
 class Metric(Style[MetricConfig]):
@@ -46,19 +46,23 @@ class Metric(Style[MetricConfig]):
         captions = [[name, "second view"][: len(views)] for name in names]
         return contact_sheet(list(zip(*views, strict=True)), captions)
 
-    def __init__(self, config: MetricConfig, bench: Workbench, data: BatchSource) -> None:
-        super().__init__(config, bench, data)
+    def __init__(self, config: MetricConfig, components: Components, data: BatchSource) -> None:
+        super().__init__(config, components, data)
         assert isinstance(data, ClassBatches)
         self.trained_on = data.images
-        self.validation = RetrievalValidation(config, bench, data.images)
+        self.validation = RetrievalValidation(config, components, data.images)
         self._built = build_encoder(config.trunk, config.embedder, config.data)
-        self.encoder = bench.place(self._built.encoder)
+        self.encoder = components.place(self._built.encoder)
         for name in ("trunk", "embedder"):
-            bench.add_network(name, self.encoder.get_submodule(name), ema=config.train.ema)
-        self._scored = bench.place(Encoder(bench.scored("trunk"), bench.scored("embedder")))
+            components.add_network(name, self.encoder.get_submodule(name), ema=config.train.ema)
+        self._scored = components.place(Encoder(components.scored("trunk"), components.scored("embedder")))
         self._parts: dict[str, Any] = {"trunk": self.encoder.trunk, "embedder": self.encoder.embedder}
         sizes = {"num_classes": len(data.images.class_names), "embedding_size": self._built.embedding_size}
-        context = {"encoder": self.encoder, "world": bench.world, "steps_per_epoch": bench.steps_per_epoch}
+        context = {
+            "encoder": self.encoder,
+            "world": components.world,
+            "steps_per_epoch": components.steps_per_epoch,
+        }
         self.collectors: dict[str, Collector] = {
             name: self._add(f"collectors.{name}", partial(section.build, **sizes, **context))
             for name, section in config.collectors_in_use().items()
@@ -76,7 +80,7 @@ class Metric(Style[MetricConfig]):
         }
         self._optimized = config.optimizers_for(learns)
         self._optimizers = {name: config.optimizers.get(name, OptimizerConfig()) for name in self._optimized}
-        self.updater = bench.add_updater(
+        self.updater = components.add_updater(
             "metric",
             {name: (self._parts[key], self._optimizers[name]) for name, key in self._optimized.items()},
         )
@@ -90,9 +94,9 @@ class Metric(Style[MetricConfig]):
                 )
         if isinstance(part, nn.Module):
             return (
-                self.bench.add_network(key, part, compilable=False)
+                self.components.add_network(key, part, compilable=False)
                 if part.state_dict()
-                else self.bench.place(part)
+                else self.components.place(part)
             )
         return part
 
@@ -102,33 +106,35 @@ class Metric(Style[MetricConfig]):
         if not losses or not self.updater.is_active(step):
             return
         in_use = {self.config.losses[name].collector: None for name in losses}
-        with seeded(self.bench.device, self.config.seed, "collectors", step):
+        with seeded(self.components.device, self.config.seed, "collectors", step):
             for name in in_use:
                 self.collectors[name].prepare(step, self._embed_training_set)
         objective = partial(self._terms, step, losses, list(in_use))
         self.updater.update(step, list(enumerate(micro_batches)), objective)
 
     def _embed_training_set(self) -> tuple[Tensor, Tensor]:
-        self.bench.share_buffers()
-        with self.bench.evaluating(), under_key("data.train"):
+        self.components.share_buffers()
+        with self.components.evaluating(), under_key("data.train"):
             unit = self.validation.embed_uninterrupted(self.encoder, self.trained_on)
-        return unit.to(self.bench.device), torch.from_numpy(self.trained_on.labels).to(self.bench.device)
+        return unit.to(self.components.device), torch.from_numpy(self.trained_on.labels).to(
+            self.components.device
+        )
 
     def _terms(
         self, step: int, losses: list[str], collectors: list[str], numbered: tuple[int, Batch]
     ) -> Terms:
         number, batch = numbered
-        world = self.bench.world
+        world = self.components.world
         with torch.set_grad_enabled(not self._trunk_rests(step)):
             features = self.encoder.features(batch["image"]).float()
         # From here on every rank does the same work on the joint batch, so it must draw the same numbers.
         with seeded(world.device, self.config.seed, "joint", step, number):
             embeddings = self.encoder.embedder(joined(features, world)).float()
-            self.bench.meter.add("embedder/norm", embeddings.norm(dim=1))
+            self.components.meter.add("embedder/norm", embeddings.norm(dim=1))
             embedded = Embedded(embeddings, joined(batch["label"], world), batch.get("second_view"))
             comparisons = {name: self.collectors[name](embedded) for name in collectors}
             # 16 bits, and TF32 too, are too coarse for cosines x 64.
-            with torch.autocast(world.device.type, enabled=False), without_shortcuts():
+            with torch.autocast(world.device.type, enabled=False), strict_fp32():
                 return self._weighted_losses(losses, comparisons)
 
     def _trunk_rests(self, step: int) -> bool:
@@ -165,8 +171,8 @@ class Metric(Style[MetricConfig]):
     def _log_pairs(self, name: str, comparison: Comparison) -> None:
         cosines = comparison.similarities.detach()
         for kind, mask in {"positive": comparison.positive, "negative": comparison.negative}.items():
-            self.bench.meter.add(f"pairs/{name}/{kind}", mask.sum())
-            self.bench.meter.add(f"cosine/{name}/{kind}", (cosines * mask).sum() / mask.sum())
+            self.components.meter.add(f"pairs/{name}/{kind}", mask.sum())
+            self.components.meter.add(f"cosine/{name}/{kind}", (cosines * mask).sum() / mask.sum())
 
     def evaluate(self, step: int, *, brief: bool = False) -> Scores:
         return self.validation.evaluate(self._scored, step, brief=brief)

@@ -16,8 +16,8 @@ from raysr.styles.metric.config import MetricConfig
 from raysr.styles.metric.datasets import ClassSet, open_set
 from raysr.styles.metric.embedding_files import encode_npz
 from raysr.styles.metric.neighbours import neighbour_sheet
+from raysr.training.components import Components
 from raysr.training.reports import Scores
-from raysr.training.workbench import Workbench
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +40,10 @@ def raw_pixels(images: Tensor) -> Tensor:
 class RetrievalValidation:
     """Each image is embedded on one rank, and the chief scores."""
 
-    def __init__(self, config: MetricConfig, bench: Workbench, trained_on: ClassSet) -> None:
+    def __init__(self, config: MetricConfig, components: Components, trained_on: ClassSet) -> None:
         self._config = config
-        self._bench = bench
-        self._batch = config.compared_batch // bench.world.size
+        self._components = components
+        self._batch = config.compared_batch // components.world.size
         self._latest: dict[str, tuple[int, Sequence[int], Tensor]] = {}
         self.sets: dict[str, ClassSet] = {}
         for name, section in config.data.val.items():
@@ -65,10 +65,10 @@ class RetrievalValidation:
             indices = _few_pairs(images.labels) if brief else range(len(images.labels))
             with under_key(f"data.val.{name}"):
                 embeddings = self._embed_together(embed, images, indices)
-            if self._bench.world.is_chief:
+            if self._components.world.is_chief:
                 self._latest[name] = step, indices, embeddings
                 if self._config.train.save_outputs and not brief:
-                    file = self._bench.folder / f"validation/step-{step:09d}/{name}.npz"
+                    file = self._components.folder / f"validation/step-{step:09d}/{name}.npz"
                     file.write(encode_npz(embeddings.numpy(), images.names))
             found = self._score(embeddings, images.labels[indices])
             scores |= {f"{name}/{metric}": value for metric, value in found.items()}
@@ -78,7 +78,7 @@ class RetrievalValidation:
         scores: Scores = {}
         for name, images in self.sets.items():
             key = repr((images.fingerprint, self._config.data.as_values(), self._config.scoring))
-            if self._bench.world.any(key not in _pixel_scores):
+            if self._components.world.any(key not in _pixel_scores):
                 with under_key(f"data.val.{name}"):
                     pixels = self._embed_together(raw_pixels, images, range(len(images.labels)))
                 _pixel_scores[key] = self._score(pixels, images.labels)
@@ -97,7 +97,7 @@ class RetrievalValidation:
 
     def embed_uninterrupted(self, embed: Embed, images: ClassSet) -> Tensor:
         """The whole set on every rank, from inside a step, which cannot be abandoned as a validation can."""
-        world, everything = self._bench.world, range(len(images.labels))
+        world, everything = self._components.world, range(len(images.labels))
         numbers = range(self._parts(everything))
         shares = world.gather(
             [self._embed(embed, images, everything, n) for n in numbers[world.rank :: world.size]]
@@ -106,7 +106,7 @@ class RetrievalValidation:
 
     def _embed_together(self, embed: Embed, images: ClassSet, indices: Sequence[int]) -> Tensor:
         return torch.cat(
-            self._bench.map_shared(self._parts(indices), partial(self._embed, embed, images, indices))
+            self._components.map_shared(self._parts(indices), partial(self._embed, embed, images, indices))
         )
 
     def _parts(self, indices: Sequence[int]) -> int:
@@ -114,10 +114,10 @@ class RetrievalValidation:
 
     def _embed(self, embed: Embed, images: ClassSet, indices: Sequence[int], part: int) -> Tensor:
         batch = images.plain(indices[part * self._batch : (part + 1) * self._batch])
-        return embed(batch.to(self._bench.device)).cpu()
+        return embed(batch.to(self._components.device)).cpu()
 
     def _score(self, embeddings: Tensor, labels: np.ndarray) -> dict[str, float]:
-        world, metrics = self._bench.world, self._config.scoring.metrics
+        world, metrics = self._components.world, self._config.scoring.metrics
         if not world.is_chief:
             return world.from_chief({})
         return world.from_chief(

@@ -7,7 +7,7 @@ from raysr.config.parts import Part
 from raysr.styles.metric.config import MetricConfig
 from raysr.styles.metric.datasets import ClassSet
 from raysr.styles.metric.encoding import BuiltEncoder
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.optim.optimizers import OptimizerConfig
 
 
 def describe_wiring(

@@ -14,7 +14,7 @@ from raysr.losses.artifacts import LDLLoss
 from raysr.losses.catalog import LOSSES
 from raysr.networks.catalog import DiscriminatorConfig, GeneratorConfig
 from raysr.styles.paired import PairedConfig
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.optim.optimizers import OptimizerConfig
 
 
 class LossConfig(GatedPart):

@@ -12,14 +12,14 @@ from raysr.errors import InputError, under_key
 from raysr.losses.adversarial import AdversarialLoss
 from raysr.losses.artifacts import LDLLoss
 from raysr.networks.catalog import GeneratorConfig
-from raysr.networks.vgg_discriminator import VGGDiscriminator
+from raysr.networks.discriminators.vgg import VGGDiscriminator
 from raysr.styles.paired import PairedValidation, hr_patch, preview_pairs, training_pairs
 from raysr.styles.sr.config import SuperResolutionConfig
-from raysr.training.optimizers import OptimizerConfig
+from raysr.training.components import Components
+from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.reports import Scores
 from raysr.training.style import Style
 from raysr.training.updater import Terms
-from raysr.training.workbench import Workbench
 
 Discriminate = Callable[[str, Tensor], Tensor]
 """The logits of the `real` or the `fake` images."""
@@ -38,28 +38,28 @@ class SuperResolution(Style[SuperResolutionConfig]):
             return preview_pairs(batch, sharpened=sharpen(batch["hr"]))
         return preview_pairs(batch)
 
-    def __init__(self, config: SuperResolutionConfig, bench: Workbench, data: BatchSource) -> None:
-        super().__init__(config, bench, data)
+    def __init__(self, config: SuperResolutionConfig, components: Components, data: BatchSource) -> None:
+        super().__init__(config, components, data)
         scale, channels = config.scale, config.data.channels
-        self.validation = PairedValidation(config, bench, data)
+        self.validation = PairedValidation(config, components, data)
         self._supplied = {"scale": scale, "upscale": scale, "num_in_ch": channels, "num_out_ch": channels}
         with under_key("generator"):
             generator = config.generator.create(**self._supplied)
-        self.generator = bench.add_network("generator", generator, ema=config.train.ema)
+        self.generator = components.add_network("generator", generator, ema=config.train.ema)
         self.losses: dict[str, Any] = {}
         for name, section in config.losses.items():
             with under_key(f"losses.{name}"):
-                self.losses[name] = bench.add_loss(name, section, section.build())
+                self.losses[name] = components.add_loss(name, section, section.build())
         self._real = next((loss.target for loss in config.losses.values() if loss.is_adversarial), "hr")
-        self.generator_updater = bench.add_updater(
+        self.generator_updater = components.add_updater(
             "generator", {"generator": (generator, config.optimizers.generator)}
         )
         if config.discriminator is not None:
             with under_key("discriminator"):
                 critic = config.discriminator.create(num_in_ch=channels, input_size=hr_patch(config, data))
-            self.discriminator = bench.add_network("discriminator", critic)
+            self.discriminator = components.add_network("discriminator", critic)
             optimizer = config.optimizers.discriminator or OptimizerConfig()
-            self.discriminator_updater = bench.add_updater(
+            self.discriminator_updater = components.add_updater(
                 "discriminator", {"discriminator": (critic, optimizer)}
             )
             # Both updates can use one forward pass where a second would give the same logits, which
@@ -143,15 +143,15 @@ class SuperResolution(Style[SuperResolutionConfig]):
 
     @torch.no_grad()
     def _average(self, batch: Batch) -> Tensor:
-        output: Tensor = self.bench.scored("generator")(batch["lr"])
+        output: Tensor = self.components.scored("generator")(batch["lr"])
         return output
 
     def _discriminator_terms(
         self, losses: list[AdversarialLoss], target: Tensor, output: Tensor, discriminate: Discriminate
     ) -> Terms:
         real, fake = discriminate("real", target), discriminate("fake", output)
-        self.bench.meter.add("discriminator/real_logit", real)
-        self.bench.meter.add("discriminator/fake_logit", fake)
+        self.components.meter.add("discriminator/real_logit", real)
+        self.components.meter.add("discriminator/fake_logit", fake)
         on_real, on_fake = zip(*(loss.discriminator(real, fake) for loss in losses), strict=True)
         return {
             "discriminator/real": torch.stack(on_real).sum(),
@@ -159,19 +159,19 @@ class SuperResolution(Style[SuperResolutionConfig]):
         }
 
     def evaluate(self, step: int, *, brief: bool = False) -> Scores:
-        return self.validation.evaluate(self.bench.scored("generator"), step, brief=brief)
+        return self.validation.evaluate(self.components.scored("generator"), step, brief=brief)
 
     def baseline(self) -> Scores:
         return self.validation.baseline()
 
     def pictures(self, step: int) -> dict[str, Tensor]:
-        return self.validation.pictures(self.bench.scored("generator"))
+        return self.validation.pictures(self.components.scored("generator"))
 
     def facts(self) -> dict[str, Any]:
         return self.validation.facts()
 
     def model(self) -> tuple[nn.Module, dict[str, Any]]:
-        return self.bench.scored("generator"), {
+        return self.components.scored("generator"), {
             "network": self.config.generator.describe(**self._supplied),
             "scale": self.config.scale,
             "channels": self.config.data.channels,

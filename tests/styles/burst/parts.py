@@ -9,7 +9,7 @@ from skimage import data
 from torch import nn
 from torch.nn import functional
 
-from raysr.data.synthesis import Synthesis, SynthesisConfig
+from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
 
 TINY = {
     "name": "tiny",

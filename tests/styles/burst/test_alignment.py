@@ -8,7 +8,7 @@ import torch
 from raysr.metrics.linear import linear_scores
 from raysr.metrics.registration import register
 from raysr.networks.bayer import enlarge_first_frame
-from raysr.networks.burstnet import BurstNet, splat
+from raysr.networks.generators.burstnet import BurstNet, splat
 from raysr.networks.motion import estimate_flow, pixel_grid
 from tests.styles.burst.parts import ASTRONAUT, make_burst
 
@@ -87,7 +87,8 @@ def test_frames_are_aligned_before_any_training(monkeypatch):
     assert aligned > psnr(network(burst[:, :1]))
     torch.testing.assert_close(network(burst[:, [0, *range(9, 0, -1)]]), network(burst))
     monkeypatch.setattr(
-        "raysr.networks.burstnet.estimate_flow", lambda image, *_, **__: image.repeat(1, 2, 1, 1) * 0
+        "raysr.networks.generators.burstnet.estimate_flow",
+        lambda image, *_, **__: image.repeat(1, 2, 1, 1) * 0,
     )
     assert psnr(network(burst)) < aligned - 5
 

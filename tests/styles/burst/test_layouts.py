@@ -10,10 +10,10 @@ import pytest
 import torch
 from PIL import Image
 
-from raysr.data.burst_folders import SyntheticBurst, find_layout
-from raysr.data.inert_pickle import as_numbers, read_pickle
 from raysr.errors import InputError
-from raysr.styles.burst.recorded import RecordedBursts
+from raysr.styles.burst.data.inert_pickle import as_numbers, read_pickle
+from raysr.styles.burst.data.layouts import SyntheticBurst, find_layout
+from raysr.styles.burst.data.recorded import RecordedBursts
 from tests.styles.burst.parts import IfdTag, Ratio, write_burstsr, write_planes, write_synthetic_burst
 
 CPU = torch.device("cpu")

@@ -8,11 +8,11 @@ from PIL import Image
 from skimage import data
 
 from raysr.cli import main
-from raysr.data.burst_folders import read_planes
 from raysr.errors import InputError
+from raysr.runs.trial import TrialSetup
+from raysr.styles.burst.data.layouts import read_planes
 from raysr.training.reports import Pictured, Started, Validated
 from raysr.training.world import World
-from raysr.trial import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.burst.parts import TINY, write_burstsr, write_synthetic_burst
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 from PIL import Image
 
-from raysr.data.burst_photos import TrainPhotos, ValPhotos
-from raysr.data.camera import Camera, draw_camera, draw_noise_levels, to_sensor, to_srgb
 from raysr.data.stream import BatchStream
-from raysr.data.synthesis import Synthesis, SynthesisConfig
 from raysr.networks.bayer import demosaic, enlarge_first_frame, flatten, pack
+from raysr.styles.burst.data.camera import Camera, draw_camera, draw_noise_levels, to_sensor, to_srgb
+from raysr.styles.burst.data.photos import TrainPhotos, ValPhotos
+from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
 from tests.styles.burst.parts import ASTRONAUT, make_burst
 
 CPU = torch.device("cpu")

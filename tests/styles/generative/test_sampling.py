@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from raysr.cli import main
-from raysr.data.images import read_image
-from raysr.networks.resnet_generator import ResNetGenerator
+from raysr.data.images.codec import read_image
+from raysr.networks.generators.resnet import ResNetGenerator
 from raysr.styles.generative.noise import normal_noise
 from tests.harness import experiment_from, train
 from tests.styles.generative.parts import TINY

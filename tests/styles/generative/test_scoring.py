@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from raysr.data.images import read_image
+from raysr.data.images.codec import read_image
 from raysr.metrics import extractors
 from raysr.metrics.feature_cache import features_folder
 from raysr.training.loop import scoring
@@ -31,7 +31,7 @@ def test_the_score_is_the_distance_between_the_saved_outputs_and_the_training_im
         tmp_path, COUNTED, "scoring.samples=80", "train.save_outputs=true", "data.train.flip=true"
     )
     scores = evaluate(style)
-    files = sorted(style.bench.folder.local.glob("validation/step-000000001/*.png"))
+    files = sorted(style.components.folder.local.glob("validation/step-000000001/*.png"))
     fake = np.stack([read_image(file, 1)[..., 0] for file in files])
     real = np.rint(Blots().images[:, 0].numpy() * 255)
     assert (len(fake), fake.min(), fake.max()) == (80, 0, 255)
@@ -71,7 +71,7 @@ def test_repeats_give_a_mean_and_a_deviation(tmp_path):
 
 def test_a_diverged_generator_scores_nan(tmp_path):
     style, _ = build(tmp_path)
-    style.bench.scored("generator").l1.bias.fill_(math.nan)
+    style.components.scored("generator").l1.bias.fill_(math.nan)
     assert all(map(math.isnan, evaluate(style).values()))
 
 

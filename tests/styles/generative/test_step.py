@@ -56,10 +56,10 @@ def test_three_steps_equal_a_loop_written_by_hand(tmp_path, loss):
         descend(g, for_generator(d(g(batch["generator_noise"], label), label)), 0.1 * decay)
         average = {key: (average[key] + value.detach()) / 2 for key, value in g.named_parameters()}
         take_step(style, done + 1, batches)
-        assert style.bench.meter.take()["gradient_norm/generator"] > 0.01
+        assert style.components.meter.take()["gradient_norm/generator"] > 0.01
     assert_same_weights(style.generator.state_dict(), g.state_dict(), atol=1e-5)
     assert_same_weights(style.discriminator.state_dict(), d.state_dict(), atol=1e-5)
-    assert_same_weights(dict(style.bench.scored("generator").named_parameters()), average, atol=1e-5)
+    assert_same_weights(dict(style.components.scored("generator").named_parameters()), average, atol=1e-5)
 
 
 def test_n_dis_draws_that_many_distinct_batches_and_fresh_noise_for_every_update(tmp_path):
@@ -71,7 +71,7 @@ def test_n_dis_draws_that_many_distinct_batches_and_fresh_noise_for_every_update
     assert (len(judged), len(noises), batches.position) == (11, 6, 20)
     assert len(torch.cat(judged[:10:2]).unique(dim=0)) == 20
     assert len(torch.cat(noises).unique(dim=0)) == 24
-    assert style.bench.steps_per_epoch == 70 / 20
+    assert style.components.steps_per_epoch == 70 / 20
 
 
 def parameters(network):
@@ -82,9 +82,9 @@ def test_an_update_changes_only_the_network_it_trains_and_gates_count_steps(tmp_
     style, batches = build(tmp_path, "optimizers.discriminator.before=1", "optimizers.generator.after=2")
     changed = []
     for step in (1, 2):
-        before = {name: parameters(network) for name, network in style.bench.networks.items()}
+        before = {name: parameters(network) for name, network in style.components.networks.items()}
         take_step(style, step, batches)
-        networks = style.bench.networks.items()
+        networks = style.components.networks.items()
         changed.append([name for name, network in networks if not parameters(network).equal(before[name])])
     assert changed == [["discriminator"], ["generator"]]
     assert batches.position == 16
@@ -98,7 +98,7 @@ def test_gated_and_own_losses_are_logged_under_their_names(tmp_path):
     logged = []
     for step in (1, 2):
         take_step(style, step, batches)
-        logged.append({key.removeprefix("loss/") for key in style.bench.meter.take() if "loss/" in key})
+        logged.append({key.removeprefix("loss/") for key in style.components.meter.take() if "loss/" in key})
     assert logged[0] == {"adversarial", "own", "discriminator/real", "discriminator/fake"}
     assert logged[1] == logged[0] | {"penalty"}
 
@@ -116,13 +116,13 @@ def test_sampling_changes_neither_batch_norm_statistics_nor_the_training_random_
     assert all(module.training for module in watched.generator.modules())
     assert watched.generator.b3.num_batches_tracked == 6
     for part in ("networks", "averages"):
-        assert_same_weights(watched.bench.state_dict()[part], alone.bench.state_dict()[part])
+        assert_same_weights(watched.components.state_dict()[part], alone.components.state_dict()[part])
 
 
 def test_the_fixed_grid_keeps_its_noise_and_the_fresh_one_does_not(tmp_path):
     style, _ = build(tmp_path)
     labels = []
-    style.bench.scored("generator").register_forward_pre_hook(
+    style.components.scored("generator").register_forward_pre_hook(
         lambda _, inputs: labels.extend(inputs[1].tolist())
     )
     with scoring(style):

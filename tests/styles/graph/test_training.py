@@ -12,9 +12,9 @@ from torch.nn import functional
 
 import raysr
 from raysr.errors import InputError
+from raysr.inference.load import load_model
+from raysr.launch.check import check_experiment
 from raysr.metrics.fidelity import Protocol, psnr
-from raysr.models import load_model
-from raysr.preflight import check_experiment
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import Gradients
 from tests.styles.graph.parts import GRAPH, OWN, style_and_stepper
@@ -180,7 +180,7 @@ def test_steps_that_take_turns_are_evaluated_in_turn(tmp_path):
     for step, networks in ((4, ["denoiser", "upscaler"]), (5, ["upscaler"])):
         take(step)
         assert list(style.model()[1]["networks"]) == networks
-    assert set(style.bench.rates(5)) == {"denoiser", "critic", "restore/upscaler", "direct/upscaler"}
+    assert set(style.components.rates(5)) == {"denoiser", "critic", "restore/upscaler", "direct/upscaler"}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 import raysr
 from raysr.errors import InputError
-from raysr.preflight import check_experiment
+from raysr.launch.check import check_experiment
 from tests.harness import experiment_from
 from tests.styles.metric.parts import COLLECTORS, HERE, TINY, built, folder_data, write_classes
 

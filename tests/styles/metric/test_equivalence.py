@@ -26,7 +26,7 @@ def gradients_of_each_step(files):
         style, batches = built(Experiment(document, folder))
         parameters = {
             f"{name}/{key}": parameter
-            for name, network in style.bench.networks.items()
+            for name, network in style.components.networks.items()
             for key, parameter in network.named_parameters()
             if parameter.requires_grad
         }

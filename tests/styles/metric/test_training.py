@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 import raysr
 from raysr.cli import main
 from raysr.errors import InputError
+from raysr.inference.load import load_model
 from raysr.metrics.retrieval import retrieval_scores
-from raysr.models import load_model
 from raysr.training.loop import scoring, take_step
 from raysr.training.reports import Pictured, Started, Validated
 from tests.harness import assert_same_weights, experiment_from, train
@@ -24,7 +24,7 @@ def changed_in_each_step(experiment, steps):
     style, batches = built(experiment)
 
     def state():
-        networks = style.bench.networks.items()
+        networks = style.components.networks.items()
         return {
             f"{name}/{k}": v.clone() for name, network in networks for k, v in network.state_dict().items()
         }
@@ -63,7 +63,7 @@ def test_a_batch_that_is_not_finite_does_not_stay_in_the_bank(tmp_path):
     before = {key: value.clone() for key, value in style.collectors["columns"].state_dict().items()}
     (batch,) = next(batches)
     take_step(style, 2, iter([[batch | {"image": batch["image"] * torch.nan}]]))
-    assert style.bench.skipped_updates() == 1
+    assert style.components.skipped_updates() == 1
     assert_same_weights(style.collectors["columns"].state_dict(), before)
 
 

@@ -1,0 +1,46 @@
+"""`raysr cache`."""
+
+from pathlib import Path
+
+import typer
+
+commands = typer.Typer(no_args_is_help=True, help="List or clear this machine's cache of decoded images.")
+
+
+def _computed_files() -> list[Path]:
+    from raysr.metrics.baseline_cache import baselines_folder
+    from raysr.metrics.feature_cache import features_folder
+
+    return [*baselines_folder().glob("*.json"), *features_folder().glob("*.safetensors")]
+
+
+@commands.command("list")
+def show() -> None:
+    """Show each entry and its size."""
+    from raysr.data.images.cache import cache_folder, cache_limit, list_cache
+    from raysr.storage.mirror import list_mirrors
+
+    entries, computed = list_cache(), _computed_files()
+    for entry in entries:
+        held = f"{entry.stored:,} of " if entry.stored < entry.images else ""
+        print(f"{entry.size / 1e6:10,.1f} MB  {held}{entry.images:,} images  {entry.label}")
+    for source, size in list_mirrors():
+        print(f"{size / 1e6:10,.1f} MB  a copy of {source}")
+    if computed:
+        size = sum(file.stat().st_size for file in computed)
+        print(f"{size / 1e6:10,.1f} MB  {len(computed):,} stored baselines and sets of features")
+    used = sum(entry.size for entry in entries)
+    print(f"Images take {used / 1e9:.2f} of {cache_limit() / 1e9:g} GB in {cache_folder().parent}")
+
+
+@commands.command()
+def clear() -> None:
+    """Delete every entry. Runs in progress go on, unless they read remote files at each step."""
+    from raysr.data.images.cache import clear_cache
+    from raysr.storage.mirror import clear_mirrors
+
+    freed = clear_cache() + clear_mirrors()
+    for file in _computed_files():
+        freed += file.stat().st_size
+        file.unlink()
+    print(f"Freed {freed / 1e6:,.1f} MB")

@@ -1,0 +1,13 @@
+"""`raysr check`."""
+
+from raysr.cli.arguments import File, Overrides
+
+
+def check(file: File, overrides: Overrides = None) -> None:
+    """Check the file, its data and weights, and try one step and one validation image."""
+    from raysr.experiment import load
+    from raysr.launch.check import check_experiment
+
+    for line in check_experiment(load(file, overrides or ())):
+        print(line, flush=True)
+    print("No problems found.")

@@ -1,0 +1,101 @@
+"""`raysr eval`."""
+
+import json
+from typing import Annotated, Any, Literal
+
+import typer
+
+from raysr.cli.arguments import Trust
+from raysr.errors import InputError
+from raysr.redaction import redact
+
+
+def evaluate(
+    models: Annotated[
+        list[str],
+        typer.Argument(metavar="MODEL...", help="Weights files, raysr's or not, run folders, or `bicubic`."),
+    ],
+    hr: Annotated[
+        str,
+        typer.Option(
+            metavar="DIR", help="The ground truth; for a burst model, photographs or recorded bursts."
+        ),
+    ],
+    lr: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The inputs. Default: made by bicubic.")
+    ] = None,
+    scale: Annotated[int | None, typer.Option(min=1, help="For bicubic; a model knows its own.")] = None,
+    channel: Annotated[
+        Literal["y", "rgb"] | None, typer.Option(help="Default: the model's own, else y.")
+    ] = None,
+    border: Annotated[
+        int | None, typer.Option(min=0, help="Default: the model's own, else the scale.")
+    ] = None,
+    frames: Annotated[
+        int | None, typer.Option(min=1, help="For a burst model. Default: as many as in training.")
+    ] = None,
+    trust: Trust = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score models by PSNR and SSIM, with their baseline beside them."""
+    from raysr.data.images.problems import rewording_skip_bad
+    from raysr.inference.evaluate import score_models
+    from raysr.inference.load import load_model
+    from raysr.runs.record import as_strict_json
+
+    if not hr.strip() or (lr is not None and not lr.strip()):
+        raise InputError("--hr and --lr each need a folder, and one of them is empty")
+    loaded = [None if model.lower() == "bicubic" else load_model(model, trust or ()) for model in models]
+    options = {"lr": lr, "channel": channel, "border": border, "frames": frames}
+    given = {key: value for key, value in options.items() if value is not None}
+    with rewording_skip_bad("move them elsewhere"):
+        reports = score_models(loaded, hr, scale=scale, options=given)
+    if as_json:
+        print(json.dumps(as_strict_json(reports if len(reports) > 1 else reports[0]), indent=1))
+    elif len(reports) > 1:
+        _print_comparison(models, reports)
+    else:
+        _print_images(reports[0])
+
+
+def _print_images(report: dict[str, Any]) -> None:
+    rows = [*report["per_image"].items(), (f"mean of {report['images']}", report)]
+    rows += [("baseline", report["baseline"])] if "baseline" in report else []
+    print(f"{report['model']}, x{report['scale']}")
+    print(_listed(report["protocol"]))
+    _print_rows(rows)
+
+
+def _print_comparison(names: list[str], reports: list[dict[str, Any]]) -> None:
+    """Burst models can differ in their frames and their synthesis, and so in their baselines."""
+    first = reports[0]
+    shared = {
+        key: value
+        for key, value in first["protocol"].items()
+        if all(r["protocol"][key] == value for r in reports)
+    }
+    rows = []
+    for name, report in zip(map(redact, names), reports, strict=True):
+        own = _listed({key: value for key, value in report["protocol"].items() if key not in shared})
+        rows.append((f"{name} ({own})" if own else name, report))
+    if all("baseline" in report for report in reports):  # or bicubic has a row already
+        same = all(report["baseline"] == first["baseline"] for report in reports)
+        rows += (
+            [("baseline", first["baseline"])]
+            if same
+            else [(f"baseline of {n}", r["baseline"]) for n, r in rows]
+        )
+    print(f"x{first['scale']}, mean of {first['images']} images")
+    print(_listed(shared))
+    _print_rows(rows)
+
+
+def _listed(protocol: dict[str, Any]) -> str:
+    return ", ".join(f"{key}: {value}" for key, value in protocol.items())
+
+
+def _print_rows(rows: list[tuple[str, dict[str, Any]]]) -> None:
+    width = max(len(name) for name, _ in rows)
+    print(f"{'':{width}}  {'PSNR':>8}  {'SSIM':>6}")
+    for name, scores in rows:
+        print(f"{name:{width}}  {scores['psnr']:8.4f}  {scores['ssim']:6.4f}")

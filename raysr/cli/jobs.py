@@ -1,0 +1,76 @@
+"""`raysr jobs`."""
+
+import signal
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from raysr.errors import InputError
+from raysr.redaction import redact
+
+if TYPE_CHECKING:
+    from raysr.cluster.jobs.client import Jobs
+
+commands = typer.Typer(help="List, follow and stop raysr's jobs on a cluster.")
+
+Address = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", help="The head's dashboard. Default: RAY_API_SERVER_ADDRESS, else RAY_ADDRESS."
+    ),
+]
+JobId = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
+
+
+def follow_job(jobs: "Jobs", job_id: str) -> None:
+    try:
+        state = jobs.follow(job_id, lambda text: print(text, end="", flush=True))
+    except KeyboardInterrupt:
+        rest = f"{job_id} --address {redact(jobs.address)}"
+        print(f"\nThe job goes on.\n  raysr jobs follow {rest}\n  raysr jobs stop {rest}", file=sys.stderr)
+        raise typer.Exit(128 + signal.SIGINT) from None
+    if state.fault:
+        print(f"error: {job_id} failed: {state.fault}", file=sys.stderr)
+    raise typer.Exit(state.exit_status or 0)
+
+
+def _connect(context: typer.Context, address: str | None) -> "Jobs":
+    from raysr.cluster.jobs.client import Jobs
+
+    if address and context.obj and address != context.obj:
+        raise InputError("--address is given twice")
+    return Jobs(address or context.obj)
+
+
+@commands.callback(invoke_without_command=True)
+def _top(context: typer.Context, address: Address = None) -> None:
+    context.obj = address
+    if context.invoked_subcommand is None:
+        show(context)
+
+
+@commands.command("list")
+def show(context: typer.Context, address: Address = None) -> None:
+    """Show each job's id, status, start and name."""
+    jobs = _connect(context, address).all()
+    for job in jobs:
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(job.started)) if job.started else ""
+        print(f"{job.id}  {job.status:9}  {started:16}  {job.name}")
+    if not jobs:
+        print("This cluster has no raysr jobs.")
+
+
+@commands.command()
+def follow(context: typer.Context, job_id: JobId, address: Address = None) -> None:
+    """Show the job's log until it ends, and exit with its status."""
+    follow_job(_connect(context, address), job_id)
+
+
+@commands.command()
+def stop(context: typer.Context, job_id: JobId, address: Address = None) -> None:
+    """Let the job save, and end it. Submitting again continues the run."""
+    state = _connect(context, address).stop(job_id)
+    advice = " Submit the same file again to continue." if state.status == "stopped" else ""
+    print(f"{job_id} has {state.status}.{advice}")

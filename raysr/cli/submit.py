@@ -1,0 +1,60 @@
+"""`raysr submit`."""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from raysr.cli.arguments import AcceptChanges, File, Overrides, ResumeFrom
+from raysr.cli.jobs import Address, follow_job
+
+
+def submit(
+    file: File,
+    overrides: Overrides = None,
+    address: Address = None,
+    wait: Annotated[bool, typer.Option(help="Follow the log, or only print the job's id.")] = True,
+    sweep: Annotated[bool, typer.Option(help="Run it as `raysr tune` does, or as `raysr train`.")] = True,
+    include: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="A file or folder that your code needs.")
+    ] = None,
+    env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[=VALUE]", help="A variable to give the job.")
+    ] = None,
+    pip: Annotated[
+        list[str] | None, typer.Option(metavar="REQUIREMENT", help="A package to install for the job.")
+    ] = None,
+    accept_changes: AcceptChanges = False,
+    resume_from: ResumeFrom = None,
+) -> None:
+    """Run the experiment as a job on a Ray cluster, or continue it there."""
+    from raysr.cluster.jobs.client import Jobs
+    from raysr.cluster.jobs.package import write_package
+    from raysr.cluster.jobs.spec import JobSpec
+    from raysr.config.fields import resolve_location
+    from raysr.experiment import load
+    from raysr.runs.plan import plan_trials
+    from raysr.sweep.population import check_scheduling
+    from raysr.tracking.provenance import git_tags
+
+    experiment = load(file, overrides or ())
+    with experiment.locating_errors():
+        plan = plan_trials(experiment, sweep=sweep)
+        if sweep:
+            check_scheduling(experiment, plan)
+    checkpoint = resolve_location(resume_from) if resume_from else None
+    source = git_tags(experiment.folder)
+    spec = JobSpec(experiment.document, experiment.folder, sweep, accept_changes, checkpoint, source)
+    with tempfile.TemporaryDirectory(prefix="raysr-") as scratch:
+        package = Path(scratch, "raysr-job.zip")
+        count = write_package(package, spec, include or (), env or ())
+        jobs = Jobs(address)
+        jobs.check_versions()
+        job_id = jobs.submit(package, experiment.name, pip or ())
+        size = package.stat().st_size
+    print(f"Submitted {experiment.name} as {job_id}: {count} files, {size / 1e6:.1f} MB", file=sys.stderr)
+    if wait:
+        follow_job(jobs, job_id)
+    print(job_id)

@@ -1,0 +1,85 @@
+"""`raysr train`, and what `raysr tune` shares with it."""
+
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from raysr.cli.arguments import AcceptChanges, File, Overrides, ResumeFrom
+from raysr.errors import InputError
+from raysr.process.importing import import_torch
+from raysr.process.signals import StopRequest
+
+if TYPE_CHECKING:
+    from raysr.launch.run import RunOptions
+
+Address = Annotated[
+    str | None, typer.Option(help="A running Ray cluster. Default: RAY_ADDRESS, else a private one here.")
+]
+Profile = Annotated[
+    bool, typer.Option("--profile", help="Write a torch profiler trace of five steps of each trial.")
+]
+
+
+def train(
+    file: File,
+    overrides: Overrides = None,
+    local: Annotated[bool, typer.Option("--local", help="Stay in this process, without Ray.")] = False,
+    address: Address = None,
+    accept_changes: AcceptChanges = False,
+    resume_from: ResumeFrom = None,
+    profile: Profile = False,
+) -> None:
+    """Train once with the file's own values, or continue that run."""
+    if local and address:
+        raise InputError("--local runs without Ray, so it cannot be given an --address")
+    run_file(file, overrides, address, accept_changes, resume_from, profile, sweep=False, local=local)
+
+
+def run_file(
+    file: Path,
+    overrides: list[str] | None,
+    address: str | None,
+    accept_changes: bool,
+    resume_from: str | None,
+    profile: bool,
+    *,
+    sweep: bool,
+    local: bool,
+) -> None:
+    def prepare(stop: StopRequest) -> "RunOptions":
+        from raysr.experiment import load
+        from raysr.inference.load import stored_path
+        from raysr.launch.run import RunOptions
+
+        experiment = load(file, [*(overrides or ()), *["train.profile=true"] * profile])
+        checkpoint = stored_path(resume_from) if resume_from else None
+        return RunOptions(experiment, sweep, address, accept_changes, checkpoint, stop=stop)
+
+    run_to_exit(prepare, local=local)
+
+
+def run_to_exit(prepare: Callable[[StopRequest], "RunOptions"], *, local: bool) -> None:
+    """Signals are caught before the slow imports, which is why the launch is made late."""
+    stop = StopRequest()
+    with stop.catching_signals(patient=False):
+        try:
+            import_torch()
+            from raysr.api import execute
+            from raysr.reporting.summary import print_summary
+            from raysr.reporting.terminal import make_display
+
+            launch = prepare(stop)
+            launch.listeners = [make_display()]
+            record = execute(launch, local=local)
+        except KeyboardInterrupt:
+            print("Interrupted. Run the same command again to continue.", file=sys.stderr)
+            raise typer.Exit(128 + (stop.signal or signal.SIGINT)) from None
+    print_summary(record, launch.experiment.run_folder, launch.mlflow_hint())
+    if record.status == "interrupted" and stop.signal:
+        raise typer.Exit(128 + stop.signal)
+    if record.status != "finished":
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Running trials on Ray. This is the only package that imports it."""

@@ -1,0 +1,62 @@
+"""Named queues in one actor on the driver's node: all traffic between driver, Tune and workers.
+
+This module is imported by small helper processes, so it must not import torch.
+"""
+
+import asyncio
+import contextlib
+import uuid
+from collections import defaultdict
+from typing import Any
+
+import ray
+from ray import cloudpickle
+
+from raysr.cluster.placement import this_node
+
+SUPERVISOR = "supervisor"
+
+
+class _Queues:
+    def __init__(self) -> None:
+        self._waiting: defaultdict[str, asyncio.Queue[bytes]] = defaultdict(asyncio.Queue)
+
+    async def put(self, queue: str, messages: list[bytes]) -> None:
+        for message in messages:
+            self._waiting[queue].put_nowait(message)
+
+    async def take(self, queue: str, timeout: float | None) -> list[bytes]:
+        waiting, messages = self._waiting[queue], []
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                messages.append(await waiting.get())
+        return messages + [waiting.get_nowait() for _ in range(waiting.qsize())]
+
+
+class MessageQueues:
+    """Messages travel pickled, so that the actor never imports what they hold."""
+
+    def __init__(self, actor: Any, name: str) -> None:
+        self._actor = actor
+        self.name = name
+
+    @classmethod
+    def start(cls) -> "MessageQueues":
+        name = f"raysr-{uuid.uuid4().hex}"
+        options = {"name": name, "num_cpus": 0, "label_selector": this_node(), "max_concurrency": 100_000}
+        return cls(ray.remote(_Queues).options(**options).remote(), name)
+
+    @classmethod
+    def find(cls, name: str) -> "MessageQueues":
+        return cls(ray.get_actor(name), name)
+
+    def put(self, queue: str, *messages: Any) -> None:
+        """Waits for delivery, since an async actor does not keep the order of calls."""
+        ray.get(self._actor.put.remote(queue, [cloudpickle.dumps(message) for message in messages]))
+
+    def take(self, queue: str, timeout: float | None = None) -> list[Any]:
+        """All that is waiting; if nothing is, what arrives first."""
+        return [cloudpickle.loads(message) for message in ray.get(self._actor.take.remote(queue, timeout))]
+
+    def close(self) -> None:
+        ray.kill(self._actor)

@@ -1,0 +1,127 @@
+"""Ray Tune's own search spaces and searchers, as callers of `build_tuner` hand them in."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from ray import tune
+from ray.tune.search import Searcher, sample
+from ray.tune.utils import flatten_dict
+
+from raysr.config.search import Domain
+from raysr.errors import InputError
+from raysr.experiment import Experiment
+from raysr.runs.plan import Params
+from raysr.runs.recorder import Recorder
+from raysr.sweep.search import NoMoreProposals, Proposer
+
+_STAND_IN_DRAWS = 256
+
+
+def flat_space(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in space.items():
+        if isinstance(value, Mapping) and value and "grid_search" not in value:
+            yield from flat_space(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def with_space(experiment: Experiment, space: Mapping[str, Any]) -> Experiment:
+    """The experiment with this space in place of its own. Plain values are overrides, as in Ray."""
+    fixed, swept = {}, {}
+    for key, value in flat_space(space):
+        if isinstance(value, Mapping) and value:
+            swept[key] = {"grid": list(value["grid_search"])}
+        elif isinstance(value, sample.Domain):
+            swept[key] = _as_file_domain(key, value, experiment.config.seed)
+        else:
+            fixed[key] = value
+    return experiment.with_overrides(fixed | {"tune.space": swept})
+
+
+def _as_file_domain(key: str, domain: sample.Domain, seed: int) -> dict[str, list[Any]]:
+    if isinstance(domain, sample.Function):
+        raise InputError(
+            f"{key}: `sample_from` could not give the same values when the sweep is continued. "
+            "Use tune.choice on the values that it would give."
+        )
+    sampler = domain.get_sampler()
+    if isinstance(domain, sample.Categorical):
+        return {"choice": list(domain.categories)}
+    if isinstance(domain, sample.Float) and isinstance(sampler, sample.Uniform | sample.LogUniform):
+        kind = "uniform" if isinstance(sampler, sample.Uniform) else "loguniform"
+        return {kind: [domain.lower, domain.upper]}
+    if isinstance(domain, sample.Integer) and isinstance(sampler, sample.Uniform):
+        return {"randint": [domain.lower, domain.upper]}
+    # A file has no words for quantised or normal draws, but a choice among many of them does as well.
+    generator = np.random.default_rng([seed, *key.encode()])
+    return {"choice": sorted(_plain(domain.sample(random_state=generator)) for _ in range(_STAND_IN_DRAWS))}
+
+
+def _as_ray_domain(domain: Domain) -> sample.Domain:
+    if domain.choice:
+        return tune.choice(domain.choice)
+    if domain.randint:
+        return tune.randint(*domain.randint)
+    return (tune.loguniform if domain.loguniform else tune.uniform)(*domain.extremes())
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+class SearcherProposer(Proposer):
+    """The searcher is told of the trials that it did not propose: the first, and earlier commands'."""
+
+    def __init__(self, searcher: Searcher, recorder: Recorder, given: Mapping[str, Any]) -> None:
+        self._searcher = searcher
+        self._recorder = recorder
+        self._proposed: set[str] = set()
+        settings, record = recorder.experiment.config.tune, recorder.record
+        assert settings is not None
+        own = dict(flat_space(given))
+        self._space = {
+            key: own.get(key) or _as_ray_domain(domain)
+            for key, domain in settings.space.items()
+            if not domain.grid
+        }
+        if not self._space or not searcher.set_search_properties(record.metric, record.mode, self._space):
+            raise InputError(
+                "the searcher must be a new one without a `space` of its own, and needs a range to search. "
+                "Give the ranges as `param_space`, or in the file's `tune.space`."
+            )
+        for trial in record.trials:
+            if trial.done:
+                self._tell(trial.id, trial.last or {})
+
+    def propose(self, trial: str, drawn: Params, running: Collection[str]) -> Params | None:
+        suggested = self._searcher.suggest(trial)
+        if suggested == Searcher.FINISHED:
+            raise NoMoreProposals
+        if suggested is None:
+            return None
+        self._proposed.add(trial)
+        nested = flatten_dict(suggested, delimiter=".")
+        return drawn | {
+            key: _plain(suggested[key] if key in suggested else nested[key]) for key in self._space
+        }
+
+    def observe(self, trial: str, result: dict[str, Any]) -> None:
+        if trial in self._proposed:
+            self._searcher.on_trial_result(trial, result)
+
+    def complete(self, trial: str, result: dict[str, Any] | None) -> None:
+        if trial in self._proposed:
+            self._searcher.on_trial_complete(trial, result, error=result is None)
+        elif result is not None:
+            self._tell(trial, result)
+
+    def _tell(self, trial_id: str, scores: Mapping[str, Any]) -> None:
+        trial, score = self._recorder.trial(trial_id), scores.get(self._searcher.metric)
+        if trial is None or score is None:
+            return
+        try:
+            self._searcher.add_evaluated_point({key: trial.params[key] for key in self._space}, score)
+        except (NotImplementedError, ValueError, KeyError) as error:
+            reason = str(error) or "it cannot be told of results"
+            self._recorder.notice(f"the searcher does not know of {trial_id}: {reason}")

@@ -1,0 +1,126 @@
+"""What a `TorchTrainer` worker does: take a job, run the trial, and stay for the next."""
+
+import math
+import os
+import pickle
+import queue
+import threading
+from typing import Any
+
+import torch
+from ray.train.torch import get_device
+
+from raysr.cluster.jobs.environment import is_submitted
+from raysr.cluster.messages import Command, GroupReady, Job, Reported, Retire, worker_queue
+from raysr.cluster.node_checks import paths_in, what_this_node_lacks
+from raysr.cluster.queues import SUPERVISOR, MessageQueues
+from raysr.config.user_code import define_in_main
+from raysr.errors import InputError
+from raysr.experiment import Experiment
+from raysr.process.notices import forwarding_logs
+from raysr.runs.trial import describe_failure, run_trial
+from raysr.training.loop import Verdict
+from raysr.training.reports import Ended, Failure, Notice, Report
+from raysr.training.world import World
+
+
+class _UnfitNode(InputError):
+    pass
+
+
+class _Outbox:
+    """Sends in order from a thread of its own, so that a slow driver never holds up a step."""
+
+    def __init__(self, queues: MessageQueues) -> None:
+        self._queues = queues
+        self.waiting: queue.Queue[Reported] = queue.Queue()
+        threading.Thread(target=self._send_forever, daemon=True).start()
+
+    def _send_forever(self) -> None:
+        while True:
+            messages = [self.waiting.get()]
+            messages += [self.waiting.get() for _ in range(self.waiting.qsize())]
+            self._queues.put(SUPERVISOR, *messages)
+            for _ in messages:
+                self.waiting.task_done()
+
+
+class _JobChannel:
+    def __init__(self, job: Job, outbox: _Outbox) -> None:
+        self.job = job
+        self._outbox = outbox
+        self._verdicts: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
+        self._interrupted = False
+
+    def receive(self, verdict: Verdict) -> None:
+        self._interrupted |= verdict == "interrupt"
+        self._verdicts.put(verdict)
+
+    def send(self, report: Report, *, crew_survives: bool = True) -> None:
+        self._outbox.waiting.put(Reported(self.job.serial, report, crew_survives))
+
+    def interrupted(self) -> bool:
+        return self._interrupted
+
+    def verdict(self) -> Verdict:
+        return self._verdicts.get() if self.job.waits_for_verdicts or self._verdicts.qsize() else "continue"
+
+
+def _listen(queues: MessageQueues, name: str, outbox: _Outbox, jobs: "queue.SimpleQueue[Any]") -> None:
+    channel = None
+    try:
+        while True:
+            for message in queues.take(name):
+                if isinstance(message, Job):
+                    channel = _JobChannel(message, outbox)
+                    jobs.put(channel)
+                elif isinstance(message, Command) and channel and channel.job.serial == message.serial:
+                    channel.receive(message.verdict)
+                elif isinstance(message, Retire):
+                    return
+    finally:  # also when the driver is gone: save, and end
+        if channel is not None:
+            channel.receive("interrupt")
+        jobs.put(None)
+
+
+def serve(queues: MessageQueues, crew: int, cpus: float) -> None:
+    torch.set_num_threads(math.ceil(cpus))
+    device = get_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    world = World(device)
+    outbox = _Outbox(queues)
+    jobs: queue.SimpleQueue[_JobChannel | None] = queue.SimpleQueue()
+    listening = (queues, worker_queue(crew, world.rank), outbox, jobs)
+    threading.Thread(target=_listen, args=listening, daemon=True).start()
+    if world.is_chief:
+        queues.put(SUPERVISOR, GroupReady(crew))
+    while (channel := jobs.get()) is not None:
+        try:
+            _run(channel, world)
+        except Exception as error:
+            # Other ranks may be stuck in a collective, and a CUDA error spoils the process.
+            survives = world.size == 1 and world.device.type == "cpu"
+            unfit = Failure(error.message, "node", error.key) if isinstance(error, _UnfitNode) else None
+            channel.send(Ended("failed", unfit or describe_failure(error)), crew_survives=survives)
+            if not survives:
+                outbox.waiting.join()
+                raise
+
+
+def _run(channel: _JobChannel, world: World) -> None:
+    job = channel.job
+    # Relative paths in the user's own code mean what they do locally, or the files that a job has brought.
+    if job.source_folder.is_dir() and not is_submitted():
+        os.chdir(job.source_folder)
+    with forwarding_logs(lambda text: channel.send(Notice(text))):
+        define_in_main(pickle.loads(job.definitions))
+        experiment, folder = Experiment(job.document, job.source_folder), job.run_folder / job.trial_id
+        paths = {path: key for key, path in paths_in(experiment.values)}
+        if job.marker and (lack := what_this_node_lacks(job.run_folder, job.marker, paths)):
+            raise _UnfitNode(*lack)
+        status = run_trial(experiment, folder, world, channel, job.resume_from, job.round_after)
+    world.any(False)  # the trial has ended only when every rank is through
+    if world.is_chief:
+        channel.send(Ended(status))

@@ -1,0 +1,121 @@
+"""A published archive into its folders: downloaded, checked, unpacked, and only then put in place."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from raysr.data.download.http import Advance, download
+from raysr.data.download.published import Archive
+from raysr.data.download.unpacking import unpack
+from raysr.errors import InputError, RunError
+
+Stage = Callable[[str], Advance]
+"""Begins a stage of the work, such as `downloading`."""
+
+_LIMIT_WITHOUT_SIZE = 2 * 10**9
+_CHUNK_BYTES = 2**22
+
+
+def fetch(archive: Archive, destination: Path, stage: Stage) -> dict[Path, bool]:
+    """Each of the archive's folders, and whether it is new. One that holds anything is left as it is."""
+    home = destination / archive.home
+    places = {folder: home / folder for folder in archive.folders}
+    try:
+        if not _lacking(places):  # also on a read-only disk
+            return dict.fromkeys(places.values(), False)
+        home.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(destination / ".fetch.lock")
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise RunError(
+            f"another `raysr data fetch` is writing to {destination}. Wait for it to end."
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot use {error.filename}: {error.strerror}. Choose another --to.") from error
+    try:
+        lacking = _lacking(places)  # whoever held the lock may have fetched them
+        if lacking:
+            _fill(archive, lacking, destination, stage)
+    except OSError as error:
+        raise RunError(
+            f"could not write {archive.name} into {destination}: {error}. "
+            "Free some space or mend that, then run the same command again."
+        ) from error
+    finally:
+        lock.release()
+    return {place: folder in lacking for folder, place in places.items()}
+
+
+def _lacking(places: dict[str, Path]) -> dict[str, Path]:
+    return {
+        folder: place for folder, place in places.items() if not (place.exists() and any(place.iterdir()))
+    }
+
+
+def _fill(archive: Archive, places: dict[str, Path], destination: Path, stage: Stage) -> None:
+    by_hand, partial = destination / archive.name, destination / f"{archive.name}.partial"
+    if by_hand.exists():
+        file = by_hand
+        if mismatch := _mismatch(file, archive, stage):
+            raise InputError(
+                f"{file} is not the published file: {mismatch}. Remove it to have it downloaded."
+            )
+    else:
+        file = partial
+        _check_room(archive, partial)
+        try:
+            download(
+                archive.url, file, limit=archive.size or _LIMIT_WITHOUT_SIZE, advance=stage("downloading")
+            )
+        except RunError as error:
+            raise RunError(f"{error} A copy from elsewhere is used if you save it as {by_hand}.") from error
+        if mismatch := _mismatch(file, archive, stage):
+            file.unlink()
+            raise RunError(
+                f"what {archive.url} sent is not the published file, and was deleted: {mismatch}. Run the "
+                "command again. If this repeats the file has changed, so download and unpack it yourself."
+            )
+
+    # Hidden, and on the same disk, so that a folder appears whole or not at all.
+    staging = destination / archive.home / ".unpacking"
+    try:
+        if staging.exists():  # left by a killed process
+            shutil.rmtree(staging)
+        unpack(file, list(places), staging, stage("unpacking"))
+        for folder, place in places.items():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            (staging / folder).replace(place)
+    finally:
+        if staging.exists():
+            shutil.rmtree(staging)
+    partial.unlink(missing_ok=True)
+
+
+def _check_room(archive: Archive, partial: Path) -> None:
+    """For the archive and its content, which is as large."""
+    needed = 2 * (archive.size or 0) - (partial.stat().st_size if partial.exists() else 0)
+    free = shutil.disk_usage(partial.parent).free
+    if needed > free:
+        raise RunError(
+            f"{archive.name} needs {needed / 1e9:.1f} GB in {partial.parent}, which has {free / 1e9:.1f} GB "
+            "free. Make room, or choose another --to."
+        )
+
+
+def _mismatch(file: Path, archive: Archive, stage: Stage) -> str | None:
+    algorithm, _, expected = archive.checksum.partition(":")
+    digest, advance, size = (
+        hashlib.new(algorithm, usedforsecurity=False),
+        stage("checking"),
+        file.stat().st_size,
+    )
+    with file.open("rb") as content:
+        while chunk := content.read(_CHUNK_BYTES):
+            digest.update(chunk)
+            advance(content.tell(), size)
+    return (
+        None if digest.hexdigest() == expected else f"its {algorithm} is {digest.hexdigest()}, not {expected}"
+    )

@@ -1,0 +1,170 @@
+"""Which image files a location holds."""
+
+import importlib.util
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from raysr.data.images.lmdb_folder import DATA_FILE, database_names, is_database
+from raysr.errors import InputError, suggest
+from raysr.storage.mirror import local_copy
+
+EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
+
+_LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+
+# Files inside scikit-image's wheel. No scene is on both sides.
+_BUILTIN = {
+    "builtin:photos/train": (
+        "astronaut.png",
+        "brick.png",
+        "camera.png",
+        "coins.png",
+        "grass.png",
+        "gravel.png",
+        "hubble_deep_field.jpg",
+        "ihc.png",
+        "motorcycle_left.png",
+        "motorcycle_right.png",
+        "rocket.jpg",
+    ),
+    "builtin:photos/val": ("chelsea.png", "coffee.png"),
+}
+
+
+class ImageFile(NamedTuple):
+    folder: Path
+    name: str
+    """Relative to the folder, with `/` and the extension."""
+    stamp: str
+    """Changes whenever the file does."""
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.name
+
+    @property
+    def stem(self) -> str:
+        """The name without its extension."""
+        return self.name.rpartition(".")[0]
+
+
+class Listing(NamedTuple):
+    """Images that share one entry of the cache."""
+
+    label: str
+    files: list[ImageFile]
+
+
+class ImageFolder:
+    """A folder, a database or a `builtin:` set. A remote one is copied to this machine."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        location = os.fspath(location)
+        self._builtin = location.lower().startswith("builtin:")
+        if self._builtin:
+            self.files = list_images(location)
+            self.path, self.place = self.files[0].folder, location
+        else:
+            self.path = Path(local_copy(location)).absolute()
+            with _explaining(self.path):
+                os.scandir(self.path).close()
+            self.place = str(self.path.resolve())
+
+    @cached_property
+    def files(self) -> list[ImageFile]:
+        """Sorted by name, and never empty."""
+        if not is_database(self.path):
+            return list_images(self.path)
+        names = sorted(database_names(self.path))
+        stamp = _stamp((self.path / DATA_FILE).stat())
+        return [ImageFile(self.path, name, stamp) for name in names]
+
+    @property
+    def listing(self) -> Listing:
+        return Listing(self.place, self.files)
+
+    def find(self, name: str) -> ImageFile | None:
+        """A folder is not walked for this, and the name may lead out of it."""
+        if self._builtin or is_database(self.path):
+            return self._by_stem.get(name.rpartition(".")[0])
+        try:
+            return ImageFile(self.path, name, _stamp((self.path / name).stat()))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise InputError(f"cannot look for {self.path / name}: {error.strerror}.") from error
+
+    @cached_property
+    def _by_stem(self) -> dict[str, ImageFile]:
+        return {file.stem: file for file in self.files}
+
+
+def list_images(location: str | os.PathLike[str]) -> list[ImageFile]:
+    """The images in a folder and its subfolders, or of a `builtin:` set, sorted by name. Never empty."""
+    location = os.fspath(location)
+    if location.lower().startswith("builtin:"):
+        return _list_builtin(location.lower())
+    folder = Path(local_copy(location)).absolute()
+    with _explaining(folder):
+        files = [ImageFile(folder, name, stamp) for name, stamp in _walk(folder, "", frozenset())]
+    if not files:
+        advice = f"Looked for {', '.join(EXTENSIONS)}."
+        if (folder / DATA_FILE).is_file() and not is_database(folder):
+            advice = "To have it read as an LMDB database, end its name in .lmdb."
+        raise InputError(f"there are no images in {folder} or below it. {advice}")
+    return sorted(files, key=lambda file: file.name)
+
+
+@contextmanager
+def _explaining(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(f"the folder {error.filename} does not exist.{_hint(folder)}") from error
+    except NotADirectoryError as error:
+        raise InputError(f"{folder} is not a folder. Name the folder that holds the images.") from error
+    except OSError as error:
+        raise InputError(f"cannot list {error.filename}: {error.strerror}.") from error
+
+
+def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tuple[str, str]]:
+    real = folder.resolve()
+    if real in ancestors:  # a link back to a parent
+        return
+    with os.scandir(folder) as entries:
+        visible = [entry for entry in entries if not entry.name.startswith(".")]
+    for entry in visible:
+        if entry.is_dir():
+            if entry.name not in _LITTER_FOLDERS:
+                yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
+        elif entry.name.lower().endswith(EXTENSIONS):
+            # A broken link is listed, so that it is reported with the other unreadable files.
+            yield prefix + entry.name, _stamp(entry.stat(follow_symlinks=entry.is_file()))
+
+
+def _stamp(status: os.stat_result) -> str:
+    # The change time catches what keeps the size and modification time: `cp -p`, `chmod`.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _hint(missing: Path) -> str:
+    siblings = [path.name for path in missing.parent.glob("*/")]
+    offer = suggest(missing.name, siblings)
+    return f" {offer}" if offer.startswith("Did you mean") else " Check the path."
+
+
+def _list_builtin(location: str) -> list[ImageFile]:
+    if location not in _BUILTIN:
+        raise InputError(f"'{location}' is not a built-in set of images. {suggest(location, _BUILTIN)}")
+    package = importlib.util.find_spec("skimage")
+    if package is None or package.origin is None:
+        raise InputError(f"{location} needs scikit-image: pip install scikit-image")
+    folder = Path(package.origin).parent / "data"
+    missing = [name for name in _BUILTIN[location] if not (folder / name).is_file()]
+    if missing:
+        raise InputError(f"{folder} lacks {', '.join(missing)}. Install scikit-image's wheel from PyPI.")
+    return [ImageFile(folder, name, _stamp((folder / name).stat())) for name in _BUILTIN[location]]

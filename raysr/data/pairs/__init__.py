@@ -1,0 +1,1 @@
+"""Pairs of a low-resolution and a high-resolution image."""

@@ -1,0 +1,167 @@
+"""Which files make up a set of pairs, and which belong together. Nothing is decoded here."""
+
+import logging
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from raysr.data.images.listing import ImageFile, ImageFolder, Listing
+from raysr.data.images.lmdb_folder import is_database
+from raysr.data.images.meta_info import Line, read_meta_info
+from raysr.errors import InputError, under_key
+from raysr.redaction import redact
+from raysr.storage.mirror import local_copy
+
+logger = logging.getLogger(__name__)
+
+
+class Matches(NamedTuple):
+    hr: list[Listing]
+    lr: list[Listing]
+    """Both hold the files to decode."""
+    images: list[ImageFile]
+    """The HR files, in the set's order. With LR folders, only those that have a partner."""
+    partners: list[ImageFile]
+    problems: dict[Path, str]
+
+
+class _Wanted(NamedTuple):
+    position: int
+    """Of its folder in `hr`."""
+    file: ImageFile
+    line: Line | None
+
+
+def match_files(
+    hr: Sequence[str], lr: Sequence[str], *, scale: int, lr_names: str | None, list_file: str | None
+) -> Matches:
+    large, small = [ImageFolder(each) for each in hr], [ImageFolder(each) for each in lr]
+    problems: dict[Path, str] = {}
+    if list_file is None:
+        wanted = [_Wanted(index, file, None) for index, folder in enumerate(large) for file in folder.files]
+    else:
+        with under_key("list"):
+            wanted, problems = _listed(large, list_file, paired=bool(small), templated=lr_names is not None)
+
+    images, partners = [each.file for each in wanted], []
+    if small:
+        # As many LR folders as HR folders pair off in order, so names may repeat from folder to folder.
+        in_order = len(small) == len(large)
+        groups = [[folder] for folder in small] if in_order else [small]
+        finders = [_PartnerFinder(group, scale, lr_names) for group in groups]
+        images = []
+        for each in wanted:
+            found = finders[each.position if in_order else 0].find(each.file, each.line)
+            if isinstance(found, str):
+                problems[each.file.path] = found
+            else:
+                images.append(each.file)
+                partners.append(found)
+        if list_file is None:
+            claimed = set().union(*(finder.claimed for finder in finders))
+            orphans = (file for folder in small for file in folder.files if file not in claimed)
+            problems |= {file.path: "has no HR partner" for file in orphans}
+
+    if list_file is None:
+        listings = [[folder.listing for folder in side] for side in (large, small)]
+    else:
+        listings = [
+            _parts(large, (each.file for each in wanted), f"HR of {redact(list_file)}"),
+            _parts(small, partners, f"LR of {redact(list_file)}"),
+        ]
+    return Matches(listings[0], listings[1], images, partners, problems)
+
+
+def _listed(
+    folders: list[ImageFolder], list_file: str, *, paired: bool, templated: bool
+) -> tuple[list[_Wanted], dict[Path, str]]:
+    """Each line's image, from every folder that has it."""
+    lines, shown = read_meta_info(Path(local_copy(list_file))), redact(list_file)
+    pairs = [line for line in lines if line.partner is not None]
+    if pairs and not paired:
+        raise InputError(
+            f"{shown}:{pairs[0].number} names an LR image too, but `lr` is not set. Set it to the folder "
+            "that the LR paths start from, which may be the same as `hr`."
+        )
+    if templated and len(pairs) == len(lines):
+        logger.warning(f"Every line of {shown} names its LR image, so `lr_names` is not used.")
+    wanted: list[_Wanted] = []
+    problems = {}
+    for line in lines:
+        found: dict[Path, _Wanted] = {}  # an absolute name is found from every folder
+        for position, folder in enumerate(folders):
+            if file := folder.find(line.image):
+                found.setdefault(file.path, _Wanted(position, file, line))
+        wanted += found.values()
+        if not found:
+            where = "does not exist" if len(folders) == 1 else "is in none of the `hr` folders"
+            problems[folders[0].path / line.image] = f"{where}, but {shown}:{line.number} names it"
+    return wanted, problems
+
+
+def _parts(folders: list[ImageFolder], files: Iterable[ImageFile], purpose: str) -> list[Listing]:
+    """Only these files are decoded: a list's root often holds far more."""
+    by_folder = defaultdict(list)
+    for file in sorted(set(files), key=lambda file: file.name):
+        by_folder[file.folder].append(file)
+    return [Listing(f"{folder.place}, {purpose}", by_folder[folder.path]) for folder in folders]
+
+
+class _PartnerFinder:
+    def __init__(self, folders: list[ImageFolder], scale: int, template: str | None) -> None:
+        self._folders = folders
+        usual = ["{}", *(f"{{}}{mark}{scale}" for mark in ("x", "_x", "X", "_X"))]
+        self._templates = [template] if template else usual
+        self._shown = [template] if template else usual[:2]
+        if template and all(is_database(folder.path) for folder in folders):
+            self._templates.append("{}")  # BasicSR's two databases share their keys, whatever the template
+        self._owners: dict[ImageFile, ImageFile] = {}
+        self.claimed: set[ImageFile] = set()
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[ImageFile]]:
+        by_stem = defaultdict(list)
+        for file in dict.fromkeys(file for folder in self._folders for file in folder.files):
+            by_stem[_comparable(file.stem)].append(file)
+        return by_stem
+
+    def find(self, image: ImageFile, line: Line | None) -> ImageFile | str:
+        """The partner, or why there is none."""
+        if line is not None and line.partner is not None:
+            named = {file.path: file for folder in self._folders if (file := folder.find(line.partner))}
+            if not named:
+                return f"has no LR partner {line.partner}, which line {line.number} of the list names"
+            return _the_one(list(named.values()))
+
+        parent, slash, base = image.stem.rpartition("/")
+        # With a list, BasicSR looks for the partner of `sub/0001.png` at the top of the LR folder.
+        prefixes = [parent + slash, ""] if line is not None else [parent + slash]
+        stems = (_comparable(prefix + each.format(base)) for prefix in prefixes for each in self._templates)
+        found = next((self._by_stem[stem] for stem in stems if stem in self._by_stem), [])
+        if not found:
+            names = " or ".join(f"{parent}{slash}{each.format(base)}.*" for each in self._shown)
+            return f"has no LR partner named {names}"
+        if len({file.folder for file in found}) == 1 and len(found) > 1:
+            found = [file for file in found if file.path.suffix == image.path.suffix] or found
+        self.claimed.update(found)
+        partner = _the_one(found)
+        if isinstance(partner, str):
+            return partner
+        owner = self._owners.setdefault(partner, image)
+        if (owner.folder, owner.stem) != (image.folder, image.stem):
+            return f"has the same LR partner as {owner.path}: {partner.path}"
+        return partner
+
+
+def _the_one(files: list[ImageFile]) -> ImageFile | str:
+    if len(files) == 1:
+        return files[0]
+    apart = len({file.folder for file in files}) > 1
+    return f"has several LR partners: {', '.join(str(file.path) if apart else file.name for file in files)}"
+
+
+def _comparable(stem: str) -> str:
+    return unicodedata.normalize("NFC", stem)  # macOS writes accents as separate characters

@@ -1,0 +1,1 @@
+"""Reading other programs' option files as experiments."""

@@ -1,0 +1,58 @@
+"""Real-ESRGAN's keys, which lie at the top level and under `datasets.train`, as one `degradation`."""
+
+from typing import Any
+
+from raysr.config.fields import NonNegative
+from raysr.data.degradation.config import KERNEL_SHAPES
+from raysr.errors import suggest
+from raysr.importers.basicsr.options import REQUIRED, Options
+
+_KERNEL_KEYS = ("sinc_prob", "blur_sigma", "betag_range", "betap_range")
+_MODEL_KEYS = (
+    "resize_prob",
+    "resize_range",
+    "gaussian_noise_prob",
+    "noise_range",
+    "poisson_scale_range",
+    "gray_noise_prob",
+    "jpeg_range",
+)
+
+
+def translate_degradation(root: Options, dataset: Options, model: str) -> dict[str, Any]:
+    # The pool mixes batches that were each resized alike. Here every sample is resized in its own way.
+    root.pass_over("queue_size")
+    return {
+        "sharpen": root.carry("gt_usm", bool, REQUIRED) if model == "RealESRNetModel" else True,
+        "first": _round(root, dataset, ""),
+        "second": {"blur_prob": root.carry("second_blur_prob")} | _round(root, dataset, "2"),
+        "final_sinc_prob": dataset.carry("final_sinc_prob"),
+    }
+
+
+def _round(root: Options, dataset: Options, suffix: str) -> dict[str, Any]:
+    if dataset.get(f"blur_kernel_size{suffix}", default=21) != 21:
+        dataset.note(
+            f"blur_kernel_size{suffix}",
+            "is left out: BasicSR ignores it and draws sizes from 7 to 21. Here `kernel_range` sets them.",
+        )
+    return (
+        {"kernel_prob": dataset.sourced(_kernel_chances(dataset, suffix), f"kernel_prob{suffix}")}
+        | {key: dataset.carry(key + suffix) for key in _KERNEL_KEYS}
+        | {key: root.carry(key + suffix) for key in _MODEL_KEYS}
+    )
+
+
+def _kernel_chances(dataset: Options, suffix: str) -> list[float] | None:
+    listed, weighed = f"kernel_list{suffix}", f"kernel_prob{suffix}"
+    if listed not in dataset and weighed not in dataset:
+        return None
+    shapes, chances = dataset.get(listed, list[str]), dataset.get(weighed, list[NonNegative])
+    if len(shapes) != len(chances):
+        raise dataset.refusal(weighed, f"needs {len(shapes)} chances, one for each entry of `{listed}`")
+    totals = dict.fromkeys(KERNEL_SHAPES, 0.0)
+    for shape, chance in zip(shapes, chances, strict=True):
+        if shape not in totals:
+            raise dataset.refusal(listed, f"unknown kernel '{shape}'. {suggest(shape, totals)}")
+        totals[shape] += chance
+    return list(totals.values())

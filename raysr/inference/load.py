@@ -1,0 +1,152 @@
+"""Trained models, from a weights file, raysr's or another program's, or from a run folder."""
+
+import importlib.util
+import logging
+import os
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import nn
+
+from raysr.config.fields import resolve_location
+from raysr.errors import InputError
+from raysr.networks.catalog import GENERATORS, GeneratorConfig
+from raysr.networks.weights.detection import detect_generator
+from raysr.networks.weights.files import WeightsFile, load_weights, read_description, read_weights
+from raysr.networks.weights.layouts import State, fitted_to
+from raysr.runs.record import RunRecord
+from raysr.storage.paths import StoredPath
+from raysr.styles.catalog import find_style
+from raysr.training.checkpoint.checkpointer import BEST_WEIGHTS, LAST_WEIGHTS
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Model:
+    module: nn.Module
+    """In eval mode, on `device`."""
+    description: dict[str, Any]
+    file: StoredPath
+    device: torch.device
+
+    @property
+    def style(self) -> str:
+        return str(self.description["style"])
+
+    @property
+    def channels(self) -> int:
+        """Of a model that enlarges one image. Any other is refused."""
+        if "channels" not in self.description:
+            raise InputError(f"{self.file} is a {self.style} model, which does not enlarge an image")
+        return int(self.description["channels"])
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def stored_path(location: str | os.PathLike[str]) -> StoredPath:
+    return StoredPath(resolve_location(os.fspath(location)))
+
+
+def load_model(
+    location: str | os.PathLike[str], trust: Collection[str] = (), changes: Mapping[str, Any] | None = None
+) -> Model:
+    """`trust` lists the `module:Class` types that the file may have imported.
+
+    `changes` are `weights_key` and arguments of the network, for a file that another program wrote.
+    """
+    given = stored_path(location)
+    file = _weights_in(given)
+    content = file.local or file.read()
+    description = read_description(content)
+    if description is None or "style" not in description:
+        description, state = _foreign(content, dict(changes or {}), file)
+    elif changes:
+        raise InputError(f"{file} says itself which network it holds. Leave out {', '.join(changes)}.")
+    else:
+        state = read_weights(content)
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    for reference in _own_types(description):
+        if reference not in trust and not (file != given and _lies_in_current_folder(reference)):
+            raise InputError(
+                f"{file} was trained with {reference}, and importing that runs its code. "
+                f"If you know the code, add --trust {reference}"
+            )
+    device = default_device()
+    return Model(rebuild_module(description, state, str(file)).to(device), description, file, device)
+
+
+def rebuild_module(description: dict[str, Any], state: State, source: str) -> nn.Module:
+    """In eval mode, on the CPU. It imports whatever the description names."""
+    try:
+        module = find_style(description["style"]).rebuild(description)
+    except (ValidationError, KeyError) as error:
+        raise InputError(f"{source} describes a model that cannot be rebuilt: {error}") from None
+    kind = description["network"]["type"] if description["style"] == "sr" else ""
+    load_weights(module, fitted_to(kind, module, state), strict=True, source=source)
+    return module.eval().requires_grad_(False)
+
+
+def _foreign(content: WeightsFile, changes: dict[str, Any], file: StoredPath) -> tuple[dict[str, Any], State]:
+    """The description that raysr would have given the generator in another program's file."""
+    found = detect_generator(content, changes.pop("weights_key", None), str(file))
+    if found.channels not in ((1, 1), (3, 3)):
+        raise InputError(
+            f"{file} turns {found.channels[0]} channels into {found.channels[1]}, "
+            "and raysr runs only grey and RGB networks"
+        )
+    for key in changes.keys() & {*GENERATORS.supplied, *GeneratorConfig.model_fields}:
+        raise InputError("is found in the file, or has no meaning here. Leave it out.", key=key)
+    for key in found.assumed.keys() - changes.keys():
+        log.warning(
+            f"{file} does not show its `{key}`, so {found.assumed[key]} is assumed. If it was trained with "
+            f"another, make a file that says so: raysr export MODEL OUT.safetensors {key}=VALUE"
+        )
+    network = GeneratorConfig.of_detected(found, changes).describe()
+    return {
+        "style": "sr",
+        "network": network,
+        "scale": found.scale,
+        "channels": found.channels[0],
+    }, found.state
+
+
+def _weights_in(place: StoredPath) -> StoredPath:
+    if place.is_file():
+        return place
+    if (place / "result.json").is_file():
+        weights = RunRecord.read(place).best_weights(place)
+        if weights is None:
+            raise InputError(f"no trial in {place} has scored weights yet")
+        return weights
+    for name in (BEST_WEIGHTS, LAST_WEIGHTS):
+        if (place / name).is_file():
+            return place / name
+    raise InputError(f"{place} is not a weights file, a run folder or a trial's folder")
+
+
+def _own_types(values: Any) -> Iterator[str]:
+    """Any text in the form `module:Name`, since a part can be written as its type alone."""
+    if isinstance(values, str) and ":" in values:
+        module, _, name = values.partition(":")
+        if module and name.isidentifier():
+            yield values
+    elif isinstance(values, dict | list):
+        for value in values.values() if isinstance(values, dict) else values:
+            yield from _own_types(value)
+
+
+def _lies_in_current_folder(reference: str) -> bool:
+    """Whether this is the user's own code rather than an installed package's. Imports nothing."""
+    package = reference.partition(":")[0].partition(".")[0]
+    spec = importlib.util.find_spec(package) if package.isidentifier() else None
+    places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
+    return any(Path(place).parent == Path.cwd() for place in places)

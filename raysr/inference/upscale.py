@@ -1,0 +1,139 @@
+"""`raysr upscale`: which file becomes which, and making each within the memory."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import torch
+
+from raysr.data.images.codec import BadImageError, read_picture
+from raysr.data.images.listing import EXTENSIONS, list_images
+from raysr.errors import InputError, RunError
+from raysr.inference.encoding import ENCODERS
+from raysr.inference.load import Model
+from raysr.inference.pictures import enlarging, self_ensemble
+from raysr.networks.strips import PROBE_SIDE, Enlargement, choose_tile, enlarged_strips
+from raysr.networks.tiles import SMALLEST_TILE, is_out_of_memory
+from raysr.storage.destinations import check_writable, identity, writing
+from raysr.storage.mirror import local_copy
+from raysr.storage.paths import StoredPath
+from raysr.styles.burst.upscaling import enlarging_burst, find_bursts
+from raysr.training.precision import strict_fp32
+
+log = logging.getLogger(__name__)
+
+
+class Task(NamedTuple):
+    name: str
+    source: Path
+    """An image, or a burst's folder."""
+    target: StoredPath
+
+
+def plan_tasks(model: Model, source: StoredPath, out: StoredPath) -> list[Task]:
+    """Refuses, before anything is written, a plan that would overwrite an input."""
+    root = Path(local_copy(source.root))
+    if model.style == "burst":
+        found = {folder.relative_to(root).as_posix(): folder for folder in find_bursts(root)}
+        alone, stems = list(found) == ["."], {name: root.name if name == "." else name for name in found}
+        inputs = [file for folder in found.values() for file in folder.rglob("im_r*.png")]
+    else:
+        if not root.exists() and not source.root.lower().startswith("builtin:"):
+            raise InputError(f"{source} does not exist. IN is an image, or a folder of images.")
+        alone = root.is_file()
+        found = {root.name: root} if alone else {file.name: file.path for file in list_images(root)}
+        stems, inputs = _stems(list(found)), list(found.values())
+    if _names_a_file(out, alone):
+        if not alone:
+            raise InputError(f"{source} is a folder of inputs, so OUT must be a folder too, not {out.name}")
+        if _suffix(out) not in ENCODERS:
+            raise InputError(f"{out.name} is of a kind that raysr does not write. Use {', '.join(ENCODERS)}.")
+        tasks = [Task(root.name, only, out) for only in found.values()]
+    else:
+        tasks = [
+            Task(root.name if alone else name, found[name], out / f"{stems[name]}.png") for name in found
+        ]
+    if source.local is None:
+        protected = {
+            identity(source / file.relative_to(root).as_posix() if file != root else source)
+            for file in inputs
+        }
+    else:
+        protected = {identity(StoredPath(str(file))) for file in inputs}
+    for task in tasks:
+        if identity(task.target) in protected:
+            raise InputError(
+                f"this would overwrite {task.target}, which is an input. Choose an OUT outside IN."
+            )
+        check_writable(task.target)
+    return tasks
+
+
+def _suffix(file: StoredPath) -> str:
+    return PurePosixPath(file.name).suffix.lower()
+
+
+def _names_a_file(out: StoredPath, alone: bool) -> bool:
+    if out.local is not None and out.local.is_dir():
+        return False
+    return bool(_suffix(out)) if alone else _suffix(out) in EXTENSIONS
+
+
+def _stems(names: list[str]) -> dict[str, str]:
+    """Each name without its extension, but with it where `a.jpg` and `a.png` would become one file."""
+    stems = {name: str(PurePosixPath(name).with_suffix("")) for name in names}
+    while True:
+        uses = Counter(stem.casefold() for stem in stems.values())
+        clashing = [name for name, stem in stems.items() if uses[stem.casefold()] > 1 and stem != name]
+        if not clashing:
+            return stems
+        stems |= {name: name for name in clashing}
+
+
+class Upscaler:
+    def __init__(self, model: Model, *, tile: int | None, ensemble: bool) -> None:
+        description = model.description
+        if model.style == "burst":
+            if ensemble:
+                raise InputError("a flipped burst is no longer RGGB, so leave out --ensemble")
+            shape: tuple[int, ...] = (1, description["frames"], 4, PROBE_SIDE, PROBE_SIDE)
+        else:
+            shape = (1, model.channels, PROBE_SIDE, PROBE_SIDE)
+        self._model = model
+        self._network = self_ensemble(model.module) if ensemble else model.module
+        self._tile = tile or choose_tile(model.module, torch.zeros(shape, device=model.device))
+
+    @strict_fp32()
+    def run(self, task: Task, progress: Callable[[float], None]) -> None:
+        """Halves the tile, for this and all later tasks, whenever memory runs out."""
+        job = self._read(task.source)
+        while True:
+            try:
+                with writing(task.target) as file:
+                    return ENCODERS[_suffix(task.target)](
+                        file, job, enlarged_strips(job, self._tile, progress)
+                    )
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if self._tile <= SMALLEST_TILE:
+                    raise RunError(f"out of memory, even in tiles of {self._tile} pixels") from error
+            # Only here, past the handler, has the traceback let go of the failed attempt's tensors.
+            torch.cuda.empty_cache()
+            self._tile = max(min(self._tile, max(job.size)) // 2, SMALLEST_TILE)
+            log.warning("Out of memory: trying tiles of %d pixels.", self._tile)
+
+    def _read(self, source: Path) -> Enlargement:
+        model = self._model
+        if model.style == "burst":
+            return enlarging_burst(source, model.module, model.description, model.device)
+        try:
+            picture = read_picture(source)
+        except BadImageError as error:
+            raise InputError(error.reason) from error
+        except OSError as error:
+            raise RunError(f"cannot be read ({error.strerror})") from error
+        scale = model.description["scale"]
+        return enlarging(picture, self._network, scale=scale, channels=model.channels, device=model.device)

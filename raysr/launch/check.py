@@ -1,0 +1,70 @@
+"""Everything that can be checked without training. Writes nothing to the run folder."""
+
+import os
+import uuid
+from collections.abc import Iterator
+
+from raysr.errors import InputError, RunError
+from raysr.experiment import Experiment
+from raysr.inference.load import default_device
+from raysr.runs.plan import plan_trials, representative_trials
+from raysr.runs.trial import TrialSetup, describe_failure, parameter_counts
+from raysr.storage.paths import StoredPath
+from raysr.sweep.population import check_scheduling
+from raysr.tracking.store import resolve_uri, sqlite_file
+from raysr.training.precision import configure_device
+from raysr.training.world import World
+
+
+def check_experiment(experiment: Experiment) -> Iterator[str]:
+    """Lines that describe what would run, each as soon as it is known."""
+    config, folder = experiment.config, experiment.run_folder
+    with experiment.locating_errors():
+        uri = resolve_uri(config.tracking.uri, config.output) if config.tracking.enabled else None
+        _check_writable(folder, "output")
+        configure_device(default_device(), config.train.deterministic)
+        if uri and (store := sqlite_file(uri)):
+            _check_writable(StoredPath(str(store.parent)), "tracking.uri")
+        yield f"{config.name}: style {config.style}, to be written to {folder}"
+        yield f"tracking: {'on' if uri else 'off'}"
+        plan = plan_trials(experiment, sweep=True)
+        if config.tune is not None:
+            check_scheduling(experiment, plan)
+            yield f"sweep: {len(plan)} trials, judged by {' and '.join(config.objectives())}"
+        for trial_id, params in list(representative_trials(plan).items())[1:]:
+            trial = experiment.for_trial(params)
+            with trial.locating_errors():
+                TrialSetup.load(trial, World(default_device()), folder / trial_id).build()
+        setup = TrialSetup.load(experiment, World(default_device()), folder / next(iter(plan)))
+        # One process stands in for all the workers, so its micro-batches must be as small as theirs.
+        shares = config.train.accumulate * config.resources.workers
+        alone = experiment.for_trial({"resources.workers": 1, "train.accumulate": shares})
+        setup.experiment = alone.in_steps(setup.steps_per_epoch)
+        steps = setup.experiment.config.train.total_steps
+        epochs = steps / setup.steps_per_epoch
+        yield f"data: {len(setup.data):,} samples; {steps:,} steps are {epochs:,.1f} epochs"
+        style = setup.build()
+        yield from (f"{name}: {count:,} parameters" for name, count in parameter_counts(style).items())
+        yield from style.describe()
+        del style
+        try:
+            setup.rehearse()
+        except InputError:
+            raise
+        except Exception as error:
+            failure = describe_failure(error)
+            raise RunError(f"the trial step failed: {failure.message}\n\n{failure.traceback}") from error
+        yield f"tried on {setup.world.device.type}: training and validation"
+
+
+def _check_writable(folder: StoredPath, key: str) -> None:
+    if folder.local is None:
+        probe = StoredPath(folder.root) / f".raysr-check-{uuid.uuid4().hex}"
+        try:
+            probe.write(b"")
+            return probe.delete()
+        except (InputError, RunError) as error:
+            raise InputError(f"cannot write to {folder}: {error.__cause__ or error}", key=key) from None
+    existing = next(path for path in (folder.local, *folder.local.parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise InputError(f"cannot write to {existing}: it is not a writable folder", key=key)

@@ -1,0 +1,41 @@
+"""Reading a run's data, starting weights and checkpoints on the driver, before anything is written."""
+
+from typing import Any
+
+import torch
+
+from raysr.experiment import Experiment
+from raysr.runs.folder import Opening, changed_scoring
+from raysr.runs.plan import Plan, representative_trials
+from raysr.runs.trial import TrialSetup
+from raysr.storage.paths import StoredPath
+from raysr.training.checkpoint.checkpointer import Checkpointer
+from raysr.training.checkpoint.files import checkpoint_steps
+from raysr.training.style import Style
+from raysr.training.world import World
+
+
+def _build(experiment: Experiment, trial_id: str, params: dict[str, Any]) -> Style[Any]:
+    trial = experiment.for_trial(params)
+    with trial.locating_errors():
+        return TrialSetup.load(trial, World(torch.device("cpu")), trial.run_folder / trial_id).build()
+
+
+def check_inputs(experiment: Experiment, plan: Plan, resume_from: StoredPath | None) -> None:
+    for trial_id, params in representative_trials(plan).items():
+        style = _build(experiment, trial_id, params)
+        if resume_from is not None:
+            Checkpointer(style).start_from(resume_from)
+
+
+def check_continuation(experiment: Experiment, plan: Plan, opening: Opening, remaining: Plan) -> None:
+    record, folder = opening.record, experiment.run_folder
+    begun = {trial: params for trial, params in remaining.items() if checkpoint_steps(folder / trial)}
+    check_inputs(experiment, remaining, opening.resume_from if len(begun) < len(remaining) else None)
+    for trial_id, params in representative_trials(begun).items() if opening.changed else ():
+        Checkpointer(_build(experiment, trial_id, params)).try_to_restore()
+    first = next((trial for trial in record.trials if trial.id == next(iter(plan))), None)
+    if record.kind == "sweep" and first is not None and first.best is not None:
+        facts = _build(experiment, first.id, first.params).facts()
+        if record.scored_otherwise(facts):
+            raise changed_scoring(record, facts, folder)

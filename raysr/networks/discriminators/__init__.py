@@ -1,0 +1,1 @@
+"""Networks that tell generated images from real ones."""

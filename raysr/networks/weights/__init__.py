@@ -1,0 +1,1 @@
+"""Weights files: reading and writing them, and finding which network one holds."""

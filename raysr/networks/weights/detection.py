@@ -1,0 +1,207 @@
+"""Which generator a weights file holds: from raysr's description, or else from its names and shapes."""
+
+import inspect
+import json
+import math
+import sys
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from raysr.config.parts import named_parameters
+from raysr.errors import InputError
+from raysr.networks.generators.published import PUBLISHED, any_other
+from raysr.networks.weights.files import WeightsFile, read_description, read_weights
+from raysr.networks.weights.layouts import State, as_rrdbnet, count_under, is_basicsr_rcan
+
+_WIDTH_OF_EDSR_L = 256
+
+
+@dataclass(frozen=True)
+class Detected:
+    section: dict[str, Any]
+    """`type` and its arguments."""
+    state: State
+    scale: int
+    channels: tuple[int, int]
+    """In and out."""
+    assumed: dict[str, Any] = field(default_factory=dict)
+    """The arguments that weights do not show and that differ among the usual files."""
+
+
+def detect_generator(file: WeightsFile, key: str | None, source: str) -> Detected:
+    """`key` is the entry of the file to read, and `source` names the file in messages."""
+    description = read_description(file)
+    if description is not None and "style" in description:
+        return _described(description, read_weights(file), key, source)
+    state = read_weights(file, key)
+    try:
+        return _basicsr_generator(state) or _by_spandrel(state, source)
+    except InputError:
+        raise
+    except (KeyError, IndexError, ValueError, RuntimeError, AssertionError, ZeroDivisionError) as error:
+        raise InputError(
+            f"{source} resembles a known network, but its weights do not fit that ({error!r:.300}). "
+            "To train from it, give the network's `type` and arguments, with `strict: false`."
+        ) from error
+
+
+def sole_generator(description: dict[str, Any]) -> str | None:
+    """The network's name, if a `graph` model does nothing but call one."""
+    sections = [injector["section"] for injector in description["graph"]["injectors"]]
+    alone = len(sections) == 1 and sections[0]["type"] == "generator"
+    if not alone or len(sections[0]["in"]) != 1 or len(sections[0]["out"]) > 1:
+        return None
+    return str(sections[0]["generator"])
+
+
+def own_share(state: State, name: str) -> State:
+    """One network's weights among a `graph` model's."""
+    prefix = f"networks.{name}."
+    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+
+def _described(description: dict[str, Any], state: State, key: str | None, source: str) -> Detected:
+    if description["style"] not in ("sr", "graph"):
+        raise InputError(f"{source} is a {description['style']} model, which does not enlarge one image")
+    if description["style"] == "sr":
+        if key is not None:
+            raise InputError(f"{source} has no entry '{key}': it holds one network. Leave the key out.")
+        return Detected(description["network"], state, description["scale"], (description["channels"],) * 2)
+    networks = description["networks"]
+    name = key or (next(iter(networks)) if len(networks) == 1 else None)
+    if name is None or name not in networks:
+        raise InputError(f"{source} holds the networks {', '.join(networks)}. Name one as `weights_key`.")
+    section = networks[name]
+    scales = (section[key] for key in ("scale", "upscale", "upscaling_factor", "up_scale") if key in section)
+    channels = tuple(section.get(key, description["channels"]) for key in ("num_in_ch", "num_out_ch"))
+    return Detected(section, own_share(state, name), next(scales, description["scale"]), channels)
+
+
+def _basicsr_generator(state: State) -> Detected | None:
+    """spandrel knows no EDSR or MSRResNet and only another RCAN, and its ESRGAN has other names."""
+    if "body.0.weight" in state and "body.0.bias" in state and "body.2.weight" in state:
+        return _compact(state)
+    state = as_rrdbnet(state)
+    if "conv_first.weight" not in state or "conv_last.weight" not in state:
+        return None
+    width, channels = state["conv_first.weight"].shape[:2]
+    outputs, blocks = len(state["conv_last.weight"]), count_under(state, "body")
+    common = {"num_in_ch": channels, "num_out_ch": outputs, "num_feat": width, "num_block": blocks}
+    if "body.0.rdb1.conv1.weight" in state:
+        return _rrdbnet(state, common)
+    if is_basicsr_rcan(state):
+        scale = _shuffled(state, "upsample.")
+        section = {
+            "type": "rcan",
+            "scale": scale,
+            "n_colors": channels,
+            "n_feats": width,
+            "n_resgroups": blocks,
+            "n_resblocks": count_under(state, "body.0.residual_group"),
+            "reduction": width // len(state["body.0.residual_group.0.rcab.3.attention.1.weight"]),
+        }
+        return Detected(section, state, scale, (channels, outputs))
+    if "body.0.conv1.weight" in state and "conv_hr.weight" in state:
+        scale = _shuffled(state, "upconv")
+        return Detected({"type": "msrresnet", **common, "upscale": scale}, state, scale, (channels, outputs))
+    if "body.0.conv1.weight" in state and "conv_after_body.weight" in state:
+        scale = _shuffled(state, "upsample.")
+        assumed = {"res_scale": 0.1 if width >= _WIDTH_OF_EDSR_L else 1.0}
+        section = {"type": "edsr", **common, "upscale": scale, **assumed}
+        return Detected(section, state, scale, (channels, outputs), assumed)
+    return None
+
+
+def _shuffled(state: State, prefix: str) -> int:
+    """The scale of the pixel shuffles behind the convolutions with this prefix."""
+    kernels = (value for key, value in state.items() if key.startswith(prefix) and key.endswith(".weight"))
+    return math.prod(math.isqrt(kernel.shape[0] // kernel.shape[1]) for kernel in kernels)
+
+
+def _compact(state: State) -> Detected | None:
+    if not all(key.startswith("body.") and key.count(".") == 2 for key in state):
+        return None
+    width, channels = state["body.0.weight"].shape[:2]
+    last = count_under(state, "body") - 1
+    scale = math.isqrt(len(state[f"body.{last}.weight"]) // channels)
+    assumed = {} if "body.1.weight" in state else {"act_type": "leakyrelu"}
+    sizes = {"num_in_ch": channels, "num_out_ch": channels, "num_feat": width, "num_conv": last // 2 - 1}
+    section = {"type": "compact", **sizes, "upscale": scale, **assumed}
+    return Detected(section, state, scale, (channels, channels), assumed)
+
+
+def _rrdbnet(state: State, common: dict[str, Any]) -> Detected | None:
+    doublings = sum(key.startswith("conv_up") and key.endswith(".weight") for key in state)
+    inputs, outputs = common["num_in_ch"], common["num_out_ch"]
+    if any(".conv1x1." in key for key in state) or doublings < 2:
+        return None  # ESRGAN+, or an x1 or x2 that does not fold its input
+    fold = {4 * outputs: 2, 16 * outputs: 4}.get(inputs, 1) if doublings == 2 else 1
+    scale = 2**doublings // fold
+    section = {
+        "type": "rrdbnet",
+        **common,
+        "num_in_ch": inputs // fold**2,
+        "scale": scale,
+        "num_grow_ch": len(state["body.0.rdb1.conv1.weight"]),
+    }
+    return Detected(section, state, scale, (inputs // fold**2, outputs))
+
+
+def _by_spandrel(state: State, source: str) -> Detected:
+    import spandrel
+
+    try:
+        with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):  # torch's, on its code
+            found = spandrel.ModelLoader().load_from_state_dict(dict(state))
+    except spandrel.UnsupportedModelError:
+        raise InputError(
+            f"{source} holds no generator that raysr or spandrel knows; its first weight is "
+            f"'{next(iter(state))}'. To train from it, give the network's `type` and arguments."
+        ) from None
+    name = found.architecture.name
+    if not isinstance(found, spandrel.ImageModelDescriptor) or found.size_requirements.square:
+        raise InputError(f"{source} holds {name}, which works only with a mask or on square images")
+    network, kind = found.model, type(found.model).__name__
+    defaults = {key: value.default for key, value in inspect.signature(type(network)).parameters.items()}
+    arguments = network.hyperparameters
+    changed = {key: value for key, value in arguments.items() if key in defaults and value != defaults[key]}
+    offered = named_parameters(PUBLISHED[kind.lower()]) if kind.lower() in PUBLISHED else None
+    if offered is not None and changed.keys() <= offered.keys():
+        section = {"type": kind.lower(), **{key: arguments[key] for key in offered if key in arguments}}
+    else:
+        section = _any_other(found, changed, source)
+    channels = (found.input_channels, found.output_channels)
+    return Detected(json.loads(json.dumps(section)), network.state_dict(), found.scale, channels)
+
+
+def _exported_name(found: Any) -> str:
+    package = sys.modules[type(found.architecture).__module__]
+    names = (name for name in package.__all__ if getattr(package, name) is type(found.model))
+    return f"{package.__name__.rpartition('.')[2]}.{next(names, type(found.model).__name__)}"
+
+
+def _any_other(found: Any, arguments: dict[str, Any], source: str) -> dict[str, Any]:
+    """Its section. Some networks work only through code in spandrel's call, which a trial run shows."""
+    section = {
+        "architecture": _exported_name(found),
+        "arguments": arguments,
+        "scale": found.scale,
+        "minimum": max(found.size_requirements.minimum, 1),
+        "multiple_of": found.size_requirements.multiple_of,
+    }
+    refusal = f"{source} holds {found.architecture.name}, which runs only through spandrel's own call"
+    with torch.random.fork_rng([]), torch.no_grad():
+        image = torch.rand(1, found.input_channels, 32, 32)
+        try:
+            network = any_other(**json.loads(json.dumps(section))).eval()
+            network.load_state_dict(found.model.state_dict())
+            ours = network(image).clamp(0, 1)
+        except (TypeError, AttributeError, RuntimeError, InputError) as error:
+            raise InputError(refusal) from error
+        theirs = found(image)
+    if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-3):
+        raise InputError(refusal)
+    return {"type": "spandrel", **section}

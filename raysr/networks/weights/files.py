@@ -1,0 +1,223 @@
+"""Reading, loading and writing weights files. Reading one never runs code."""
+
+import io
+import json
+import logging
+import os
+import pickle
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from raysr.errors import InputError, suggest
+from raysr.redaction import redact
+from raysr.storage.mirror import local_copy
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+
+WeightsFile = str | os.PathLike[str] | bytes
+"""A path, or a file's content."""
+
+_METADATA_KEY = "raysr"
+_USUAL_ENTRIES = ("params_ema", "params", "state_dict", "model_state_dict")
+_WRAPPER_PREFIXES = ("module.", "_orig_mod.")  # from DistributedDataParallel and torch.compile
+_TORCH_SIGNATURES = (b"PK\x03\x04", b"\x80")  # a zip archive, or the bare pickle of old versions
+_LARGEST_HEADER = 100_000_000  # the limit of the safetensors format
+_KEYS_LISTED = 12
+
+
+def read_weights(file: WeightsFile, key: str | None = None) -> dict[str, Tensor]:
+    """The state dict in a safetensors or torch file, on the CPU. `key` names one of several in the file."""
+    name = _name(file)
+    with _open(file) as stream:
+        is_safetensors = _is_safetensors(stream, name)
+        try:
+            if is_safetensors:
+                content = safetensors.torch.load(stream.read())
+            else:
+                content = torch.load(stream, map_location="cpu", weights_only=True)
+        except Exception as error:  # a damaged pickle can raise nearly anything
+            # A pickle that ends in the middle of a class's name only seems to ask for an unknown class.
+            code = _refused_code(error) if stream.read(1) else None
+            if code is None:
+                raise _damaged(name, error) from error
+            raise InputError(
+                f"{name} holds more than tensors ({code}), and loading it could run code. "
+                "If you trust it, load it yourself and save only the network's state_dict()."
+            ) from error
+    return _without_wrapper_prefixes(_select_state(content, key, name))
+
+
+def read_description(file: WeightsFile) -> dict[str, Any] | None:
+    """The description that `encode_weights` was given, or None for a file that another program wrote."""
+    name = _name(file)
+    with _open(file) as stream:
+        if not _is_safetensors(stream, name):
+            return None
+        header = stream.read(min(int.from_bytes(stream.read(8), "little"), _LARGEST_HEADER))
+    try:
+        metadata = json.loads(header).get("__metadata__") or {}
+        if _METADATA_KEY not in metadata:
+            return None
+        description = dict(json.loads(metadata[_METADATA_KEY]))
+        version = int(description.pop("format"))
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise _damaged(name, error) from error
+    if version > FORMAT:
+        raise InputError(
+            f"{name} was written in format {version}, and this raysr reads up to {FORMAT}. Upgrade raysr."
+        )
+    return description
+
+
+def encode_weights(state_dict: Mapping[str, Tensor], description: Mapping[str, Any]) -> bytes:
+    """The content of a safetensors file, with the description (JSON data) in its metadata."""
+    # Each tensor is copied, since safetensors refuses both shared storage and channels-last strides.
+    tensors = {
+        key: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for key, tensor in state_dict.items()
+    }
+    return safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps({**description, "format": FORMAT})})
+
+
+@dataclass(frozen=True)
+class KeyComparison:
+    """How a file's state dict fits a network's. As text, it lists the differences."""
+
+    matching: list[str]
+    missing: list[str]
+    unexpected: list[str]
+    mismatched: list[str]
+    """Keys whose shapes differ, each with both shapes."""
+
+    @property
+    def exact(self) -> bool:
+        return not (self.missing or self.unexpected or self.mismatched)
+
+    def __str__(self) -> str:
+        groups = {
+            "missing from the file": self.missing,
+            "not in the network": self.unexpected,
+            "of another shape": self.mismatched,
+        }
+        return "\n".join(f"  {len(keys)} {label}: {_listed(keys)}" for label, keys in groups.items() if keys)
+
+
+def compare_keys(module: nn.Module, state: Mapping[str, Tensor]) -> KeyComparison:
+    wanted = module.state_dict()
+    shapes = {key: (list(state[key].shape), list(wanted[key].shape)) for key in wanted if key in state}
+    return KeyComparison(
+        matching=[key for key, (found, needed) in shapes.items() if found == needed],
+        # Files from old versions of torch lack batch norm's counter, which affects no output.
+        missing=[key for key in wanted if key not in state and not key.endswith(".num_batches_tracked")],
+        unexpected=[key for key in state if key not in wanted],
+        mismatched=[
+            f"{key} (file {found}, network {needed})"
+            for key, (found, needed) in shapes.items()
+            if found != needed
+        ],
+    )
+
+
+def load_weights(module: nn.Module, state: Mapping[str, Tensor], *, strict: bool, source: str) -> None:
+    """Copy `state` into the module, which a refusal leaves untouched. `source` names the file in messages."""
+    keys = compare_keys(module, state)
+    if not keys.matching:
+        raise InputError(
+            f"no weight in {source} fits the network:\n{keys}\n"
+            "Check that the network's type and arguments are those that the file was trained with."
+        )
+    if not keys.exact:
+        if strict:
+            raise InputError(
+                f"the weights in {source} do not fit the network:\n{keys}\n"
+                "Check the network's arguments, or set `strict: false` to load only what fits."
+            )
+        logger.warning("Loaded %d tensors from %s and skipped these:\n%s", len(keys.matching), source, keys)
+    module.load_state_dict({key: state[key] for key in keys.matching}, strict=False)
+
+
+def _listed(keys: Sequence[str]) -> str:
+    more = f" and {len(keys) - _KEYS_LISTED} more" if len(keys) > _KEYS_LISTED else ""
+    return ", ".join(keys[:_KEYS_LISTED]) + more
+
+
+def _name(file: WeightsFile) -> str:
+    return "the weights file" if isinstance(file, bytes) else redact(os.fspath(file))
+
+
+def _open(file: WeightsFile) -> BinaryIO:
+    if isinstance(file, bytes):
+        return io.BytesIO(file)
+    try:
+        return Path(local_copy(file)).open("rb")
+    except OSError as error:
+        raise InputError(
+            f"cannot open the weights file {_name(file)}: {error.strerror}. Check the path."
+        ) from error
+
+
+def _is_safetensors(stream: BinaryIO, name: str) -> bool:
+    """True for safetensors and False for a torch file; anything else is refused."""
+    start = stream.read(64)
+    stream.seek(0)
+    if start[8:9] == b"{" and start[4:8] == bytes(4):  # the header's length, then its JSON
+        return True
+    if start.startswith(_TORCH_SIGNATURES):
+        return False
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{name} is a Git LFS pointer, not the weights themselves. Run `git lfs pull`.")
+    problem = "is neither a safetensors nor a torch file" if start else "is empty"
+    raise InputError(f"{name} {problem}. Check the path, or download or copy it again.")
+
+
+def _refused_code(error: Exception) -> str | None:
+    """What torch's safe loader refused to run. Its own message is not shown: it advises unsafe loading."""
+    if isinstance(error, pickle.UnpicklingError) and (refused := re.search(r"GLOBAL (\S+)", str(error))):
+        return refused[1]
+    return "TorchScript" if "TorchScript" in str(error) else None
+
+
+def _damaged(name: str, error: Exception) -> InputError:
+    return InputError(f"{name} is truncated or damaged ({type(error).__name__}). Download or copy it again.")
+
+
+def _is_state(content: Any) -> bool:
+    return (
+        isinstance(content, Mapping)
+        and len(content) > 0
+        and all(isinstance(key, str) and isinstance(value, Tensor) for key, value in content.items())
+    )
+
+
+def _select_state(content: Any, key: str | None, name: str) -> dict[str, Tensor]:
+    if _is_state(content):
+        if key is not None:
+            raise InputError(f"{name} has no entry '{key}': it holds one bare state dict. Leave the key out.")
+        return dict(content)
+    items = content.items() if isinstance(content, Mapping) else ()
+    entries = {str(entry): state for entry, state in items if _is_state(state)}
+    if not entries:
+        raise InputError(f"{name} holds no weights. Save the network's state_dict() and use that file.")
+    if key is None:
+        key = next((entry for entry in _USUAL_ENTRIES if entry in entries), None)
+    if key is None:
+        raise InputError(f"{name} keeps its weights under {_listed([*entries])}. Name one as `weights_key`.")
+    if key not in entries:
+        raise InputError(f"{name} has no entry '{key}'. {suggest(key, entries)}")
+    return dict(entries[key])
+
+
+def _without_wrapper_prefixes(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    for prefix in _WRAPPER_PREFIXES:
+        if all(key.startswith(prefix) for key in state):
+            return _without_wrapper_prefixes({key.removeprefix(prefix): state[key] for key in state})
+    return state

@@ -1,0 +1,1 @@
+"""This process: its cores, imports, signals and log messages."""

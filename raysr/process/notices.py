@@ -1,0 +1,42 @@
+"""Notes for the user. Any module logs them, and the running command shows each one once."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+
+from raysr.redaction import redact
+
+
+class _Notices(logging.Handler):
+    """A log handler that drops repeats, since every trial and rank would say the same things.
+
+    Two notes are the same if their texts are, or if they were logged with the same `extra={"topic": ...}`.
+    """
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        super().__init__(logging.INFO)
+        self._show = show
+        self._said: set[Hashable] = set()
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        # Without the handler's lock, which could deadlock with a lock that `show` takes.
+        text = redact(record.getMessage())
+        topic = getattr(record, "topic", text)
+        if topic not in self._said:
+            self._said.add(topic)
+            self._show(text)
+        return True
+
+
+@contextmanager
+def forwarding_logs(show: Callable[[str], None]) -> Iterator[None]:
+    """Inside the block, what raysr's modules log goes to `show`, without credentials and without repeats."""
+    logger = logging.getLogger("raysr")
+    before = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = [_Notices(show)], False
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)

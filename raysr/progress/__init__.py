@@ -1,1 +1,0 @@
-"""Showing a run to the person who started it."""

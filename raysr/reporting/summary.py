@@ -1,0 +1,56 @@
+"""What is printed when a run ends: the ranking, the best weights, and what to do next."""
+
+from raysr.reporting.reporter import REPORT, WINNER
+from raysr.reporting.tables import short_keys, trial_table
+from raysr.reporting.terminal import make_console
+from raysr.reporting.wording import format_score, format_value
+from raysr.runs.record import RunRecord
+from raysr.storage.paths import StoredPath, near
+
+_RANKED = 20
+
+
+def print_summary(run: RunRecord, folder: StoredPath, mlflow_hint: str | None) -> None:
+    """`mlflow_hint` is the address or command that opens the run's MLflow records."""
+    console = make_console()
+    console.print()
+    console.print(trial_table(run, run.ranking()[:_RANKED]))
+    console.print()
+    lines = []
+    if len(run.trials) > _RANKED:
+        lines.append(f"... and {len(run.trials) - _RANKED} more in {near(folder / 'result.json')}")
+    for trial in run.trials:
+        if trial.status == "failed" and (folder / trial.id / "error.txt").is_file():
+            lines.append(f"{trial.id} failed; the traceback is in {near(folder / trial.id / 'error.txt')}")
+    lines += _standings(run)
+    if run.kind == "sweep" and run.status == "finished" and (folder / REPORT).is_file():
+        winner = f"; the winning file is {near(folder / WINNER)}" if run.best_trial else ""
+        lines.append(f"Report: {near(folder / REPORT)}{winner}")
+    best = next((trial for trial in run.trials if trial.id == run.best_trial), None)
+    score, baseline = run.best_score(best) if best else None, run.baseline.get(run.metric)
+    if best is not None and score is not None:
+        against = (
+            f" (baseline {format_score(baseline)}, {score - baseline:+.2f})" if baseline is not None else ""
+        )
+        lines.append(f"Best: {best.id}, {run.metric} {format_score(score)}{against}")
+    if (weights := run.best_weights(folder)) is not None:
+        lines.append(f"Weights: {near(weights)}")
+    if mlflow_hint is not None:
+        lines.append(f"MLflow: {mlflow_hint}")
+    if run.status == "interrupted":
+        lines.append("Interrupted. Run the same command again to continue.")
+    for line in lines:
+        console.print(line, soft_wrap=True)
+
+
+def _standings(run: RunRecord) -> list[str]:
+    lines = []
+    for setting in run.settings[:_RANKED]:
+        names = short_keys(list(setting.params))
+        values = "".join(f" {names[key]}={format_value(value)}" for key, value in setting.params.items())
+        spread = f"{format_score(setting.mean)} +/- {format_score(setting.deviation)}"
+        lines.append(f"Over {len(setting.trials)} seed(s): {run.metric} {spread}{values}")
+    for each in run.pareto[:_RANKED]:
+        scores = ", ".join(f"{name} {format_score(score)}" for name, score in each.scores.items())
+        lines.append(f"Pareto front: {each.weights}, step {each.step}: {scores}")
+    return lines

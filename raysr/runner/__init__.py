@@ -1,1 +1,0 @@
-"""Running trials, in this process or on Ray. The only package that imports Ray."""

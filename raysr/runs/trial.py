@@ -1,0 +1,186 @@
+"""One trial on one rank, from the experiment to its final status. Needs neither Ray nor MLflow."""
+
+import dataclasses
+import gc
+import hashlib
+import logging
+import time
+import traceback
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from raysr.config.gates import busiest_steps, gates_in
+from raysr.data.source import BatchSource
+from raysr.data.stream import BatchStream
+from raysr.errors import InputError, RunError
+from raysr.experiment import Experiment
+from raysr.redaction import redact
+from raysr.storage.paths import StoredPath
+from raysr.training.checkpoint.checkpointer import Checkpointer
+from raysr.training.components import Components, Interruption
+from raysr.training.loop import Channel, Loop, scoring, take_step
+from raysr.training.memory_format import fixed_format, timed_format
+from raysr.training.precision import configure_device
+from raysr.training.randomness import seed_everything
+from raysr.training.reports import Failure, Started, Status
+from raysr.training.style import Style
+from raysr.training.world import World
+
+log = logging.getLogger(__name__)
+
+_MOST_LOADERS = 4
+_WARM_UP_STEPS, _TIMED_STEPS = 2, 4
+
+
+@dataclass
+class TrialSetup:
+    """A trial's data, loaded, and its experiment with epochs converted to steps."""
+
+    experiment: Experiment
+    data: BatchSource
+    steps_per_epoch: float
+    world: World
+    folder: StoredPath
+    memory_format: str
+
+    @classmethod
+    def load(cls, experiment: Experiment, world: World, folder: StoredPath) -> "TrialSetup":
+        config, style = experiment.config, experiment.style
+        seed_everything(world.device, config.seed, "data")
+        data = style.training_data(config)
+        steps_per_epoch = len(data) / (config.train.batch_size * style.batches_per_step(config))
+        memory_format = fixed_format(config, world.device.type) or "channels_last"
+        return cls(experiment.in_steps(steps_per_epoch), data, steps_per_epoch, world, folder, memory_format)
+
+    def build(self, channel: Channel | None = None) -> Style[Any]:
+        config = self.experiment.config
+        if self.world.device.type == "cuda":
+            gc.collect()  # the networks of the last trial or rehearsal must be gone first
+        components = Components(
+            config.train,
+            world=self.world,
+            folder=self.folder,
+            steps_per_epoch=self.steps_per_epoch,
+            memory_format=self.memory_format,
+            interrupted=channel.interrupted if channel else lambda: False,
+        )
+        seed_everything(self.world.device, config.seed, "build")
+        return self.experiment.style(config, components, self.data)
+
+    def stream(self, position: int, loaders: int | None) -> BatchStream:
+        train, world = self.experiment.config.train, self.world
+        if loaders is None:
+            loaders = min(_MOST_LOADERS, torch.get_num_threads() - 1) if world.device.type == "cuda" else 0
+        return BatchStream(
+            self.data,
+            batch_size=train.batch_size,
+            accumulate=train.accumulate,
+            rank=world.rank,
+            world_size=world.size,
+            position=position,
+            device=world.device,
+            loaders=loaders,
+        )
+
+    def seconds_in(self, memory_format: str) -> float:
+        """For a few of the busiest steps, on parts that are then thrown away."""
+        config, device = self.experiment.config, self.world.device
+        style = dataclasses.replace(self, memory_format=memory_format).build()
+        step = busiest_steps([gate for _, gate in gates_in(config)], config.train.total_steps)[-1]
+        with closing(self.stream(position=0, loaders=0)) as batches:
+            for count in (_WARM_UP_STEPS, _TIMED_STEPS):
+                began = time.perf_counter()
+                for _ in range(count):
+                    take_step(style, step, batches)
+                torch.get_device_module(device).synchronize(device)
+        return time.perf_counter() - began
+
+    def rehearse(self) -> None:
+        """On parts that are then thrown away, try what would otherwise first happen hours in."""
+        config = self.experiment.config
+        total = config.train.total_steps
+        gates = dict(gates_in(config))
+        for key, gate in gates.items():
+            if gate.first_step > total:
+                log.warning(
+                    "%s begins at step %d, after the run's last step, %d", key, gate.first_step, total
+                )
+        style = self.build()
+        with closing(self.stream(position=0, loaders=0)) as batches:
+            for step in busiest_steps(list(gates.values()), total):
+                take_step(style, step, batches)
+        with scoring(style):
+            if config.directions():
+                style.evaluate(0, brief=True)
+            if self.world.is_chief:
+                style.pictures(0)
+        Checkpointer(style).rehearse()
+
+
+def run_trial(
+    experiment: Experiment,
+    folder: StoredPath,
+    world: World,
+    channel: Channel,
+    resume_from: StoredPath | None = None,
+    round_after: int | None = None,
+) -> Status:
+    """With `round_after`, the trial is interrupted at the end of the round that follows that step."""
+    configure_device(world.device, experiment.config.train.deterministic)
+    setup = TrialSetup.load(experiment, world, folder)
+    if fixed_format(experiment.config, world.device.type) is None:
+        setup.memory_format = timed_format(folder, world, setup.seconds_in)
+    setup.rehearse()
+    style = setup.build(channel)
+    checkpointer = Checkpointer(style)
+    progress = checkpointer.restore(resume_from)
+    try:
+        with scoring(style):
+            baseline = style.baseline()
+    except Interruption:
+        return "interrupted"
+    train, device = style.config.train, world.device
+    if world.is_chief:
+        channel.send(
+            Started(
+                step=progress.step,
+                steps=train.total_steps,
+                steps_per_epoch=setup.steps_per_epoch,
+                parameters=parameter_counts(style),
+                device=torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
+                precision=style.components.precision,
+                memory_format=setup.memory_format,
+                workers=world.size,
+                baseline=baseline,
+                facts=style.facts(),
+                training_data=_fingerprint(setup.data),
+            )
+        )
+    ends = () if round_after is None else (end for end in style.config.round_ends() if end > round_after)
+    with closing(setup.stream(progress.samples, train.loaders)) as batches:
+        return Loop(style, checkpointer, progress, batches, channel, min(ends, default=None)).run()
+
+
+def _fingerprint(data: BatchSource) -> str | None:
+    digests = getattr(data, "digests", None)
+    return hashlib.sha256("".join(digests).encode()).hexdigest()[:16] if digests else None
+
+
+def parameter_counts(style: Style[Any]) -> dict[str, int]:
+    return {name: sum(p.numel() for p in net.parameters()) for name, net in style.components.networks.items()}
+
+
+def describe_failure(error: Exception) -> Failure:
+    trace = redact("".join(traceback.format_exception(error)))
+    if isinstance(error, InputError):
+        return Failure(redact(error.message), "input", error.key, trace)
+    message = str(error) if isinstance(error, RunError) else f"{type(error).__name__}: {error}"
+    message = " ".join([message, *getattr(error, "__notes__", ())])
+    if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in message:
+        message += " Raise `train.accumulate`, or lower the batch or the patch."
+    # gloo reports a dead peer as a plain RuntimeError that names its own source file.
+    peer_gone = isinstance(error, torch.distributed.DistError) or "/gloo/" in message
+    return Failure(redact(message), "lost" if peer_gone else "error", None, trace)

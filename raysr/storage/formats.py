@@ -1,0 +1,42 @@
+"""The versions of what a run folder stores. Raising one needs a migration and a test of it."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from raysr.errors import InputError
+from raysr.storage.paths import StoredPath
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    version: int
+
+    def check(self, content: Any, source: object) -> None:
+        found = content.get("format") if isinstance(content, dict) else None
+        if not isinstance(found, int):
+            raise InputError(f"{source} is not a raysr {self.name}")
+        if found > self.version:
+            raise InputError(
+                f"{source} is a {self.name} of format {found}, and this raysr reads up to format "
+                f"{self.version}. Upgrade raysr."
+            )
+
+    def read_json(self, file: StoredPath) -> dict[str, Any]:
+        try:
+            content: dict[str, Any] = json.loads(file.read())
+        except FileNotFoundError:
+            raise InputError(f"{file} is missing. Restore it, or use a new `name`.") from None
+        except ValueError as error:
+            raise InputError(f"{file} is damaged ({error}). Restore it, or use a new `name`.") from None
+        self.check(content, file)
+        return content
+
+
+RESULT = Format("result file", 1)
+SETTINGS = Format("settings file", 1)
+HISTORY = Format("history file", 1)
+LAYOUT = Format("layout file", 1)
+MLFLOW_MODEL = Format("MLflow model", 1)
+CHECKPOINT = Format("checkpoint", 1)

@@ -1,0 +1,104 @@
+"""One command at a time in a run folder."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import filelock
+
+from raysr.errors import InputError, RunError
+from raysr.storage.paths import StoredPath
+
+log = logging.getLogger(__name__)
+
+RENEW_SECONDS = 4.0
+_RENEWALS_MISSED = 5
+
+
+@contextmanager
+def locked(folder: StoredPath, on_lost: Callable[[], None]) -> Iterator[None]:
+    """A killed command never blocks the next. `on_lost` is called if another takes a remote folder over."""
+    if folder.local is None:
+        with _leased(folder, on_lost):
+            yield
+        return
+    lock = filelock.FileLock(folder.local / ".lock")
+    try:
+        folder.local.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise _in_use(folder) from None
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}", key="output") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _in_use(folder: StoredPath) -> InputError:
+    return InputError(f"{folder} is in use by another command. Wait for it, or use a new `name`.")
+
+
+def _read(file: StoredPath) -> bytes | None:
+    try:
+        return file.read()
+    except FileNotFoundError:
+        return None
+
+
+@contextmanager
+def _leased(folder: StoredPath, on_lost: Callable[[], None]) -> Iterator[None]:
+    """An object store has no locks. The holder keeps changing a file, so no clocks need to agree."""
+    file, owner = folder / ".lease", uuid.uuid4().hex.encode()
+
+    def is_ours() -> bool:
+        return (_read(file) or owner).startswith(owner)
+
+    try:
+        _wait_until_abandoned(file, folder)
+        file.write(owner)
+    except RunError as error:
+        raise InputError(f"cannot write to {folder}: {error.__cause__ or error}", key="output") from None
+    time.sleep(RENEW_SECONDS / 4)  # of two that began together, the later writer wins
+    if not is_ours():
+        raise _in_use(folder)
+    ended = threading.Event()
+
+    def renew() -> None:
+        while not ended.wait(RENEW_SECONDS):
+            try:
+                if not is_ours():
+                    log.warning("another command has taken over %s, so this one stops", folder)
+                    return on_lost()
+                file.write(owner + uuid.uuid4().hex.encode())
+            except RunError as error:
+                log.warning("could not renew the claim on %s: %s", folder, error.__cause__ or error)
+
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        renewer.join()
+        with suppress(RunError, OSError):  # a lease that is left only costs the next command a wait
+            if is_ours():
+                file.delete()
+
+
+def _wait_until_abandoned(file: StoredPath, folder: StoredPath) -> None:
+    if (first := _read(file)) is None:
+        return
+    patience = _RENEWALS_MISSED * RENEW_SECONDS
+    log.info("waiting up to %g s to see whether the last command in %s still runs", patience, folder)
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        time.sleep(RENEW_SECONDS / 8)
+        if (now := _read(file)) is None:
+            return
+        if now != first:
+            raise _in_use(folder)

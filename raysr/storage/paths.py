@@ -1,0 +1,191 @@
+"""Files on a local disk or any pyarrow filesystem, written whole or not at all."""
+
+import logging
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from raysr.errors import InputError, RunError
+from raysr.redaction import redact
+
+log = logging.getLogger(__name__)
+
+WRITE_ATTEMPTS = 3
+RETRY_SECONDS = 1.0
+_COPY_BYTES = 16 * 2**20
+PARTIAL_SUFFIX = ".partial"
+
+
+def cache_root() -> Path:
+    """Where this machine keeps what it can make or fetch again."""
+    return Path(os.environ.get("RAYSR_CACHE") or "~/.cache/raysr").expanduser().absolute()
+
+
+class RemoteFile(NamedTuple):
+    size: int
+    modified: float
+
+
+@cache
+def _open_filesystem(uri: str) -> tuple[Any, str]:
+    from pyarrow import ArrowException, fs
+
+    try:
+        filesystem, root = fs.FileSystem.from_uri(uri)
+    except (ArrowException, OSError) as error:
+        raise InputError(redact(f"cannot open {uri}: {error}")) from None
+    return filesystem, root
+
+
+@dataclass(frozen=True)
+class StoredPath:
+    """A file or folder. The root stays apart from the rest because a URI can end in `?options`."""
+
+    root: str
+    parts: tuple[str, ...] = ()
+
+    def __truediv__(self, relative: str) -> "StoredPath":
+        parts = tuple(relative.split("/"))
+        if any(part in ("", ".", "..") or "\\" in part for part in parts):
+            raise InputError(f"the path '{relative}' would lead out of {self}")
+        return StoredPath(self.root, self.parts + parts)
+
+    def __str__(self) -> str:
+        return redact(self.uri) if self.local is None else str(self.local)
+
+    @property
+    def uri(self) -> str:
+        """To open it by, never to show: it can hold credentials."""
+        base, mark, options = self.root.partition("?")
+        return "/".join((base.rstrip("/"), *self.parts)) + mark + options
+
+    @property
+    def name(self) -> str:
+        return self.parts[-1] if self.parts else self.root.partition("?")[0].rstrip("/").rpartition("/")[2]
+
+    @property
+    def local(self) -> Path | None:
+        """The path on this machine; None where the storage is remote."""
+        return None if "://" in self.root else Path(self.root, *self.parts)
+
+    def _remote(self) -> tuple[Any, str]:
+        filesystem, root = _open_filesystem(self.root)
+        return filesystem, "/".join((root.rstrip("/"), *self.parts))
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[Any, str]]:
+        try:
+            yield self._remote()
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise RunError(
+                redact(f"cannot read {self}: {error}. Check the address, and this machine's storage keys.")
+            ) from None
+
+    def is_file(self) -> bool:
+        if self.local is not None:
+            return self.local.is_file()
+        with self._reading() as (filesystem, path):
+            return bool(filesystem.get_file_info(path).is_file)
+
+    def names(self) -> list[str]:
+        """What the folder holds, sorted; nothing if there is no such folder."""
+        if self.local is not None:
+            return sorted(entry.name for entry in self.local.iterdir()) if self.local.is_dir() else []
+        from pyarrow.fs import FileSelector
+
+        with self._reading() as (filesystem, path):
+            return sorted(info.base_name for info in filesystem.get_file_info(FileSelector(path, True)))
+
+    def walk(self) -> dict[str, RemoteFile]:
+        """Every file below a remote folder, by its relative path. A file gives itself, under ""."""
+        from pyarrow.fs import FileSelector
+
+        with self._reading() as (filesystem, path):
+            found = [filesystem.get_file_info(path)]
+            if not found[0].is_file:
+                found = filesystem.get_file_info(FileSelector(path, True, recursive=True))
+        return {
+            info.path[len(path) + 1 :]: RemoteFile(info.size, (info.mtime_ns or 0) / 1e9)
+            for info in found
+            if info.is_file
+        }
+
+    def read(self) -> bytes:
+        if self.local is not None:
+            return self.local.read_bytes()
+        with self._reading() as (system, path), system.open_input_stream(path, compression=None) as stream:
+            return bytes(stream.read())
+
+    def write(self, content: bytes) -> None:
+        """Replace the file. A reader, or a crash, sees the old content or the new."""
+        for attempt in range(1, WRITE_ATTEMPTS + 1):
+            try:
+                return self._write_once(content)
+            except OSError as error:
+                reason = redact(error.strerror or str(error))
+                if attempt == WRITE_ATTEMPTS:
+                    raise RunError(
+                        f"could not write {self} in {WRITE_ATTEMPTS} attempts: {reason}. What was saved "
+                        "earlier is intact. Free space or mend the storage, then run the same command again."
+                    ) from error
+                log.warning("could not write %s (%s); trying again", self, reason)
+                time.sleep(RETRY_SECONDS)
+
+    def _write_once(self, content: bytes) -> None:
+        if self.local is not None:
+            return _write_local(self.local, content)
+        filesystem, path = self._remote()
+        # An object store publishes an upload only when it is complete; other filesystems need a rename.
+        atomic = filesystem.type_name in ("s3", "gcs", "abfs")
+        target = path if atomic else path + PARTIAL_SUFFIX
+        if not atomic:
+            filesystem.create_dir(path.rpartition("/")[0])
+        with filesystem.open_output_stream(target, compression=None) as stream:
+            stream.write(content)
+        if not atomic:
+            filesystem.move(target, path)
+
+    def delete(self) -> None:
+        """Remove the file, if it is there."""
+        if self.local is not None:
+            self.local.unlink(missing_ok=True)
+        elif self.is_file():
+            filesystem, path = self._remote()
+            filesystem.delete_file(path)
+
+    def copy_to(self, destination: Path) -> None:
+        if self.local is not None:
+            shutil.copyfile(self.local, destination)
+            return
+        with self._reading() as (filesystem, path):
+            stream = filesystem.open_input_stream(path, compression=None)
+        with stream, destination.open("wb") as file:
+            shutil.copyfileobj(stream, file, _COPY_BYTES)
+
+
+def near(path: StoredPath) -> str:
+    """Relative to the current folder, where it lies inside it."""
+    inside = path.local is not None and path.local.is_relative_to(Path.cwd())
+    return str(path.local.relative_to(Path.cwd())) if path.local and inside else str(path)
+
+
+def _write_local(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Bursts for training and validation, synthesised from photographs or recorded."""

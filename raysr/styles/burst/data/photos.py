@@ -1,0 +1,131 @@
+"""Bursts synthesised from a folder of photographs."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysr.data.images.codec import to_float
+from raysr.data.images.problems import report_problems
+from raysr.data.images.resize import resize_bicubic
+from raysr.data.imageset import ImageSet, open_images
+from raysr.data.pairs.datasets import unique_stems
+from raysr.data.source import Batch, shuffled_indices, uniform_draws
+from raysr.styles.burst.data.camera import Camera
+from raysr.styles.burst.data.synthesis import Synthesis
+
+# Not the experiment's seed, so that every run and `raysr eval` score the same bursts.
+_VALIDATION_SEED = -1
+
+
+class BurstPair(NamedTuple):
+    name: str
+    burst: Tensor
+    """Packed frames, `[N, 4, h, w]`."""
+    hr: Tensor
+    """Linear RGB, CHW."""
+    camera: Camera
+    """What turns both into pictures."""
+
+
+class TrainPhotos:
+    """A `BatchSource` of crops and random draws, which `finish` turns into `burst` and `hr` on the device."""
+
+    aligned = True
+
+    def __init__(self, folder: str, synthesis: Synthesis, *, patch: int, skip_bad: bool, seed: int) -> None:
+        self._synthesis = synthesis
+        self._patch = patch
+        self._side = patch + 2 * synthesis.border
+        self._seed = seed
+        photos = open_images(folder, skip_bad=skip_bad)
+        self.digests = photos.digests
+        self._photos = _at_least(photos, self._side)
+        self._corner_counts = self._photos.sizes - self._side + 1
+        self._dtype = self._photos.dtype
+
+    def __len__(self) -> int:
+        return len(self._photos)
+
+    def batch(self, positions: range) -> Batch:
+        indices = shuffled_indices(self._seed, positions, len(self))
+        draws = uniform_draws(self._seed, positions, "crop", 5)
+        corners = (draws[:, :2] * self._corner_counts[indices]).astype(np.int64)
+        crops = np.empty((len(positions), 3, self._side, self._side), self._dtype)
+        for sample, index, (top, left), turns in zip(
+            crops, indices, corners, draws[:, 2:] < 0.5, strict=True
+        ):
+            upside_down, mirrored, transposed = turns
+            crop = self._photos[index][top : top + self._side, left : left + self._side].copy(order="K")
+            crop = crop[:: -1 if upside_down else 1, :: -1 if mirrored else 1]
+            sample[...] = crop.transpose(2, 1, 0) if transposed else crop.transpose(2, 0, 1)
+            if crop.dtype != self._dtype:
+                sample *= 257  # an 8-bit image among 16-bit ones
+        drawn = [self._synthesis.draw(self._seed, place, self._patch, self._patch) for place in positions]
+        stacked = {key: torch.stack([one[key] for one in drawn]) for key in drawn[0]}
+        return {"photo": torch.from_numpy(crops), **stacked}
+
+    def finish(self, batch: Batch) -> Batch:
+        return self._synthesis.render(batch["photo"], batch)
+
+
+class ValPhotos:
+    """One burst from each photograph, or from its central `patch`, fixed by its index."""
+
+    aligned = True
+
+    def __init__(
+        self, folder: str, synthesis: Synthesis, *, patch: int | None, skip_bad: bool, min_size: int = 1
+    ) -> None:
+        """Without a `patch`, a photograph must leave `min_size` pixels a side of ground truth."""
+        self._synthesis = synthesis
+        self._patch = patch
+        margin = 2 * synthesis.border
+        needed = margin + min_size + -min_size % (2 * synthesis.scale)
+        why = f" ({margin} pixels for `max_shift`, and the rest to score inside `boundary_ignore`)"
+        photos = _open_large_enough(folder, 1 if patch else needed, why, skip_bad=skip_bad)
+        self.digests = photos.digests
+        self.names = unique_stems(photos.files)
+        self._photos = _at_least(photos, patch + margin) if patch else photos
+
+    def __len__(self) -> int:
+        return len(self._photos)
+
+    def load(self, index: int, device: torch.device) -> BurstPair:
+        pixels = self._photos[index]
+        margin, block = 2 * self._synthesis.border, 2 * self._synthesis.scale
+        height, width = (self._patch or (side - margin) // block * block for side in pixels.shape[:2])
+        top, left = (pixels.shape[0] - height - margin) // 2, (pixels.shape[1] - width - margin) // 2
+        photo = to_float(pixels[top : top + height + margin, left : left + width + margin])
+        draws = self._synthesis.draw(_VALIDATION_SEED, index, height, width)
+        made = self._synthesis.render(
+            photo[None].to(device), {k: v[None].to(device) for k, v in draws.items()}
+        )
+        camera = Camera(draws["rgb2cam"], draws["gains"])
+        return BurstPair(self.names[index], made["burst"][0], made["hr"][0], camera)
+
+
+def _open_large_enough(folder: str, side: int, why: str, *, skip_bad: bool) -> ImageSet:
+    """`open_images`, with the reason for the size, which no key of the file states."""
+    photos = ImageSet(folder)
+    problems = {index: problem + why for index, problem in photos.problems(side).items()} | photos.problems()
+    by_path = {photos.files[index].path: problem for index, problem in problems.items()}
+    report_problems(by_path, usable=len(photos) - len(problems), skip_bad=skip_bad)
+    return photos.select([index for index in range(len(photos)) if index not in problems])
+
+
+def _at_least(photos: ImageSet, side: int) -> ImageSet:
+    if photos.sizes.min() >= side:
+        return photos
+    return photos.derive(f"enlarged to at least {side}", partial(_enlarge, side))
+
+
+def _enlarge(side: int, pixels: np.ndarray) -> np.ndarray:
+    shortest = min(pixels.shape[:2])
+    if shortest >= side:
+        return pixels
+    white = np.iinfo(pixels.dtype).max
+    enlarged = resize_bicubic(to_float(pixels), side / shortest)
+    return (enlarged.clamp(0, 1) * white).round().permute(1, 2, 0).numpy().astype(pixels.dtype)

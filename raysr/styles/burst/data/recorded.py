@@ -1,0 +1,122 @@
+"""A folder of recorded bursts as a training or validation set, checked in full before it is used."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from raysr.data.images.cache import open_pack
+from raysr.data.images.codec import BadImageError
+from raysr.data.images.pack import Pack
+from raysr.data.images.problems import report_problems
+from raysr.data.source import Batch, sample_generator, shuffled_indices
+from raysr.errors import InputError
+from raysr.styles.burst.data.layouts import Layout
+from raysr.styles.burst.data.photos import BurstPair
+
+
+class RecordedBursts:
+    """A layout's bursts: a `BatchSource` of random crops, and a validation set of central ones."""
+
+    def __init__(
+        self, layout: Layout, *, frames: int, scale: int, patch: int | None, skip_bad: bool, seed: int = 0
+    ) -> None:
+        self.layout = layout
+        self.aligned = layout.aligned
+        self._frames = frames
+        self._block = 2 * scale
+        self._patch = patch
+        self._seed = seed
+        self._counts = {name: layout.frame_count(name) for name in layout.names()}
+        if 0 < (most := max(self._counts.values())) < frames:
+            raise InputError(
+                f"no burst in {layout.root} has more than {most} frames, but {frames} are "
+                "asked for. Lower `data.frames`, or `--frames` in `raysr eval`."
+            )
+        survey = _survey(layout, self._counts, scale)
+        problems, self.names, self.digests = {}, [], []
+        for row, (name, record) in enumerate(zip(self._counts, survey.records, strict=True)):
+            if problem := survey.problems.get(row) or self._misfit(name, record["height"], record["width"]):
+                problems[layout.folder(name)] = problem
+            else:
+                self.names.append(name)
+                self.digests.append(bytes(record["digest"]).hex())
+        report_problems(problems, usable=len(self.names), skip_bad=skip_bad)
+
+    def _misfit(self, name: str, rows: int, columns: int) -> str | None:
+        """Why a sound burst of this packed size cannot serve these settings."""
+        if self._counts[name] < self._frames:
+            return f"{self.layout.frame_file(name, self._counts[name])} is missing"
+        height, width = rows * self._block, columns * self._block
+        if self._patch and self._patch > min(height, width):
+            return f"is {width}x{height} in HR pixels, less than the patch of {self._patch}. Lower `patch`."
+        return None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def load(self, index: int, device: torch.device) -> BurstPair:
+        pair = self._crop(self.layout.read(self.names[index], range(self._frames)), (0.5, 0.5))
+        return pair._replace(burst=pair.burst.to(device), hr=pair.hr.to(device))
+
+    def batch(self, positions: range) -> Batch:
+        pairs = []
+        for position, index in zip(
+            positions, shuffled_indices(self._seed, positions, len(self)), strict=True
+        ):
+            name, random = self.names[index], sample_generator(self._seed, position, "burst")
+            corner = random.random(2).tolist()
+            others = 1 + random.permutation(self._counts[name] - 1)[: self._frames - 1]
+            pairs.append(self._crop(self.layout.read(name, [0, *others.tolist()]), corner))
+        return {key: torch.stack([getattr(pair, key) for pair in pairs]) for key in ("burst", "hr")}
+
+    def _crop(self, pair: BurstPair, corner: Sequence[float]) -> BurstPair:
+        """`corner` says, from 0 to 1 along each axis, where the patch lies."""
+        if self._patch is None:
+            return pair
+        size, block, side = pair.burst.shape[-2:], self._block, self._patch // self._block
+        top, left = (int(share * (length - side + 1)) for share, length in zip(corner, size, strict=True))
+        return pair._replace(
+            burst=pair.burst[..., top : top + side, left : left + side],
+            hr=pair.hr[:, top * block : (top + side) * block, left * block : (left + side) * block],
+        )
+
+
+def _survey(layout: Layout, counts: dict[str, int], scale: int) -> Pack:
+    """Each burst's size and hash, or its fault. The image cache keeps these until a file changes."""
+    listing = hashlib.sha256()
+    for name, count in counts.items():
+        for file in layout.files(name, count):
+            listing.update(os.fsencode(f"{file.relative_to(layout.root)}\0{_stamp(file)}\0"))
+    label = f"{layout.root.resolve()} (recorded bursts at scale {scale})"
+    inspect = partial(_inspect, layout, list(counts.items()), scale)
+    return open_pack(label, listing.hexdigest(), len(counts), inspect)
+
+
+def _stamp(file: Path) -> str:
+    try:
+        status = file.stat()
+    except OSError:
+        return "missing"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _inspect(layout: Layout, bursts: list[tuple[str, int]], scale: int, row: int) -> np.ndarray:
+    """Read all of a burst. One plane of frame 0 stands for it in the cache."""
+    name, count = bursts[row]
+    try:
+        pair = layout.read(name, range(max(count, 1)))
+    except InputError as error:
+        raise BadImageError(layout.folder(name), error.message) from None
+    (rows, columns), (height, width) = pair.burst.shape[-2:], pair.hr.shape[-2:]
+    if (height, width) != (2 * rows * scale, 2 * columns * scale):
+        raise BadImageError(
+            layout.folder(name),
+            f"its ground truth is {width}x{height} and its mosaics are {2 * columns}x{2 * rows}, "
+            f"which is not the scale {scale}. Check `scale`.",
+        )
+    return (pair.burst[0, 1, ..., None].clamp(0, 1) * 65535).numpy().astype(np.uint16)

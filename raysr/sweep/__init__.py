@@ -1,0 +1,1 @@
+"""The decisions of a sweep. Nothing here uses Ray, a thread or a clock."""

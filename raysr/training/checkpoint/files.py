@@ -1,0 +1,123 @@
+"""A trial's checkpoint files: one each, complete, and checked against its checksums when read."""
+
+import io
+import logging
+import pickle
+import re
+import zipfile
+import zlib
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from raysr.errors import InputError, RunError
+from raysr.storage.formats import CHECKPOINT
+from raysr.storage.paths import PARTIAL_SUFFIX, StoredPath
+
+log = logging.getLogger(__name__)
+
+_NAME = re.compile(r"step-(\d{9})\.pt")
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    pickle.UnpicklingError,
+    EOFError,
+    NotImplementedError,
+    OverflowError,
+    RuntimeError,
+    ValueError,
+)
+
+
+class DamagedCheckpoint(InputError):
+    pass
+
+
+def checkpoint_name(step: int) -> str:
+    return f"checkpoints/step-{step:09d}.pt"
+
+
+def inherited_name(step: int) -> str:
+    """Another trial's checkpoint, from which this one goes on after that step."""
+    return f"checkpoints/inherited-{step:09d}.pt"
+
+
+def checkpoint_steps(trial: StoredPath) -> list[int]:
+    return [int(match[1]) for match in map(_NAME.fullmatch, (trial / "checkpoints").names()) if match]
+
+
+def encode_checkpoint(state: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    torch.save({"format": CHECKPOINT.version, **state}, buffer)
+    return buffer.getvalue()
+
+
+def check_readable(content: bytes) -> None:
+    if refused := torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content)):
+        raise InputError(
+            f"a network's or optimizer's state holds {', '.join(refused)}, which could not be read back "
+            "without running code. Keep state in tensors, numbers, text, lists and dicts."
+        )
+
+
+def read_checkpoint(file: StoredPath) -> dict[str, Any]:
+    if not file.is_file():
+        raise InputError(f"there is no checkpoint {file}. A trial's are in its `checkpoints` folder.")
+    buffer = io.BytesIO(file.read())
+    try:
+        # torch writes a CRC-32 for each entry but never looks at it.
+        if (entry := zipfile.ZipFile(buffer).testzip()) is not None:
+            raise zipfile.BadZipFile(f"wrong checksum for {entry}")
+        buffer.seek(0)
+        state: dict[str, Any] = torch.load(buffer, map_location="cpu", weights_only=True)
+    except _DAMAGE as error:
+        reason = str(error).partition("\n")[0]
+        raise DamagedCheckpoint(f"{file} is damaged or not a checkpoint ({reason:.200})") from None
+    CHECKPOINT.check(state, file)
+    return state
+
+
+def _with_inheritance(trial: StoredPath, own: dict[str, Any]) -> dict[str, Any]:
+    """The parent's networks, optimizers and place in the data, with the trial's own scores."""
+    file = trial / inherited_name(own["progress"]["step"])
+    if not file.is_file():
+        return own
+    parent = read_checkpoint(file)
+    progress = own["progress"] | {"samples": parent["progress"]["samples"]}
+    return own | {
+        "workbench": parent["workbench"],
+        "style_state": parent["style_state"],
+        "progress": progress,
+    }
+
+
+def read_newest_checkpoint(trial: StoredPath) -> dict[str, Any] | None:
+    steps = checkpoint_steps(trial)
+    for step in reversed(steps):
+        try:
+            return _with_inheritance(trial, read_checkpoint(trial / checkpoint_name(step)))
+        except DamagedCheckpoint as error:
+            log.warning("%s; trying the checkpoint before it", error)
+    if steps:
+        raise RunError(
+            f"every checkpoint in {trial / 'checkpoints'} is damaged. Restore one, or move {trial} away "
+            "to train this trial from the start."
+        )
+    return None
+
+
+def prune_checkpoints(trial: StoredPath, *, below: int, keep: Collection[int | None]) -> None:
+    for step in checkpoint_steps(trial):
+        if step < below and step not in keep:
+            (trial / checkpoint_name(step)).delete()
+            (trial / inherited_name(step)).delete()
+    for name in (trial / "checkpoints").names():
+        if name.endswith(PARTIAL_SUFFIX):  # left by a process that was killed while saving
+            (trial / f"checkpoints/{name}").delete()
+
+
+def delete_checkpoints(trial: StoredPath) -> None:
+    for step in checkpoint_steps(trial):
+        (trial / inherited_name(step)).delete()
+        (trial / checkpoint_name(step)).delete()

@@ -1,0 +1,37 @@
+"""A trial's logs, scores and pictures on storage: what MLflow is caught up from after a crash or outage."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from raysr.storage.formats import HISTORY
+from raysr.storage.paths import StoredPath
+from raysr.training.reports import Logged, Measured, Pictured, Validated
+
+_KINDS: dict[str, type[Measured]] = {"logged": Logged, "validated": Validated, "pictured": Pictured}
+_SEGMENT = re.compile(r"until-\d+\.json")
+
+
+def write_history(trial: StoredPath, step: int, reports: Sequence[Measured]) -> None:
+    """Store the reports since the last checkpoint. One file each time, as object stores cannot append."""
+    rows = [{"kind": type(report).__name__.lower(), **dataclasses.asdict(report)} for report in reports]
+    if not rows:
+        return
+    segment = trial / f"history/until-{step:09d}.json"
+    if segment.is_file():  # a step is saved twice when an interrupt came before its validation
+        rows = HISTORY.read_json(segment)["reports"] + rows
+    segment.write(json.dumps({"format": HISTORY.version, "reports": rows}).encode())
+
+
+def read_history(trial: StoredPath) -> Iterator[Measured]:
+    """Every stored report, in order and once, even where a stretch was trained twice."""
+    reached = dict.fromkeys(_KINDS, -1)
+    for name in filter(_SEGMENT.fullmatch, (trial / "history").names()):
+        segment = trial / f"history/{name}"
+        content = HISTORY.read_json(segment)
+        for row in content["reports"]:
+            kind = row.pop("kind")
+            if row["step"] > reached[kind]:
+                reached[kind] = row["step"]
+                yield _KINDS[kind](**row)

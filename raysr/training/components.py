@@ -1,0 +1,194 @@
+"""Where a style registers its parts, so that the loop can average, score, save and restore them."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from raysr.config.parts import Part
+from raysr.config.sections import TrainConfig
+from raysr.errors import InputError
+from raysr.storage.paths import StoredPath
+from raysr.training.compiling import compile_network, uncompiled
+from raysr.training.meter import Meter
+from raysr.training.optim.ema import MovingAverage
+from raysr.training.optim.optimizers import OptimizerConfig, ScheduledOptimizer
+from raysr.training.precision import choose_precision, strict_fp32
+from raysr.training.updater import Updater
+from raysr.training.world import World
+
+log = logging.getLogger(__name__)
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+T = TypeVar("T")
+
+
+class Interruption(Exception):
+    """Raised on every rank at once, to abandon an evaluation when the user wants to stop."""
+
+
+class Components:
+    def __init__(
+        self,
+        train: TrainConfig,
+        *,
+        world: World,
+        folder: StoredPath,
+        steps_per_epoch: float,
+        memory_format: str = "contiguous",
+        interrupted: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.train = train
+        self.world = world
+        self.device = world.device
+        self.folder = folder
+        self.steps_per_epoch = steps_per_epoch
+        self.precision = choose_precision(train.precision, world.device)
+        self.memory_format = memory_format
+        self.meter = Meter(world)
+        self.networks: dict[str, nn.Module] = {}
+        self.averages: dict[str, MovingAverage] = {}
+        self.updaters: dict[str, Updater] = {}
+        self._losses: dict[str, nn.Module] = {}
+        self._interrupted = interrupted
+
+    def place(self, module: ModuleT) -> ModuleT:
+        """Move a module to the device. Enough for one that has nothing to save, such as a frozen loss."""
+        module.to(self.device)
+        if self.memory_format == "channels_last":
+            for tensor in module.parameters():
+                if tensor.dim() == 4:
+                    # `contiguous` would pass over 1x1 and one-channel kernels, which fit both formats.
+                    tensor.data = tensor.data.to(memory_format=torch.channels_last)
+        return module
+
+    def add_network(
+        self, name: str, module: ModuleT, *, ema: float = 0.0, compilable: bool = True
+    ) -> ModuleT:
+        """Place a module and make its parameters and buffers part of every checkpoint."""
+        self.networks[name] = self.place(module)
+        if ema:
+            self.averages[name] = MovingAverage(module, ema)
+        if self.train.compile and compilable:
+            compile_network(module, self.device)
+        return module
+
+    def add_loss(self, name: str, section: Part, loss: T) -> T:
+        """Place a loss. The state of a user's own goes into every checkpoint; no built-in one has any."""
+        if isinstance(loss, nn.Module):
+            self.place(loss)
+            if ":" in section.type:
+                self._losses[name] = loss
+        return loss
+
+    def add_updater(
+        self,
+        name: str,
+        trained: Mapping[str, tuple[nn.Module, OptimizerConfig]],
+        shared: nn.Module | None = None,
+    ) -> Updater:
+        """`trained` maps each optimizer's name, unique in the trial, to its module and settings."""
+        optimizers = []
+        for optimizer_name, (module, config) in trained.items():
+            if not any(parameter.requires_grad for parameter in module.parameters()):
+                raise InputError(f"'{optimizer_name}' has an optimizer but no parameter to train")
+            optimizers.append(
+                ScheduledOptimizer(
+                    optimizer_name, config, module, self.train.total_steps, self.steps_per_epoch
+                )
+            )
+        self.updaters[name] = Updater(
+            name,
+            optimizers,
+            networks=self.networks,
+            world=self.world,
+            meter=self.meter,
+            precision=self.precision,
+            shared=shared,
+        )
+        return self.updaters[name]
+
+    def scored(self, name: str) -> nn.Module:
+        """The network as it is scored and shipped: its moving average, where it has one."""
+        return self.averages[name].module if name in self.averages else self.networks[name]
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode without gradients; each module's own mode comes back afterwards."""
+        modes = {part: part.training for network in self.networks.values() for part in network.modules()}
+        try:
+            for network in self.networks.values():
+                network.eval()
+            with torch.no_grad(), strict_fp32(), uncompiled(self.train.compile):
+                yield
+        finally:
+            for part, mode in modes.items():
+                part.training = mode
+
+    def map_shared(self, count: int, compute: Callable[[int], T]) -> list[T]:
+        """`compute` of 0 to `count` - 1, each on exactly one rank. Every rank gets all results, in order."""
+        mine = {}
+        for index in range(self.world.rank, count, self.world.size):
+            if self._interrupted():
+                break
+            mine[index] = compute(index)
+        results = {index: result for share in self.world.gather(mine) for index, result in share.items()}
+        if len(results) < count:
+            raise Interruption
+        return [results[index] for index in range(count)]
+
+    def share_buffers(self) -> None:
+        """Before scoring, so that every rank scores the very network that is saved."""
+        for module in (*self.networks.values(), *(average.module for average in self.averages.values())):
+            self.world.copy_buffers_from_chief(module)
+
+    def update_averages(self) -> None:
+        for average in self.averages.values():
+            average.update()
+
+    def rates(self, step: int) -> dict[str, float]:
+        optimizers = (optimizer for updater in self.updaters.values() for optimizer in updater.optimizers)
+        return {optimizer.name: optimizer.rate(step) for optimizer in optimizers}
+
+    def skipped_updates(self) -> int:
+        return sum(updater.skipped for updater in self.updaters.values())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Every rank must call this together."""
+        return {
+            "networks": {name: network.state_dict() for name, network in self.networks.items()},
+            "averages": {name: average.module.state_dict() for name, average in self.averages.items()},
+            "updaters": {name: updater.state_dict() for name, updater in self.updaters.items()},
+            "losses": {name: loss.state_dict() for name, loss in self._losses.items()},
+            "meter": self.meter.totals(),
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        if not saved["networks"].keys() & self.networks.keys():
+            raise InputError(f"the checkpoint holds other networks: {', '.join(saved['networks'])}")
+        for name, network in self.networks.items():
+            if name not in saved["networks"]:
+                log.warning("the checkpoint has no '%s', so it starts afresh", name)
+                continue
+            try:
+                network.load_state_dict(saved["networks"][name])
+            except RuntimeError as error:
+                raise InputError(
+                    f"the checkpoint's '{name}' is another network than the file describes. Use a new "
+                    f"`name`, or start from its weights with `weights:` and `strict: false`. {error!s:.600}"
+                ) from None
+            if name in self.averages:
+                self.averages[name].module.load_state_dict(
+                    saved["averages"].get(name, saved["networks"][name])
+                )
+        for name in self.updaters.keys() & saved["updaters"].keys():
+            self.updaters[name].load_state_dict(saved["updaters"][name])
+        for name in self._losses.keys() & saved["losses"].keys():
+            try:
+                self._losses[name].load_state_dict(saved["losses"][name])
+            except RuntimeError:
+                log.warning("the loss '%s' is another than the checkpoint's, so it starts afresh", name)
+        self.meter.restore(saved["meter"])
