@@ -1,4 +1,4 @@
-"""A crew: the workers of one `TorchTrainer.fit()`, which serve one trial after another."""
+"""A worker group: the workers of one `TorchTrainer.fit()`, which serve one trial after another."""
 
 import threading
 import time
@@ -25,7 +25,7 @@ def _serve(settings: dict[str, Any]) -> None:
     import_torch()
     from raysr.cluster.worker import serve
 
-    serve(**settings)
+    serve(settings["queues"], settings["number"], settings["cpus"])
 
 
 class _LeanTrainer(TorchTrainer):
@@ -59,13 +59,13 @@ class WorkerGroup:
         resources = {"CPU": allocation.cpus} | ({"GPU": allocation.gpus} if allocation.gpus else {})
         self._trainer = _LeanTrainer(
             _serve,
-            train_loop_config={"queues": queues, "crew": number, "cpus": allocation.cpus},
+            train_loop_config={"queues": queues, "number": number, "cpus": allocation.cpus},
             torch_config=ProcessGroupConfig(),  # type: ignore[arg-type]
             scaling_config=ScalingConfig(
                 num_workers=allocation.workers, use_gpu=bool(allocation.gpus), resources_per_worker=resources
             ),
             run_config=RunConfig(
-                name=f"crew-{number}",
+                name=f"group-{number}",
                 storage_path=scratch,
                 # Ray waits a minute for nodes, and would then try for ever. The pool decides that.
                 failure_config=FailureConfig(controller_failure_limit=0),
