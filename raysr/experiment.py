@@ -29,7 +29,11 @@ _UNSWEEPABLE = ("name", "style", "output", "tracking", "tune", "extends")
 
 
 class Experiment:
-    """Get one from `raysr.load`. It does not change; `with_overrides` gives a changed copy."""
+    """A validated experiment file, as `raysr.load` returns it.
+
+    `document` has the values as they were written, and `config` has them typed, with defaults filled in.
+    An experiment never changes: `with_overrides` returns a changed copy.
+    """
 
     def __init__(self, document: Document, folder: Path, steps_per_epoch: float | None = None) -> None:
         self.document = document
@@ -86,6 +90,7 @@ class Experiment:
         return _checked(Experiment(changed, self.folder))
 
     def for_trial(self, params: Mapping[str, Any]) -> "Experiment":
+        """A copy with the swept keys set to one trial's values."""
         if not params:
             return self
         changes = [
@@ -94,7 +99,7 @@ class Experiment:
         return Experiment(composition.override(self.document, changes), self.folder)
 
     def in_steps(self, steps_per_epoch: float) -> "Experiment":
-        """With every duration that was given in epochs converted to steps."""
+        """A copy with every duration that was given in epochs converted to steps."""
         return Experiment(self.document, self.folder, steps_per_epoch)
 
     def locate(self, error: InputError) -> InputError:
@@ -120,15 +125,12 @@ def load(path: str | os.PathLike[str], overrides: Overrides = ()) -> Experiment:
     `overrides` are `key.path=value` texts, or a mapping from dotted keys.
     """
     folder = Path.cwd()
-    file = folder / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
+    file = folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     document = composition.override(
         as_experiment(composition.read_file(file, folder), folder), composition.parse_overrides(overrides)
     )
-    for key, default in {
-        "name": re.sub(r"[^\w\-.]+", "-", file.stem).strip("-."),
-        "style": "sr",
-        "output": "runs",
-    }.items():
+    name = re.sub(r"[^\w\-.]+", "-", file.stem).strip("-.")
+    for key, default in {"name": name, "style": "sr", "output": "runs"}.items():
         if document.values.get(key) is None:
             document.values[key] = default
     return _checked(Experiment(document, folder))
@@ -142,7 +144,7 @@ def _checked(experiment: Experiment) -> Experiment:
             message = f"`{key}` is the same for all trials and cannot be swept"
             raise experiment.locate(InputError(message, f"tune.space.{key}"))
         if domain.uniform or domain.loguniform:
-            # Between whole bounds lie fractions, which a count does not accept.
+            # Try a fraction too, which a key that takes whole numbers refuses.
             low, high = domain.extremes()
             values = [low, high, low + (high - low) / 3.1416]
         else:

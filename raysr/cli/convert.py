@@ -36,7 +36,7 @@ def convert(
         if destination.local.exists() and destination.local.samefile(source):
             raise InputError(f"{out} is the option file itself. Give the experiment another name.")
     experiment = load(file, overrides or ())  # validates the translation, and logs its notes
-    text = experiment_text(experiment.document.values, file.name, translate(options, folder).notes)
+    text = experiment_text(experiment.document.values, file.name, translate(options, folder)[1])
     if destination is None:
         print(text, end="")
     else:

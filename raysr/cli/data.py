@@ -14,8 +14,8 @@ from raysr.errors import InputError
 from raysr.process.signals import StopRequest
 
 if TYPE_CHECKING:
-    from raysr.data.download.fetching import Stage
-    from raysr.data.download.http import Advance
+    from raysr.data.download.fetching import BeginStage
+    from raysr.data.download.http import OnProgress
 
 commands = typer.Typer(no_args_is_help=True, help="Download the usual training and benchmark images.")
 
@@ -55,7 +55,7 @@ def fetch(
 
 
 @contextmanager
-def _showing_progress(name: str) -> Iterator["Stage"]:
+def _showing_progress(name: str) -> Iterator["BeginStage"]:
     """A bar on a terminal, and a line for each tenth in a log."""
     from rich import progress
     from rich.console import Console
@@ -72,7 +72,7 @@ def _showing_progress(name: str) -> Iterator["Stage"]:
         disable=not console.is_terminal,
     )
 
-    def begin(stage: str) -> "Advance":
+    def begin(stage: str) -> "OnProgress":
         for earlier in bar.task_ids:
             bar.remove_task(earlier)
         task, said = bar.add_task(f"{stage} {name}", total=None), None

@@ -1,6 +1,5 @@
-"""One document out of a file, the files it extends, and overrides."""
+"""Merges an experiment file, the files that it extends and the overrides into one document."""
 
-import codecs
 import copy
 import inspect
 import os
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from raysr.config.fields import resolve_location
-from raysr.config.reader import MAX_BYTES, Document, KeyPath, read_yaml
+from raysr.config.reader import MAX_BYTES, Document, KeyPath, decode_text, read_yaml
 from raysr.config.search import DOMAIN_KINDS
 from raysr.errors import InputError
 from raysr.redaction import redact
@@ -49,22 +48,17 @@ def _read_text(path: Path, shown: str) -> str:
         raise InputError(f"cannot read {shown}: {error.strerror}. `raysr init` writes examples.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{shown} is over {MAX_BYTES:,} bytes, the limit for an experiment file")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{shown}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
+    return decode_text(content, shown)
 
 
 def _merge(base: Any, over: Any, path: KeyPath) -> Any:
-    is_domain = path[:-1] == _SPACE  # a range and a choice for one key must not add up
+    is_domain = path[:-1] == _SPACE  # replaced whole, since a key cannot have a range and a choice
     if isinstance(base, str) and isinstance(over, dict) and not is_domain:
         base = {"type": base}
     if not (isinstance(base, dict) and isinstance(over, dict)) or is_domain:
         return over
     if path[-1:] == ("schedule",) and over.get("type", base.get("type")) != base.get("type"):
-        return over  # no schedule takes another's arguments
+        return over  # schedules of different types share no arguments
     return base | {key: _merge(base.get(key), value, (*path, key)) for key, value in over.items()}
 
 
@@ -86,7 +80,7 @@ def parse_overrides(overrides: Overrides) -> list[tuple[str, Any, str]]:
 
 
 def _as_written(value: Any) -> Any:
-    """A value from Python as a file would have it: a class by its `module:Name`."""
+    """A Python value in the form that a file would give it. A class becomes `module:Name`."""
     if isinstance(value, Mapping):
         return {key: _as_written(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -114,7 +108,7 @@ def override(document: Document, changes: Iterable[tuple[str, Any, str]]) -> Doc
 
 
 def split_key(values: Any, key: str) -> KeyPath:
-    """A dotted key as a path. Keys can themselves hold dots, as all those of `tune.space` do."""
+    """Splits a dotted key into a path. A name can itself hold dots, as those in `tune.space` do."""
     rest = key.split(".")
     path: KeyPath = ()
     while rest:
@@ -152,7 +146,7 @@ def _assign(container: Any, path: KeyPath, value: Any) -> None:
     if not isinstance(inner, dict | list):
         # `schedule: cosine` is short for `schedule: {type: cosine}`.
         inner = container[slot] = {"type": inner} if isinstance(inner, str) else {}
-    if path[1:] and path[1] in DOMAIN_KINDS and len(path) == 2 and isinstance(inner, dict):
+    if len(path) == 2 and path[1] in DOMAIN_KINDS and isinstance(inner, dict):
         for kind in DOMAIN_KINDS:
             inner.pop(kind, None)
     _assign(inner, path[1:], value)
@@ -169,4 +163,5 @@ def flatten(values: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def under_any(key: str, sections: Iterable[str]) -> bool:
+    """Whether the dotted key is one of the sections or lies inside one."""
     return any(key == section or key.startswith(f"{section}.") for section in sections)

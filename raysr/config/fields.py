@@ -29,7 +29,10 @@ _SCHEME = re.compile(r"[a-z][a-z0-9+]*://|builtin:", re.IGNORECASE)
 
 
 class Section(BaseModel):
-    """A mapping in an experiment file. Docstrings under its fields become the configuration reference."""
+    """The base class of every mapping in an experiment file. It is frozen, and refuses unknown keys.
+
+    The docstrings under its fields become the pages of docs/reference.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
@@ -38,15 +41,19 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _read_keys(cls, values: Any) -> Any:
+        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        if isinstance(values, bool) and "enabled" in fields:
+            values = {"enabled": values}
+        elif isinstance(values, str) and "type" in fields:
+            values = {"type": values}
         if not isinstance(values, dict):
             return values
-        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
         read = dict(values)
         for key, value in values.items():
             if key not in fields:
                 if cls.model_config["extra"] == "forbid":
                     raise InputError(f"unknown key. {suggest(key, fields)}", key=str(key))
-            elif value is None:  # how an override or an extending file takes a key away
+            elif value is None:  # null restores the default
                 del read[key]
             elif isinstance(value, dict) and get_origin(fields[key].annotation) is dict:
                 read[key] = {name: entry for name, entry in value.items() if entry is not None}
@@ -86,7 +93,7 @@ NonNegative = Annotated[Number, Field(ge=0)]
 
 
 class Epochs(int):
-    """A duration written as `3 epochs`, standing in for a step count until the data's size is known."""
+    """A duration written as `3 epochs`. It is converted to steps once the size of the data is known."""
 
     count: float
 
@@ -100,7 +107,7 @@ class Epochs(int):
 
 
 def in_epochs(*durations: int | None) -> bool:
-    """Whether comparing these durations has to wait until epochs have been converted to steps."""
+    """Whether any of the durations is still in epochs, and so cannot be compared yet."""
     return any(isinstance(duration, Epochs) for duration in durations)
 
 
@@ -127,7 +134,7 @@ def _read_start(value: Any, check: ValidatorFunctionWrapHandler, info: Validatio
     return steps + 1 if converted else steps
 
 
-# The first step of something. Given in epochs, it is the step that follows them.
+# The step at which something begins. `2 epochs` is the first step of the third epoch.
 Start = Annotated[Natural, WrapValidator(_read_start), _write_duration]
 
 
@@ -145,11 +152,12 @@ Seconds = Annotated[Positive, BeforeValidator(_read_seconds)]
 
 
 def resolve_location(value: str, folder: Path | None = None) -> str:
+    """An absolute path, with a relative one starting from `folder`. A URI is returned as it is."""
     if not value.strip():
         raise InputError("the path is empty")
     if _SCHEME.match(value):
         return value
-    # Unlike Path's, this leaves a `~name` that is no user's as it is.
+    # Path.expanduser would raise for a `~name` that is not a user.
     return os.path.normpath((folder or Path.cwd()) / os.path.expanduser(value))  # noqa: PTH111
 
 

@@ -1,4 +1,4 @@
-"""When something is active: `after`, `before` and `every`."""
+"""The keys `after`, `before` and `every`, which limit a loss or an optimizer to some of the steps."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,8 @@ from raysr.errors import InputError
 
 
 class Gate(Section):
+    """The steps at which something is active. By default, all of them."""
+
     after: Start = 0
     """Active from this step on, counting from 1. `2 epochs` is the first step of the third epoch."""
     before: Interval | None = None
@@ -38,6 +40,8 @@ class Gate(Section):
 
 
 class GatedPart(Part, Gate):
+    """A part that can be limited to some of the steps."""
+
     model_config = ConfigDict(extra="allow")
 
 
@@ -51,7 +55,7 @@ def gates_in(value: Any) -> Iterator[tuple[str, Gate]]:
 
 
 def busiest_steps(gates: Sequence[Gate], total: int) -> list[int]:
-    """A few steps at which, between them, every gate is open, each with as many others as can be."""
+    """A few steps that together exercise every gate, each with as many gates open at once as possible."""
     period = math.lcm(*(gate.every for gate in gates))
     steps = set()
     for gate in gates:

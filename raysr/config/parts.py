@@ -36,7 +36,7 @@ def import_object(reference: str) -> Any:
 
 @dataclass(frozen=True)
 class Catalog:
-    """The built-in types of one kind of part."""
+    """The built-in types of one kind of part, such as all losses, by the names that a file can use."""
 
     kind: str
     entries: Mapping[str, Factory | str]
@@ -84,7 +84,7 @@ def _adapter(factory: Factory, name: str) -> TypeAdapter[Any]:
         return TypeAdapter(Any)
     try:
         return TypeAdapter(annotation)
-    except PydanticUserError:  # a type that YAML cannot express: the class itself judges the value
+    except PydanticUserError:  # YAML cannot express this type, so the class checks the value
         return TypeAdapter(Any)
 
 
@@ -110,9 +110,10 @@ def _check_argument(factory: Factory, name: str, value: Any, context: Any) -> An
 
 
 class Part(Section):
-    """`type`, the fields that a subclass declares, and the type's own arguments beside them.
+    """A section that describes an object to build, such as a network, a loss or an optimizer.
 
-    The arguments are checked against the signature of the class, so a part needs no second model.
+    `type` names the class. Keys that the section does not declare itself are that class's arguments, and
+    are checked against its signature.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -141,7 +142,7 @@ class Part(Section):
         checked = {**values, "type": name if ":" in name else name.lower()}
         for key in (key for key in values if key not in declared):
             if values[key] is None and not _accepts_none(factory, key):
-                del checked[key]  # taken away by an override or an extending file
+                del checked[key]  # null restores the default
             elif key in parameters:
                 checked[key] = _check_argument(factory, key, values[key], info.context)
             elif not _takes_any_name(factory):
@@ -176,7 +177,7 @@ class Part(Section):
             return factory(**arguments)
         except InputError:
             raise
-        except (ValueError, TypeError, AssertionError) as error:  # how constructors refuse their arguments
+        except (ValueError, TypeError, AssertionError) as error:  # constructors raise these for bad arguments
             place = traceback.extract_tb(error.__traceback__)[-1]
             raise InputError(
                 f"'{self.type}' cannot be built with these arguments: {type(error).__name__}: {error} "

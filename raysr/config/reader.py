@@ -1,5 +1,6 @@
-"""YAML text to plain values, remembering the line of every key."""
+"""Reads YAML text into plain values, and keeps the line of every key."""
 
+import codecs
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,8 @@ _OCTAL_OR_BASE_60 = re.compile(r"[-+]?0\d+|.*:.*")
 
 @dataclass
 class Document:
+    """The values of an experiment as they were written, with the place of each key for error messages."""
+
     values: Any
     origins: dict[KeyPath, str] = field(default_factory=dict)
     """Where each key was written, such as `gan.yml:12`."""
@@ -32,6 +35,20 @@ class Document:
         while path and path not in self.origins:
             path = path[:-1]
         return self.origins.get(path, "")
+
+    def describe(self, path: KeyPath, message: str) -> str:
+        """The message as `file:line: key: message`."""
+        return redact(": ".join(part for part in (self.locate(path), ".".join(path), message) if part))
+
+
+def decode_text(content: bytes, source: object) -> str:
+    """Decodes UTF-8, or the UTF-16 that PowerShell's `>` writes."""
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{source}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
 
 
 def read_yaml(text: str, source: str, *, numbered: bool = True) -> Document:
@@ -48,6 +65,8 @@ def read_yaml(text: str, source: str, *, numbered: bool = True) -> Document:
 
 
 class _Reader:
+    """Converts the nodes of one YAML text, within the limits on depth and size."""
+
     def __init__(self, source: str, numbered: bool) -> None:
         self.source = source
         self.numbered = numbered
@@ -73,7 +92,7 @@ class _Reader:
         )
 
     def check_depth(self, text: str) -> None:
-        """Composing recurses, so the depth is measured first on the flat stream of events."""
+        """PyYAML builds its nodes by recursion, so the depth is checked first, on the parser's events."""
         depth = 0
         for event in yaml.parse(text, Loader=yaml.SafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

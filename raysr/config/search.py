@@ -1,4 +1,4 @@
-"""The `tune` section: what a sweep varies and how it judges."""
+"""The `tune` section: what a sweep varies, and how it compares trials."""
 
 import math
 import random
@@ -56,7 +56,7 @@ class Domain(Section):
         return bool(self.uniform or self.loguniform or fractions)
 
     def perturb(self, value: float, generator: random.Random) -> Any:
-        """Mostly a neighbour of the value, sometimes a new draw."""
+        """The next value under `pbt`: usually a small step from this one, sometimes a new draw."""
         if generator.random() < _REDRAWN_SHARE:
             return self.draw(generator)
         way = 1 if generator.random() < 0.5 else -1
@@ -77,12 +77,12 @@ class Domain(Section):
 
 
 class SchedulerConfig(Section):
-    """What happens to poor trials."""
+    """When trials that score poorly are stopped."""
 
     type: Literal["asha", "halving", "median", "pbt", "none"] = "asha"
-    """`asha` stops a trial that ranks low among those that got as far, `halving` does so once all have got
-    there, and `median` stops one whose best is below the others' median. With `pbt`, a poor trial takes
-    over a good one's weights and varies its values."""
+    """`asha` stops a trial that ranks low among those that have reached the same step. `halving` waits
+    until all have reached it. `median` stops a trial whose best score is below the others' median. With
+    `pbt`, a poor trial copies a good one's weights and varies its values."""
     grace: Interval | None = None
     """The first step at which trials are compared. Default: a quarter of the run, and not before every
     warm-up has ended and every loss has begun."""
@@ -108,19 +108,14 @@ class SchedulerConfig(Section):
                 raise InputError(f"means nothing to `{self.type}`. Leave it out, or set it to null.", key=key)
         return self
 
-    @model_validator(mode="before")
-    @classmethod
-    def _read_name(cls, values: Any) -> Any:
-        return {"type": values} if isinstance(values, str) else values
-
 
 class TuneConfig(Section):
     """A sweep. `raysr train` ignores this section and uses the file's own values."""
 
     metric: Annotated[list[str], Field(min_length=2, max_length=2)] | str | None = None
     """The score to compare, also for the best checkpoint. `psnr` is the first validation set's;
-    `photos/psnr` names a set. Default: the style's first. The direction is known. A list of two
-    names two objectives, of which the first picks the best."""
+    `photos/psnr` names a set. Default: the style's first score. A list of two scores gives two
+    objectives, and the first picks the best trial."""
     trials: Annotated[Count, Field(le=MAX_TRIALS)] | None = None
     """How many trials run. Default: the whole grid, or 8 if anything is drawn at random."""
     search: Literal["random", "optuna"] = "random"
@@ -145,7 +140,7 @@ class TuneConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _run_repeats_in_full(cls, values: Any) -> Any:
-        """A mean over repeats of which some were cut short would understate the setting."""
+        """With `seeds` no scheduler is the default, since a stopped trial would lower the mean."""
         repeated = isinstance(values, dict) and values.get("seeds") not in (None, 1)
         return values | {"scheduler": "none"} if repeated and not values.get("scheduler") else values
 
@@ -165,14 +160,6 @@ class TuneConfig(Section):
                 )
         if self.seeds > 1 and "seed" in self.space:
             raise InputError("`seed` is swept too. Use one or the other.", key="seeds")
-        return self
-
-    @property
-    def metrics(self) -> list[str]:
-        return [self.metric] if isinstance(self.metric, str) else self.metric or []
-
-    @model_validator(mode="after")
-    def _check_grid(self) -> Self:
         if self.grid_size > MAX_TRIALS:
             raise InputError(
                 f"the grid has {self.grid_size:,} combinations and the limit is {MAX_TRIALS:,}. "
@@ -180,6 +167,10 @@ class TuneConfig(Section):
                 key="space",
             )
         return self
+
+    @property
+    def metrics(self) -> list[str]:
+        return [self.metric] if isinstance(self.metric, str) else self.metric or []
 
     @property
     def grid_size(self) -> int:

@@ -1,6 +1,6 @@
 """The sections that mean the same in every style."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -9,7 +9,7 @@ from raysr.errors import InputError
 
 
 class TrainConfig(Section):
-    """The loop. Wherever a number of steps is asked for, `3 epochs` is accepted too."""
+    """The training loop. Wherever a number of steps is asked for, `3 epochs` is accepted too."""
 
     steps: Interval | None = None
     """How long to train. Give this or `epochs`."""
@@ -20,7 +20,7 @@ class TrainConfig(Section):
     accumulate: Count = 1
     """Micro-batches that each worker splits its share into, to save memory."""
     ema: Annotated[NonNegative, Field(lt=1)] = 0
-    """Decay of the moving average of the weights, which is what is scored and saved. 0 is none."""
+    """Decay of a moving average of the weights. The average is then scored and saved. 0 turns it off."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is fp32 on a CPU; on a GPU, bf16 where supported, else fp16. Scoring is always in fp32."""
     memory_format: Literal["auto", "contiguous", "channels_last"] = "auto"
@@ -43,14 +43,14 @@ class TrainConfig(Section):
     checkpoint_every: Interval | None = None
     """Steps between checkpoints. Default: `validate_every`. A new best score also makes one."""
     keep_every: Interval | None = None
-    """Steps between weights files that are kept for good, in `weights/`."""
+    """Steps between weights files in `weights/`, which are never deleted."""
     save_outputs: bool = False
     """Write each validation's output images to `validation/`."""
     metric: str | None = None
     """The score that picks the best checkpoint, such as `ssim` or `photos/psnr`. Default: `tune.metric`,
     else the style's first."""
     patience: Interval | None = None
-    """Stop early when the deciding score has not improved for this many steps."""
+    """Stop early when the score that picks the best checkpoint has not improved for this many steps."""
     max_skipped: Count = 50
     """The trial fails when this many updates in a row have a loss or gradient that is not finite."""
 
@@ -73,7 +73,7 @@ class TrainConfig(Section):
 
 
 class ResourcesConfig(Section):
-    """What one trial runs on."""
+    """The processes, cores and GPUs of one trial."""
 
     workers: Count = 1
     """Processes that train together, with DistributedDataParallel."""
@@ -82,7 +82,7 @@ class ResourcesConfig(Section):
     gpus_per_worker: Annotated[Annotated[NonNegative, Field(le=1)] | None, Auto] = None
     """`auto` is 1 if the cluster has or can grow any GPU, else 0. A fraction packs trials onto one GPU."""
     max_restarts: Natural = 3
-    """How often a trial whose worker died is restarted without having reached a new checkpoint."""
+    """How many times a trial is restarted after a worker dies. A new checkpoint resets the count."""
     max_wait: Seconds = 1800.0
     """How long to wait for nodes while no trial can run: seconds, or such as `2h`."""
 
@@ -97,7 +97,7 @@ class ResourcesConfig(Section):
 
 
 class TrackingConfig(Section):
-    """MLflow. `tracking: false` switches it off."""
+    """Recording in MLflow. `tracking: false` switches it off."""
 
     enabled: bool = True
     """Whether to record anything in MLflow."""
@@ -111,8 +111,3 @@ class TrackingConfig(Section):
         if self.register_as and not self.enabled:
             raise InputError("needs MLflow, which is switched off", key="register_as")
         return self
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_switch(cls, values: Any) -> Any:
-        return {"enabled": values} if isinstance(values, bool) else values

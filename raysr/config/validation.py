@@ -8,7 +8,7 @@ from raysr.config.composition import split_key
 from raysr.config.fields import Section
 from raysr.config.reader import Document
 from raysr.errors import InputError
-from raysr.redaction import redact, redact_values
+from raysr.redaction import redact_values
 
 SectionT = TypeVar("SectionT", bound=Section)
 
@@ -22,9 +22,8 @@ def validate(model: type[SectionT], document: Document, **context: Any) -> Secti
 
 
 def point_at(document: Document, key: str | None, message: str) -> str:
-    """`file:line: key: message`."""
-    where = document.locate(split_key(document.values, key) if key else ())
-    return redact(": ".join(part for part in (where, key, message) if part))
+    """The message as `file:line: key: message`, for a dotted key."""
+    return document.describe(split_key(document.values, key) if key else (), message)
 
 
 def _describe(problem: Any, document: Document) -> str:

@@ -1,1 +1,1 @@
-"""Images on disk to batches on the device, each sample a function of the seed and its position."""
+"""Turns images on disk into batches. Each sample depends only on the seed and its position."""

@@ -21,7 +21,7 @@ _ONLY_CLASS = "images"
 
 
 class LabelledImages:
-    """Read-only HWC arrays, uint8 or uint16. `labels` index `class_names`, and no class is empty."""
+    """A sequence of images with a class each. `labels` index `class_names`, and no class is empty."""
 
     def __init__(self, images: ImageSet | np.ndarray, names: Sequence[str], classes: Sequence[str]) -> None:
         self.images = images
@@ -80,8 +80,6 @@ def open_classes(
 def _open_digits(location: str, channels: int) -> LabelledImages:
     if location not in _DIGITS:
         raise InputError(f"'{location}' is not a built-in set with classes. {suggest(location, _DIGITS)}")
-    if channels not in (1, 3):
-        raise InputError(f"images are read with 1 or 3 channels, not {channels}")
     from sklearn.datasets import load_digits
 
     digits = load_digits()

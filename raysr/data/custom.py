@@ -18,7 +18,7 @@ class DatasetSource:
     """A `BatchSource` over a map-style dataset whose items are dicts of tensors, arrays and numbers.
 
     The global generators of torch, NumPy and `random` are seeded for each item, so augmentation that draws
-    from them resumes exactly. A generator that the dataset keeps for itself is beyond reach.
+    from them resumes exactly. A generator that the dataset keeps for itself is not seeded.
     """
 
     def __init__(self, dataset: Any, seed: int) -> None:

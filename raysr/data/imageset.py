@@ -23,7 +23,7 @@ Transform = Callable[[np.ndarray], np.ndarray]
 def open_images(
     location: str | os.PathLike[str], *, channels: int = 3, min_size: int = 1, skip_bad: bool = False
 ) -> "ImageSet":
-    """The images of a location, after one report of all that are unreadable or under `min_size` a side."""
+    """Opens a folder of images. Those that are unreadable or under `min_size` a side are reported."""
     images = ImageSet(location, channels=channels)
     problems = images.problems(min_size)
     report_problems(
@@ -35,13 +35,14 @@ def open_images(
 
 
 class ImageSet:
-    """Read-only HWC arrays, uint8 or uint16, in the order of `files`.
+    """A sequence of images, backed by the cache. Each is a read-only HWC array, uint8 or uint16.
 
-    A new set still includes its unreadable files: `open_images` is the way to get a checked one.
+    A new set still includes its unreadable files. `open_images` returns a checked one.
     """
 
     def __init__(self, source: str | os.PathLike[str] | list[Listing], *, channels: int = 3) -> None:
         listings = source if isinstance(source, list) else [ImageFolder(source).listing]
+        self.channels = channels
         self.files = [file for listing in listings for file in listing.files]
         self._entries = [_decoded(listing, channels) for listing in listings if listing.files]
         places = [(part, row) for part, entry in enumerate(self._entries) for row in range(entry.count)]
@@ -124,7 +125,7 @@ def _decoded(listing: Listing, channels: int) -> "_Entry":
 
 
 class _Entry:
-    """A cache entry, with the means to make the images that it does not hold."""
+    """One pack of the cache. Images that did not fit into it are loaded again at each use."""
 
     def __init__(self, label: str, fingerprint: str, count: int, load: Callable[[int], np.ndarray]) -> None:
         self.label = label

@@ -1,4 +1,4 @@
-"""What a style's data must offer, and the randomness to build it from.
+"""The interface of a style's training data, and random numbers for writing one.
 
 Samples are numbered 0, 1, 2, ... without end. Everything random about one is computed from the seed and
 that position, so no sampler has a state to save and any process can draw any sample.
@@ -20,6 +20,8 @@ _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 
 class BatchSource(Protocol):
+    """Training data that can make the sample of any position, in any process."""
+
     def __len__(self) -> int:
         """The number of samples in one epoch."""
 
@@ -29,8 +31,10 @@ class BatchSource(Protocol):
 
 @runtime_checkable
 class FinishedOnDevice(Protocol):
+    """A source that does part of its work on the training device, such as degrading images."""
+
     def finish(self, batch: Batch) -> Batch:
-        """The rest of a source's loading, on the training device. It counts as data time.
+        """Completes a batch that is already on the device. It counts as data time.
 
         The batch's `position` stays on the CPU, so reading it does not wait for the device.
         """

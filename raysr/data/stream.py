@@ -1,4 +1,4 @@
-"""One rank's share of every global batch, on its device."""
+"""Loads one rank's share of each global batch and moves it to the device."""
 
 import itertools
 import os
@@ -19,7 +19,7 @@ _WHITE = {torch.uint8: 255.0, torch.uint16: 65535.0}
 
 
 class BatchStream:
-    """An endless iterator. Each item is one step's data: `accumulate` equal micro-batches.
+    """An endless iterator over a `BatchSource`. Each item is one step's `accumulate` micro-batches.
 
     `position` counts the samples that all ranks together have consumed, and is all that resuming needs.
     `waited` is the total of seconds spent inside `next`.
@@ -37,12 +37,8 @@ class BatchStream:
         device: torch.device | str = "cpu",
         loaders: int = 0,
     ) -> None:
-        parts = world_size * accumulate
-        if batch_size % parts:
-            raise InputError(
-                f"a batch of {batch_size} cannot be split evenly over {world_size} worker(s) x {accumulate} "
-                f"accumulation step(s). Use a multiple of {parts}."
-            )
+        if batch_size % (parts := world_size * accumulate):
+            raise InputError(f"a batch of {batch_size} cannot be split evenly. Use a multiple of {parts}.")
         self.position = position
         self.waited = 0.0
         self._source = source
@@ -52,7 +48,7 @@ class BatchStream:
         # Tensors, since CUDA turns division by a plain number into an inexact multiplication.
         self._white = {dtype: torch.tensor(white, device=self._device) for dtype, white in _WHITE.items()}
         self._copies = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
-        self._shares = _Shares(source, size=batch_size // world_size, rank=rank)
+        self._shares = _RankBatches(source, size=batch_size // world_size, rank=rank)
         self._prefetched = self._start_loaders(loaders) if loaders else None
         self._closed = False
 
@@ -119,7 +115,7 @@ class BatchStream:
         return tensor.float().div_(self._white[tensor.dtype]) if tensor.dtype in _WHITE else tensor
 
 
-class _Shares(Dataset[Batch | Exception]):
+class _RankBatches(Dataset[Batch | Exception]):
     """A rank's samples, looked up by the position at which the global batch starts."""
 
     def __init__(self, source: BatchSource, size: int, rank: int) -> None:
@@ -148,7 +144,7 @@ def _unchanged(share: Any) -> Any:
 
 
 def _leave_stopping_to_parent(_loader: int) -> None:
-    """Outlive a signal to the whole process group, so that the parent can finish its step and save."""
+    """Makes a loader ignore signals to the process group, so that its parent can finish a step and save."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
         parent = os.getppid()

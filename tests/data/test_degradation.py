@@ -14,10 +14,10 @@ from skimage import data as photos
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.filtering import convolve, sharpen
 from raysr.data.degradation.jpeg import compress
-from raysr.data.degradation.kernels import bell, sinc
+from raysr.data.degradation.kernels import blur_kernel, sinc
 from raysr.data.degradation.noise import Noise, add_noise
 from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
-from raysr.data.degradation.pipeline import carry_out, degrade
+from raysr.data.degradation.pipeline import apply_plans, degrade
 from raysr.data.degradation.plan import draw_plan
 from raysr.data.images.codec import to_float
 from raysr.data.pairs.datasets import TrainPairsConfig, ValPairsConfig
@@ -46,9 +46,9 @@ def test_kernels_follow_their_formulas():
     phase = 2 * np.hypot(x, y)
     ringing = np.divide(special.j1(phase), phase, out=np.full((13, 13), 0.5), where=phase > 0)
     for made, expected in [
-        (bell(13, (2, 0.8), 0.5), gaussian.pdf(np.dstack([x, y]))),
-        (bell(13, (2, 0.8), 0.5, 0.7), np.exp(-(spread**0.7) / 2)),
-        (bell(13, (2, 0.8), 0.5, 1.5, plateau=True), 1 / (1 + spread**1.5)),
+        (blur_kernel(13, (2, 0.8), 0.5), gaussian.pdf(np.dstack([x, y]))),
+        (blur_kernel(13, (2, 0.8), 0.5, 0.7), np.exp(-(spread**0.7) / 2)),
+        (blur_kernel(13, (2, 0.8), 0.5, 1.5, plateau=True), 1 / (1 + spread**1.5)),
         (sinc(13, 2), ringing),
     ]:
         np.testing.assert_allclose(made, expected / expected.sum(), atol=1e-6)
@@ -56,7 +56,7 @@ def test_kernels_follow_their_formulas():
 
 def test_a_batch_of_unequal_images_and_kernels_is_convolved_as_scipy_does():
     images = [to_float(PHOTO[:height, :width]) for height, width in [(40, 57), (23, 11), (4, 4), (1, 1)]]
-    kernels = [bell(21, (3, 1), 1), sinc(7, 2), bell(21, (3, 2), 2), sinc(9, 1)]
+    kernels = [blur_kernel(21, (3, 1), 1), sinc(7, 2), blur_kernel(21, (3, 2), 2), sinc(9, 1)]
     for image, kernel, made in zip(images, kernels, convolve(images, kernels), strict=True):
         np.testing.assert_allclose(made, ndimage.correlate(image, kernel[None], mode="mirror"), atol=1e-5)
 
@@ -122,7 +122,7 @@ def test_a_whole_batch_at_once_as_on_a_gpu_equals_one_image_at_a_time(channels):
     # A Poisson sampler's draws all change once one pixel rounds the other way.
     gaussian = {"gaussian_noise_prob": 1}
     config = Degradation(sharpen=False, first=gaussian, second=gaussian)
-    together = carry_out(images, [draw_plan(config, 3, position) for position in range(12)], 2)
+    together = apply_plans(images, [draw_plan(config, 3, position) for position in range(12)], 2)
     differences = (together - degrade(images, config, 2, 3, range(12))).abs()
     assert together.shape == (12, channels, 48, 32)
     assert (differences > 1.5 / 255).float().mean() < 0.005

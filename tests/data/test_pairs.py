@@ -140,11 +140,6 @@ def test_a_skipped_image_under_the_scale_does_not_shift_the_others(tmp_path, wri
     assert (name, lr.shape) == ("c", (3, 4, 6))
 
 
-def test_the_scale_must_divide_the_patch(tmp_path):
-    with pytest.raises(InputError, match=r"^patch: .*such as 129"):
-        train_pairs(tmp_path, scale=3, patch=128)
-
-
 def test_overlap_is_found_by_content(tmp_path, write, caplog):
     write("val/copy.bmp", write("train/a.png", (25, 31)))
     write("val/a.png")

@@ -52,8 +52,8 @@ class FirstRound(Section):
     kernel_prob: Annotated[
         tuple[NonNegative, NonNegative, NonNegative, NonNegative, NonNegative, NonNegative], _SomeChance
     ] = (0.45, 0.25, 0.12, 0.03, 0.12, 0.03)
-    """Otherwise, the relative chances of a Gaussian, a generalised Gaussian and a plateau, each first
-    round and then elongated."""
+    """Otherwise, the relative chances of a Gaussian, a generalised Gaussian and a plateau: for each,
+    the isotropic kernel and then the anisotropic one."""
     blur_sigma: PositiveRange = (0.2, 3.0)
     """The kernel's width along each axis, in pixels."""
     betag_range: PositiveRange = (0.5, 4.0)
@@ -80,7 +80,7 @@ class FirstRound(Section):
     @model_validator(mode="before")
     @classmethod
     def _complete_from_defaults(cls, values: Any) -> Any:
-        """An override or a sweep of `noise_range.1` gives a mapping where the file has no list."""
+        """Setting `noise_range.1` where the file has no list gives a mapping. The default fills the rest."""
         if not isinstance(values, dict):
             return values
         completed = dict(values)
@@ -95,7 +95,7 @@ class FirstRound(Section):
 
 
 class SecondRound(FirstRound):
-    """The same again, more mildly. Its JPEG comes before or after the final resizing, with equal chance."""
+    """A second, milder round. Its JPEG comes before or after the final resizing, with equal chance."""
 
     blur_prob: Chance = 0.8
     """The chance of blurring."""

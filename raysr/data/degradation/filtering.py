@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _MASK_REACH, _MASK_SIGMA = 25, 8.0
-_STRETCH = 32
+_BLOCK = 32
 _AMOUNT, _THRESHOLD = 0.5, 10 / 255
 
 
@@ -39,26 +39,26 @@ def sharpen(images: Tensor) -> Tensor:
 
 
 def _blurred(images: Tensor) -> Tensor:
-    """Along each axis, a stretch of pixels at a time as a matrix product: far quicker than a convolution."""
+    """A Gaussian blur as matrix products over blocks of pixels, which is far quicker than a convolution."""
     band, padded = _gaussian_band(images.device), _mirrored(images, _MASK_REACH)
     with torch.autocast(images.device.type, enabled=False):
         rows = torch.cat(
-            [part.T @ padded[..., span, :] for span, part in _stretches(images.shape[-2], band)], -2
+            [part.T @ padded[..., span, :] for span, part in _blocks(images.shape[-2], band)], -2
         )
-        return torch.cat([rows[..., span] @ part for span, part in _stretches(images.shape[-1], band)], -1)
+        return torch.cat([rows[..., span] @ part for span, part in _blocks(images.shape[-1], band)], -1)
 
 
-def _stretches(length: int, band: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """The padded pixels that each stretch reads, and their weights."""
-    for first in range(0, length, _STRETCH):
-        count = min(_STRETCH, length - first)
+def _blocks(length: int, band: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """The padded pixels that each block reads, and their weights."""
+    for first in range(0, length, _BLOCK):
+        count = min(_BLOCK, length - first)
         read = count + 2 * _MASK_REACH
         yield slice(first, first + read), band[:read, :count]
 
 
 @functools.cache
 def _gaussian_band(device: torch.device) -> Tensor:
-    offsets = torch.arange(-_MASK_REACH, _STRETCH + _MASK_REACH)[:, None] - torch.arange(_STRETCH)
+    offsets = torch.arange(-_MASK_REACH, _BLOCK + _MASK_REACH)[:, None] - torch.arange(_BLOCK)
     weights = (-(offsets**2) / (2 * _MASK_SIGMA**2)).exp() * (offsets.abs() <= _MASK_REACH)
     return (weights / weights.sum(0)).to(device)
 

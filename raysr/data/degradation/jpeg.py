@@ -1,4 +1,4 @@
-"""What JPEG compression loses, computed without the file: 4:2:0 chroma and quantised 8x8 cosines."""
+"""Simulates JPEG compression on tensors: 4:2:0 chroma subsampling and a quantised 8x8 DCT."""
 
 import functools
 import math

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 
-def bell(
+def blur_kernel(
     side: int, sigmas: tuple[float, float], angle: float = 0.0, beta: float = 1.0, *, plateau: bool = False
 ) -> Tensor:
     """A Gaussian for `beta` 1, a generalised Gaussian for any other, or a plateau."""

@@ -8,6 +8,8 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Noise:
+    """The noise to add to one image."""
+
     poisson: bool
     strength: float
     """The standard deviation in 8-bit levels, or the factor of Poisson noise."""
@@ -16,7 +18,7 @@ class Noise:
 
 
 def add_noise(image: Tensor, noise: Noise) -> Tensor:
-    """Of a CHW image. The result is clamped to [0, 1]."""
+    """Adds noise to a CHW image. The result is clamped to [0, 1]."""
     generator = torch.Generator(image.device).manual_seed(noise.seed)
     if noise.poisson:
         grain, factor = _photon_noise(_luma(image) if noise.grey else image, generator), noise.strength
@@ -31,7 +33,7 @@ def _luma(image: Tensor) -> Tensor:
 
 
 def _photon_noise(image: Tensor, generator: torch.Generator) -> Tensor:
-    """White is as many photons as the image has distinct 8-bit levels, rounded up to a power of two."""
+    """Poisson noise. The rate for white is the number of distinct levels, rounded up to a power of two."""
     levels = (image * 255).round_().clamp_(0, 255)
     # Unlike `unique`, this does not make the host wait for the device.
     distinct = image.new_zeros(256).index_fill_(0, levels.flatten().long(), 1).sum()

@@ -5,7 +5,8 @@ import torch
 
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.pipeline import degrade
-from raysr.data.pairs.datasets import Pair, TrainPairsConfig, ValPairs, ValPairsConfig
+from raysr.data.pairs.config import TrainPairsConfig, ValPairsConfig
+from raysr.data.pairs.datasets import Pair, ValPairs
 from raysr.data.pairs.opening import open_hr
 from raysr.data.source import Batch, sample_seed, shuffled_indices, uniform_draws
 
@@ -19,14 +20,11 @@ class DegradedTrainPairs:
     def __init__(
         self, config: TrainPairsConfig, degradation: Degradation, *, scale: int, channels: int, seed: int
     ) -> None:
-        self._images = open_hr(
-            config.hr, channels=channels, min_size=1, skip_bad=config.skip_bad, list_file=config.list
-        )
+        self._images = open_hr(config, scale=scale, channels=channels, min_size=1)
         self._dtype = self._images.dtype
         self._degradation = degradation
         self._patch = config.patch
         self._scale = scale
-        self._channels = channels
         self._seed = seed
         self._turn_chances = 0.5 * np.array([config.flip, config.rotate, config.rotate])
 
@@ -39,7 +37,7 @@ class DegradedTrainPairs:
 
     def batch(self, positions: range) -> Batch:
         side = self._patch + _SLACK * self._scale
-        crops = np.empty((len(positions), self._channels, side, side), self._dtype)
+        crops = np.empty((len(positions), self._images.channels, side, side), self._dtype)
         indices = shuffled_indices(self._seed, positions, len(self)).tolist()
         draws = uniform_draws(self._seed, positions, "crop", 5)
         for crop, index, draw, inset in zip(crops, indices, draws, self._insets(positions), strict=True):
@@ -81,7 +79,7 @@ def _patches(images: torch.Tensor, corners: np.ndarray, side: int) -> torch.Tens
 
 
 class DegradedValPairs(ValPairs):
-    """Degraded on the CPU and seeded by the image's own pixels, so that every run scores the same LR."""
+    """A validation set degraded on the CPU. Each image's pixels seed it, so every run scores the same LR."""
 
     def __init__(
         self, config: ValPairsConfig, degradation: Degradation, *, scale: int, channels: int, min_size: int

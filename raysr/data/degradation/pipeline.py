@@ -1,4 +1,4 @@
-"""Carrying out the plans of a batch."""
+"""Applies the degradation to a batch of images."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -17,21 +17,21 @@ T = TypeVar("T")
 
 
 def degrade(images: Tensor, config: Degradation, scale: int, seed: int, positions: Sequence[int]) -> Tensor:
-    """The 8-bit LR images of NCHW floats, whose sides `scale` divides. Each depends on its own position."""
+    """Makes LR images, rounded to 8 bits, from NCHW floats whose sides are multiples of `scale`."""
     plans = [draw_plan(config, seed, position) for position in positions]
     # On a CPU one image at a time stays in the cache, and rounds alike however the batch is split.
     together = 1 if images.device.type == "cpu" else len(images)
     parts = (slice(first, first + together) for first in range(0, len(images), together))
     return torch.cat(
         [
-            carry_out(sharpen(images[part]) if config.sharpen else images[part], plans[part], scale)
+            apply_plans(sharpen(images[part]) if config.sharpen else images[part], plans[part], scale)
             for part in parts
         ]
     )
 
 
-def carry_out(hr: Tensor, plans: Sequence[Plan], scale: int) -> Tensor:
-    """On the way the images differ in size, so they travel as a list."""
+def apply_plans(hr: Tensor, plans: Sequence[Plan], scale: int) -> Tensor:
+    """The images are kept as a list, since their sizes differ between the steps."""
     large = hr.shape[-2:]
     small = [side // scale for side in large]
     images = _blur_resize_and_add_noise(list(hr), [plan.first for plan in plans], large)

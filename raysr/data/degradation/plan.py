@@ -1,4 +1,4 @@
-"""Everything random about one image's degradation, drawn on the host from the seed and its position."""
+"""Draws the random settings of one image's degradation, on the CPU, from the seed and its position."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from raysr.data.degradation.config import KERNEL_SHAPES, Degradation, FirstRound
-from raysr.data.degradation.kernels import bell, sinc
+from raysr.data.degradation.kernels import blur_kernel, sinc
 from raysr.data.degradation.noise import Noise
 from raysr.data.source import sample_generator, sample_seed
 
@@ -18,6 +18,8 @@ _WIDE_SINC = 13  # from this side on, a kernel has room for a lower cutoff
 
 @dataclass(frozen=True)
 class RoundPlan:
+    """The settings of one round. A step whose setting is None is skipped."""
+
     kernel: Tensor | None
     factor: float
     mode: str
@@ -27,6 +29,8 @@ class RoundPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """The settings of one image's whole degradation."""
+
     first: RoundPlan
     second: RoundPlan
     final_mode: str
@@ -35,7 +39,7 @@ class Plan:
 
 
 def draw_plan(config: Degradation, seed: int, position: int) -> Plan:
-    """Each choice has a number of its own, so the trials of a sweep differ only in what is swept."""
+    """Each choice has its own random number, so changing one key does not shift the other choices."""
     mode, filtered, side, cutoff, order = sample_generator(seed, position, "degradation").random(5).tolist()
     final_kernel = None
     if filtered < config.final_sinc_prob:
@@ -85,7 +89,9 @@ def _draw_kernel(config: FirstRound, random: np.random.Generator) -> Tensor | No
     low, high = {"generalized": config.betag_range, "plateau": config.betap_range}.get(family, (1.0, 1.0))
     if low <= 1 <= high:
         low, high = (low, 1.0) if half < 0.5 else (1.0, high)
-    return bell(side, sigmas, math.pi * angle, _within((low, high), exponent), plateau=family == "plateau")
+    return blur_kernel(
+        side, sigmas, math.pi * angle, _within((low, high), exponent), plateau=family == "plateau"
+    )
 
 
 def _within(bounds: tuple[float, float], share: float) -> float:

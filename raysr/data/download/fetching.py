@@ -1,4 +1,4 @@
-"""A published archive into its folders: downloaded, checked, unpacked, and only then put in place."""
+"""Downloads a published archive, checks it, unpacks it, and only then moves its folders into place."""
 
 import hashlib
 import shutil
@@ -7,24 +7,24 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from raysr.data.download.http import Advance, download
+from raysr.data.download.http import OnProgress, download
 from raysr.data.download.published import Archive
 from raysr.data.download.unpacking import unpack
 from raysr.errors import InputError, RunError
 
-Stage = Callable[[str], Advance]
+BeginStage = Callable[[str], OnProgress]
 """Begins a stage of the work, such as `downloading`."""
 
 _LIMIT_WITHOUT_SIZE = 2 * 10**9
 _CHUNK_BYTES = 2**22
 
 
-def fetch(archive: Archive, destination: Path, stage: Stage) -> dict[Path, bool]:
-    """Each of the archive's folders, and whether it is new. One that holds anything is left as it is."""
+def fetch(archive: Archive, destination: Path, stage: BeginStage) -> dict[Path, bool]:
+    """Returns each of the archive's folders, and whether it is new. One that is not empty is kept."""
     home = destination / archive.home
     places = {folder: home / folder for folder in archive.folders}
     try:
-        if not _lacking(places):  # also on a read-only disk
+        if not _missing(places):  # also on a read-only disk
             return dict.fromkeys(places.values(), False)
         home.mkdir(parents=True, exist_ok=True)
         lock = FileLock(destination / ".fetch.lock")
@@ -36,9 +36,9 @@ def fetch(archive: Archive, destination: Path, stage: Stage) -> dict[Path, bool]
     except OSError as error:
         raise InputError(f"cannot use {error.filename}: {error.strerror}. Choose another --to.") from error
     try:
-        lacking = _lacking(places)  # whoever held the lock may have fetched them
-        if lacking:
-            _fill(archive, lacking, destination, stage)
+        missing = _missing(places)  # whoever held the lock may have fetched them
+        if missing:
+            _install(archive, missing, destination, stage)
     except OSError as error:
         raise RunError(
             f"could not write {archive.name} into {destination}: {error}. "
@@ -46,16 +46,16 @@ def fetch(archive: Archive, destination: Path, stage: Stage) -> dict[Path, bool]
         ) from error
     finally:
         lock.release()
-    return {place: folder in lacking for folder, place in places.items()}
+    return {place: folder in missing for folder, place in places.items()}
 
 
-def _lacking(places: dict[str, Path]) -> dict[str, Path]:
+def _missing(places: dict[str, Path]) -> dict[str, Path]:
     return {
         folder: place for folder, place in places.items() if not (place.exists() and any(place.iterdir()))
     }
 
 
-def _fill(archive: Archive, places: dict[str, Path], destination: Path, stage: Stage) -> None:
+def _install(archive: Archive, places: dict[str, Path], destination: Path, stage: BeginStage) -> None:
     by_hand, partial = destination / archive.name, destination / f"{archive.name}.partial"
     if by_hand.exists():
         file = by_hand
@@ -95,7 +95,7 @@ def _fill(archive: Archive, places: dict[str, Path], destination: Path, stage: S
 
 
 def _check_room(archive: Archive, partial: Path) -> None:
-    """For the archive and its content, which is as large."""
+    """The disk must hold the archive and its content, which is about as large."""
     needed = 2 * (archive.size or 0) - (partial.stat().st_size if partial.exists() else 0)
     free = shutil.disk_usage(partial.parent).free
     if needed > free:
@@ -105,17 +105,13 @@ def _check_room(archive: Archive, partial: Path) -> None:
         )
 
 
-def _mismatch(file: Path, archive: Archive, stage: Stage) -> str | None:
+def _mismatch(file: Path, archive: Archive, stage: BeginStage) -> str | None:
     algorithm, _, expected = archive.checksum.partition(":")
-    digest, advance, size = (
-        hashlib.new(algorithm, usedforsecurity=False),
-        stage("checking"),
-        file.stat().st_size,
-    )
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    advance, size = stage("checking"), file.stat().st_size
     with file.open("rb") as content:
         while chunk := content.read(_CHUNK_BYTES):
             digest.update(chunk)
             advance(content.tell(), size)
-    return (
-        None if digest.hexdigest() == expected else f"its {algorithm} is {digest.hexdigest()}, not {expected}"
-    )
+    found = digest.hexdigest()
+    return None if found == expected else f"its {algorithm} is {found}, not {expected}"

@@ -1,4 +1,4 @@
-"""One file over HTTP, continued from wherever an earlier attempt ended."""
+"""Downloads one file over HTTP, and resumes where an earlier attempt ended."""
 
 import re
 import time
@@ -13,8 +13,8 @@ from raysr import __version__
 from raysr.errors import RunError
 from raysr.redaction import redact
 
-Advance = Callable[[int, int | None], None]
-"""Is told the bytes done, and their total where that is known."""
+OnProgress = Callable[[int, int | None], None]
+"""Called with the bytes done, and their total if it is known."""
 
 ATTEMPTS = 4
 RETRY_SECONDS = 2.0
@@ -22,17 +22,17 @@ TIMEOUT_SECONDS = 60.0
 _CHUNK_BYTES = 2**18
 
 
-class _Interrupted(Exception):
-    """A fault of the network or the server that may pass, unlike one of the disk."""
+class _TransientError(Exception):
+    """A failure of the network or the server that is worth another attempt."""
 
 
-def download(url: str, file: Path, *, limit: int, advance: Advance) -> None:
+def download(url: str, file: Path, *, limit: int, advance: OnProgress) -> None:
     """Complete `file`, with at most `limit` bytes. The caller checks the content."""
     furthest, failures = _size(file), 0
     while True:
         try:
             return _continue(url, file, limit, advance)
-        except _Interrupted as fault:
+        except _TransientError as fault:
             # A long download may break any number of times, as long as it gets further.
             failures = 0 if _size(file) > furthest else failures + 1
             furthest = max(furthest, _size(file))
@@ -47,7 +47,7 @@ def _size(file: Path) -> int:
     return file.stat().st_size if file.exists() else 0
 
 
-def _continue(url: str, file: Path, limit: int, advance: Advance) -> None:
+def _continue(url: str, file: Path, limit: int, advance: OnProgress) -> None:
     done = _size(file)
     headers = {"User-Agent": f"raysr/{__version__}"} | ({"Range": f"bytes={done}-"} if done else {})
     try:
@@ -57,17 +57,17 @@ def _continue(url: str, file: Path, limit: int, advance: Advance) -> None:
         if done and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return  # nothing is left
         if error.code >= 500 or error.code in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
-            raise _Interrupted(error) from error
+            raise _TransientError(error) from error
         raise RunError(f"could not download {url}: {error}. The publisher may have moved it.") from error
     except (OSError, HTTPException) as error:
-        raise _Interrupted(getattr(error, "reason", error)) from error
+        raise _TransientError(getattr(error, "reason", error)) from error
 
     with response:
         if response.status != HTTPStatus.PARTIAL_CONTENT:
             done = 0  # this server only sends whole files
         elif not re.match(rf"bytes {done}-", response.headers.get("Content-Range", "")):
             file.unlink(missing_ok=True)
-            raise _Interrupted("the server sent another part than was asked for")
+            raise _TransientError("the server sent another part than was asked for")
         total = None if response.length is None else done + response.length
         with file.open("ab" if done else "wb") as output:
             while True:
@@ -79,9 +79,9 @@ def _continue(url: str, file: Path, limit: int, advance: Advance) -> None:
                     chunk = response.read1(_CHUNK_BYTES)
                 except (OSError, HTTPException) as error:
                     broke = "the connection broke" if isinstance(error, IncompleteRead) else error
-                    raise _Interrupted(broke) from error
+                    raise _TransientError(broke) from error
                 if not chunk:
                     break
                 done += output.write(chunk)
     if total is not None and done < total:
-        raise _Interrupted(f"the connection closed after {done:,} of {total:,} bytes")
+        raise _TransientError(f"the connection closed after {done:,} of {total:,} bytes")

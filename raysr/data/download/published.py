@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class Archive(NamedTuple):
+    """A zip or tar file to download."""
+
     url: str
     checksum: str
     """`algorithm:digits`."""

@@ -1,4 +1,4 @@
-"""Folders out of a zip or tar archive that is not trusted."""
+"""Unpacks folders from a zip or tar archive without trusting its paths or sizes."""
 
 import shutil
 import stat
@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
-from raysr.data.download.http import Advance
+from raysr.data.download.http import OnProgress
 from raysr.errors import RunError
 
 # Image files hardly compress, so an archive of them does not grow by more than this.
@@ -26,7 +26,7 @@ class _Member(NamedTuple):
     open: Callable[[], IO[bytes] | Any]
 
 
-def unpack(archive: Path, folders: Sequence[str], destination: Path, advance: Advance) -> None:
+def unpack(archive: Path, folders: Sequence[str], destination: Path, advance: OnProgress) -> None:
     """Write the plain files below `folders`, without their owners and modes. All is checked first."""
     try:
         with _members(archive) as members:
@@ -60,8 +60,8 @@ def _choose(members: list[_Member], folders: Sequence[str], archive: Path) -> li
             raise RunError(f"{archive} holds {member.name!r}, which is a link or a device, not a file.")
         files.append(member)
         filled.add(home)
-    if lacking := [folder for folder in folders if folder not in filled]:
-        raise RunError(f"{archive} has no files in {', '.join(lacking)}.")
+    if missing := [folder for folder in folders if folder not in filled]:
+        raise RunError(f"{archive} has no files in {', '.join(missing)}.")
     return files
 
 

@@ -27,13 +27,15 @@ logger = logging.getLogger(__name__)
 VERSION = 1
 DEFAULT_LIMIT_GB = 50
 
-# What one set may take of the room that is left. The rest is for its LR images and the validation sets.
+# One set may take this share of the free space. The rest is for its LR images and the validation sets.
 _SHARE_OF_ROOM = 0.75
 _MAX_THREADS = 16
-_PATIENCE_SECONDS = 10
+_QUIET_WAIT_SECONDS = 10
 
 
 class CacheEntry(NamedTuple):
+    """One line of `raysr cache list`."""
+
     path: Path
     label: str
     """The images' location, and what was done to them."""
@@ -49,7 +51,7 @@ def cache_folder() -> Path:
 
 
 def cache_limit() -> int:
-    """In bytes."""
+    """RAYSR_CACHE_GB, in bytes."""
     text = os.environ.get("RAYSR_CACHE_GB") or str(DEFAULT_LIMIT_GB)
     try:
         gigabytes = float(text)
@@ -107,7 +109,7 @@ def _open_if_current(path: Path, identity: dict[str, object]) -> Pack | None:
     try:
         pack = Pack(path)
     except (FileNotFoundError, NotADirectoryError, PermissionError, DamagedPackError):
-        return None  # building it mends this, or says why it cannot
+        return None  # the build that follows replaces it, or reports why it cannot
     if any(pack.about.get(key) != value for key, value in identity.items()):
         return None
     if pack.bytes_left_out:
@@ -150,7 +152,7 @@ def _build(path: Path, identity: dict[str, object], count: int, load: Callable[[
 
 
 def _decode_all(load: Callable[[int], np.ndarray], count: int) -> Generator[Decoded | str, None, None]:
-    """In order, with only a few images in memory at a time."""
+    """Decodes in several threads and yields in order, with only a few images in memory at a time."""
 
     def decode(index: int) -> Decoded | str:
         try:
@@ -171,12 +173,12 @@ def _decode_all(load: Callable[[int], np.ndarray], count: int) -> Generator[Deco
 
 @contextmanager
 def _exclusive(folder: Path) -> Iterator[None]:
-    """One lock for all entries, so that builders cannot each spend the same room."""
+    """Locks the whole cache, so that two builds cannot both count on the same free space."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / "lock")
         try:
-            lock.acquire(timeout=_PATIENCE_SECONDS)
+            lock.acquire(timeout=_QUIET_WAIT_SECONDS)
         except Timeout:
             logger.warning(f"Waiting for another process that is decoding images into {folder}.")
             lock.acquire()

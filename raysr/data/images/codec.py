@@ -1,4 +1,4 @@
-"""Image files to arrays and back: the picture that a viewer shows, at the file's own bit depth."""
+"""Decodes image files as a viewer shows them, at their own bit depth, and encodes PNG."""
 
 import io
 import os
@@ -49,7 +49,7 @@ def read_image(
 
 
 def read_picture(path: str | os.PathLike[str]) -> Picture:
-    """All that an enlarged copy should keep."""
+    """The pixels with their alpha channel and colour profile, which `raysr upscale` keeps."""
     return _read(path, keep_alpha=True)
 
 
@@ -97,7 +97,7 @@ def _decode(path: Path, keep_alpha: bool, content: bytes | None) -> Picture:
             raise BadImageError(path, _TOO_LARGE)
         deep_colour = _is_deep_colour(image)
         grey = image.mode in ("1", "L", "LA") or any("LA;16" in str(tile.args) for tile in image.tile)
-        image.load()  # also for OpenCV's sake, which does not say what is wrong with a file
+        image.load()  # even where OpenCV decodes, since only Pillow says what is wrong with a file
         if deep_colour:
             pixels = _deep_colour_pixels(image, path, content)
         elif image.mode.startswith(("I", "F")):
@@ -118,7 +118,7 @@ def _decode(path: Path, keep_alpha: bool, content: bytes | None) -> Picture:
 
 
 def _profile(image: Image.Image, pixels: np.ndarray) -> bytes | None:
-    """None where it is of another colour space than the pixels, as after a conversion from CMYK."""
+    """The ICC profile, unless it is for another colour space, as after a conversion from CMYK."""
     profile = image.info.get("icc_profile")
     space = b"GRAY" if pixels.shape[2] < 3 else b"RGB "
     return profile if isinstance(profile, bytes) and profile[16:20] == space else None

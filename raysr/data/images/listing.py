@@ -1,4 +1,4 @@
-"""Which image files a location holds."""
+"""Lists the image files of a folder, an LMDB database or a built-in set."""
 
 import importlib.util
 import os
@@ -14,9 +14,9 @@ from raysr.storage.mirror import local_copy
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
 
-_LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
-# Files inside scikit-image's wheel. No scene is on both sides.
+# Files inside scikit-image's wheel. The two sets share no scene.
 _BUILTIN = {
     "builtin:photos/train": (
         "astronaut.png",
@@ -36,11 +36,13 @@ _BUILTIN = {
 
 
 class ImageFile(NamedTuple):
+    """One image in a folder or a database."""
+
     folder: Path
     name: str
     """Relative to the folder, with `/` and the extension."""
     stamp: str
-    """Changes whenever the file does."""
+    """Its size and times, which change whenever the file does."""
 
     @property
     def path(self) -> Path:
@@ -70,7 +72,7 @@ class ImageFolder:
             self.path, self.place = self.files[0].folder, location
         else:
             self.path = Path(local_copy(location)).absolute()
-            with _explaining(self.path):
+            with _listing_errors(self.path):
                 os.scandir(self.path).close()
             self.place = str(self.path.resolve())
 
@@ -88,7 +90,7 @@ class ImageFolder:
         return Listing(self.place, self.files)
 
     def find(self, name: str) -> ImageFile | None:
-        """A folder is not walked for this, and the name may lead out of it."""
+        """Looks up one image without listing the folder. The name may be absolute or hold `..`."""
         if self._builtin or is_database(self.path):
             return self._by_stem.get(name.rpartition(".")[0])
         try:
@@ -109,7 +111,7 @@ def list_images(location: str | os.PathLike[str]) -> list[ImageFile]:
     if location.lower().startswith("builtin:"):
         return _list_builtin(location.lower())
     folder = Path(local_copy(location)).absolute()
-    with _explaining(folder):
+    with _listing_errors(folder):
         files = [ImageFile(folder, name, stamp) for name, stamp in _walk(folder, "", frozenset())]
     if not files:
         advice = f"Looked for {', '.join(EXTENSIONS)}."
@@ -120,7 +122,7 @@ def list_images(location: str | os.PathLike[str]) -> list[ImageFile]:
 
 
 @contextmanager
-def _explaining(folder: Path) -> Iterator[None]:
+def _listing_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
@@ -139,7 +141,7 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tup
         visible = [entry for entry in entries if not entry.name.startswith(".")]
     for entry in visible:
         if entry.is_dir():
-            if entry.name not in _LITTER_FOLDERS:
+            if entry.name not in _SYSTEM_FOLDERS:
                 yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
         elif entry.name.lower().endswith(EXTENSIONS):
             # A broken link is listed, so that it is reported with the other unreadable files.
@@ -161,8 +163,7 @@ def _list_builtin(location: str) -> list[ImageFile]:
     if location not in _BUILTIN:
         raise InputError(f"'{location}' is not a built-in set of images. {suggest(location, _BUILTIN)}")
     package = importlib.util.find_spec("skimage")
-    if package is None or package.origin is None:
-        raise InputError(f"{location} needs scikit-image: pip install scikit-image")
+    assert package is not None and package.origin is not None, "scikit-image is a dependency"
     folder = Path(package.origin).parent / "data"
     missing = [name for name in _BUILTIN[location] if not (folder / name).is_file()]
     if missing:

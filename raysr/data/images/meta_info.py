@@ -1,11 +1,11 @@
 """The meta-info files of BasicSR and Real-ESRGAN: one image, or one pair, a line."""
 
-import codecs
 import posixpath
 import re
 from pathlib import Path
 from typing import NamedTuple
 
+from raysr.config.reader import decode_text
 from raysr.errors import InputError
 
 _NAME = r"(.+?\.(?:png|jpe?g|webp|tiff?|bmp))"
@@ -21,9 +21,13 @@ class Line(NamedTuple):
 
 
 def read_meta_info(path: Path) -> list[Line]:
-    """Never empty. The names are tidied paths with `/`."""
+    """The file's lines, at least one. Names are normalised paths with `/`."""
+    try:
+        content = decode_text(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     lines = []
-    for number, text in enumerate(_read_text(path).splitlines(), 1):
+    for number, text in enumerate(content.splitlines(), 1):
         if not text.strip():
             continue
         names = _names(text.strip())
@@ -43,20 +47,7 @@ def _names(text: str) -> list[str]:
     if found is None or "\0" in text:
         return []
     image, partner, rest = found.groups("")
-    # What follows the names, such as `(480,480,3) 1`, says nothing new, unless it is a name too.
+    # Text after the names, such as `(480,480,3) 1`, is ignored. A further name there is a mistake.
     if any(_FURTHER_NAME.match(part) for part in (image, partner, f"{rest} ")):
         return []
     return [posixpath.normpath(name.replace("\\", "/")) for name in (image, partner) if name]
-
-
-def _read_text(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `>` writes these
-    try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: not UTF-8 text. Save the file as UTF-8.") from None

@@ -30,11 +30,11 @@ _LENGTH_BYTES = 8
 
 
 class DamagedPackError(Exception):
-    pass
+    """The file is truncated, or is not a pack."""
 
 
 class Pack:
-    """An open pack. It stays valid when its file is replaced or deleted."""
+    """A pack file opened for reading. It stays valid when the file is replaced or deleted."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -42,7 +42,7 @@ class Pack:
                 self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             end = len(self._map) - _LENGTH_BYTES
             start = end - int.from_bytes(self._map[end:])
-            trailer = json.loads(self._map[max(start, 0) : end] if start >= 0 else b"")
+            trailer = json.loads(self._map[start:end] if start >= 0 else b"")
             self.about: dict[str, Any] = trailer["about"]
             self.problems = {int(index): reason for index, reason in trailer["problems"].items()}
             self.bytes_left_out: int = trailer["bytes_left_out"]
@@ -67,7 +67,7 @@ class Pack:
 
 
 class Decoded:
-    """An image made ready for `write_pack`, which is the part of the work that threads can share."""
+    """An image's colour planes and their hash, as `write_pack` takes them. Made in the decoding threads."""
 
     def __init__(self, pixels: np.ndarray) -> None:
         if pixels.ndim != 3 or pixels.dtype not in (np.uint8, np.uint16):

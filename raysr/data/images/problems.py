@@ -34,7 +34,7 @@ def report_problems(problems: Mapping[Path, str], *, usable: int, skip_bad: bool
 
 @contextmanager
 def rewording_skip_bad(advice: str) -> Iterator[None]:
-    """For a command that has no experiment file to set the key in."""
+    """Replaces the advice to set `skip_bad`, for a command that has no experiment file."""
     try:
         yield
     except InputError as error:

@@ -35,7 +35,7 @@ def sheet(rows: Sequence[Sequence[Tensor]], captions: Sequence[str] = ()) -> Ten
 
 
 def contact_sheet(samples: Sequence[Sequence[Tensor]], captions: Sequence[Sequence[str]]) -> Tensor:
-    """Samples, each a few captioned images in a row, on a roughly square sheet. Tiny ones are enlarged."""
+    """A roughly square sheet of samples. Each is a row of captioned images, enlarged if they are tiny."""
     zoom = math.ceil(_LEGIBLE_SIDE / max(image.shape[-1] for image in samples[0]))
     cards = [
         sheet(

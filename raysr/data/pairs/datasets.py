@@ -1,116 +1,31 @@
 """LR/HR pairs: random aligned crops for training, whole images for validation."""
 
 import logging
-import os
-import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, ValidationInfo, model_validator
 
-from raysr.config.fields import Count, Location, Section, resolve_location
 from raysr.data.images.codec import to_float
-from raysr.data.images.listing import EXTENSIONS, ImageFile
+from raysr.data.images.listing import ImageFile
 from raysr.data.imageset import ImageSet
+from raysr.data.pairs.config import TrainPairsConfig, ValPairsConfig
 from raysr.data.pairs.opening import open_pairs
 from raysr.data.source import Batch, shuffled_indices, uniform_draws
-from raysr.errors import InputError
-from raysr.redaction import redact_values
 
 logger = logging.getLogger(__name__)
 
 _OVERLAPS_NAMED = 5
 
 
-def _read_locations(value: Any, info: ValidationInfo) -> str | tuple[str, ...]:
-    """By hand, since a union would report a mistake once for each of its forms."""
-
-    def read(one: Any) -> str:
-        if not (isinstance(one, str | os.PathLike) or type(one) is int):
-            raise InputError(f"expected a folder or a list of folders, not {redact_values(one)!r:.80}")
-        return resolve_location(str(one), (info.context or {}).get("folder"))
-
-    if not isinstance(value, list | tuple):
-        return read(value)
-    if not value:
-        raise InputError("the list is empty. Name at least one folder.")
-    return tuple(map(read, value))
-
-
-def _read_template(value: Any) -> str:
-    if not (isinstance(value, str) and re.fullmatch(r"[^{}/\\]*\{0?\}[^{}/\\]*", value)):
-        raise InputError(
-            f"expected a file name with one {{}} for the HR image's name, in quotes, such as '{{}}x4'; "
-            f"not {value!r:.80}"
-        )
-    if value.lower().endswith(EXTENSIONS):
-        raise InputError(f"leave out the extension, as in '{value.rpartition('.')[0]}'")
-    return value
-
-
-_Locations = Annotated[str | tuple[str, ...], BeforeValidator(_read_locations)]
-
-
-class _PairsConfig(Section):
-    hr: _Locations
-    """High-resolution images: a folder, an `.lmdb` folder, `builtin:photos/train` or `/val`, or a list."""
-    lr: _Locations | None = None
-    """Their low-resolution partners, in the same forms. Without it, MATLAB-style bicubic makes them."""
-    lr_names: Annotated[str, BeforeValidator(_read_template)] | None = None
-    """An LR file's name without its extension, such as `'{}x4'`, where `{}` is the HR file's."""
-    list: Location | None = None
-    """A meta-info file of BasicSR or Real-ESRGAN. Only the images or pairs that it names are used."""
-
-    @model_validator(mode="after")
-    def _check_lr_names(self) -> Self:
-        if self.lr_names is not None and self.lr is None:
-            raise InputError(
-                "names the files of `lr`, which is not set. Set `lr`, or remove this.", "lr_names"
-            )
-        return self
-
-
-class TrainPairsConfig(_PairsConfig):
-    patch: Count = 128
-    """The side of a training crop in HR pixels, a multiple of the scale."""
-    flip: bool = True
-    """Mirror half of the crops left to right."""
-    rotate: bool = True
-    """Turn half of the crops upside down and transpose half; with `flip`, all eight orientations."""
-    skip_bad: bool = False
-    """Leave out unreadable, too small and unpaired images with a warning, instead of refusing to start."""
-
-
-class ValPairsConfig(_PairsConfig):
-    skip_bad: bool = False
-    """Leave out unreadable and unpaired images with a warning, instead of refusing to start."""
-
-
 class TrainPairs:
     """A `BatchSource` of `lr` and `hr` crops, NCHW, uint8 or uint16. An epoch crops each image once."""
 
     def __init__(self, config: TrainPairsConfig, *, scale: int, channels: int = 3, seed: int = 0) -> None:
-        if config.patch % scale:
-            raise InputError(
-                f"the scale {scale} does not divide the patch {config.patch}. "
-                f"Use a multiple of it, such as {config.patch + -config.patch % scale}.",
-                key="patch",
-            )
-        self._hr, self._lr = open_pairs(
-            config.hr,
-            config.lr,
-            scale=scale,
-            channels=channels,
-            min_size=config.patch,
-            skip_bad=config.skip_bad,
-            lr_names=config.lr_names,
-            list_file=config.list,
-        )
+        self._hr, self._lr = open_pairs(config, scale=scale, channels=channels, min_size=config.patch)
         self._scale = scale
-        self._channels = channels
         self._seed = seed
         self._lr_patch = config.patch // scale
         self._corner_counts = self._lr.sizes - self._lr_patch + 1
@@ -130,58 +45,43 @@ class TrainPairs:
         draws = uniform_draws(self._seed, positions, "crop", 5)
         corners = (draws[:, :2] * self._corner_counts[indices]).astype(np.int64)
         turns = draws[:, 2:] < self._turn_chances
-        crops = list(map(_Crop, indices.tolist(), *corners.T.tolist(), *turns.T.tolist()))
+        side, scale = self._lr_patch, self._scale
         return {
-            "lr": self._cut(self._lr, crops, 1, self._lr_dtype),
-            "hr": self._cut(self._hr, crops, self._scale, self._hr_dtype),
+            "lr": cut_patches(self._lr, indices, corners, turns, side, self._lr_dtype),
+            "hr": cut_patches(self._hr, indices, corners * scale, turns, side * scale, self._hr_dtype),
         }
 
-    def _cut(self, images: ImageSet, crops: list["_Crop"], scale: int, dtype: np.dtype) -> torch.Tensor:
-        side = self._lr_patch * scale
-        batch = np.empty((len(crops), self._channels, side, side), dtype)
-        for sample, crop in zip(batch, crops, strict=True):
-            top, left = crop.top * scale, crop.left * scale
-            # Turning a compact copy is much faster than reading the large image backwards or by columns.
-            patch = images[crop.image][top : top + side, left : left + side].copy(order="K")
-            patch = patch[:: -1 if crop.upside_down else 1, :: -1 if crop.mirrored else 1]
-            sample[...] = patch.transpose(2, 1, 0) if crop.transposed else patch.transpose(2, 0, 1)
-            if patch.dtype != dtype:
-                sample *= 257  # an 8-bit image among 16-bit ones: 255 becomes 65535
-        return torch.from_numpy(batch)
 
-
-class _Crop(NamedTuple):
-    """Where a sample comes from, in LR pixels."""
-
-    image: int
-    top: int
-    left: int
-    mirrored: bool
-    upside_down: bool
-    transposed: bool
+def cut_patches(
+    images: ImageSet, indices: np.ndarray, corners: np.ndarray, turns: np.ndarray, side: int, dtype: np.dtype
+) -> torch.Tensor:
+    """An NCHW batch. A row of `corners` is (top, left); of `turns`, (mirrored, upside down, transposed)."""
+    batch = np.empty((len(indices), images.channels, side, side), dtype)
+    crops = zip(batch, indices.tolist(), corners.tolist(), turns.tolist(), strict=True)
+    for sample, index, (top, left), (mirrored, upside_down, transposed) in crops:
+        # Turning a compact copy is much faster than reading the large image backwards or by columns.
+        patch = images[index][top : top + side, left : left + side].copy(order="K")
+        patch = patch[:: -1 if upside_down else 1, :: -1 if mirrored else 1]
+        sample[...] = patch.transpose(2, 1, 0) if transposed else patch.transpose(2, 0, 1)
+        if patch.dtype != dtype:
+            sample *= 257  # an 8-bit image among 16-bit ones: 255 becomes 65535
+    return torch.from_numpy(batch)
 
 
 class Pair(NamedTuple):
+    """One validation image and its input, CHW in [0, 1]."""
+
     name: str
     lr: torch.Tensor
     hr: torch.Tensor
 
 
 class ValPairs:
-    """A sequence of whole pairs, CHW float32, with HR trimmed to scale x LR."""
+    """A validation set: a sequence of whole pairs, with HR trimmed to scale x LR."""
 
     def __init__(self, config: ValPairsConfig, *, scale: int, channels: int = 3, min_size: int = 1) -> None:
         side = min_size + -min_size % scale
-        self._hr, self._lr = open_pairs(
-            config.hr,
-            config.lr,
-            scale=scale,
-            channels=channels,
-            min_size=side,
-            skip_bad=config.skip_bad,
-            lr_names=config.lr_names,
-            list_file=config.list,
-        )
+        self._hr, self._lr = open_pairs(config, scale=scale, channels=channels, min_size=side)
         self._scale = scale
         self.names = unique_stems(self._hr.files)
 
@@ -219,7 +119,7 @@ def warn_about_overlap(training_digests: list[str], val: ValPairs, set_name: str
 
 
 def unique_stems(files: list[ImageFile]) -> list[str]:
-    """`a.png` is `a`, unless there is an `a.jpg` too: then they are `a_png` and `a_jpg`.
+    """A distinct name for each file: `a` for `a.png`, or `a_png` if there is an `a.jpg` too.
 
     Where names repeat from folder to folder, all begin with their folder's number, as in `2/a`.
     """

@@ -1,9 +1,9 @@
-"""Which files make up a set of pairs, and which belong together. Nothing is decoded here."""
+"""Lists the files of a set and finds each HR file's LR partner by name. Nothing is decoded here."""
 
 import logging
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from raysr.data.images.listing import ImageFile, ImageFolder, Listing
 from raysr.data.images.lmdb_folder import is_database
 from raysr.data.images.meta_info import Line, read_meta_info
+from raysr.data.pairs.config import PairsConfig
 from raysr.errors import InputError, under_key
 from raysr.redaction import redact
 from raysr.storage.mirror import local_copy
@@ -19,29 +20,28 @@ logger = logging.getLogger(__name__)
 
 
 class Matches(NamedTuple):
+    """The files of a set. `hr` and `lr` are all that have to be decoded."""
+
     hr: list[Listing]
     lr: list[Listing]
-    """Both hold the files to decode."""
     images: list[ImageFile]
     """The HR files, in the set's order. With LR folders, only those that have a partner."""
     partners: list[ImageFile]
     problems: dict[Path, str]
 
 
-class _Wanted(NamedTuple):
+class _HrFile(NamedTuple):
     position: int
-    """Of its folder in `hr`."""
+    """The index of its folder in `hr`."""
     file: ImageFile
     line: Line | None
 
 
-def match_files(
-    hr: Sequence[str], lr: Sequence[str], *, scale: int, lr_names: str | None, list_file: str | None
-) -> Matches:
-    large, small = [ImageFolder(each) for each in hr], [ImageFolder(each) for each in lr]
+def match_files(config: PairsConfig, scale: int) -> Matches:
+    large, small, lr_names, list_file = _folders(config.hr), _folders(config.lr), config.lr_names, config.list
     problems: dict[Path, str] = {}
     if list_file is None:
-        wanted = [_Wanted(index, file, None) for index, folder in enumerate(large) for file in folder.files]
+        wanted = [_HrFile(index, file, None) for index, folder in enumerate(large) for file in folder.files]
     else:
         with under_key("list"):
             wanted, problems = _listed(large, list_file, paired=bool(small), templated=lr_names is not None)
@@ -69,15 +69,19 @@ def match_files(
         listings = [[folder.listing for folder in side] for side in (large, small)]
     else:
         listings = [
-            _parts(large, (each.file for each in wanted), f"HR of {redact(list_file)}"),
-            _parts(small, partners, f"LR of {redact(list_file)}"),
+            _listings(large, (each.file for each in wanted), f"HR of {redact(list_file)}"),
+            _listings(small, partners, f"LR of {redact(list_file)}"),
         ]
     return Matches(listings[0], listings[1], images, partners, problems)
 
 
+def _folders(locations: str | tuple[str, ...] | None) -> list[ImageFolder]:
+    return [ImageFolder(each) for each in ([locations] if isinstance(locations, str) else locations or ())]
+
+
 def _listed(
     folders: list[ImageFolder], list_file: str, *, paired: bool, templated: bool
-) -> tuple[list[_Wanted], dict[Path, str]]:
+) -> tuple[list[_HrFile], dict[Path, str]]:
     """Each line's image, from every folder that has it."""
     lines, shown = read_meta_info(Path(local_copy(list_file))), redact(list_file)
     pairs = [line for line in lines if line.partner is not None]
@@ -88,13 +92,13 @@ def _listed(
         )
     if templated and len(pairs) == len(lines):
         logger.warning(f"Every line of {shown} names its LR image, so `lr_names` is not used.")
-    wanted: list[_Wanted] = []
+    wanted: list[_HrFile] = []
     problems = {}
     for line in lines:
-        found: dict[Path, _Wanted] = {}  # an absolute name is found from every folder
+        found: dict[Path, _HrFile] = {}  # an absolute name is found from every folder
         for position, folder in enumerate(folders):
             if file := folder.find(line.image):
-                found.setdefault(file.path, _Wanted(position, file, line))
+                found.setdefault(file.path, _HrFile(position, file, line))
         wanted += found.values()
         if not found:
             where = "does not exist" if len(folders) == 1 else "is in none of the `hr` folders"
@@ -102,8 +106,8 @@ def _listed(
     return wanted, problems
 
 
-def _parts(folders: list[ImageFolder], files: Iterable[ImageFile], purpose: str) -> list[Listing]:
-    """Only these files are decoded: a list's root often holds far more."""
+def _listings(folders: list[ImageFolder], files: Iterable[ImageFile], purpose: str) -> list[Listing]:
+    """The files by folder. Only these are decoded, since a folder often holds far more than a list names."""
     by_folder = defaultdict(list)
     for file in sorted(set(files), key=lambda file: file.name):
         by_folder[file.folder].append(file)
@@ -111,6 +115,8 @@ def _parts(folders: list[ImageFolder], files: Iterable[ImageFile], purpose: str)
 
 
 class _PartnerFinder:
+    """Finds LR files by the names of HR files, and remembers which have been taken."""
+
     def __init__(self, folders: list[ImageFolder], scale: int, template: str | None) -> None:
         self._folders = folders
         usual = ["{}", *(f"{{}}{mark}{scale}" for mark in ("x", "_x", "X", "_X"))]
@@ -134,7 +140,7 @@ class _PartnerFinder:
             named = {file.path: file for folder in self._folders if (file := folder.find(line.partner))}
             if not named:
                 return f"has no LR partner {line.partner}, which line {line.number} of the list names"
-            return _the_one(list(named.values()))
+            return _only(list(named.values()))
 
         parent, slash, base = image.stem.rpartition("/")
         # With a list, BasicSR looks for the partner of `sub/0001.png` at the top of the LR folder.
@@ -147,7 +153,7 @@ class _PartnerFinder:
         if len({file.folder for file in found}) == 1 and len(found) > 1:
             found = [file for file in found if file.path.suffix == image.path.suffix] or found
         self.claimed.update(found)
-        partner = _the_one(found)
+        partner = _only(found)
         if isinstance(partner, str):
             return partner
         owner = self._owners.setdefault(partner, image)
@@ -156,7 +162,7 @@ class _PartnerFinder:
         return partner
 
 
-def _the_one(files: list[ImageFile]) -> ImageFile | str:
+def _only(files: list[ImageFile]) -> ImageFile | str:
     if len(files) == 1:
         return files[0]
     apart = len({file.folder for file in files}) > 1

@@ -1,4 +1,4 @@
-"""`datasets` as `data`."""
+"""Translates `datasets` into `data`."""
 
 from typing import Any, Literal
 
@@ -21,23 +21,23 @@ _LOADER_KEYS = (
 
 def training_set(root: Options, model: str) -> dict[str, Any]:
     options = root.section("datasets").section("train")
-    options.pass_over("name", *_LOADER_KEYS)
+    options.ignore("name", *_LOADER_KEYS)
     kind = dataset_type(options)
     degraded = model.startswith("RealESR") and root.get("high_order_degradation", bool, True)
     if kind not in (("RealESRGANDataset",) if degraded else _PAIRED):
-        way_out = (
+        advice = (
             "Use RealESRGANDataset, or set `high_order_degradation: false` for pairs."
             if degraded
             else f"Use {' or '.join(_PAIRED)}; RealESRGANDataset needs a Real-ESRGAN model that degrades."
         )
-        raise options.refusal("type", f"'{kind}' cannot be converted for {model}. {way_out}")
-    patch = (root if degraded else options).carry("gt_size", Count, REQUIRED)
+        raise options.error("type", f"'{kind}' cannot be converted for {model}. {advice}")
+    patch = (root if degraded else options).copy("gt_size", Count, REQUIRED)
     if degraded:  # the model crops, by the `gt_size` of the top level
-        options.pass_over("gt_size")
+        options.ignore("gt_size")
     return _images(options, paired=not degraded) | {
         "patch": patch,
-        "flip": options.carry(options.spelling("use_hflip", "use_flip"), bool, REQUIRED),
-        "rotate": options.carry("use_rot", bool, REQUIRED),
+        "flip": options.copy(options.spelling("use_hflip", "use_flip"), bool, REQUIRED),
+        "rotate": options.copy("use_rot", bool, REQUIRED),
         "degradation": translate_degradation(root, options, model) if degraded else None,
     }
 
@@ -54,8 +54,8 @@ def validation_sets(root: Options) -> dict[str, Any]:
             )
             continue
         name = as_name(options.get("name", default=key)) or key
-        options.pass_over("batch_size_per_gpu", *_LOADER_KEYS)
-        sets[f"{name}-{key}" if name in sets else name] = options.sourced(_images(options, paired=True))
+        options.ignore("batch_size_per_gpu", *_LOADER_KEYS)
+        sets[f"{name}-{key}" if name in sets else name] = options.located(_images(options, paired=True))
     return sets
 
 
@@ -64,9 +64,9 @@ def dataset_type(options: Options) -> str:
 
 
 def _images(options: Options, *, paired: bool) -> dict[str, Any]:
-    images = {"hr": options.carry("dataroot_gt", str, REQUIRED)}
+    images = {"hr": options.copy("dataroot_gt", str, REQUIRED)}
     if paired:
-        images["lr"] = options.carry("dataroot_lq", str, REQUIRED)
+        images["lr"] = options.copy("dataroot_lq", str, REQUIRED)
     for key in ("mean", "std"):
         if key in options:
             options.note(key, "is left out: images stay in [0, 1], so this trains differently")
@@ -76,10 +76,10 @@ def _images(options: Options, *, paired: bool) -> dict[str, Any]:
     backend = options.section("io_backend", required=False)
     storage = backend.get("type", Literal["disk", "lmdb", "memcached"], "disk")
     if storage == "lmdb":  # the database's own list decides, and its keys are the same on both sides
-        options.pass_over(listed, "filename_tmpl")
+        options.ignore(listed, "filename_tmpl")
         return images
     if storage == "memcached":
         options.note("io_backend", "is left out: the folders are read directly, into raysr's own cache")
     if paired and options.get("filename_tmpl", str, "{}") != "{}":
-        images["lr_names"] = options.carry("filename_tmpl")
-    return images | {"list": options.carry(listed, str)}
+        images["lr_names"] = options.copy("filename_tmpl")
+    return images | {"list": options.copy(listed, str)}

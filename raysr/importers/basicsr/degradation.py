@@ -1,4 +1,4 @@
-"""Real-ESRGAN's keys, which lie at the top level and under `datasets.train`, as one `degradation`."""
+"""Translates Real-ESRGAN's keys, at the top level and under `datasets.train`, into `degradation`."""
 
 from typing import Any
 
@@ -20,13 +20,13 @@ _MODEL_KEYS = (
 
 
 def translate_degradation(root: Options, dataset: Options, model: str) -> dict[str, Any]:
-    # The pool mixes batches that were each resized alike. Here every sample is resized in its own way.
-    root.pass_over("queue_size")
+    # Real-ESRGAN's queue mixes batches, since it resizes each batch as one. raysr resizes each sample.
+    root.ignore("queue_size")
     return {
-        "sharpen": root.carry("gt_usm", bool, REQUIRED) if model == "RealESRNetModel" else True,
+        "sharpen": root.copy("gt_usm", bool, REQUIRED) if model == "RealESRNetModel" else True,
         "first": _round(root, dataset, ""),
-        "second": {"blur_prob": root.carry("second_blur_prob")} | _round(root, dataset, "2"),
-        "final_sinc_prob": dataset.carry("final_sinc_prob"),
+        "second": {"blur_prob": root.copy("second_blur_prob")} | _round(root, dataset, "2"),
+        "final_sinc_prob": dataset.copy("final_sinc_prob"),
     }
 
 
@@ -37,9 +37,9 @@ def _round(root: Options, dataset: Options, suffix: str) -> dict[str, Any]:
             "is left out: BasicSR ignores it and draws sizes from 7 to 21. Here `kernel_range` sets them.",
         )
     return (
-        {"kernel_prob": dataset.sourced(_kernel_chances(dataset, suffix), f"kernel_prob{suffix}")}
-        | {key: dataset.carry(key + suffix) for key in _KERNEL_KEYS}
-        | {key: root.carry(key + suffix) for key in _MODEL_KEYS}
+        {"kernel_prob": dataset.located(_kernel_chances(dataset, suffix), f"kernel_prob{suffix}")}
+        | {key: dataset.copy(key + suffix) for key in _KERNEL_KEYS}
+        | {key: root.copy(key + suffix) for key in _MODEL_KEYS}
     )
 
 
@@ -49,10 +49,10 @@ def _kernel_chances(dataset: Options, suffix: str) -> list[float] | None:
         return None
     shapes, chances = dataset.get(listed, list[str]), dataset.get(weighed, list[NonNegative])
     if len(shapes) != len(chances):
-        raise dataset.refusal(weighed, f"needs {len(shapes)} chances, one for each entry of `{listed}`")
+        raise dataset.error(weighed, f"needs {len(shapes)} chances, one for each entry of `{listed}`")
     totals = dict.fromkeys(KERNEL_SHAPES, 0.0)
     for shape, chance in zip(shapes, chances, strict=True):
         if shape not in totals:
-            raise dataset.refusal(listed, f"unknown kernel '{shape}'. {suggest(shape, totals)}")
+            raise dataset.error(listed, f"unknown kernel '{shape}'. {suggest(shape, totals)}")
         totals[shape] += chance
     return list(totals.values())

@@ -1,4 +1,4 @@
-"""The `*_opt` sections of `train` as `losses`."""
+"""Translates the `*_opt` sections of `train` into `losses`."""
 
 from typing import Any, Literal
 
@@ -21,12 +21,12 @@ def translate_losses(root: Options, model: str, *, adversarial: bool, elements: 
 
     def add(name: str, options: Options, section: dict[str, Any], switch: str | None) -> None:
         sharpened = switch is not None and _is_sharpened(root, model, switch)
-        losses[name] = options.sourced(section | {"sharpen": sharpened or None})
+        losses[name] = options.located(section | {"sharpen": sharpened or None})
 
     if "pixel_opt" in train:
         options = train.section("pixel_opt")
         kind = _PIXEL_LOSSES[_type(options, *_PIXEL_LOSSES)]
-        eps = options.carry("eps") if kind == "charbonnier" else None
+        eps = options.copy("eps") if kind == "charbonnier" else None
         add("pixel", options, {"type": kind, "weight": _weight(options, elements), "eps": eps}, "l1_gt_usm")
     ldl = train.spelling("ldl_opt", "artifacts_opt")
     if ldl in train and model == "RealESRGANModel":  # no other model uses it
@@ -43,7 +43,7 @@ def translate_losses(root: Options, model: str, *, adversarial: bool, elements: 
         options = train.section("gan_opt")
         add("adversarial", options, _adversarial(options, model), "gan_gt_usm")
     if not losses:
-        raise root.refusal("train", "has no loss. Add `pixel_opt` or `perceptual_opt`.")
+        raise root.error("train", "has no loss. Add `pixel_opt` or `perceptual_opt`.")
     return losses
 
 
@@ -58,7 +58,7 @@ def _is_sharpened(root: Options, model: str, switch: str) -> bool:
 def _type(options: Options, *known: str) -> str:
     kind: str = options.get("type", str)
     if kind not in known:
-        raise options.refusal(
+        raise options.error(
             "type",
             f"'{kind}' cannot be converted. Use {' or '.join(known)} here, and put your own loss "
             "into the converted file as `type: module:Class`.",
@@ -71,13 +71,13 @@ def _weight(options: Options, elements: int) -> Any:
     if summed:
         options.note("reduction", f"losses are means here, so the weight is multiplied by {elements:,}")
     weight = options.get("loss_weight", NonNegative, 1.0)
-    return options.sourced(weight * elements if summed else weight, "loss_weight")
+    return options.located(weight * elements if summed else weight, "loss_weight")
 
 
 def _features(options: Options) -> dict[str, Any]:
     _type(options, "PerceptualLoss")
     if (backbone := options.get("vgg_type", str, "vgg19")) != "vgg19":
-        raise options.refusal(
+        raise options.error(
             "vgg_type",
             f"only vgg19 has BasicSR's layers here, not {backbone}. Convert with vgg19, then give the loss "
             "a timm model as its `backbone`.",
@@ -86,8 +86,8 @@ def _features(options: Options) -> dict[str, Any]:
         if options.get(key, bool, usual) != usual:
             options.note(key, "is left out: VGG19 always gets ImageNet's normalisation, so this loss differs")
     return {
-        "layers": options.carry("layer_weights", dict[str, NonNegative], REQUIRED),
-        "criterion": options.carry("criterion", Literal["l1", "l2"]),
+        "layers": options.copy("layer_weights", dict[str, NonNegative], REQUIRED),
+        "criterion": options.copy("criterion", Literal["l1", "l2"]),
     }
 
 
@@ -95,16 +95,16 @@ def _adversarial(options: Options, model: str) -> dict[str, Any]:
     _type(options, "GANLoss")
     kind = _GAN_TYPES[options.get("gan_type", Literal[tuple(_GAN_TYPES)])]
     if model == "ESRGANModel" and kind != "vanilla":
-        raise options.refusal(
+        raise options.error(
             "gan_type", "only `vanilla` has a relativistic form here. Use that, or `model_type: SRGANModel`."
         )
     section = {
         "type": "relativistic" if model == "ESRGANModel" else kind,
-        "weight": options.carry("loss_weight", NonNegative, 1.0),
+        "weight": options.copy("loss_weight", NonNegative, 1.0),
     }
     for label, usual in {"real_label": 1.0, "fake_label": 0.0}.items():
         if kind not in ("vanilla", "lsgan"):
-            options.pass_over(f"{label}_val")
+            options.ignore(f"{label}_val")
         elif options.get(f"{label}_val", default=usual) != usual:
-            section[label] = options.carry(f"{label}_val")
+            section[label] = options.copy(f"{label}_val")
     return section

@@ -1,4 +1,4 @@
-"""`network_g`, `network_d` and `path` as `generator` and `discriminator`."""
+"""Translates `network_g`, `network_d` and `path` into `generator` and `discriminator`."""
 
 from pathlib import Path
 from typing import Any
@@ -50,20 +50,17 @@ def image_channels(root: Options) -> int:
     key = next((key for key in _CHANNEL_KEYS if key in options), _CHANNEL_KEYS[0])
     channels: int = options.get(key, Count, 3)
     if channels not in (1, 3):
-        raise options.refusal(key, f"images are read with 1 or 3 channels, not {channels}")
+        raise options.error(key, f"images are read with 1 or 3 channels, not {channels}")
     return channels
 
 
 def generator(root: Options, scale: int, folder: Path) -> dict[str, Any]:
     options = root.section("network_g")
     given = dict.fromkeys(_SCALE_KEYS, scale) | dict.fromkeys(_CHANNEL_KEYS, image_channels(root))
-    if options.get("type", str) == "RCAN":
-        if options.get("rgb_mean", default=_RCAN_MEAN) != _RCAN_MEAN:
-            options.note("rgb_mean", f"is left out: rcan always subtracts {_RCAN_MEAN}")
-        section = _network(options, _GENERATORS, GENERATORS, given, _RCAN_NAMES, ("rgb_mean",))
-    else:
-        section = _network(options, _GENERATORS, GENERATORS, given)
-    return section | _starting_weights(root, "g", folder)
+    is_rcan = options.get("type", str) == "RCAN"
+    if is_rcan and options.get("rgb_mean", default=_RCAN_MEAN) != _RCAN_MEAN:
+        options.note("rgb_mean", f"is left out: rcan always subtracts {_RCAN_MEAN}")
+    return _network(options, _GENERATORS, GENERATORS, given) | _starting_weights(root, "g", folder)
 
 
 def discriminator(root: Options, patch: int, folder: Path) -> dict[str, Any]:
@@ -73,21 +70,16 @@ def discriminator(root: Options, patch: int, folder: Path) -> dict[str, Any]:
 
 
 def _network(
-    options: Options,
-    known: dict[str, tuple[str, dict[str, Any]]],
-    catalog: Catalog,
-    given: dict[str, int],
-    renamed: dict[str, str] | None = None,
-    handled: tuple[str, ...] = (),
+    options: Options, known: dict[str, tuple[str, dict[str, Any]]], catalog: Catalog, given: dict[str, int]
 ) -> dict[str, Any]:
     """`given` is what raysr fills in from the rest of the experiment."""
     theirs = options.get("type", str).removesuffix("_basicsr")
-    keys = [key for key in options if key not in ("type", *handled)]
+    keys = [key for key in options if key != "type"]
     if ":" in theirs:  # a class of the user's own
-        return {key: options.carry(key) for key in ("type", *keys)}
+        return {key: options.copy(key) for key in ("type", *keys)}
     ours, defaults = known.get(theirs, (theirs.lower(), {}))
     if ours not in catalog.entries:
-        raise options.refusal(
+        raise options.error(
             "type",
             f"there is no {catalog.kind} '{theirs}' here. Choose from: {', '.join(known)}; "
             "or name its class, as in `type: my_package.archs:MyNet`.",
@@ -95,14 +87,14 @@ def _network(
     if theirs not in known:
         options.note("type", f"is no part of BasicSR 1.4.2: arguments left out get the defaults of '{ours}'")
     accepted = named_parameters(catalog.find(ours))
-    section = {"type": options.sourced(ours, "type")}
+    section = {"type": options.located(ours, "type")}
     for key in keys:
-        name = (renamed or {}).get(key, key)
+        name = _RCAN_NAMES.get(key, key) if theirs == "RCAN" else key
         if key in given:
             if (value := options.get(key)) != given[key]:
                 options.note(key, f"is {value}, but the rest of the file needs {given[key]}, which is used")
         elif name in accepted:
-            section[name] = options.carry(key)
+            section[name] = options.copy(key)
     return section | {key: value for key, value in defaults.items() if key not in section}
 
 
@@ -111,7 +103,7 @@ def _starting_weights(root: Options, side: str, folder: Path) -> dict[str, Any]:
     file = options.spelling(f"pretrain_network_{side}", f"pretrain_model_{side}")
     entry, strict = f"param_key_{side}", options.spelling(f"strict_load_{side}", "strict_load")
     if not options.get(file, str, ""):
-        options.pass_over(entry, strict)
+        options.ignore(entry, strict)
         return {}
     location = resolve_location(options.get(file), folder)
     if "://" not in location and not Path(location).is_file():
@@ -119,7 +111,7 @@ def _starting_weights(root: Options, side: str, folder: Path) -> dict[str, Any]:
     # Without a `weights_key` raysr reads a bare file, or `params_ema` with BasicSR's fallback to `params`.
     key = options.get(entry, str, None if options.is_null(entry) else "params")
     return {
-        "weights": options.carry(file),
-        "weights_key": options.sourced(None if key == "params_ema" else key, entry),
-        "strict": None if options.get(strict, bool, True) else options.carry(strict, bool),
+        "weights": options.copy(file),
+        "weights_key": options.located(None if key == "params_ema" else key, entry),
+        "strict": None if options.get(strict, bool, True) else options.copy(strict, bool),
     }

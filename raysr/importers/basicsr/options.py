@@ -1,4 +1,4 @@
-"""A section of an option file that remembers which of its keys were read, so that the rest can be listed."""
+"""Reads the keys of an option file, and keeps track of them so that none is dropped silently."""
 
 import functools
 import re
@@ -10,43 +10,40 @@ from pydantic import TypeAdapter, ValidationError
 
 from raysr.config.reader import Document, KeyPath
 from raysr.errors import InputError
-from raysr.redaction import redact
 
 REQUIRED: Any = object()
 _LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
-class Sourced:
-    """A value of the experiment with the line that it came from, which later errors point at."""
+class Located:
+    """A converted value and the line of the option file that it came from, for later error messages."""
 
     value: Any
     origin: str
 
 
 @dataclass
-class Ledger:
-    """What became of a file's keys."""
+class KeyUsage:
+    """Which keys of a file were read, which were ignored as harmless, and the notes for the user."""
 
     read: set[KeyPath] = field(default_factory=set)
-    needless: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-@functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter = functools.cache(TypeAdapter)
 
 
 class Options:
-    """A key that is null counts as absent, as it does for BasicSR."""
+    """One section of an option file. A key that is null counts as absent, as it does in BasicSR."""
 
-    def __init__(self, document: Document, values: dict[str, Any], path: KeyPath, ledger: Ledger) -> None:
+    def __init__(self, document: Document, values: dict[str, Any], path: KeyPath, usage: KeyUsage) -> None:
         self._document = document
         self._values = {key: value for key, value in values.items() if value is not None}
         self._written = values.keys()
         self._path = path
-        self._ledger = ledger
+        self._usage = usage
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
@@ -55,63 +52,59 @@ class Options:
         return iter(self._values)
 
     def spelling(self, key: str, older: str) -> str:
-        """The name that this file has for a key that early versions of BasicSR called otherwise."""
+        """Which of a key's two names this file uses. Early versions of BasicSR used `older`."""
         return older if older in self and key not in self else key
 
     def is_null(self, key: str) -> bool:
         return key in self._written and key not in self
 
     def get(self, key: str, kind: Any = Any, default: Any = REQUIRED) -> Any:
-        self._ledger.read.add((*self._path, key))
+        self._usage.read.add((*self._path, key))
         if key not in self:
             if default is REQUIRED:
-                raise self.refusal(key, "BasicSR needs this key too. Add it.")
+                raise self.error(key, "BasicSR needs this key too. Add it.")
             return default
         try:
             return _adapter(kind).validate_python(self._values[key])
         except ValidationError as error:
             problem = error.errors()[0]["msg"].removeprefix("Value error, ")
-            raise self.refusal(key, f"{problem}, not {self._values[key]!r:.80}") from None
+            raise self.error(key, f"{problem}, not {self._values[key]!r:.80}") from None
 
-    def carry(self, key: str, kind: Any = Any, default: Any = None) -> Sourced | None:
-        """The key's value, for the experiment."""
-        return self.sourced(self.get(key, kind, default), key)
+    def copy(self, key: str, kind: Any = Any, default: Any = None) -> Located | None:
+        """The key's value with its line, to put into the experiment as it is."""
+        return self.located(self.get(key, kind, default), key)
 
-    def sourced(self, value: Any, *key: str) -> Sourced | None:
-        """A value that was worked out from this section, or from one of its keys."""
-        return None if value is None else Sourced(value, self._document.locate((*self._path, *key)))
+    def located(self, value: Any, *key: str) -> Located | None:
+        """A computed value with the line of this section, or of one of its keys."""
+        return None if value is None else Located(value, self._document.locate((*self._path, *key)))
 
     def section(self, key: str, *, required: bool = True) -> "Options":
         values = self.get(key, dict[str, Any], REQUIRED if required else {})
-        self._ledger.read.remove((*self._path, key))  # its keys are accounted for one by one
-        return Options(self._document, values, (*self._path, key), self._ledger)
+        self._usage.read.remove((*self._path, key))  # its keys are tracked one by one
+        return Options(self._document, values, (*self._path, key), self._usage)
 
-    def pass_over(self, *keys: str) -> None:
-        """These have no counterpart, and no effect on what is learned."""
+    def ignore(self, *keys: str) -> None:
+        """Marks keys that raysr has no use for and that do not affect learning."""
         for key in keys:
-            if (*self._path, key) not in self._ledger.read and self.get(key, default=None) is not None:
-                self._ledger.needless.append(".".join((*self._path, key)))
+            if (*self._path, key) not in self._usage.read and self.get(key, default=None) is not None:
+                self._usage.ignored.append(".".join((*self._path, key)))
 
     def note(self, key: str, message: str) -> None:
-        self._ledger.read.add((*self._path, key))
-        self._ledger.notes.append(self._point_at(key, message))
+        self._usage.read.add((*self._path, key))
+        self._usage.notes.append(self._document.describe((*self._path, key), message))
 
-    def refusal(self, key: str, message: str) -> InputError:
-        return InputError(self._point_at(key, message))
+    def error(self, key: str, message: str) -> InputError:
+        return InputError(self._document.describe((*self._path, key), message))
 
     def note_unread(self) -> None:
         for key, value in self._values.items():
             path = (*self._path, key)
-            if path in self._ledger.read:
+            if path in self._usage.read:
                 continue
-            if isinstance(value, dict) and any(read[: len(path)] == path for read in self._ledger.read):
+            if isinstance(value, dict) and any(read[: len(path)] == path for read in self._usage.read):
                 self.section(key).note_unread()
             else:
                 self.note(key, "has no counterpart here, so it is left out")
-
-    def _point_at(self, key: str, message: str) -> str:
-        path = (*self._path, key)
-        return redact(f"{self._document.locate(path)}: {'.'.join(path)}: {message}")
 
 
 def as_name(text: object) -> str | None:

@@ -1,4 +1,4 @@
-"""`val.metrics` as `scoring`."""
+"""Translates `val.metrics` into `scoring`."""
 
 from typing import Any
 

@@ -1,7 +1,6 @@
-"""A whole option file as an experiment."""
+"""Translates a whole option file into an experiment."""
 
 import logging
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from raysr.importers.basicsr import networks
 from raysr.importers.basicsr.data import training_set, validation_sets
 from raysr.importers.basicsr.losses import translate_losses
 from raysr.importers.basicsr.optimizers import translate_optimizers
-from raysr.importers.basicsr.options import REQUIRED, Ledger, Options, Sourced, as_name
+from raysr.importers.basicsr.options import REQUIRED, KeyUsage, Located, Options, as_name
 from raysr.importers.basicsr.scoring import translate_scoring
 
 log = logging.getLogger(__name__)
@@ -27,40 +26,32 @@ _REFUSED = {
 }
 
 
-@dataclass(frozen=True)
-class Translation:
-    document: Document
-    """Its origins are the option file's lines."""
-    notes: list[str]
-    """Whatever was left out or differs."""
-
-
 def is_option_file(document: Document) -> bool:
     return "model_type" in document.values or "network_g" in document.values
 
 
 def as_experiment(document: Document, folder: Path) -> Document:
-    """An experiment as it is, or an option file's translation, whose notes are logged."""
+    """Translates an option file and logs the notes. An experiment is returned as it is."""
     if not is_option_file(document):
         return document
-    translation = translate(document, folder)
-    for note in translation.notes:
+    experiment, notes = translate(document, folder)
+    for note in notes:
         log.warning("%s", note)
-    return translation.document
+    return experiment
 
 
-def translate(document: Document, folder: Path) -> Translation:
-    """Reads no data. `folder` is where relative paths start."""
-    ledger = Ledger()
-    root = Options(document, document.values, (), ledger)
+def translate(document: Document, folder: Path) -> tuple[Document, list[str]]:
+    """The experiment, and notes on what was left out or differs. Relative paths start from `folder`."""
+    usage = KeyUsage()
+    root = Options(document, document.values, (), usage)
     origins: dict[KeyPath, str] = {(): document.locate(())}
-    values = _unwrapped(_experiment(root, folder), (), origins)
+    values = _unwrap(_experiment(root, folder), (), origins)
     root.note_unread()
-    if ledger.needless:
-        ledger.notes.append(
-            f"{origins[()]}: left out, with no effect on what is learned: {', '.join(ledger.needless)}"
+    if usage.ignored:
+        usage.notes.append(
+            f"{origins[()]}: left out, with no effect on what is learned: {', '.join(usage.ignored)}"
         )
-    return Translation(Document(values, origins), ledger.notes)
+    return Document(values, origins), usage.notes
 
 
 def _experiment(root: Options, folder: Path) -> dict[str, Any]:
@@ -70,35 +61,35 @@ def _experiment(root: Options, folder: Path) -> dict[str, Any]:
     train, dataset = root.section("train"), root.section("datasets").section("train")
     pairs = training_set(root, model)
     patch, batch = pairs["patch"].value, _global_batch(dataset, gpus)
-    root.pass_over("dist_params", "find_unused_parameters")
+    root.ignore("dist_params", "find_unused_parameters")
     _note_resuming(root.section("path", required=False))
     return {
-        "name": root.sourced(as_name(root.get("name")), "name"),
+        "name": root.located(as_name(root.get("name")), "name"),
         "style": "sr",
-        "seed": (root if "manual_seed" in root else train).carry("manual_seed", Natural),
-        "scale": root.sourced(scale, "scale"),
+        "seed": (root if "manual_seed" in root else train).copy("manual_seed", Natural),
+        "scale": root.located(scale, "scale"),
         "data": {
-            "train": dataset.sourced(pairs),
+            "train": dataset.located(pairs),
             "val": validation_sets(root) or None,
             "channels": channels if channels != 3 else None,
         },
         "scoring": translate_scoring(root),
-        "generator": root.sourced(networks.generator(root, scale, folder), "network_g"),
+        "generator": root.located(networks.generator(root, scale, folder), "network_g"),
         "discriminator": (
-            root.sourced(networks.discriminator(root, patch, folder), "network_d") if adversarial else None
+            root.located(networks.discriminator(root, patch, folder), "network_d") if adversarial else None
         ),
         "losses": translate_losses(
             root, model, adversarial=adversarial, elements=batch.value // max(gpus, 1) * channels * patch**2
         ),
         "optimizers": translate_optimizers(train, adversarial=adversarial),
         "train": {
-            "steps": train.carry(train.spelling("total_iter", "niter"), Count, REQUIRED),
+            "steps": train.copy(train.spelling("total_iter", "niter"), Count, REQUIRED),
             "batch_size": batch,
-            "ema": train.carry("ema_decay", NonNegative),
+            "ema": train.copy("ema_decay", NonNegative),
             "precision": "fp32",
             **_intervals(root),
         },
-        "resources": root.sourced(
+        "resources": root.located(
             {0: {"gpus_per_worker": 0}, 1: None}.get(gpus, {"workers": gpus}), "num_gpu"
         ),
     }
@@ -107,19 +98,19 @@ def _experiment(root: Options, folder: Path) -> dict[str, Any]:
 def _model_type(root: Options) -> str:
     model: str = root.get("model_type", str).removesuffix("_basicsr")
     if model in _REFUSED:
-        raise root.refusal(
+        raise root.error(
             "model_type",
             f"{model} is a {_REFUSED[model]} model, which raysr does not train. "
             f"It converts {', '.join(_MODELS)}.",
         )
     if model not in _MODELS:
-        raise root.refusal(
+        raise root.error(
             "model_type",
             f"'{model}' cannot be converted. If it trains as one of these does, name that one: "
             f"{', '.join(_MODELS)}.",
         )
     if "train" not in root:
-        raise root.refusal("train", "is missing, so this is a file for testing. `raysr eval` scores weights.")
+        raise root.error("train", "is missing, so this is a file for testing. `raysr eval` scores weights.")
     return model
 
 
@@ -141,7 +132,7 @@ def _gpus(root: Options) -> int:
 
 def _global_batch(dataset: Options, gpus: int) -> Any:
     key = dataset.spelling("batch_size_per_gpu", "batch_size")
-    return dataset.sourced(dataset.get(key, Count) * (1 if key == "batch_size" else max(gpus, 1)), key)
+    return dataset.located(dataset.get(key, Count) * (1 if key == "batch_size" else max(gpus, 1)), key)
 
 
 def _note_resuming(path: Options) -> None:
@@ -151,27 +142,27 @@ def _note_resuming(path: Options) -> None:
             "BasicSR's training states are not read, so the run begins at step 1. "
             "To start from its weights, set generator.weights to its net_g_*.pth.",
         )
-    path.pass_over("ignore_resume_networks")
+    path.ignore("ignore_resume_networks")
 
 
 def _intervals(root: Options) -> dict[str, Any]:
     validation, logger = root.section("val", required=False), root.section("logger", required=False)
-    validation.pass_over("pbar", "suffix")
-    logger.pass_over("use_tb_logger", "wandb")
-    saving = logger.carry("save_checkpoint_freq", Count)
+    validation.ignore("pbar", "suffix")
+    logger.ignore("use_tb_logger", "wandb")
+    saving = logger.copy("save_checkpoint_freq", Count)
     return {
-        "log_every": logger.carry("print_freq", Count),
-        "validate_every": validation.carry("val_freq", Count),
+        "log_every": logger.copy("print_freq", Count),
+        "validate_every": validation.copy("val_freq", Count),
         "checkpoint_every": saving,
         "keep_every": saving,
         "save_outputs": validation.get("save_img", bool, False) or None,
     }
 
 
-def _unwrapped(value: Any, path: KeyPath, origins: dict[KeyPath, str]) -> Any:
+def _unwrap(value: Any, path: KeyPath, origins: dict[KeyPath, str]) -> Any:
     """Plain values without the keys that are None. Their lines go into `origins`."""
-    if isinstance(value, Sourced):
+    if isinstance(value, Located):
         origins[path], value = value.origin, value.value
     if isinstance(value, dict):
-        return {key: _unwrapped(one, (*path, key), origins) for key, one in value.items() if one is not None}
+        return {key: _unwrap(one, (*path, key), origins) for key, one in value.items() if one is not None}
     return list(value) if isinstance(value, list) else value

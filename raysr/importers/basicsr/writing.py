@@ -1,4 +1,4 @@
-"""A translated experiment as a file that people can read and edit."""
+"""Writes a translated experiment as YAML that people can read and edit."""
 
 import re
 import textwrap

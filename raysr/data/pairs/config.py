@@ -1,0 +1,75 @@
+"""The keys that name a set of LR/HR pairs."""
+
+import os
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, ValidationInfo, model_validator
+
+from raysr.config.fields import Count, Location, Section, resolve_location
+from raysr.data.images.listing import EXTENSIONS
+from raysr.errors import InputError
+from raysr.redaction import redact_values
+
+
+def _read_locations(value: Any, info: ValidationInfo) -> str | tuple[str, ...]:
+    """One folder or several. A pydantic union would report each mistake twice."""
+
+    def read(one: Any) -> str:
+        if not (isinstance(one, str | os.PathLike) or type(one) is int):
+            raise InputError(f"expected a folder or a list of folders, not {redact_values(one)!r:.80}")
+        return resolve_location(str(one), (info.context or {}).get("folder"))
+
+    if not isinstance(value, list | tuple):
+        return read(value)
+    if not value:
+        raise InputError("the list is empty. Name at least one folder.")
+    return tuple(map(read, value))
+
+
+def _read_template(value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch(r"[^{}/\\]*\{0?\}[^{}/\\]*", value)):
+        raise InputError(
+            f"expected a file name with one {{}} for the HR image's name, in quotes, such as '{{}}x4'; "
+            f"not {value!r:.80}"
+        )
+    if value.lower().endswith(EXTENSIONS):
+        raise InputError(f"leave out the extension, as in '{value.rpartition('.')[0]}'")
+    return value
+
+
+_Locations = Annotated[str | tuple[str, ...], BeforeValidator(_read_locations)]
+
+
+class PairsConfig(Section):
+    hr: _Locations
+    """High-resolution images: a folder, an `.lmdb` folder, `builtin:photos/train` or `/val`, or a list."""
+    lr: _Locations | None = None
+    """Their low-resolution partners, in the same forms. Without it, MATLAB-style bicubic makes them."""
+    lr_names: Annotated[str, BeforeValidator(_read_template)] | None = None
+    """An LR file's name without its extension, such as `'{}x4'`, where `{}` is the HR file's."""
+    list: Location | None = None
+    """A meta-info file of BasicSR or Real-ESRGAN. Only the images or pairs that it names are used."""
+    skip_bad: bool = False
+    """Leave out unreadable, too small and unpaired images with a warning, instead of refusing to start."""
+
+    @model_validator(mode="after")
+    def _check_lr_names(self) -> Self:
+        if self.lr_names is not None and self.lr is None:
+            raise InputError(
+                "names the files of `lr`, which is not set. Set `lr`, or remove this.", "lr_names"
+            )
+        return self
+
+
+class TrainPairsConfig(PairsConfig):
+    patch: Count = 128
+    """The side of a training crop in HR pixels, a multiple of the scale."""
+    flip: bool = True
+    """Mirror half of the crops left to right."""
+    rotate: bool = True
+    """Turn half of the crops upside down and transpose half; with `flip`, all eight orientations."""
+
+
+class ValPairsConfig(PairsConfig):
+    """A validation set, whose images are scored whole."""
