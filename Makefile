@@ -5,6 +5,10 @@ BIN := $(VENV)/bin
 SANDBOX ?= $(wildcard ../shared/bin/loopback)
 DATA ?= ../shared/data
 BENCH ?= --train $(DATA)/bsds200 --val $(DATA)/set5/x4 --confirm $(DATA)/set14/x4
+# One pytest worker for each processor. Each loads torch, so more than eight mostly cost memory.
+PARALLEL ?= -n logical --maxprocesses 8
+# The tests start Python many times, so its bytecode is cached whatever the environment says.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
 
 .PHONY: install demo test test-cluster test-fast lint reference soak bench bench-degradation bench-search bench-driver
 
@@ -13,19 +17,24 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -c constraints.txt -e ".[dev]"
+	touch $(VENV)/installed-core $@
+
+$(VENV)/installed-core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -c constraints.txt -e .
 	touch $@
 
-demo: install
+demo: $(VENV)/installed-core
 	$(SANDBOX) $(BIN)/python -m raysr.tune experiments/gan.yml
 
 test: install
-	$(SANDBOX) $(BIN)/pytest -m "not cluster"
+	$(SANDBOX) $(PYTEST) $(PARALLEL) -m "not cluster"
 
 test-cluster: install
-	$(SANDBOX) $(BIN)/pytest -m cluster
+	$(SANDBOX) $(PYTEST) -m cluster
 
 test-fast: install
-	$(BIN)/pytest -m "not services and not cluster and not slow"
+	$(PYTEST) $(PARALLEL) -m "not services and not cluster and not slow"
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from raysr.networks.weights.files import read_weights
 from raysr.training.reports import Saved, Started
 from tests.sweeps.parts import LR, outcomes, sweep
 
-pytestmark = [pytest.mark.services, pytest.mark.usefixtures("one_ray")]
+pytestmark = [pytest.mark.services, pytest.mark.usefixtures("shared_ray")]
 
 
 def rates(*values):
