@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from raysr.errors import InputError
-from raysr.networks.strips import Enlargement
+from raysr.networks.tiling import Enlargement
 
 log = logging.getLogger(__name__)
 

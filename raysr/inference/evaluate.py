@@ -15,7 +15,7 @@ from raysr.data.pairs.datasets import ValPairs, ValPairsConfig
 from raysr.errors import InputError
 from raysr.inference.load import Model, default_device
 from raysr.metrics.fidelity import Protocol, psnr, ssim
-from raysr.networks.tiles import run_within_memory
+from raysr.networks.tiling import run_within_memory
 from raysr.styles.catalog import find_style
 from raysr.training.precision import strict_fp32
 

@@ -15,7 +15,7 @@ from raysr.errors import InputError, RunError
 from raysr.inference.load import Model, rebuild_module
 from raysr.inference.onnx_graph import encode_onnx, for_single_images, open_onnx, require_onnx
 from raysr.networks.generators.published import rcan
-from raysr.networks.tiles import Network
+from raysr.networks.tiling import Network
 from raysr.networks.weights.detection import own_share, sole_generator
 from raysr.networks.weights.files import encode_weights, read_description, read_weights
 from raysr.networks.weights.layouts import State, as_basicsr_rcan

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.errors import InputError, RunError
-from raysr.networks.tiles import Network
+from raysr.networks.tiling import Network
 
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 _AXES = {

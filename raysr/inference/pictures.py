@@ -7,8 +7,7 @@ from torch import Tensor
 
 from raysr.data.images.codec import Picture, to_float
 from raysr.data.images.resize import resize_bicubic
-from raysr.networks.strips import Enlargement
-from raysr.networks.tiles import Network
+from raysr.networks.tiling import Enlargement, Network
 
 
 def enlarging(

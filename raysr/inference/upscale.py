@@ -1,6 +1,5 @@
 """`raysr upscale`: which file becomes which, and making each within the memory."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -14,15 +13,18 @@ from raysr.errors import InputError, RunError
 from raysr.inference.encoding import ENCODERS
 from raysr.inference.load import Model
 from raysr.inference.pictures import enlarging, self_ensemble
-from raysr.networks.strips import PROBE_SIDE, Enlargement, choose_tile, enlarged_strips
-from raysr.networks.tiles import SMALLEST_TILE, is_out_of_memory
+from raysr.networks.tiling import (
+    PROBE_SIDE,
+    Enlargement,
+    choose_tile,
+    enlarged_strips,
+    retry_with_smaller_tiles,
+)
 from raysr.storage.destinations import check_writable, identity, writing
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
 from raysr.styles.burst.upscaling import enlarging_burst, find_bursts
 from raysr.training.precision import strict_fp32
-
-log = logging.getLogger(__name__)
 
 
 class Task(NamedTuple):
@@ -109,21 +111,12 @@ class Upscaler:
     def run(self, task: Task, progress: Callable[[float], None]) -> None:
         """Halves the tile, for this and all later tasks, whenever memory runs out."""
         job = self._read(task.source)
-        while True:
-            try:
-                with writing(task.target) as file:
-                    return ENCODERS[_suffix(task.target)](
-                        file, job, enlarged_strips(job, self._tile, progress)
-                    )
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if self._tile <= SMALLEST_TILE:
-                    raise RunError(f"out of memory, even in tiles of {self._tile} pixels") from error
-            # Only here, past the handler, has the traceback let go of the failed attempt's tensors.
-            torch.cuda.empty_cache()
-            self._tile = max(min(self._tile, max(job.size)) // 2, SMALLEST_TILE)
-            log.warning("Out of memory: trying tiles of %d pixels.", self._tile)
+
+        def write(tile: int) -> None:
+            with writing(task.target) as file:
+                ENCODERS[_suffix(task.target)](file, job, enlarged_strips(job, tile, progress))
+
+        _, self._tile = retry_with_smaller_tiles(write, job.size, self._tile)
 
     def _read(self, source: Path) -> Enlargement:
         model = self._model

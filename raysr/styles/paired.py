@@ -32,7 +32,7 @@ from raysr.errors import InputError, under_key
 from raysr.losses.perceptual import PerceptualLoss
 from raysr.metrics.baseline_cache import read_baseline, write_baseline
 from raysr.metrics.fidelity import Protocol, psnr, ssim
-from raysr.networks.tiles import run_within_memory
+from raysr.networks.tiling import run_within_memory
 from raysr.training.components import Components
 from raysr.training.reports import Scores
 from raysr.training.style import Direction, StyleConfig

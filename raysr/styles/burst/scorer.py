@@ -10,7 +10,7 @@ from raysr.errors import InputError
 from raysr.metrics.linear import linear_scores, smallest_side
 from raysr.metrics.registration import FLOW_METHOD, register
 from raysr.networks.bayer import enlarge_first_frame
-from raysr.networks.tiles import run_within_memory
+from raysr.networks.tiling import run_within_memory
 from raysr.styles.burst.data.camera import to_srgb
 from raysr.styles.burst.data.photos import BurstPair
 

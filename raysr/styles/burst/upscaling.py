@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.errors import InputError
-from raysr.networks.strips import Enlargement
+from raysr.networks.tiling import Enlargement
 from raysr.styles.burst.data.camera import Camera, exposing, to_srgb
 from raysr.styles.burst.data.layouts import BurstSR, Layout, SyntheticBurst
 from raysr.styles.burst.scorer import restore

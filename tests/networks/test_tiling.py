@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -5,8 +7,93 @@ from torch import nn
 
 from raysr.errors import InputError, RunError
 from raysr.inference.pictures import self_ensemble
-from raysr.networks.strips import CONTEXT, PROBE_SIDE, Enlargement, choose_tile, enlarged_strips
+from raysr.networks.generators.rrdbnet import RRDBNet
+from raysr.networks.tiling import PROBE_SIDE, Enlargement, choose_tile, enlarged_strips, run_within_memory
 from tests.networks.small import small_network, smooth_image
+
+CONTEXT = 40  # as docs/models.md promises
+
+
+def double(image):
+    return nn.functional.interpolate(image, scale_factor=2)
+
+
+def with_room_for(side, exhaust):
+    def network(image):
+        if max(image.shape[-2:]) > side:
+            exhaust()
+        return double(image)
+
+    return network
+
+
+def exhaust_cpu():
+    torch.empty(2**60, dtype=torch.uint8)
+
+
+def exhaust_cuda():
+    torch.empty(2**50, dtype=torch.uint8, device="cuda")
+
+
+def pretend_cuda_is_full():
+    raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize("tile", [19, 32, 100])
+@pytest.mark.parametrize("scale", [1, 2, 3])
+def test_tiles_equal_the_whole_image(scale, tile):
+    network, image = RRDBNet(scale=scale, num_feat=4, num_block=0), torch.rand(2, 3, 85, 123)
+    output, _ = run_within_memory(network, image, scale=scale, tile=tile)
+    torch.testing.assert_close(output, network(image), atol=1e-6, rtol=0)
+    assert not output.requires_grad
+
+
+@pytest.mark.parametrize("tile", [None, 50])
+def test_what_fits_is_not_split_further(tile):
+    image = torch.rand(1, 1, 70, 90)
+    output, used = run_within_memory(double, image, scale=2, tile=tile)
+    assert torch.equal(output, double(image))
+    assert used == tile
+
+
+@pytest.mark.parametrize("start", [None, 4096, 100])
+@pytest.mark.parametrize(
+    "exhaust", [exhaust_cpu, pretend_cuda_is_full, pytest.param(exhaust_cuda, marks=pytest.mark.gpu)]
+)
+def test_the_tile_is_halved_until_it_fits(exhaust, start, caplog):
+    image = torch.rand(1, 1, 150, 400)
+    output, used = run_within_memory(with_room_for(130, exhaust), image, scale=2, tile=start)
+    assert torch.equal(output, double(image))
+    assert used == 50
+    assert "tiles of 50 pixels" in caplog.text
+
+
+def test_a_failed_attempt_is_freed_before_the_next():
+    earlier = []
+
+    def network(image):
+        assert all(reference() is None for reference in earlier)
+        activations = image.clone()
+        earlier.append(weakref.ref(activations))
+        return with_room_for(100, pretend_cuda_is_full)(activations)
+
+    run_within_memory(network, torch.rand(1, 1, 8, 200), scale=2, tile=None)
+
+
+def test_it_gives_up_at_the_smallest_tile():
+    with pytest.raises(RunError, match="even in tiles of 16"):
+        run_within_memory(with_room_for(0, exhaust_cpu), torch.rand(1, 1, 99, 99), scale=2, tile=None)
+
+
+def test_other_errors_pass_through():
+    with pytest.raises(RuntimeError, match="channels"):
+        run_within_memory(RRDBNet(num_feat=2, num_block=0), torch.rand(1, 1, 40, 40), scale=4, tile=None)
+
+
+@pytest.mark.parametrize("tile", [None, 16])
+def test_a_wrong_scale_is_refused(tile):
+    with pytest.raises(InputError, match="not a scale of 4"):
+        run_within_memory(double, torch.rand(1, 1, 40, 40), scale=4, tile=tile)
 
 
 def strips_of(network, image, scale, tile):
@@ -59,8 +146,10 @@ def test_every_pixel_lands_in_its_place(size):
 
 
 def test_a_wrong_or_broken_output_is_refused():
-    with pytest.raises(InputError, match="at a scale of 2"):
+    with pytest.raises(InputError, match="not a scale of 2"):
         tiled(torch.clone, torch.rand(1, 1, 8, 8), 2, 16)
+    with pytest.raises(InputError, match="does not have 3 channel"):
+        tiled(lambda image: image[:, :1], torch.rand(1, 3, 8, 8), 1, 16)
     with pytest.raises(RunError, match="not finite"):
         tiled(lambda image: image / 0, torch.rand(1, 1, 8, 8), 1, 16)
 
