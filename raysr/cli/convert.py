@@ -22,6 +22,7 @@ def convert(
     from raysr.importers.basicsr.translation import is_option_file, translate
     from raysr.importers.basicsr.writing import experiment_text
     from raysr.inference.load import stored_path
+    from raysr.storage.destinations import check_writable, identity
 
     folder, source = Path.cwd(), Path(str(stored_path(file)))
     options = composition.read_file(source, folder)
@@ -30,10 +31,9 @@ def convert(
             f"{file} has no `model_type`, so it is no BasicSR option file and needs no converting"
         )
     destination = stored_path(out) if out else None
-    if destination is not None and destination.local is not None:
-        if destination.local.is_dir():
-            raise InputError(f"{out} is a folder. Name a file, such as {Path(str(out), file.name)}.")
-        if destination.local.exists() and destination.local.samefile(source):
+    if destination is not None:
+        check_writable(destination)
+        if identity(destination) == identity(stored_path(file)):
             raise InputError(f"{out} is the option file itself. Give the experiment another name.")
     experiment = load(file, overrides or ())  # validates the translation, and logs its notes
     text = experiment_text(experiment.document.values, file.name, translate(options, folder)[1])

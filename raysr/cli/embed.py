@@ -1,7 +1,5 @@
 """`raysr embed`."""
 
-import os
-from pathlib import Path, PurePosixPath
 from typing import Annotated
 
 import typer
@@ -22,16 +20,13 @@ def embed(
     from raysr.config.fields import resolve_location
     from raysr.data.images.problems import rewording_skip_bad
     from raysr.inference.load import load_model, stored_path
+    from raysr.storage.destinations import check_writable
     from raysr.styles.metric.data_config import InputFormat
     from raysr.styles.metric.embedding_files import FILE_FORMATS, embed_images
     from raysr.training.precision import strict_fp32
 
     target = stored_path(out)
-    encode = FILE_FORMATS.get(PurePosixPath(target.name).suffix.lower())
-    if encode is None:
-        raise InputError(f"OUT must end in {' or '.join(FILE_FORMATS)}, which {target} does not")
-    if target.local is not None:
-        _check_writable(target.local)
+    check_writable(target, suffixes=FILE_FORMATS)
     loaded = load_model(model, trust or ())
     if loaded.style != "metric":
         raise InputError(
@@ -47,14 +42,5 @@ def embed(
             batch_size=batch_size,
             skip_bad=skip_bad,
         )
-    target.write(encode(embeddings, names))
+    target.write(FILE_FORMATS[target.suffix](embeddings, names))
     print(f"wrote {len(names):,} embedding(s) of {embeddings.shape[1]} numbers to {target}")
-
-
-def _check_writable(file: Path) -> None:
-    """Now, since the file is written only after every image has been embedded."""
-    if file.is_dir():
-        raise InputError(f"OUT must be a file, but {file} is a folder")
-    existing = next(folder for folder in file.parents if folder.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise InputError(f"cannot write {file}: {existing} is not a writable folder")

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from raysr.errors import InputError
+from raysr.storage.destinations import check_writable
+from raysr.storage.paths import StoredPath
 
 
 def _examples_folder() -> Path:
@@ -22,10 +23,8 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Default: 
         if target.exists():
             print(f"kept  {target}")
             continue
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(example.read_bytes())
-        except OSError as error:
-            raise InputError(f"cannot write {target}: {error.strerror}") from None
+        file = StoredPath(str(target.absolute()))
+        check_writable(file)
+        file.write(example.read_bytes())
         print(f"wrote {target}")
     print(f"Next: raysr tune {destination / 'gan.yml'}")

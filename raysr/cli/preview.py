@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from raysr.cli.arguments import File, Overrides
-from raysr.errors import InputError
 
 
 def preview(
@@ -15,13 +14,13 @@ def preview(
     count: Annotated[int, typer.Option(min=1, max=256, help="How many samples.")] = 16,
 ) -> None:
     """Write a sheet of the first training samples, as the network will see them."""
-    if not out.lower().endswith(".png"):
-        raise InputError(f"the sheet is a PNG image, so give --out a name that ends in .png, not '{out}'")
     from raysr.data.images.codec import encode_png
     from raysr.experiment import load
     from raysr.inference.load import stored_path
     from raysr.launch.preview import preview_samples
+    from raysr.storage.destinations import check_writable
 
     destination = stored_path(out)
+    check_writable(destination, suffixes=[".png"])
     destination.write(encode_png(preview_samples(load(file, overrides or ()), count)))
     print(f"wrote {count} sample{'s' if count > 1 else ''} to {destination}")

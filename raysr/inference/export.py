@@ -5,7 +5,6 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 import torch
 from torch import Tensor
@@ -67,11 +66,9 @@ def _agreement(reader: str, difference: float) -> str:
 
 
 def check_format(target: StoredPath) -> None:
-    if _suffix(target) not in _FORMATS:
-        raise InputError(f"OUT must end in {', '.join(_FORMATS)}, which {target} does not")
-    if _suffix(target) == ".onnx":
+    check_writable(target, suffixes=_FORMATS)
+    if target.suffix == ".onnx":
         require_onnx()
-    check_writable(target)
 
 
 @torch.no_grad()
@@ -88,13 +85,9 @@ def export_model(model: Model, target: StoredPath) -> list[str]:
     trial = _Trial(images, [model.module(image.clone()) for image in images])
     if not all(output.isfinite().all() for output in trial.outputs):
         raise InputError(f"the output of {model.file} is not finite. Its training may have diverged.")
-    content, checks = _FORMATS[_suffix(target)](_unwrapped(model), trial)
+    content, checks = _FORMATS[target.suffix](_unwrapped(model), trial)
     target.write(content)
     return checks
-
-
-def _suffix(file: StoredPath) -> str:
-    return PurePosixPath(file.name).suffix.lower()
 
 
 def _test_image(channels: int, shape: tuple[int, int, int]) -> Tensor:

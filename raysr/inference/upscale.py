@@ -50,8 +50,6 @@ def plan_tasks(model: Model, source: StoredPath, out: StoredPath) -> list[Task]:
     if _names_a_file(out, alone):
         if not alone:
             raise InputError(f"{source} is a folder of inputs, so OUT must be a folder too, not {out.name}")
-        if _suffix(out) not in ENCODERS:
-            raise InputError(f"{out.name} is of a kind that raysr does not write. Use {', '.join(ENCODERS)}.")
         tasks = [Task(root.name, only, out) for only in found.values()]
     else:
         tasks = [
@@ -69,18 +67,14 @@ def plan_tasks(model: Model, source: StoredPath, out: StoredPath) -> list[Task]:
             raise InputError(
                 f"this would overwrite {task.target}, which is an input. Choose an OUT outside IN."
             )
-        check_writable(task.target)
+        check_writable(task.target, suffixes=ENCODERS)
     return tasks
-
-
-def _suffix(file: StoredPath) -> str:
-    return PurePosixPath(file.name).suffix.lower()
 
 
 def _names_a_file(out: StoredPath, alone: bool) -> bool:
     if out.local is not None and out.local.is_dir():
         return False
-    return bool(_suffix(out)) if alone else _suffix(out) in EXTENSIONS
+    return bool(out.suffix) if alone else out.suffix in EXTENSIONS
 
 
 def _stems(names: list[str]) -> dict[str, str]:
@@ -114,7 +108,7 @@ class Upscaler:
 
         def write(tile: int) -> None:
             with writing(task.target) as file:
-                ENCODERS[_suffix(task.target)](file, job, enlarged_strips(job, tile, progress))
+                ENCODERS[task.target.suffix](file, job, enlarged_strips(job, tile, progress))
 
         _, self._tile = retry_with_smaller_tiles(write, job.size, self._tile)
 

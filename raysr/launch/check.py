@@ -1,14 +1,13 @@
 """Everything that can be checked without training. Writes nothing to the run folder."""
 
-import os
-import uuid
 from collections.abc import Iterator
 
-from raysr.errors import InputError, RunError
+from raysr.errors import InputError, RunError, under_key
 from raysr.experiment import Experiment
 from raysr.inference.load import default_device
 from raysr.runs.plan import plan_trials, representative_trials
 from raysr.runs.trial import TrialSetup, describe_failure, parameter_counts
+from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
 from raysr.sweep.population import check_scheduling
 from raysr.tracking.store import resolve_uri, sqlite_file
@@ -21,10 +20,12 @@ def check_experiment(experiment: Experiment) -> Iterator[str]:
     config, folder = experiment.config, experiment.run_folder
     with experiment.locating_errors():
         uri = resolve_uri(config.tracking.uri, config.output) if config.tracking.enabled else None
-        _check_writable(folder, "output")
+        with under_key("output"):
+            check_writable(folder, folder=True)
         configure_device(default_device(), config.train.deterministic)
         if uri and (store := sqlite_file(uri)):
-            _check_writable(StoredPath(str(store.parent)), "tracking.uri")
+            with under_key("tracking.uri"):
+                check_writable(StoredPath(str(store.parent)), folder=True)
         yield f"{config.name}: style {config.style}, to be written to {folder}"
         yield f"tracking: {'on' if uri else 'off'}"
         plan = plan_trials(experiment, sweep=True)
@@ -55,16 +56,3 @@ def check_experiment(experiment: Experiment) -> Iterator[str]:
             failure = describe_failure(error)
             raise RunError(f"the trial step failed: {failure.message}\n\n{failure.traceback}") from error
         yield f"tried on {setup.world.device.type}: training and validation"
-
-
-def _check_writable(folder: StoredPath, key: str) -> None:
-    if folder.local is None:
-        probe = StoredPath(folder.root) / f".raysr-check-{uuid.uuid4().hex}"
-        try:
-            probe.write(b"")
-            return probe.delete()
-        except (InputError, RunError) as error:
-            raise InputError(f"cannot write to {folder}: {error.__cause__ or error}", key=key) from None
-    existing = next(path for path in (folder.local, *folder.local.parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise InputError(f"cannot write to {existing}: it is not a writable folder", key=key)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from raysr.errors import InputError, RunError
@@ -69,6 +69,11 @@ class StoredPath:
     @property
     def name(self) -> str:
         return self.parts[-1] if self.parts else self.root.partition("?")[0].rstrip("/").rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        """The name's extension, in lower case."""
+        return PurePosixPath(self.name).suffix.lower()
 
     @property
     def local(self) -> Path | None:

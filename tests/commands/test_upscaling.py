@@ -153,7 +153,7 @@ def test_no_input_is_overwritten(upscale, tmp_path, source, out):
     [
         (("absent", "out"), "does not exist"),
         (("in", "out.png"), "must be a folder too"),
-        (("in/a.png", "out.gif"), "does not write"),
+        (("in/a.png", "out.gif"), "must end in .png or"),
         (("in", "in/a.png/out"), "not a writable folder"),
         (("nearest.safetensors", "out"), "not a readable PNG"),
     ],

@@ -6,6 +6,7 @@ from torch import Tensor
 from raysr.data.images.codec import encode_png
 from raysr.data.images.listing import EXTENSIONS
 from raysr.errors import InputError, RunError, suggest
+from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
 from raysr.styles.generative.sampler import Sampler, chunks, grid
 from raysr.training.randomness import seeded
@@ -26,6 +27,7 @@ def write_samples(
 ) -> None:
     """A `.png` gets one grid. A folder gets a file for each image, in a sub-folder for each class."""
     as_grid = _is_grid(out, count)
+    check_writable(out if as_grid else out / f"seed{seed}-00000.png")
     label = None if only is None else _find_class(only, class_names)
 
     def draw(part: range) -> Tensor:
