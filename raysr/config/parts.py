@@ -12,7 +12,8 @@ from typing import Any, ClassVar
 from pydantic import ConfigDict, TypeAdapter, ValidationError, ValidationInfo, model_validator
 from pydantic.errors import PydanticUserError
 
-from raysr.config.fields import Section, sections_in
+from raysr.config.fields import Section
+from raysr.config.user_code import is_reference
 from raysr.errors import InputError, suggest
 
 Factory = Callable[..., Any]
@@ -45,7 +46,7 @@ class Catalog:
     """Arguments that `Part.build` is given by its caller, so that a file need not state them."""
 
     def find(self, name: str) -> Factory:
-        entry = name if ":" in name else self.entries.get(name.lower())
+        entry = name if is_reference(name) else self.entries.get(name.lower())
         if entry is None:
             raise InputError(
                 f"unknown {self.kind} '{name}'. {suggest(name, self.entries)} "
@@ -139,7 +140,7 @@ class Part(Section):
         except InputError as error:
             raise InputError(error.message, key="type") from error
         parameters = named_parameters(factory)
-        checked = {**values, "type": name if ":" in name else name.lower()}
+        checked = {**values, "type": name if is_reference(name) else name.lower()}
         for key in (key for key in values if key not in declared):
             if values[key] is None and not _accepts_none(factory, key):
                 del checked[key]  # null restores the default
@@ -158,6 +159,10 @@ class Part(Section):
     def arguments(self) -> dict[str, Any]:
         """The type's own arguments, as the file gives them."""
         return dict(self.model_extra or {})
+
+    @property
+    def is_user_code(self) -> bool:
+        return is_reference(self.type)
 
     @property
     def factory(self) -> Factory:
@@ -183,8 +188,3 @@ class Part(Section):
                 f"'{self.type}' cannot be built with these arguments: {type(error).__name__}: {error} "
                 f"({place.filename}:{place.lineno})"
             ) from error
-
-
-def own_parts(config: Section) -> list[Part]:
-    """The parts that name a class of the user's."""
-    return [part for _, part in sections_in(config) if isinstance(part, Part) and ":" in part.type]

@@ -3,7 +3,6 @@
 import ast
 import importlib.util
 import os
-import re
 import site
 import sys
 import sysconfig
@@ -13,10 +12,15 @@ from typing import Any
 
 from raysr.errors import InputError
 
-_REFERENCE = re.compile(r"(?!builtin:)[^\W\d][\w.]*:[^\W\d]\w*")
-_NEVER_CODE = ("__pycache__", "node_modules", "mlflow-artifacts", "mlruns")
-# What marks a folder as an environment or a run.
-_TELLTALES = ("pyvenv.cfg", "conda-meta", "result.json", "mlflow.db")
+_IGNORED_FOLDERS = ("__pycache__", "node_modules", "mlflow-artifacts", "mlruns")
+# A folder that holds one of these is a Python environment or a run.
+_MARKER_FILES = ("pyvenv.cfg", "conda-meta", "result.json", "mlflow.db")
+
+
+def is_reference(text: str) -> bool:
+    """Whether the text has the form `module:Name`. No other text in a file is ever imported."""
+    module, _, name = text.partition(":")
+    return module not in ("", "builtin") and name.isidentifier()
 
 
 def references_in(values: Any) -> list[str]:
@@ -24,11 +28,11 @@ def references_in(values: Any) -> list[str]:
     if isinstance(values, dict | list | tuple):
         inner = values.values() if isinstance(values, dict) else values
         return list(dict.fromkeys(found for value in inner for found in references_in(value)))
-    return [values] if isinstance(values, str) and _REFERENCE.fullmatch(values) else []
+    return [values] if isinstance(values, str) and is_reference(values) else []
 
 
 def definitions_in_main(values: Any) -> dict[str, Any]:
-    """The named classes that a notebook cell or the script itself defines, which nobody else can import."""
+    """The named classes that the running script or notebook defines. Other processes cannot import them."""
     names = [each.partition(":")[2] for each in references_in(values) if each.startswith("__main__:")]
     return {name: getattr(sys.modules["__main__"], name) for name in names}
 
@@ -55,15 +59,15 @@ def own_files(values: Any) -> dict[str, Path]:
 
 
 def files_below(folder: Path) -> Iterator[Path]:
-    """Without hidden files, environments and runs."""
+    """The files in a folder and its sub-folders, without hidden files, environments and runs."""
     for place, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not _is_litter(Path(place, name)))
+        folders[:] = sorted(name for name in folders if not _is_ignored(Path(place, name)))
         yield from (Path(place, name) for name in sorted(names) if not name.startswith("."))
 
 
-def _is_litter(folder: Path) -> bool:
-    named = folder.name.startswith(".") or folder.name in _NEVER_CODE
-    return named or any((folder / telltale).exists() for telltale in _TELLTALES)
+def _is_ignored(folder: Path) -> bool:
+    named = folder.name.startswith(".") or folder.name in _IGNORED_FOLDERS
+    return named or any((folder / marker).exists() for marker in _MARKER_FILES)
 
 
 def _module_files(name: str) -> Iterator[tuple[str, Path]]:

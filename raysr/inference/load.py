@@ -4,7 +4,7 @@ import importlib.util
 import logging
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from torch import nn
 
 from raysr.config.fields import resolve_location
+from raysr.config.user_code import references_in
 from raysr.errors import InputError
 from raysr.networks.catalog import GENERATORS, GeneratorConfig
 from raysr.networks.weights.detection import detect_generator
@@ -74,7 +75,7 @@ def load_model(
         state = read_weights(content)
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    for reference in _own_types(description):
+    for reference in references_in(description):
         if reference not in trust and not (file != given and _lies_in_current_folder(reference)):
             raise InputError(
                 f"{file} was trained with {reference}, and importing that runs its code. "
@@ -131,17 +132,6 @@ def _weights_in(place: StoredPath) -> StoredPath:
         if (place / name).is_file():
             return place / name
     raise InputError(f"{place} is not a weights file, a run folder or a trial's folder")
-
-
-def _own_types(values: Any) -> Iterator[str]:
-    """Any text in the form `module:Name`, since a part can be written as its type alone."""
-    if isinstance(values, str) and ":" in values:
-        module, _, name = values.partition(":")
-        if module and name.isidentifier():
-            yield values
-    elif isinstance(values, dict | list):
-        for value in values.values() if isinstance(values, dict) else values:
-            yield from _own_types(value)
 
 
 def _lies_in_current_folder(reference: str) -> bool:

@@ -9,6 +9,7 @@ from torch import nn
 
 from raysr.config.fields import Location
 from raysr.config.parts import Catalog, Part, named_parameters
+from raysr.config.user_code import is_reference
 from raysr.errors import InputError
 from raysr.networks.discriminators.unet import UNetDiscriminator
 from raysr.networks.discriminators.vgg import VGGDiscriminator
@@ -133,7 +134,7 @@ class NetworkConfig(Part):
         assert self.weights is not None
         source = redact(self.weights)
         found = detect_generator(self.weights, self.weights_key, source)
-        if ":" in found.section["type"]:  # a weights file never decides what is imported
+        if is_reference(found.section["type"]):  # a weights file never decides what is imported
             raise InputError(f"{source} was trained with a class of your own. Write out {found.section}.")
         held = {"scale": found.scale, "num_in_ch": found.channels[0], "num_out_ch": found.channels[1]}
         stated = self.arguments.keys() & self.catalog.supplied

@@ -80,7 +80,7 @@ class Components:
         """Place a loss. The state of a user's own goes into every checkpoint; no built-in one has any."""
         if isinstance(loss, nn.Module):
             self.place(loss)
-            if ":" in section.type:
+            if section.is_user_code:
                 self._losses[name] = loss
         return loss
 

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable
 
-from raysr.config.parts import own_parts
+from raysr.config.fields import sections_in
+from raysr.config.parts import Part
 from raysr.storage.formats import LAYOUT
 from raysr.storage.paths import StoredPath
 from raysr.training.style import StyleConfig
@@ -18,7 +19,8 @@ def fixed_format(config: StyleConfig, device_type: str) -> str | None:
     train = config.train
     if train.memory_format != "auto":
         return train.memory_format
-    if any(part.catalog.kind not in _SEE_NO_ACTIVATIONS for part in own_parts(config)):
+    parts = [part for _, part in sections_in(config) if isinstance(part, Part)]
+    if any(part.is_user_code and part.catalog.kind not in _SEE_NO_ACTIVATIONS for part in parts):
         return "contiguous"  # the user's code may call `view`, which channels_last breaks
     # Compiling picks its own layouts, and would be paid for twice.
     return "channels_last" if device_type == "cpu" or train.deterministic or train.compile else None

@@ -172,5 +172,8 @@ def test_a_weights_file_imports_nothing_unless_trusted(command, tmp_path):
     (tmp_path / "net.safetensors").write_bytes(encode_weights({"gain.weight": torch.ones(1)}, description))
     arguments = ("eval", "net.safetensors", "--hr", "builtin:photos/val")
     assert "--trust strangers_net:Net" in command(*arguments, status=2)
+    odd = description | {"network": {"type": "strangers_net:not-a-name"}}
+    (tmp_path / "odd.safetensors").write_bytes(encode_weights({"gain.weight": torch.ones(1)}, odd))
+    assert "unknown generator" in command("eval", "odd.safetensors", *arguments[2:], status=2)
     assert not (tmp_path / "imported").exists()
     assert "mean of 2" in command(*arguments, "--trust", "strangers_net:Net")

@@ -5,6 +5,7 @@ from typing import Any
 
 from raysr.config.fields import Count, resolve_location
 from raysr.config.parts import Catalog, named_parameters
+from raysr.config.user_code import is_reference
 from raysr.importers.basicsr.options import Options
 from raysr.networks.catalog import DISCRIMINATORS, GENERATORS
 
@@ -75,7 +76,7 @@ def _network(
     """`given` is what raysr fills in from the rest of the experiment."""
     theirs = options.get("type", str).removesuffix("_basicsr")
     keys = [key for key in options if key != "type"]
-    if ":" in theirs:  # a class of the user's own
+    if is_reference(theirs):
         return {key: options.copy(key) for key in ("type", *keys)}
     ours, defaults = known.get(theirs, (theirs.lower(), {}))
     if ours not in catalog.entries:

@@ -99,11 +99,10 @@ class MetricConfig(StyleConfig):
             with under_key(f"collectors.{name}"):
                 self._check_collector(collector)
         self._check_groups()
-        own_trunk, own_embedder = ":" in self.trunk.type, ":" in self.embedder.type
         self.optimizers_for(
             {
-                "trunk": self.trunk.freeze != "all" and (None if own_trunk else True),
-                "embedder": None if own_embedder else self.embedder.type != "identity",
+                "trunk": self.trunk.freeze != "all" and (None if self.trunk.is_user_code else True),
+                "embedder": None if self.embedder.is_user_code else self.embedder.type != "identity",
                 **{f"collectors.{name}": part.learns for name, part in self.collectors.items()},
                 **{f"losses.{name}": part.learns for name, part in self.losses.items()},
             }

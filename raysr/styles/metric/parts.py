@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from raysr.config.fields import Name, NonNegative
 from raysr.config.gates import GatedPart
 from raysr.config.parts import Catalog, Factory, Part, named_parameters
+from raysr.config.user_code import is_reference
 from raysr.errors import InputError, suggest
 from raysr.losses import embedding, selectors
 from raysr.losses.metric_library import LIBRARY_LOSSES, LIBRARY_MINERS, build_from_library, is_from_library
@@ -34,7 +35,7 @@ class _CatalogWithLibrary(Catalog):
         for known, part in self.library.items():
             if known.lower() == name.lower():
                 return part
-        if ":" not in name and name.lower() not in self.entries:
+        if not is_reference(name) and name.lower() not in self.entries:
             raise InputError(
                 f"unknown {self.kind} '{name}'. {suggest(name, [*self.entries, *self.library])} "
                 "For a class of your own, write module:Class."
@@ -164,14 +165,14 @@ class CollectorConfig(Part):
     @property
     def learns(self) -> bool | None:
         """Whether it has parameters to train. None for a user's class, until that is built."""
-        return None if ":" in self.type else self.type == "proxy"
+        return None if self.is_user_code else self.type == "proxy"
 
 
 class _ComparisonPart(Part):
     @model_validator(mode="after")
     def _check_buildable(self) -> Self:
         _refuse_supplied(self)
-        if ":" not in self.type:
+        if not self.is_user_code:
             self._specimen()
         return self
 
@@ -209,7 +210,7 @@ class LossConfig(_ComparisonPart, GatedPart):
     @property
     def learns(self) -> bool | None:
         """Whether it has parameters to train. None for a user's class, until that is built."""
-        return None if ":" in self.type else has_parameters(self._specimen())
+        return None if self.is_user_code else has_parameters(self._specimen())
 
 
 def has_parameters(part: Any) -> bool:

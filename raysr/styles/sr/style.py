@@ -69,7 +69,7 @@ class SuperResolution(Style[SuperResolutionConfig]):
                 isinstance(critic, VGGDiscriminator)
                 and config.train.accumulate == 1
                 and not config.train.compile
-                and not any(":" in part.type for part in (config.generator, *config.losses.values()))
+                and not any(part.is_user_code for part in (config.generator, *config.losses.values()))
             )
 
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
