@@ -24,7 +24,7 @@ _QUALITY = 95
 
 
 def write_png(file: BinaryIO, job: Enlargement, strips: Iterable[np.ndarray]) -> None:
-    """Pillow and OpenCV both need the whole image, and neither writes every layout at 16 bits."""
+    """Written here because Pillow and OpenCV need the whole image, and lack some 16-bit layouts."""
 
     def chunk(kind: bytes, content: bytes) -> None:
         file.write(
@@ -37,7 +37,7 @@ def write_png(file: BinaryIO, job: Enlargement, strips: Iterable[np.ndarray]) ->
     chunk(b"IHDR", struct.pack(">II5B", width, height, *layout))
     if job.profile:
         chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(job.profile))
-    # On photographs' differences, coding runs alone packs about as well as a search for repeats, and faster.
+    # On filtered photographs, run-length coding compresses about as well as the default, and is faster.
     packer = zlib.compressobj(strategy=zlib.Z_RLE)
     previous = np.zeros(width * channels * job.dtype.itemsize, np.uint8)
     step = max(1, _BYTES_AT_ONCE // len(previous))
@@ -45,12 +45,9 @@ def write_png(file: BinaryIO, job: Enlargement, strips: Iterable[np.ndarray]) ->
         for start in range(0, len(strip), step):
             rows = strip[start : start + step].astype(job.dtype.newbyteorder(">"))
             lines = rows.reshape(len(rows), -1).view(np.uint8)
-            filtered = np.full((len(lines), 1 + len(previous)), 2, np.uint8)  # filter 2: less the row above
-            filtered[0, 1:], filtered[1:, 1:], previous = (
-                lines[0] - previous,
-                lines[1:] - lines[:-1],
-                lines[-1],
-            )
+            filtered = np.full((len(lines), 1 + len(previous)), 2, np.uint8)  # PNG's filter 2, "up"
+            filtered[:, 1:] = np.diff(lines, axis=0, prepend=previous[None])
+            previous = lines[-1]
             if packed := packer.compress(filtered.tobytes()):
                 chunk(b"IDAT", packed)
     chunk(b"IDAT", packer.flush())

@@ -25,16 +25,16 @@ def require_onnx() -> None:
 
 
 def encode_onnx(network: nn.Module, example: Tensor) -> bytes:
-    """Unchecked: a branch on the image's size is recorded as the example took it."""
+    """The caller must check the graph: of a branch on the image's size, it holds only the example's side."""
     # Tracing is several times faster than torch.export, which knows more operators.
-    ways: list[dict[str, Any]] = [
+    exporters: list[dict[str, Any]] = [
         {"dynamo": False, "opset_version": 17, "dynamic_axes": _AXES},
         {"dynamo": True, "external_data": False, "dynamic_shapes": ({2: "height", 3: "width"},)},
     ]
     errors = []
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         file = Path(scratch, "model.onnx")
-        for way in ways:
+        for options in exporters:
             try:
                 torch.onnx.export(
                     network,
@@ -43,7 +43,7 @@ def encode_onnx(network: nn.Module, example: Tensor) -> bytes:
                     input_names=["input"],
                     output_names=["output"],
                     verbose=False,
-                    **way,
+                    **options,
                 )
                 return file.read_bytes()
             except RuntimeError as error:
@@ -62,7 +62,7 @@ def for_single_images(content: bytes) -> bytes:
 
 
 def open_onnx(content: bytes) -> Network:
-    """Whatever fails in ONNX Runtime, now or in a call, is a `RunError`."""
+    """The graph as a function. Any failure of ONNX Runtime, now or in a call, is a `RunError`."""
     import onnxruntime
 
     def failure(error: Exception) -> RunError:

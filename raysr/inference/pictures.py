@@ -13,20 +13,20 @@ from raysr.networks.tiling import Enlargement, Network
 def enlarging(
     picture: Picture, network: Network, *, scale: int, channels: int, device: torch.device
 ) -> Enlargement:
-    """`channels` is the network's. The result has the picture's channels, depth and colour profile."""
+    """The picture through a network of `channels` channels. It keeps its own channels, depth and profile."""
     height, width, planes = picture.pixels.shape
     colours = 1 if planes < 3 else 3
 
     def render(rows: slice, columns: slice) -> Tensor:
         image = to_float(picture.pixels[rows, columns]).to(device)
-        output = _through(network, channels, image[:colours])
+        output = _run_on_colours(network, channels, image[:colours])
         # A network would leave opaque parts not quite opaque, and give a mask the texture of a photograph.
         return output if planes == colours else torch.cat((output, resize_bicubic(image[colours:], scale)))
 
     return Enlargement((height, width), scale, planes, picture.pixels.dtype, render, picture.profile)
 
 
-def _through(network: Network, channels: int, image: Tensor) -> Tensor:
+def _run_on_colours(network: Network, channels: int, image: Tensor) -> Tensor:
     if len(image) == channels:
         return network(image[None])[0]
     if channels == 3:

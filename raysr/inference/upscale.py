@@ -1,4 +1,4 @@
-"""`raysr upscale`: which file becomes which, and making each within the memory."""
+"""`raysr upscale`: choosing each input's output file, and writing it."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -28,6 +28,8 @@ from raysr.training.precision import strict_fp32
 
 
 class Task(NamedTuple):
+    """One input, and the file that it becomes."""
+
     name: str
     source: Path
     """An image, or a burst's folder."""

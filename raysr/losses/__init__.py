@@ -1,1 +1,1 @@
-"""Image losses and adversarial losses."""
+"""Losses on images, on a discriminator's logits and on embeddings."""

@@ -10,7 +10,7 @@ from raysr.config.fields import Number
 
 
 class AdversarialLoss(nn.Module, ABC):
-    """The two sides of one objective."""
+    """The base class of GAN losses: one method for the generator's term, and one for the discriminator's."""
 
     needs_real: bool = False
     """Whether the generator's term needs the logits of real images too."""

@@ -10,7 +10,7 @@ from raysr.config.fields import Count
 from raysr.errors import InputError
 from raysr.losses.pixel import as_float_pair
 
-_SMALLEST_VARIANCE = 1e-12  # the fifth root has no slope at zero
+_SMALLEST_VARIANCE = 1e-12  # the fifth root has an infinite slope at zero
 
 
 class LDLLoss(nn.Module):

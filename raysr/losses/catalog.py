@@ -10,11 +10,8 @@ from raysr.losses.adversarial import (
     WassersteinLoss,
 )
 from raysr.losses.artifacts import LDLLoss
-from raysr.losses.colour import ColourLoss
-from raysr.losses.frequency import FFTLoss
 from raysr.losses.perceptual import PerceptualLoss, StyleLoss
-from raysr.losses.pixel import CharbonnierLoss, L1Loss, MSELoss
-from raysr.losses.smoothness import TotalVariationLoss
+from raysr.losses.pixel import CharbonnierLoss, ColourLoss, FFTLoss, L1Loss, MSELoss, TotalVariationLoss
 from raysr.losses.structural import MultiScaleSSIMLoss
 
 IMAGE_LOSSES = Catalog(

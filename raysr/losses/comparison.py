@@ -14,7 +14,10 @@ Picks = tuple[Tensor, ...]
 
 @dataclass(frozen=True)
 class Comparison:
-    """B rows against K columns. A pair is positive, negative, or neither, as a sample with itself is."""
+    """A batch's B embeddings (rows), and the K that they are compared with (columns).
+
+    Each pair is positive, negative or neither. A sample and itself are neither.
+    """
 
     rows: Tensor
     """[B, D], as the embedder gave them."""

@@ -1,6 +1,6 @@
 """Losses on a `Comparison` of embeddings. With nothing to compare, each gives a differentiable zero.
 
-The pair losses are pytorch-metric-learning's. Its proxy losses keep one proxy per class to themselves, and
+The pair losses are pytorch-metric-learning's. Its proxy losses hold their own proxies, one per class, and
 its margin loss takes only triplets, so those are written here for the columns of any collector.
 """
 
@@ -16,7 +16,9 @@ from raysr.config.fields import NonNegative, Number, Positive
 from raysr.losses.comparison import Comparison, Picks
 
 
-class _LibraryFormula(nn.Module):
+class _LibraryLoss(nn.Module):
+    """Calls a loss of pytorch-metric-learning with a `Comparison`."""
+
     def __init__(self, formula: nn.Module) -> None:
         super().__init__()
         self.formula = formula
@@ -42,7 +44,7 @@ class _PooledReducer(nn.Module):
         return _mean_of_non_zero(torch.cat([0 * rows[0], *found]))
 
 
-class Contrastive(_LibraryFormula):
+class Contrastive(_LibraryLoss):
     """Pulls positives within `pos_margin` and pushes negatives beyond `neg_margin`."""
 
     def __init__(self, pos_margin: NonNegative = 0.0, neg_margin: Positive = 1.0) -> None:
@@ -50,7 +52,7 @@ class Contrastive(_LibraryFormula):
         self.formula.reducer = _PooledReducer()
 
 
-class Triplet(_LibraryFormula):
+class Triplet(_LibraryLoss):
     """Wants each negative farther than the positive by `margin`."""
 
     def __init__(self, margin: NonNegative = 1.0) -> None:
@@ -60,14 +62,14 @@ class Triplet(_LibraryFormula):
         return comparison.triplets()
 
 
-class MultiSimilarity(_LibraryFormula):
+class MultiSimilarity(_LibraryLoss):
     """Soft maxima of how far positives lie below the cosine `base`, and negatives above it."""
 
     def __init__(self, alpha: Positive = 2.0, beta: Positive = 50.0, base: Number = 0.5) -> None:
         super().__init__(losses.MultiSimilarityLoss(alpha, beta, base))
 
 
-class Circle(_LibraryFormula):
+class Circle(_LibraryLoss):
     """Weighs each cosine by how far it is from its optimum, with relaxation `m` and scale `gamma`."""
 
     def __init__(self, m: NonNegative = 0.4, gamma: Positive = 80.0) -> None:
@@ -121,12 +123,12 @@ class CrossEntropy(nn.Module):
 
     def forward(self, comparison: Comparison) -> Tensor:
         cosines, positive = comparison.similarities, comparison.positive
-        logits = self.scale * torch.where(positive, self._handicapped(cosines), cosines)
-        surprise = log_sum_exp(logits, positive | comparison.negative) - log_sum_exp(logits, positive)
+        logits = self.scale * torch.where(positive, self._with_margin(cosines), cosines)
+        terms = log_sum_exp(logits, positive | comparison.negative) - log_sum_exp(logits, positive)
         counted = positive.any(1)
-        return torch.where(counted, surprise, 0).sum() / counted.sum().clamp(min=1)
+        return torch.where(counted, terms, 0).sum() / counted.sum().clamp(min=1)
 
-    def _handicapped(self, cosines: Tensor) -> Tensor:
+    def _with_margin(self, cosines: Tensor) -> Tensor:
         return cosines
 
 
@@ -144,7 +146,7 @@ class CosFace(CrossEntropy):
         super().__init__(1 / scale)
         self.margin = margin
 
-    def _handicapped(self, cosines: Tensor) -> Tensor:
+    def _with_margin(self, cosines: Tensor) -> Tensor:
         return cosines - self.margin
 
 
@@ -155,14 +157,14 @@ class ArcFace(CrossEntropy):
         super().__init__(1 / scale)
         self.margin = math.radians(margin)
 
-    def _handicapped(self, cosines: Tensor) -> Tensor:
+    def _with_margin(self, cosines: Tensor) -> Tensor:
         angles = cosines.clamp(-1 + 1e-6, 1 - 1e-6).acos() + self.margin  # acos is infinitely steep at 1
         # Past half a turn the cosine would rise again, and reward moving away from the proxy.
         return torch.where(angles <= math.pi, angles.cos(), cosines - self.margin * math.sin(self.margin))
 
 
 def log_sum_exp(values: Tensor, mask: Tensor) -> Tensor:
-    """Of each row's entries under the mask. An empty row gives the lowest finite number, and no NaN."""
+    """`logsumexp` of each row under the mask. An empty row gives the lowest finite number, and no NaN."""
     return values.masked_fill(~mask, torch.finfo(values.dtype).min).logsumexp(1)
 
 

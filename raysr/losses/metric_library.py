@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from raysr.errors import InputError, suggest
 from raysr.losses.comparison import Comparison, Picks
 
-# Bases, and those that take no labels or keep state outside their state dict.
+# Base classes, and classes that take no labels or keep state outside their state dict.
 _UNUSABLE = {
     "BaseMetricLossFunction",
     "GenericPairLoss",
@@ -46,7 +46,7 @@ LIBRARY_MINERS = _offered(miners, miners.BaseMiner)
 
 
 def is_from_library(factory: Any) -> bool:
-    """Also true of a user's subclass."""
+    """Whether it is one of the library's losses or miners, or a subclass of one."""
     return inspect.isclass(factory) and issubclass(factory, losses.BaseMetricLossFunction | miners.BaseMiner)
 
 
@@ -55,12 +55,12 @@ def takes_picks(loss: type) -> bool:
 
 
 def takes_any_columns(loss: type) -> bool:
-    """A user's direct subclass of the library's base is trusted to."""
+    """Whether it can compare a batch with other embeddings. A user's own loss is assumed to."""
     return issubclass(loss, _WITH_ANY_COLUMNS) or not issubclass(loss, tuple(LIBRARY_LOSSES.values()))
 
 
 def _argument_names(part: type) -> list[str]:
-    """The library's constructors pass `**kwargs` up to their bases."""
+    """The constructor's arguments, with those of the bases that it passes `**kwargs` to."""
     names: list[str] = []
     for base in part.__mro__[: part.__mro__.index(nn.Module)]:
         if "__init__" in vars(base):

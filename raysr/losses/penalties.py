@@ -10,7 +10,7 @@ Critic = Callable[[Tensor], Tensor]
 
 
 class Penalty(nn.Module, ABC):
-    """A term of the discriminator's loss that calls the discriminator itself."""
+    """The base class of penalties: terms of the discriminator's loss that call the discriminator."""
 
     @abstractmethod
     def forward(
@@ -20,21 +20,21 @@ class Penalty(nn.Module, ABC):
 
 
 class GradientPenalty(Penalty):
-    """WGAN-GP's penalty on a slope other than 1 between real and generated images; its usual weight is 10."""
+    """WGAN-GP's pull of the gradient norm to 1, between real and generated images. Its usual weight is 10."""
 
     def forward(
         self, critic: Critic, real: Tensor, fake: Tensor, mix: Tensor, scaler: torch.amp.GradScaler
     ) -> Tensor:
         between = torch.lerp(fake.detach().float(), real.detach().float(), mix[:, None, None, None])
-        return (input_slopes(critic, between, scaler) - 1).square().mean()
+        return (gradient_norms(critic, between, scaler) - 1).square().mean()
 
 
-def input_slopes(critic: Critic, images: Tensor, scaler: torch.amp.GradScaler) -> Tensor:
+def gradient_norms(critic: Critic, images: Tensor, scaler: torch.amp.GradScaler) -> Tensor:
     """The length of the gradient of each image's logit (its mean logit, for a map), still differentiable."""
     images = images.detach().requires_grad_()
     logits = critic(images).float()
     with torch.autocast(images.device.type, enabled=False):
-        # Scaled as a loss is, or small slopes would round to zero in fp16.
+        # Scaled as a loss is, or small gradients would round to zero in fp16.
         (gradients,) = torch.autograd.grad(scaler.scale(logits.mean()), images, create_graph=True)
         scale = scaler.scale(logits.new_ones(())) / len(images)
         norms: Tensor = torch.linalg.vector_norm((gradients / scale).flatten(1), dim=1)

@@ -1,9 +1,10 @@
-"""Losses on the pixels themselves. All are computed in float32, whatever the inputs' type."""
+"""Losses on the pixels, their colours or their spectrum. All are computed in float32."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from raysr.config.fields import Positive
+from raysr.config.fields import Count, Positive
 from raysr.errors import InputError
 
 
@@ -41,3 +42,35 @@ class CharbonnierLoss(nn.Module):
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         output, target = as_float_pair(output, target)
         return ((output - target).square() + self.eps).sqrt().mean()
+
+
+class FFTLoss(nn.Module):
+    """L1 on the real and imaginary parts of the unnormalised spectrum. Recipes weigh it 0.05 to 0.1."""
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        output, target = as_float_pair(output, target)
+        return torch.view_as_real(torch.fft.rfft2(output - target)).abs().mean()
+
+
+class TotalVariationLoss(nn.Module):
+    """Total variation: the mean absolute step between rows plus that between columns, of the output alone."""
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        output, _ = as_float_pair(output, target)
+        return output.diff(dim=-2).abs().mean() + output.diff(dim=-1).abs().mean()
+
+
+class ColourLoss(nn.Module):
+    """L1 on Cb and Cr (full-range BT.601), after averaging squares of `pool` pixels a side."""
+
+    def __init__(self, pool: Count = 1) -> None:
+        super().__init__()
+        self.pool = pool
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        output, target = as_float_pair(output, target)
+        if output.shape[1] != 3:
+            raise InputError(f"the color loss needs RGB, not {output.shape[1]} channel(s). Remove it.")
+        red, green, blue = F.avg_pool2d(output - target, self.pool, ceil_mode=True).unbind(1)
+        luma = 0.299 * red + 0.587 * green + 0.114 * blue
+        return ((blue - luma).abs().mean() / 1.772 + (red - luma).abs().mean() / 1.402) / 2

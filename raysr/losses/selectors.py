@@ -33,11 +33,11 @@ class RandomTriplet(nn.Module):
 
     def forward(self, comparison: Comparison) -> Picks:
         positives = _draw(comparison.positive.float())
-        odds = self._odds(comparison, comparison.distances.gather(1, positives[:, None]))
-        (rows,) = torch.where(comparison.positive.any(1) & (odds > 0).any(1))
-        return rows, positives[rows], _draw(odds)[rows]
+        weights = self._negative_weights(comparison, comparison.distances.gather(1, positives[:, None]))
+        (rows,) = torch.where(comparison.positive.any(1) & (weights > 0).any(1))
+        return rows, positives[rows], _draw(weights)[rows]
 
-    def _odds(self, comparison: Comparison, to_positive: Tensor) -> Tensor:
+    def _negative_weights(self, comparison: Comparison, to_positive: Tensor) -> Tensor:
         """How likely each column is to be a row's negative, up to a factor. A row of zeros is dropped."""
         return comparison.negative.float()
 
@@ -49,7 +49,7 @@ class SemiHard(RandomTriplet):
         super().__init__()
         self.margin = margin
 
-    def _odds(self, comparison: Comparison, to_positive: Tensor) -> Tensor:
+    def _negative_weights(self, comparison: Comparison, to_positive: Tensor) -> Tensor:
         beyond = comparison.distances - to_positive
         return (comparison.negative & (beyond > 0) & (beyond < self.margin)).float()
 
@@ -61,7 +61,7 @@ class Hard(RandomTriplet):
         super().__init__()
         self.cutoff = cutoff
 
-    def _odds(self, comparison: Comparison, to_positive: Tensor) -> Tensor:
+    def _negative_weights(self, comparison: Comparison, to_positive: Tensor) -> Tensor:
         floor = (comparison.distances * comparison.positive).max().clamp(max=self.cutoff)
         distances = comparison.distances.maximum(floor).masked_fill(~comparison.negative, math.inf)
         return (comparison.negative & (distances == distances.amin(1, keepdim=True))).float()
@@ -85,7 +85,7 @@ class DistanceWeighted(RandomTriplet):
         self.lower_cutoff = lower_cutoff
         self.upper_cutoff = upper_cutoff
 
-    def _odds(self, comparison: Comparison, to_positive: Tensor) -> Tensor:
+    def _negative_weights(self, comparison: Comparison, to_positive: Tensor) -> Tensor:
         size = comparison.rows.shape[1]
         distances = comparison.distances.clamp(min=self.lower_cutoff)
         logits = (2 - size) * distances.log() + (3 - size) / 2 * (1 - distances**2 / 4).clamp(min=1e-8).log()
@@ -93,6 +93,6 @@ class DistanceWeighted(RandomTriplet):
         return logits.masked_fill(~allowed, -math.inf).softmax(1).nan_to_num(0.0)
 
 
-def _draw(odds: Tensor) -> Tensor:
-    """One column for each row. What a row of zeros gets means nothing."""
-    return torch.multinomial(odds + (odds.sum(1, keepdim=True) == 0), 1)[:, 0]
+def _draw(weights: Tensor) -> Tensor:
+    """A random column for each row, in proportion to the weights. A row of zeros gets any column."""
+    return torch.multinomial(weights + (weights.sum(1, keepdim=True) == 0), 1)[:, 0]

@@ -23,9 +23,11 @@ _IMAGENET_STD = (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class _Backbone:
+    """A network, the layers to read from it (its taps), and the input that it expects."""
+
     network: nn.Module
     taps: dict[str, str]
-    """The name that the user gave, to the path of the module."""
+    """The path of each layer's module, by the name that the user gave."""
     mean: Sequence[float] = _IMAGENET_MEAN
     std: Sequence[float] = _IMAGENET_STD
     smallest_side: int = 1
@@ -161,9 +163,7 @@ def _timm_model(name: str, taps: list[str], weights: str | None) -> _Backbone:
         raise _failed_download(name, error) from error
     settings = network.pretrained_cfg
     if weights:
-        classifier = settings.get("classifier") or ()
-        heads = [classifier] if isinstance(classifier, str) else classifier
-        _load_exactly(network, read_weights(weights), ("head.", *(f"{h}." for h in heads)), name, weights)
+        _load_exactly(network, read_weights(weights), ("head.", *classifier_prefixes(network)), name, weights)
     return _Backbone(
         network,
         _timm_taps(network, name, taps),
@@ -172,6 +172,12 @@ def _timm_model(name: str, taps: list[str], weights: str | None) -> _Backbone:
         fixed_size=settings["input_size"][1:] if settings.get("fixed_input_size") else None,
         channels_last=getattr(network, "output_fmt", None) == "NHWC",
     )
+
+
+def classifier_prefixes(network: nn.Module) -> tuple[str, ...]:
+    """How the names of a timm model's classifier weights begin. Other networks have none."""
+    heads = getattr(network, "pretrained_cfg", {}).get("classifier") or ()
+    return tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
 
 
 def _timm_taps(network: nn.Module, name: str, taps: list[str]) -> dict[str, str]:
@@ -191,7 +197,7 @@ def _timm_taps(network: nn.Module, name: str, taps: list[str]) -> dict[str, str]
 def _load_exactly(
     network: nn.Module, state: dict[str, Tensor], unused: tuple[str, ...], name: str, weights: str | None
 ) -> None:
-    """Load every weight of the network. The file may only go beyond it under the `unused` prefixes."""
+    """Load every weight of the network. The file may hold more only under the `unused` prefixes."""
     wanted = network.state_dict()
     state = {key: tensor for key, tensor in state.items() if key in wanted or not key.startswith(unused)}
     keys = compare_keys(network, state)

@@ -38,5 +38,5 @@ def enlarge(image: Tensor, factor: float, mode: str) -> Tensor:
 
 
 def enlarge_first_frame(burst: Tensor, scale: int) -> Tensor:
-    """The yardstick of burst networks: frame 0 of `[B, N, 4, h, w]`, demosaiced and enlarged by bicubic."""
+    """The baseline for burst networks: frame 0 of `[B, N, 4, h, w]`, demosaiced and enlarged by bicubic."""
     return enlarge(demosaic(burst[:, 0]), scale, "bicubic").clamp(0, 1)

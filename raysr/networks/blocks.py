@@ -11,6 +11,10 @@ def conv3x3(in_channels: int, out_channels: int, *, bias: bool = True) -> nn.Con
     return nn.Conv2d(in_channels, out_channels, 3, padding=1, bias=bias)
 
 
+def lrelu(features: Tensor, slope: float = 0.2) -> Tensor:
+    return F.leaky_relu(features, slope, inplace=True)
+
+
 @torch.no_grad()
 def init_kaiming(network: nn.Module, *, gain: float = 1.0, slope: float = 0.0) -> None:
     """Give every convolution a zero bias and weights suited to an activation of this negative slope."""

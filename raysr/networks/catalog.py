@@ -23,7 +23,7 @@ from raysr.networks.weights.files import load_weights, read_weights
 from raysr.networks.weights.layouts import fitted_to
 from raysr.redaction import redact
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 AUTO = "auto"
 
@@ -75,8 +75,8 @@ class NetworkConfig(Part):
 
     @model_validator(mode="before")
     @classmethod
-    def _read_absent_type(cls, values: Any) -> Any:
-        """The file itself is read only when the network is built, since it may lie on another machine."""
+    def _default_to_auto(cls, values: Any) -> Any:
+        """No `type` means `auto`. The weights are not read yet, since they may be on another node."""
         values = {"type": values} if isinstance(values, str) else values
         if AUTO not in cls.catalog.entries or not isinstance(values, dict):
             return values
@@ -106,7 +106,7 @@ class NetworkConfig(Part):
             state = fitted_to(section.type, network, state or read_weights(self.weights, self.weights_key))
             load_weights(network, state, strict=self.strict, source=self.weights)
         elif self.weights_key is not None or not self.strict:
-            logger.warning(
+            log.warning(
                 "The %s has no `weights`, so `weights_key` and `strict` have no effect.", self.catalog.kind
             )
         return network
@@ -116,7 +116,7 @@ class NetworkConfig(Part):
         if self.type == AUTO:
             return (self._found or self._detect(supplied)[0]).describe(**supplied)
         arguments = self.arguments_with(**supplied)
-        if self.type in self.catalog.entries:  # spelt out, so that files outlive a change of default
+        if self.type in self.catalog.entries:  # with the defaults, which may change in a later version
             parameters = named_parameters(self.factory).items()
             arguments = {name: p.default for name, p in parameters if p.default is not p.empty} | arguments
         return json.loads(json.dumps({"type": self.type, **arguments}))
@@ -147,7 +147,7 @@ class NetworkConfig(Part):
         filled_in = {key: value for key, value in _with_synonyms(supplied).items() if key in found.section}
         self._found = self.of_detected(found, filled_in | self.arguments)
         for key in found.assumed.keys() - self.arguments.keys():
-            logger.warning(
+            log.warning(
                 f"{source} does not show its `{key}`, so {found.assumed[key]} is assumed. "
                 "If it was trained with another, state that beside `weights`."
             )

@@ -12,7 +12,7 @@ from raysr.errors import InputError, suggest
 
 
 class Encoder(nn.Module):
-    """Takes images in [0, 1]. A timm trunk gets them as RGB, normalised as its weights expect."""
+    """A trunk and an embedder, for images in [0, 1]. A timm trunk gets RGB, normalised as it expects."""
 
     mean: Tensor
     std: Tensor

@@ -13,7 +13,7 @@ from raysr.networks.filters import blur
 
 _COARSEST_SIDE = 16
 _ITERATIONS = 3
-# How far the estimate is expected to stray before the image is seen: in pixels, and in pixels per pixel.
+# The standard deviations of the prior on the motion: in pixels, and in pixels per pixel.
 _LIKELY_SHIFT = 4.0
 _LIKELY_SHEAR = 0.01
 _WINDOW = 9
@@ -39,7 +39,7 @@ def estimate_flow(image: Tensor, other: Tensor, *, local: bool = False) -> Tenso
     """The flow between grey `[B, 1, H, W]` images, coarse to fine.
 
     A search for the best whole shift, up to a quarter of the shorter side, starts Lucas-Kanade steps on one
-    affine motion. With `local`, further steps let each neighbourhood depart from that motion.
+    affine motion. With `local`, further steps add a flow of its own to each neighbourhood.
     """
     with torch.autocast(image.device.type, enabled=False):
         pyramid = [blur(torch.cat((image, other), dim=1).float(), [1, 2, 1])]
@@ -54,7 +54,7 @@ def estimate_flow(image: Tensor, other: Tensor, *, local: bool = False) -> Tenso
             for _ in range(_ITERATIONS):
                 affine = _refine_affine(pair, affine)
         flow = _affine_flow(affine, pyramid[-1])
-        return flow + _local_departure(pyramid, affine) if local else flow
+        return flow + _local_flow(pyramid, affine) if local else flow
 
 
 def _search_shift(pair: Tensor) -> Tensor:
@@ -91,8 +91,8 @@ def _refine_affine(pair: Tensor, affine: Tensor) -> Tensor:
     jacobian = (slopes.flatten(2)[:, :, None] * basis).flatten(1, 2)
     difference = difference.flatten(2)
     variance = difference.square().mean(dim=-1, keepdim=True) + 1e-12
-    # Cauchy weights keep what moves on its own from dragging the estimate along. Blurred neighbours repeat
-    # each other's evidence, hence the 8.
+    # Cauchy weights keep moving objects from biasing the estimate. The factor 8 allows for blurred
+    # neighbours not being independent.
     weighted = jacobian / (8 * variance + difference.square() * 2)
     prior = pair.new_tensor([_LIKELY_SHIFT, _LIKELY_SHEAR, _LIKELY_SHEAR] * 2) ** -2
     pull = F.pad(affine[..., 1:], (1, 0)).flatten(1) * prior
@@ -100,28 +100,28 @@ def _refine_affine(pair: Tensor, affine: Tensor) -> Tensor:
     return affine + torch.linalg.solve_ex(system, evidence).result.view_as(affine)
 
 
-def _local_departure(pyramid: list[Tensor], affine: Tensor) -> Tensor:
-    departure = torch.zeros_like(pyramid[0])
+def _local_flow(pyramid: list[Tensor], affine: Tensor) -> Tensor:
+    residual = torch.zeros_like(pyramid[0])
     for level, pair in enumerate(pyramid):
         if level:
-            departure = 2 * F.interpolate(departure, pair.shape[-2:], mode="bilinear")
+            residual = 2 * F.interpolate(residual, pair.shape[-2:], mode="bilinear")
         shrunk = torch.cat((affine[..., :1] / 2 ** (len(pyramid) - 1 - level), affine[..., 1:]), dim=-1)
         shared = _affine_flow(shrunk, pair)
         for _ in range(_ITERATIONS):
-            departure = _refine_locally(pair, shared, departure)
-    return departure
+            residual = _refine_locally(pair, shared, residual)
+    return residual
 
 
-def _refine_locally(pair: Tensor, shared: Tensor, departure: Tensor) -> Tensor:
+def _refine_locally(pair: Tensor, shared: Tensor, residual: Tensor) -> Tensor:
     """Lucas-Kanade in a window around each pixel. Where the window is featureless, the flow stays."""
-    difference, slopes, _ = _linearise(pair, shared + departure)
+    difference, slopes, _ = _linearise(pair, shared + residual)
     along_x, along_y = slopes.split(1, dim=1)
-    whole = difference + (slopes * departure).sum(dim=1, keepdim=True)
-    products = torch.cat((slopes.square(), along_x * along_y, slopes * whole, departure), dim=1)
+    whole = difference + (slopes * residual).sum(dim=1, keepdim=True)
+    products = torch.cat((slopes.square(), along_x * along_y, slopes * whole, residual), dim=1)
     tent = [float(min(tap + 1, 2 * _WINDOW - 1 - tap)) for tap in range(2 * _WINDOW - 1)]
     xx, yy, xy, evidence_x, evidence_y, before_x, before_y = blur(products, tent).split(1, dim=1)
-    doubt = difference.square().mean(dim=(1, 2, 3), keepdim=True) + 1e-9
-    xx, yy = xx + doubt, yy + doubt
-    evidence_x, evidence_y = evidence_x + doubt * before_x, evidence_y + doubt * before_y
+    damping = difference.square().mean(dim=(1, 2, 3), keepdim=True) + 1e-9
+    xx, yy = xx + damping, yy + damping
+    evidence_x, evidence_y = evidence_x + damping * before_x, evidence_y + damping * before_y
     solved = torch.cat((yy * evidence_x - xy * evidence_y, xx * evidence_y - xy * evidence_x), dim=1)
-    return solved / (xx * yy - xy * xy).clamp(min=doubt * doubt)
+    return solved / (xx * yy - xy * xy).clamp(min=damping * damping)

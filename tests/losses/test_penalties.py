@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from raysr.losses.penalties import GradientPenalty, input_slopes
+from raysr.losses.penalties import GradientPenalty, gradient_norms
 
 
 def test_the_penalty_and_its_gradient_match_the_formula():
@@ -23,7 +23,7 @@ def test_under_fp16_the_loss_scale_saves_small_slopes_and_leaves_no_trace(device
 
     def slopes(scaler):
         with torch.autocast(device, torch.float16):
-            return input_slopes(
+            return gradient_norms(
                 lambda x: F.linear(x.flatten(1), weight) * 1e-5, torch.rand(4, 1, 4, 4, device=device), scaler
             )
 

@@ -66,7 +66,7 @@ class ResNetDiscriminator(nn.Module):
         super().__init__()
         if image_size not in _LAYOUTS:
             raise InputError(
-                f"the built-in networks judge images of {', '.join(map(str, _LAYOUTS))} pixels, not "
+                f"the built-in networks take images of {', '.join(map(str, _LAYOUTS))} pixels, not "
                 f"{image_size}. Change `data.size`, or use a network of your own."
             )
         published, halvings, pooling = _LAYOUTS[image_size]

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 
 class SpectralLayer(nn.Module):
-    """Takes over a layer's parameters, with the numbers and keys of `torch.nn.utils.spectral_norm`.
+    """A layer with spectral norm. Its results and keys are those of `torch.nn.utils.spectral_norm`.
 
     Unlike that hook, it can be deep-copied after a forward pass, and it estimates the norm in full
     precision under autocast.

@@ -5,14 +5,10 @@ from torch.nn import functional as F
 
 from raysr.config.fields import Count
 from raysr.errors import InputError
-from raysr.networks.blocks import conv3x3
+from raysr.networks.blocks import conv3x3, lrelu
 from raysr.networks.discriminators.spectral import SpectralConv2d
 
 _SMALLEST_SIDE = 8
-
-
-def _activate(features: Tensor) -> Tensor:
-    return F.leaky_relu(features, 0.2, inplace=True)
 
 
 class UNetDiscriminator(nn.Module):
@@ -39,15 +35,15 @@ class UNetDiscriminator(nn.Module):
                 f"the unet discriminator needs at least {_SMALLEST_SIDE} pixels a side, "
                 f"but got {width}x{height}. Use a larger patch."
             )
-        features = _activate(self.conv0(image))
+        features = lrelu(self.conv0(image))
         skips = []
         for conv in (self.conv1, self.conv2, self.conv3):
             skips.append(features)
-            features = _activate(conv(features))
+            features = lrelu(conv(features))
         for conv in (self.conv4, self.conv5, self.conv6):
             skip = skips.pop()
             # To the skip's size rather than by two, so that odd sizes work.
-            features = _activate(conv(F.interpolate(features, size=skip.shape[-2:], mode="bilinear")))
+            features = lrelu(conv(F.interpolate(features, size=skip.shape[-2:], mode="bilinear")))
             if self.skip_connection:
                 features = features + skip
-        return self.conv9(_activate(self.conv8(_activate(self.conv7(features)))))
+        return self.conv9(lrelu(self.conv8(lrelu(self.conv7(features)))))

@@ -1,15 +1,10 @@
 """The discriminator of SRGAN and ESRGAN (Ledig et al. 2017; Wang et al. 2018)."""
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from raysr.config.fields import Count
 from raysr.errors import InputError
-from raysr.networks.blocks import conv3x3
-
-
-def _activate(features: Tensor) -> Tensor:
-    return F.leaky_relu(features, 0.2, inplace=True)
+from raysr.networks.blocks import conv3x3, lrelu
 
 
 class VGGDiscriminator(nn.Module):
@@ -48,7 +43,7 @@ class VGGDiscriminator(nn.Module):
                 f"the vgg discriminator was built for {self.input_size}x{self.input_size} images, but got "
                 f"{width}x{height}. Make its input_size equal to the patch, or use the unet discriminator."
             )
-        features = _activate(self.conv0_0(image))
+        features = lrelu(self.conv0_0(image))
         for name in self.blocks:
-            features = _activate(getattr(self, f"bn{name}")(getattr(self, f"conv{name}")(features)))
-        return self.linear2(_activate(self.linear1(features.flatten(1))))
+            features = lrelu(getattr(self, f"bn{name}")(getattr(self, f"conv{name}")(features)))
+        return self.linear2(lrelu(self.linear1(features.flatten(1))))

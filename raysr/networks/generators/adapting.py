@@ -1,4 +1,4 @@
-"""spandrel's networks, made fit to train and to export. Their weights keep spandrel's names."""
+"""Changes to spandrel's networks, so that they train and export. The weights keep their names."""
 
 import functools
 import importlib
@@ -39,7 +39,7 @@ def build_adapted(
     """A network for images of any size. `recompute` trades time for memory in each of its `layers`."""
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "torch.meshgrid")  # nothing that a user could mend
+            warnings.filterwarnings("ignore", "torch.meshgrid")  # a user could do nothing about it
             network: Any = find_class(architecture)(**arguments)
     except NotImplementedError:  # how RCAN refuses a scale
         raise InputError(f"spandrel's {architecture} cannot enlarge {scale} times") from None
@@ -47,7 +47,7 @@ def build_adapted(
         if mixin := _MIXINS.get((architecture, type(part).__name__)):
             _mix_in(mixin, part)
     for layer in network.layers if recompute else ():
-        _mix_in(_Recomputed, layer)
+        _mix_in(_Checkpointed, layer)
     _mix_in(_AnySize, network)
     network.sizing = (scale, minimum, multiple_of)
     return network
@@ -65,22 +65,22 @@ def _subclass(mixin: type, base: type) -> type:
 
 
 class _AnySize(nn.Module):
-    """Pads as spandrel's own call does. That copies the input, which RCAN would otherwise change."""
+    """Pads the input as spandrel does, and crops the output. The copy keeps RCAN from changing the input."""
 
     sizing: tuple[int, int, int]
 
     def forward(self, image: Tensor) -> Tensor:
         scale, minimum, multiple_of = self.sizing
         height, width = image.shape[-2:]
-        padded = _mirrored(_mirrored(image, 2, minimum, multiple_of), 3, minimum, multiple_of)
+        padded = _pad_by_mirroring(_pad_by_mirroring(image, 2, minimum, multiple_of), 3, minimum, multiple_of)
         output = super().forward(padded)
-        if not _exporting() and output.shape[-1] != padded.shape[-1] * scale:  # cropping would hide it
+        if not _exporting() and output.shape[-1] != padded.shape[-1] * scale:  # the crop would hide this
             raise InputError(f"this {type(self).__name__} does not enlarge {scale} times")
         return output[..., : height * scale, : width * scale]
 
 
-def _mirrored(image: Tensor, axis: int, minimum: int, multiple_of: int) -> Tensor:
-    # Arithmetic alone, since an exported graph would keep only one side of a branch on the size.
+def _pad_by_mirroring(image: Tensor, axis: int, minimum: int, multiple_of: int) -> Tensor:
+    # No `if` on the size, since an exported graph would keep only the branch that was taken.
     size = image.shape[axis]
     larger = (size + minimum + abs(size - minimum)) // 2 if minimum > 1 else size
     places = torch.arange((larger + multiple_of - 1) // multiple_of * multiple_of, device=image.device)
@@ -91,8 +91,8 @@ def _exporting() -> bool:
     return torch.jit.is_tracing() or torch.compiler.is_exporting()
 
 
-class _Recomputed(nn.Module):
-    """spandrel's own checkpointing is the reentrant kind, which fails on several workers."""
+class _Checkpointed(nn.Module):
+    """Gradient checkpointing. spandrel's own is the reentrant kind, which fails on several workers."""
 
     def forward(self, *inputs: Any) -> Any:
         if not torch.is_grad_enabled():
@@ -100,8 +100,8 @@ class _Recomputed(nn.Module):
         return checkpoint(super().forward, *inputs, use_reentrant=False)
 
 
-class _Folded(nn.Module):
-    """SPAN trains four convolutions and runs their product, which it makes anew at each use."""
+class _FusedConvolution(nn.Module):
+    """A SPAN layer. It trains four convolutions, and fuses them into one each time that it is evaluated."""
 
     def update_params(self: Any) -> None:
         if not _exporting():
@@ -109,7 +109,7 @@ class _Folded(nn.Module):
                 super().update_params()  # type: ignore[misc]
 
     def _save_to_state_dict(self, *arguments: Any, **options: Any) -> None:
-        self.update_params()  # or a file would hold the product of the last validation
+        self.update_params()  # or a file would hold the fused weights of the last validation
         super()._save_to_state_dict(*arguments, **options)
 
 
@@ -126,6 +126,8 @@ class _FixedPooling(nn.Module):
 
 
 class _NeedsTwoSamples(nn.Module):
+    """Explains the error that DAT's batch norm would give for a batch of one."""
+
     def forward(self, image: Tensor) -> Tensor:
         if self.training and len(image) == 1:
             raise InputError(
@@ -137,7 +139,7 @@ class _NeedsTwoSamples(nn.Module):
 
 
 _MIXINS: dict[tuple[str, str], type[nn.Module]] = {
-    ("SPAN.SPAN", "Conv3XC"): _Folded,
+    ("SPAN.SPAN", "Conv3XC"): _FusedConvolution,
     ("SAFMN.SAFMN", "SAFM"): _FixedPooling,
     ("DAT.DAT", "DAT"): _NeedsTwoSamples,
 }

@@ -17,8 +17,8 @@ _FINENESS = 2
 # Linear images are dark and their details faint. These bring both to about 1 for the convolutions.
 _IMAGE_GAIN = 2.0
 _DETAIL_GAIN = 16.0
-# A cell with less evidence than this counts as mostly empty.
-_LITTLE = 0.1
+# A cell whose samples weigh less than this counts as mostly empty.
+_SMALL_WEIGHT = 0.1
 
 
 class ResidualGroup(nn.Module):
@@ -112,17 +112,17 @@ def splat(samples: Tensor, flows: Tensor, fineness: int) -> Tensor:
 
 
 def _fuse(sums: Tensor) -> tuple[Tensor, Tensor]:
-    """A smooth RGB image without holes, and the trunk's view of it and of the finer evidence."""
+    """A smooth RGB image without holes, and the trunk's input: that image, finer details and features."""
     colours, weights, features = sums.split((3, 3, sums.shape[1] - 6), dim=1)
     near = _spread(sums[:, :6], 2)
     wide = _spread(sums[:, :6], 2 * _FINENESS + 1)  # reaches a sample of each colour in frame 0 alone
     merged = wide[:, :3] / wide[:, 3:]
     fused = (
         merged * _IMAGE_GAIN,
-        (near[:, :3] - near[:, 3:] * merged) / (near[:, 3:] + _LITTLE) * _DETAIL_GAIN,
-        (colours - weights * merged) / (weights + _LITTLE) * _DETAIL_GAIN,
+        (near[:, :3] - near[:, 3:] * merged) / (near[:, 3:] + _SMALL_WEIGHT) * _DETAIL_GAIN,
+        (colours - weights * merged) / (weights + _SMALL_WEIGHT) * _DETAIL_GAIN,
         weights / (weights + 1),
-        features / (weights.sum(dim=1, keepdim=True) + _LITTLE),
+        features / (weights.sum(dim=1, keepdim=True) + _SMALL_WEIGHT),
     )
     return merged, torch.cat(fused, dim=1)
 

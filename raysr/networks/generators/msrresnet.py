@@ -10,17 +10,16 @@ from raysr.networks.blocks import (
     ResidualBlock,
     conv3x3,
     init_kaiming,
+    lrelu,
     require_equal_channels,
     upsampling_stages,
 )
 
-
-def _activate(features: Tensor) -> Tensor:
-    return F.leaky_relu(features, 0.1, inplace=True)
+_SLOPE = 0.1
 
 
 class MSRResNet(nn.Module):
-    """SRResNet without batch norm, correcting bilinear enlargement; `init: skip` starts at that."""
+    """SRResNet without batch norm, added to a bilinear enlargement. `init: skip` starts with that alone."""
 
     def __init__(
         self,
@@ -43,13 +42,13 @@ class MSRResNet(nn.Module):
         self.conv_last = conv3x3(num_feat, num_out_ch)
         init_kaiming(self, gain=0.1)
         if init == "skip":
-            for name in ("conv_first", *self.stages, "conv_hr"):  # at a tenth each, little would get through
-                init_kaiming(getattr(self, name), slope=0.1)
+            for name in ("conv_first", *self.stages, "conv_hr"):  # at a gain of 0.1 the signal would vanish
+                init_kaiming(getattr(self, name), slope=_SLOPE)
             nn.init.zeros_(self.conv_last.weight)
 
     def forward(self, image: Tensor) -> Tensor:
-        features = self.body(_activate(self.conv_first(image)))
+        features = self.body(lrelu(self.conv_first(image), _SLOPE))
         for name, factor in self.stages.items():
-            features = _activate(F.pixel_shuffle(getattr(self, name)(features), factor))
-        detail = self.conv_last(_activate(self.conv_hr(features)))
+            features = lrelu(F.pixel_shuffle(getattr(self, name)(features), factor), _SLOPE)
+        detail = self.conv_last(lrelu(self.conv_hr(features), _SLOPE))
         return detail + F.interpolate(image, scale_factor=self.upscale, mode="bilinear")

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-class _Function(torch.autograd.Function):
+class _FastPReLU(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, slopes: Tensor) -> Tensor:
         ctx.save_for_backward(features, slopes)
@@ -22,10 +22,10 @@ class _Function(torch.autograd.Function):
 
 
 class PReLU2d(nn.PReLU):
-    """With one slope for each channel."""
+    """`nn.PReLU` with one slope for each channel. It trains faster on the CPU in float32."""
 
     def forward(self, features: Tensor) -> Tensor:
-        plain = features.is_cpu and features.dim() == 4 and features.dtype == torch.float32
-        if plain and self.training and not torch.compiler.is_compiling():
-            return _Function.apply(features, self.weight)
+        supported = features.is_cpu and features.dim() == 4 and features.dtype == torch.float32
+        if supported and self.training and not torch.compiler.is_compiling():
+            return _FastPReLU.apply(features, self.weight)
         return super().forward(features)

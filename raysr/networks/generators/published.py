@@ -1,4 +1,4 @@
-"""The generators that spandrel implements: its argument names, and the papers' sizes as defaults.
+"""The generators that spandrel implements, with its argument names and the papers' sizes as defaults.
 
 spandrel is imported only when one is built.
 """
@@ -18,7 +18,7 @@ Counts = Annotated[tuple[Count, ...], Field(min_length=1)]
 Rate = Annotated[NonNegative, Field(lt=1)]
 
 _SIX_SIXES = (6,) * 6
-# What spandrel pads a smaller image to, for every network with windows.
+# spandrel pads smaller images to this size for every network with window attention.
 _SMALLEST_SIDE = 16
 
 
@@ -48,7 +48,7 @@ def swinir(
     _check_windows(img_size, [window_size])
     if upscale not in {"nearest+conv": (2, 4, 8), "": (1,)}.get(upsampler, (upscale,)):
         raise InputError(f"'{upsampler}' cannot enlarge {upscale} times. Use pixelshuffle.", key="upsampler")
-    return _windowed("SwinIR.SwinIR", arguments, multiple_of=window_size, recompute=use_checkpoint)
+    return _build_transformer("SwinIR.SwinIR", arguments, multiple_of=window_size, recompute=use_checkpoint)
 
 
 def hat(
@@ -84,7 +84,7 @@ def hat(
     _check_narrowing(embed_dim, compress_ratio=compress_ratio, squeeze_factor=squeeze_factor)
     if int(window_size * overlap_ratio) % 2:
         raise InputError("must add an even number of pixels to `window_size`", key="overlap_ratio")
-    return _windowed("HAT.HAT", arguments, multiple_of=window_size, recompute=use_checkpoint)
+    return _build_transformer("HAT.HAT", arguments, multiple_of=window_size, recompute=use_checkpoint)
 
 
 def dat(
@@ -112,7 +112,7 @@ def dat(
     _check_windows(img_size, split_size)
     if any(heads % 2 for heads in num_heads):
         raise InputError("must be even: half of the heads go to each shape of window", key="num_heads")
-    return _windowed("DAT.DAT", arguments, recompute=use_chk)
+    return _build_transformer("DAT.DAT", arguments, recompute=use_chk)
 
 
 def rcan(
@@ -156,7 +156,7 @@ def span(
     _check_mean(norm, num_in_ch)
     network = build_adapted("SPAN.SPAN", arguments, scale=upscale)
     for name, parameter in network.named_parameters():
-        parameter.requires_grad = ".eval_conv." not in name  # computed from the others
+        parameter.requires_grad = ".eval_conv." not in name  # it is computed from the other layers
     return network
 
 
@@ -174,7 +174,7 @@ def realplksr(
     dropout: Rate = 0.0,
 ) -> nn.Module:
     """Partial large kernels (Lee et al. 2024), in the variant for real-world images."""
-    arguments = _for_colour("realplksr", locals())
+    arguments = _rgb_only("realplksr", locals())
     _check_odd(kernel_size)
     if dim * split_ratio < 1:
         raise InputError(f"leaves none of the {dim} channels to the large kernel", key="split_ratio")
@@ -189,7 +189,7 @@ def safmn(
     ffn_scale: Positive = 2.0,
 ) -> nn.Module:
     """Spatially-adaptive feature modulation (Sun et al. 2023)."""
-    return build_adapted("SAFMN.SAFMN", _for_colour("safmn", locals()), scale=upscaling_factor, multiple_of=8)
+    return build_adapted("SAFMN.SAFMN", _rgb_only("safmn", locals()), scale=upscaling_factor, multiple_of=8)
 
 
 def omnisr(
@@ -207,23 +207,23 @@ def omnisr(
     return build_adapted("OmniSR.OmniSR", dict(locals()), scale=up_scale, minimum=_SMALLEST_SIDE)
 
 
-def any_other(
+def spandrel_network(
     architecture: str,
     arguments: dict[str, Any],
     scale: Count = 4,
     minimum: Count = 1,
     multiple_of: Count = 1,
 ) -> nn.Module:
-    """Any other network of spandrel's, as `auto` finds it. Images are padded to these sizes."""
+    """Any other network of spandrel's, as `auto` finds it. The last two keys say how images are padded."""
     return build_adapted(architecture, arguments, scale=scale, minimum=minimum, multiple_of=multiple_of)
 
 
-def _windowed(architecture: str, arguments: dict[str, Any], **options: Any) -> nn.Module:
+def _build_transformer(architecture: str, arguments: dict[str, Any], **options: Any) -> nn.Module:
     scale = arguments["upscale"]
     return build_adapted(architecture, arguments, scale=scale, minimum=_SMALLEST_SIDE, **options)
 
 
-def _for_colour(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def _rgb_only(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     if arguments["num_in_ch"] != 3:
         raise InputError(f"{name} takes only RGB. Use `data.channels: 3`, or another network.")
     return {key: value for key, value in arguments.items() if key != "num_in_ch"}
@@ -257,7 +257,7 @@ def _check_mean(norm: bool, channels: int) -> None:
         raise InputError(f"subtracts an RGB mean. Set it to false for {channels} channel(s).", key="norm")
 
 
-def _sized(factory: Callable[..., nn.Module], summary: str, **sizes: Any) -> Callable[..., nn.Module]:
+def _variant(factory: Callable[..., nn.Module], summary: str, **sizes: Any) -> Callable[..., nn.Module]:
     variant = partial(factory, **sizes)
     variant.__doc__ = summary
     return variant
@@ -265,7 +265,7 @@ def _sized(factory: Callable[..., nn.Module], summary: str, **sizes: Any) -> Cal
 
 PUBLISHED: dict[str, Callable[..., nn.Module]] = {
     "swinir": swinir,
-    "swinir_s": _sized(
+    "swinir_s": _variant(
         swinir,
         "SwinIR for lightweight super-resolution.",
         embed_dim=60,
@@ -273,7 +273,7 @@ PUBLISHED: dict[str, Callable[..., nn.Module]] = {
         num_heads=(6,) * 4,
         upsampler="pixelshuffledirect",
     ),
-    "swinir_l": _sized(
+    "swinir_l": _variant(
         swinir,
         "The large SwinIR, for real-world images.",
         embed_dim=240,
@@ -283,11 +283,11 @@ PUBLISHED: dict[str, Callable[..., nn.Module]] = {
         resi_connection="3conv",
     ),
     "hat": hat,
-    "hat_s": _sized(hat, "HAT-S.", embed_dim=144, compress_ratio=24, squeeze_factor=24),
-    "hat_l": _sized(hat, "HAT-L.", depths=(6,) * 12, num_heads=(6,) * 12),
+    "hat_s": _variant(hat, "HAT-S.", embed_dim=144, compress_ratio=24, squeeze_factor=24),
+    "hat_l": _variant(hat, "HAT-L.", depths=(6,) * 12, num_heads=(6,) * 12),
     "dat": dat,
-    "dat_s": _sized(dat, "DAT-S.", split_size=(8, 16), expansion_factor=2.0),
-    "dat_light": _sized(
+    "dat_s": _variant(dat, "DAT-S.", split_size=(8, 16), expansion_factor=2.0),
+    "dat_light": _variant(
         dat,
         "DAT-light.",
         embed_dim=60,
@@ -301,7 +301,7 @@ PUBLISHED: dict[str, Callable[..., nn.Module]] = {
     "span": span,
     "realplksr": realplksr,
     "safmn": safmn,
-    "safmn_l": _sized(safmn, "SAFMN-L.", dim=128, n_blocks=16),
+    "safmn_l": _variant(safmn, "SAFMN-L.", dim=128, n_blocks=16),
     "omnisr": omnisr,
-    "spandrel": any_other,
+    "spandrel": spandrel_network,
 }

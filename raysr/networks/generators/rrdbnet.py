@@ -5,13 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from raysr.config.fields import Count, Natural
-from raysr.networks.blocks import conv3x3, init_kaiming, upsampling_stages
+from raysr.networks.blocks import conv3x3, init_kaiming, lrelu, upsampling_stages
 
 _RESIDUAL_SCALE = 0.2
-
-
-def _activate(features: Tensor) -> Tensor:
-    return F.leaky_relu(features, 0.2, inplace=True)
 
 
 class _DenseBlock(nn.Module):
@@ -27,11 +23,11 @@ class _DenseBlock(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         grown = features
         for conv in (self.conv1, self.conv2, self.conv3, self.conv4):
-            grown = torch.cat((grown, _activate(conv(grown))), dim=1)
+            grown = torch.cat((grown, lrelu(conv(grown))), dim=1)
         return features.add(self.conv5(grown), alpha=_RESIDUAL_SCALE)
 
 
-class _DenseTriple(nn.Module):
+class _ResidualInResidualBlock(nn.Module):
     def __init__(self, channels: int, growth: int) -> None:
         super().__init__()
         self.rdb1 = _DenseBlock(channels, growth)
@@ -61,7 +57,9 @@ class RRDBNet(nn.Module):
         factors = upsampling_stages(scale * self.fold)
         self.stages = {f"conv_up{n}": factor for n, factor in enumerate(factors, start=1)}
         self.conv_first = conv3x3(num_in_ch * self.fold**2, num_feat)
-        self.body = nn.Sequential(*(_DenseTriple(num_feat, num_grow_ch) for _ in range(num_block)))
+        self.body = nn.Sequential(
+            *(_ResidualInResidualBlock(num_feat, num_grow_ch) for _ in range(num_block))
+        )
         self.conv_body = conv3x3(num_feat, num_feat)
         for name in self.stages:
             self.add_module(name, conv3x3(num_feat, num_feat))
@@ -75,6 +73,6 @@ class RRDBNet(nn.Module):
         features = self.conv_first(F.pixel_unshuffle(image, self.fold) if self.fold > 1 else image)
         features = features + self.conv_body(self.body(features))
         for name, factor in self.stages.items():
-            features = _activate(getattr(self, name)(F.interpolate(features, scale_factor=factor)))
-        output = self.conv_last(_activate(self.conv_hr(features)))
+            features = lrelu(getattr(self, name)(F.interpolate(features, scale_factor=factor)))
+        output = self.conv_last(lrelu(self.conv_hr(features)))
         return output[..., : height * self.scale, : width * self.scale]

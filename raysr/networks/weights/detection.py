@@ -12,7 +12,7 @@ import torch
 
 from raysr.config.parts import named_parameters
 from raysr.errors import InputError
-from raysr.networks.generators.published import PUBLISHED, any_other
+from raysr.networks.generators.published import PUBLISHED, spandrel_network
 from raysr.networks.weights.files import WeightsFile, read_description, read_weights
 from raysr.networks.weights.layouts import State, as_rrdbnet, count_under, is_basicsr_rcan
 
@@ -21,12 +21,14 @@ _WIDTH_OF_EDSR_L = 256
 
 @dataclass(frozen=True)
 class Detected:
+    """The generator that a weights file holds."""
+
     section: dict[str, Any]
     """`type` and its arguments."""
     state: State
     scale: int
     channels: tuple[int, int]
-    """In and out."""
+    """Of the input, and of the output."""
     assumed: dict[str, Any] = field(default_factory=dict)
     """The arguments that weights do not show and that differ among the usual files."""
 
@@ -81,7 +83,7 @@ def _described(description: dict[str, Any], state: State, key: str | None, sourc
 
 
 def _basicsr_generator(state: State) -> Detected | None:
-    """spandrel knows no EDSR or MSRResNet and only another RCAN, and its ESRGAN has other names."""
+    """BasicSR's own networks. spandrel lacks EDSR and MSRResNet, and names the others' weights otherwise."""
     if "body.0.weight" in state and "body.0.bias" in state and "body.2.weight" in state:
         return _compact(state)
     state = as_rrdbnet(state)
@@ -93,7 +95,7 @@ def _basicsr_generator(state: State) -> Detected | None:
     if "body.0.rdb1.conv1.weight" in state:
         return _rrdbnet(state, common)
     if is_basicsr_rcan(state):
-        scale = _shuffled(state, "upsample.")
+        scale = _shuffle_scale(state, "upsample.")
         section = {
             "type": "rcan",
             "scale": scale,
@@ -105,17 +107,17 @@ def _basicsr_generator(state: State) -> Detected | None:
         }
         return Detected(section, state, scale, (channels, outputs))
     if "body.0.conv1.weight" in state and "conv_hr.weight" in state:
-        scale = _shuffled(state, "upconv")
+        scale = _shuffle_scale(state, "upconv")
         return Detected({"type": "msrresnet", **common, "upscale": scale}, state, scale, (channels, outputs))
     if "body.0.conv1.weight" in state and "conv_after_body.weight" in state:
-        scale = _shuffled(state, "upsample.")
+        scale = _shuffle_scale(state, "upsample.")
         assumed = {"res_scale": 0.1 if width >= _WIDTH_OF_EDSR_L else 1.0}
         section = {"type": "edsr", **common, "upscale": scale, **assumed}
         return Detected(section, state, scale, (channels, outputs), assumed)
     return None
 
 
-def _shuffled(state: State, prefix: str) -> int:
+def _shuffle_scale(state: State, prefix: str) -> int:
     """The scale of the pixel shuffles behind the convolutions with this prefix."""
     kernels = (value for key, value in state.items() if key.startswith(prefix) and key.endswith(".weight"))
     return math.prod(math.isqrt(kernel.shape[0] // kernel.shape[1]) for kernel in kernels)
@@ -154,7 +156,7 @@ def _by_spandrel(state: State, source: str) -> Detected:
     import spandrel
 
     try:
-        with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):  # torch's, on its code
+        with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):  # torch warns of spandrel
             found = spandrel.ModelLoader().load_from_state_dict(dict(state))
     except spandrel.UnsupportedModelError:
         raise InputError(
@@ -172,7 +174,7 @@ def _by_spandrel(state: State, source: str) -> Detected:
     if offered is not None and changed.keys() <= offered.keys():
         section = {"type": kind.lower(), **{key: arguments[key] for key in offered if key in arguments}}
     else:
-        section = _any_other(found, changed, source)
+        section = _spandrel_section(found, changed, source)
     channels = (found.input_channels, found.output_channels)
     return Detected(json.loads(json.dumps(section)), network.state_dict(), found.scale, channels)
 
@@ -183,8 +185,8 @@ def _exported_name(found: Any) -> str:
     return f"{package.__name__.rpartition('.')[2]}.{next(names, type(found.model).__name__)}"
 
 
-def _any_other(found: Any, arguments: dict[str, Any], source: str) -> dict[str, Any]:
-    """Its section. Some networks work only through code in spandrel's call, which a trial run shows."""
+def _spandrel_section(found: Any, arguments: dict[str, Any], source: str) -> dict[str, Any]:
+    """The section of a `type: spandrel`. It is run once, since some networks need spandrel's wrapper code."""
     section = {
         "architecture": _exported_name(found),
         "arguments": arguments,
@@ -196,7 +198,7 @@ def _any_other(found: Any, arguments: dict[str, Any], source: str) -> dict[str, 
     with torch.random.fork_rng([]), torch.no_grad():
         image = torch.rand(1, found.input_channels, 32, 32)
         try:
-            network = any_other(**json.loads(json.dumps(section))).eval()
+            network = spandrel_network(**json.loads(json.dumps(section))).eval()
             network.load_state_dict(found.model.state_dict())
             ours = network(image).clamp(0, 1)
         except (TypeError, AttributeError, RuntimeError, InputError) as error:

@@ -19,7 +19,7 @@ from raysr.errors import InputError, suggest
 from raysr.redaction import redact
 from raysr.storage.mirror import local_copy
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -141,7 +141,7 @@ def load_weights(module: nn.Module, state: Mapping[str, Tensor], *, strict: bool
                 f"the weights in {source} do not fit the network:\n{keys}\n"
                 "Check the network's arguments, or set `strict: false` to load only what fits."
             )
-        logger.warning("Loaded %d tensors from %s and skipped these:\n%s", len(keys.matching), source, keys)
+        log.warning("Loaded %d tensors from %s and skipped these:\n%s", len(keys.matching), source, keys)
     module.load_state_dict({key: state[key] for key in keys.matching}, strict=False)
 
 

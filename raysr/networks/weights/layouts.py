@@ -48,7 +48,7 @@ def is_basicsr_rcan(state: Mapping[str, Tensor]) -> bool:
 
 
 def as_rrdbnet(state: State) -> State:
-    """From the two layouts that ESRGAN's authors used before BasicSR's. Any other is left as it is."""
+    """Rename from the two layouts that ESRGAN's authors used before BasicSR's. Any other stays as it is."""
     if "model.1.sub.0.RDB1.conv1.0.weight" in state and count_under(state, "model") == 11:
         return _renamed(state, _FIRST_ESRGAN_X4)
     return _renamed(state, _SECOND_ESRGAN) if "RRDB_trunk.0.RDB1.conv1.weight" in state else state
@@ -78,7 +78,7 @@ def _rcan_names(groups: int, blocks: int) -> list[tuple[str, str]]:
 
 
 def _renamed(state: State, names: Sequence[tuple[str, str]]) -> State:
-    """By the first pair that fits. Keys that fit none stay, so that loading reports them."""
+    """Rename each key by the first pattern that fits. The others stay, so that loading reports them."""
     rules = [
         (
             re.compile(re.escape(old).replace(r"\#", r"(\d+)").replace(r"\*", "(.+)")),

@@ -14,7 +14,7 @@ from raysr.errors import InputError
 from raysr.losses.adversarial import AdversarialLoss, RelativisticLoss
 from raysr.losses.artifacts import LDLLoss
 from raysr.losses.catalog import ADVERSARIAL_LOSSES, IMAGE_LOSSES
-from raysr.losses.penalties import input_slopes
+from raysr.losses.penalties import gradient_norms
 from raysr.losses.pixel import as_float_pair
 from raysr.styles.graph.context import Context
 from raysr.styles.graph.injectors import CORNERS, corner_patch
@@ -158,7 +158,7 @@ class DiscriminatorGan(GanLoss):
 
         # In float32, so that small slopes survive without a loss scale.
         with torch.autocast(image.device.type, enabled=False):
-            slopes = input_slopes(critic, image, torch.amp.GradScaler(image.device.type, enabled=False))
+            slopes = gradient_norms(critic, image, torch.amp.GradScaler(image.device.type, enabled=False))
         return logits[0], self.gradient_penalty * (slopes - 1).square().mean()
 
 

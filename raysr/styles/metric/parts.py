@@ -16,6 +16,7 @@ from raysr.config.user_code import is_reference
 from raysr.errors import InputError, suggest
 from raysr.losses import embedding, selectors
 from raysr.losses.metric_library import LIBRARY_LOSSES, LIBRARY_MINERS, build_from_library, is_from_library
+from raysr.networks.backbones import classifier_prefixes
 from raysr.networks.catalog import NetworkConfig
 from raysr.networks.encoder import ConvTrunk, MlpEmbedder, identity_embedder, timm_trunk
 from raysr.networks.weights.files import load_weights, read_weights
@@ -116,8 +117,7 @@ class _EncoderHalf(NetworkConfig):
         prefix = f"{self.catalog.kind}."
         if not wanted.keys() & state.keys() and any(key.startswith(prefix) for key in state):
             return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
-        heads = getattr(network, "pretrained_cfg", {}).get("classifier") or ()
-        dropped = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+        dropped = classifier_prefixes(network)
         return {key: value for key, value in state.items() if key in wanted or not key.startswith(dropped)}
 
 
