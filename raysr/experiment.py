@@ -20,7 +20,7 @@ from raysr.errors import InputError, under_key
 from raysr.importers.basicsr.translation import as_experiment
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
-from raysr.styles.catalog import find_style
+from raysr.styles.catalog import DEFAULT_STYLE, find_style
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import Style, StyleConfig
 
@@ -130,7 +130,7 @@ def load(path: str | os.PathLike[str], overrides: Overrides = ()) -> Experiment:
         as_experiment(composition.read_file(file, folder), folder), composition.parse_overrides(overrides)
     )
     name = re.sub(r"[^\w\-.]+", "-", file.stem).strip("-.")
-    for key, default in {"name": name, "style": "sr", "output": "runs"}.items():
+    for key, default in {"name": name, "style": DEFAULT_STYLE, "output": "runs"}.items():
         if document.values.get(key) is None:
             document.values[key] = default
     return _checked(Experiment(document, folder))

@@ -12,7 +12,6 @@ from raysr.inference.load import load_model
 from raysr.networks.weights.files import read_description
 from raysr.storage.formats import MLFLOW_MODEL
 from raysr.storage.paths import StoredPath
-from raysr.styles.signatures import signature
 from raysr.tracking.model import ABOUT_FILE, DEFINITIONS_FILE, WEIGHTS_FILE
 from raysr.training.precision import strict_fp32
 
@@ -25,7 +24,7 @@ class Predictor:
             define_in_main(pickle.loads((folder / DEFINITIONS_FILE).read_bytes()))
         weights = folder / WEIGHTS_FILE
         self._model = load_model(weights, references_in(read_description(weights)))
-        self._inputs = [form.name for form in signature(self._model.description)[0]]
+        self._inputs = [spec.name for spec in self._model.signature()[0]]
 
     def predict(self, model_input: np.ndarray | dict[str, np.ndarray], params: Any = None) -> np.ndarray:
         arrays = (

@@ -8,8 +8,7 @@ commands = typer.Typer(no_args_is_help=True, help="List or clear this machine's 
 
 
 def _computed_files() -> list[Path]:
-    from raysr.metrics.baseline_cache import baselines_folder
-    from raysr.metrics.feature_cache import features_folder
+    from raysr.metrics.cache import baselines_folder, features_folder
 
     return [*baselines_folder().glob("*.json"), *features_folder().glob("*.safetensors")]
 

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from raysr.cli.arguments import Trust
-from raysr.errors import InputError
 
 
 def embed(
@@ -20,27 +19,9 @@ def embed(
     from raysr.config.fields import resolve_location
     from raysr.data.images.problems import rewording_skip_bad
     from raysr.inference.load import load_model, stored_path
-    from raysr.storage.destinations import check_writable
-    from raysr.styles.metric.data_config import InputFormat
-    from raysr.styles.metric.embedding_files import FILE_FORMATS, embed_images
     from raysr.training.precision import strict_fp32
 
-    target = stored_path(out)
-    check_writable(target, suffixes=FILE_FORMATS)
-    loaded = load_model(model, trust or ())
-    if loaded.style != "metric":
-        raise InputError(
-            f"{loaded.file} is of the style {loaded.style}. Only `metric` models give embeddings."
-        )
-    shape = InputFormat.model_validate(loaded.description["input"])
+    loaded, source, target = load_model(model, trust or ()), resolve_location(images), stored_path(out)
     with rewording_skip_bad("add --skip-bad"), strict_fp32():
-        embeddings, names = embed_images(
-            loaded.module,
-            shape,
-            resolve_location(images),
-            device=loaded.device,
-            batch_size=batch_size,
-            skip_bad=skip_bad,
-        )
-    target.write(FILE_FORMATS[target.suffix](embeddings, names))
-    print(f"wrote {len(names):,} embedding(s) of {embeddings.shape[1]} numbers to {target}")
+        count, size = loaded.write_embeddings(source, target, batch_size=batch_size, skip_bad=skip_bad)
+    print(f"wrote {count:,} embedding(s) of {size} numbers to {target}")

@@ -46,10 +46,10 @@ def evaluate(
     if not hr.strip() or (lr is not None and not lr.strip()):
         raise InputError("--hr and --lr each need a folder, and one of them is empty")
     loaded = [None if model.lower() == "bicubic" else load_model(model, trust or ()) for model in models]
-    options = {"lr": lr, "channel": channel, "border": border, "frames": frames}
+    options = {"hr": hr, "lr": lr, "channel": channel, "border": border, "frames": frames}
     given = {key: value for key, value in options.items() if value is not None}
     with rewording_skip_bad("move them elsewhere"):
-        reports = score_models(loaded, hr, scale=scale, options=given)
+        reports = score_models(loaded, scale=scale, options=given)
     if as_json:
         print(json.dumps(as_strict_json(reports if len(reports) > 1 else reports[0]), indent=1))
     elif len(reports) > 1:
@@ -95,7 +95,9 @@ def _listed(protocol: dict[str, Any]) -> str:
 
 
 def _print_rows(rows: list[tuple[str, dict[str, Any]]]) -> None:
-    width = max(len(name) for name, _ in rows)
-    print(f"{'':{width}}  {'PSNR':>8}  {'SSIM':>6}")
-    for name, scores in rows:
-        print(f"{name:{width}}  {scores['psnr']:8.4f}  {scores['ssim']:6.4f}")
+    metrics = [key for key, value in rows[0][1].items() if isinstance(value, float)]
+    table = [["", *map(str.upper, metrics)]]
+    table += [[name, *(f"{scores[metric]:.4f}" for metric in metrics)] for name, scores in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    for name, *cells in table:
+        print(name.ljust(first), *map(str.rjust, cells, widths), sep="  ")

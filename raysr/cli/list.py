@@ -12,12 +12,19 @@ def show(
         Literal["networks", "losses", "metrics"] | None,
         typer.Argument(metavar="[networks|losses|metrics]", help="Default: all three.", show_default=False),
     ] = None,
-    style: Annotated[str, typer.Option(metavar="NAME", help="The trainer style.")] = "sr",
+    style: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the style of a file that names none.")
+    ] = None,
 ) -> None:
     """Show the networks, losses and metrics, with their arguments and defaults."""
+    from raysr.styles.catalog import DEFAULT_STYLE
     from raysr.styles.inventory import take_inventory
 
-    groups = [group for group in take_inventory(style) if what in (None, group.topic)]
+    groups = [
+        group
+        for group in take_inventory(DEFAULT_STYLE if style is None else style)
+        if what in (None, group.topic)
+    ]
     indent = " " * (4 + max(len(entry.name) for group in groups for entry in group.entries))
     width = max(min(shutil.get_terminal_size().columns, 120), 60)
     for group in groups:

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from raysr.cli.arguments import Trust
-from raysr.errors import InputError
 
 
 def sample(
@@ -22,16 +21,7 @@ def sample(
 ) -> None:
     """Draw images from a generative model."""
     from raysr.inference.load import load_model, stored_path
-    from raysr.styles.generative.drawing import write_samples
-    from raysr.styles.generative.sampler import Sampler
 
-    loaded = load_model(model, trust or ())
-    if loaded.style != "generative":
-        raise InputError(
-            f"{loaded.file} is a model of the {loaded.style} style, which does not draw from noise"
-        )
-    class_names = loaded.description["class_names"]
-    sampler = Sampler(loaded.module, loaded.device, loaded.description["noise_size"], len(class_names))
     destination = stored_path(out)
-    write_samples(sampler, class_names, destination, count=count, seed=seed, only=only)
+    load_model(model, trust or ()).write_samples(destination, count=count, seed=seed, only=only)
     print(f"wrote {count:,} image{'s' if count > 1 else ''} to {destination}")

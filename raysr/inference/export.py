@@ -4,22 +4,23 @@ import io
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from raysr.errors import InputError, RunError
-from raysr.inference.load import Model, rebuild_module
 from raysr.inference.onnx_graph import encode_onnx, for_single_images, open_onnx, require_onnx
 from raysr.networks.generators.published import rcan
 from raysr.networks.tiling import Network
-from raysr.networks.weights.detection import own_share, sole_generator
 from raysr.networks.weights.files import encode_weights, read_description, read_weights
 from raysr.networks.weights.layouts import State, as_basicsr_rcan
 from raysr.storage.destinations import check_writable, identity
 from raysr.storage.paths import StoredPath
+from raysr.styles.catalog import saved_model
+from raysr.styles.paired.saved_model import ImageUpscaler
+from raysr.training.saved_model import SavedModel
 
 TOLERANCE = 1e-3
 """A quarter of an 8-bit level."""
@@ -31,7 +32,7 @@ _BATCH_SHAPE = (2, 32, 32)
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Reference:
     """Images, and the model's own output for each."""
 
     images: list[Tensor]
@@ -72,20 +73,20 @@ def check_format(target: StoredPath) -> None:
 
 
 @torch.no_grad()
-def export_model(model: Model, target: StoredPath) -> list[str]:
+def export_model(model: SavedModel, target: StoredPath) -> list[str]:
     """Writes the file, and says what was checked."""
-    if "channels" not in model.description:
-        raise InputError(
-            f"{model.file} is a {model.style} model, and only single-image upscalers are exported"
-        )
+    if not isinstance(model, ImageUpscaler):
+        raise model.refusal("enlarge single images, and only such models are exported")
     if identity(target) == identity(model.file):
         raise InputError(f"this would overwrite the model itself, {target}. Choose another OUT.")
-    model.module.cpu()  # where ONNX Runtime runs, and where no TF32 blurs the comparison
+    # On the CPU, where ONNX Runtime runs and where no TF32 blurs the comparison.
+    model.module.cpu()
+    model.device = torch.device("cpu")
     images = [_test_image(model.channels, shape) for shape in _TRIED_SHAPES]
-    trial = _Trial(images, [model.module(image.clone()) for image in images])
-    if not all(output.isfinite().all() for output in trial.outputs):
+    reference = _Reference(images, [model.module(image.clone()) for image in images])
+    if not all(output.isfinite().all() for output in reference.outputs):
         raise InputError(f"the output of {model.file} is not finite. Its training may have diverged.")
-    content, checks = _FORMATS[target.suffix](_unwrapped(model), trial)
+    content, checks = _FORMATS[target.suffix](model.as_network() or model, reference)
     target.write(content)
     return checks
 
@@ -97,26 +98,21 @@ def _test_image(channels: int, shape: tuple[int, int, int]) -> Tensor:
     return smooth.lerp(torch.rand(smooth.shape, generator=random), 0.15)
 
 
-def _unwrapped(model: Model) -> Model:
-    """A `graph` model that only calls one network, as that network, which other programs can know."""
-    name = sole_generator(model.description) if model.style == "graph" else None
-    if name is None:
-        return model
-    kept = {key: value for key, value in model.description.items() if key not in ("networks", "graph")}
-    description = kept | {"style": "sr", "network": model.description["networks"][name]}
-    module = rebuild_module(description, own_share(model.module.state_dict(), name), str(model.file))
-    return replace(model, module=module, description=description)
+def _reloaded(model: ImageUpscaler, content: bytes) -> Network:
+    description = read_description(content) or model.description
+    return saved_model(description, model.file).load(read_weights(content), torch.device("cpu")).module
 
 
-def _safetensors(model: Model, trial: _Trial) -> tuple[bytes, list[str]]:
+def _safetensors(model: ImageUpscaler, reference: _Reference) -> tuple[bytes, list[str]]:
     content = encode_weights(model.module.state_dict(), model.description)
-    state = read_weights(content)
-    reloaded = rebuild_module(read_description(content) or {}, state, "the exported file")
-    return content, [trial.confirm("raysr", reloaded), _in_spandrel(state, trial)]
+    return content, [
+        reference.confirm("raysr", _reloaded(model, content)),
+        _in_spandrel(read_weights(content), reference),
+    ]
 
 
-def _pth(model: Model, trial: _Trial) -> tuple[bytes, list[str]]:
-    if model.style != "sr":
+def _pth(model: ImageUpscaler, reference: _Reference) -> tuple[bytes, list[str]]:
+    if model.as_network() is None:
         raise InputError(
             f"{model.file} is a chain of steps, which a .pth cannot hold. Use .onnx or .safetensors."
         )
@@ -128,15 +124,15 @@ def _pth(model: Model, trial: _Trial) -> tuple[bytes, list[str]]:
     file = io.BytesIO()
     torch.save(entries, file)
     content = file.getvalue()
-    reloaded = rebuild_module(model.description, read_weights(content), "the exported file")
+    reloaded = _reloaded(model, content)
     saved = torch.load(io.BytesIO(content), weights_only=True)
     return content, [
-        trial.confirm("the same network with these weights", reloaded),
-        _in_spandrel(saved, trial),
+        reference.confirm("the same network with these weights", reloaded),
+        _in_spandrel(saved, reference),
     ]
 
 
-def _is_basicsrs_rcan(model: Model) -> bool:
+def _is_basicsrs_rcan(model: ImageUpscaler) -> bool:
     """BasicSR's has no other options, and fixes the mean that files from spandrel may have trained."""
     section, state = model.description["network"], model.module.state_dict()
     fixed = {"type": "rcan", "norm": True, "kernel_size": 3, "act_mode": "relu", "unshuffle_mod": False}
@@ -148,19 +144,19 @@ def _is_basicsrs_rcan(model: Model) -> bool:
     )
 
 
-def _onnx(model: Model, trial: _Trial) -> tuple[bytes, list[str]]:
+def _onnx(model: ImageUpscaler, reference: _Reference) -> tuple[bytes, list[str]]:
     content = encode_onnx(model.module, _test_image(model.channels, _TRACED_SHAPE))
     network = open_onnx(content)
-    checks = [trial.confirm("ONNX Runtime", network)]
+    checks = [reference.confirm("ONNX Runtime", network)]
     pair = _test_image(model.channels, _BATCH_SHAPE)
     try:
-        _Trial([pair], [model.module(pair.clone())]).confirm("a batch", network)
+        _Reference([pair], [model.module(pair.clone())]).confirm("a batch", network)
     except RunError:  # window attention turns the batch's size into a constant
         return for_single_images(content), [*checks, "it takes one image at a time, of any size"]
     return content, [*checks, "it takes batches of images of any size"]
 
 
-def _in_spandrel(saved: State, trial: _Trial) -> str:
+def _in_spandrel(saved: State, reference: _Reference) -> str:
     """What chaiNNer and ComfyUI, which load through spandrel, will make of the file."""
     import spandrel
 
@@ -169,7 +165,9 @@ def _in_spandrel(saved: State, trial: _Trial) -> str:
         try:
             found = spandrel.ModelLoader().load_from_state_dict(dict(saved))
             # Only the last image: spandrel pads others in its own way, which shows at their edges.
-            difference = _Trial(trial.images[-1:], trial.outputs[-1:]).difference(found, clamped=True)
+            difference = _Reference(reference.images[-1:], reference.outputs[-1:]).difference(
+                found, clamped=True
+            )
         except spandrel.UnsupportedModelError:
             return f"spandrel does not know this network, {advice}"
         except (KeyError, IndexError, TypeError, ValueError, RuntimeError, AssertionError) as error:
@@ -179,7 +177,7 @@ def _in_spandrel(saved: State, trial: _Trial) -> str:
     return _agreement(f"spandrel, as {found.architecture.name},", difference)
 
 
-_FORMATS: dict[str, Callable[[Model, _Trial], tuple[bytes, list[str]]]] = {
+_FORMATS: dict[str, Callable[[ImageUpscaler, _Reference], tuple[bytes, list[str]]]] = {
     ".safetensors": _safetensors,
     ".pth": _pth,
     ".onnx": _onnx,

@@ -5,47 +5,25 @@ import logging
 import os
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import ValidationError
-from torch import nn
 
 from raysr.config.fields import resolve_location
 from raysr.config.user_code import references_in
 from raysr.errors import InputError
 from raysr.networks.catalog import GENERATORS, GeneratorConfig
 from raysr.networks.weights.detection import detect_generator
-from raysr.networks.weights.files import WeightsFile, load_weights, read_description, read_weights
-from raysr.networks.weights.layouts import State, fitted_to
+from raysr.networks.weights.files import WeightsFile, read_description, read_weights
+from raysr.networks.weights.layouts import State
 from raysr.runs.record import RunRecord
 from raysr.storage.paths import StoredPath
-from raysr.styles.catalog import find_style
+from raysr.styles.catalog import SINGLE_UPSCALER_STYLE, saved_model
 from raysr.training.checkpoint.checkpointer import BEST_WEIGHTS, LAST_WEIGHTS
+from raysr.training.saved_model import SavedModel
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Model:
-    module: nn.Module
-    """In eval mode, on `device`."""
-    description: dict[str, Any]
-    file: StoredPath
-    device: torch.device
-
-    @property
-    def style(self) -> str:
-        return str(self.description["style"])
-
-    @property
-    def channels(self) -> int:
-        """Of a model that enlarges one image. Any other is refused."""
-        if "channels" not in self.description:
-            raise InputError(f"{self.file} is a {self.style} model, which does not enlarge an image")
-        return int(self.description["channels"])
 
 
 def default_device() -> torch.device:
@@ -58,7 +36,7 @@ def stored_path(location: str | os.PathLike[str]) -> StoredPath:
 
 def load_model(
     location: str | os.PathLike[str], trust: Collection[str] = (), changes: Mapping[str, Any] | None = None
-) -> Model:
+) -> SavedModel:
     """`trust` lists the `module:Class` types that the file may have imported.
 
     `changes` are `weights_key` and arguments of the network, for a file that another program wrote.
@@ -81,19 +59,7 @@ def load_model(
                 f"{file} was trained with {reference}, and importing that runs its code. "
                 f"If you know the code, add --trust {reference}"
             )
-    device = default_device()
-    return Model(rebuild_module(description, state, str(file)).to(device), description, file, device)
-
-
-def rebuild_module(description: dict[str, Any], state: State, source: str) -> nn.Module:
-    """In eval mode, on the CPU. It imports whatever the description names."""
-    try:
-        module = find_style(description["style"]).rebuild(description)
-    except (ValidationError, KeyError) as error:
-        raise InputError(f"{source} describes a model that cannot be rebuilt: {error}") from None
-    kind = description["network"]["type"] if description["style"] == "sr" else ""
-    load_weights(module, fitted_to(kind, module, state), strict=True, source=source)
-    return module.eval().requires_grad_(False)
+    return saved_model(description, file).load(state, default_device())
 
 
 def _foreign(content: WeightsFile, changes: dict[str, Any], file: StoredPath) -> tuple[dict[str, Any], State]:
@@ -113,7 +79,7 @@ def _foreign(content: WeightsFile, changes: dict[str, Any], file: StoredPath) ->
         )
     network = GeneratorConfig.of_detected(found, changes).describe()
     return {
-        "style": "sr",
+        "style": SINGLE_UPSCALER_STYLE,
         "network": network,
         "scale": found.scale,
         "channels": found.channels[0],

@@ -11,7 +11,6 @@ from raysr.data.images.codec import BadImageError, read_picture
 from raysr.data.images.listing import EXTENSIONS, list_images
 from raysr.errors import InputError, RunError
 from raysr.inference.encoding import ENCODERS
-from raysr.inference.load import Model
 from raysr.inference.pictures import enlarging, self_ensemble
 from raysr.networks.tiling import (
     PROBE_SIDE,
@@ -23,8 +22,9 @@ from raysr.networks.tiling import (
 from raysr.storage.destinations import check_writable, identity, writing
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
-from raysr.styles.burst.upscaling import enlarging_burst, find_bursts
+from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.training.precision import strict_fp32
+from raysr.training.saved_model import FolderUpscaler, SavedModel
 
 
 class Task(NamedTuple):
@@ -36,13 +36,14 @@ class Task(NamedTuple):
     target: StoredPath
 
 
-def plan_tasks(model: Model, source: StoredPath, out: StoredPath) -> list[Task]:
+def plan_tasks(model: SavedModel, source: StoredPath, out: StoredPath) -> list[Task]:
     """Refuses, before anything is written, a plan that would overwrite an input."""
     root = Path(local_copy(source.root))
-    if model.style == "burst":
-        found = {folder.relative_to(root).as_posix(): folder for folder in find_bursts(root)}
+    if isinstance(model, FolderUpscaler):
+        frames = model.find_inputs(root)
+        found = {folder.relative_to(root).as_posix(): folder for folder in frames}
         alone, stems = list(found) == ["."], {name: root.name if name == "." else name for name in found}
-        inputs = [file for folder in found.values() for file in folder.rglob("im_r*.png")]
+        inputs = [file for files in frames.values() for file in files]
     else:
         if not root.exists() and not source.root.lower().startswith("builtin:"):
             raise InputError(f"{source} does not exist. IN is an image, or a folder of images.")
@@ -91,14 +92,12 @@ def _stems(names: list[str]) -> dict[str, str]:
 
 
 class Upscaler:
-    def __init__(self, model: Model, *, tile: int | None, ensemble: bool) -> None:
-        description = model.description
-        if model.style == "burst":
-            if ensemble:
-                raise InputError("a flipped burst is no longer RGGB, so leave out --ensemble")
-            shape: tuple[int, ...] = (1, description["frames"], 4, PROBE_SIDE, PROBE_SIDE)
-        else:
-            shape = (1, model.channels, PROBE_SIDE, PROBE_SIDE)
+    def __init__(self, model: SavedModel, *, tile: int | None, ensemble: bool) -> None:
+        if not isinstance(model, ImageUpscaler | FolderUpscaler):
+            raise model.refusal("enlarge images")
+        if ensemble and isinstance(model, FolderUpscaler):
+            raise InputError("a flipped burst is no longer RGGB, so leave out --ensemble")
+        shape = model.input_shape(PROBE_SIDE)
         self._model = model
         self._network = self_ensemble(model.module) if ensemble else model.module
         self._tile = tile or choose_tile(model.module, torch.zeros(shape, device=model.device))
@@ -116,13 +115,13 @@ class Upscaler:
 
     def _read(self, source: Path) -> Enlargement:
         model = self._model
-        if model.style == "burst":
-            return enlarging_burst(source, model.module, model.description, model.device)
+        if isinstance(model, FolderUpscaler):
+            return model.enlargement(source)
         try:
             picture = read_picture(source)
         except BadImageError as error:
             raise InputError(error.reason) from error
         except OSError as error:
             raise RunError(f"cannot be read ({error.strerror})") from error
-        scale = model.description["scale"]
+        scale = model.scale
         return enlarging(picture, self._network, scale=scale, channels=model.channels, device=model.device)

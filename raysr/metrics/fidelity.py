@@ -1,12 +1,13 @@
-"""PSNR and SSIM as super-resolution papers compute them."""
+"""How close an output is to its target: PSNR and SSIM as papers compute them, and a perceptual distance."""
 
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from raysr.config.fields import Natural, Section
+from raysr.config.parts import Part
 from raysr.errors import InputError
 
 _PEAK = 255
@@ -31,6 +32,9 @@ class Protocol(Section):
 
     def for_scale(self, scale: int) -> Self:
         return self if self.border is not None else self.model_copy(update={"border": scale})
+
+    def as_facts(self) -> dict[str, Any]:
+        return {**self.model_dump(), "bits": 8}
 
     @property
     def smallest_side(self) -> int:
@@ -63,6 +67,17 @@ def ssim(output: Tensor, target: Tensor, protocol: Protocol) -> float:
         for top in range(0, height - margin, rows)
     ]
     return torch.stack(sums).sum().item() / (channels * (height - margin) * (width - margin))
+
+
+class FeatureDistance(nn.Module):
+    """A perceptual loss as a score."""
+
+    def __init__(self, section: Part) -> None:
+        super().__init__()
+        self.loss = section.build()
+
+    def forward(self, output: Tensor, target: Tensor) -> float:
+        return float(self.loss(output.clamp(0, 1)[None], target[None]))
 
 
 def _check_shapes(output: Tensor, target: Tensor, protocol: Protocol, metric: str, smallest: int) -> None:

@@ -4,6 +4,8 @@ from typing import Any
 
 from raysr.config.parts import import_object
 from raysr.errors import InputError, suggest
+from raysr.storage.paths import StoredPath
+from raysr.training.saved_model import SavedModel
 from raysr.training.style import Style
 
 STYLES = {
@@ -11,8 +13,11 @@ STYLES = {
     "graph": "raysr.styles.graph.style:Graph",
     "generative": "raysr.styles.generative.style:Generative",
     "burst": "raysr.styles.burst.style:Burst",
-    "metric": "raysr.styles.metric.style:Metric",
+    "metric": "raysr.styles.metric.style:MetricLearning",
 }
+DEFAULT_STYLE = "sr"
+SINGLE_UPSCALER_STYLE = "sr"
+"""The style whose model is one upscaling network. Other programs' weights and option files become this."""
 
 
 def find_style(name: object) -> type[Style[Any]]:
@@ -20,3 +25,8 @@ def find_style(name: object) -> type[Style[Any]]:
         raise InputError(f"unknown style '{name}'. {suggest(name, STYLES)}", key="style")
     style: type[Style[Any]] = import_object(STYLES[name.lower()])
     return style
+
+
+def saved_model(description: dict[str, Any], file: StoredPath) -> SavedModel:
+    """The model that a weights file describes, not yet loaded."""
+    return find_style(description["style"]).Model(description, file)

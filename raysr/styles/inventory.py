@@ -3,7 +3,7 @@
 import inspect
 import json
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -27,47 +27,14 @@ class Group(NamedTuple):
     entries: list[Entry]
 
 
-_PAIRED = {
-    "psnr": ("Peak signal-to-noise ratio, at 8 bits.", "scoring"),
-    "ssim": ("Structural similarity, at 8 bits.", "scoring"),
-    "feature_distance": ("Distance between a backbone's features; lower is better.", "feature_distance"),
-}
-# Each score's meaning, and the section that holds its settings.
-METRICS: dict[str, Mapping[str, tuple[str, str | None]]] = {
-    "sr": _PAIRED,
-    "graph": _PAIRED,
-    "burst": {
-        "psnr": ("Peak signal-to-noise ratio, on linear RGB.", "scoring"),
-        "ssim": ("Structural similarity, on linear RGB.", "scoring"),
-    },
-    "generative": {
-        "fid": ("Fréchet distance; `frechet_NAME` with another extractor than Inception.", "scoring"),
-        "kid": ("Kernel distance; `kernel_NAME` with another extractor than Inception.", "scoring"),
-        "inception_score": ("Only with the Inception extractor.", "scoring"),
-    },
-    "metric": {
-        "recall_at_K": (
-            "Queries with one of their class among their K nearest. Name it in `scoring.metrics`.",
-            None,
-        ),
-        "precision_at_K": ("The share of the K nearest that are of the query's class.", None),
-        "r_precision": ("The same, with K the size of the rest of the class.", None),
-        "map_at_r": ("Mean average precision over that many neighbours.", None),
-        "nmi": ("Normalised mutual information of k-means clusters and classes.", None),
-        "ami": ("The same, adjusted for chance.", None),
-        "f1": ("Pairwise F1 of those clusters.", None),
-    },
-}
-
-
 def take_inventory(style: str) -> list[Group]:
     config = find_style(style).Config
     parts = [model for model in _models_in(config, set()) if issubclass(model, Part)]
     networks = [_group("networks", part) for part in parts if issubclass(part, NetworkConfig)]
     losses = [_group("losses", part) for part in parts if part.catalog.kind.endswith("loss")]
     scores = [
-        Entry(name, summary, _settings(config, section) if section else [])
-        for name, (summary, section) in METRICS[style.lower()].items()
+        Entry(metric.name, metric.summary, _settings(config, metric.section) if metric.section else [])
+        for metric in config.metric_catalog
     ]
     extractors = [_group("metrics", part) for part in parts if issubclass(part, ExtractorConfig)]
     return [*networks, *losses, Group("metrics", "Metrics", scores), *extractors]

@@ -15,7 +15,8 @@ from raysr.config.user_code import definitions_in_main, own_files
 from raysr.networks.weights.files import read_description
 from raysr.storage.formats import MLFLOW_MODEL
 from raysr.storage.paths import StoredPath
-from raysr.styles.signatures import TensorForm, signature
+from raysr.styles.catalog import saved_model
+from raysr.training.saved_model import TensorSignature
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -81,7 +82,7 @@ def _save(weights: StoredPath, scratch: Path) -> Path:
     for name, file in own_files(parts).items():
         (code / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, code / name)
-    inputs, output = signature(description)
+    inputs, output = saved_model(description, weights).signature()
     warnings.filterwarnings("ignore", ".*An input example was not provided")  # the signature is given
     pyfunc.save_model(
         str(scratch / _NAME),
@@ -95,7 +96,7 @@ def _save(weights: StoredPath, scratch: Path) -> Path:
     return scratch / _NAME
 
 
-def _schema(forms: list[TensorForm]) -> Any:
+def _schema(forms: list[TensorSignature]) -> Any:
     """A lone tensor has no name, so that a bare array is accepted."""
     from mlflow.types import Schema, TensorSpec
 

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import nn
 
 from raysr.config.parts import Part
 from raysr.config.sections import TrainConfig
-from raysr.errors import InputError
+from raysr.errors import InputError, under_key
 from raysr.storage.paths import StoredPath
 from raysr.training.compiling import compile_network, uncompiled
 from raysr.training.meter import Meter
@@ -31,6 +31,8 @@ class Interruption(Exception):
 
 
 class Components:
+    """Holds a trial's networks, losses and updaters, which its style registers, and its device and ranks."""
+
     def __init__(
         self,
         train: TrainConfig,
@@ -55,6 +57,12 @@ class Components:
         self._losses: dict[str, nn.Module] = {}
         self._interrupted = interrupted
 
+    @classmethod
+    def for_scoring(cls, device: torch.device) -> Self:
+        """For a validator that runs outside training, in this process alone. It writes nothing."""
+        train = TrainConfig(steps=1, precision="fp32")
+        return cls(train, world=World(device), folder=StoredPath("."), steps_per_epoch=1)
+
     def place(self, module: ModuleT) -> ModuleT:
         """Move a module to the device. Enough for one that has nothing to save, such as a frozen loss."""
         module.to(self.device)
@@ -76,13 +84,19 @@ class Components:
             compile_network(module, self.device)
         return module
 
-    def add_loss(self, name: str, section: Part, loss: T) -> T:
-        """Place a loss. The state of a user's own goes into every checkpoint; no built-in one has any."""
-        if isinstance(loss, nn.Module):
-            self.place(loss)
-            if section.is_user_code:
-                self._losses[name] = loss
-        return loss
+    def add_losses(
+        self, sections: Mapping[str, Part], key: str = "losses", prefix: str = ""
+    ) -> dict[str, Any]:
+        """Build and place the losses under `key`. Those of the user's own are saved, as `prefix` + name."""
+        losses = {}
+        for name, section in sections.items():
+            with under_key(f"{key}.{name}"):
+                loss = losses[name] = section.build()
+            if isinstance(loss, nn.Module):
+                self.place(loss)
+                if section.is_user_code:  # no built-in loss has any state
+                    self._losses[prefix + name] = loss
+        return losses
 
     def add_updater(
         self,

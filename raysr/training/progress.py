@@ -4,8 +4,8 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from raysr.metrics.catalog import Direction
 from raysr.training.reports import Validated
-from raysr.training.style import Direction
 
 
 @dataclass

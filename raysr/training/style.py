@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import model_validator
 from torch import Tensor, nn
@@ -14,11 +14,13 @@ from raysr.config.search import TuneConfig
 from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, suggest
+from raysr.metrics.catalog import Direction, Metric
+from raysr.networks.tiling import Network
 from raysr.training.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.reports import Scores
-
-Direction = Literal["max", "min"]
+from raysr.training.saved_model import SavedModel
+from raysr.training.validator import Validator
 
 
 class StyleConfig(Section):
@@ -28,6 +30,8 @@ class StyleConfig(Section):
     """The style's own keys that can change between commands, since they do not affect learning."""
     scoring_keys: ClassVar[tuple[str, ...]] = ("data.val", "scale", "scoring")
     """Keys whose change makes earlier scores incomparable."""
+    metric_catalog: ClassVar[Sequence[Metric]] = ()
+    """The metrics that the style can report. The first is the default objective."""
 
     name: Name
     """The run's name, and its folder in `output`. Default: the file's name."""
@@ -42,9 +46,18 @@ class StyleConfig(Section):
     tracking: TrackingConfig = TrackingConfig()
     tune: TuneConfig | None = None
 
-    @abstractmethod
+    def set_names(self) -> list[str]:
+        """The names of the validation sets."""
+        return ["val"]
+
+    def scored_metrics(self) -> Sequence[Metric]:
+        """The metrics that this file asks for: by default, all whose section is not null."""
+        return [each for each in self.metric_catalog if each.section is None or getattr(self, each.section)]
+
     def directions(self) -> dict[str, Direction]:
         """Every `<set>/<metric>` that evaluation gives, and which way is better. The default comes first."""
+        metrics = self.scored_metrics()
+        return {f"{name}/{metric.name}": metric.direction for name in self.set_names() for metric in metrics}
 
     @model_validator(mode="after")
     def _check_batch(self) -> Self:
@@ -125,7 +138,7 @@ ConfigT = TypeVar("ConfigT", bound=StyleConfig)
 
 
 class Style(ABC, Generic[ConfigT]):
-    """Builds its parts on the workbench, takes steps and evaluates. The loop does everything else.
+    """One way of training. It builds its networks, takes a step and scores; the loop does everything else.
 
     A style is built twice for a trial, first for a rehearsal, under the same seed on every rank. Before
     each step the global generators are seeded from (seed, step, rank). `evaluate`, `baseline` and
@@ -133,10 +146,13 @@ class Style(ABC, Generic[ConfigT]):
     """
 
     Config: ClassVar[type[StyleConfig]]
+    Model: ClassVar[type[SavedModel]]
 
     def __init__(self, config: ConfigT, components: Components, data: BatchSource) -> None:
         self.config = config
         self.components = components
+        self.validators: Mapping[str, Validator] = {}
+        """By set name. A style fills this, or overrides `evaluate`."""
 
     @classmethod
     @abstractmethod
@@ -144,9 +160,9 @@ class Style(ABC, Generic[ConfigT]):
         """Called first, since its length turns epochs into steps: durations in `config` are not final."""
 
     @classmethod
-    @abstractmethod
     def preview(cls, config: ConfigT, data: BatchSource, batch: Batch) -> Tensor:
         """A CHW picture of a training batch, for `raysr preview`."""
+        raise InputError(f"the style {config.style} has no preview")
 
     @classmethod
     def batches_per_step(cls, config: ConfigT) -> int:
@@ -156,20 +172,26 @@ class Style(ABC, Generic[ConfigT]):
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         """Train one step. Each item of `batches` is this rank's share of a batch, as micro-batches."""
 
-    @abstractmethod
     def evaluate(self, step: int, *, brief: bool = False) -> Scores:
         """The scores of `config.directions()`, equal on every rank.
 
         `brief` is the rehearsal: go through the same code on as little data as will do, and write nothing.
         """
+        network = self.scored_network()
+        return self.scores_by_set(lambda validator: validator.evaluate(network, step, brief=brief))
 
     def baseline(self) -> Scores:
-        """The scores of the untrained yardstick. Called on every rank."""
-        return {}
+        """The scores of a method that needs no training, such as bicubic. Called on every rank."""
+        return self.scores_by_set(lambda validator: validator.baseline())
+
+    def scores_by_set(self, score: Callable[[Validator], Scores]) -> Scores:
+        validators = self.validators.items()
+        return {f"{name}/{key}": value for name, each in validators for key, value in score(each).items()}
 
     def pictures(self, step: int) -> dict[str, Tensor]:
         """CHW images in [0, 1], by a key of letters, digits, `_` and `-`. Called on the chief alone."""
-        return {}
+        network, validators = self.scored_network(), self.validators.values()
+        return {key: picture for each in validators for key, picture in each.pictures(network, step).items()}
 
     def describe(self) -> list[str]:
         """Lines for `raysr check` to print."""
@@ -181,15 +203,16 @@ class Style(ABC, Generic[ConfigT]):
 
     @abstractmethod
     def model(self) -> tuple[nn.Module, dict[str, Any]]:
-        """The module that is scored and shipped, and what is needed to rebuild it, as JSON values."""
+        """The module that is scored and shipped, and the JSON values that `Model` rebuilds it from."""
 
-    @classmethod
-    @abstractmethod
-    def rebuild(cls, description: dict[str, Any]) -> nn.Module:
-        """The module of `model`, from its description, ready for its state dict. Reads no other file."""
+    def scored_network(self) -> Network:
+        return self.model()[0]
+
+    def fingerprints(self) -> dict[str, str]:
+        return {name: validator.fingerprint for name, validator in self.validators.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        """State that is in no network of the workbench: tensors and plain values, the chief's."""
+        """State that is in no registered network: tensors and plain values, the chief's."""
         return {}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:

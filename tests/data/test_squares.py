@@ -11,7 +11,7 @@ from raysr.styles.generative.squares import DatasetSquares, StoredSquares
 def test_the_central_square_is_kept_whatever_the_shape_and_depth(tmp_path, write):
     write("a/wide.png", np.pad(np.full((20, 20), 51, np.uint8), ((0, 0), (7, 7)), constant_values=255))
     write("b/tall.png", np.pad(np.full((5, 5), 30000, np.uint16), ((3, 3), (0, 0))))
-    batch = StoredSquares(open_classes(tmp_path, channels=1), 8).draw(0, range(2))
+    batch = StoredSquares(open_classes(tmp_path, channels=1), 8).batch(0, range(2))
     expected = torch.tensor([0.2, 30000 / 65535])[batch["label"]].view(2, 1, 1, 1).expand(2, 1, 8, 8)
     torch.testing.assert_close(batch["image"], expected)
 
@@ -41,7 +41,7 @@ class Items(list):
     ],
 )
 def test_a_dataset_s_items_are_read_in_their_usual_forms(item):
-    batch = DatasetSquares(Items([item]), 4, 3, labelled=True).draw(0, range(1))
+    batch = DatasetSquares(Items([item]), 4, 3, labelled=True).batch(0, range(1))
     torch.testing.assert_close(batch, {"image": torch.full((1, 3, 4, 4), 0.2), "label": torch.tensor([1])})
 
 
@@ -58,4 +58,4 @@ def test_a_dataset_s_items_are_read_in_their_usual_forms(item):
 )
 def test_a_wrong_item_is_explained(dataset, message):
     with pytest.raises(InputError, match=message):
-        DatasetSquares(dataset, 4, 3, labelled=True).draw(0, range(1))
+        DatasetSquares(dataset, 4, 3, labelled=True).batch(0, range(1))

@@ -5,7 +5,11 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from raysr.errors import InputError
-from raysr.metrics.linear import linear_scores
+from raysr.metrics.linear import linear_psnr, linear_ssim
+
+
+def linear_scores(*arguments):
+    return {"psnr": linear_psnr(*arguments), "ssim": linear_ssim(*arguments)}
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ def test_degraded_validation_ignores_the_seed_and_the_training_set(tmp_path):
 
     def scored(*overrides):
         style = set_up(tmp_path, f"data.val={{v: {{hr: {tmp_path / 'val'}}}}}", *overrides).build()
-        return style.baseline()["v/psnr"], style.facts()["validation_sets"], style.validation.sets["v"][0].lr
+        return style.baseline()["v/psnr"], style.facts()["validation_sets"], style.validators["v"].load(0).lr
 
     clean, degraded = scored(), scored("data.val.v.degradation={}")
     other = scored("data.val.v.degradation={}", "seed=3", "data.train.degradation.first.blur_prob=0")

@@ -13,7 +13,7 @@ from raysr.networks.discriminators.vgg import VGGDiscriminator
 from raysr.runs import trial
 from raysr.storage import paths as storage
 from raysr.storage.paths import StoredPath
-from raysr.styles import paired
+from raysr.styles.paired import validator as paired
 from raysr.styles.sr import style
 from raysr.training import speed
 from raysr.training.checkpoint.files import checkpoint_name, read_checkpoint

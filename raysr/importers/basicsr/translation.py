@@ -12,6 +12,7 @@ from raysr.importers.basicsr.losses import translate_losses
 from raysr.importers.basicsr.optimizers import translate_optimizers
 from raysr.importers.basicsr.options import REQUIRED, KeyUsage, Located, Options, as_name
 from raysr.importers.basicsr.scoring import translate_scoring
+from raysr.styles.catalog import SINGLE_UPSCALER_STYLE
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ def _experiment(root: Options, folder: Path) -> dict[str, Any]:
     _note_resuming(root.section("path", required=False))
     return {
         "name": root.located(as_name(root.get("name")), "name"),
-        "style": "sr",
+        "style": SINGLE_UPSCALER_STYLE,
         "seed": (root if "manual_seed" in root else train).copy("manual_seed", Natural),
         "scale": root.located(scale, "scale"),
         "data": {

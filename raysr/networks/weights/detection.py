@@ -50,15 +50,6 @@ def detect_generator(file: WeightsFile, key: str | None, source: str) -> Detecte
         ) from error
 
 
-def sole_generator(description: dict[str, Any]) -> str | None:
-    """The network's name, if a `graph` model does nothing but call one."""
-    sections = [injector["section"] for injector in description["graph"]["injectors"]]
-    alone = len(sections) == 1 and sections[0]["type"] == "generator"
-    if not alone or len(sections[0]["in"]) != 1 or len(sections[0]["out"]) > 1:
-        return None
-    return str(sections[0]["generator"])
-
-
 def own_share(state: State, name: str) -> State:
     """One network's weights among a `graph` model's."""
     prefix = f"networks.{name}."
@@ -66,9 +57,9 @@ def own_share(state: State, name: str) -> State:
 
 
 def _described(description: dict[str, Any], state: State, key: str | None, source: str) -> Detected:
-    if description["style"] not in ("sr", "graph"):
+    if "channels" not in description:
         raise InputError(f"{source} is a {description['style']} model, which does not enlarge one image")
-    if description["style"] == "sr":
+    if "networks" not in description:
         if key is not None:
             raise InputError(f"{source} has no entry '{key}': it holds one network. Leave the key out.")
         return Detected(description["network"], state, description["scale"], (description["channels"],) * 2)

@@ -1,20 +1,22 @@
 """The keys of the `burst` style."""
 
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, model_validator
+from pydantic import Field, SerializeAsAny, model_validator
 
-from raysr.config.fields import Count, Location, Name, Natural, NonNegative, Positive, Section
-from raysr.config.gates import GatedPart
+from raysr.config.fields import Count, Location, Name, Natural, Positive, Section
 from raysr.config.parts import Catalog, Part
 from raysr.errors import InputError
 from raysr.losses.catalog import IMAGE_LOSSES
 from raysr.losses.pixel import CharbonnierLoss
+from raysr.metrics.catalog import LINEAR_METRICS, Metric
 from raysr.networks.catalog import NetworkConfig
 from raysr.networks.generators.burstnet import BurstNet
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
+from raysr.styles.common import LossTerm, folders_or_dataset
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.style import Direction, StyleConfig
+from raysr.training.style import StyleConfig
 
 
 def charbonnier(eps: Positive = 1e-6) -> CharbonnierLoss:
@@ -34,13 +36,10 @@ class BurstGeneratorConfig(NetworkConfig):
     catalog: ClassVar[Catalog] = BURST_GENERATORS
 
 
-class BurstLossConfig(GatedPart):
+class BurstLossConfig(LossTerm):
     """One term of the loss, on linear RGB."""
 
     catalog: ClassVar[Catalog] = BURST_LOSSES
-
-    weight: NonNegative = 1.0
-    """What the term is multiplied by."""
 
 
 class BurstOptimizersConfig(Section):
@@ -82,20 +81,14 @@ class BurstDatasetConfig(Part):
     """`false` if `hr` differs from frame 0 in place or colour: outputs are then matched to it first."""
 
 
-def _folder_or_dataset(folder: type[Section]) -> BeforeValidator:
-    """Chooses the model by the presence of `type`, so that an error speaks of that model alone."""
-
-    def choose(values: Any, info: ValidationInfo) -> Any:
-        own = isinstance(values, BurstDatasetConfig) or (isinstance(values, dict) and values.get("type"))
-        return (BurstDatasetConfig if own else folder).model_validate(values, context=info.context)
-
-    return BeforeValidator(choose)
-
-
 TrainSet = Annotated[
-    SerializeAsAny[TrainBurstsConfig | BurstDatasetConfig], _folder_or_dataset(TrainBurstsConfig)
+    SerializeAsAny[TrainBurstsConfig | BurstDatasetConfig],
+    folders_or_dataset(TrainBurstsConfig, BurstDatasetConfig),
 ]
-ValSet = Annotated[SerializeAsAny[ValBurstsConfig | BurstDatasetConfig], _folder_or_dataset(ValBurstsConfig)]
+ValSet = Annotated[
+    SerializeAsAny[ValBurstsConfig | BurstDatasetConfig],
+    folders_or_dataset(ValBurstsConfig, BurstDatasetConfig),
+]
 
 
 class BurstDataConfig(Section):
@@ -128,6 +121,8 @@ class BurstScoringConfig(Section):
 
 
 class BurstConfig(StyleConfig):
+    metric_catalog: ClassVar[Sequence[Metric]] = LINEAR_METRICS
+
     scale: Count = 4
     """How many times larger HR is than a frame's mosaic. The packed planes are half the mosaic's size."""
     data: BurstDataConfig
@@ -166,5 +161,5 @@ class BurstConfig(StyleConfig):
                 )
         return self
 
-    def directions(self) -> dict[str, Direction]:
-        return {f"{name}/{metric}": "max" for name in self.data.val for metric in ("psnr", "ssim")}
+    def set_names(self) -> list[str]:
+        return list(self.data.val)

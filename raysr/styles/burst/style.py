@@ -1,5 +1,6 @@
-"""The `burst` style's step, and how its saved models are scored."""
+"""The `burst` style's step."""
 
+import logging
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -10,20 +11,24 @@ from torch import Tensor, nn
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import under_key
 from raysr.metrics.registration import FLOW_METHOD, register
-from raysr.styles.burst.config import BurstConfig, BurstGeneratorConfig
-from raysr.styles.burst.data.sets import TrainBursts, open_training_set
-from raysr.styles.burst.evaluation import score_folder
+from raysr.styles.burst.config import BurstConfig
+from raysr.styles.burst.data.sets import OwnBursts, TrainBursts, open_training_set
 from raysr.styles.burst.preview import preview_bursts
-from raysr.styles.burst.scorer import restore
-from raysr.styles.burst.validation import BurstValidation
+from raysr.styles.burst.saved_model import BurstModel
+from raysr.styles.burst.validator import BurstValidator, burst_protocol, restore
 from raysr.training.components import Components
-from raysr.training.reports import Scores
 from raysr.training.style import Style
 from raysr.training.updater import Terms
 
+log = logging.getLogger(__name__)
+
 
 class Burst(Style[BurstConfig]):
+    """Trains one network to merge a burst of raw frames into a larger RGB image."""
+
     Config = BurstConfig
+    Model = BurstModel
+    validators: dict[str, BurstValidator]
 
     @classmethod
     def training_data(cls, config: BurstConfig) -> BatchSource:
@@ -37,18 +42,26 @@ class Burst(Style[BurstConfig]):
     def __init__(self, config: BurstConfig, components: Components, data: TrainBursts) -> None:
         super().__init__(config, components, data)
         self.data = data
-        self.validation = BurstValidation(config, components, data)
+        self.validators = {name: self._open_validator(name) for name in config.data.val}
         with under_key("generator"):
             generator = config.generator.create(**config.supplied)
         self.generator = components.add_network("generator", generator, ema=config.train.ema)
-        self.losses: dict[str, Any] = {}
-        for name, section in config.losses.items():
-            with under_key(f"losses.{name}"):
-                loss = section.build()
-            self.losses[name] = components.add_loss(name, section, loss)
+        self.losses = components.add_losses(config.losses)
         self.updater = components.add_updater(
             "generator", {"generator": (generator, config.optimizers.generator)}
         )
+
+    def _open_validator(self, name: str) -> BurstValidator:
+        config, border = self.config, self.config.scoring.boundary_ignore
+        with under_key(f"data.val.{name}"):
+            validator = BurstValidator(name, self.components, config.data.val[name], config.synthesis, border)
+        shared = set(self.data.digests) & set(validator.bursts.digests)
+        if shared and not isinstance(self.data, OwnBursts):
+            log.warning(
+                f"The validation set '{name}' shares {len(shared)} of its {len(validator.bursts)} scenes "
+                "with the training set, so its scores will flatter the model. Remove them from one set."
+            )
+        return validator
 
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         micro_batches = next(batches)
@@ -70,20 +83,13 @@ class Burst(Style[BurstConfig]):
                 terms[name] = self.config.losses[name].weight * self.losses[name](output, hr)
         return terms
 
-    def evaluate(self, step: int, *, brief: bool = False) -> Scores:
-        return self.validation.evaluate(self.components.scored("generator"), step, brief=brief)
-
-    def baseline(self) -> Scores:
-        return self.validation.baseline()
-
-    def pictures(self, step: int) -> dict[str, Tensor]:
-        return self.validation.pictures(self.components.scored("generator"))
-
     def facts(self) -> dict[str, Any]:
-        return self.validation.facts()
+        aligned = all(validator.bursts.aligned for validator in self.validators.values())
+        protocol = burst_protocol(self.config.scoring.boundary_ignore, aligned=aligned)
+        return {"protocol": protocol, "validation_sets": self.fingerprints()}
 
     def describe(self) -> list[str]:
-        sets = {"train": self.data, **{f"val.{name}": one for name, one in self.validation.sets.items()}}
+        sets = {"train": self.data, **{f"val.{name}": one.bursts for name, one in self.validators.items()}}
         matched = f", matched to their ground truth by {FLOW_METHOD} flow"
         return [
             f"data.{key}: {len(bursts):,} bursts of {self.config.data.frames} frame(s)"
@@ -99,10 +105,3 @@ class Burst(Style[BurstConfig]):
             "frames": config.data.frames,
             "synthesis": config.data.synthesis.model_dump(),
         }
-
-    @classmethod
-    def rebuild(cls, description: dict[str, Any]) -> nn.Module:
-        network: nn.Module = BurstGeneratorConfig.model_validate(description["network"]).build()
-        return network
-
-    score_folder = staticmethod(score_folder)

@@ -1,21 +1,22 @@
 """The keys of the `generative` style."""
 
-import inspect
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from raysr.config.fields import Count, Name, NonNegative, Section
-from raysr.config.gates import GatedPart
 from raysr.config.parts import Catalog, Part
 from raysr.errors import InputError
-from raysr.losses.adversarial import AdversarialLoss
+from raysr.metrics.catalog import DISTRIBUTION_METRICS, Metric
 from raysr.metrics.distributions import SUBSETS
 from raysr.metrics.extractors import ExtractorConfig
 from raysr.networks.catalog import NetworkConfig
+from raysr.styles.common import LossTerm
 from raysr.styles.generative.catalogs import DATASETS, DISCRIMINATORS, GENERATORS, LOSSES, SUPPLIED_BY
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.style import Direction, StyleConfig
+from raysr.training.style import StyleConfig
 
 SCORED_SET = "real"
 
@@ -53,17 +54,13 @@ class ImageDiscriminatorConfig(NetworkConfig):
     catalog: ClassVar[Catalog] = DISCRIMINATORS
 
 
-class GenerativeLossConfig(GatedPart):
+class GenerativeLossConfig(LossTerm):
     """One term. The discriminator trains between an adversarial loss's `after` and `before`."""
 
     catalog: ClassVar[Catalog] = LOSSES
 
     weight: NonNegative = 1.0
     """What the term is multiplied by. For an adversarial loss, only the generator's side is."""
-
-    @property
-    def is_adversarial(self) -> bool:
-        return inspect.isclass(self.factory) and issubclass(self.factory, AdversarialLoss)
 
 
 class GenerativeOptimizersConfig(Section):
@@ -90,14 +87,17 @@ class SampleScoringConfig(Section):
     def _read_switch(cls, values: Any) -> Any:
         return {"enabled": values} if isinstance(values, bool) else values
 
-    def metrics(self) -> dict[str, Direction]:
-        """The Fréchet distance, the kernel distance and, for Inception, its score, under their names."""
+    def metrics(self) -> Sequence[Metric]:
+        """Only Inception's scores get the names that papers use."""
         if self.extractor.type == "inception":
-            return {"fid": "min", "kid": "min", "inception_score": "max"}
-        return {f"frechet_{self.extractor.label}": "min", f"kernel_{self.extractor.label}": "min"}
+            return DISTRIBUTION_METRICS
+        (fid, kid, _), label = DISTRIBUTION_METRICS, self.extractor.label
+        return replace(fid, name=f"frechet_{label}"), replace(kid, name=f"kernel_{label}")
 
 
 class GenerativeConfig(StyleConfig):
+    metric_catalog: ClassVar[Sequence[Metric]] = DISTRIBUTION_METRICS
+
     data: GenerativeDataConfig
     generator: NoiseGeneratorConfig
     discriminator: ImageDiscriminatorConfig
@@ -112,11 +112,12 @@ class GenerativeConfig(StyleConfig):
     optimizers: GenerativeOptimizersConfig = GenerativeOptimizersConfig()
     scoring: SampleScoringConfig = SampleScoringConfig()
 
-    def directions(self) -> dict[str, Direction]:
-        metrics = self.scoring.metrics() if self.scoring.enabled else {}
-        if self.scoring.repeats > 1:
-            metrics |= {f"{name}_std": "min" for name in metrics}
-        return {f"{SCORED_SET}/{name}": direction for name, direction in metrics.items()}
+    def set_names(self) -> list[str]:
+        return [SCORED_SET] if self.scoring.enabled else []
+
+    def scored_metrics(self) -> Sequence[Metric]:
+        means = self.scoring.metrics()
+        return [*means, *(Metric(f"{each.name}_std", "min") for each in means if self.scoring.repeats > 1)]
 
     @model_validator(mode="after")
     def _check_losses(self) -> Self:

@@ -4,7 +4,7 @@ import hashlib
 import operator
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,18 +20,6 @@ from raysr.errors import InputError
 
 _AT_ONCE = 256
 _WHITE = {torch.uint8: 255, torch.uint16: 65535}
-
-
-class Squares(Protocol):
-    class_names: list[str]
-
-    def __len__(self) -> int: ...
-
-    def draw(self, seed: int, positions: range) -> Batch:
-        """`image`, NCHW in [0, 1], and `label`, at these positions of the seed's order."""
-
-    def fingerprint(self, seed: int, count: int) -> str:
-        """A hash of the first `count` images in the seed's order."""
 
 
 def central_square(images: Tensor, size: int) -> Tensor:
@@ -71,7 +59,8 @@ class StoredSquares:
     def __len__(self) -> int:
         return len(self._images)
 
-    def draw(self, seed: int, positions: range) -> Batch:
+    def batch(self, seed: int, positions: range) -> Batch:
+        """`image`, NCHW in [0, 1], and `label`, at these positions of the seed's order."""
         indices = shuffled_indices(seed, positions, len(self))
         pixels = [self._images[index] for index in indices.tolist()]
         # 257 takes 8-bit white to 16-bit white, in a set that mixes both.
@@ -79,6 +68,7 @@ class StoredSquares:
         return {"image": _as_floats(stacked), "label": torch.from_numpy(self._images.labels[indices])}
 
     def fingerprint(self, seed: int, count: int) -> str:
+        """A hash of the first `count` images in the seed's order."""
         digests = self._images.digests
         chosen = (digests[index] for index in shuffled_indices(seed, range(count), len(self)).tolist())
         return hashlib.sha256("".join(chosen).encode()).hexdigest()
@@ -149,13 +139,13 @@ class DatasetSquares:
             )
         return number
 
-    def draw(self, seed: int, positions: range) -> Batch:
+    def batch(self, seed: int, positions: range) -> Batch:
         return DatasetSource(self, seed).batch(positions)
 
     def fingerprint(self, seed: int, count: int) -> str:
         content = hashlib.sha256()
         for first in range(0, count, _AT_ONCE):
             content.update(
-                self.draw(seed, range(first, min(first + _AT_ONCE, count)))["image"].numpy().tobytes()
+                self.batch(seed, range(first, min(first + _AT_ONCE, count)))["image"].numpy().tobytes()
             )
         return content.hexdigest()

@@ -14,10 +14,12 @@ from raysr.errors import InputError, under_key
 from raysr.losses.adversarial import AdversarialLoss
 from raysr.losses.penalties import Penalty
 from raysr.networks.catalog import NetworkConfig
-from raysr.styles.generative.batches import TrainingImages
-from raysr.styles.generative.config import GenerativeConfig, NoiseGeneratorConfig
-from raysr.styles.generative.sampler import Sampler, chunks, grid, stretched
-from raysr.styles.generative.scorer import Scorer
+from raysr.styles.common import describe_output
+from raysr.styles.generative.config import SCORED_SET, GenerativeConfig
+from raysr.styles.generative.data import TrainingImages
+from raysr.styles.generative.generation import chunks, grid, stretched
+from raysr.styles.generative.saved_model import GenerativeModel
+from raysr.styles.generative.validator import DistributionValidator
 from raysr.training.components import Components
 from raysr.training.randomness import seeded
 from raysr.training.reports import Scores
@@ -29,7 +31,11 @@ _CLASSES_LISTED = 12
 
 
 class Generative(Style[GenerativeConfig]):
+    """Trains a generator of images from noise against a discriminator."""
+
     Config = GenerativeConfig
+    Model = GenerativeModel
+    validators: dict[str, DistributionValidator]
 
     @classmethod
     def training_data(cls, config: GenerativeConfig) -> BatchSource:
@@ -47,9 +53,9 @@ class Generative(Style[GenerativeConfig]):
     def batches_per_step(cls, config: GenerativeConfig) -> int:
         return config.n_dis
 
-    def __init__(self, config: GenerativeConfig, components: Components, data: BatchSource) -> None:
+    def __init__(self, config: GenerativeConfig, components: Components, data: TrainingImages) -> None:
         super().__init__(config, components, data)
-        assert isinstance(data, TrainingImages)
+        self.data = data
         self.class_names = data.class_names
         self._supplied = {
             "image_size": config.data.size,
@@ -68,12 +74,10 @@ class Generative(Style[GenerativeConfig]):
         self.discriminator_updater = components.add_updater(
             "discriminator", {"discriminator": (discriminator, config.optimizers.discriminator)}
         )
-        self.losses: dict[str, Any] = {}
-        for name, section in config.losses.items():
-            with under_key(f"losses.{name}"):
-                loss = section.build()
-            self.losses[name] = components.add_loss(name, section, loss)
-        self.scorer = Scorer(config.scoring, components, data) if config.scoring.enabled else None
+        self.losses = components.add_losses(config.losses)
+        self.validators = {
+            name: DistributionValidator(config.scoring, components, data) for name in config.set_names()
+        }
 
     def _create(self, name: str, section: NetworkConfig) -> nn.Module:
         """Under a seed of its own, so that `baseline` can make the untrained generator again."""
@@ -111,8 +115,8 @@ class Generative(Style[GenerativeConfig]):
         with torch.no_grad():
             fake = self._generate(batch["discriminator_noise"], batch["discriminator_label"])
         logits = {
-            "real": self._judge(real, batch["label"]),
-            "fake": self._judge(fake, batch["discriminator_label"]),
+            "real": self._discriminate(real, batch["label"]),
+            "fake": self._discriminate(fake, batch["discriminator_label"]),
         }
         terms: dict[str, Tensor] = {}
         sides = zip(*(self.losses[name].discriminator(*logits.values()) for name in adversarial), strict=True)
@@ -121,7 +125,7 @@ class Generative(Style[GenerativeConfig]):
             self.components.meter.add(f"discriminator/{side}_logit", logit)
             self.components.meter.add(f"discriminator/{side}_probability", logit.detach().sigmoid())
         for name in penalties:
-            critic = partial(self._judge, labels=batch["label"])
+            critic = partial(self._discriminate, labels=batch["label"])
             penalty = self.losses[name](critic, real, fake, batch["mix"], self.discriminator_updater.scaler)
             terms[name] = self.config.losses[name].weight * penalty
         return terms
@@ -133,8 +137,8 @@ class Generative(Style[GenerativeConfig]):
         for name in names:
             loss = self.losses[name]
             if isinstance(loss, AdversarialLoss):
-                real_logits = self._judge(real, batch["label"]) if loss.needs_real else None
-                value = loss.generator(self._judge(fake, batch["generator_label"]), real_logits)
+                real_logits = self._discriminate(real, batch["label"]) if loss.needs_real else None
+                value = loss.generator(self._discriminate(fake, batch["generator_label"]), real_logits)
             else:
                 value = loss(fake, real)
             terms[name] = self.config.losses[name].weight * value
@@ -146,44 +150,35 @@ class Generative(Style[GenerativeConfig]):
         wanted = [len(noise), data.channels, data.size, data.size]
         if not isinstance(images, Tensor) or list(images.shape) != wanted:
             raise InputError(
-                f"it gave {_describe(images)}, but the real images are {wanted}. "
+                f"it gave {describe_output(images)}, but the real images are {wanted}. "
                 "Check `data.size` and `data.channels`.",
                 key="generator",
             )
         return images
 
-    def _judge(self, images: Tensor, labels: Tensor) -> Tensor:
+    def _discriminate(self, images: Tensor, labels: Tensor) -> Tensor:
         logits = self.discriminator(images, labels) if self.config.conditional else self.discriminator(images)
         if not isinstance(logits, Tensor) or logits.shape[:1] != images.shape[:1]:
             raise InputError(
-                f"it must give logits for each of {len(images)} images, but gave {_describe(logits)}",
+                f"it must give logits for each of {len(images)} images, but gave {describe_output(logits)}",
                 key="discriminator",
             )
         return logits
 
-    def _sampler(self, generator: nn.Module) -> Sampler:
-        return Sampler(generator, self.components.device, self.config.noise_size, len(self.class_names))
-
-    def evaluate(self, step: int, *, brief: bool = False) -> Scores:
-        if self.scorer is None:
-            return {}
-        folder = f"validation/step-{step:09d}" if self.config.train.save_outputs and not brief else None
-        return self.scorer.score(
-            self._sampler(self.components.scored("generator")), brief=brief, folder=folder
-        )
-
     def baseline(self) -> Scores:
         """The scores of the generator before step 1."""
-        if self.scorer is None:
+        if not self.validators:
             return {}
         untrained = self.components.place(self._create("generator", self.config.generator)).eval()
-        return self.scorer.score(self._sampler(untrained))
+        return self.scores_by_set(lambda validator: validator.evaluate(untrained))
 
     def pictures(self, step: int) -> dict[str, Tensor]:
-        sampler = self._sampler(self.components.scored("generator"))
+        generator = self.data.seeded(self.scored_network(), self.components.device)
         pictures = {}
         for key, purpose in {"fixed": "fixed", "fresh": f"fresh/{step}"}.items():
-            images = torch.cat([sampler.draw(self.config.seed, purpose, part) for part in chunks(_PICTURED)])
+            images = torch.cat(
+                [generator.images(self.config.seed, purpose, part) for part in chunks(_PICTURED)]
+            )
             pictures[key] = grid(stretched(images, *images.aminmax()))
         return pictures
 
@@ -193,13 +188,16 @@ class Generative(Style[GenerativeConfig]):
         if names:
             more = ", ..." if len(names) > _CLASSES_LISTED else ""
             lines.append(f"{len(names):,} classes: {', '.join(names[:_CLASSES_LISTED])}{more}")
-        if self.scorer is not None:
+        if self.validators:
             counts = "{generated:,} generated and {real:,} real images".format(**self.facts()["protocol"])
-            lines.append(f"scores: {', '.join(config.scoring.metrics())}, of {counts}")
+            lines.append(f"scores: {', '.join(each.name for each in config.scoring.metrics())}, of {counts}")
         return lines
 
     def facts(self) -> dict[str, Any]:
-        return self.scorer.facts() if self.scorer else {}
+        if not self.validators:
+            return {}
+        validator = self.validators[SCORED_SET]
+        return {"protocol": validator.protocol, "real_features": validator.features_key[:16]}
 
     def model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.components.scored("generator"), {
@@ -207,12 +205,3 @@ class Generative(Style[GenerativeConfig]):
             "noise_size": self.config.noise_size,
             "class_names": self.class_names,
         }
-
-    @classmethod
-    def rebuild(cls, description: dict[str, Any]) -> nn.Module:
-        network: nn.Module = NoiseGeneratorConfig.model_validate(description["network"]).build()
-        return network
-
-
-def _describe(output: object) -> str:
-    return f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"

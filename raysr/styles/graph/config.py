@@ -11,7 +11,7 @@ from raysr.styles.graph.networks import GraphDiscriminatorConfig, GraphGenerator
 from raysr.styles.graph.plan import Layout
 from raysr.styles.graph.sections import NetworkUse, StepConfig
 from raysr.styles.graph.wiring import check_wiring
-from raysr.styles.paired import DatasetConfig, PairedConfig
+from raysr.styles.paired.config import DatasetConfig, PairedConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
 _DATA_KEYS = ("lq", "hq", "ref")

@@ -40,7 +40,7 @@ def _assignment(node: Node) -> str:
 
 def _term(loss: GraphLossConfig) -> str:
     by = f" by {loss.network[1]}" if loss.network else ""
-    return f"{loss.weight:g} x {loss.type}({', '.join((*loss.judged, *loss.real))}){by}"
+    return f"{loss.weight:g} x {loss.type}({', '.join((*loss.fake_keys, *loss.real))}){by}"
 
 
 def _timing(gate: Gate) -> list[str]:

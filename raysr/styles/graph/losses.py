@@ -16,6 +16,7 @@ from raysr.losses.artifacts import LDLLoss
 from raysr.losses.catalog import ADVERSARIAL_LOSSES, IMAGE_LOSSES
 from raysr.losses.penalties import gradient_norms
 from raysr.losses.pixel import as_float_pair
+from raysr.styles.common import describe_output
 from raysr.styles.graph.context import Context
 from raysr.styles.graph.injectors import CORNERS, corner_patch
 from raysr.styles.graph.keys import Key
@@ -76,8 +77,7 @@ class Comparison(Loss):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         value = self.function(*inputs, *real)
         if not isinstance(value, Tensor) or value.numel() != 1:
-            gave = f"shape {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
-            raise InputError(f"a loss must give a tensor of one number, not {gave}")
+            raise InputError(f"a loss must give a tensor of one number, not {describe_output(value)}")
         return value.reshape(()), {}
 
 

@@ -1,7 +1,7 @@
 """Running injectors, and the chain of them that is scored and saved as one module."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +9,7 @@ from torch import Tensor, nn
 from raysr.errors import InputError
 from raysr.styles.graph.context import Context
 from raysr.styles.graph.injectors import Injector
-from raysr.styles.graph.networks import GraphDiscriminatorConfig, GraphGeneratorConfig, announce_step
 from raysr.styles.graph.plan import Node
-from raysr.styles.graph.sections import InjectorConfig
 
 
 def inject(node: Node, injector: Injector, context: Context) -> None:
@@ -59,7 +57,7 @@ class Pipeline(nn.Module):
         return context.state[self.key]
 
     def describe(self, networks: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
-        """What `rebuild` needs, given the section of each network."""
+        """What `GraphModel` needs, given the section of each network."""
         injectors = [
             {
                 "step": node.step,
@@ -74,17 +72,3 @@ class Pipeline(nn.Module):
             "networks": {name: networks[name] for name in self.called},
             "graph": {"key": self.key, "step": self.step, "seed": self.seed, "injectors": injectors},
         }
-
-    @classmethod
-    def rebuild(cls, description: dict[str, Any]) -> Self:
-        graph, chain, networks = description["graph"], [], {}
-        for entry in graph["injectors"]:
-            config = InjectorConfig.model_validate(entry["section"])
-            node = Node(entry["step"], entry["name"], config, config.reads, config.writes(entry["name"]))
-            chain.append((node, config.create()))
-            if config.network is not None and config.network[1] not in networks:
-                kind, name = config.network
-                section = GraphGeneratorConfig if kind == "generator" else GraphDiscriminatorConfig
-                networks[name] = section.model_validate(description["networks"][name]).build()
-                announce_step(networks[name], graph["step"], None)
-        return cls(chain, networks, key=graph["key"], step=graph["step"], seed=graph["seed"])

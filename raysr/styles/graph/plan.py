@@ -27,7 +27,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Turn:
+class ActiveStep:
     """What one entry of `steps` does at one training step."""
 
     name: str
@@ -66,7 +66,7 @@ class Layout:
             groups = [*(group for group in groups if not group & joined), joined]
         return [sorted(group) for group in groups if group]
 
-    def turns(self, step: int) -> Iterator[Turn]:
+    def active_steps(self, step: int) -> Iterator[ActiveStep]:
         present = set(self.inputs)
         for name, section in self.steps.items():
             if not section.is_open(step) or not present.issuperset(section.requires):
@@ -79,7 +79,7 @@ class Layout:
                 if optimizer not in self.optimizers or self.optimizers[optimizer].is_open(step)
             )
             losses = {key: loss for key, loss in section.losses.items() if loss.is_open(step)}
-            yield Turn(name, nodes, losses, updated)
+            yield ActiveStep(name, nodes, losses, updated)
 
     def evaluation(self, step: int) -> list[Node]:
         """The injectors that lead from `lq` to the evaluated key, in order."""

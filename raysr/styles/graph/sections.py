@@ -4,11 +4,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from raysr.config.fields import NonNegative
 from raysr.config.gates import Gate, GatedPart
 from raysr.config.parts import Catalog
 from raysr.errors import InputError
 from raysr.losses.catalog import ADVERSARIAL_LOSSES
+from raysr.styles.common import LossTerm
 from raysr.styles.graph.injectors import INJECTORS, Operation
 from raysr.styles.graph.keys import Key, Keys
 from raysr.styles.graph.losses import GRAPH_LOSSES, Comparison, Loss
@@ -69,13 +69,11 @@ class InjectorConfig(Operation, GatedPart):
         return (*out, *(f"{out[0]}_{suffix}" for suffix in self.kind.suffixes))
 
 
-class GraphLossConfig(GatedPart):
+class GraphLossConfig(LossTerm):
     """One term of a step's loss."""
 
     catalog: ClassVar[Catalog] = GRAPH_LOSSES
 
-    weight: NonNegative = 1.0
-    """What the term is multiplied by."""
     fake: Keys = ()
     """The key that is judged. A list gives a discriminator, or a loss of your own, several arguments."""
     real: Keys = ("hq",)
@@ -132,16 +130,16 @@ class GraphLossConfig(GatedPart):
         return None if self.is_own else _network_in(self.arguments)
 
     @property
-    def judged(self) -> tuple[str, ...]:
+    def fake_keys(self) -> tuple[str, ...]:
         return self.fake or self.inputs
 
     @property
     def reads(self) -> dict[str, str]:
         """Each state key that it reads, and the field that names it."""
-        return dict.fromkeys(self.judged, "fake" if self.fake else "in") | dict.fromkeys(self.real, "real")
+        return dict.fromkeys(self.fake_keys, "fake" if self.fake else "in") | dict.fromkeys(self.real, "real")
 
-    def create(self) -> Loss:
-        built = self.build()
+    def build(self, **supplied: Any) -> Loss:
+        built = super().build(**supplied)
         return built if isinstance(built, Loss) and not self.is_own else Comparison(built)
 
 

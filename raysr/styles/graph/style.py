@@ -11,39 +11,38 @@ from torch import Tensor, nn
 from raysr.data.images.sheets import sheet
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, suggest, under_key
+from raysr.networks.tiling import Network
 from raysr.styles.graph.config import GraphConfig
 from raysr.styles.graph.context import Context
 from raysr.styles.graph.flow import describe_flow
 from raysr.styles.graph.injectors import Injector
 from raysr.styles.graph.networks import announce_step
 from raysr.styles.graph.pipeline import Pipeline
-from raysr.styles.graph.stage import Stage
-from raysr.styles.paired import PairedValidation, hr_patch, preview_pairs, training_pairs
+from raysr.styles.graph.saved_model import GraphModel
+from raysr.styles.graph.step_runner import StepRunner
+from raysr.styles.paired.style import PairedStyle
 from raysr.training.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.reports import Scores
-from raysr.training.style import Style
 from raysr.training.updater import synchronised
 
 _PICTURED_SAMPLES = 16
 _PICTURE_COLUMNS = 4
 
 
-class Graph(Style[GraphConfig]):
+class Graph(PairedStyle[GraphConfig]):
+    """Trains any number of networks, wired together by the injectors and losses of the file's `steps`."""
+
     Config = GraphConfig
+    Model = GraphModel
 
     @classmethod
     def training_data(cls, config: GraphConfig) -> BatchSource:
-        data = training_pairs(config)
+        data = super().training_data(config)
         item = data.batch(range(1)) if config.extra_inputs else {}
         for key in config.extra_inputs:
             if key not in item:
                 raise InputError(f"the dataset's items have no '{key}'. {suggest(key, item)}", "extra_inputs")
         return data
-
-    @classmethod
-    def preview(cls, config: GraphConfig, data: BatchSource, batch: Batch) -> Tensor:
-        return preview_pairs(batch)
 
     def __init__(self, config: GraphConfig, components: Components, data: BatchSource) -> None:
         super().__init__(config, components, data)
@@ -58,13 +57,13 @@ class Graph(Style[GraphConfig]):
             supplied = {"scale": scale, "upscale": scale, "num_in_ch": channels, "num_out_ch": channels}
             self._add_network(name, config.train.ema, supplied)
         self.injectors = self._create_injectors()
-        self.stages = {
-            name: Stage(name, step, self.injectors, components) for name, step in config.steps.items()
+        self.runners = {
+            name: StepRunner(name, step, self.injectors, components) for name, step in config.steps.items()
         }
         for name in config.discriminators:
-            self._add_network(name, 0.0, {"num_in_ch": channels, "input_size": hr_patch(config, data)})
+            self._add_network(name, 0.0, {"num_in_ch": channels, "input_size": self.hr_patch(data)})
         self._add_updaters()
-        self.validation = PairedValidation(config, components, data)
+        self.validators = self.open_validators(data)
 
     def _add_network(self, name: str, default_ema: float, supplied: dict[str, Any]) -> None:
         section = self.config.networks[name]
@@ -102,14 +101,14 @@ class Graph(Style[GraphConfig]):
             if trained:
                 with under_key(f"steps.{name}.trains"):
                     wrapper = shared.get(next(iter(step.trains)))
-                    self.stages[name].updater = self.components.add_updater(name, trained, wrapper)
+                    self.runners[name].updater = self.components.add_updater(name, trained, wrapper)
 
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         self._move_to(step)
         contexts = [self._begin(batch, step) for batch in next(batches)]
         autocast = next(iter(self.components.updaters.values())).autocast
-        for turn in self.layout.turns(step):
-            self.stages[turn.name].run(turn, contexts, autocast)
+        for active in self.layout.active_steps(step):
+            self.runners[active.name].run(active, contexts, autocast)
         self._pictured = {
             key: [_as_images(key, context.state[key]) for context in contexts]
             for key in self.config.pictures
@@ -150,14 +149,11 @@ class Graph(Style[GraphConfig]):
             )
         return output
 
-    def evaluate(self, step: int, *, brief: bool = False) -> Scores:
-        return self.validation.evaluate(partial(self._upscale, self._pipeline()), step, brief=brief)
-
-    def baseline(self) -> Scores:
-        return self.validation.baseline()
+    def scored_network(self) -> Network:
+        return partial(self._upscale, self._pipeline())
 
     def pictures(self, step: int) -> dict[str, Tensor]:
-        pictures = self.validation.pictures(partial(self._upscale, self._pipeline()))
+        pictures = super().pictures(step)
         for key, images in self._pictured_samples().items():
             pictures[f"state-{key}"] = sheet([list(row) for row in images.split(_PICTURE_COLUMNS)])
         return pictures
@@ -172,30 +168,26 @@ class Graph(Style[GraphConfig]):
         return list(describe_flow(self.layout, self.config.train.total_steps))
 
     def facts(self) -> dict[str, Any]:
-        return self.validation.facts() | {"evaluate": self.config.evaluate.model_dump(mode="json")}
+        return super().facts() | {"evaluate": self.config.evaluate.model_dump(mode="json")}
 
     def model(self) -> tuple[nn.Module, dict[str, Any]]:
         pipeline = self._pipeline()
         shape = {"scale": self.config.scale, "channels": self.config.data.channels}
         return pipeline, pipeline.describe(self._sections) | shape
 
-    @classmethod
-    def rebuild(cls, description: dict[str, Any]) -> nn.Module:
-        return Pipeline.rebuild(description)
-
     def state_dict(self) -> dict[str, Any]:
         return {
             "step": self._step,
-            "histories": {name: dict(stage.histories) for name, stage in self.stages.items()},
+            "histories": {name: dict(runner.histories) for name, runner in self.runners.items()},
             "pictured": self._pictured_samples(),  # an interrupted step can still owe its pictures
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self._move_to(saved["step"])
         self._pictured = {key: [images] for key, images in saved["pictured"].items()}
-        for name, stage in self.stages.items():
+        for name, runner in self.runners.items():
             histories = saved["histories"].get(name, {})
-            stage.histories |= {loss: list(histories[loss]) for loss in stage.histories.keys() & histories}
+            runner.histories |= {loss: list(histories[loss]) for loss in runner.histories.keys() & histories}
 
 
 def _as_images(key: str, tensor: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from raysr.config.fields import in_epochs
 from raysr.config.gates import gates_in
 from raysr.errors import InputError, suggest
-from raysr.styles.graph.plan import Layout, Turn, distinct_steps
+from raysr.styles.graph.plan import ActiveStep, Layout, distinct_steps
 from raysr.styles.graph.sections import GraphLossConfig
 
 # Each doubles the combinations to check.
@@ -22,17 +22,17 @@ def check_wiring(layout: Layout, pictures: Sequence[str], total_steps: int | Non
     ran: set[str] = set()
     reached: set[tuple[str, str]] = set()
     for step in distinct_steps(gates):
-        turns = list(layout.turns(step))
+        active_steps = list(layout.active_steps(step))
         # What begins after the run's end draws a warning elsewhere: a shortened run must stay valid.
         if total_steps is None or in_epochs(total_steps) or step <= total_steps:
-            _check_step(layout, turns, step)
+            _check_step(layout, active_steps, step)
             layout.evaluation(step)
         ran |= _paths_evaluated(layout, step)
-        for turn in turns:
-            ran |= {f"steps.{turn.name}", *(node.path for node in turn.nodes)}
-            for name, networks in _gradients(turn):
-                ran |= {f"steps.{turn.name}.losses.{name}"}
-                reached |= {(turn.name, network) for network in networks & turn.updated}
+        for active in active_steps:
+            ran |= {f"steps.{active.name}", *(node.path for node in active.nodes)}
+            for name, networks in _gradients(active):
+                ran |= {f"steps.{active.name}.losses.{name}"}
+                reached |= {(active.name, network) for network in networks & active.updated}
     _check_all_used(layout, ran, reached)
 
 
@@ -75,7 +75,7 @@ def _why_unwritten(layout: Layout, key: str, written: Sequence[str]) -> str:
     return f"no injector writes '{key}'. {suggest(key, written)}"
 
 
-def _check_step(layout: Layout, turns: Sequence[Turn], step: int) -> None:
+def _check_step(layout: Layout, active_steps: Sequence[ActiveStep], step: int) -> None:
     writers = dict.fromkeys(layout.inputs, "the data")
 
     def check(reads: Mapping[str, str], path: str) -> None:
@@ -88,8 +88,8 @@ def _check_step(layout: Layout, turns: Sequence[Turn], step: int) -> None:
                     key=f"{path}.{field}",
                 )
 
-    for turn in turns:
-        for node in turn.nodes:
+    for active in active_steps:
+        for node in active.nodes:
             check(node.reads, node.path)
             for key in node.writes:
                 if key in writers:
@@ -99,14 +99,14 @@ def _check_step(layout: Layout, turns: Sequence[Turn], step: int) -> None:
                         key=node.path,
                     )
                 writers[key] = node.path
-        for name, loss in turn.losses.items():
-            check(loss.reads, f"steps.{turn.name}.losses.{name}")
-        _check_losses(turn, set(layout.steps[turn.name].trains), step)
+        for name, loss in active.losses.items():
+            check(loss.reads, f"steps.{active.name}.losses.{name}")
+        _check_losses(active, set(layout.steps[active.name].trains), step)
 
 
-def _check_losses(turn: Turn, trained: set[str], step: int) -> None:
-    for name, networks in _gradients(turn):
-        loss, path = turn.losses[name], f"steps.{turn.name}.losses.{name}"
+def _check_losses(active: ActiveStep, trained: set[str], step: int) -> None:
+    for name, networks in _gradients(active):
+        loss, path = active.losses[name], f"steps.{active.name}.losses.{name}"
         if loss.type == "generator_gan" and loss.arguments["discriminator"] in trained:
             raise InputError(
                 f"this would teach '{loss.arguments['discriminator']}' to be fooled. "
@@ -115,23 +115,23 @@ def _check_losses(turn: Turn, trained: set[str], step: int) -> None:
             )
         if not networks & trained:
             raise InputError(
-                f"at step {step} its gradient reaches nothing that '{turn.name}' trains "
+                f"at step {step} its gradient reaches nothing that '{active.name}' trains "
                 f"({', '.join(sorted(trained))}). `real`, the keys of earlier steps and the outputs of "
                 "`grad: false` pass none: compute what it judges in this step.",
                 key=path,
             )
 
 
-def _gradients(turn: Turn) -> Iterator[tuple[str, set[str]]]:
+def _gradients(active: ActiveStep) -> Iterator[tuple[str, set[str]]]:
     """Each loss, and the networks that its gradient passes through."""
     upstream: dict[str, set[str]] = {}
-    for node in turn.nodes:
+    for node in active.nodes:
         config, networks = node.config, set()
         if config.grad and config.kind.differentiable:
             networks = {network for key in node.reads for network in upstream.get(key, ())}
             networks |= {config.network[1]} if config.network else set()
         upstream |= dict.fromkeys(node.writes, networks)
-    for name, loss in turn.losses.items():
+    for name, loss in active.losses.items():
         yield name, _reached_by(loss, upstream)
 
 
@@ -139,7 +139,7 @@ def _reached_by(loss: GraphLossConfig, upstream: Mapping[str, set[str]]) -> set[
     called = {loss.network[1]} if loss.network else set()
     if loss.type == "discriminator_gan":
         return called
-    return called.union(*(upstream.get(key, ()) for key in loss.judged))
+    return called.union(*(upstream.get(key, ()) for key in loss.fake_keys))
 
 
 def _check_all_used(layout: Layout, ran: set[str], reached: set[tuple[str, str]]) -> None:

@@ -1,14 +1,17 @@
 """The keys of the `metric` style, and the checks of its wiring."""
 
 import inspect
-from collections.abc import Mapping
-from typing import Annotated, Self
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from raysr.config.fields import Name, Section
 from raysr.errors import InputError, suggest, under_key
 from raysr.losses.metric_library import is_from_library, takes_any_columns, takes_picks
+from raysr.metrics.catalog import RETRIEVAL_METRICS, Metric
 from raysr.metrics.retrieval import DEFAULT_METRICS, check_metric
 from raysr.styles.metric.data_config import MetricDataConfig, TrainFolders
 from raysr.styles.metric.parts import (
@@ -20,7 +23,7 @@ from raysr.styles.metric.parts import (
     TrunkConfig,
 )
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.style import Direction, StyleConfig
+from raysr.training.style import StyleConfig
 
 _PROXY_LOSSES = ("proxy_anchor", "proxy", "cosface", "arcface")
 _COLLECTORS_OF_SAMPLES = (BATCH, "memory_bank", "moco")
@@ -34,6 +37,8 @@ class RetrievalScoring(Section):
 
 
 class MetricConfig(StyleConfig):
+    metric_catalog: ClassVar[Sequence[Metric]] = RETRIEVAL_METRICS
+
     data: MetricDataConfig
     trunk: TrunkConfig
     embedder: EmbedderConfig = EmbedderConfig()
@@ -47,8 +52,14 @@ class MetricConfig(StyleConfig):
     """For `trunk`, `embedder`, and each collector or loss that learns, by its name. Default: Adam at 2e-4."""
     scoring: RetrievalScoring = RetrievalScoring()
 
-    def directions(self) -> dict[str, Direction]:
-        return {f"{name}/{metric}": "max" for name in self.data.val for metric in self.scoring.metrics}
+    def set_names(self) -> list[str]:
+        return list(self.data.val)
+
+    def scored_metrics(self) -> Sequence[Metric]:
+        known = {metric.name: metric for metric in self.metric_catalog}
+        return [
+            replace(known[re.sub(r"(?<=_at_)\d+", "K", name)], name=name) for name in self.scoring.metrics
+        ]
 
     @property
     def compared_batch(self) -> int:

@@ -3,11 +3,9 @@
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     ConfigDict,
     Field,
     SerializeAsAny,
-    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -15,6 +13,7 @@ from pydantic import (
 from raysr.config.fields import Count, Location, Name, Section
 from raysr.config.parts import Catalog, Part
 from raysr.errors import InputError
+from raysr.styles.common import folders_or_dataset
 from raysr.styles.metric.views import Augmentation
 
 
@@ -59,16 +58,6 @@ class TrainDataset(ClassDataset, Sampling):
     model_config = ConfigDict(extra="allow")
 
 
-def _either(folders: type[Section], dataset: type[Section]) -> BeforeValidator:
-    """Chooses the model by the presence of `type`, so that an error speaks of that model alone."""
-
-    def choose(values: Any, info: ValidationInfo) -> Any:
-        own = isinstance(values, dataset) or (isinstance(values, dict) and values.get("type"))
-        return (dataset if own else folders).model_validate(values, context=info.context)
-
-    return BeforeValidator(choose)
-
-
 class InputFormat(Section):
     size: Count
     """The side of the square images that the trunk sees."""
@@ -90,8 +79,13 @@ class InputFormat(Section):
 class MetricDataConfig(InputFormat):
     """Folders of classes, or `type: module:Class` for a dataset of your own."""
 
-    train: Annotated[SerializeAsAny[TrainFolders | TrainDataset], _either(TrainFolders, TrainDataset)]
+    train: Annotated[
+        SerializeAsAny[TrainFolders | TrainDataset], folders_or_dataset(TrainFolders, TrainDataset)
+    ]
     val: dict[
-        Name, Annotated[SerializeAsAny[ClassFolders | ClassDataset], _either(ClassFolders, ClassDataset)]
+        Name,
+        Annotated[
+            SerializeAsAny[ClassFolders | ClassDataset], folders_or_dataset(ClassFolders, ClassDataset)
+        ],
     ] = Field(default_factory=dict)
     """Validation sets by name, of classes that are not trained on."""

@@ -1,20 +1,19 @@
 """Labelled images in the trunk's format, from folders or from a user's dataset."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset
 
 from raysr.data.classes import open_classes
-from raysr.data.custom import item_tensors
+from raysr.data.custom import DatasetSource, item_tensors
 from raysr.data.imageset import ImageSet
 from raysr.data.source import uniform_draws
 from raysr.errors import InputError
+from raysr.styles.common import as_float, fingerprint
 from raysr.styles.metric.data_config import ClassDataset, ClassFolders, InputFormat
 from raysr.styles.metric.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
 from raysr.training.randomness import seeded
@@ -47,16 +46,12 @@ def as_batch(images: Sequence[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.stack([image.transpose(2, 0, 1) for image in images])).contiguous()
 
 
-def _fingerprint(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
 class _Folders:
     def __init__(self, section: ClassFolders, shape: InputFormat) -> None:
         found = open_classes(section.images, channels=shape.channels, skip_bad=section.skip_bad)
         self.labels, self.class_names, self.names = found.labels, found.class_names, found.names
         self.digests = found.digests
-        self.fingerprint = _fingerprint(self.digests, self.labels.tolist())
+        self.fingerprint = fingerprint(repr((self.digests, self.labels.tolist())))
         self._originals = found.images
         self._size, self._resize = shape.size, shape.resize or shape.size
         self._augmentation = section if isinstance(section, Augmentation) else Augmentation()
@@ -91,17 +86,13 @@ class _OwnDataset:
         self._dataset = dataset = section.build()
         self._name = type(dataset).__name__
         self._shape = [shape.channels, shape.size, shape.size]
-        indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-        if isinstance(dataset, IterableDataset) or not indexable:
-            raise InputError(f"{self._name} must be a map-style dataset, with __len__ and __getitem__.")
-        if not len(dataset):
-            raise InputError(f"{self._name} is empty: its length is 0. Check its arguments.")
+        DatasetSource(dataset, 0)  # refuses one that is empty or not map-style
         given = self._read_labels()
         classes, self.labels = np.unique(given, return_inverse=True)
         self.class_names = [str(label) for label in classes]
         self.names = [f"{label}/{index}" for index, label in enumerate(given)]
         self.digests: list[str] = []
-        self.fingerprint = _fingerprint(section.model_dump_json(), given.tolist())
+        self.fingerprint = fingerprint(repr((section.model_dump_json(), given.tolist())))
         first = self.plain([0])
         if first.min() < -_OVERSHOOT or first.max() > 1 + _OVERSHOOT:
             raise InputError(
@@ -137,8 +128,7 @@ class _OwnDataset:
                 f"{origin} has shape {list(image.shape)}, but `data.channels` and `data.size` ask for "
                 f"{self._shape}."
             )
-        white = 1 if image.is_floating_point() else torch.iinfo(image.dtype).max
-        return {"image": image.float() / white, "label": tensors["label"]}
+        return {"image": as_float(image), "label": tensors["label"]}
 
     def plain(self, indices: Sequence[int]) -> Tensor:
         return torch.stack([self._item(index, "plain", index)["image"] for index in indices])

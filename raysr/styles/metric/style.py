@@ -15,23 +15,27 @@ from raysr.losses.comparison import Comparison
 from raysr.networks.encoder import Encoder
 from raysr.styles.metric.collectors import Collector, Embedded
 from raysr.styles.metric.config import MetricConfig
-from raysr.styles.metric.encoding import build_encoder, rebuild_encoder
+from raysr.styles.metric.data import ClassBatches, open_validation_set
+from raysr.styles.metric.encoder import build_encoder
 from raysr.styles.metric.gathering import joined
 from raysr.styles.metric.parts import has_parameters
-from raysr.styles.metric.source import ClassBatches
-from raysr.styles.metric.validation import RetrievalValidation
+from raysr.styles.metric.saved_model import EmbeddingModel
+from raysr.styles.metric.validator import RetrievalValidator, embedding_jobs, warn_about_overlap
 from raysr.styles.metric.wiring import describe_wiring
 from raysr.training.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.precision import strict_fp32
 from raysr.training.randomness import seeded
-from raysr.training.reports import Scores
 from raysr.training.style import Style
 from raysr.training.updater import Terms
 
 
-class Metric(Style[MetricConfig]):
+class MetricLearning(Style[MetricConfig]):
+    """Trains an encoder whose embeddings lie close together for images of one class."""
+
     Config = MetricConfig
+    Model = EmbeddingModel
+    validators: dict[str, RetrievalValidator]
 
     @classmethod
     def training_data(cls, config: MetricConfig) -> BatchSource:
@@ -46,11 +50,13 @@ class Metric(Style[MetricConfig]):
         captions = [[name, "second view"][: len(views)] for name in names]
         return contact_sheet(list(zip(*views, strict=True)), captions)
 
-    def __init__(self, config: MetricConfig, components: Components, data: BatchSource) -> None:
+    def __init__(self, config: MetricConfig, components: Components, data: ClassBatches) -> None:
         super().__init__(config, components, data)
-        assert isinstance(data, ClassBatches)
         self.trained_on = data.images
-        self.validation = RetrievalValidation(config, components, data.images)
+        for name in config.data.val:
+            images = open_validation_set(config, name)
+            warn_about_overlap(name, images, data.images)
+            self.validators[name] = RetrievalValidator(name, components, images, config)
         self._built = build_encoder(config.trunk, config.embedder, config.data)
         self.encoder = components.place(self._built.encoder)
         for name in ("trunk", "embedder"):
@@ -113,19 +119,22 @@ class Metric(Style[MetricConfig]):
         self.updater.update(step, list(enumerate(micro_batches)), objective)
 
     def _embed_training_set(self) -> tuple[Tensor, Tensor]:
+        """On every rank. Not by `map_shared`, since a step cannot be abandoned as a validation can."""
+        world, labels = self.components.world, self.trained_on.labels
+        batch_size = self.config.compared_batch // world.size
+        jobs = embedding_jobs(self.encoder, self.trained_on, range(len(labels)), batch_size, world.device)
         self.components.share_buffers()
         with self.components.evaluating(), under_key("data.train"):
-            unit = self.validation.embed_uninterrupted(self.encoder, self.trained_on)
-        return unit.to(self.components.device), torch.from_numpy(self.trained_on.labels).to(
-            self.components.device
-        )
+            shares = world.gather([job() for job in jobs[world.rank :: world.size]])
+        unit = torch.cat([shares[number % world.size][number // world.size] for number in range(len(jobs))])
+        return unit.to(world.device), torch.from_numpy(labels).to(world.device)
 
     def _terms(
         self, step: int, losses: list[str], collectors: list[str], numbered: tuple[int, Batch]
     ) -> Terms:
         number, batch = numbered
         world = self.components.world
-        with torch.set_grad_enabled(not self._trunk_rests(step)):
+        with torch.set_grad_enabled(not self._trunk_is_idle(step)):
             features = self.encoder.features(batch["image"]).float()
         # From here on every rank does the same work on the joint batch, so it must draw the same numbers.
         with seeded(world.device, self.config.seed, "joint", step, number):
@@ -137,7 +146,7 @@ class Metric(Style[MetricConfig]):
             with torch.autocast(world.device.type, enabled=False), strict_fp32():
                 return self._weighted_losses(losses, comparisons)
 
-    def _trunk_rests(self, step: int) -> bool:
+    def _trunk_is_idle(self, step: int) -> bool:
         """Whether the backward pass can end at the embedder, as during a warm-up."""
         idle = "trunk" in self._optimizers and not self._optimizers["trunk"].is_open(step)
         return idle and has_parameters(self.encoder.embedder)
@@ -174,26 +183,13 @@ class Metric(Style[MetricConfig]):
             self.components.meter.add(f"pairs/{name}/{kind}", mask.sum())
             self.components.meter.add(f"cosine/{name}/{kind}", (cosines * mask).sum() / mask.sum())
 
-    def evaluate(self, step: int, *, brief: bool = False) -> Scores:
-        return self.validation.evaluate(self._scored, step, brief=brief)
-
-    def baseline(self) -> Scores:
-        return self.validation.baseline()
-
-    def pictures(self, step: int) -> dict[str, Tensor]:
-        return self.validation.pictures(self._scored, step)
-
     def describe(self) -> list[str]:
-        sets = {"data.train": self.trained_on} | {f"data.val.{n}": s for n, s in self.validation.sets.items()}
+        sets = {"data.train": self.trained_on} | {each.key: each.images for each in self.validators.values()}
         optimizers = {key: self._optimizers[name] for name, key in self._optimized.items()}
         return describe_wiring(self.config, self._built, sets, optimizers)
 
     def facts(self) -> dict[str, Any]:
-        return self.validation.facts()
+        return {"protocol": self.config.data.as_values(), "validation_sets": self.fingerprints()}
 
     def model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self._scored, self._built.description
-
-    @classmethod
-    def rebuild(cls, description: dict[str, Any]) -> nn.Module:
-        return rebuild_encoder(description)

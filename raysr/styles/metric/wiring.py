@@ -6,7 +6,7 @@ from raysr.config.gates import Gate
 from raysr.config.parts import Part
 from raysr.styles.metric.config import MetricConfig
 from raysr.styles.metric.datasets import ClassSet
-from raysr.styles.metric.encoding import BuiltEncoder
+from raysr.styles.metric.encoder import BuiltEncoder
 from raysr.training.optim.optimizers import OptimizerConfig
 
 

@@ -1,23 +1,21 @@
 """The keys of the `sr` style."""
 
-import inspect
 from typing import ClassVar, Self
 
 from pydantic import model_validator
 
 from raysr.config.fields import Name, NonNegative, Section
-from raysr.config.gates import GatedPart
 from raysr.config.parts import Catalog
 from raysr.errors import InputError
-from raysr.losses.adversarial import AdversarialLoss
 from raysr.losses.artifacts import LDLLoss
 from raysr.losses.catalog import LOSSES
 from raysr.networks.catalog import DiscriminatorConfig, GeneratorConfig
-from raysr.styles.paired import PairedConfig
+from raysr.styles.common import LossTerm
+from raysr.styles.paired.config import PairedConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
 
-class LossConfig(GatedPart):
+class LossConfig(LossTerm):
     """One term of the generator's loss. The discriminator trains between an adversarial loss's `after`
     and `before`."""
 
@@ -27,14 +25,6 @@ class LossConfig(GatedPart):
     """What the term is multiplied by. It does not scale the discriminator's loss."""
     sharpen: bool = False
     """Compare with HR after Real-ESRGAN's unsharp mask. For an adversarial loss, that is the real image."""
-
-    @property
-    def is_adversarial(self) -> bool:
-        return inspect.isclass(self.factory) and issubclass(self.factory, AdversarialLoss)
-
-    @property
-    def needs_average(self) -> bool:
-        return inspect.isclass(self.factory) and issubclass(self.factory, LDLLoss)
 
     @property
     def target(self) -> str:
@@ -55,6 +45,10 @@ class SuperResolutionConfig(PairedConfig):
     losses: dict[Name, LossConfig]
     """The terms of the generator's loss, under names of your choice."""
     optimizers: OptimizersConfig = OptimizersConfig()
+
+    @property
+    def sharpens(self) -> bool:
+        return any(loss.sharpen for loss in self.losses.values())
 
     @model_validator(mode="after")
     def _check_parts_agree(self) -> Self:
@@ -83,7 +77,7 @@ class SuperResolutionConfig(PairedConfig):
                     key=f"losses.{name}.sharpen",
                 )
         for name, loss in self.losses.items():
-            if loss.needs_average and not self.train.ema:
+            if loss.is_a(LDLLoss) and not self.train.ema:
                 raise InputError(
                     "compares with the generator's moving average. Set `train.ema`, such as 0.999.",
                     key=f"losses.{name}",

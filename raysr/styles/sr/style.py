@@ -11,52 +11,41 @@ from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
 from raysr.losses.adversarial import AdversarialLoss
 from raysr.losses.artifacts import LDLLoss
-from raysr.networks.catalog import GeneratorConfig
 from raysr.networks.discriminators.vgg import VGGDiscriminator
-from raysr.styles.paired import PairedValidation, hr_patch, preview_pairs, training_pairs
+from raysr.styles.common import describe_output
+from raysr.styles.paired.saved_model import ImageUpscaler
+from raysr.styles.paired.style import PairedStyle
 from raysr.styles.sr.config import SuperResolutionConfig
 from raysr.training.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.reports import Scores
-from raysr.training.style import Style
 from raysr.training.updater import Terms
 
 Discriminate = Callable[[str, Tensor], Tensor]
 """The logits of the `real` or the `fake` images."""
 
 
-class SuperResolution(Style[SuperResolutionConfig]):
+class SuperResolution(PairedStyle[SuperResolutionConfig]):
+    """Trains one generator on a weighted sum of losses, alone or against a discriminator."""
+
     Config = SuperResolutionConfig
-
-    @classmethod
-    def training_data(cls, config: SuperResolutionConfig) -> BatchSource:
-        return training_pairs(config)
-
-    @classmethod
-    def preview(cls, config: SuperResolutionConfig, data: BatchSource, batch: Batch) -> Tensor:
-        if any(loss.sharpen for loss in config.losses.values()):
-            return preview_pairs(batch, sharpened=sharpen(batch["hr"]))
-        return preview_pairs(batch)
+    Model = ImageUpscaler
 
     def __init__(self, config: SuperResolutionConfig, components: Components, data: BatchSource) -> None:
         super().__init__(config, components, data)
         scale, channels = config.scale, config.data.channels
-        self.validation = PairedValidation(config, components, data)
+        self.validators = self.open_validators(data)
         self._supplied = {"scale": scale, "upscale": scale, "num_in_ch": channels, "num_out_ch": channels}
         with under_key("generator"):
             generator = config.generator.create(**self._supplied)
         self.generator = components.add_network("generator", generator, ema=config.train.ema)
-        self.losses: dict[str, Any] = {}
-        for name, section in config.losses.items():
-            with under_key(f"losses.{name}"):
-                self.losses[name] = components.add_loss(name, section, section.build())
+        self.losses = components.add_losses(config.losses)
         self._real = next((loss.target for loss in config.losses.values() if loss.is_adversarial), "hr")
         self.generator_updater = components.add_updater(
             "generator", {"generator": (generator, config.optimizers.generator)}
         )
         if config.discriminator is not None:
             with under_key("discriminator"):
-                critic = config.discriminator.create(num_in_ch=channels, input_size=hr_patch(config, data))
+                critic = config.discriminator.create(num_in_ch=channels, input_size=self.hr_patch(data))
             self.discriminator = components.add_network("discriminator", critic)
             optimizer = config.optimizers.discriminator or OptimizerConfig()
             self.discriminator_updater = components.add_updater(
@@ -65,7 +54,7 @@ class SuperResolution(Style[SuperResolutionConfig]):
             # Both updates can use one forward pass where a second would give the same logits, which
             # spectral norm and dropout prevent. Keeping every micro-batch's graph would undo accumulation,
             # and neither a compiled graph nor a user's own can be trusted to go backward twice.
-            self._judges_once = (
+            self._shares_logits = (
                 isinstance(critic, VGGDiscriminator)
                 and config.train.accumulate == 1
                 and not config.train.compile
@@ -88,9 +77,9 @@ class SuperResolution(Style[SuperResolutionConfig]):
         logits: dict[str, Tensor] = {}
 
         def discriminate(side: str, images: Tensor) -> Tensor:
-            if side not in logits or not self._judges_once:
+            if side not in logits or not self._shares_logits:
                 logits[side] = self.discriminator(images)
-            return logits[side] if self._judges_once else logits.pop(side)
+            return logits[side] if self._shares_logits else logits.pop(side)
 
         def generator_terms(batch: Batch) -> Terms:
             output = self._generate(batch)
@@ -99,8 +88,8 @@ class SuperResolution(Style[SuperResolutionConfig]):
             return self._generator_terms(open_losses, output, batch, discriminate)
 
         if open_losses and self.generator_updater.is_active(step):
-            heir = self.discriminator_updater if discriminating and self._judges_once else None
-            self.generator_updater.update(step, micro_batches, generator_terms, shares_graph_with=heir)
+            reuser = self.discriminator_updater if discriminating and self._shares_logits else None
+            self.generator_updater.update(step, micro_batches, generator_terms, shares_graph_with=reuser)
         if not discriminating:
             return
         if not pairs:
@@ -116,9 +105,8 @@ class SuperResolution(Style[SuperResolutionConfig]):
     def _generate(self, batch: Batch) -> Tensor:
         output: Tensor = self.generator(batch["lr"])
         if not isinstance(output, Tensor) or output.shape != batch["hr"].shape:
-            gave = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise InputError(
-                f"it turned LR of shape {list(batch['lr'].shape)} into {gave}, but HR is "
+                f"it turned LR of shape {list(batch['lr'].shape)} into {describe_output(output)}, but HR is "
                 f"{list(batch['hr'].shape)}. Check `scale` and `data.channels`.",
                 key="generator",
             )
@@ -158,26 +146,9 @@ class SuperResolution(Style[SuperResolutionConfig]):
             "discriminator/fake": torch.stack(on_fake).sum(),
         }
 
-    def evaluate(self, step: int, *, brief: bool = False) -> Scores:
-        return self.validation.evaluate(self.components.scored("generator"), step, brief=brief)
-
-    def baseline(self) -> Scores:
-        return self.validation.baseline()
-
-    def pictures(self, step: int) -> dict[str, Tensor]:
-        return self.validation.pictures(self.components.scored("generator"))
-
-    def facts(self) -> dict[str, Any]:
-        return self.validation.facts()
-
     def model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.components.scored("generator"), {
             "network": self.config.generator.describe(**self._supplied),
             "scale": self.config.scale,
             "channels": self.config.data.channels,
         }
-
-    @classmethod
-    def rebuild(cls, description: dict[str, Any]) -> nn.Module:
-        network: nn.Module = GeneratorConfig.model_validate(description["network"]).build()
-        return network

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from raysr.metrics.linear import linear_scores
+from raysr.metrics.linear import linear_psnr
 from raysr.metrics.registration import register
 from raysr.networks.bayer import enlarge_first_frame
 from raysr.networks.generators.burstnet import BurstNet, splat
@@ -81,7 +81,7 @@ def test_frames_are_aligned_before_any_training(monkeypatch):
     network, burst = BurstNet(4, 8, 1, 1), made["burst"][None]
 
     def psnr(output):
-        return linear_scores(output[0], made["hr"], 16)["psnr"]
+        return linear_psnr(output[0], made["hr"], 16)
 
     aligned = psnr(network(burst))
     assert aligned > psnr(network(burst[:, :1]))
@@ -109,13 +109,13 @@ def scene():
 
 def matched_psnr(output, truth, first_frame):
     matched, valid = register(output, truth, first_frame)
-    return linear_scores(matched[0], truth[0], 16, valid[0])["psnr"]
+    return linear_psnr(matched[0], truth[0], 16, valid[0])
 
 
 def test_matching_forgives_the_other_cameras_place_and_colours_but_not_the_outputs_faults(scene):
     ideal, truth, first_frame = scene
     best = matched_psnr(ideal, truth, first_frame)
-    assert linear_scores(ideal[0], truth[0], 16)["psnr"] < 22
+    assert linear_psnr(ideal[0], truth[0], 16) < 22
     assert best > 38
     assert matched_psnr(enlarge_first_frame(first_frame[None], 4), truth, first_frame) < best - 6
     assert matched_psnr(ideal * torch.tensor([1.5, 1, 1]).view(3, 1, 1), truth, first_frame) < best - 6

@@ -126,7 +126,7 @@ def test_a_red_patch_stays_red_in_previews_and_saved_outputs(tmp_path):
         assert np.median(panel, axis=(0, 1)) == pytest.approx([220, 30, 30], abs=15)
     assert np.abs(panels[2].astype(int) - [220, 30, 30]).max() == 0
     linear = read_planes(saved / "patch.linear.png", 3).mean(dim=(1, 2)) / 2**14
-    truth = set_up(tmp_path, *settings).build().validation.sets["photos"].load(0, torch.device("cpu")).hr
+    truth = set_up(tmp_path, *settings).build().validators["photos"].load(0).hr
     torch.testing.assert_close(linear, truth.mean(dim=(1, 2)), atol=0.01, rtol=0)
 
 
@@ -136,7 +136,7 @@ def test_a_users_own_network_and_dataset(tmp_path):
     outcome = run(tmp_path, *own, "data.synthesis=null", "optimizers.generator.lr=0.01")
     assert outcome.logged("loss/pixel")[6] < outcome.logged("loss/pixel")[1] / 3
     assert outcome.scores("own/psnr")[6] > outcome.scores("own/psnr")[3]
-    bursts = set_up(tmp_path, *own, "data.synthesis=null").build().validation.sets["own"]
+    bursts = set_up(tmp_path, *own, "data.synthesis=null").build().validators["own"].bursts
     first, other, again = (bursts.load(index, torch.device("cpu")).burst for index in (0, 1, 0))
     assert torch.equal(first, again) and not torch.equal(first, other)
 

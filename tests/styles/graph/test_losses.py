@@ -13,7 +13,7 @@ FAKE, REAL = torch.rand(2, 2, 3, 8, 8, generator=torch.Generator().manual_seed(0
 
 
 def measure(section, judged, real, network=None, step=1):
-    loss = GraphLossConfig.model_validate(section).create()
+    loss = GraphLossConfig.model_validate(section).build()
     return loss(context_of(networks={"n": network}, step=step), [judged], [real])
 
 

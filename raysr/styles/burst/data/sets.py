@@ -15,6 +15,7 @@ from raysr.styles.burst.data.layouts import Layout, find_layout
 from raysr.styles.burst.data.photos import BurstPair, TrainPhotos, ValPhotos
 from raysr.styles.burst.data.recorded import RecordedBursts
 from raysr.styles.burst.data.synthesis import Synthesis
+from raysr.styles.common import as_float
 from raysr.training.randomness import seeded
 
 
@@ -39,7 +40,7 @@ class OwnBursts:
         with seeded(torch.device("cpu"), "validation burst", index):
             item = item_tensors(self._dataset[index], f"{type(self._dataset).__name__}[{index}]")
         batch = self._checked({key: tensor[None] for key, tensor in item.items()})
-        burst, hr = (_as_float(batch[key][0]) for key in ("burst", "hr"))
+        burst, hr = (as_float(batch[key][0]) for key in ("burst", "hr"))
         camera = exposing(hr, torch.ones(3))
         if item.keys() & set(Camera._fields):
             shapes = [list(item[key].shape) if key in item else None for key in Camera._fields]
@@ -63,10 +64,6 @@ class OwnBursts:
             raise InputError(f"`burst` has {burst[0]} frames, not {self._frames}. Lower `data.frames`.")
         kept = {"burst": batch["burst"][:, : self._frames], "hr": batch["hr"]}
         return {key: t if t.dtype in (torch.uint8, torch.uint16) else t.float() for key, t in kept.items()}
-
-
-def _as_float(tensor: Tensor) -> Tensor:
-    return tensor if tensor.is_floating_point() else tensor.float() / torch.iinfo(tensor.dtype).max
 
 
 TrainBursts = TrainPhotos | RecordedBursts | OwnBursts

@@ -1,10 +1,11 @@
-"""Drawing images from a generator, and laying them out."""
+"""Generating images from seeded noise, and laying them out."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from raysr.styles.generative.noise import normal_noise
 
@@ -20,10 +21,10 @@ def chunks(count: int) -> list[range]:
 
 
 @dataclass(frozen=True)
-class Sampler:
-    """Image k depends on the seed, the purpose and k alone. The generator must be in eval mode."""
+class SeededGenerator:
+    """A generator in eval mode, with its noise. Image k depends on the seed, the purpose and k alone."""
 
-    generator: nn.Module
+    network: Callable[..., Tensor]
     device: torch.device
     noise_size: int
     classes: int
@@ -35,12 +36,12 @@ class Sampler:
         return in_turn if only is None else torch.full_like(in_turn, only)
 
     @torch.no_grad()
-    def draw(self, seed: int, purpose: str, positions: range, only: int | None = None) -> Tensor:
+    def images(self, seed: int, purpose: str, positions: range, only: int | None = None) -> Tensor:
         """NCHW images in [-1, 1], on the device."""
         inputs = [normal_noise(seed, positions, purpose, self.noise_size)]
         if self.classes:
             inputs.append(self.labels(positions, only))
-        images: Tensor = self.generator(*(tensor.to(self.device) for tensor in inputs))
+        images: Tensor = self.network(*(tensor.to(self.device) for tensor in inputs))
         return images.float()
 
 

@@ -6,7 +6,6 @@ import logging
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,14 +13,18 @@ from torch import Tensor
 
 from raysr.data.images.codec import encode_png
 from raysr.errors import InputError, under_key
+from raysr.metrics.cache import read_features, write_features
 from raysr.metrics.distributions import Gaussian, frechet_distance, inception_score, kernel_distance
 from raysr.metrics.extractors import Inception
-from raysr.metrics.feature_cache import read_features, write_features
-from raysr.styles.generative.batches import TrainingImages
+from raysr.networks.tiling import Network
+from raysr.storage.paths import StoredPath
+from raysr.styles.common import describe_output
 from raysr.styles.generative.config import SCORED_SET, SampleScoringConfig
-from raysr.styles.generative.sampler import Sampler, chunks, stretched
+from raysr.styles.generative.data import TrainingImages
+from raysr.styles.generative.generation import SeededGenerator, chunks, stretched
 from raysr.training.components import Components
 from raysr.training.reports import Scores
+from raysr.training.validator import Validator
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +32,12 @@ _FEWEST = 2
 _MANY_FOR_A_CPU = 1000
 
 
-class Scorer:
+class DistributionValidator(Validator):
+    """Compares the features of generated images with those of the training images, as two distributions."""
+
     def __init__(self, config: SampleScoringConfig, components: Components, data: TrainingImages) -> None:
+        super().__init__(SCORED_SET, components)
         self._config = config
-        self._components = components
         self._data = data
         with under_key("scoring.extractor"):
             self._extractor = components.place(config.extractor.create())
@@ -45,75 +50,78 @@ class Scorer:
                 "`scoring.samples`, or choose another `scoring.extractor`.",
                 f"{config.samples * config.repeats:,}",
             )
-
-    def facts(self) -> dict[str, Any]:
-        return {
-            "protocol": {
-                "extractor": self._config.extractor.label,
-                "generated": self._config.samples,
-                "real": self._data.reference_count,
-                "repeats": self._config.repeats,
-            },
-            "real_features": self._features_key[:16],
+        self.protocol = {
+            "extractor": config.extractor.label,
+            "generated": config.samples,
+            "real": data.reference_count,
+            "repeats": config.repeats,
         }
 
-    def score(self, sampler: Sampler, *, brief: bool = False, folder: str | None = None) -> Scores:
-        """Every rank must call this together. The first repeat's images are written to `folder`."""
-        world, config = self._components.world, self._config
+    def evaluate(self, network: Network, step: int | None = None, *, brief: bool = False) -> Scores:
+        """The first repeat's images are the outputs that are saved."""
+        generator, folder = (
+            self._data.seeded(network, self.components.device),
+            self.outputs_folder(step, brief),
+        )
+        world, config = self.components.world, self._config
         real = self._fit(self._real_features(_FEWEST)) if brief else self._real_statistics()
         rows = []
         for seed in range(1 if brief else config.repeats):
             count = _FEWEST if brief else config.samples
-            fake = self._generated_features(sampler, seed, count, folder if seed == 0 else None)
+            fake = self._generated_features(generator, seed, count, folder if seed == 0 else None)
             rows.append(world.from_chief(self._compare(*real, fake, seed) if real else []))
-        scores = dict(zip(config.metrics(), np.mean(rows, axis=0).tolist(), strict=True))
+        names = [metric.name for metric in config.metrics()]
+        scores = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
         if config.repeats > 1:
-            deviations = zip(config.metrics(), np.std(rows, axis=0).tolist(), strict=True)
-            scores |= {f"{name}_std": deviation for name, deviation in deviations}
-        return {f"{SCORED_SET}/{name}": value for name, value in scores.items()}
+            scores |= zip((f"{name}_std" for name in names), np.std(rows, axis=0).tolist(), strict=True)
+        return scores
 
     def _compare(self, real: Tensor, fitted: Gaussian, fake: Tensor, seed: int) -> list[float]:
         if not fake.isfinite().all():
             return [math.nan] * len(self._config.metrics())
-        fake = fake.to(self._components.device)
+        fake = fake.to(self.components.device)
         values = [frechet_distance(fitted, Gaussian.fit(fake)), kernel_distance(real.to(fake), fake, seed)]
         if self._config.extractor.type == "inception":
             assert isinstance(self._extractor, Inception)
             values.append(inception_score(self._extractor.logits(fake)))
         return values
 
-    def _generated_features(self, sampler: Sampler, seed: int, count: int, folder: str | None) -> Tensor:
+    def _generated_features(
+        self, generator: SeededGenerator, seed: int, count: int, folder: StoredPath | None
+    ) -> Tensor:
         # Drawn twice, for the range and then for the features, since the images need not fit in memory.
-        ends = self._gather(count, lambda part: torch.stack([*sampler.draw(seed, "score", part).aminmax()]))
+        ends = self._gather(
+            count, lambda part: torch.stack([*generator.images(seed, "score", part).aminmax()])
+        )
         if not ends.isfinite().all():
             return torch.full((count, 1), math.nan)
         low, high = float(ends.min()), float(ends.max())
 
         def features(part: range) -> Tensor:
-            images = stretched(sampler.draw(seed, "score", part), low, high)
+            images = stretched(generator.images(seed, "score", part), low, high)
             for position, image in zip(part, images.cpu(), strict=True) if folder else ():
-                (self._components.folder / f"{folder}/{position:05d}.png").write(encode_png(image))
+                (folder / f"{position:05d}.png").write(encode_png(image))
             return self._extract(images)
 
         return self._gather(count, features)
 
     def _real_statistics(self) -> tuple[Tensor, Gaussian] | None:
-        world = self._components.world
+        world = self.components.world
         if world.is_chief and self._real is None and (cached := self._cached_features()) is not None:
             self._real = self._fit(cached)
         if world.from_chief(self._real is None):
             features = self._real_features(self._data.reference_count)
             self._real = self._fit(features)
             if world.is_chief:
-                write_features(self._features_key, features)
+                write_features(self.features_key, features)
         return self._real
 
     def _fit(self, features: Tensor) -> tuple[Tensor, Gaussian] | None:
         if not features.isfinite().all():
             raise InputError("it gives features that are not finite for real images", key="scoring.extractor")
         return (
-            (features, Gaussian.fit(features.to(self._components.device)))
-            if self._components.world.is_chief
+            (features, Gaussian.fit(features.to(self.components.device)))
+            if self.components.world.is_chief
             else None
         )
 
@@ -123,10 +131,10 @@ class Scorer:
     def _reference_features(self, positions: range) -> Tensor:
         with under_key("data.train"):
             images = self._data.reference(positions)
-        return self._extract(stretched(images.to(self._components.device), 0, 1))
+        return self._extract(stretched(images.to(self.components.device), 0, 1))
 
     def _cached_features(self) -> Tensor | None:
-        cached = read_features(self._features_key)
+        cached = read_features(self.features_key)
         if cached is None:
             return None
         # The key knows the extractor's arguments and weights, but not its code.
@@ -136,7 +144,7 @@ class Scorer:
         return cached if (cached[:_FEWEST] - probe).norm() <= 0.01 * probe.norm() else None
 
     @cached_property
-    def _features_key(self) -> str:
+    def features_key(self) -> str:
         section = self._config.extractor
         # Without the path of the weights, whose content follows.
         arguments = {key: value for key, value in section.arguments.items() if key != "weights"}
@@ -148,14 +156,14 @@ class Scorer:
 
     def _gather(self, count: int, compute: Callable[[range], Tensor]) -> Tensor:
         parts = chunks(count)
-        return torch.cat(self._components.map_shared(len(parts), lambda index: compute(parts[index]).cpu()))
+        return torch.cat(self.components.map_shared(len(parts), lambda index: compute(parts[index]).cpu()))
 
     def _extract(self, images: Tensor) -> Tensor:
         features = self._extractor(images)
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != len(images):
-            gave = list(features.shape) if isinstance(features, Tensor) else f"a {type(features).__name__}"
             raise InputError(
-                f"it must give one row of features for each of {len(images)} images, but gave {gave}",
+                f"it must give one row of features for each of {len(images)} images, "
+                f"but gave {describe_output(features)}",
                 key="scoring.extractor",
             )
         return features.float()

@@ -1,4 +1,4 @@
-"""Building the encoder from its sections, and again from a weights file's description."""
+"""Building the encoder from its sections."""
 
 import logging
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from raysr.errors import InputError, under_key
 from raysr.networks.encoder import Encoder
+from raysr.styles.common import describe_output
 from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.parts import EmbedderConfig, TrunkConfig
 
@@ -30,10 +31,10 @@ def build_encoder(trunk: TrunkConfig, embedder: EmbedderConfig, shape: InputForm
     supplied = {"num_in_ch": shape.channels, "input_size": shape.size}
     with under_key("trunk"):
         encoder = Encoder(trunk.create(**supplied), nn.Identity()).eval()
-        features = _tried(encoder.features, torch.zeros(2, shape.channels, shape.size, shape.size))
+        features = _checked_output(encoder.features, torch.zeros(2, shape.channels, shape.size, shape.size))
     with under_key("embedder"):
         encoder.embedder = embedder.create(in_features=features.shape[1]).eval()
-        embeddings = _tried(encoder.embedder, features)
+        embeddings = _checked_output(encoder.embedder, features)
     encoder.train()
     _freeze(encoder.trunk, trunk.freeze)
     description = {
@@ -44,14 +45,8 @@ def build_encoder(trunk: TrunkConfig, embedder: EmbedderConfig, shape: InputForm
     return BuiltEncoder(encoder, features.shape[1], embeddings.shape[1], description)
 
 
-def rebuild_encoder(description: dict[str, Any]) -> Encoder:
-    trunk = TrunkConfig.model_validate(description["trunk"]).bare()
-    embedder = EmbedderConfig.model_validate(description["embedder"]).bare()
-    return Encoder(trunk.create(), embedder.create())
-
-
 @torch.no_grad()
-def _tried(network: Callable[[Tensor], Any], given: Tensor) -> Tensor:
+def _checked_output(network: Callable[[Tensor], Any], given: Tensor) -> Tensor:
     try:
         output = network(given)
     except (RuntimeError, AssertionError) as error:
@@ -60,8 +55,10 @@ def _tried(network: Callable[[Tensor], Any], given: Tensor) -> Tensor:
             "Check `data.size` and `data.channels`."
         ) from error
     if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(given):
-        gave = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        raise InputError(f"it must give one vector per image, but gave {gave}. Pool or flatten its output.")
+        raise InputError(
+            f"it must give one vector per image, but gave {describe_output(output)}. "
+            "Pool or flatten its output."
+        )
     return output
 
 

@@ -7,9 +7,11 @@ import torch
 from raysr.data.classes import LabelledImages
 from raysr.data.source import Batch, uniform_draws
 from raysr.errors import InputError, under_key
+from raysr.networks.tiling import Network
 from raysr.styles.generative.config import GenerativeConfig
+from raysr.styles.generative.generation import SeededGenerator
 from raysr.styles.generative.noise import normal_noise, uniform_labels
-from raysr.styles.generative.squares import DatasetSquares, Squares, StoredSquares
+from raysr.styles.generative.squares import DatasetSquares, StoredSquares
 
 _REFERENCE_SEED = 0  # not the run's, so that all runs are scored against the same real images
 
@@ -45,7 +47,7 @@ class TrainingImages:
 
     def batch(self, positions: range) -> Batch:
         with under_key("data.train"):
-            batch = self._squares.draw(self._seed, positions)
+            batch = self._squares.batch(self._seed, positions)
         mix, mirroring = torch.from_numpy(uniform_draws(self._seed, positions, "mix and flip", 2)).T
         if self._flip:
             mirrored = mirroring < 0.5
@@ -56,9 +58,13 @@ class TrainingImages:
             batch[f"{update}_label"] = uniform_labels(self._seed, positions, update, len(self.class_names))
         return batch
 
+    def seeded(self, generator: Network, device: torch.device) -> SeededGenerator:
+        """The generator with noise and classes like those of these batches."""
+        return SeededGenerator(generator, device, self._noise_size, len(self.class_names))
+
     def reference(self, positions: range) -> torch.Tensor:
         """The real images that scores compare with: distinct, never mirrored, and in a random order."""
-        return self._squares.draw(_REFERENCE_SEED, positions)["image"]
+        return self._squares.batch(_REFERENCE_SEED, positions)["image"]
 
     @cached_property
     def reference_fingerprint(self) -> str:
@@ -66,7 +72,7 @@ class TrainingImages:
             return self._squares.fingerprint(_REFERENCE_SEED, self.reference_count)
 
 
-def _open_squares(config: GenerativeConfig) -> Squares:
+def _open_squares(config: GenerativeConfig) -> StoredSquares | DatasetSquares:
     data = config.data
     opened = data.train.build(channels=data.channels, conditional=config.conditional)
     if isinstance(opened, LabelledImages):

@@ -1,4 +1,4 @@
-"""One entry of `steps` at work: its injectors, its losses and its update."""
+"""Running one entry of `steps`: its injectors, its losses and its update."""
 
 import math
 import statistics
@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from raysr.errors import under_key
 from raysr.styles.graph.context import Context
 from raysr.styles.graph.injectors import Injector
+from raysr.styles.graph.losses import Loss
 from raysr.styles.graph.pipeline import inject
-from raysr.styles.graph.plan import Turn
+from raysr.styles.graph.plan import ActiveStep
 from raysr.styles.graph.sections import GraphLossConfig, StepConfig
 from raysr.training.components import Components
 from raysr.training.updater import Terms, Updater
@@ -21,7 +21,9 @@ from raysr.training.updater import Terms, Updater
 _HISTORY = 10
 
 
-class Stage:
+class StepRunner:
+    """Holds the losses and the updater of one entry of `steps`."""
+
     def __init__(
         self, name: str, config: StepConfig, injectors: Mapping[str, Injector], components: Components
     ) -> None:
@@ -29,26 +31,28 @@ class Stage:
         self.components = components
         self.injectors = injectors
         self.updater: Updater | None = None
-        self.losses = {}
-        for loss_name, section in config.losses.items():
-            with under_key(f"steps.{name}.losses.{loss_name}"):
-                self.losses[loss_name] = components.add_loss(f"{name}/{loss_name}", section, section.create())
+        self.losses: dict[str, Loss] = components.add_losses(
+            config.losses, f"steps.{name}.losses", f"{name}/"
+        )
         self.histories = {
             name: [0.0] * _HISTORY for name, loss in self.losses.items() if loss.min_loss is not None
         }
         """For each loss with a `min_loss`, its values at its latest steps, over the whole batch."""
 
     def run(
-        self, turn: Turn, contexts: Sequence[Context], autocast: Callable[[], AbstractContextManager[Any]]
+        self,
+        active: ActiveStep,
+        contexts: Sequence[Context],
+        autocast: Callable[[], AbstractContextManager[Any]],
     ) -> None:
         """Update on the micro-batches, and leave the injectors' outputs in their states, detached."""
-        losses = turn.losses if turn.updated else {}
+        losses = active.losses if active.updated else {}
         # Decided before the step, so that every micro-batch on every rank does the same.
         resting = {name for name in losses if self._is_below_minimum(name)}
         watched: dict[str, list[Tensor]] = {name: [] for name in losses if name in self.histories}
 
         def terms(context: Context) -> Terms:
-            for node in turn.nodes:
+            for node in active.nodes:
                 inject(node, self.injectors[node.path], context)
             weighted = {}
             for name, section in losses.items():
@@ -88,7 +92,7 @@ class Stage:
         path = f"steps.{self.name}.losses.{name}"
         real = [tensor.detach() for tensor in context.read(section.real)]
         with context.blaming(path, list(section.reads)):
-            value, details = self.losses[name](context.within(path), context.read(section.judged), real)
+            value, details = self.losses[name](context.within(path), context.read(section.fake_keys), real)
         for detail, tensor in {"unweighted": value, **details}.items():
             self.components.meter.add(f"loss_detail/{self.name}/{name}/{detail}", tensor)
         return value, details.get("penalty", 0.0)

@@ -1,4 +1,4 @@
-"""The training batches."""
+"""The training batches and the validation sets."""
 
 import logging
 
@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from raysr.data.source import Batch, shuffled_indices
-from raysr.errors import InputError
+from raysr.errors import InputError, under_key
 from raysr.styles.metric.balanced import BalancedOrder
 from raysr.styles.metric.config import MetricConfig
-from raysr.styles.metric.datasets import open_set
+from raysr.styles.metric.datasets import ClassSet, open_set
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,16 @@ class ClassBatches:
             view: self.images.augmented(indices.tolist(), samples, self._seed, view) for view in self._views
         }
         return {**views, "label": torch.from_numpy(self.images.labels[indices])}
+
+
+def open_validation_set(config: MetricConfig, name: str) -> ClassSet:
+    with under_key(f"data.val.{name}"):
+        images = open_set(config.data.val[name], config.data)
+        if len(images.class_names) == 1:
+            raise InputError("there is only one class. Put each class's images in a sub-folder.")
+        if len(images.class_names) == len(images.labels):
+            raise InputError("no class has two images, so there is nothing to retrieve. Add more.")
+    return images
 
 
 def _check_pairs(config: MetricConfig, labels: np.ndarray) -> None:

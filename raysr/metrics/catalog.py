@@ -1,0 +1,70 @@
+"""The built-in metrics. Each style's config names the group that it can report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from raysr.metrics.fidelity import FeatureDistance, psnr, ssim
+from raysr.metrics.linear import linear_psnr, linear_ssim
+
+Direction = Literal["max", "min"]
+Scorer = Callable[..., float]
+"""Scores one CHW output: `scorer(output, target)`, or `scorer(output)` if it needs no reference."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One kind of score: its name, which way is better, and how it is computed."""
+
+    name: str
+    direction: Direction
+    summary: str = ""
+    """For `raysr list`."""
+    section: str | None = None
+    """The key of the experiment file that holds its settings."""
+    create: Callable[[Any], Scorer] | None = None
+    """Makes the scorer from those settings. A metric of a whole set has none: its validator computes it."""
+    needs_reference: bool = True
+
+
+def _with_settings(score: Callable[..., float]) -> Callable[[Any], Scorer]:
+    return lambda settings: lambda output, target, *mask: score(output, target, settings, *mask)
+
+
+IMAGE_METRICS = (
+    Metric("psnr", "max", "Peak signal-to-noise ratio, at 8 bits.", "scoring", _with_settings(psnr)),
+    Metric("ssim", "max", "Structural similarity, at 8 bits.", "scoring", _with_settings(ssim)),
+    Metric(
+        "feature_distance",
+        "min",
+        "Distance between a backbone's features; lower is better.",
+        "feature_distance",
+        FeatureDistance,
+    ),
+)
+LINEAR_METRICS = (
+    Metric(
+        "psnr", "max", "Peak signal-to-noise ratio, on linear RGB.", "scoring", _with_settings(linear_psnr)
+    ),
+    Metric("ssim", "max", "Structural similarity, on linear RGB.", "scoring", _with_settings(linear_ssim)),
+)
+DISTRIBUTION_METRICS = (
+    Metric(
+        "fid", "min", "Fréchet distance; `frechet_NAME` with another extractor than Inception.", "scoring"
+    ),
+    Metric("kid", "min", "Kernel distance; `kernel_NAME` with another extractor than Inception.", "scoring"),
+    Metric("inception_score", "max", "Only with the Inception extractor.", "scoring", needs_reference=False),
+)
+RETRIEVAL_METRICS = (
+    Metric(
+        "recall_at_K",
+        "max",
+        "Queries with one of their class among their K nearest. Name it in `scoring.metrics`.",
+    ),
+    Metric("precision_at_K", "max", "The share of the K nearest that are of the query's class."),
+    Metric("r_precision", "max", "The same, with K the size of the rest of the class."),
+    Metric("map_at_r", "max", "Mean average precision over that many neighbours."),
+    Metric("nmi", "max", "Normalised mutual information of k-means clusters and classes."),
+    Metric("ami", "max", "The same, adjusted for chance."),
+    Metric("f1", "max", "Pairwise F1 of those clusters."),
+)

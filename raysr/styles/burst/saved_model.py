@@ -1,0 +1,124 @@
+"""A saved `burst` model: scoring it, and turning recorded frames into a picture."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from raysr.config.fields import resolve_location
+from raysr.errors import InputError
+from raysr.networks.tiling import Enlargement
+from raysr.styles.burst.config import BurstGeneratorConfig, ValBurstsConfig
+from raysr.styles.burst.data.camera import Camera, exposing, to_srgb
+from raysr.styles.burst.data.layouts import BurstSR, Layout, SyntheticBurst, find_layout
+from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
+from raysr.styles.burst.validator import BurstValidator, restore
+from raysr.training.components import Components
+from raysr.training.saved_model import FolderUpscaler, SavedModel, TensorSignature
+from raysr.training.validator import Validator
+
+log = logging.getLogger(__name__)
+
+
+class _LooseBursts(SyntheticBurst):
+    """Folders of SyntheticBurst's frames, wherever they lie."""
+
+    def folder(self, name: str) -> Path:
+        return self.root / name
+
+    def truth_file(self, name: str) -> Path:
+        return self.root.parent / "gt" / name / "im_rgb.png"
+
+
+class BurstModel(FolderUpscaler):
+    """Maps packed frames `[B, N, 4, h, w]` to linear RGB. It can upscale and be scored."""
+
+    NetworkSection = BurstGeneratorConfig
+
+    def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
+        return [TensorSignature("burst", (-1, -1, 4, -1, -1))], TensorSignature("image", (-1, 3, -1, -1))
+
+    def validators(self, models: Sequence[SavedModel | None], options: Mapping[str, Any]) -> list[Validator]:
+        bursts = [model for model in models if isinstance(model, BurstModel)]
+        if len(bursts) < len(models):
+            raise InputError(
+                f"{self.file} takes bursts and is scored on linear RGB, so it cannot share a table "
+                "with single-image upscalers. Score it on its own."
+            )
+        if "border" not in options and len({model.protocol["boundary_ignore"] for model in bursts}) > 1:
+            raise InputError("these models were validated with different borders. Choose one with --border.")
+        if "lr" in options:
+            raise InputError(
+                "a burst model takes no --lr. Give --hr a folder of photographs to make bursts from, "
+                "or one of recorded bursts with their ground truth."
+            )
+        if options.get("channel", "rgb") != "rgb":
+            raise InputError("a burst model is scored on linear RGB, which has no Y. Leave out --channel.")
+        return [model._validator(options) for model in bursts]
+
+    def _validator(self, options: Mapping[str, Any]) -> Validator:
+        """Bursts are made and scored as in training, unless the options differ."""
+        trained, folder = self.description["frames"], resolve_location(options["hr"])
+        frames, border = (
+            options.get("frames", trained),
+            options.get("border", self.protocol["boundary_ignore"]),
+        )
+        if self.description["network"].get("frames", frames) != frames:
+            raise InputError(f"this network was built for {trained} frames. Leave out --frames.")
+        synthesis = Synthesis(SynthesisConfig(**self.description["synthesis"]), frames, self.scale)
+        section = ValBurstsConfig(bursts=folder) if find_layout(folder) else ValBurstsConfig(hr=folder)
+        try:
+            validator = BurstValidator("", Components.for_scoring(self.device), section, synthesis, border)
+        except InputError as error:
+            raise InputError(error.message) from None  # its key is one of an experiment file's
+        validator.protocol["frames"] = frames
+        return validator
+
+    def input_shape(self, side: int) -> tuple[int, ...]:
+        return 1, self.description["frames"], 4, side, side
+
+    def find_inputs(self, root: Path) -> dict[Path, list[Path]]:
+        if not root.is_dir():
+            raise InputError(f"a burst model takes a folder of frames, which {root} is not")
+        firsts = (*root.rglob("im_raw_*.png"), *root.rglob("samsung_[0-9]*"))
+        folders = {first.parent for first in firsts}
+        visible = [
+            one for one in folders if not any(part.startswith(".") for part in one.relative_to(root).parts)
+        ]
+        if not visible:
+            raise InputError(
+                f"there is no burst in {root} or below it. A burst model takes a folder with im_raw_00.png, "
+                "im_raw_01.png and so on, or with samsung_00/, samsung_01/ and so on."
+            )
+        return {folder: list(folder.rglob("im_r*.png")) for folder in sorted(visible)}
+
+    def enlargement(self, folder: Path) -> Enlargement:
+        """As 16-bit sRGB, from as many frames as the network was trained with."""
+        layout = BurstSR(folder.parent) if any(folder.glob("samsung_*")) else _LooseBursts(folder.parent)
+        count, trained = layout.frame_count(folder.name), self.description["frames"]
+        if count < self.description["network"].get("frames", 1):
+            raise InputError(f"{layout.frame_file(folder.name, count)} is missing")
+        used = min(count, trained)
+        if count != trained:
+            log.warning(f"The model was trained on {trained} frames, and gets {used} of a burst's {count}.")
+        burst = layout.read_frames(folder.name, range(used))
+        camera, scale = _camera(layout, folder.name, burst[0]), self.scale
+
+        def render(rows: slice, columns: slice) -> Tensor:
+            return to_srgb(
+                restore(self.module, burst[None, ..., rows, columns].to(self.device), scale)[0].float(),
+                camera,
+            )
+
+        return Enlargement((burst.shape[-2], burst.shape[-1]), 2 * scale, 3, np.dtype(np.uint16), render)
+
+
+def _camera(layout: Layout, name: str, frame: Tensor) -> Camera:
+    if isinstance(layout, SyntheticBurst) and layout.truth_file(name).with_name("meta_info.pkl").is_file():
+        return layout.camera(name)
+    log.warning("The camera's colours are not known, so each picture is balanced to a grey average.")
+    colours = frame[[0, 1, 3]]
+    return exposing(colours, 1 / colours.mean(dim=(1, 2)).clamp(min=1e-6))

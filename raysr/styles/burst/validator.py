@@ -1,0 +1,90 @@
+"""Running a network on bursts, and scoring it on linear RGB."""
+
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from raysr.data.images.codec import encode_png
+from raysr.errors import InputError
+from raysr.metrics.catalog import LINEAR_METRICS
+from raysr.metrics.linear import smallest_side
+from raysr.metrics.registration import FLOW_METHOD, register
+from raysr.networks.bayer import enlarge_first_frame
+from raysr.networks.tiling import Network
+from raysr.styles.burst.config import BurstDatasetConfig, ValBurstsConfig
+from raysr.styles.burst.data.camera import to_srgb
+from raysr.styles.burst.data.layouts import encode_planes
+from raysr.styles.burst.data.photos import BurstPair, ValPhotos
+from raysr.styles.burst.data.sets import open_validation_set
+from raysr.styles.burst.data.synthesis import Synthesis
+from raysr.styles.common import describe_output, fingerprint
+from raysr.training.components import Components
+from raysr.training.validator import ImageValidator, create_scorers
+
+_PICTURED_SIDE = 256
+
+
+def restore(network: Network, bursts: Tensor, scale: int) -> Tensor:
+    """The network's image for `[B, N, 4, h, w]`. Of several outputs, the image is the first."""
+    output: Any = network(bursts)
+    output = output[0] if isinstance(output, tuple | list) and output else output
+    expected = [len(bursts), 3, *(side * 2 * scale for side in bursts.shape[-2:])]
+    if not isinstance(output, Tensor) or list(output.shape) != expected:
+        raise InputError(
+            f"it turned bursts of shape {list(bursts.shape)} into {describe_output(output)}, but at scale "
+            f"{scale} the image is {expected}: packed planes are half the size of the mosaic.",
+            key="generator",
+        )
+    return output
+
+
+def burst_protocol(boundary_ignore: int, *, aligned: bool) -> dict[str, Any]:
+    protocol = {"channel": "linear rgb", "boundary_ignore": boundary_ignore}
+    return protocol if aligned else protocol | {"flow": FLOW_METHOD}
+
+
+class BurstValidator(ImageValidator[BurstPair]):
+    """Compares a burst's restored image with its ground truth. The baseline is frame 0, demosaiced."""
+
+    captions = ("input: frame 0, demosaiced", "output", "ground truth")
+
+    def __init__(
+        self,
+        name: str,
+        components: Components,
+        section: ValBurstsConfig | BurstDatasetConfig,
+        synthesis: Synthesis,
+        boundary_ignore: int,
+    ) -> None:
+        self.bursts = bursts = open_validation_set(section, synthesis, smallest_side(boundary_ignore))
+        scorers = create_scorers(LINEAR_METRICS, {"scoring": boundary_ignore}, components)
+        super().__init__(name, components, bursts, scorers)
+        self.scale = synthesis.scale
+        self.protocol = burst_protocol(boundary_ignore, aligned=bursts.aligned)
+        # Without the frame count: a sweep over it must compare its trials, and frame 0 stays the same.
+        made = synthesis.config.model_dump() if isinstance(bursts, ValPhotos) else None
+        self.fingerprint = fingerprint(repr((bursts.digests, getattr(section, "patch", None), made)))
+
+    def load(self, index: int) -> BurstPair:
+        return self.bursts.load(index, self.components.device)
+
+    def output(self, network: Network | None, sample: BurstPair) -> Tensor:
+        if network is None:
+            return enlarge_first_frame(sample.burst[None], self.scale)[0]
+        return self.run(partial(restore, network, scale=self.scale), sample.burst, 2 * self.scale)
+
+    def scorer_arguments(self, output: Tensor, sample: BurstPair) -> tuple[Tensor, ...]:
+        if self.bursts.aligned:
+            return output, sample.hr
+        moved, valid = register(output[None], sample.hr[None], sample.burst[:1])
+        return moved[0], sample.hr, valid[0]
+
+    def encode(self, output: Tensor, sample: BurstPair) -> dict[str, bytes]:
+        return {".png": encode_png(to_srgb(output, sample.camera)), ".linear.png": encode_planes(output)}
+
+    def panels(self, network: Network, sample: BurstPair) -> list[Tensor]:
+        top, left = (max(0, (side - _PICTURED_SIDE) // 2) for side in sample.hr.shape[-2:])
+        images = (self.output(None, sample), self.output(network, sample), sample.hr)
+        middles = (image[:, top : top + _PICTURED_SIDE, left : left + _PICTURED_SIDE] for image in images)
+        return [to_srgb(middle.cpu(), sample.camera) for middle in middles]

@@ -1,0 +1,51 @@
+"""Config sections and small functions that several styles share."""
+
+import hashlib
+import inspect
+from typing import Any
+
+import torch
+from pydantic import BeforeValidator, ValidationInfo
+from torch import Tensor
+
+from raysr.config.fields import NonNegative, Section
+from raysr.config.gates import GatedPart
+from raysr.losses.adversarial import AdversarialLoss
+
+
+class LossTerm(GatedPart):
+    """One weighted term of a loss, which is active at the steps that its gate allows."""
+
+    weight: NonNegative = 1.0
+    """What the term is multiplied by."""
+
+    def is_a(self, kind: type) -> bool:
+        return inspect.isclass(self.factory) and issubclass(self.factory, kind)
+
+    @property
+    def is_adversarial(self) -> bool:
+        return self.is_a(AdversarialLoss)
+
+
+def folders_or_dataset(folders: type[Section], dataset: type[Section]) -> BeforeValidator:
+    """Chooses the model by the presence of `type`, so that an error speaks of that model alone."""
+
+    def choose(values: Any, info: ValidationInfo) -> Any:
+        own = isinstance(values, dataset) or (isinstance(values, dict) and values.get("type"))
+        return (dataset if own else folders).model_validate(values, context=info.context)
+
+    return BeforeValidator(choose)
+
+
+def fingerprint(content: str) -> str:
+    return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+
+def as_float(image: Tensor) -> Tensor:
+    """Integer levels become [0, 1]."""
+    return image.float() if image.is_floating_point() else image.float() / torch.iinfo(image.dtype).max
+
+
+def describe_output(output: object) -> str:
+    """What a user's network or loss returned, for an error message."""
+    return f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"

@@ -1,0 +1,80 @@
+"""A saved `generative` model, which writes its images to one grid or to a folder."""
+
+import torch
+from torch import Tensor
+
+from raysr.data.images.codec import encode_png
+from raysr.data.images.listing import EXTENSIONS
+from raysr.errors import InputError, RunError, suggest
+from raysr.storage.destinations import check_writable
+from raysr.storage.paths import StoredPath
+from raysr.styles.generative.config import NoiseGeneratorConfig
+from raysr.styles.generative.generation import SeededGenerator, chunks, grid
+from raysr.training.randomness import seeded
+from raysr.training.saved_model import SavedModel, TensorSignature
+
+MOST_IN_A_GRID = 4096
+
+_MOST_CLASS_COLUMNS = 20
+
+
+class GenerativeModel(SavedModel):
+    """Maps noise, and a class if it is conditional, to images in [-1, 1]."""
+
+    NetworkSection = NoiseGeneratorConfig
+
+    def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
+        noise = TensorSignature("noise", (-1, self.description["noise_size"]))
+        labels = [TensorSignature("label", (-1,), "int64")] if self.description["class_names"] else []
+        return [noise, *labels], TensorSignature("image", (-1, -1, -1, -1))
+
+    def write_samples(self, out: StoredPath, *, count: int, seed: int, only: str | None) -> None:
+        """A `.png` gets one grid. A folder gets a file for each image, in a sub-folder for each class."""
+        class_names = self.description["class_names"]
+        generator = SeededGenerator(
+            self.module, self.device, self.description["noise_size"], len(class_names)
+        )
+        as_grid = _is_grid(out, count)
+        check_writable(out if as_grid else out / f"seed{seed}-00000.png")
+        label = None if only is None else _find_class(only, class_names)
+
+        def generate(part: range) -> Tensor:
+            # Seeded for a generator that draws noise of its own.
+            with seeded(self.device, seed, "sample", part.start):
+                images = generator.images(seed, "sample", part, label).cpu()
+            if not images.isfinite().all():
+                raise RunError(
+                    "the generator gives values that are not finite. Use weights from an earlier step."
+                )
+            return (images + 1) / 2
+
+        if as_grid:
+            by_class = label is None and 0 < len(class_names) <= min(count, _MOST_CLASS_COLUMNS)
+            images = torch.cat([generate(part) for part in chunks(count)])
+            return out.write(encode_png(grid(images, len(class_names) if by_class else None)))
+        for part in chunks(count):
+            labels = generator.labels(part, label).tolist() if class_names else []
+            folders = [out / class_names[number] for number in labels] or [out] * len(part)
+            for position, folder, image in zip(part, folders, generate(part), strict=True):
+                (folder / f"seed{seed}-{position:05d}.png").write(encode_png(image))
+
+
+def _is_grid(out: StoredPath, count: int) -> bool:
+    name = out.name.lower()
+    if not name.endswith(".png"):
+        if name.endswith(EXTENSIONS) or out.is_file():
+            raise InputError(f"{out} must be a .png file for a grid, or a folder for single images")
+        return False
+    if count > MOST_IN_A_GRID:
+        raise InputError(
+            f"a grid holds up to {MOST_IN_A_GRID:,} images. Name a folder in place of {out.name}."
+        )
+    return True
+
+
+def _find_class(name: str, class_names: list[str]) -> int:
+    if not class_names:
+        raise InputError("this model was trained without `conditional: true`. Leave out --class.")
+    if name not in class_names:
+        raise InputError(f"this model has no class '{name}'. {suggest(name, class_names)}")
+    return class_names.index(name)

@@ -1,0 +1,38 @@
+"""A saved `graph` model: the chain of injectors that leads to the evaluated key."""
+
+from torch import nn
+
+from raysr.networks.weights.detection import own_share
+from raysr.styles.catalog import SINGLE_UPSCALER_STYLE
+from raysr.styles.graph.networks import GraphDiscriminatorConfig, GraphGeneratorConfig, announce_step
+from raysr.styles.graph.pipeline import Pipeline
+from raysr.styles.graph.plan import Node
+from raysr.styles.graph.sections import InjectorConfig
+from raysr.styles.paired.saved_model import ImageUpscaler
+
+
+class GraphModel(ImageUpscaler):
+    def build(self) -> nn.Module:
+        graph, chain, networks = self.description["graph"], [], {}
+        for entry in graph["injectors"]:
+            config = InjectorConfig.model_validate(entry["section"])
+            node = Node(entry["step"], entry["name"], config, config.reads, config.writes(entry["name"]))
+            chain.append((node, config.create()))
+            if config.network is not None and config.network[1] not in networks:
+                kind, name = config.network
+                section = GraphGeneratorConfig if kind == "generator" else GraphDiscriminatorConfig
+                networks[name] = section.model_validate(self.description["networks"][name]).build()
+                announce_step(networks[name], graph["step"], None)
+        return Pipeline(chain, networks, key=graph["key"], step=graph["step"], seed=graph["seed"])
+
+    def as_network(self) -> ImageUpscaler | None:
+        sections = [injector["section"] for injector in self.description["graph"]["injectors"]]
+        alone = len(sections) == 1 and sections[0]["type"] == "generator"
+        if not alone or len(sections[0]["in"]) != 1 or len(sections[0]["out"]) > 1:
+            return None
+        name = sections[0]["generator"]
+        kept = {key: value for key, value in self.description.items() if key not in ("networks", "graph")}
+        description = kept | {"style": SINGLE_UPSCALER_STYLE, "network": self.description["networks"][name]}
+        return ImageUpscaler(description, self.file).load(
+            own_share(self.module.state_dict(), name), self.device
+        )

@@ -1,0 +1,1 @@
+"""What the styles that learn from LR/HR pairs share."""

@@ -1,0 +1,66 @@
+"""Opening the training and validation pairs that a file names."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from raysr.data.custom import DatasetSource
+from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
+from raysr.data.pairs.datasets import Pair, TrainPairs, ValPairs
+from raysr.data.source import BatchSource
+from raysr.errors import InputError, under_key
+from raysr.styles.common import as_float
+from raysr.styles.paired.config import DatasetConfig, PairedConfig, TrainSetConfig
+
+
+def training_pairs(config: PairedConfig) -> BatchSource:
+    train = config.data.train
+    with under_key("data.train"):
+        if isinstance(train, TrainSetConfig):
+            form = {"scale": config.scale, "channels": config.data.channels, "seed": config.seed}
+            if train.degradation is not None:
+                return DegradedTrainPairs(train, train.degradation, **form)
+            return TrainPairs(train, **form)
+        source = DatasetSource(train.build(), config.seed)
+        _check_pair(source.batch(range(1)), config.scale)
+        return source
+
+
+def validation_pairs(config: PairedConfig, name: str) -> "ValPairs | DatasetPairs":
+    section = config.data.val[name]
+    min_size = config.scoring.for_scale(config.scale).smallest_side
+    form = {"scale": config.scale, "channels": config.data.channels, "min_size": min_size}
+    with under_key(f"data.val.{name}"):
+        if isinstance(section, DatasetConfig):
+            return DatasetPairs(section, config.scale)
+        if section.degradation is not None:
+            return DegradedValPairs(section, section.degradation, **form)
+        return ValPairs(section, **form)
+
+
+def _check_pair(item: Mapping[str, Tensor], scale: int) -> None:
+    if not {"lr", "hr"} <= item.keys():
+        raise InputError(f"each item needs tensors `lr` and `hr`, but has {', '.join(item)}")
+    lr, hr = item["lr"].shape[-2:], item["hr"].shape[-2:]
+    if [side * scale for side in lr] != list(hr):
+        raise InputError(f"`hr` is {list(hr)} and `lr` is {list(lr)}, which is not the scale {scale}")
+
+
+class DatasetPairs:
+    """A user's dataset in the form of `ValPairs`."""
+
+    def __init__(self, config: DatasetConfig, scale: int) -> None:
+        self._dataset = config.build()
+        self._scale = scale
+        self.digests = [config.model_dump_json()]
+        self.lr_digests: list[str] = []
+        if not len(self):
+            raise InputError("the set is empty")
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> Pair:
+        batch = DatasetSource([self._dataset[index]], 0).batch(range(1))
+        _check_pair(batch, self._scale)
+        return Pair(f"{index:05d}", as_float(batch["lr"][0]), as_float(batch["hr"][0]))

@@ -1,0 +1,76 @@
+"""A saved model that enlarges one image."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from raysr.data.pairs.datasets import ValPairs, ValPairsConfig
+from raysr.errors import InputError
+from raysr.metrics.catalog import IMAGE_METRICS
+from raysr.metrics.fidelity import Protocol
+from raysr.styles.paired.validator import PairValidator
+from raysr.training.components import Components
+from raysr.training.saved_model import SavedModel, TensorSignature
+from raysr.training.validator import Validator, create_scorers
+
+log = logging.getLogger(__name__)
+
+
+class ImageUpscaler(SavedModel):
+    """Maps NCHW images to larger ones. It can upscale, be scored and be exported."""
+
+    @property
+    def channels(self) -> int:
+        return int(self.description["channels"])
+
+    def input_shape(self, side: int) -> tuple[int, ...]:
+        return 1, self.channels, side, side
+
+    def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
+        images = (-1, self.channels, -1, -1)
+        return [TensorSignature("lr", images)], TensorSignature("hr", images)
+
+    def as_network(self) -> "ImageUpscaler | None":
+        """The model as one plain network, which other programs can know; None if it is more than that."""
+        return self
+
+    def validators(self, models: Sequence[SavedModel | None], options: Mapping[str, Any]) -> list[Validator]:
+        trained = [model for model in models if model is not None]
+        for model in trained:
+            if not isinstance(model, ImageUpscaler):
+                return model.validators(models, options)  # which says why they cannot be compared
+        return [pair_validator(trained, self.scale, self.device, options)] * len(models)
+
+
+def pair_validator(
+    models: Sequence[SavedModel], scale: int, device: torch.device, options: Mapping[str, Any]
+) -> Validator:
+    """For `raysr eval`: one validator for all these upscalers and for bicubic."""
+    if "frames" in options:
+        raise InputError("--frames is for burst models; this one takes a single image. Leave it out.")
+    channels = {model.description["channels"] for model in models} or {3}
+    if len(channels) > 1:
+        raise InputError("scores of grey and of colour models cannot be compared. Score them apart.")
+    protocol = _common_protocol(models, options).for_scale(scale)
+    pairs = ValPairs(
+        ValPairsConfig(hr=options["hr"], lr=options.get("lr")), scale=scale, channels=channels.pop()
+    )
+    components = Components.for_scoring(device)
+    scorers = create_scorers(IMAGE_METRICS, {"scoring": protocol}, components)
+    return PairValidator("", components, pairs, scorers, protocol, scale)
+
+
+def _common_protocol(models: Sequence[SavedModel], options: Mapping[str, Any]) -> Protocol:
+    """The one that the models were validated with, as far as they agree and the options say nothing."""
+    chosen = {key: options[key] for key in Protocol.model_fields if key in options}
+    for key in [key for key in Protocol.model_fields if key not in chosen]:
+        own = {model.protocol[key] for model in models if key in model.protocol}
+        if len(own) == 1:
+            chosen[key] = own.pop()
+        elif own:
+            log.warning(
+                f"The models were validated with different `{key}`s, so all get the default. --{key} sets it."
+            )
+    return Protocol.model_validate(chosen)

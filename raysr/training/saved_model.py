@@ -1,0 +1,107 @@
+"""A trained model as its weights file describes it, and what the commands can do with it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import torch
+from pydantic import ValidationError
+from torch import nn
+
+from raysr.errors import InputError
+from raysr.networks.catalog import GeneratorConfig, NetworkConfig
+from raysr.networks.tiling import Enlargement
+from raysr.networks.weights.files import load_weights
+from raysr.networks.weights.layouts import State, fitted_to
+from raysr.storage.paths import StoredPath
+from raysr.training.validator import Validator
+
+
+class TensorSignature(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    """-1 is any size."""
+    dtype: str = "float32"
+
+
+class SavedModel(ABC):
+    """A weights file of one style. Each command's method refuses, unless the style's subclass overrides it.
+
+    It is made from the description alone, which imports none of the user's code. `load` adds the module.
+    """
+
+    NetworkSection: ClassVar[type[NetworkConfig]] = GeneratorConfig
+    """The section that the description's `network` is."""
+    module: nn.Module
+    """In eval mode, on `device`."""
+    device: torch.device
+
+    def __init__(self, description: dict[str, Any], file: StoredPath) -> None:
+        self.description = description
+        self.file = file
+
+    @abstractmethod
+    def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
+        """The module's arguments in order, and its output."""
+
+    def build(self) -> nn.Module:
+        """The module of `Style.model`, ready for its state dict. Reads no other file."""
+        network: nn.Module = self.NetworkSection.model_validate(self.description["network"]).build()
+        return network
+
+    def load(self, state: State, device: torch.device) -> Self:
+        try:
+            module = self.build()
+        except (ValidationError, KeyError) as error:
+            raise InputError(f"{self.file} describes a model that cannot be rebuilt: {error}") from None
+        kind = self.description.get("network", {}).get("type", "")
+        load_weights(module, fitted_to(kind, module, state), strict=True, source=str(self.file))
+        self.module, self.device = module.eval().requires_grad_(False).to(device), device
+        return self
+
+    def refusal(self, action: str) -> InputError:
+        return InputError(f"{self.file} is a {self.description['style']} model, which does not {action}")
+
+    @property
+    def scale(self) -> int:
+        """How many times a model that upscales enlarges its input."""
+        if "scale" not in self.description:
+            raise self.refusal("enlarge images")
+        return int(self.description["scale"])
+
+    @property
+    def protocol(self) -> dict[str, Any]:
+        """How it was scored in training. Empty for another program's weights."""
+        return dict(self.description.get("facts", {}).get("protocol", {}))
+
+    def validators(
+        self, models: Sequence["SavedModel | None"], options: Mapping[str, Any]
+    ) -> list[Validator]:
+        """For `raysr eval`: a validator for each model of the table that this one is in. None is bicubic."""
+        raise self.refusal("work with `raysr eval`")
+
+    def write_samples(self, out: StoredPath, *, count: int, seed: int, only: str | None) -> None:
+        """For `raysr sample`. `only` is the name of a class."""
+        raise self.refusal("generate images from noise")
+
+    def write_embeddings(
+        self, images: str, out: StoredPath, *, batch_size: int, skip_bad: bool
+    ) -> tuple[int, int]:
+        """For `raysr embed`. Gives the number of embeddings and their length."""
+        raise self.refusal("give embeddings")
+
+
+class FolderUpscaler(SavedModel):
+    """A model for which `raysr upscale` makes each picture from a folder of frames."""
+
+    @abstractmethod
+    def input_shape(self, side: int) -> tuple[int, ...]:
+        """The shape of a batch of one square input."""
+
+    @abstractmethod
+    def find_inputs(self, root: Path) -> dict[Path, list[Path]]:
+        """Each input folder at or below `root`, with its files."""
+
+    @abstractmethod
+    def enlargement(self, folder: Path) -> Enlargement: ...
