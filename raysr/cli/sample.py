@@ -19,7 +19,7 @@ def sample(
     ] = None,
     trust: Trust = None,
 ) -> None:
-    """Draw images from a generative model."""
+    """Generate images with a generative model."""
     from raysr.inference.load import load_model, stored_path
 
     destination = stored_path(out)

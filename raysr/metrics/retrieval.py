@@ -38,7 +38,7 @@ def check_metric(name: str) -> str:
 def retrieval_scores(
     embeddings: Tensor, labels: Tensor, metrics: Sequence[str] = DEFAULT_METRICS
 ) -> dict[str, float]:
-    """By cosine. An image that is alone in its class asks nothing, but can still be found."""
+    """By cosine. An image that is alone in its class is no query, but can still be found."""
     metrics = [check_metric(name) for name in metrics]
     _, labels, sizes = labels.to(embeddings.device).unique(return_inverse=True, return_counts=True)
     if not (sizes > 1).any():

@@ -126,7 +126,7 @@ class Components:
         return self.updaters[name]
 
     def scored(self, name: str) -> nn.Module:
-        """The network as it is scored and shipped: its moving average, where it has one."""
+        """The network as it is scored and saved: its moving average, where it has one."""
         return self.averages[name].module if name in self.averages else self.networks[name]
 
     @contextmanager

@@ -203,7 +203,7 @@ class Style(ABC, Generic[ConfigT]):
 
     @abstractmethod
     def model(self) -> tuple[nn.Module, dict[str, Any]]:
-        """The module that is scored and shipped, and the JSON values that `Model` rebuilds it from."""
+        """The module that is scored and saved, and the JSON values that `Model` rebuilds it from."""
 
     def scored_network(self) -> Network:
         return self.model()[0]

@@ -50,13 +50,11 @@ def test_it_is_listed(toy, raysr_command):
 
 
 def test_nothing_outside_the_styles_names_one():
-    """`metric` is a key of files and records too, so that word counts only beside the word `style`."""
+    """`metric` is a key of files and records too, so that word counts only where it is compared."""
     found = []
-    for file in PACKAGE.rglob("*.py"):
-        if not file.is_relative_to(PACKAGE / "styles"):
-            source = file.read_text()
-            for node in ast.walk(ast.parse(source)):
-                if isinstance(node, ast.Constant) and node.value in STYLES:
-                    line = source.splitlines()[node.lineno - 1]
-                    found += [f"{file.name}: {line}"] if node.value != "metric" or "style" in line else []
+    for file in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("styles/**/*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            names = STYLES.keys() if isinstance(node, ast.Compare) else STYLES.keys() - {"metric"}
+            texts = {each.value for each in ast.iter_child_nodes(node) if isinstance(each, ast.Constant)}
+            found += [f"{file}: {name}" for name in texts & names]
     assert not found

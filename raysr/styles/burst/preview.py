@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from raysr.data.images.sheets import contact_sheet
 from raysr.data.source import Batch, BatchSource
 from raysr.networks.bayer import demosaic
-from raysr.styles.burst.data.camera import Camera, exposing, to_srgb
+from raysr.styles.burst.data.camera import Camera, auto_exposure, to_srgb
 from raysr.styles.burst.data.photos import TrainPhotos
 
 
@@ -28,4 +28,4 @@ def _camera(data: BatchSource, position: int, hr: Tensor) -> Camera:
         draws = data.batch(range(position, position + 1))
         return Camera(draws["rgb2cam"][0], draws["gains"][0])
     means = hr.mean(dim=(1, 2)).clamp(min=torch.finfo(hr.dtype).eps)
-    return exposing(hr, means[1] / means)  # the white balance that makes the scene grey on average
+    return auto_exposure(hr, means[1] / means)  # the white balance that makes the scene grey on average

@@ -12,7 +12,7 @@ from raysr.config.fields import resolve_location
 from raysr.errors import InputError
 from raysr.networks.tiling import Enlargement
 from raysr.styles.burst.config import BurstGeneratorConfig, ValBurstsConfig
-from raysr.styles.burst.data.camera import Camera, exposing, to_srgb
+from raysr.styles.burst.data.camera import Camera, auto_exposure, to_srgb
 from raysr.styles.burst.data.layouts import BurstSR, Layout, SyntheticBurst, find_layout
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
 from raysr.styles.burst.validator import BurstValidator, restore
@@ -121,4 +121,4 @@ def _camera(layout: Layout, name: str, frame: Tensor) -> Camera:
         return layout.camera(name)
     log.warning("The camera's colours are not known, so each picture is balanced to a grey average.")
     colours = frame[[0, 1, 3]]
-    return exposing(colours, 1 / colours.mean(dim=(1, 2)).clamp(min=1e-6))
+    return auto_exposure(colours, 1 / colours.mean(dim=(1, 2)).clamp(min=1e-6))

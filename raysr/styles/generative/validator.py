@@ -1,4 +1,4 @@
-"""Scoring a generator against the training images. Ranks share the extraction; the chief does the sums."""
+"""Scoring a generator against the training images. All ranks extract features, and the chief compares."""
 
 import hashlib
 import json
@@ -42,7 +42,7 @@ class DistributionValidator(Validator):
         with under_key("scoring.extractor"):
             self._extractor = components.place(config.extractor.create())
         self._real: tuple[Tensor, Gaussian] | None = None
-        """The chief's alone, once it has scored."""
+        """The real images' features and their Gaussian. Only the chief has them, after its first score."""
         slow = isinstance(self._extractor, Inception) and components.device.type == "cpu"
         if slow and config.samples > _MANY_FOR_A_CPU:
             log.warning(
@@ -89,7 +89,7 @@ class DistributionValidator(Validator):
     def _generated_features(
         self, generator: SeededGenerator, seed: int, count: int, folder: StoredPath | None
     ) -> Tensor:
-        # Drawn twice, for the range and then for the features, since the images need not fit in memory.
+        # Generated twice, for the range and then for the features, since the images need not fit in memory.
         ends = self._gather(
             count, lambda part: torch.stack([*generator.images(seed, "score", part).aminmax()])
         )
@@ -99,8 +99,9 @@ class DistributionValidator(Validator):
 
         def features(part: range) -> Tensor:
             images = stretched(generator.images(seed, "score", part), low, high)
-            for position, image in zip(part, images.cpu(), strict=True) if folder else ():
-                (folder / f"{position:05d}.png").write(encode_png(image))
+            if folder is not None:
+                for position, image in zip(part, images.cpu(), strict=True):
+                    (folder / f"{position:05d}.png").write(encode_png(image))
             return self._extract(images)
 
         return self._gather(count, features)

@@ -16,7 +16,7 @@ State = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Context:
-    """One micro-batch on its way through the graph."""
+    """One micro-batch's tensors by key, with the networks and the seed that injectors and losses need."""
 
     state: State
     networks: Mapping[str, nn.Module]
@@ -26,7 +26,7 @@ class Context:
     """The samples' places in the stream, which do not depend on the worker that drew them."""
     training: bool
     purpose: str = ""
-    """Who is asking for random numbers, so that no two parts get the same."""
+    """The path of the part that is running. It goes into the seed, so that parts get different noise."""
     averages: Mapping[str, nn.Module] = field(default_factory=dict)
     """In training, the moving averages of the networks that have one."""
 
@@ -69,7 +69,7 @@ class Context:
         return sample_seed(self.seed, self.step, self.purpose) % count
 
     @contextmanager
-    def blaming(self, path: str, reads: Sequence[str]) -> Iterator[None]:
+    def locating_errors(self, path: str, reads: Sequence[str]) -> Iterator[None]:
         """Name the section and its inputs' shapes in any error, since torch's own messages name neither."""
         try:
             with under_key(path):

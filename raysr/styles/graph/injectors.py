@@ -49,13 +49,13 @@ class Operation(Part):
     @property
     def kind(self) -> type[Injector]:
         inner = self.innermost
-        return Own if inner.is_own else inner.factory  # type: ignore[return-value]
+        return UserInjector if inner.is_own else inner.factory  # type: ignore[return-value]
 
     def create(self) -> Injector:
-        return Own(self.build()) if self.is_own else self.build()
+        return UserInjector(self.build()) if self.is_own else self.build()
 
 
-class Own(Injector):
+class UserInjector(Injector):
     """A user's class, which sees only its inputs and, if it has such an argument, `step`."""
 
     takes = (0, math.inf)

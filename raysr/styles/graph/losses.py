@@ -98,7 +98,7 @@ class GanLoss(Loss):
         self.noise, self.uniform = noise, noise_type == "uniform"
         self.min_loss = min_loss
 
-    def shown(self, context: Context, side: str, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def discriminator_inputs(self, context: Context, side: str, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The discriminator's arguments. The first is the image; any others are conditions."""
         image, *conditions = inputs
         if self.noise:
@@ -106,11 +106,11 @@ class GanLoss(Loss):
         return [image, *conditions]
 
     def logits(self, context: Context, side: str, inputs: Sequence[Tensor]) -> Tensor:
-        return context.call_for_tensor(self.network, self.shown(context, side, inputs))
+        return context.call_for_tensor(self.network, self.discriminator_inputs(context, side, inputs))
 
 
 class GeneratorGan(GanLoss):
-    """The generator's side of `objective` (default `vanilla`), as judged by `discriminator`."""
+    """The generator's side of `objective` (default `vanilla`), on the logits of `discriminator`."""
 
     def forward(
         self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]
@@ -148,8 +148,8 @@ class DiscriminatorGan(GanLoss):
         return on_real + on_fake + logged.get("penalty", 0.0), logged
 
     def _logits_with_penalty(self, context: Context, real: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        shown = self.shown(context, "real", real)
-        image, *conditions = (tensor.float() if tensor.is_floating_point() else tensor for tensor in shown)
+        given = self.discriminator_inputs(context, "real", real)
+        image, *conditions = (tensor.float() if tensor.is_floating_point() else tensor for tensor in given)
         logits = []
 
         def critic(watched: Tensor) -> Tensor:

@@ -65,12 +65,12 @@ class GraphGeneratorConfig(GraphNetworkConfig):
 
 
 class GraphDiscriminatorConfig(GraphNetworkConfig):
-    """A network that judges images. It gets the HR patch as `input_size` unless it states its own."""
+    """Tells real images from generated ones. Its `input_size` is the HR patch unless it states its own."""
 
     catalog: ClassVar[Catalog] = DISCRIMINATORS
 
 
-def announce_step(network: nn.Module, step: int, folder: str | None) -> None:
+def call_step_hook(network: nn.Module, step: int, folder: str | None) -> None:
     if hasattr(network, "update_for_step"):
         hook: Any = network.update_for_step
         hook(step, folder)

@@ -14,7 +14,7 @@ from raysr.styles.graph.plan import Node
 
 def inject(node: Node, injector: Injector, context: Context) -> None:
     """Run the injector and add its outputs to the context's state."""
-    with context.blaming(node.path, list(node.reads)):
+    with context.locating_errors(node.path, list(node.reads)):
         with torch.set_grad_enabled(torch.is_grad_enabled() and node.config.grad):
             result = injector(context.within(node.path), *context.read(node.config.inputs))
         outputs = list(result) if isinstance(result, list | tuple) else [result]

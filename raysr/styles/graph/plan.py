@@ -13,7 +13,7 @@ from raysr.training.optim.optimizers import OptimizerConfig
 
 @dataclass(frozen=True)
 class Node:
-    """An injector in its place."""
+    """An injector's section, with its step and the state keys that it reads and writes."""
 
     step: str
     name: str
@@ -38,6 +38,8 @@ class ActiveStep:
 
 
 class Layout:
+    """A graph as its file wires it. It works out what runs when, and builds nothing."""
+
     def __init__(
         self,
         steps: Mapping[str, StepConfig],

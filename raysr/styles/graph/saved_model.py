@@ -4,7 +4,7 @@ from torch import nn
 
 from raysr.networks.weights.detection import own_share
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE
-from raysr.styles.graph.networks import GraphDiscriminatorConfig, GraphGeneratorConfig, announce_step
+from raysr.styles.graph.networks import GraphDiscriminatorConfig, GraphGeneratorConfig, call_step_hook
 from raysr.styles.graph.pipeline import Pipeline
 from raysr.styles.graph.plan import Node
 from raysr.styles.graph.sections import InjectorConfig
@@ -22,7 +22,7 @@ class GraphModel(ImageUpscaler):
                 kind, name = config.network
                 section = GraphGeneratorConfig if kind == "generator" else GraphDiscriminatorConfig
                 networks[name] = section.model_validate(self.description["networks"][name]).build()
-                announce_step(networks[name], graph["step"], None)
+                call_step_hook(networks[name], graph["step"], None)
         return Pipeline(chain, networks, key=graph["key"], step=graph["step"], seed=graph["seed"])
 
     def as_network(self) -> ImageUpscaler | None:

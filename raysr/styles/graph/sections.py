@@ -75,7 +75,7 @@ class GraphLossConfig(LossTerm):
     catalog: ClassVar[Catalog] = GRAPH_LOSSES
 
     fake: Keys = ()
-    """The key that is judged. A list gives a discriminator, or a loss of your own, several arguments."""
+    """The generated key. A list gives a discriminator, or a loss of your own, several arguments."""
     real: Keys = ("hq",)
     """The key that it is compared with, which gets no gradient."""
     inputs: Keys = Field((), alias="in")
@@ -111,7 +111,7 @@ class GraphLossConfig(LossTerm):
         elif self.type == "ldl":
             if (len(self.fake), len(self.real)) != (1, 2):
                 raise InputError(
-                    "'ldl' judges one `fake` against `real: [hq, averaged]`, where `averaged` comes from a "
+                    "'ldl' compares one `fake` with `real: [hq, averaged]`, where `averaged` comes from a "
                     "`generator` injector with `ema: true`",
                     key="real" if len(self.fake) == 1 else "fake",
                 )

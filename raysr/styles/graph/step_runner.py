@@ -48,35 +48,35 @@ class StepRunner:
         """Update on the micro-batches, and leave the injectors' outputs in their states, detached."""
         losses = active.losses if active.updated else {}
         # Decided before the step, so that every micro-batch on every rank does the same.
-        resting = {name for name in losses if self._is_below_minimum(name)}
-        watched: dict[str, list[Tensor]] = {name: [] for name in losses if name in self.histories}
+        paused = {name for name in losses if self._is_below_minimum(name)}
+        tracked: dict[str, list[Tensor]] = {name: [] for name in losses if name in self.histories}
 
         def terms(context: Context) -> Terms:
             for node in active.nodes:
                 inject(node, self.injectors[node.path], context)
             weighted = {}
             for name, section in losses.items():
-                with torch.set_grad_enabled(torch.is_grad_enabled() and name not in resting):
-                    value, penalty = self._measure(name, section, context)
-                if name in watched:
-                    watched[name].append((value - penalty).detach().float())
+                with torch.set_grad_enabled(torch.is_grad_enabled() and name not in paused):
+                    value, penalty = self._compute_loss(name, section, context)
+                if name in tracked:
+                    tracked[name].append((value - penalty).detach().float())
                     self.components.meter.add(
-                        f"loss_detail/{self.name}/{name}/resting", float(name in resting)
+                        f"loss_detail/{self.name}/{name}/resting", float(name in paused)
                     )
-                if name not in resting:
+                if name not in paused:
                     weighted[f"{self.name}/{name}"] = section.weight * value
             if weighted:
                 self.components.meter.add(f"loss_total/{self.name}", sum(weighted.values()))
             context.state.update({key: tensor.detach() for key, tensor in context.state.items()})
             return weighted
 
-        if self.updater is not None and losses.keys() - resting:
+        if self.updater is not None and losses.keys() - paused:
             self.updater.update(contexts[0].step, contexts, terms)
         else:
             with torch.no_grad(), autocast():
                 for context in contexts:
                     terms(context)
-        for name, values in watched.items():
+        for name, values in tracked.items():
             mean = self.components.world.mean(torch.stack(values).mean()).item()
             if math.isfinite(mean):
                 self.histories[name] = [*self.histories[name][1:], mean]
@@ -85,13 +85,13 @@ class StepRunner:
         minimum = self.losses[name].min_loss
         return minimum is not None and statistics.fmean(self.histories[name]) < minimum
 
-    def _measure(
+    def _compute_loss(
         self, name: str, section: GraphLossConfig, context: Context
     ) -> tuple[Tensor, Tensor | float]:
         """The unweighted loss, and how much of it is a gradient penalty."""
         path = f"steps.{self.name}.losses.{name}"
         real = [tensor.detach() for tensor in context.read(section.real)]
-        with context.blaming(path, list(section.reads)):
+        with context.locating_errors(path, list(section.reads)):
             value, details = self.losses[name](context.within(path), context.read(section.fake_keys), real)
         for detail, tensor in {"unweighted": value, **details}.items():
             self.components.meter.add(f"loss_detail/{self.name}/{name}/{detail}", tensor)

@@ -16,7 +16,7 @@ from raysr.styles.graph.config import GraphConfig
 from raysr.styles.graph.context import Context
 from raysr.styles.graph.flow import describe_flow
 from raysr.styles.graph.injectors import Injector
-from raysr.styles.graph.networks import announce_step
+from raysr.styles.graph.networks import call_step_hook
 from raysr.styles.graph.pipeline import Pipeline
 from raysr.styles.graph.saved_model import GraphModel
 from raysr.styles.graph.step_runner import StepRunner
@@ -124,7 +124,7 @@ class Graph(PairedStyle[GraphConfig]):
         self._step = step
         averages = (average.module for average in self.components.averages.values())
         for network in (*self.networks.values(), *averages):
-            announce_step(network, step, str(self.components.folder))
+            call_step_hook(network, step, str(self.components.folder))
 
     def _begin(self, batch: Batch, step: int) -> Context:
         state = {"lq": batch["lr"], "hq": batch["hr"], "ref": batch.get("ref", batch["hr"])}

@@ -117,7 +117,7 @@ def _check_losses(active: ActiveStep, trained: set[str], step: int) -> None:
             raise InputError(
                 f"at step {step} its gradient reaches nothing that '{active.name}' trains "
                 f"({', '.join(sorted(trained))}). `real`, the keys of earlier steps and the outputs of "
-                "`grad: false` pass none: compute what it judges in this step.",
+                "`grad: false` pass none: compute its `fake` in this step.",
                 key=path,
             )
 

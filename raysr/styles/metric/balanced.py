@@ -11,7 +11,7 @@ ClassShare = int | Literal["min", "mean", "max"]
 
 
 class BalancedOrder:
-    """An epoch deals rounds: in each, every class gives a group of `per_class` images, in a fresh order.
+    """In each round of an epoch, every class gives a group of `per_class` images, in a fresh order.
 
     A class goes through its shuffled images before it repeats one, and no batch holds a class twice unless
     there are too few classes. `share` is how many images each class gives in an epoch, rounded up to whole
@@ -30,7 +30,7 @@ class BalancedOrder:
         classes = len(self._sizes)
         self._rounds = int(max(np.ceil(images / per_class), np.ceil(self._groups_per_batch / classes)))
         self._length = self._rounds * classes // self._groups_per_batch * batch_size
-        self._dealt: tuple[int, NDArray[np.int64]] | None = None
+        self._cached: tuple[int, NDArray[np.int64]] | None = None
 
     def __len__(self) -> int:
         return self._length
@@ -39,12 +39,12 @@ class BalancedOrder:
         epochs, places = np.divmod(np.asarray(positions, dtype=np.int64), self._length)
         indices = np.empty_like(places)
         for epoch in np.unique(epochs).tolist():
-            if self._dealt is None or self._dealt[0] != epoch:
-                self._dealt = epoch, self._deal(epoch)
-            indices[epochs == epoch] = self._dealt[1][places[epochs == epoch]]
+            if self._cached is None or self._cached[0] != epoch:
+                self._cached = epoch, self._epoch_order(epoch)
+            indices[epochs == epoch] = self._cached[1][places[epochs == epoch]]
         return indices
 
-    def _deal(self, epoch: int) -> NDArray[np.int64]:
+    def _epoch_order(self, epoch: int) -> NDArray[np.int64]:
         shuffled = self._permutation(epoch, len(self._labels), "images")
         by_class = shuffled[np.argsort(self._labels[shuffled], kind="stable")]
         classes = self._class_order(epoch)[:, None]

@@ -35,10 +35,10 @@ class ClassBatches:
                 share=section.per_epoch or "mean",
                 seed=config.seed,
             )
-        # Ranks take their shares first and cut micro-batches second. Dealing the samples the other way
+        # Ranks take their shares first and cut micro-batches second. Ordering the samples the other way
         # round keeps a joined micro-batch the same for any number of workers.
         places = np.arange(config.train.batch_size)
-        self._dealt = (
+        self._batch_order = (
             places.reshape(config.train.accumulate, config.resources.workers, -1).swapaxes(0, 1).ravel()
         )
 
@@ -46,8 +46,8 @@ class ClassBatches:
         return len(self._balanced or self.images.labels)
 
     def batch(self, positions: range) -> Batch:
-        batches, places = np.divmod(np.asarray(positions), len(self._dealt))
-        samples = batches * len(self._dealt) + self._dealt[places]
+        batches, places = np.divmod(np.asarray(positions), len(self._batch_order))
+        samples = batches * len(self._batch_order) + self._batch_order[places]
         if self._balanced is None:
             indices = shuffled_indices(self._seed, samples, len(self))
         else:

@@ -173,7 +173,7 @@ class _ComparisonPart(Part):
     def _check_buildable(self) -> Self:
         _refuse_supplied(self)
         if not self.is_user_code:
-            self._specimen()
+            self._small_instance()
         return self
 
     def create(self, *, num_classes: int, embedding_size: int) -> Any:
@@ -184,7 +184,7 @@ class _ComparisonPart(Part):
             return build_from_library(factory, self.arguments, **sizes)
         return self.build(**sizes)
 
-    def _specimen(self) -> Any:
+    def _small_instance(self) -> Any:
         with torch.random.fork_rng([]):
             return self.create(num_classes=2, embedding_size=2)
 
@@ -210,7 +210,7 @@ class LossConfig(_ComparisonPart, GatedPart):
     @property
     def learns(self) -> bool | None:
         """Whether it has parameters to train. None for a user's class, until that is built."""
-        return None if self.is_user_code else has_parameters(self._specimen())
+        return None if self.is_user_code else has_parameters(self._small_instance())
 
 
 def has_parameters(part: Any) -> bool:

@@ -89,7 +89,7 @@ def test_the_misfit_of_global_proxies_is_its_formula():
         for proxy in proxies[c]
     ]
     expected = (sum(apart) - sum(per_proxy) - sum(per_image)) / 6
-    torch.testing.assert_close(proxy_fit.proxy_misfit(proxies, unit, LABELS), expected)
+    torch.testing.assert_close(proxy_fit.proxy_loss(proxies, unit, LABELS), expected)
 
 
 def test_a_fit_lowers_the_misfit_or_says_why_it_cannot(monkeypatch):
@@ -97,7 +97,7 @@ def test_a_fit_lowers_the_misfit_or_says_why_it_cannot(monkeypatch):
     unit = F.normalize(torch.randn(4, 64)[labels] + torch.randn(40, 64))
     fitted = proxy_fit.fit_proxies(unit, labels, 2).view(4, 2, 64)
     start = proxy_fit._starting_proxies(unit, labels, 2)
-    assert proxy_fit.proxy_misfit(fitted, unit, labels) < proxy_fit.proxy_misfit(start, unit, labels) - 0.05
+    assert proxy_fit.proxy_loss(fitted, unit, labels) < proxy_fit.proxy_loss(start, unit, labels) - 0.05
     with pytest.raises(RunError, match="not finite"):
         proxy_fit.fit_proxies(unit * math.nan, labels, 1)
     monkeypatch.setattr(proxy_fit, "_MOST_ITERATIONS", 5)

@@ -65,7 +65,7 @@ def to_srgb(linear: Tensor, camera: Camera) -> Tensor:
     return (3 * encoded**2 - 2 * encoded**3).clamp(0, 1)
 
 
-def exposing(linear: Tensor, white_balance: Tensor) -> Camera:
+def auto_exposure(linear: Tensor, white_balance: Tensor) -> Camera:
     """Stands in for a camera whose colours are unknown: it shows this CHW image at a usual brightness."""
     mean = (linear.mean(dim=(-2, -1)) * white_balance).mean()
     return Camera(torch.eye(3), white_balance * 0.2 / mean.clamp(min=_DARKEST))

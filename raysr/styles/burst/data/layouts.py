@@ -11,7 +11,7 @@ from torch import Tensor
 
 from raysr.errors import InputError
 from raysr.storage.mirror import local_copy
-from raysr.styles.burst.data.camera import Camera, exposing
+from raysr.styles.burst.data.camera import Camera, auto_exposure
 from raysr.styles.burst.data.inert_pickle import as_numbers, read_pickle
 from raysr.styles.burst.data.photos import BurstPair
 
@@ -63,7 +63,7 @@ class SyntheticBurst(Layout):
     aligned = True
 
     def names(self) -> list[str]:
-        return _holders([*self.root.glob("bursts/*/im_raw_*.png"), *self.root.glob("gt/*/im_rgb.png")])
+        return _burst_folders([*self.root.glob("bursts/*/im_raw_*.png"), *self.root.glob("gt/*/im_rgb.png")])
 
     def folder(self, name: str) -> Path:
         return self.root / "bursts" / name
@@ -95,7 +95,7 @@ class BurstSR(Layout):
     aligned = False
 
     def names(self) -> list[str]:
-        return _holders([*self.root.glob("*/samsung_*"), *self.root.glob("*/canon")])
+        return _burst_folders([*self.root.glob("*/samsung_*"), *self.root.glob("*/canon")])
 
     def folder(self, name: str) -> Path:
         return self.root / name
@@ -118,8 +118,8 @@ class BurstSR(Layout):
         burst = self.read_frames(name, frames)
         phone, dslr = _Metadata(self.frame_file(name, frames[0])), _Metadata(self.truth_file(name))
         hr = (read_planes(self.truth_file(name), 3) - dslr.rgb("black_level").view(3, 1, 1)) / 16383
-        hr *= phone.light("Image") / dslr.light("EXIF")
-        return BurstPair(name, burst, hr, exposing(hr, dslr.rgb("cam_wb")))
+        hr *= phone.exposure("Image") / dslr.exposure("EXIF")
+        return BurstPair(name, burst, hr, auto_exposure(hr, dslr.rgb("cam_wb")))
 
 
 def find_layout(location: str) -> Layout | None:
@@ -183,7 +183,7 @@ class _Metadata:
         return torch.tensor(numbers.flatten(), dtype=torch.float32)
 
     def number(self, *keys: str) -> float:
-        """One that is multiplied or divided by."""
+        """A single number, which must be positive."""
         number = self.numbers(*keys, sizes=(1,)).item()
         if number <= 0:
             raise InputError(f"{self._path}: '{keys[-1]}' is {number:g}, but must be above 0")
@@ -192,15 +192,15 @@ class _Metadata:
     def rgb(self, key: str) -> Tensor:
         return self.numbers(key, sizes=(3, 4))[[0, 1, -1]]
 
-    def light(self, section: str) -> float:
+    def exposure(self, section: str) -> float:
         """How bright this exposure makes a given scene."""
         tags = ("ExposureTime", "ISOSpeedRatings", "FNumber")
         seconds, iso, f_number = (self.number("exif_data", f"{section} {tag}") for tag in tags)
         return seconds * iso / f_number**2
 
 
-def _holders(parts: Iterable[Path]) -> list[str]:
-    """The folders that hold some part of a burst, which leaves out a system's litter."""
+def _burst_folders(parts: Iterable[Path]) -> list[str]:
+    """The folders that hold some part of a burst, without hidden ones."""
     return sorted({part.parent.name for part in parts if not part.parent.name.startswith(".")})
 
 

@@ -37,17 +37,17 @@ class RecordedBursts:
                 f"no burst in {layout.root} has more than {most} frames, but {frames} are "
                 "asked for. Lower `data.frames`, or `--frames` in `raysr eval`."
             )
-        survey = _survey(layout, self._counts, scale)
+        scan = _scan(layout, self._counts, scale)
         problems, self.names, self.digests = {}, [], []
-        for row, (name, record) in enumerate(zip(self._counts, survey.records, strict=True)):
-            if problem := survey.problems.get(row) or self._misfit(name, record["height"], record["width"]):
+        for row, (name, record) in enumerate(zip(self._counts, scan.records, strict=True)):
+            if problem := scan.problems.get(row) or self._problem(name, record["height"], record["width"]):
                 problems[layout.folder(name)] = problem
             else:
                 self.names.append(name)
                 self.digests.append(bytes(record["digest"]).hex())
         report_problems(problems, usable=len(self.names), skip_bad=skip_bad)
 
-    def _misfit(self, name: str, rows: int, columns: int) -> str | None:
+    def _problem(self, name: str, rows: int, columns: int) -> str | None:
         """Why a sound burst of this packed size cannot serve these settings."""
         if self._counts[name] < self._frames:
             return f"{self.layout.frame_file(name, self._counts[name])} is missing"
@@ -86,7 +86,7 @@ class RecordedBursts:
         )
 
 
-def _survey(layout: Layout, counts: dict[str, int], scale: int) -> Pack:
+def _scan(layout: Layout, counts: dict[str, int], scale: int) -> Pack:
     """Each burst's size and hash, or its fault. The image cache keeps these until a file changes."""
     listing = hashlib.sha256()
     for name, count in counts.items():

@@ -10,7 +10,7 @@ from raysr.data.custom import DatasetSource, item_tensors
 from raysr.data.source import Batch
 from raysr.errors import InputError, under_key
 from raysr.styles.burst.config import BurstDatasetConfig, TrainBurstsConfig, ValBurstsConfig
-from raysr.styles.burst.data.camera import Camera, exposing
+from raysr.styles.burst.data.camera import Camera, auto_exposure
 from raysr.styles.burst.data.layouts import Layout, find_layout
 from raysr.styles.burst.data.photos import BurstPair, TrainPhotos, ValPhotos
 from raysr.styles.burst.data.recorded import RecordedBursts
@@ -41,7 +41,7 @@ class OwnBursts:
             item = item_tensors(self._dataset[index], f"{type(self._dataset).__name__}[{index}]")
         batch = self._checked({key: tensor[None] for key, tensor in item.items()})
         burst, hr = (as_float(batch[key][0]) for key in ("burst", "hr"))
-        camera = exposing(hr, torch.ones(3))
+        camera = auto_exposure(hr, torch.ones(3))
         if item.keys() & set(Camera._fields):
             shapes = [list(item[key].shape) if key in item else None for key in Camera._fields]
             if shapes != [[3, 3], [3]]:
@@ -79,7 +79,7 @@ def open_training_set(
             return TrainPhotos(
                 section.hr, synthesis, patch=section.patch, skip_bad=section.skip_bad, seed=seed
             )
-    bursts = _open_ready_made(section, synthesis, seed)
+    bursts = _open_recorded_or_own(section, synthesis, seed)
     bursts.batch(range(1))  # so that a wrong shape is blamed on this section
     return bursts
 
@@ -93,10 +93,10 @@ def open_validation_set(
             return ValPhotos(
                 section.hr, synthesis, patch=section.patch, skip_bad=section.skip_bad, min_size=min_size
             )
-    return _open_ready_made(section, synthesis, seed=0)
+    return _open_recorded_or_own(section, synthesis, seed=0)
 
 
-def _open_ready_made(
+def _open_recorded_or_own(
     section: ValBurstsConfig | BurstDatasetConfig, synthesis: Synthesis, seed: int
 ) -> RecordedBursts | OwnBursts:
     frames, scale = synthesis.frames, synthesis.scale
