@@ -19,12 +19,9 @@ from raysr.runs.recorder import Recorder
 from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath
 from raysr.sweep.population import check_scheduling
-from raysr.tracking.model import ModelOptions
 from raysr.tracking.store import how_to_open, resolve_uri
 from raysr.tracking.tracker import Tracker
 from raysr.training.checkpoint.files import delete_checkpoints
-
-_MLFLOW_PATIENCE_SECONDS = 30
 
 
 @dataclass
@@ -86,7 +83,7 @@ def recording(launch: RunOptions, *, data_is_here: bool) -> Iterator[Recorder]:
             opening.write(experiment)
             for text in early:
                 recorder.notice(text)  # nobody listens yet: this only keeps workers from repeating it
-            with _tracking(uri, recorder, launch) as trackers, forwarding_logs(recorder.notice):
+            with forwarding_logs(recorder.notice), _tracking(uri, recorder, launch) as trackers:
                 recorder.begin([*launch.listeners, Reporter(folder, recorder.notice), *trackers])
                 broken = True
                 try:
@@ -137,23 +134,10 @@ def _tracking(uri: str | None, recorder: Recorder, launch: RunOptions) -> Iterat
     if uri is None:
         yield []
         return
-    experiment = recorder.experiment
-    tracker = Tracker(
-        uri=uri,
-        folder=recorder.folder,
-        values=experiment.values,
-        source_folder=experiment.folder,
-        source_tags=launch.source_tags,
-        trial_values=lambda trial: experiment.for_trial(trial.params).values,
-        on_run_id=recorder.set_mlflow_run_id,
-        warn=recorder.notice,
-        model=ModelOptions(experiment.config.tracking.register_as),
-    )
+    tracker = Tracker(recorder.experiment, uri, recorder.set_mlflow_run_id, launch.source_tags)
+    tracker.start()
     try:
         yield [tracker]
     finally:
-        if not tracker.close(_MLFLOW_PATIENCE_SECONDS):
-            recorder.notice(
-                "MLflow lacks some records. They wait on disk: run the same command to send them."
-            )
+        tracker.close()
         recorder.save()

@@ -18,6 +18,7 @@ from raysr.data.stream import BatchStream
 from raysr.errors import InputError, RunError
 from raysr.experiment import Experiment
 from raysr.redaction import redact
+from raysr.runs.started import write_started
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.components import Components, Interruption
@@ -144,21 +145,21 @@ def run_trial(
         return "interrupted"
     train, device = style.config.train, world.device
     if world.is_chief:
-        channel.send(
-            Started(
-                step=progress.step,
-                steps=train.total_steps,
-                steps_per_epoch=setup.steps_per_epoch,
-                parameters=parameter_counts(style),
-                device=torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
-                precision=style.components.precision,
-                memory_format=setup.memory_format,
-                workers=world.size,
-                baseline=baseline,
-                facts=style.facts(),
-                training_data=_fingerprint(setup.data),
-            )
+        started = Started(
+            step=progress.step,
+            steps=train.total_steps,
+            steps_per_epoch=setup.steps_per_epoch,
+            parameters=parameter_counts(style),
+            device=torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
+            precision=style.components.precision,
+            memory_format=setup.memory_format,
+            workers=world.size,
+            baseline=baseline,
+            facts=style.facts(),
+            training_data=_fingerprint(setup.data),
         )
+        write_started(folder, started)
+        channel.send(started)
     ends = () if round_after is None else (end for end in style.config.round_ends() if end > round_after)
     with closing(setup.stream(progress.samples, train.loaders)) as batches:
         return Loop(style, checkpointer, progress, batches, channel, min(ends, default=None)).run()

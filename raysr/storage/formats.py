@@ -36,6 +36,7 @@ class Format:
 
 RESULT = Format("result file", 1)
 SETTINGS = Format("settings file", 1)
+START = Format("start file", 1)
 HISTORY = Format("history file", 1)
 LAYOUT = Format("layout file", 1)
 MLFLOW_MODEL = Format("MLflow model", 1)

@@ -1,1 +1,1 @@
-"""Turning reports into MLflow runs. The only place that imports MLflow."""
+"""Recording runs in MLflow. The only package that imports MLflow, and it does so as late as it can."""

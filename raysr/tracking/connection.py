@@ -1,17 +1,27 @@
-"""Importing MLflow quietly, and opening or creating its store."""
+"""Reaching MLflow: importing it quietly, creating a missing store, and telling outages from refusals."""
 
 import logging
+import math
 import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from raysr.process.importing import without_collecting
+from raysr.redaction import redact
+from raysr.tracking.mlflow_internals import create_tables
+from raysr.tracking.naming import as_text
 from raysr.tracking.store import artifact_location, sqlite_file, sqlite_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+
+log = logging.getLogger(__name__)
 
 LOCK_SECONDS = 120
 _DEFAULTS = {
@@ -24,6 +34,73 @@ _DEFAULTS = {
     # MLflow's own retries would repeat a `create run` that did arrive, and hide an outage for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
 }
+
+
+class StartOver(Exception):
+    """What is known about MLflow's state may be wrong now: look again, and send what is missing."""
+
+
+class Connection:
+    """One command's MLflow client, and how its calls have been going."""
+
+    client: "MlflowClient"
+
+    def __init__(self, uri: str) -> None:
+        self.uri = uri
+        self.failures: Counter[str] = Counter()
+        """Failures in a row for each kind of record, while MLflow answered other calls."""
+        self.refused = False
+        """Whether a record was given up since `open`."""
+        self.last_progress = time.monotonic()
+        self._prepared = False
+
+    def open(self) -> None:
+        if not self._prepared:
+            with self.slow_work():
+                prepare(self.uri)
+            self._prepared = True
+            self.last_progress = time.monotonic()
+        from mlflow import MlflowClient
+
+        self.client, self.refused = MlflowClient(self.uri), False
+
+    @contextmanager
+    def slow_work(self) -> Iterator[None]:
+        """The command waits for this block however long it takes, so it must end by itself."""
+        before, self.last_progress = self.last_progress, math.inf
+        try:
+            yield
+        finally:
+            self.last_progress = before
+
+    def warn_refused(self, what: str, error: BaseException) -> None:
+        self.refused = True
+        status = http_status(error)
+        text = f"Could not record {what} in MLflow at {redact(self.uri)} ({reason(error)})."
+        topic: tuple[object, ...] = ("mlflow", what, status, type(error))
+        if status in (401, 403):
+            text += " Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+            topic = ("mlflow", status)
+        log.warning(text, extra={"topic": topic})
+
+
+def http_status(error: BaseException) -> int | None:
+    """MLflow gives its errors a status for a database too, and 500 where nothing answered."""
+    if hasattr(error, "get_http_status_code"):
+        return int(error.get_http_status_code())
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def is_temporary(error: BaseException) -> bool:
+    status = http_status(error)
+    if status is not None:
+        return status >= 500 or status in (408, 429)
+    # SQLAlchemy's error for a database that is down, known by name so that it need not be imported.
+    return isinstance(error, ConnectionError | TimeoutError) or type(error).__name__ == "OperationalError"
+
+
+def reason(error: BaseException) -> str:
+    return as_text(" ".join(str(error).split()) or type(error).__name__, 300).rstrip(".")
 
 
 def set_mlflow_defaults() -> None:
@@ -47,23 +124,14 @@ def prepare(uri: str) -> None:
                 _create_sqlite_store(file)
 
 
-def connect(uri: str) -> "MlflowClient":
-    from mlflow import MlflowClient
-
-    return MlflowClient(uri)
-
-
 def _holds_data(file: Path) -> bool:
     return file.is_file() and file.stat().st_size > 0
 
 
 def _create_sqlite_store(file: Path) -> None:
     """Built aside and renamed, since MLflow cannot open a store whose creation was cut short."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
     partial = file.with_name(f".{file.name}.partial")
     partial.unlink(missing_ok=True)
     Path(f"{partial}-journal").unlink(missing_ok=True)
-    store = SqlAlchemyStore(sqlite_uri(partial), artifact_location(sqlite_uri(file), None))
-    store.engine.dispose()
+    create_tables(sqlite_uri(partial), artifact_location(sqlite_uri(file), None))
     partial.replace(file)

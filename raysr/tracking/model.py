@@ -4,7 +4,6 @@ import json
 import shutil
 import tempfile
 import warnings
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,35 +25,24 @@ _NAME = "model"
 _VERSION_TAG = "raysr.weights"
 
 
-@dataclass(frozen=True)
-class ModelOptions:
-    register_as: str | None = None
-
-
-@dataclass(frozen=True)
-class ModelDraft:
-    weights: StoredPath
-    version: str
-    """Differs for other weights."""
-    register_as: str | None
-
-
-def log_model(client: "MlflowClient", run_id: str, draft: ModelDraft) -> str:
-    """The model's URI. What an earlier try completed is kept."""
+def log_model(
+    client: "MlflowClient", run_id: str, weights: StoredPath, version: str, register_as: str | None
+) -> str:
+    """The model's URI. `version` differs for other weights. What an earlier try completed is kept."""
     from mlflow.entities import LoggedModelOutput
 
     experiment_id = client.get_run(run_id).info.experiment_id
-    earlier = client.search_logged_models([experiment_id], f"tags.`{_VERSION_TAG}` = '{draft.version}'")
+    earlier = client.search_logged_models([experiment_id], f"tags.`{_VERSION_TAG}` = '{version}'")
     model = next((each for each in earlier if each.source_run_id == run_id), None)
-    model = model or client.create_logged_model(experiment_id, _NAME, run_id, {_VERSION_TAG: draft.version})
+    model = model or client.create_logged_model(experiment_id, _NAME, run_id, {_VERSION_TAG: version})
     if model.status.value != "READY":
         with tempfile.TemporaryDirectory() as scratch:
-            client.log_model_artifacts(model.model_id, str(_save(draft.weights, Path(scratch))))
+            client.log_model_artifacts(model.model_id, str(_save(weights, Path(scratch))))
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
         client.finalize_logged_model(model.model_id, "READY")
-    if draft.register_as is not None:
+    if register_as is not None:
         # By its files, since MLflow would look a `models:/` address up in the default store, not in ours.
-        _register(client, draft.register_as, model.artifact_location, run_id, model.model_id)
+        _register(client, register_as, model.artifact_location, run_id, model.model_id)
     return f"models:/{model.model_id}"
 
 

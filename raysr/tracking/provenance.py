@@ -1,6 +1,6 @@
 """Which code made a run, as MLflow tags."""
 
-import os
+import logging
 import platform
 import shutil
 import subprocess
@@ -9,32 +9,43 @@ from pathlib import Path
 
 import raysr
 
+log = logging.getLogger(__name__)
+
 GIT_SECONDS = 10
 
 
-def version_tags() -> dict[str, str]:
+def code_tags(folder: Path, git: dict[str, str] | None) -> dict[str, str]:
+    """The versions of the libraries, and `git` or else the commit of `folder`."""
     versions = {"python": platform.python_version(), "raysr": raysr.__version__}
     for package in ("torch", "ray", "mlflow"):
         found = next(iter(metadata.distributions(name=package)), None)
         versions[package] = found.version if found else "not installed"
-    return {f"version.{name}": version for name, version in versions.items()}
+    return {f"version.{name}": version for name, version in versions.items()} | (
+        git_tags(folder) if git is None else git
+    )
 
 
 def git_tags(folder: Path) -> dict[str, str]:
     """Nothing outside a repository. Untracked files, such as the runs themselves, do not make it dirty."""
     if shutil.which("git") is None:
         return {}
-    status = subprocess.run(
-        ["git", "-C", str(folder), "status", "--porcelain=v2", "--branch", "--untracked-files=no"],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=GIT_SECONDS,
-        # A refresh of the index would take the lock that the user's own `git commit` needs.
-        env=os.environ | {"GIT_OPTIONAL_LOCKS": "0"},
-    )
-    lines = status.stdout.splitlines()
+    # A refresh of the index would take the lock that the user's own `git commit` needs.
+    command = [
+        "git",
+        "--no-optional-locks",
+        "-C",
+        str(folder),
+        "status",
+        "--porcelain=v2",
+        "--branch",
+        "-uno",
+    ]
+    try:
+        status = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=GIT_SECONDS)
+    except (subprocess.TimeoutExpired, OSError) as error:
+        log.warning("Could not record the git commit (%s).", error)
+        return {}
+    lines = status.stdout.decode(errors="replace").splitlines()
     commit = next((line.split()[-1] for line in lines if line.startswith("# branch.oid ")), "(initial)")
     if commit == "(initial)":
         return {}

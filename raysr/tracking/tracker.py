@@ -1,116 +1,162 @@
 """The listener that records a run in MLflow."""
 
 import copy
+import logging
+import threading
+import time
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 from typing import Any
 
+from raysr.experiment import Experiment
+from raysr.redaction import redact
 from raysr.runs.listener import Listener
 from raysr.runs.record import RunRecord, TrialRecord
-from raysr.storage.paths import StoredPath
-from raysr.tracking.courier import Courier
-from raysr.tracking.drafts import SweepDraft, TrialDraft, now
-from raysr.tracking.failures import Warnings
-from raysr.tracking.model import ModelDraft, ModelOptions
-from raysr.tracking.naming import digest
-from raysr.tracking.provenance import git_tags
-from raysr.tracking.store import artifact_location
-from raysr.training.reports import Ended, Logged, Notice, Pictured, Report, Saved, Started, Validated
+from raysr.tracking.connection import Connection, StartOver, is_temporary, reason, set_mlflow_defaults
+from raysr.tracking.provenance import code_tags
+from raysr.tracking.sync import Sync, TrialState, now
+from raysr.training.reports import Ended, Measured, Report, Saved, Started
+
+log = logging.getLogger(__name__)
 
 
 class Tracker(Listener):
-    """Listener calls copy and enqueue. The `_apply` methods and all callbacks run on a background thread.
+    """Notes which trials have changed, and syncs those to MLflow from a thread, every `interval` seconds.
 
-    `folder` is the run folder and `values` its resolved file. `trial_values` gives the resolved file of
-    an earlier command's trial. `on_run_id` gets a trial's id (None for a sweep) and its MLflow run's.
+    The listener's methods only take notes, so training never waits for MLflow. `on_run_id` is called on
+    the thread with a trial's id (None for a sweep's parent) and the id of its MLflow run. `git_tags`
+    stands in for the commit of the experiment's folder.
     """
 
     def __init__(
         self,
-        *,
+        experiment: Experiment,
         uri: str,
-        folder: StoredPath,
-        values: dict,
-        source_folder: Path,
-        trial_values: Callable[[TrialRecord], dict],
         on_run_id: Callable[[str | None, str], None],
-        warn: Callable[[str], None],
-        model: ModelOptions | None = None,
-        source_tags: dict[str, str] | None = None,
+        git_tags: dict[str, str] | None = None,
+        interval: float = 5.0,
     ) -> None:
-        self._folder = folder
-        self._values = copy.deepcopy(values)
-        self._trial_values = trial_values
-        self._model = model
-        self._trials: dict[str, TrialDraft] = {}
-        self._sweep: SweepDraft | None = None
-        artifacts = artifact_location(uri, folder.local.parent if folder.local else None)
-        source = partial(git_tags, source_folder) if source_tags is None else source_tags.copy
-        self._courier = Courier(uri, artifacts, source, on_run_id, Warnings(uri, warn))
+        set_mlflow_defaults()
+        self._experiment = experiment
+        self._connection = Connection(uri)
+        self._on_run_id = on_run_id
+        self._git_tags = git_tags
+        self._code_tags: dict[str, str] = {}
+        self._interval = interval
+        self._record: RunRecord | None = None
+        self._trials: dict[str, TrialState] = {}
+        self._changed: set[str | None] = set()
+        """The trials to sync. None stands for the run as a whole."""
+        self._lock = threading.Lock()
+        """Guards the three above."""
+        self._sync: Sync | None = None
+        self._down_since: float | None = None
+        self._thread = threading.Thread(target=self._keep_syncing, name="raysr-mlflow", daemon=True)
+        self._closing = threading.Event()
+        self._given_up = False
 
     def run_began(self, run: RunRecord) -> None:
-        self._courier.post(partial(self._apply_run_began, run.model_copy(deep=True)))
-
-    def trial_began(self, trial: TrialRecord, values: dict[str, Any]) -> None:
-        trial, values = trial.model_copy(deep=True), copy.deepcopy(values)
-        self._courier.post(lambda: self._draft(trial).begin(values))
-
-    def trial_reported(self, trial: TrialRecord, report: Report) -> None:
-        if isinstance(report, Saved | Ended):  # the others need only the id and params, which stay
-            trial = trial.model_copy(deep=True)
-        if not isinstance(report, Notice):
-            self._courier.post(partial(self._apply_report, trial, report, now()))
+        if run.status == "running":  # otherwise there is nothing to train, and `run_ended` follows at once
+            self._note_run(run)
 
     def run_ended(self, run: RunRecord) -> None:
-        self._courier.post(partial(self._apply_run_ended, run.model_copy(deep=True)))
+        self._note_run(run)
 
-    def close(self, timeout: float) -> bool:
-        """Wait for the backlog, at most `timeout` seconds without progress. True if all of it arrived."""
-        return self._courier.close(timeout)
+    def trial_began(self, trial: TrialRecord, values: dict[str, Any]) -> None:
+        with self._lock:
+            self._note_trial(trial.model_copy(deep=True)).values = copy.deepcopy(values)
 
-    def _apply_run_began(self, run: RunRecord) -> None:
-        self._courier.run = run
-        if run.kind == "sweep":
-            self._sweep = self._courier.drafts[None] = SweepDraft(run, self._values, self._folder)
-        for trial in run.trials:
-            self._draft(trial).recall(trial, run, self._trial_values)
+    def trial_reported(self, trial: TrialRecord, report: Report) -> None:
+        with self._lock:
+            if isinstance(report, Measured):
+                self._trials[trial.id].buffer.append((report, now()))
+                self._changed.add(trial.id)
+            elif isinstance(report, Started | Saved):
+                self._note_trial(trial.model_copy(deep=True)).saved_step = report.step
+            elif isinstance(report, Ended):
+                self._note_trial(trial.model_copy(deep=True))
 
-    def _apply_report(self, trial: TrialRecord, report: Report, timestamp: int) -> None:
-        draft = self._draft(trial)
-        match report:
-            case Started():
-                draft.start(report)
-            case Logged() | Validated() | Pictured():
-                draft.measure(report, timestamp)
-            case Saved():
-                draft.save(trial, report.step)
-            case Ended():
-                draft.end(trial, report)
+    def _note_run(self, run: RunRecord) -> None:
+        with self._lock:
+            self._record = run.model_copy(deep=True)
+            self._changed.add(None)
+            for trial in self._record.trials:
+                self._note_trial(trial)
 
-    def _apply_run_ended(self, run: RunRecord) -> None:
-        for trial in run.trials:
-            if trial.id in self._trials:
-                self._draft(trial).settle(trial, trial.status)
+    def _note_trial(self, trial: TrialRecord) -> TrialState:
+        state = self._trials.setdefault(trial.id, TrialState(trial))
+        state.record = trial
+        self._changed.add(trial.id)
+        return state
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self, patience: float = 30.0) -> None:
+        """Wait for the last sync, but no longer than `patience` seconds without progress."""
+        began = time.monotonic()
+        self._closing.set()
+        while self._thread.is_alive() and not self._given_up:
+            self._thread.join(0.05)
+            self._given_up = time.monotonic() - max(began, self._connection.last_progress) > patience
+        if self._record is not None and (
+            self._thread.is_alive() or not self._sync or self._connection.refused
+        ):
+            log.warning("MLflow lacks some records. They wait on disk: run the same command to send them.")
+
+    def _keep_syncing(self) -> None:
+        pause = self._interval
+        while not self._given_up:
+            last_round = self._closing.is_set()
+            if self.sync() and last_round:
+                return
+            pause = self._interval if self._sync else min(2 * pause, 6 * self._interval)
+            if last_round or self._record is None:
+                time.sleep(self._interval / 20)
             else:
-                self._draft(trial).recall(trial, run, self._trial_values)
-        if self._sweep is not None:
-            self._sweep.end(run, self._courier.run_ids)
-            self._sweep.changed = True
-        best = next((trial for trial in run.trials if trial.id == run.best_trial), None)
-        weights = run.best_weights(self._folder)
-        if self._model and best and weights and run.status == "finished":
-            version = digest(
-                (run.id, best.id, (best.best or {}).get("step", best.steps), run.best_score(best))
-            )
-            (self._sweep or self._draft(best)).model = ModelDraft(weights, version, self._model.register_as)
+                self._closing.wait(pause)
 
-    def _draft(self, trial: TrialRecord) -> TrialDraft:
-        """The trial's draft, marked as changed."""
-        if trial.id not in self._trials:
-            if self._courier.run is None:
-                raise RuntimeError("a trial was reported before `run_began`")
-            draft = TrialDraft(trial, self._courier.run, self._folder)
-            self._trials[trial.id] = self._courier.drafts[trial.id] = draft
-        self._trials[trial.id].changed = True
-        return self._trials[trial.id]
+    def sync(self) -> bool:
+        """Send what has changed. False if that was cut short, and trying again soon may help."""
+        try:
+            self._send_changes()
+        except Exception as error:
+            self._sync = None
+            if is_temporary(error):
+                self._note_outage(error)
+            elif not isinstance(error, StartOver):
+                self._connection.warn_refused("this run", error)
+                return True
+            return False
+        if self._down_since is not None:
+            topic, self._down_since = {"topic": ("mlflow is back", self._down_since)}, None
+            log.warning("MLflow at %s is back and has caught up.", redact(self._connection.uri), extra=topic)
+        return True
+
+    def _send_changes(self) -> None:
+        with self._lock:
+            if (record := self._record) is None:
+                return
+            if self._connection.refused and record.status != "running":
+                self._sync = None  # at the end, what was refused gets one more try
+            changed, self._changed = self._changed if self._sync else {None, *self._trials}, set()
+            trials = {key: copy.copy(self._trials[key]) for key in sorted(filter(None, changed))}
+        if self._sync is None:
+            self._code_tags = self._code_tags or code_tags(self._experiment.folder, self._git_tags)
+            self._sync = Sync(
+                self._connection, self._experiment, record, trials, self._code_tags, self._note_run_id
+            )
+        self._sync.send(trials.values(), record if None in changed else None)
+
+    def _note_run_id(self, trial_id: str | None, run_id: str) -> None:
+        if not self._given_up:
+            self._on_run_id(trial_id, run_id)
+
+    def _note_outage(self, error: BaseException) -> None:
+        self._down_since = self._down_since or time.monotonic()
+        while (cause := error.__cause__ or error.__context__) is not None:
+            error = cause
+        log.warning(
+            f"MLflow at {redact(self._connection.uri)} is not available ({reason(error)}). Training goes on; "
+            "its records will be sent when MLflow is back, or when the same command is run again.",
+            extra={"topic": ("mlflow is down", self._down_since)},
+        )

@@ -3,13 +3,13 @@
 import os
 import signal
 import socket
-import sys
 import warnings
 from types import FrameType
 
 from raysr.errors import InputError
 from raysr.redaction import redact
 from raysr.tracking.connection import set_mlflow_defaults
+from raysr.tracking.mlflow_internals import server_app
 from raysr.tracking.store import artifact_location, is_server, sqlite_file
 
 HOST = "127.0.0.1"
@@ -57,21 +57,9 @@ def _serve(uri: str, listener: socket.socket) -> int:
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     set_mlflow_defaults()
     warnings.filterwarnings("ignore", message=".*deprecated", module="mlflow")  # for its makers, not our user
-    # MLflow tries this import anew for each query, and other requests fail while it is half done.
-    sys.modules["mlflow.server.auth"] = None  # type: ignore[assignment]
-    # First, since MLflow installs its host and origin checks only if it sees a server being imported.
     import uvicorn
 
-    # isort: split
-    from mlflow.server import constants
-
-    # What `mlflow server` would hand to its worker process.
-    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = uri
-    os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = uri
-    if (artifacts := artifact_location(uri, None)) is not None:
-        os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = artifacts
-    from mlflow.server.fastapi_app import app
-
+    app = server_app(uri, artifact_location(uri, None))
     config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
     server = uvicorn.Server(config)
     server.run([listener])

@@ -1,76 +1,80 @@
-"""A stand-in for the runner: it keeps a run folder and its record as the real one does."""
+"""A stand-in for the driver and its workers. It keeps a run folder and its record as the real ones do."""
 
 import io
+import tempfile
 import time
 from pathlib import Path
 
+from mlflow import MlflowClient
 from PIL import Image
 
-from raysr.runs.record import RunRecord, TrialRecord
-from raysr.storage.paths import StoredPath
-from raysr.tracking.connection import connect
+from raysr.runs.folder import open_record
+from raysr.runs.record import TrialRecord
+from raysr.runs.started import write_started
+from raysr.tracking.store import resolve_uri
 from raysr.tracking.tracker import Tracker
+from raysr.training.checkpoint.files import checkpoint_name
 from raysr.training.checkpoint.history import write_history
 from raysr.training.reports import Ended, Logged, Pictured, Saved, Started, Validated
+from tests.harness import experiment_from
+from tests.parts import TINY
 
-VALUES = {"scale": 4, "generator": {"num_feat": 32}, "resources": {"workers": 1}}
 PATIENCE = 60
+PLAN = {f"t00{number}": {} for number in range(1, 5)}
+LACKS_RECORDS = "MLflow lacks some records. They wait on disk: run the same command to send them."
 
 
 def eventually(condition):
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(0.02)
 
 
 class Command:
-    """One `raysr tune` or `raysr train`. A second one on the same folder continues the first."""
+    """One `raysr tune` or `raysr train`. A second one of the same name continues the first.
 
-    def __init__(self, uri, path, kind="sweep", values=VALUES):
-        self.uri, self.folder, self.values = uri, StoredPath(str(path)), values
-        self.warnings, self.ids, self.asked_for_values = [], {}, []
-        if (self.folder / "result.json").is_file():
-            self.run = RunRecord.read(self.folder)
+    Nothing reaches MLflow until `sync` or `finish`, unless the test starts the tracker's thread.
+    """
+
+    def __init__(self, output, name="tiny", kind="sweep", **values):
+        values = TINY | {"name": name, "output": str(output), "tracking": True} | values
+        self.experiment = experiment_from(output.parent, values)
+        self.folder = self.experiment.run_folder
+        self.uri = resolve_uri(self.experiment.config.tracking.uri, str(output))
+        opening = open_record(self.experiment, kind, PLAN, accept_changes=False, resume_from=None)
+        opening.write(self.experiment)
+        self.run, self.ids, self.started = opening.record, {}, False
+        if not self.run.trials or not all(trial.done for trial in self.run.trials):
             self.run.status = "running"
-        else:
-            self.run = RunRecord(name=path.name, kind=kind, style="sr", metric="psnr", mode="max")
-        self.tracker = Tracker(
-            uri=uri,
-            folder=self.folder,
-            values=values,
-            source_folder=path,
-            trial_values=self._trial_values,
-            on_run_id=self.ids.__setitem__,
-            warn=self.warnings.append,
-        )
+        self.run.write(self.folder)
+        self.tracker = Tracker(self.experiment, self.uri, self._note_id, interval=0.02)
         self.tracker.run_began(self.run)
 
-    def _trial_values(self, trial):
-        self.asked_for_values.append(trial.id)
-        return self.values
+    def _note_id(self, trial_id, run_id):
+        self.ids[trial_id] = run_id
+        next((trial for trial in self.run.trials if trial.id == trial_id), self.run).mlflow_run_id = run_id
 
-    def begin(self, trial_id, **params):
+    def start_thread(self):
+        self.started = True
+        self.tracker.start()
+
+    def sync(self):
+        assert self.tracker.sync()
+
+    def begin(self, trial_id="t001", values=None, **params):
         trial = next((trial for trial in self.run.trials if trial.id == trial_id), None)
         if trial is None:
             trial = TrialRecord(id=trial_id, params=params)
             self.run.trials.append(trial)
         trial.status, trial.error = "running", None
-        self.run.baseline = {"psnr": 20.0, "photos/psnr": 20.0}
-        self.tracker.trial_began(trial, self.values)
-        facts = {"protocol": {"channel": "y"}}
+        self.tracker.trial_began(trial, values or self.experiment.values)
+        baseline, facts = {"own/psnr": 20.0}, {"protocol": {"channel": "y"}}
+        self.run.baseline, self.run.facts = {"psnr": 20.0, **baseline}, facts
         started = Started(
-            trial.steps,
-            30,
-            2.5,
-            {"generator": 99},
-            "cpu",
-            "fp32",
-            "contiguous",
-            1,
-            {"photos/psnr": 20.0},
-            facts,
+            trial.steps, 30, 2.5, {"generator": 99}, "cpu", "fp32", "contiguous", 1, baseline, facts
         )
+        write_started(self.folder / trial_id, started)
         self.tracker.trial_reported(trial, started)
         return trial
 
@@ -80,24 +84,23 @@ class Command:
         picture = io.BytesIO()
         Image.new("RGB", (8, 8), (step, 0, 0)).save(picture, "PNG")
         (folder / f"pictures/{step}.png").write(picture.getvalue())
-        scored = Validated(step, {"photos/psnr": psnr})
         reports = [
             Logged(step, {"loss/pixel": 1 / step}),
-            scored,
-            Pictured(step, {"photos/cat": f"pictures/{step}.png"}),
+            Validated(step, {"own/psnr": psnr}),
+            Pictured(step, {"own/cat": f"pictures/{step}.png"}),
         ]
         write_history(folder, step, reports)
         trial.steps = step
-        trial.last = {"step": step, "psnr": psnr, "photos/psnr": psnr}
+        trial.last = {"step": step, "psnr": psnr, "own/psnr": psnr}
         roles = [("latest", "last")]
         if trial.best is None or psnr > trial.best["psnr"]:
             trial.best = trial.last
-            trial.best_by_score = {"photos/psnr": {"step": step, "value": psnr}}
+            trial.best_by_score = {"own/psnr": {"step": step, "value": psnr}}
             roles.append(("best", "best"))
+        (folder / checkpoint_name(step)).write(f"checkpoint {step}".encode())
         for checkpoint, weights in roles:
-            trial.checkpoints[checkpoint] = f"{trial.id}/checkpoints/{step}.pt"
+            trial.checkpoints[checkpoint] = f"{trial.id}/{checkpoint_name(step)}"
             trial.weights[weights] = f"{trial.id}/{weights}.safetensors"
-            (self.folder / trial.checkpoints[checkpoint]).write(f"checkpoint {step}".encode())
             (self.folder / trial.weights[weights]).write(f"weights {step}".encode())
         self.run.write(self.folder)
         if heard:
@@ -110,23 +113,32 @@ class Command:
 
     def end(self, trial, status="finished", failure=None):
         trial.status, trial.error = status, failure and failure.message
+        if failure and failure.traceback:
+            (self.folder / trial.id / "error.txt").write(failure.traceback.encode())
         self.tracker.trial_reported(trial, Ended(status, failure))
 
-    def whole_trial(self, trial_id, psnr=25.0, status="finished", **params):
+    def whole_trial(self, trial_id="t001", psnr=25.0, status="finished", **params):
         trial = self.begin(trial_id, **params)
         self.train(trial, 10, psnr)
         self.end(trial, status)
+        return trial
 
-    def finish(self, status="finished", timeout=PATIENCE):
+    def finish(self, status="interrupted", patience=PATIENCE):
+        """`finished` logs a model, which needs real weights."""
+        for trial in self.run.trials:
+            if trial.status == "running":
+                self.end(trial, "interrupted")
         self.run.status = status
         self.run.choose_best()
-        self.run.write(self.folder)
         self.tracker.run_ended(self.run)
-        return self.tracker.close(timeout)
+        if not self.started:
+            self.start_thread()
+        self.tracker.close(patience)
+        self.run.write(self.folder)
 
     @property
     def client(self):
-        return connect(self.uri)
+        return MlflowClient(self.uri)
 
     def runs(self):
         """The runs that are not deleted, by trial id; None is the sweep's."""
@@ -136,19 +148,22 @@ class Command:
         assert len(runs) == len(found), "a trial has two runs"
         return runs
 
+    def run_id(self, trial_id="t001"):
+        return self.runs()[trial_id].info.run_id
+
+    def tags(self, trial_id="t001"):
+        return self.runs()[trial_id].data.tags
+
     def statuses(self):
         return {trial_id: run.info.status for trial_id, run in self.runs().items()}
 
-    def steps(self, trial_id, key="loss/pixel"):
-        if trial_id not in self.ids:
-            return []
-        return sorted(point.step for point in self.client.get_metric_history(self.ids[trial_id], key))
+    def steps(self, trial_id="t001", key="loss/pixel"):
+        return sorted(point.step for point in self.client.get_metric_history(self.run_id(trial_id), key))
 
-    def picture_steps(self, trial_id):
-        files = [file.path for file in self.client.list_artifacts(self.ids[trial_id], "images")]
+    def picture_steps(self, trial_id="t001"):
+        files = [file.path for file in self.client.list_artifacts(self.run_id(trial_id), "images")]
         return sorted(int(path.split("+")[2]) for path in files if path.endswith(".png"))
 
     def artifact(self, trial_id, name):
-        target = self.folder.local / "downloads"
-        target.mkdir(exist_ok=True)
-        return Path(self.client.download_artifacts(self.ids[trial_id], name, str(target))).read_text()
+        with tempfile.TemporaryDirectory() as target:
+            return Path(self.client.download_artifacts(self.run_id(trial_id), name, target)).read_text()

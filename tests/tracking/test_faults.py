@@ -5,11 +5,13 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE, UNAUTHENTICATED
 
-from raysr.tracking import drafts
+from raysr.tracking import sync
 from raysr.training.reports import Logged
-from tests.tracking.command import Command, eventually
+from tests.tracking.command import LACKS_RECORDS, Command
 
 pytestmark = pytest.mark.services
+
+LOCKED = MlflowException("database is locked", TEMPORARILY_UNAVAILABLE)
 
 
 def fail_with(error):
@@ -19,7 +21,7 @@ def fail_with(error):
     return fail
 
 
-def test_calls_whose_answer_was_lost_are_not_doubled(uri, tmp_path, monkeypatch):
+def test_calls_whose_answer_was_lost_are_not_doubled(output, notes, monkeypatch):
     lost = set()
 
     def lose_first_answer(name, applies=lambda options: True):
@@ -37,64 +39,93 @@ def test_calls_whose_answer_was_lost_are_not_doubled(uri, tmp_path, monkeypatch)
     for name in ("create_experiment", "create_run", "log_image", "set_terminated"):
         lose_first_answer(name)
     lose_first_answer("log_batch", lambda options: "metrics" in options)
-    command = Command(uri, tmp_path / "ambiguous")
-    command.whole_trial("t000")
-    assert command.finish()
-    assert len(lost) == 5
-    assert command.statuses() == {None: "FINISHED", "t000": "FINISHED"}
-    assert command.steps("t000") == command.picture_steps("t000") == [10]
+    command = Command(output)
+    command.whole_trial()
+    command.finish()
+    assert len(lost) == 5 and LACKS_RECORDS not in notes
+    assert command.statuses() == {None: "KILLED", "t001": "FINISHED"}
+    assert command.steps() == command.picture_steps() == [10]
 
 
-def test_a_refused_value_costs_only_itself(uri, tmp_path, monkeypatch):
-    monkeypatch.setattr(drafts, "safe_key", lambda key: key)
-    command = Command(uri, tmp_path / "refused")
-    trial = command.begin("t000")
+def test_a_refused_value_costs_only_itself(output, notes, monkeypatch):
+    monkeypatch.setattr(sync, "safe_key", lambda key: key)
+    command = Command(output)
+    trial = command.begin()
     for step in (1, 2):
         command.tracker.trial_reported(trial, Logged(step, {"bad@": 1.0, "good": 2.0}))
-        eventually(lambda step=step: step in command.steps("t000", "good"))
+        command.sync()
     command.end(trial)
-    command.finish()
-    (warning,) = command.warnings
+    command.sync()
+    (warning,) = notes
     assert "bad@" in warning
-    assert command.statuses()["t000"] == "FINISHED"
+    assert (command.steps("t001", "good"), command.statuses()["t001"]) == ([1, 2], "FINISHED")
 
 
-def test_broken_artifact_storage_does_not_hold_up_metrics_and_is_made_good_later(uri, tmp_path, monkeypatch):
+def test_a_refused_run_holds_up_no_other_and_is_tried_again_at_the_end(output, notes, monkeypatch):
+    command = Command(output)
+    command.whole_trial("t001")
+    command.sync()
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "create_run", fail_with(MlflowException.invalid_parameter_value("quota")))
+        command.whole_trial("t002")
+        command.train(command.begin("t001"), 20)
+        command.sync()
+    assert (command.steps("t001"), set(command.runs())) == ([10, 20], {None, "t001"})
+    command.finish()
+    (warning,) = notes
+    assert "quota" in warning and command.steps("t002") == [10]
+
+
+def test_broken_artifact_storage_does_not_hold_up_metrics_and_is_made_good_later(output, notes, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(MlflowClient, "log_artifact", fail_with(MlflowException("bucket is gone")))
-        first = Command(uri, tmp_path / "bucket", "single")
-        first.whole_trial("t000")
-        assert not first.finish()
-    assert first.warnings and len(set(first.warnings)) == len(first.warnings)
-    assert all("bucket is gone" in warning for warning in first.warnings)
-    assert (first.steps("t000"), first.statuses()) == ([10], {"t000": "FINISHED"})
-    second = Command(uri, tmp_path / "bucket")
-    assert second.finish()
-    assert second.artifact("t000", "checkpoints/best.pt") == "checkpoint 10"
-    assert second.steps("t000") == second.picture_steps("t000") == [10]
+        first = Command(output, kind="single")
+        first.whole_trial()
+        first.finish()
+    assert notes.pop() == LACKS_RECORDS
+    assert notes and all("bucket is gone" in warning for warning in notes)
+    assert (first.steps(), first.statuses()) == ([10], {"t001": "FINISHED"})
+    notes.clear()
+    second = Command(output, kind="single")
+    second.finish()
+    assert notes == []
+    assert second.artifact("t001", "checkpoints/best.pt") == "checkpoint 10"
+    assert second.steps() == second.picture_steps() == [10]
 
 
-def test_bad_credentials_are_shown_once_and_close_does_not_wait(uri, tmp_path, monkeypatch):
+def test_bad_credentials_are_shown_once_and_close_does_not_wait(output, notes, monkeypatch):
     refusal = MlflowException("http://me:hunter2@host says no", UNAUTHENTICATED)
     monkeypatch.setattr(MlflowClient, "get_experiment_by_name", fail_with(refusal))
-    command = Command(uri, tmp_path / "credentials")
-    eventually(lambda: command.warnings)
-    command.whole_trial("t000")
-    assert not command.finish(timeout=10_000)
-    (warning,) = command.warnings
-    assert "MLFLOW_TRACKING_PASSWORD" in warning and "hunter2" not in warning
+    command = Command(output)
+    command.sync()
+    command.whole_trial()
+    command.finish(patience=10_000)
+    warning, lacking = notes
+    assert "MLFLOW_TRACKING_PASSWORD" in warning and "hunter2" not in warning and lacking == LACKS_RECORDS
 
 
-def test_points_dropped_from_memory_in_a_long_outage_come_from_disk(uri, tmp_path, monkeypatch):
-    monkeypatch.setattr(drafts, "MAX_WAITING_POINTS", 1)
+def test_close_gives_up_on_a_store_that_answers_only_reads(output, notes, monkeypatch):
+    command = Command(output, kind="single")
+    trial = command.begin()
+    command.train(trial, 10)
+    command.end(trial, "interrupted")
+    command.sync()
+    monkeypatch.setattr(MlflowClient, "log_batch", fail_with(LOCKED))
+    command.train(trial, 20, heard=False)
+    command.finish(patience=0.3)
+    assert notes[-1] == LACKS_RECORDS
+
+
+def test_points_dropped_from_memory_in_a_long_outage_come_from_disk(output, notes, monkeypatch):
+    monkeypatch.setattr(sync, "MAX_BUFFERED_REPORTS", 1)
+    command = Command(output, kind="single")
+    trial = command.begin()
     with monkeypatch.context() as patch:
-        locked = MlflowException("database is locked", TEMPORARILY_UNAVAILABLE)
-        patch.setattr(MlflowClient, "log_batch", fail_with(locked))
-        command = Command(uri, tmp_path / "locked", "single")
-        trial = command.begin("t000")
-        command.train(trial, 10)
-        command.train(trial, 20)
-        eventually(lambda: command.warnings)
-    eventually(lambda: command.steps("t000") == [10, 20])
-    assert command.finish()
-    assert ["not available" in command.warnings[0], "is back" in command.warnings[1]] == [True, True]
+        patch.setattr(MlflowClient, "log_batch", fail_with(LOCKED))
+        for step in (10, 20):
+            command.train(trial, step)
+            assert not command.tracker.sync()
+    command.sync()
+    assert command.steps() == command.picture_steps() == [10, 20]
+    down, back = notes
+    assert "is not available (database is locked)" in down and "is back" in back

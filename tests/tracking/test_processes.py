@@ -13,9 +13,9 @@ from filelock import FileLock
 
 from raysr.errors import InputError
 from raysr.tracking import connection
-from raysr.tracking.store import resolve_uri
+from raysr.tracking.store import default_uri, resolve_uri
 from raysr.tracking.ui import serve_ui
-from tests.tracking.command import PATIENCE, Command, eventually
+from tests.tracking.command import LACKS_RECORDS, PATIENCE, Command, eventually
 
 pytestmark = pytest.mark.services
 
@@ -46,49 +46,63 @@ def serving(port, *arguments):
         process.wait()
 
 
-def test_a_real_server_goes_down_and_comes_back(uri, tmp_path):
+def server_arguments(port, output):
+    store = [
+        "--backend-store-uri",
+        default_uri(str(output)),
+        "--artifacts-destination",
+        output.parent / "served",
+    ]
+    return ["-m", "mlflow", "server", *store, "--workers", "1", "--host", "127.0.0.1", "--port", str(port)]
+
+
+def test_a_real_server_comes_late_and_goes_down_again(output, notes, tmp_path):
     port = free_port()
-    address = f"http://me:hunter2@127.0.0.1:{port}"
-    server = ["-m", "mlflow", "server", "--backend-store-uri", uri, "--workers", "1", "--port", str(port)]
-    server += ["--host", "127.0.0.1", "--artifacts-destination", str(tmp_path / "served")]
-    with serving(port, *server):
-        lasting = Command(address, tmp_path / "lasting", "single")
-        trial = lasting.begin("t000")
-        lasting.train(trial, 10)
-        eventually(lambda: lasting.steps("t000") == [10])
-    lasting.train(trial, 20)
-    eventually(lambda: lasting.warnings)
-    unheard = Command(address, tmp_path / "unheard")
-    unheard.whole_trial("t000")
-    assert not unheard.finish(timeout=0.3)
+    tracking = {"uri": f"http://me:hunter2@127.0.0.1:{port}"}
+    unheard = Command(tmp_path / "runs", "unheard", tracking=tracking)
+    unheard.whole_trial()
+    unheard.finish(patience=0.2)
+    assert notes.pop() == LACKS_RECORDS
+    notes.clear()
+    lasting = Command(tmp_path / "runs", "lasting", "single", tracking=tracking)
+    trial = lasting.begin()
+    lasting.train(trial, 10)
+    assert not lasting.tracker.sync()
 
-    with serving(port, *server):
-        eventually(lambda: len(lasting.warnings) > 1)
-        lasting.train(trial, 30)
-        lasting.end(trial)
-        assert lasting.finish()
-        down, back = lasting.warnings
+    with serving(port, *server_arguments(port, output)):
+        lasting.sync()
+        lasting.train(trial, 20)
+        lasting.sync()
+        down, back = notes
         assert "is not available" in down and "is back" in back and "hunter2" not in down + back
-        assert lasting.steps("t000") == lasting.picture_steps("t000") == [10, 20, 30]
-        assert lasting.artifact("t000", "checkpoints/latest.pt") == "checkpoint 30"
+        assert lasting.steps() == lasting.picture_steps() == [10, 20]
+        assert lasting.artifact("t001", "checkpoints/latest.pt") == "checkpoint 20"
 
-        again = Command(address, tmp_path / "unheard")
-        assert again.finish()
-        assert again.statuses() == {None: "FINISHED", "t000": "FINISHED"}
-        assert again.steps("t000") == again.picture_steps("t000") == [10]
-        assert again.runs()["t000"].data.tags["setup.device"] == "cpu"
+        again = Command(tmp_path / "runs", "unheard", tracking=tracking)
+        again.finish()
+        assert again.statuses() == {None: "KILLED", "t001": "FINISHED"}
+        assert again.steps() == again.picture_steps() == [10]
+        assert again.tags()["setup.device"] == "cpu"
+    lasting.train(trial, 30)
+    assert not lasting.tracker.sync()
+    assert "is not available" in notes[2]
 
 
-def test_a_hanging_server_holds_up_neither_the_listener_nor_close(tmp_path, monkeypatch):
+def test_a_hanging_server_holds_up_neither_the_listener_nor_close(notes, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "10000")
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = Command(f"http://127.0.0.1:{listener.getsockname()[1]}", tmp_path / "hanging")
+        command = Command(
+            tmp_path / "runs", tracking={"uri": f"http://127.0.0.1:{listener.getsockname()[1]}"}
+        )
+        command.start_thread()
         with listener.accept()[0]:
-            command.whole_trial("t000")
-            assert not command.finish(timeout=0.2)
+            command.whole_trial()
+            command.finish(patience=0.2)
+            assert notes == [LACKS_RECORDS]
+        command.tracker._thread.join()  # its last words must not reach another test
 
 
-def test_a_store_is_created_by_whoever_holds_the_lock(uri, output, tmp_path):
+def test_a_store_is_created_by_whoever_holds_the_lock(output, tmp_path):
     file = tmp_path / "mlflow.db"
     waiting = threading.Thread(target=connection.prepare, args=[resolve_uri(None, str(tmp_path))])
     content = (output / "mlflow.db").read_bytes()
@@ -100,22 +114,22 @@ def test_a_store_is_created_by_whoever_holds_the_lock(uri, output, tmp_path):
     assert file.read_bytes() == content
 
 
-def test_the_ui_serves_artifacts_from_one_process_and_ends_on_sigterm(uri, tmp_path):
-    command = Command(uri, tmp_path / "shown", "single")
-    command.whole_trial("t000")
-    assert command.finish()
-    picture = command.client.list_artifacts(command.ids["t000"], "images")[-1].path
-    port = free_port()
+def test_the_ui_serves_artifacts_from_one_process_and_ends_on_sigterm(output):
+    command = Command(output, kind="single")
+    command.whole_trial()
+    command.finish()
+    uri, run_id, port = command.uri, command.run_id(), free_port()
+    picture = command.client.list_artifacts(run_id, "images")[-1].path
     code = f"from raysr.tracking.ui import serve_ui; raise SystemExit(serve_ui({uri!r}, {port}))"
     with serving(port, "-c", code) as process:
 
-        def get(page, **query):
-            return requests.get(f"http://127.0.0.1:{port}/{page}", query, timeout=PATIENCE)
+        def get(page, headers=None, **query):
+            return requests.get(f"http://127.0.0.1:{port}/{page}", query, headers=headers, timeout=PATIENCE)
 
         assert "<title>MLflow" in get("").text
-        run_id = command.ids["t000"]
         assert get("get-artifact", run_uuid=run_id, path="weights/best.safetensors").text == "weights 10"
         assert get("get-artifact", run_uuid=run_id, path=picture).content.startswith(b"\x89PNG")
+        assert get("api/2.0/mlflow/runs/get", {"Host": "other.example"}, run_id=run_id).status_code == 403
         assert psutil.Process(process.pid).children() == []
         with pytest.raises(InputError, match=f"cannot use port {port}"):
             serve_ui(uri, port)

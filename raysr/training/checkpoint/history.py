@@ -10,7 +10,7 @@ from raysr.storage.paths import StoredPath
 from raysr.training.reports import Logged, Measured, Pictured, Validated
 
 _KINDS: dict[str, type[Measured]] = {"logged": Logged, "validated": Validated, "pictured": Pictured}
-_SEGMENT = re.compile(r"until-\d+\.json")
+_SEGMENT = re.compile(r"until-(\d+)\.json")
 
 
 def write_history(trial: StoredPath, step: int, reports: Sequence[Measured]) -> None:
@@ -24,14 +24,21 @@ def write_history(trial: StoredPath, step: int, reports: Sequence[Measured]) -> 
     segment.write(json.dumps({"format": HISTORY.version, "reports": rows}).encode())
 
 
+def history_files(trial: StoredPath, since: int = 0) -> list[StoredPath]:
+    """The files that were written at step `since` or later, in order."""
+    matches = map(_SEGMENT.fullmatch, (trial / "history").names())
+    return [trial / f"history/{match[0]}" for match in matches if match and int(match[1]) >= since]
+
+
+def read_history_file(file: StoredPath) -> list[Measured]:
+    return [_KINDS[row.pop("kind")](**row) for row in HISTORY.read_json(file)["reports"]]
+
+
 def read_history(trial: StoredPath) -> Iterator[Measured]:
     """Every stored report, in order and once, even where a stretch was trained twice."""
-    reached = dict.fromkeys(_KINDS, -1)
-    for name in filter(_SEGMENT.fullmatch, (trial / "history").names()):
-        segment = trial / f"history/{name}"
-        content = HISTORY.read_json(segment)
-        for row in content["reports"]:
-            kind = row.pop("kind")
-            if row["step"] > reached[kind]:
-                reached[kind] = row["step"]
-                yield _KINDS[kind](**row)
+    reached = dict.fromkeys(_KINDS.values(), -1)
+    for file in history_files(trial):
+        for report in read_history_file(file):
+            if report.step > reached[type(report)]:
+                reached[type(report)] = report.step
+                yield report

@@ -1,0 +1,49 @@
+"""All that raysr uses of MLflow beyond its public API. It is why `pyproject.toml` allows one minor version.
+
+`tests/tracking/test_mlflow_internals.py` tries each of these on the installed MLflow.
+"""
+
+import os
+import re
+import sys
+from typing import Any
+
+# `log_image` writes a picture and then its thumbnail, whose name holds the key and the step.
+_THUMBNAIL = re.compile(r"images/(.+)\+step\+(\d+)\+timestamp\+.*\+compressed\.webp")
+
+
+def picture_of(artifact: str) -> tuple[str, int] | None:
+    """The key and step of the picture that this artifact completes, if any."""
+    match = _THUMBNAIL.fullmatch(artifact)
+    return (match[1].replace("~", "/"), int(match[2])) if match else None
+
+
+def create_tables(uri: str, artifact_location: str | None) -> None:
+    """Unlike `MlflowClient`, this closes the database again."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    SqlAlchemyStore(uri, artifact_location).engine.dispose()
+
+
+def delete_artifacts(tracking_uri: str, artifact_uri: str, path: str) -> None:
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    get_artifact_repository(artifact_uri, tracking_uri).delete_artifacts(path)
+
+
+def server_app(uri: str, artifact_location: str | None) -> Any:
+    """The ASGI application that `mlflow server` runs in a worker process. Import uvicorn first.
+
+    MLflow installs its host and origin checks only if it sees that a server has been imported.
+    """
+    # MLflow tries this import anew for each query, and other requests fail while it is half done.
+    sys.modules["mlflow.server.auth"] = None  # type: ignore[assignment]
+    from mlflow.server import constants
+
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = uri
+    os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = uri
+    if artifact_location is not None:
+        os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = artifact_location
+    from mlflow.server.fastapi_app import app
+
+    return app

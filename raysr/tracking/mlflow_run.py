@@ -1,0 +1,216 @@
+"""Writing to one MLflow run without ever writing anything twice."""
+
+import logging
+import math
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from raysr.storage.paths import StoredPath
+from raysr.tracking.connection import Connection, StartOver, http_status, is_temporary
+from raysr.tracking.mlflow_internals import delete_artifacts, picture_of
+from raysr.tracking.naming import digest, safe_key
+from raysr.training.reports import Status
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+log = logging.getLogger(__name__)
+
+UPLOADED = "raysr.uploaded."
+"""The start of the tags that say which version of each file MLflow has."""
+POINTS_PER_BATCH = 1000
+ATTEMPTS = 3
+_STATUSES = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "stopped": "FINISHED",
+    "failed": "FAILED",
+    "interrupted": "KILLED",
+}
+
+Points = dict[tuple[str, int], tuple[float, int]]
+"""A value and its time in milliseconds, by key and step."""
+
+
+class _Gone(Exception):
+    """A file of the run folder no longer exists."""
+
+
+class MlflowRun:
+    """One MLflow run and what it is known to hold. Each method sends only what the run lacks."""
+
+    def __init__(self, connection: Connection, run: "Run") -> None:
+        self._connection = connection
+        self._client = connection.client
+        self.id: str = run.info.run_id
+        self.tags: dict[str, str | None] = dict(run.data.tags)
+        self.lacking = False
+        """Whether a record could not be sent, so that the run must not be marked complete."""
+        self._artifact_uri: str = run.info.artifact_uri
+        self._status: str = run.info.status
+        self._params: dict[str, str] = dict(run.data.params)
+        self._unread_metrics = set(run.data.metrics)
+        self._values: dict[str, dict[int, float]] = defaultdict(dict)
+        self._pictures: set[tuple[str, int] | None] | None = None
+
+    @contextmanager
+    def attempt(self, what: str, *, reading: bool = False) -> Iterator[None]:
+        """Raises if MLflow as a whole is at fault. A fault of this record alone is shown and passed over.
+
+        `reading` is done again after every failure, so it does not count as progress.
+        """
+        failures = self._connection.failures
+        try:
+            yield
+        except StartOver:
+            raise
+        except _Gone as gone:
+            # A trial that can go on prunes its files, and then reports newer ones.
+            if self.tags.get("raysr.status") in ("finished", "stopped"):
+                log.warning("%s is gone, so MLflow has no copy of it.", gone, extra={"topic": _Gone})
+        except Exception as error:
+            if http_status(error) in (429, 503):  # busy or locked, though it may still answer a read
+                raise
+            self._check_not_deleted()
+            failures[what] += 1
+            if is_temporary(error) and failures[what] < ATTEMPTS:
+                raise StartOver from error
+            self._connection.warn_refused(what, error)
+            self.lacking = True
+        else:
+            del failures[what]
+            if not reading:
+                self._connection.last_progress = time.monotonic()
+
+    def _check_not_deleted(self) -> None:
+        try:
+            deleted = self._client.get_run(self.id).info.lifecycle_stage != "active"
+        except Exception as error:
+            if http_status(error) != 404:
+                raise
+            deleted = True
+        if deleted:
+            raise StartOver
+
+    def set_status(self, status: Status) -> None:
+        if self._status != _STATUSES[status]:
+            self._status = _STATUSES[status]
+            change = self._client.update_run if status == "running" else self._client.set_terminated
+            with self.attempt("the status"):
+                change(self.id, self._status)
+
+    def set_tags(self, tags: Mapping[str, str | None]) -> None:
+        """None removes a tag."""
+        from mlflow.entities import RunTag
+
+        news = {key: value for key, value in tags.items() if self.tags.get(key) != value}
+        self._send_batch("tags", [RunTag(key, value) for key, value in news.items() if value is not None])
+        for key in (key for key, value in news.items() if value is None):
+            with self.attempt("tags"):
+                self._client.delete_tag(self.id, key)
+        self.tags |= news
+
+    def set_params(self, params: dict[str, str]) -> None:
+        """MLflow never changes a param, so a continued run's new values go in tags."""
+        from mlflow.entities import Param
+
+        news = {key: value for key, value in params.items() if key not in self._params}
+        self._send_batch("params", [Param(key, value) for key, value in news.items()])
+        self._params |= news
+        self.set_tags(
+            {safe_key(f"changed.{k}"): None if self._params[k] == v else v for k, v in params.items()}
+        )
+
+    def log_points(self, points: Points, *, correcting: bool = False) -> None:
+        """With `correcting`, another value for a known step is sent too, and MLflow shows the later one."""
+        from mlflow.entities import Metric
+
+        for key in self._unread_metrics & {key for key, _ in points}:
+            history = sorted(self._client.get_metric_history(self.id, key), key=lambda p: p.timestamp)
+            self._values[key] = {point.step: point.value for point in history}
+            self._unread_metrics.remove(key)
+        news = []
+        for (key, step), (value, timestamp) in points.items():
+            # MLflow would store infinity as 1.8e308, which reads as a measurement.
+            value = value if math.isfinite(value) else math.nan
+            if step not in self._values[key] or (correcting and _differ(self._values[key][step], value)):
+                news.append(Metric(key, value, timestamp, step))
+        for start in range(0, len(news), POINTS_PER_BATCH):
+            self._send_batch("metrics", news[start : start + POINTS_PER_BATCH])
+        for metric in news:
+            self._values[metric.key][metric.step] = metric.value
+
+    def forget_points(self) -> None:
+        """Free the memory that the known points take. They are asked for again if more come."""
+        self._unread_metrics |= self._values.keys()
+        self._values.clear()
+
+    def _send_batch(self, kind: str, entities: list) -> None:
+        """MLflow drops a whole batch for one bad entry, so a refused batch is sent again key by key."""
+        if not entities:
+            return
+        keys = dict.fromkeys(entity.key for entity in entities)
+        with self.attempt(kind):
+            try:
+                self._client.log_batch(self.id, synchronous=True, **{kind: entities})
+            except Exception as error:
+                if http_status(error) != 400 or len(keys) == 1:
+                    raise
+                for key in keys:
+                    self._send_batch(kind, [entity for entity in entities if entity.key == key])
+
+    def log_picture(self, key: str, step: int, file: StoredPath, timestamp: int) -> None:
+        from PIL import Image
+
+        if self._pictures is None:
+            with self.attempt("earlier pictures", reading=True):
+                self._pictures = {picture_of(f.path) for f in self._client.list_artifacts(self.id, "images")}
+        if self._pictures is None or (key, step) in self._pictures:
+            return
+        with self.attempt("pictures"), _copied(file, file.name) as copy, Image.open(copy) as image:
+            self._client.log_image(self.id, image, key=key, step=step, timestamp=timestamp, synchronous=True)
+            self._pictures.add((key, step))
+
+    def upload(self, name: str, content: StoredPath | bytes, version: str | None = None) -> None:
+        """`version` differs for other content. Bytes need none."""
+        tag, version = UPLOADED + name, version or digest(content)
+        if self.tags.get(tag) == version:
+            return
+        folder, _, file_name = name.rpartition("/")
+        with self.attempt("files"), self._connection.slow_work(), _copied(content, file_name) as copy:
+            self._client.log_artifact(self.id, str(copy), folder or None)
+            self._client.set_tag(self.id, tag, version, synchronous=True)
+            self.tags[tag] = version
+
+    def delete_checkpoints(self) -> None:
+        tags = [
+            tag for tag, value in self.tags.items() if value and tag.startswith(f"{UPLOADED}checkpoints/")
+        ]
+        if tags:
+            with self.attempt("the pruning"):
+                delete_artifacts(self._connection.uri, self._artifact_uri, "checkpoints")
+                self.set_tags(dict.fromkeys(tags))
+
+
+@contextmanager
+def _copied(content: StoredPath | bytes, name: str) -> Iterator[Path]:
+    """A local file of that name, which cannot be pruned or replaced while it is being sent."""
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, name)
+        try:
+            if isinstance(content, bytes):
+                copy.write_bytes(content)
+            else:
+                content.copy_to(copy)
+        except FileNotFoundError:
+            raise _Gone(content) from None
+        yield copy
+
+
+def _differ(first: float, second: float) -> bool:
+    return not (math.isclose(first, second, rel_tol=1e-6) or (math.isnan(first) and math.isnan(second)))

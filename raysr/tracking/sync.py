@@ -1,0 +1,349 @@
+"""Making MLflow hold what the run folder holds. A sync can be repeated, or cut short, at any point."""
+
+import getpass
+import itertools
+import json
+import logging
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from raysr.experiment import Experiment
+from raysr.redaction import redact, redact_values
+from raysr.reporting import reporter
+from raysr.runs.record import RunRecord, Summary, TrialRecord
+from raysr.runs.started import read_started
+from raysr.storage.paths import StoredPath
+from raysr.tracking.connection import Connection, StartOver, is_temporary
+from raysr.tracking.mlflow_run import UPLOADED, MlflowRun, Points
+from raysr.tracking.model import log_model
+from raysr.tracking.naming import MAX_KEY, as_text, digest, flatten, picture_key, safe_key, trial_name
+from raysr.tracking.store import artifact_location
+from raysr.training.checkpoint.history import history_files, read_history_file
+from raysr.training.reports import Logged, Measured, Pictured, Scores, Status
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+RUN_TAG = "raysr.run_id"
+TRIAL_TAG = "raysr.trial_id"
+PARENT_TAG = "mlflow.parentRunId"
+COMPLETE_TAG = "raysr.complete"
+"""A digest of how the run ended, set once MLflow has all of it. Stores hold it, so its recipe must stay."""
+RUNS_PER_PAGE = 100
+MAX_BUFFERED_REPORTS = 5000
+_SETUP = ("steps", "steps_per_epoch", "parameters", "device", "precision", "memory_format", "workers")
+
+
+@dataclass
+class TrialState:
+    """What the tracker has heard of a trial."""
+
+    record: TrialRecord
+    """A copy of its entry in `result.json`. A new copy means that its folder has changed."""
+    values: dict[str, Any] | None = None
+    """Its resolved file, if it ran in this command."""
+    saved_step: int = 0
+    """Its latest checkpoint. No history file of an earlier step will be written any more."""
+    buffer: deque[tuple[Measured, int]] = field(default_factory=lambda: deque(maxlen=MAX_BUFFERED_REPORTS))
+    """Reports not yet sent, with their times. Those that a long outage pushes out come from the history."""
+
+
+def now() -> int:
+    return int(time.time() * 1000)
+
+
+class Sync:
+    """The MLflow runs of one run folder: one for each trial, and a parent for a sweep.
+
+    It looks once at what MLflow holds, and then remembers what it sends. After an error, make another.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        experiment: Experiment,
+        record: RunRecord,
+        trial_ids: Collection[str],
+        code_tags: dict[str, str],
+        on_run_id: Callable[[str | None, str], None],
+    ) -> None:
+        connection.open()
+        self._connection = connection
+        self._client = connection.client
+        self._experiment = experiment
+        self._folder = experiment.run_folder
+        self._record = record
+        self._code_tags = code_tags
+        self._on_run_id = on_run_id
+        self._experiment_id = self._open_experiment(record.name)
+        self._runs: dict[str | None, MlflowRun] = {}
+        """By trial id. None is the parent."""
+        self._synced: dict[str, TrialState] = {}
+        """For each trial, its state when its folder was last read."""
+        self._deleted: set[tuple[str | None, str | None]] = set()
+        """The trial id and the parent of each run that the user deleted."""
+        self._find_runs(trial_ids)
+        self._parent_tag: dict[str, str] = {}
+        if record.kind == "sweep":
+            self._parent_tag = {PARENT_TAG: self._open_run(None, record.name, record.mlflow_run_id).id}
+
+    def send(self, trials: Iterable[TrialState], record: RunRecord | None) -> None:
+        """The run as a whole, if given, goes last: it points at its trials."""
+        for state in trials:
+            with self._apart():
+                self._send_trial(state)
+        if record is not None:
+            with self._apart():
+                self._send_run(record)
+
+    @contextmanager
+    def _apart(self) -> Iterator[None]:
+        """One run that MLflow refuses must not hold up the others."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, StartOver) or is_temporary(error):
+                raise
+            self._connection.warn_refused("a run", error)
+
+    def _send_trial(self, state: TrialState) -> None:
+        trial, parent = state.record, self._parent_tag.get(PARENT_TAG)
+        deleted = parent is not None and (trial.id, parent) in self._deleted and trial.id not in self._runs
+        if deleted and trial.status != "running":  # an ended trial that was deleted from a sweep stays so
+            return
+        name = trial_name(trial.id, trial.params) if parent else self._record.name
+        run = self._open_run(trial.id, name, trial.mlflow_run_id)
+        run.set_tags(self._parent_tag)
+        reports = state.buffer.copy()  # the tracker goes on appending
+        self._send_reports(run, trial, reports)
+        for _ in reports:
+            state.buffer.popleft()
+        synced = self._synced.get(trial.id)
+        outcome = (trial.steps, _best_step(trial), trial.error and redact(trial.error), trial.pruned)
+        if not (synced and synced.record is trial) and not _is_complete(run, trial.status, outcome):
+            with self._updating(run, trial.status, outcome):
+                self._send_folder(run, state, since=synced.saved_step if synced else 0)
+            self._synced[trial.id] = state
+        if trial.status not in ("running", "interrupted"):  # or the driver would hold every point of a sweep
+            run.forget_points()
+
+    def _send_run(self, record: RunRecord) -> None:
+        parent = self._runs.get(None)
+        outcome = (record.steps, record.best_trial, [trial.status for trial in record.trials])
+        if parent is not None and not _is_complete(parent, record.status, outcome):
+            with self._updating(parent, record.status, outcome):
+                parent.set_tags({"raysr.metric": as_text(record.metric), "raysr.mode": record.mode})
+                _send_settings(parent, self._experiment.values)
+                if record.status != "running":
+                    self._send_result(parent, record)
+        if record.status == "finished" and (run := parent or self._runs.get(record.best_trial)):
+            self._send_model(run, record)
+
+    @contextmanager
+    def _updating(self, run: MlflowRun, status: Status, outcome: object) -> Iterator[None]:
+        """The run shows as ended only after the block, and as complete only if MLflow took all of it."""
+        run.set_tags({COMPLETE_TAG: None, "raysr.status": status, **self._code_tags})
+        if status == "running":
+            run.set_status(status)
+        yield
+        run.set_status(status)
+        if status != "running" and not run.lacking:
+            run.set_tags({COMPLETE_TAG: digest((status, outcome))})
+
+    def _send_folder(self, run: MlflowRun, state: TrialState, since: int) -> None:
+        trial, folder = state.record, self._folder / state.record.id
+        run.set_params(flatten(trial.params, "swept."))
+        with run.attempt("the settings", reading=True):
+            _send_settings(run, state.values or self._experiment.for_trial(trial.params).values)
+        with run.attempt("the set-up", reading=True):
+            self._send_setup(run, trial)
+        stored: list[tuple[Measured, int]] = []
+        for file in history_files(folder, since):
+            with run.attempt(f"{trial.id}/history/{file.name}", reading=True):
+                stored += [(report, now()) for report in read_history_file(file)]
+        self._send_reports(run, trial, stored)
+
+        lineage = [change.model_dump(exclude={"before"}) for change in trial.lineage]
+        run.set_tags(
+            {
+                **flatten({"steps": trial.steps, "skipped_updates": trial.skipped_updates}, "raysr."),
+                "raysr.best_step": _best_step(trial),
+                "raysr.lineage": as_text(lineage) if lineage else None,
+                "raysr.error": as_text(trial.error) if trial.error else None,
+            }
+        )
+        best: Points = {}
+        for key, point in trial.best_by_score.items():
+            best |= _summary("best", {key: point["value"]}, int(point["step"] or 0))
+        run.log_points(best, correcting=True)
+
+        if trial.error and (folder / "error.txt").is_file():
+            run.upload("error.txt", redact((folder / "error.txt").read().decode(errors="replace")).encode())
+        for group, files in (("checkpoints", trial.checkpoints), ("weights", trial.weights)):
+            for role, path in files.items():
+                # Weights are replaced under one name, so their checkpoint and step tell versions apart.
+                checkpoint = trial.checkpoints.get("best" if role == "best" else "latest")
+                step = (trial.best or {}).get("step") if role == "best" else trial.steps
+                name = f"{group}/{role}{PurePosixPath(path).suffix}"
+                run.upload(name, self._folder / path, digest((path, checkpoint, step)))
+        if trial.pruned:
+            run.delete_checkpoints()
+
+    def _send_setup(self, run: MlflowRun, trial: TrialRecord) -> None:
+        if (started := read_started(self._folder / trial.id)) is not None:
+            setup = flatten({name: getattr(started, name) for name in _SETUP}, "setup.")
+            run.set_tags({**setup, "facts.training_data": started.training_data})
+            _send_scoring(run, started.facts, started.baseline)
+        elif trial.steps:  # an earlier raysr wrote that file only with tracking on
+            _send_scoring(run, self._record.facts, self._record.baseline)
+
+    def _send_reports(
+        self, run: MlflowRun, trial: TrialRecord, reports: Collection[tuple[Measured, int]]
+    ) -> None:
+        points: Points = {}
+        for report, timestamp in reports:
+            if not isinstance(report, Pictured):
+                prefix, values = (
+                    ("", report.values) if isinstance(report, Logged) else ("val/", report.scores)
+                )
+                for key, value in values.items():
+                    points.setdefault((safe_key(prefix + key), report.step), (value, timestamp))
+        run.log_points(points)
+        for report, timestamp in reports:
+            for key, file in report.files.items() if isinstance(report, Pictured) else ():
+                run.log_picture(picture_key(key), report.step, self._folder / trial.id / file, timestamp)
+
+    def _send_result(self, parent: MlflowRun, record: RunRecord) -> None:
+        run_ids = {trial_id: run.id for trial_id, run in self._runs.items()}
+        record.mlflow_run_id = parent.id
+        _send_scoring(parent, record.facts, record.baseline)
+        best_run = run_ids.get(record.best_trial) if record.best_trial else None
+        parent.set_tags({"raysr.best_trial": record.best_trial, "raysr.best_run_id": best_run})
+        for trial in record.trials:
+            trial.mlflow_run_id = run_ids.get(trial.id)
+            if trial.id == record.best_trial:
+                # A continued sweep has a new best. MLflow shows the value at the highest step.
+                parent.log_points(_summary("best", trial.best or {}, record.steps), correcting=True)
+                parent.set_tags(flatten({"best": trial.params, "raysr.best_score": record.best_score(trial)}))
+        with tempfile.TemporaryDirectory() as scratch:  # the folder's own file may still lack those ids
+            record.write(StoredPath(scratch))
+            parent.upload("result.json", (StoredPath(scratch) / "result.json").read())
+        for name in reporter.FILES if record.status == "finished" else ():
+            if (self._folder / name).is_file():
+                parent.upload(name, (self._folder / name).read())
+
+    def _send_model(self, run: MlflowRun, record: RunRecord) -> None:
+        if (weights := record.best_weights(self._folder)) is None:
+            return
+        best = next(trial for trial in record.trials if trial.id == record.best_trial)
+        version = digest(
+            (record.id, best.id, (best.best or {}).get("step", best.steps), record.best_score(best))
+        )
+        register_as = self._experiment.config.tracking.register_as
+        tag, state = f"{UPLOADED}model", digest((version, register_as))
+        if run.tags.get(tag) != state:
+            with run.attempt("the model"), self._connection.slow_work():
+                uri = log_model(self._client, run.id, weights, version, register_as)
+                run.set_tags({"raysr.model_uri": uri, tag: state})
+
+    def _open_run(self, trial_id: str | None, name: str, known_id: str | None) -> MlflowRun:
+        if trial_id not in self._runs:
+            tags = {RUN_TAG: self._record.id, "raysr.format": str(FORMAT), "raysr.style": self._record.style}
+            tags |= {"mlflow.user": _user(), **self._parent_tag} | ({TRIAL_TAG: trial_id} if trial_id else {})
+            created = self._client.create_run(self._experiment_id, tags=tags, run_name=as_text(name, MAX_KEY))
+            self._runs[trial_id] = MlflowRun(self._connection, created)
+        if self._runs[trial_id].id != known_id:
+            self._on_run_id(trial_id, self._runs[trial_id].id)
+        return self._runs[trial_id]
+
+    def _open_experiment(self, wanted: str) -> str:
+        # A deleted experiment keeps its name, and restoring it would bring back every run in it.
+        for number in itertools.count(1):
+            name = wanted if number == 1 else f"{wanted} ({number})"
+            experiment = self._client.get_experiment_by_name(name)
+            if experiment is None or experiment.lifecycle_stage == "active":
+                break
+        if name != wanted:
+            log.warning("The MLflow experiment '%s' was deleted, so this run goes in '%s'.", wanted, name)
+        if experiment is not None:
+            return str(experiment.experiment_id)
+        output = self._folder.local.parent if self._folder.local else None
+        tags = {"mlflow.experimentKind": "custom_model_development"}  # opens the UI on runs, not on traces
+        try:
+            return str(
+                self._client.create_experiment(name, artifact_location(self._connection.uri, output), tags)
+            )
+        except Exception as error:
+            if getattr(error, "error_code", None) == "RESOURCE_ALREADY_EXISTS":
+                raise StartOver from error
+            raise
+
+    def _find_runs(self, trial_ids: Collection[str]) -> None:
+        for found in self._search():
+            run, trial_id = MlflowRun(self._connection, found), found.data.tags.get(TRIAL_TAG)
+            if found.info.lifecycle_stage != "active":
+                self._deleted.add((trial_id, run.tags.get(PARENT_TAG)))
+                continue
+            # No sync would end an older twin of a run, or a run whose trial is not in result.json.
+            is_newest = self._runs.setdefault(trial_id, run) is run
+            is_known = trial_id is None or trial_id in trial_ids
+            if found.info.status == "RUNNING" and not (is_newest and is_known):
+                run.set_tags({"raysr.status": "interrupted"})
+                run.set_status("interrupted")
+
+    def _search(self) -> Iterator["Run"]:
+        """This folder's runs, deleted ones too, from the newest."""
+        from mlflow.entities import ViewType
+
+        query, order, token = f"tags.`{RUN_TAG}` = '{self._record.id}'", ["attributes.start_time DESC"], None
+        while True:
+            page = self._client.search_runs(
+                [self._experiment_id], query, ViewType.ALL, RUNS_PER_PAGE, order, token
+            )
+            yield from page
+            if not (token := page.token):
+                return
+
+
+def _is_complete(run: MlflowRun, status: Status, outcome: object) -> bool:
+    return run.tags.get(COMPLETE_TAG) == digest((status, outcome))
+
+
+def _best_step(trial: TrialRecord) -> str | None:
+    step = (trial.best or {}).get("step")
+    return None if step is None else str(int(step))
+
+
+def _send_settings(run: MlflowRun, values: dict[str, Any]) -> None:
+    run.set_params(flatten(values))
+    plain = json.loads(json.dumps(redact_values(values), default=str))
+    run.upload("experiment.yml", yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
+
+
+def _send_scoring(run: MlflowRun, facts: dict[str, Any], baseline: Summary | Scores) -> None:
+    run.set_tags(flatten(facts, "facts."))
+    run.log_points(_summary("baseline", baseline, 0), correcting=True)
+
+
+def _summary(group: str, scores: Summary | Scores, step: int) -> Points:
+    """Only the scores named `<set>/<metric>`: a record repeats the first set's by their bare names."""
+    named = {key: value for key, value in scores.items() if "/" in key and value is not None}
+    return {(safe_key(f"{group}/{key}"), step): (value, now()) for key, value in named.items()}
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container can run under an id without a name
+        return "unknown"
