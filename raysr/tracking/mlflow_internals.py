@@ -5,8 +5,11 @@
 
 import os
 import re
+import shutil
 import sys
 from typing import Any
+
+from raysr.tracking.store import local_folder
 
 # `log_image` writes a picture and then its thumbnail, whose name holds the key and the step.
 _THUMBNAIL = re.compile(r"images/(.+)\+step\+(\d+)\+timestamp\+.*\+compressed\.webp")
@@ -28,7 +31,10 @@ def create_tables(uri: str, artifact_location: str | None) -> None:
 def delete_artifacts(tracking_uri: str, artifact_uri: str, path: str) -> None:
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-    get_artifact_repository(artifact_uri, tracking_uri).delete_artifacts(path)
+    if (folder := local_folder(artifact_uri)) is None:
+        get_artifact_repository(artifact_uri, tracking_uri).delete_artifacts(path)
+    elif (folder / path).exists():  # MLflow would decode a `%` in a local path twice, and miss it
+        shutil.rmtree(folder / path)
 
 
 def server_app(uri: str, artifact_location: str | None) -> Any:

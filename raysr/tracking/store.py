@@ -69,6 +69,12 @@ def artifact_location(uri: str, output: Path | None) -> str | None:
     return None if is_server(uri) or home is None else (home.absolute() / ARTIFACT_FOLDER).as_uri()
 
 
+def local_folder(artifact_uri: str) -> Path | None:
+    return (
+        Path(unquote(artifact_uri.removeprefix("file://"))) if artifact_uri.startswith("file:///") else None
+    )
+
+
 def _scheme(uri: str) -> str:
     """Without a database's driver; empty for a plain path."""
     if uri == "databricks":

@@ -41,8 +41,9 @@ def test_a_pictures_last_file_names_its_key_and_step(client):
     assert found == [("set 5/bird", 7), None]
 
 
-def test_one_folder_of_artifacts_can_be_deleted(client):
-    run = client.create_run("0").info
+def test_one_folder_of_artifacts_can_be_deleted(client, tmp_path):
+    """A plain path is left to MLflow, as a server's or a bucket's address is."""
+    run = client.create_run(client.create_experiment("plain", str(tmp_path / "plain"))).info
     for name in ("checkpoints/a.txt", "weights/a.txt"):
         client.log_text(run.run_id, "text", name)
     mlflow_internals.delete_artifacts(client.tracking_uri, run.artifact_uri, "checkpoints")
