@@ -9,8 +9,7 @@ from raysr.data.source import Batch, uniform_draws
 from raysr.errors import InputError, under_key
 from raysr.networks.tiling import Network
 from raysr.styles.generative.config import GenerativeConfig
-from raysr.styles.generative.generation import SeededGenerator
-from raysr.styles.generative.noise import normal_noise, uniform_labels
+from raysr.styles.generative.generation import SeededGenerator, normal_noise, uniform_labels
 from raysr.styles.generative.squares import DatasetSquares, StoredSquares
 
 _REFERENCE_SEED = 0  # not the run's, so that all runs are scored against the same real images

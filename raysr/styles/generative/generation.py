@@ -1,4 +1,4 @@
-"""Generating images from seeded noise, and laying them out."""
+"""Generating images from noise that is a function of a seed and a position, and laying them out."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from raysr.styles.generative.noise import normal_noise
+from raysr.data.source import uniform_draws
 
 CHUNK = 50
 """Images generated at once. Fixed, so that scores do not depend on the batch or the workers."""
@@ -62,3 +62,14 @@ def grid(images: Tensor, columns: int | None = None) -> Tensor:
         top, left = (place * pitch for place in divmod(index, columns))
         sheet[:, top + _PADDING : top + pitch, left + _PADDING : left + pitch] = image
     return sheet
+
+
+def normal_noise(seed: int, positions: range, purpose: str, size: int) -> Tensor:
+    """`size` standard normal numbers for each position, as rows."""
+    shares = torch.from_numpy(uniform_draws(seed, positions, f"noise/{purpose}", size))
+    noise: Tensor = torch.special.ndtri(shares.clamp_(min=2.0**-54))  # a share of 0 is minus infinity
+    return noise.float()
+
+
+def uniform_labels(seed: int, positions: range, purpose: str, classes: int) -> Tensor:
+    return torch.from_numpy(uniform_draws(seed, positions, f"label/{purpose}", 1)[:, 0] * classes).long()

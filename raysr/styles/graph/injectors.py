@@ -43,16 +43,12 @@ class Operation(Part):
         return Operation(**self.arguments["subtype"]).innermost if self.type == "foreach" else self
 
     @property
-    def is_own(self) -> bool:
-        return self.type not in self.catalog.entries
-
-    @property
     def kind(self) -> type[Injector]:
         inner = self.innermost
-        return UserInjector if inner.is_own else inner.factory  # type: ignore[return-value]
+        return UserInjector if inner.is_user_code else inner.factory  # type: ignore[return-value]
 
     def create(self) -> Injector:
-        return UserInjector(self.build()) if self.is_own else self.build()
+        return UserInjector(self.build()) if self.is_user_code else self.build()
 
 
 class UserInjector(Injector):

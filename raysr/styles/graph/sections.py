@@ -48,14 +48,14 @@ class InjectorConfig(Operation, GatedPart):
             raise InputError(f"'{inner.type}' gives one result, so name one key", key="out")
         if self.only == "eval" and self.every != 1:
             raise InputError("evaluation heeds `after` and `before` alone. Leave this out.", key="every")
-        if not inner.is_own and "epoch" not in str(inner.arguments):
+        if not inner.is_user_code and "epoch" not in str(inner.arguments):
             inner.build()  # cheap, and it checks the arguments against each other
         return self
 
     @property
     def network(self) -> NetworkUse | None:
         inner = self.innermost
-        return None if inner.is_own else _network_in(inner.arguments)
+        return None if inner.is_user_code else _network_in(inner.arguments)
 
     @property
     def reads(self) -> dict[str, str]:
@@ -101,7 +101,7 @@ class GraphLossConfig(LossTerm):
             raise InputError(f"'{self.type}' reads `{needed}`, not `{other}`", key=other)
         if not given[needed]:
             raise InputError(f"'{self.type}' needs the key `{needed}`, naming a key of the state")
-        if self.type.endswith("_gan") and not self.is_own:
+        if self.type.endswith("_gan") and not self.is_user_code:
             if len(self.real) != len(self.fake):
                 raise InputError(
                     "the discriminator is called on both, so list as many keys as `fake`", "real"
@@ -115,19 +115,15 @@ class GraphLossConfig(LossTerm):
                     "`generator` injector with `ema: true`",
                     key="real" if len(self.fake) == 1 else "fake",
                 )
-        elif not self.is_own:
+        elif not self.is_user_code:
             for field in ("fake", "real") if needed == "fake" else ("real",):
                 if len(given[field]) != 1:
                     raise InputError(f"'{self.type}' compares two images, so name one key", key=field)
         return self
 
     @property
-    def is_own(self) -> bool:
-        return self.type not in self.catalog.entries
-
-    @property
     def network(self) -> NetworkUse | None:
-        return None if self.is_own else _network_in(self.arguments)
+        return None if self.is_user_code else _network_in(self.arguments)
 
     @property
     def fake_keys(self) -> tuple[str, ...]:
@@ -140,7 +136,7 @@ class GraphLossConfig(LossTerm):
 
     def build(self, **supplied: Any) -> Loss:
         built = super().build(**supplied)
-        return built if isinstance(built, Loss) and not self.is_own else Comparison(built)
+        return built if isinstance(built, Loss) and not self.is_user_code else Comparison(built)
 
 
 def _with_own_optimizers(value: Any) -> Any:

@@ -78,7 +78,7 @@ class Graph(PairedStyle[GraphConfig]):
         for node in self.layout.nodes:
             with under_key(node.path):
                 injectors[node.path] = node.config.create()
-            if node.config.innermost.is_own:  # it may have buffers to save, and an eval mode
+            if node.config.innermost.is_user_code:  # it may have buffers to save, and an eval mode
                 self.components.add_network(node.path, injectors[node.path])
         return injectors
 

@@ -5,7 +5,7 @@ import torch
 from raysr.cli import main
 from raysr.data.images.codec import read_image
 from raysr.networks.generators.resnet import ResNetGenerator
-from raysr.styles.generative.noise import normal_noise
+from raysr.styles.generative.generation import normal_noise
 from tests.harness import experiment_from, train
 from tests.styles.generative.parts import TINY
 

@@ -11,7 +11,7 @@ from raysr.data.images.codec import to_float
 from raysr.data.images.problems import report_problems
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.imageset import ImageSet, open_images
-from raysr.data.pairs.datasets import unique_stems
+from raysr.data.pairs.datasets import cut_patches, unique_stems
 from raysr.data.source import Batch, shuffled_indices, uniform_draws
 from raysr.styles.burst.data.camera import Camera
 from raysr.styles.burst.data.synthesis import Synthesis
@@ -53,19 +53,11 @@ class TrainPhotos:
         indices = shuffled_indices(self._seed, positions, len(self))
         draws = uniform_draws(self._seed, positions, "crop", 5)
         corners = (draws[:, :2] * self._corner_counts[indices]).astype(np.int64)
-        crops = np.empty((len(positions), 3, self._side, self._side), self._dtype)
-        for sample, index, (top, left), turns in zip(
-            crops, indices, corners, draws[:, 2:] < 0.5, strict=True
-        ):
-            upside_down, mirrored, transposed = turns
-            crop = self._photos[index][top : top + self._side, left : left + self._side].copy(order="K")
-            crop = crop[:: -1 if upside_down else 1, :: -1 if mirrored else 1]
-            sample[...] = crop.transpose(2, 1, 0) if transposed else crop.transpose(2, 0, 1)
-            if crop.dtype != self._dtype:
-                sample *= 257  # an 8-bit image among 16-bit ones
+        turns = draws[:, [3, 2, 4]] < 0.5
+        crops = cut_patches(self._photos, indices, corners, turns, self._side, self._dtype)
         drawn = [self._synthesis.draw(self._seed, place, self._patch, self._patch) for place in positions]
         stacked = {key: torch.stack([one[key] for one in drawn]) for key in drawn[0]}
-        return {"photo": torch.from_numpy(crops), **stacked}
+        return {"photo": crops, **stacked}
 
     def finish(self, batch: Batch) -> Batch:
         return self._synthesis.render(batch["photo"], batch)
