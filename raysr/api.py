@@ -22,15 +22,15 @@ if TYPE_CHECKING:
     from raysr.cluster.tuner import ExperimentTuner
 
 
-def execute(launch: RunOptions, *, local: bool) -> RunRecord:
+def execute(options: RunOptions, *, local: bool) -> RunRecord:
     if local:
         from raysr.launch.local import run_here
 
-        return run_here(launch)
+        return run_here(options)
     with without_collecting():
         from raysr.cluster.tuner import ExperimentTuner
 
-    return ExperimentTuner(launch).run()
+    return ExperimentTuner(options).run()
 
 
 def run(
@@ -46,7 +46,7 @@ def run(
 
     Failed and interrupted runs return too: look at `status`.
     """
-    launch = RunOptions(
+    options = RunOptions(
         experiment,
         sweep=sweep and not local,
         address=address,
@@ -54,7 +54,7 @@ def run(
         resume_from=stored_path(resume_from) if resume_from else None,
         listeners=[make_display()],
     )
-    study = Study(experiment.run_folder, execute(launch, local=local))
+    study = Study(experiment.run_folder, execute(options, local=local))
     return Result(study, trusted=references_in(experiment.document.values))
 
 
@@ -77,7 +77,7 @@ def build_tuner(
 
     if param_space is not None:
         experiment = with_space(experiment, param_space)
-    launch = RunOptions(
+    options = RunOptions(
         experiment, address=address, accept_changes=accept_changes, listeners=[make_display()]
     )
-    return ExperimentTuner(launch, RayParts(param_space or {}, search_alg, scheduler, callbacks))
+    return ExperimentTuner(options, RayParts(param_space or {}, search_alg, scheduler, callbacks))

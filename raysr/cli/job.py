@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from raysr.launch.run import RunOptions
 
 
-def _launch(stop: StopRequest) -> "RunOptions":
+def _options(stop: StopRequest) -> "RunOptions":
     from raysr.cluster.jobs.spec import SPEC_FILE, JobSpec
     from raysr.experiment import Experiment
     from raysr.launch.run import RunOptions
@@ -44,7 +44,7 @@ def main() -> None:
     environment.enter()
     with explaining_errors():
         try:
-            run_to_exit(_launch, local=False)
+            run_to_exit(_options, local=False)
         except typer.Exit as ending:
             sys.exit(ending.exit_code)
         except ModuleNotFoundError as error:

@@ -36,7 +36,7 @@ def submit(
     from raysr.config.fields import resolve_location
     from raysr.experiment import load
     from raysr.runs.plan import plan_trials
-    from raysr.sweep.population import check_scheduling
+    from raysr.sweep.schedulers import check_scheduling
     from raysr.tracking.provenance import git_tags
 
     experiment = load(file, overrides or ())

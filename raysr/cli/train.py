@@ -63,7 +63,7 @@ def run_file(
 
 
 def run_to_exit(prepare: Callable[[StopRequest], "RunOptions"], *, local: bool) -> None:
-    """Signals are caught before the slow imports, which is why the launch is made late."""
+    """Signals are caught before the slow imports, which is why the options are made late."""
     stop = StopRequest()
     with stop.catching_signals(patient=False):
         try:
@@ -72,13 +72,13 @@ def run_to_exit(prepare: Callable[[StopRequest], "RunOptions"], *, local: bool) 
             from raysr.reporting.summary import print_summary
             from raysr.reporting.terminal import make_display
 
-            launch = prepare(stop)
-            launch.listeners = [make_display()]
-            record = execute(launch, local=local)
+            options = prepare(stop)
+            options.listeners = [make_display()]
+            record = execute(options, local=local)
         except KeyboardInterrupt:
             print("Interrupted. Run the same command again to continue.", file=sys.stderr)
             raise typer.Exit(128 + (stop.signal or signal.SIGINT)) from None
-    print_summary(record, launch.experiment.run_folder, launch.mlflow_hint())
+    print_summary(record, options.experiment.run_folder, options.mlflow_hint())
     if record.status == "interrupted" and stop.signal:
         raise typer.Exit(128 + stop.signal)
     if record.status != "finished":

@@ -1,16 +1,14 @@
-"""What travels through the queues."""
+"""What the driver sends to workers, and the names of the queues. Events travel the other way."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from raysr.config.reader import Document
 from raysr.storage.paths import StoredPath
-from raysr.training.reports import Report
 
 
-def worker_queue(crew: int, rank: int) -> str:
-    return f"crew/{crew}/{rank}"
+def worker_queue(group: int, rank: int) -> str:
+    return f"group/{group}/{rank}"
 
 
 def result_queue(trial_id: str) -> str:
@@ -19,9 +17,8 @@ def result_queue(trial_id: str) -> str:
 
 @dataclass(frozen=True)
 class Job:
-    """To workers: run this trial. `serial` tells its messages from those of the jobs before it."""
+    """Run this trial. Verdicts for it follow in the same queue, as text."""
 
-    serial: int
     document: Document
     source_folder: Path
     definitions: bytes
@@ -36,53 +33,5 @@ class Job:
     """In a sweep in rounds: pause at the end of the round that follows this step."""
 
 
-@dataclass(frozen=True)
-class Command:
-    serial: int
-    verdict: Literal["continue", "stop", "interrupt"]
-
-
-@dataclass(frozen=True)
 class Retire:
-    """To workers: there are no more jobs."""
-
-
-@dataclass(frozen=True)
-class Reported:
-    serial: int
-    report: Report
-    crew_survives: bool = True
-
-
-@dataclass(frozen=True)
-class GroupEnded:
-    crew: int
-    error: str | None
-    unplaced: bool
-    """It found no room in time."""
-
-
-@dataclass(frozen=True)
-class GroupReady:
-    crew: int
-
-
-@dataclass(frozen=True)
-class Advance:
-    """From Tune: start this trial, or let it go on to its next result."""
-
-    trial_id: str
-
-
-@dataclass(frozen=True)
-class Release:
-    """From Tune: it wants no more results of this trial."""
-
-    trial_id: str
-
-
-@dataclass(frozen=True)
-class Overdue:
-    """From Tune: an earlier command ended before this trial heard that it is stopped."""
-
-    trial_id: str
+    """There are no more jobs."""

@@ -14,7 +14,7 @@ from ray import cloudpickle
 
 from raysr.cluster.placement import this_node
 
-SUPERVISOR = "supervisor"
+SUPERVISOR = "driver"
 
 
 class _Queues:
@@ -34,7 +34,7 @@ class _Queues:
 
 
 class MessageQueues:
-    """Messages travel pickled, so that the actor never imports what they hold."""
+    """A handle on the queues. Messages travel pickled, so that the actor never imports what they hold."""
 
     def __init__(self, actor: Any, name: str) -> None:
         self._actor = actor

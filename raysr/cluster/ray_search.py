@@ -1,5 +1,6 @@
 """Ray Tune's own search spaces and searchers, as callers of `build_tuner` hand them in."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -8,14 +9,16 @@ from ray import tune
 from ray.tune.search import Searcher, sample
 from ray.tune.utils import flatten_dict
 
-from raysr.config.search import Domain
+from raysr.config.search import Domain, TuneConfig
 from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.runs.plan import Params
-from raysr.runs.recorder import Recorder
+from raysr.runs.record import RunRecord
 from raysr.sweep.search import NoMoreProposals, Proposer
 
-_STAND_IN_DRAWS = 256
+log = logging.getLogger(__name__)
+
+_DRAWS = 256
 
 
 def flat_space(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -55,7 +58,7 @@ def _as_file_domain(key: str, domain: sample.Domain, seed: int) -> dict[str, lis
         return {"randint": [domain.lower, domain.upper]}
     # A file has no words for quantised or normal draws, but a choice among many of them does as well.
     generator = np.random.default_rng([seed, *key.encode()])
-    return {"choice": sorted(_plain(domain.sample(random_state=generator)) for _ in range(_STAND_IN_DRAWS))}
+    return {"choice": sorted(_plain(domain.sample(random_state=generator)) for _ in range(_DRAWS))}
 
 
 def _as_ray_domain(domain: Domain) -> sample.Domain:
@@ -71,14 +74,14 @@ def _plain(value: Any) -> Any:
 
 
 class SearcherProposer(Proposer):
-    """The searcher is told of the trials that it did not propose: the first, and earlier commands'."""
+    """Lets a Ray Tune searcher choose the values, and tells it of the trials that it did not propose."""
 
-    def __init__(self, searcher: Searcher, recorder: Recorder, given: Mapping[str, Any]) -> None:
+    def __init__(
+        self, searcher: Searcher, record: RunRecord, settings: TuneConfig, given: Mapping[str, Any]
+    ) -> None:
         self._searcher = searcher
-        self._recorder = recorder
+        self._record = record
         self._proposed: set[str] = set()
-        settings, record = recorder.experiment.config.tune, recorder.record
-        assert settings is not None
         own = dict(flat_space(given))
         self._space = {
             key: own.get(key) or _as_ray_domain(domain)
@@ -117,11 +120,11 @@ class SearcherProposer(Proposer):
             self._tell(trial, result)
 
     def _tell(self, trial_id: str, scores: Mapping[str, Any]) -> None:
-        trial, score = self._recorder.trial(trial_id), scores.get(self._searcher.metric)
-        if trial is None or score is None:
+        trial = next(trial for trial in self._record.trials if trial.id == trial_id)
+        if (score := scores.get(self._searcher.metric)) is None:
             return
         try:
             self._searcher.add_evaluated_point({key: trial.params[key] for key in self._space}, score)
         except (NotImplementedError, ValueError, KeyError) as error:
             reason = str(error) or "it cannot be told of results"
-            self._recorder.notice(f"the searcher does not know of {trial_id}: {reason}")
+            log.warning("the searcher does not know of %s: %s", trial_id, reason)

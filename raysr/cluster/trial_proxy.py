@@ -1,4 +1,4 @@
-"""A trial as Tune sees it. The training happens in a crew; this only passes results up.
+"""A trial as Tune sees it. The training happens in a worker group, and this only passes results on.
 
 This module is imported by small helper processes, so it must not import torch.
 """
@@ -9,16 +9,19 @@ from typing import Any
 import ray
 from ray import tune
 
-from raysr.cluster.messages import Advance, result_queue
+from raysr.cluster.messages import result_queue
 from raysr.cluster.placement import this_node
 from raysr.cluster.queues import SUPERVISOR, MessageQueues
 from raysr.errors import RunError
+from raysr.sweep.events import Advance
 
 TRIAL_KEY = "raysr_trial"
 QUEUES_KEY = "raysr_switchboard"
 
 
 class TrialProxy(tune.Trainable):
+    """Each `step` lets the trial go on, and waits for its next result."""
+
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         # No CPU, but Tune refuses an empty request.

@@ -1,106 +1,114 @@
-"""What runs on Tune's thread: handing it trials, and telling the supervisor what it decided."""
+"""The sweep as Ray Tune sees it: a searcher that hands out its trials, and a callback that reports back."""
 
 import math
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from raysr.cluster.early_stopping import REPLAYED, EarlyStopper
-from raysr.cluster.messages import Overdue, Release, result_queue
-from raysr.cluster.queues import SUPERVISOR, MessageQueues
-from raysr.cluster.supervisor import Supervisor
+from raysr.cluster.early_stopping import REPLAYED, EarlyStopper, PastTrial
+from raysr.cluster.messages import result_queue
+from raysr.cluster.queues import MessageQueues
 from raysr.cluster.trial_proxy import QUEUES_KEY, TRIAL_KEY
+from raysr.launch.driver import Driver
 from raysr.runs.record import TrialRecord
-from raysr.runs.recorder import Recorder
-from raysr.sweep.search import Search
+from raysr.sweep import events as ev
+from raysr.sweep.schedulers import TrialResults
+from raysr.training.checkpoint.files import checkpoint_name
+from raysr.training.checkpoint.history import read_history
+from raysr.training.reports import Validated
+
+
+def _stored_results(driver: Driver, trial: TrialRecord) -> Iterator[dict[str, Any]]:
+    if trial.steps_per_epoch:
+        experiment = driver.sweep.experiment
+        results = TrialResults(experiment, experiment.for_trial(trial.params), trial.steps_per_epoch)
+        history = read_history(driver.folder / trial.id)
+        yield from (results.of(report) for report in history if isinstance(report, Validated))
 
 
 class TuneSearcher(Searcher):
-    """No more trials at once than fit, since Tune cannot see the workers' needs."""
+    """Hands Tune the sweep's trials, and no more at once than fit, since Tune cannot see the workers.
 
-    def __init__(
-        self,
-        recorder: Recorder,
-        search: Search,
-        supervisor: Supervisor,
-        queues: MessageQueues,
-        judge: EarlyStopper,
-        concurrency: int,
-        *,
-        replay: bool,
-    ) -> None:
+    The ended trials in `replays` come first, with their stored results, so that Tune's grid is complete.
+    """
+
+    def __init__(self, driver: Driver, queues: MessageQueues, limit: int, replays: list[TrialRecord]) -> None:
         super().__init__()
-        self._recorder = recorder
-        self._search = search
-        self._supervisor = supervisor
+        self._driver = driver
         self._queues = queues
-        self._judge = judge
-        self._concurrency = concurrency
-        ended = [trial for trial in recorder.record.trials if trial.id not in recorder.remaining]
-        self._replays = deque(ended if replay else ())
-        self._handed: dict[str, str] = {}
-        """Our trial's id by Tune's."""
+        self._limit = limit
+        self._replays = deque(replays)
+        self._offers: deque[ev.AddTrial | ev.NoMoreTrials] = deque()
+        self._live: set[str] = set()
+
+    def perform(self, action: ev.AddTrial | ev.NoMoreTrials | ev.SendResult) -> None:
+        if isinstance(action, ev.SendResult):
+            self._queues.put(result_queue(action.trial), action.result)
+        else:
+            self._offers.append(action)
 
     def set_search_properties(self, metric: str | None, mode: str | None, config: Any, **spec: Any) -> bool:
-        self._metric, self._mode = metric, mode
         return True
 
     def suggest(self, trial_id: str) -> Any:
-        if len(self._handed) >= self._concurrency:
+        if len(self._live) >= self._limit:
             return None
         if self._replays:
-            ended = self._replays.popleft()
-            self._replay(ended)
-            ours, params = ended.id, ended.params
-        elif self._supervisor.stopping or self._search.exhausted:
-            return Searcher.FINISHED
-        elif (taken := self._search.take()) is None:
-            return None
+            self._replay(self._replays.popleft())
         else:
-            ours, params = taken, self._recorder.remaining[taken]
-        self._handed[trial_id] = ours
-        return {**params, TRIAL_KEY: ours, QUEUES_KEY: self._queues.name}
+            self._driver.send(ev.TrialWanted())
+        if not self._offers:
+            return None
+        if isinstance(offer := self._offers.popleft(), ev.NoMoreTrials):
+            return Searcher.FINISHED
+        self._live.add(trial_id)
+        return {**offer.params, TRIAL_KEY: offer.trial, QUEUES_KEY: self._queues.name}
 
     def _replay(self, trial: TrialRecord) -> None:
-        stored = list(self._judge.stored_results(trial)) or [{self._recorder.record.metric: math.nan}]
+        stored = list(_stored_results(self._driver, trial)) or [{self._driver.sweep.record.metric: math.nan}]
         results = [result | {REPLAYED: True, "done": result is stored[-1]} for result in stored]
         self._queues.put(result_queue(trial.id), *([trial.error] if trial.error else results))
-
-    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        self._search.proposer.observe(self._handed[trial_id], result)
+        self._offers.append(ev.AddTrial(trial.id, trial.params))
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        if trial_id in self._handed:
-            self._search.complete(self._handed.pop(trial_id), None if error else result)
+        self._live.discard(trial_id)
 
     def save(self, checkpoint_path: str) -> None:
-        """The run folder is the sweep's state; Tune's snapshots are never read."""
+        """The run folder is the sweep's state, so Tune's snapshots are never read."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
-class Hooks(tune.Callback):
-    def __init__(self, queues: MessageQueues, judge: EarlyStopper, recorder: Recorder) -> None:
-        self._queues = queues
-        self._judge = judge
-        self._recorder = recorder
+class TuneCallback(tune.Callback):
+    """Shows the scheduler earlier commands' scores, and tells the sweep when Tune is done with a trial."""
+
+    def __init__(self, driver: Driver, stopper: EarlyStopper) -> None:
+        self._driver = driver
+        self._stopper = stopper
 
     def setup(self, *args: Any, **info: Any) -> None:
-        self._judge.recall_ended()
+        for trial in self._driver.sweep.record.trials:
+            if trial.id not in self._driver.sweep.remaining:
+                self._stopper.recall(PastTrial(trial.id), _stored_results(self._driver, trial))
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        ours = trial.config[TRIAL_KEY]
-        if ours in self._recorder.remaining and self._judge.recall(ours, trial):
-            self._queues.put(SUPERVISOR, Overdue(ours))
+        sweep, name = self._driver.sweep, trial.config[TRIAL_KEY]
+        if name in sweep.remaining and (record := sweep.trials.get(name)) is not None:
+            step = self._stopper.recall(trial, _stored_results(self._driver, record))
+            latest = record.checkpoints.get("latest", "")
+            if step and step != record.planned_steps and latest.endswith(checkpoint_name(step)):
+                self._driver.send(ev.StoppedEarlier(name))
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._queues.put(SUPERVISOR, Release(trial.config[TRIAL_KEY]))
+        self._driver.send(ev.Release(trial.config[TRIAL_KEY]))
 
-    on_trial_error = on_trial_complete
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._driver.send(ev.Release(trial.config[TRIAL_KEY], crashed=True))
 
     def __getstate__(self) -> dict[str, Any]:
         return {}

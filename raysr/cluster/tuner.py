@@ -1,14 +1,12 @@
 """An experiment as a `ray.tune.Tuner`."""
 
-import functools
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from typing import Any
 
-import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
@@ -19,21 +17,18 @@ from raysr.cluster.early_stopping import EarlyStopper, UserScheduler, check_sche
 from raysr.cluster.node_checks import marked, paths_in, survey_nodes
 from raysr.cluster.queues import MessageQueues
 from raysr.cluster.ray_search import SearcherProposer
-from raysr.cluster.supervisor import Supervisor, pickled_definitions
 from raysr.cluster.trial_proxy import TRIAL_KEY, TrialProxy
-from raysr.cluster.tune_adapter import Hooks, TuneSearcher
-from raysr.cluster.worker_pool import WorkerPool
-from raysr.config.sections import ResourcesConfig
+from raysr.cluster.tune_adapter import TuneCallback, TuneSearcher
+from raysr.cluster.worker_pool import WorkerPool, pickled_definitions
 from raysr.errors import InputError
 from raysr.experiment import Experiment
-from raysr.launch.run import RunOptions, recording
+from raysr.launch.driver import Driver
+from raysr.launch.run import RunOptions, open_driver
 from raysr.runs.plan import representative_trials
-from raysr.runs.record import RunRecord
-from raysr.runs.recorder import Recorder
-from raysr.sweep.population import Population
-from raysr.sweep.resources import Allocation, allocate
-from raysr.sweep.rounds import Halving
-from raysr.sweep.search import Proposer, Search
+from raysr.runs.record import RunRecord, TrialRecord
+from raysr.sweep import events as ev
+from raysr.sweep.resources import Capacity, capacity_for
+from raysr.sweep.state import Sweep
 
 
 @dataclass(frozen=True)
@@ -45,8 +40,8 @@ class RayParts:
     scheduler: TrialScheduler | None = None
     callbacks: Sequence[tune.Callback] = ()
 
-    def check(self, launch: RunOptions) -> None:
-        settings = launch.experiment.config.tune
+    def check(self, experiment: Experiment) -> None:
+        settings = experiment.config.tune
         if self.searcher is not None and not isinstance(self.searcher, Searcher):
             raise InputError(
                 f"`search_alg` must be a Ray Tune Searcher, not a {type(self.searcher).__name__}"
@@ -63,7 +58,7 @@ class RayParts:
 
 
 class _Silent(tune.ProgressReporter):
-    """Tune's own clears a notebook's cell, even with nothing to say."""
+    """A reporter that prints nothing. Tune's own clears a notebook's cell, even with nothing to say."""
 
     def should_report(self, trials: list[Trial], done: bool = False) -> bool:
         return False
@@ -78,39 +73,40 @@ def _folder_of(trial: Trial) -> str:
 
 
 class ExperimentTuner(tune.Tuner):
-    """`fit()` also takes the run folder, starts Ray if need be, and keeps MLflow and `result.json`."""
+    """A Tuner whose `fit()` also takes the run folder, starts Ray if need be, and keeps the records."""
 
-    def __init__(self, launch: RunOptions, parts: RayParts | None = None) -> None:
-        self._launch = launch
+    def __init__(self, options: RunOptions, parts: RayParts | None = None) -> None:
+        self._options = options
         self._parts = parts or RayParts()
-        self._parts.check(launch)
-        pickled_definitions(launch.experiment)
+        self._parts.check(options.experiment)
+        pickled_definitions(options.experiment)
         self._scratch = tempfile.TemporaryDirectory(prefix="raysr-", ignore_cleanup_errors=True)
         # How many trials fit, and which remain, is known only in `fit`, which sets the Tuner up again.
         super().__init__(TrialProxy, run_config=self._run_config([]))
 
     def fit(self) -> tune.ResultGrid:
         """Every trial of the sweep: those that earlier calls ended are replayed from the run folder."""
-        self._launch.stop.signal = None  # an interrupted Tuner can be fitted again
-        settings, callbacks = self._launch.experiment.config.tune, self._parts.callbacks
-        in_rounds = settings is not None and settings.scheduler.in_rounds
-        with self._recording() as recorder, session.connected(self._launch.address):
-            if in_rounds and recorder.remaining:  # to Tune each round is a trial, so its grid is made after
-                self._fit(recorder, callbacks, replay=False)
-                recorder.remaining, callbacks = {}, ()
-            return self._fit(recorder, callbacks, replay=True)
+        self._options.stop.signal = None  # an interrupted Tuner can be fitted again
+        with self._open_driver() as driver, session.connected(self._options.address):
+            sweep, callbacks = driver.sweep, self._parts.callbacks
+            ended = [trial for trial in sweep.record.trials if trial.id not in sweep.remaining]
+            if sweep.tune.scheduler.in_rounds and sweep.remaining:
+                # To Tune each round is a trial, so the grid is made afterwards, from replays alone.
+                self._fit(driver, callbacks, [])
+                ended, callbacks = sweep.record.trials, ()
+            return self._fit(driver, callbacks, ended)
 
     def run(self) -> RunRecord:
-        with self._recording() as recorder:
-            if recorder.remaining:
-                with session.connected(self._launch.address):
-                    self._fit(recorder, (), replay=False)
-        return recorder.record
+        """As `fit`, but without replays, and without starting Ray if nothing remains."""
+        with self._open_driver() as driver:
+            if driver.sweep.remaining:
+                with session.connected(self._options.address):
+                    self._fit(driver, (), [])
+        return driver.sweep.record
 
-    def _recording(self) -> AbstractContextManager[Recorder]:
-        self._embedded = session.is_embedded(self._launch.address)
-        self._ray_stays = ray.is_initialized()
-        return recording(self._launch, data_is_here=self._embedded)
+    def _open_driver(self) -> AbstractContextManager[Driver]:
+        self._embedded = session.is_embedded(self._options.address)
+        return open_driver(self._options, data_is_here=self._embedded)
 
     def _run_config(self, callbacks: list[tune.Callback]) -> tune.RunConfig:
         return tune.RunConfig(
@@ -123,111 +119,57 @@ class ExperimentTuner(tune.Tuner):
         )
 
     def _fit(
-        self, recorder: Recorder, callbacks: Sequence[tune.Callback], *, replay: bool
+        self, driver: Driver, callbacks: Sequence[tune.Callback], replays: list[TrialRecord]
     ) -> tune.ResultGrid:
-        launch, record, parts = self._launch, recorder.record, self._parts
-        search = _search(recorder, parts)
-        judge = (
-            EarlyStopper(recorder) if parts.scheduler is None else UserScheduler(recorder, parts.scheduler)
+        sweep, record, parts = driver.sweep, driver.sweep.record, self._parts
+        if parts.searcher is not None and sweep.remaining:
+            sweep.proposer = SearcherProposer(parts.searcher, record, sweep.tune, parts.space)
+        stopper = EarlyStopper(sweep.tune.scheduler, sweep.experiment.config.objectives())
+        if parts.scheduler is not None:
+            stopper = UserScheduler(parts.scheduler)
+        capacity = capacity_for(
+            sweep.experiment, sweep.remaining, record.planned_trials, session.node_groups()
         )
-        with ExitStack() as stack:
-            marker = stack.enter_context(marked(recorder.folder))
-            allocation_of, concurrency = _share_out(recorder)
-            if recorder.remaining and not self._embedded:
-                _survey(recorder, marker, allocation_of)
-            queues = MessageQueues.start()
-            stack.callback(queues.close)
-            resources = launch.experiment.config.resources
+        with marked(driver.folder) as marker, closing(MessageQueues.start()) as queues:
+            if not sweep.exhausted and not self._embedded:
+                _check_nodes(sweep, marker, capacity)
             pool = WorkerPool(
-                queues, resources, size=concurrency, scratch=self._scratch.name, say=recorder.notice
+                driver, queues, scratch=self._scratch.name, marker=None if self._embedded else marker
             )
-            if not self._ray_stays:  # else they end by themselves, and give back what they reserved
-                stack.callback(pool.kill)
-            supervisor = Supervisor(
-                launch,
-                recorder,
-                queues,
-                pool,
-                search=search,
-                judge=judge,
-                allocation_of=allocation_of,
-                marker=None if self._embedded else marker,
-            )
+            searcher = TuneSearcher(driver, queues, capacity.trials, replays)
+
+            def perform(action: ev.Action) -> ev.Event | None:
+                if not isinstance(action, ev.AddTrial | ev.NoMoreTrials | ev.SendResult):
+                    return pool.perform(action)
+                searcher.perform(action)
+                return None
+
+            driver.engine = perform
             tune_config = tune.TuneConfig(
                 metric=record.metric,
                 mode=record.mode,
-                search_alg=TuneSearcher(
-                    recorder, search, supervisor, queues, judge, concurrency, replay=replay
-                ),
-                scheduler=judge,
+                search_alg=searcher,
+                scheduler=stopper,
                 num_samples=-1,
                 reuse_actors=True,
                 trial_name_creator=_name_of,
                 trial_dirname_creator=_folder_of,
             )
-            run_config = self._run_config([Hooks(queues, judge, recorder), *callbacks])
+            run_config = self._run_config([TuneCallback(driver, stopper), *callbacks])
             super().__init__(TrialProxy, tune_config=tune_config, run_config=run_config)
-            with launch.stop.catching_signals(patient=True), _supervised(supervisor, concurrency):
+            with self._options.stop.catching_signals(patient=True), pool.serving():
+                if not sweep.exhausted:
+                    driver.send(ev.Start(capacity, stopper.stops_trials))
                 results = super().fit()
-        results._scratch = self._scratch  # type: ignore[attr-defined]  # it reads from there
+                if not sweep.exhausted:  # one of the caller's callbacks has ended Tune
+                    driver.send(ev.Stop())
+        results.raysr_scratch = self._scratch  # type: ignore[attr-defined]  # the grid reads from there
         return results
 
 
-@contextmanager
-def _supervised(supervisor: Supervisor, crews: int) -> Iterator[None]:
-    supervisor.start(crews)
-    forced = False
-    try:
-        yield
-    except KeyboardInterrupt:
-        forced = True
-        raise
-    finally:
-        supervisor.finish(wait=not forced)
-
-
-def _search(recorder: Recorder, parts: RayParts) -> Search:
-    config = recorder.experiment.config
-    settings = config.tune if recorder.record.kind == "sweep" else None
-    if settings is None or not recorder.remaining:
-        return Search(recorder, Proposer())
-    if settings.scheduler.type == "pbt":
-        return Population(recorder)
-    proposer = Proposer()
-    if parts.searcher is not None:
-        proposer = SearcherProposer(parts.searcher, recorder, parts.space)
-    elif settings.search == "optuna":
-        from raysr.sweep.optuna_search import OptunaProposer
-
-        proposer = OptunaProposer(recorder.record, settings, config.seed)
-    return (Halving if settings.scheduler.in_rounds else Search)(recorder, proposer)
-
-
-def _survey(recorder: Recorder, marker: bytes, allocation_of: Callable[[Experiment], Allocation]) -> None:
+def _check_nodes(sweep: Sweep, marker: bytes, capacity: Capacity) -> None:
     trials = [
-        recorder.experiment.for_trial(params) for params in representative_trials(recorder.remaining).values()
+        sweep.experiment.for_trial(params) for params in representative_trials(sweep.remaining).values()
     ]
     paths = {path: key for trial in trials for key, path in paths_in(trial.values)}
-    survey_nodes(recorder.folder, marker, paths, allocation_of(trials[0]))
-
-
-def _share_out(recorder: Recorder) -> tuple[Callable[[Experiment], Allocation], int]:
-    """A function from a trial to its allocation, and how many trials run at once."""
-    experiment, nodes = recorder.experiment, session.node_groups()
-    tune_section = experiment.config.tune
-    # By the planned and not the remaining trials, since the thread count affects rounding.
-    wanted = recorder.record.planned_trials
-    wanted = min(wanted, tune_section.max_concurrent or wanted) if tune_section else wanted
-    sizes = {
-        repr(swept): swept
-        for params in recorder.remaining.values()
-        for swept in [{key: value for key, value in params.items() if key.startswith("resources")}]
-    }
-    asked = [experiment.for_trial(swept).config.resources for swept in sizes.values()]
-    concurrency = min((allocate(resources, nodes, wanted)[1] for resources in asked), default=1)
-
-    @functools.cache
-    def allocation_of(resources: ResourcesConfig) -> Allocation:
-        return allocate(resources, nodes, concurrency)[0]
-
-    return lambda trial: allocation_of(trial.config.resources), concurrency
+    survey_nodes(sweep.experiment.run_folder, marker, paths, capacity.allocation(trials[0].config.resources))

@@ -11,7 +11,7 @@ import torch
 from ray.train.torch import get_device
 
 from raysr.cluster.jobs.environment import is_submitted
-from raysr.cluster.messages import Command, GroupReady, Job, Reported, Retire, worker_queue
+from raysr.cluster.messages import Job, Retire, worker_queue
 from raysr.cluster.node_checks import paths_in, what_this_node_lacks
 from raysr.cluster.queues import SUPERVISOR, MessageQueues
 from raysr.config.user_code import define_in_main
@@ -19,13 +19,14 @@ from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.process.notices import forwarding_logs
 from raysr.runs.trial import describe_failure, run_trial
+from raysr.sweep.events import Event, GroupReady, Reported
 from raysr.training.loop import Verdict
 from raysr.training.reports import Ended, Failure, Notice, Report
 from raysr.training.world import World
 
 
 class _UnfitNode(InputError):
-    pass
+    """This node cannot see the run folder or the data."""
 
 
 class _Outbox:
@@ -33,7 +34,7 @@ class _Outbox:
 
     def __init__(self, queues: MessageQueues) -> None:
         self._queues = queues
-        self.waiting: queue.Queue[Reported] = queue.Queue()
+        self.waiting: queue.Queue[Event] = queue.Queue()
         threading.Thread(target=self._send_forever, daemon=True).start()
 
     def _send_forever(self) -> None:
@@ -46,7 +47,10 @@ class _Outbox:
 
 
 class _JobChannel:
-    def __init__(self, job: Job, outbox: _Outbox) -> None:
+    """The training loop's link to the driver, for one job."""
+
+    def __init__(self, job: Job, group: int, outbox: _Outbox) -> None:
+        self._group = group
         self.job = job
         self._outbox = outbox
         self._verdicts: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
@@ -56,8 +60,8 @@ class _JobChannel:
         self._interrupted |= verdict == "interrupt"
         self._verdicts.put(verdict)
 
-    def send(self, report: Report, *, crew_survives: bool = True) -> None:
-        self._outbox.waiting.put(Reported(self.job.serial, report, crew_survives))
+    def send(self, report: Report, *, group_survives: bool = True) -> None:
+        self._outbox.waiting.put(Reported(self._group, report, group_survives))
 
     def interrupted(self) -> bool:
         return self._interrupted
@@ -66,25 +70,27 @@ class _JobChannel:
         return self._verdicts.get() if self.job.waits_for_verdicts or self._verdicts.qsize() else "continue"
 
 
-def _listen(queues: MessageQueues, name: str, outbox: _Outbox, jobs: "queue.SimpleQueue[Any]") -> None:
+def _listen(
+    queues: MessageQueues, group: int, rank: int, outbox: _Outbox, jobs: "queue.SimpleQueue[Any]"
+) -> None:
     channel = None
     try:
         while True:
-            for message in queues.take(name):
+            for message in queues.take(worker_queue(group, rank)):
                 if isinstance(message, Job):
-                    channel = _JobChannel(message, outbox)
+                    channel = _JobChannel(message, group, outbox)
                     jobs.put(channel)
-                elif isinstance(message, Command) and channel and channel.job.serial == message.serial:
-                    channel.receive(message.verdict)
                 elif isinstance(message, Retire):
                     return
+                elif channel is not None:
+                    channel.receive(message)
     finally:  # also when the driver is gone: save, and end
         if channel is not None:
             channel.receive("interrupt")
         jobs.put(None)
 
 
-def serve(queues: MessageQueues, crew: int, cpus: float) -> None:
+def serve(queues: MessageQueues, group: int, cpus: float) -> None:
     torch.set_num_threads(math.ceil(cpus))
     device = get_device()
     if device.type == "cuda":
@@ -92,10 +98,10 @@ def serve(queues: MessageQueues, crew: int, cpus: float) -> None:
     world = World(device)
     outbox = _Outbox(queues)
     jobs: queue.SimpleQueue[_JobChannel | None] = queue.SimpleQueue()
-    listening = (queues, worker_queue(crew, world.rank), outbox, jobs)
+    listening = (queues, group, world.rank, outbox, jobs)
     threading.Thread(target=_listen, args=listening, daemon=True).start()
     if world.is_chief:
-        queues.put(SUPERVISOR, GroupReady(crew))
+        queues.put(SUPERVISOR, GroupReady(group))
     while (channel := jobs.get()) is not None:
         try:
             _run(channel, world)
@@ -103,7 +109,7 @@ def serve(queues: MessageQueues, crew: int, cpus: float) -> None:
             # Other ranks may be stuck in a collective, and a CUDA error spoils the process.
             survives = world.size == 1 and world.device.type == "cpu"
             unfit = Failure(error.message, "node", error.key) if isinstance(error, _UnfitNode) else None
-            channel.send(Ended("failed", unfit or describe_failure(error)), crew_survives=survives)
+            channel.send(Ended("failed", unfit or describe_failure(error)), group_survives=survives)
             if not survives:
                 outbox.waiting.join()
                 raise

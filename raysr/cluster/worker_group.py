@@ -11,11 +11,12 @@ from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
-from raysr.cluster.messages import GroupEnded, Retire, worker_queue
+from raysr.cluster.messages import Retire, worker_queue
 from raysr.cluster.placement import this_node
 from raysr.cluster.process_group import PlainScaling, ProcessGroupConfig
 from raysr.cluster.queues import SUPERVISOR, MessageQueues
 from raysr.process.importing import import_torch
+from raysr.sweep.events import GroupEnded
 from raysr.sweep.resources import Allocation
 
 _KILL_SECONDS = 5

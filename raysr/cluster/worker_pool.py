@@ -1,122 +1,115 @@
-"""The crews of one command: hiring them, waiting for their nodes, and letting them go."""
+"""The worker groups of one command, as Ray Train runs them."""
 
-import itertools
+import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import ray
+from ray import cloudpickle
 
-from raysr.cluster.messages import GroupEnded
-from raysr.cluster.queues import MessageQueues
+from raysr.cluster.messages import Job
+from raysr.cluster.queues import SUPERVISOR, MessageQueues
 from raysr.cluster.worker_group import WorkerGroup
-from raysr.config.sections import ResourcesConfig
-from raysr.errors import RunError
-from raysr.redaction import redact
-from raysr.sweep.resources import Allocation
+from raysr.config.user_code import definitions_in_main
+from raysr.errors import InputError
+from raysr.experiment import Experiment
+from raysr.launch.driver import Driver
+from raysr.sweep import events as ev
 
-_LOOK_SECONDS = 10
-_REMINDER_MINUTES = 5
+_POLL_SECONDS = 0.5  # to notice a signal. Each poll takes a core from training for a moment
+_EXIT_SECONDS = 3
+
+
+def pickled_definitions(experiment: Experiment) -> bytes:
+    definitions = definitions_in_main(experiment.document.values)
+    try:
+        return bytes(cloudpickle.dumps(definitions))
+    except Exception as error:
+        raise InputError(
+            f"{', '.join(definitions)} cannot be sent to the workers ({error}). "
+            "Let it use no open file or connection of this process, or move it into a module."
+        ) from None
 
 
 class WorkerPool:
-    """A trial gets only a crew that has started, so none waits for a node while another crew is free."""
+    """Carries out the sweep's actions on worker groups, and brings their messages to the driver."""
 
-    def __init__(
-        self,
-        queues: MessageQueues,
-        settings: ResourcesConfig,
-        *,
-        size: int,
-        scratch: str,
-        say: Callable[[str], None],
-    ) -> None:
-        self.crews: list[WorkerGroup] = []
+    def __init__(self, driver: Driver, queues: MessageQueues, *, scratch: str, marker: bytes | None) -> None:
+        self._driver = driver
         self._queues = queues
-        self._settings = settings
-        self._size = size
         self._scratch = scratch
-        self._say = say
-        self._retired: dict[int, WorkerGroup] = {}
-        self._numbers = itertools.count()
-        self._failed_starts = 0
-        self._looked = self._complete = self._working = time.monotonic()
+        self._marker = marker
+        self._definitions = pickled_definitions(driver.sweep.experiment)
+        self._groups: dict[int, WorkerGroup] = {}
+        self._ready: set[int] = set()
+        self._closing = self._closed = False
 
-    def hire(self, allocation: Allocation) -> None:
-        if len(self.crews) < self._size:
-            self.crews.append(WorkerGroup(next(self._numbers), allocation, self._queues, self._scratch))
+    def perform(self, action: ev.Action) -> ev.Event | None:
+        match action:
+            case ev.StartGroup(group, allocation):
+                self._groups[group] = WorkerGroup(group, allocation, self._queues, self._scratch)
+            case ev.RetireGroup(group):
+                self._groups[group].retire()
+            case ev.RunTrial():
+                self._groups[action.group].tell(self._job(action))
+            case ev.SendVerdict(group, verdict):
+                self._groups[group].tell(verdict)
+            case ev.CheckPlacement():
+                states = {group["state"] for group in ray.util.placement_group_table().values()}
+                return ev.Placement(waiting_for_nodes=bool(states & {"PENDING", "RESCHEDULING"}))
+        return None
 
-    def retire(self, crew: WorkerGroup) -> None:
-        self.crews.remove(crew)
-        self._retired[crew.number] = crew
-        crew.retire()
-
-    def _idle(self, busy: Collection[WorkerGroup | None]) -> list[WorkerGroup]:
-        return sorted((crew for crew in self.crews if crew not in busy), key=lambda crew: not crew.ready)
-
-    def match(
-        self, wanted: Sequence[Allocation], busy: Collection[WorkerGroup | None]
-    ) -> Iterator[WorkerGroup | None]:
-        """For each waiting trial a crew that is ready, or None while one is on its way."""
-        idle = self._idle(busy)
-        for allocation in wanted:
-            crew = next((crew for crew in idle if crew.allocation == allocation), None)
-            if crew is not None:
-                idle.remove(crew)
-            else:
-                if idle:
-                    self.retire(idle.pop())
-                self.hire(allocation)
-            yield crew if crew and crew.ready else None
-
-    def keep_idle(self, count: int, busy: Collection[WorkerGroup | None]) -> None:
-        for crew in self._idle(busy)[count:]:
-            self.retire(crew)
-
-    def welcome(self, number: int) -> None:
-        self._failed_starts = 0
-        for crew in self.crews:
-            crew.ready |= crew.number == number
-
-    def bury(self, ended: GroupEnded) -> None:
-        self._retired.pop(ended.crew, None)
-        unstarted = any(crew.number == ended.crew and not crew.ready for crew in self.crews)
-        self.crews = [crew for crew in self.crews if crew.number != ended.crew]
-        if unstarted and not ended.unplaced:
-            self._failed_starts += 1
-            if self._failed_starts > self._settings.max_restarts:
-                raise RunError(redact(f"the workers could not start: {ended.error}"))
-
-    def watch_placement(self) -> None:
-        """Say when workers lack nodes, and give up when nothing has run for `resources.max_wait`."""
-        now, unready = time.monotonic(), [crew for crew in self.crews if not crew.ready]
-        if not unready:
-            self._complete = now
-        if len(unready) < len(self.crews) or not self.crews:
-            self._working = now
-        if now - max(self._looked, self._complete) < _LOOK_SECONDS:
-            return
-        self._looked = now
-        groups = ray.util.placement_group_table().values()
-        if not any(group["state"] in ("PENDING", "RESCHEDULING") for group in groups):
-            return
-        asked, limit = unready[0].allocation, self._settings.max_wait
-        need = f"{asked.workers} worker(s) x ({asked.cpus:g} CPUs, {asked.gpus:g} GPUs)"
-        minutes = int((now - self._complete) / 60 / _REMINDER_MINUTES) * _REMINDER_MINUTES
-        self._say(
-            f"waiting for nodes{f' for {minutes} minutes' if minutes else ''}: "
-            f"{len(unready)} of {len(self.crews)} trial(s) have no room for {need}"
+    def _job(self, order: ev.RunTrial) -> Job:
+        return Job(
+            document=order.experiment.document,
+            source_folder=order.experiment.folder,
+            definitions=self._definitions,
+            run_folder=self._driver.folder,
+            marker=self._marker,
+            trial_id=order.trial,
+            resume_from=self._driver.resume_from,
+            waits_for_verdicts=order.waits_for_verdicts,
+            round_after=order.round_after,
         )
-        if now - self._working > limit:
-            raise RunError(
-                f"no node had room for {need} within resources.max_wait, {limit:g} s. Look at `ray status` "
-                "and your cloud's quota, then run the same command again to continue."
-            )
 
-    def kill(self) -> None:
-        for crew in (*self.crews, *self._retired.values()):
-            crew.kill()
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Receive in a thread. When the block ends the trials get to save, unless it is interrupted."""
+        thread = threading.Thread(target=self._receive, daemon=True)
+        thread.start()
+        patient = True
+        try:
+            yield
+        except BaseException as error:
+            patient = not isinstance(error, KeyboardInterrupt)
+            self._driver.send(ev.Stop())
+            raise
+        finally:
+            self._closing = True
+            try:
+                if patient:
+                    thread.join()
+                    self._wait_for_exits()
+            finally:
+                self._closed = True
+                for group in list(self._groups.values()):
+                    group.abandon(0)
+                    group.kill()
 
-    def abandon(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        for crew in (*self.crews, *self._retired.values()):
-            crew.abandon(max(0, deadline - time.monotonic()) if crew.ready else 0)
+    def _wait_for_exits(self) -> None:
+        deadline = time.monotonic() + _EXIT_SECONDS
+        for number in self._ready & self._groups.keys():
+            self._groups[number].abandon(max(0, deadline - time.monotonic()))
+
+    def _receive(self) -> None:
+        while not (self._closing and self._driver.sweep.idle):
+            try:
+                events = self._queues.take(SUPERVISOR, _POLL_SECONDS)
+            except Exception as error:  # Ray itself is gone, which Tune notices too
+                return self._driver.send(ev.Stop(None if self._closed else error))
+            self._driver.send(*events, ev.Tick())
+            self._ready.update(event.group for event in events if isinstance(event, ev.GroupReady))
+            for event in events:
+                if isinstance(event, ev.GroupEnded):
+                    self._groups.pop(event.group, None)

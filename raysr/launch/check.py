@@ -9,7 +9,7 @@ from raysr.runs.plan import plan_trials, representative_trials
 from raysr.runs.trial import TrialSetup, describe_failure, parameter_counts
 from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
-from raysr.sweep.population import check_scheduling
+from raysr.sweep.schedulers import check_scheduling
 from raysr.tracking.store import resolve_uri, sqlite_file
 from raysr.training.precision import configure_device
 from raysr.training.world import World

@@ -1,39 +1,78 @@
-"""One trial in this process, without Ray."""
+"""Training in this process, without Ray."""
 
 import math
 
 import torch
 
+from raysr.config.sections import ResourcesConfig
 from raysr.errors import InputError
-from raysr.launch.run import RunOptions, recording
+from raysr.launch.driver import Driver
+from raysr.launch.run import RunOptions, open_driver
 from raysr.process.cores import usable_cores
 from raysr.process.signals import StopRequest
 from raysr.runs.record import RunRecord
-from raysr.runs.recorder import Recorder
 from raysr.runs.trial import describe_failure, run_trial
+from raysr.sweep import events as ev
+from raysr.sweep.resources import Allocation, Capacity
 from raysr.training.loop import Verdict
 from raysr.training.reports import Ended, Report
 from raysr.training.world import World
 
 
-class _DirectChannel:
-    def __init__(self, recorder: Recorder, trial_id: str, stop: StopRequest) -> None:
-        self._recorder = recorder
-        self._trial_id = trial_id
+class _LocalEngine:
+    """Plays both Tune and the one worker for the sweep, and is the training loop's channel."""
+
+    def __init__(self, driver: Driver, world: World, stop: StopRequest) -> None:
+        self._driver = driver
+        self._world = world
         self._stop = stop
+        self._job: ev.RunTrial | None = None
+        self._interrupted = False
+
+    def run(self) -> None:
+        driver = self._driver
+        driver.engine = self._perform
+        driver.send(ev.Start(Capacity(1, lambda _: Allocation(1, 1, 0)), early_stopping=False))
+        while self._job is not None or not driver.sweep.exhausted:
+            job, self._job = self._job, None
+            if job is None:
+                driver.send(ev.TrialWanted())
+                continue
+            self._group, folder = job.group, driver.folder / job.trial
+            try:
+                status = run_trial(
+                    job.experiment, folder, self._world, self, driver.resume_from, job.round_after
+                )
+                ended = Ended(status)
+            except Exception as error:
+                ended = Ended("failed", describe_failure(error))
+            self.send(ended)
+
+    def _perform(self, action: ev.Action) -> ev.Event | None:
+        match action:
+            case ev.StartGroup(group):
+                return ev.GroupReady(group)
+            case ev.AddTrial(trial):
+                return ev.Advance(trial)
+            case ev.SendResult(trial, result) if isinstance(result, str) or result.get("done"):
+                return ev.Release(trial)
+            case ev.RunTrial():
+                self._job = action
+            case ev.SendVerdict(_, "interrupt"):
+                self._interrupted = True
+        return None
 
     def send(self, report: Report) -> None:
-        self._recorder.report(self._trial_id, report)
+        self._driver.send(ev.Reported(self._group, report))
 
     def interrupted(self) -> bool:
-        return bool(self._stop)
+        return self._interrupted or bool(self._stop)
 
     def verdict(self) -> Verdict:
         return "continue"
 
 
-def _choose_device(launch: RunOptions) -> torch.device:
-    resources = launch.experiment.config.resources
+def _choose_device(resources: ResourcesConfig) -> torch.device:
     if resources.workers > 1:
         raise InputError(
             "--local is one process. Add resources.workers=1, or leave out --local.", key="resources.workers"
@@ -51,22 +90,9 @@ def _choose_device(launch: RunOptions) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if use_gpu else torch.device("cpu")
 
 
-def run_here(launch: RunOptions) -> RunRecord:
-    experiment = launch.experiment
-    with experiment.locating_errors():
-        world = World(_choose_device(launch))
-    with recording(launch, data_is_here=True) as recorder, launch.stop.catching_signals(patient=True):
-        for trial_id, params in recorder.remaining.items():
-            if launch.stop:
-                break
-            trial = experiment.for_trial(params)
-            recorder.begin_trial(trial_id, trial.values)
-            channel = _DirectChannel(recorder, trial_id, launch.stop)
-            try:
-                ended = Ended(
-                    run_trial(trial, recorder.folder / trial_id, world, channel, recorder.resume_from)
-                )
-            except Exception as error:
-                ended = Ended("failed", describe_failure(error))
-            recorder.report(trial_id, ended)
-    return recorder.record
+def run_here(options: RunOptions) -> RunRecord:
+    with options.experiment.locating_errors():
+        world = World(_choose_device(options.experiment.config.resources))
+    with open_driver(options, data_is_here=True) as driver, options.stop.catching_signals(patient=True):
+        _LocalEngine(driver, world, options.stop).run()
+    return driver.sweep.record

@@ -1,13 +1,13 @@
 """What every way of running shares: checks first, then the folder, the record and MLflow."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
 from raysr.errors import InputError
 from raysr.experiment import Experiment
+from raysr.launch.driver import Driver
 from raysr.launch.inputs import check_continuation, check_inputs
 from raysr.process.notices import forwarding_logs
 from raysr.process.signals import StopRequest
@@ -15,10 +15,10 @@ from raysr.reporting.reporter import Reporter
 from raysr.runs.folder import open_record
 from raysr.runs.listener import Listener
 from raysr.runs.plan import plan_trials
-from raysr.runs.recorder import Recorder
 from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath
-from raysr.sweep.population import check_scheduling
+from raysr.sweep.schedulers import check_scheduling
+from raysr.sweep.state import Sweep
 from raysr.tracking.store import how_to_open, resolve_uri
 from raysr.tracking.tracker import Tracker
 from raysr.training.checkpoint.files import delete_checkpoints
@@ -53,50 +53,43 @@ class RunOptions:
 
 
 @contextmanager
-def recording(launch: RunOptions, *, data_is_here: bool) -> Iterator[Recorder]:
-    """The run's recorder. However the block ends, `result.json` and MLflow get a true final status."""
-    experiment, folder = launch.experiment, launch.experiment.run_folder
-    early: list[str] = []
-    with experiment.locating_errors():
+def open_driver(options: RunOptions, *, data_is_here: bool) -> Iterator[Driver]:
+    """Check the input and take the run folder. However the block ends, the run gets a true final status."""
+    experiment, folder = options.experiment, options.experiment.run_folder
+
+    def show(text: str) -> None:
+        for listener in options.listeners:
+            listener.notice(text)
+
+    with experiment.locating_errors(), forwarding_logs(show):
         _check_lasting(folder)
-        uri = launch.tracking_uri()
-        say = partial(_say_once, said=early, listeners=launch.listeners)
-        with forwarding_logs(say):
-            plan = plan_trials(experiment, sweep=launch.sweep)
-            if launch.sweep:
-                check_scheduling(experiment, plan)
-            continuing = (folder / "result.json").is_file()
-            if data_is_here and not continuing:  # so that bad input leaves no folder behind
-                check_inputs(experiment, plan, launch.resume_from)
-        with _claimed(launch, say):
-            with forwarding_logs(say):
-                opening = open_record(
-                    experiment,
-                    "sweep" if launch.sweep else "single",
-                    plan,
-                    accept_changes=launch.accept_changes,
-                    resume_from=launch.resume_from,
-                )
-                recorder = Recorder(experiment, opening.record, plan, opening.resume_from)
-                if data_is_here and continuing and recorder.remaining:
-                    check_continuation(experiment, plan, opening, recorder.remaining)
+        uri = options.tracking_uri()
+        plan = plan_trials(experiment, sweep=options.sweep)
+        if options.sweep:
+            check_scheduling(experiment, plan)
+        continuing = (folder / "result.json").is_file()
+        if data_is_here and not continuing:  # so that bad input leaves no folder behind
+            check_inputs(experiment, plan, options.resume_from)
+        with locked(folder, options.stop.ask):
+            opening = open_record(
+                experiment,
+                "sweep" if options.sweep else "single",
+                plan,
+                accept_changes=options.accept_changes,
+                resume_from=options.resume_from,
+            )
+            sweep = Sweep(experiment, opening.record, plan)
+            if data_is_here and continuing and sweep.remaining:
+                check_continuation(experiment, plan, opening, sweep.remaining)
             opening.write(experiment)
-            for text in early:
-                recorder.notice(text)  # nobody listens yet: this only keeps workers from repeating it
-            with forwarding_logs(recorder.notice), _tracking(uri, recorder, launch) as trackers:
-                recorder.begin([*launch.listeners, Reporter(folder, recorder.notice), *trackers])
-                broken = True
-                try:
-                    yield recorder
-                    _raise_if_set(recorder.input_error)
-                    broken = False
-                except KeyboardInterrupt:
-                    broken = False
-                    raise
-                finally:
-                    recorder.end(broken=broken)
-            for trial in recorder.record.trials:
-                if trial.pruned:
+            driver = Driver(sweep, options.stop, opening.resume_from)
+            with (
+                _tracking(uri, driver, options) as trackers,
+                driver.running([*options.listeners, Reporter(folder), *trackers]),
+            ):
+                yield driver
+            for trial in sweep.record.trials:
+                if trial.pruned:  # only now, since MLflow was still reading them
                     delete_checkpoints(folder / trial.id)
 
 
@@ -110,34 +103,14 @@ def _check_lasting(folder: StoredPath) -> None:
 
 
 @contextmanager
-def _claimed(launch: RunOptions, say: Callable[[str], None]) -> Iterator[None]:
-    with ExitStack() as stack:
-        with forwarding_logs(say):
-            stack.enter_context(locked(launch.experiment.run_folder, launch.stop.ask))
-        yield
-
-
-def _raise_if_set(error: InputError | None) -> None:
-    if error is not None:
-        raise error
-
-
-def _say_once(text: str, said: list[str], listeners: Sequence[Listener]) -> None:
-    if text not in said:
-        said.append(text)
-        for listener in listeners:
-            listener.notice(text)
-
-
-@contextmanager
-def _tracking(uri: str | None, recorder: Recorder, launch: RunOptions) -> Iterator[list[Listener]]:
+def _tracking(uri: str | None, driver: Driver, options: RunOptions) -> Iterator[list[Listener]]:
     if uri is None:
         yield []
         return
-    tracker = Tracker(recorder.experiment, uri, recorder.set_mlflow_run_id, launch.source_tags)
+    tracker = Tracker(options.experiment, uri, driver.set_mlflow_run_id, options.source_tags)
     tracker.start()
     try:
         yield [tracker]
     finally:
         tracker.close()
-        recorder.save()
+        driver.save()

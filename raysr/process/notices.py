@@ -13,17 +13,17 @@ class _Notices(logging.Handler):
     Two notes are the same if their texts are, or if they were logged with the same `extra={"topic": ...}`.
     """
 
-    def __init__(self, show: Callable[[str], None]) -> None:
+    def __init__(self, show: Callable[[str], None], said: dict[Hashable, str]) -> None:
         super().__init__(logging.INFO)
         self._show = show
-        self._said: set[Hashable] = set()
+        self.said = said
 
     def handle(self, record: logging.LogRecord) -> bool:
         # Without the handler's lock, which could deadlock with a lock that `show` takes.
         text = redact(record.getMessage())
         topic = getattr(record, "topic", text)
-        if topic not in self._said:
-            self._said.add(topic)
+        if topic not in self.said:
+            self.said[topic] = text
             self._show(text)
         return True
 
@@ -33,7 +33,8 @@ def forwarding_logs(show: Callable[[str], None]) -> Iterator[None]:
     """Inside the block, what raysr's modules log goes to `show`, without credentials and without repeats."""
     logger = logging.getLogger("raysr")
     before = logger.handlers, logger.level, logger.propagate
-    logger.handlers, logger.propagate = [_Notices(show)], False
+    outer = next((handler.said for handler in logger.handlers if isinstance(handler, _Notices)), {})
+    logger.handlers, logger.propagate = [_Notices(show, outer)], False
     logger.setLevel(logging.INFO)
     try:
         yield

@@ -1,5 +1,6 @@
-"""Writing the three files, at a sweep's end or on request."""
+"""Writing `report.html`, `trials.csv` and `best.yml`, at a sweep's end or on request."""
 
+import logging
 from collections.abc import Callable
 
 from raysr.reporting.exports import best_yml, trials_csv
@@ -8,6 +9,8 @@ from raysr.reporting.study import Study
 from raysr.runs.listener import Listener
 from raysr.runs.record import RunRecord
 from raysr.storage.paths import StoredPath
+
+log = logging.getLogger(__name__)
 
 REPORT, TABLE, WINNER = FILES = ("report.html", "trials.csv", "best.yml")
 
@@ -27,9 +30,10 @@ def write_reports(study: Study) -> list[StoredPath]:
 
 
 class Reporter(Listener):
-    def __init__(self, folder: StoredPath, warn: Callable[[str], None]) -> None:
+    """Writes the report when a sweep has finished."""
+
+    def __init__(self, folder: StoredPath) -> None:
         self._folder = folder
-        self._warn = warn
 
     def run_ended(self, run: RunRecord) -> None:
         if run.kind != "sweep" or run.status != "finished":  # an interrupt has no seconds to spare
@@ -37,7 +41,7 @@ class Reporter(Listener):
         try:
             write_reports(Study(self._folder, run))
         except Exception as error:  # the sweep itself is safe, and MLflow has yet to hear that it ended
-            self._warn(
+            log.warning(
                 f"could not write the report ({type(error).__name__}: {error}). "
                 f"Try again with `raysr report {self._folder}`."
             )

@@ -1,4 +1,4 @@
-"""A run as its folder tells it."""
+"""Reading a run folder for its report and charts."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from raysr.errors import InputError
-from raysr.runs.record import RunRecord, TrialRecord
-from raysr.runs.recorder import summarise
+from raysr.runs.record import RunRecord, TrialRecord, summarise
 from raysr.storage.formats import SETTINGS
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.history import read_history
@@ -18,6 +17,8 @@ _READS_AT_ONCE = 16
 
 @dataclass
 class Study:
+    """A run's record together with its trials' histories, which are read when first needed."""
+
     folder: StoredPath
     record: RunRecord
 

@@ -35,7 +35,7 @@ def make_display() -> Listener:
 
 
 class Display(Listener):
-    """What all kinds say, and their estimate of the time left."""
+    """What every display prints, and its estimate of each trial's time left."""
 
     def __init__(self, console: Console) -> None:
         self.console = console
@@ -90,6 +90,8 @@ def _list_scores(scores: dict[str, float]) -> str:
 
 
 class PlainLines(Display):
+    """One line for each event worth noting, for a log file or a pipe."""
+
     def __init__(self, console: Console) -> None:
         super().__init__(console)
         self._last_line: dict[str, float] = {}
@@ -101,7 +103,7 @@ class PlainLines(Display):
 
     def trial_reported(self, trial: TrialRecord, report: Report) -> None:
         super().trial_reported(trial, report)
-        position = f"step {trial.steps}/{trial.planned_steps}"
+        position = f"step {getattr(report, 'step', trial.steps)}/{trial.planned_steps}"
         left = f"{format_seconds(self.seconds_left.get(trial.id, 0))} left"
         if isinstance(report, Started) and report.step:
             self._line(trial, f"continues from {position}")
@@ -122,6 +124,8 @@ class PlainLines(Display):
 
 
 class LiveTable(Display):
+    """A table of the trials that is redrawn in place, for a terminal."""
+
     def run_began(self, run: RunRecord) -> None:
         super().run_began(run)
         self._since = time.monotonic()

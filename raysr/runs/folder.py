@@ -1,4 +1,4 @@
-"""Taking charge of a run folder: one command at a time, and only with the settings that it began with."""
+"""Opening a run folder, which is continued only with the settings that it began with."""
 
 import json
 from collections.abc import Iterator
@@ -73,7 +73,7 @@ def open_record(
 ) -> Opening:
     folder = experiment.run_folder
     earlier = RunRecord.read(folder) if (folder / "result.json").is_file() else None
-    record, changes = _new_record(experiment, kind, plan), {}
+    record, changes = new_record(experiment, kind, plan), {}
     if earlier is not None and any(t.weights or checkpoint_steps(folder / t.id) for t in earlier.trials):
         _check_same_kind(earlier, record, folder)
         settings = SETTINGS.read_json(folder / "settings.json")
@@ -98,9 +98,6 @@ def open_record(
         record.trials = [t.model_copy(update={"params": plan[t.id]}) for t in earlier.trials if t.id in plan]
     elif earlier is None and any(name in plan for name in folder.names()):
         raise InputError(f"{folder} holds trials but no result.json. Restore it, or use a new `name`.")
-    for trial in record.trials:
-        if trial.status == "running":  # its command was killed
-            trial.status = "interrupted"
     return Opening(record, resume_from, bool(changes))
 
 
@@ -122,7 +119,7 @@ def _check_checkpoints_remain(run: RunRecord, folder: StoredPath) -> None:
             )
 
 
-def _new_record(experiment: Experiment, kind: Kind, plan: Plan) -> RunRecord:
+def new_record(experiment: Experiment, kind: Kind, plan: Plan) -> RunRecord:
     config = experiment.config
     directions, deciding = config.directions(), config.deciding_score()
     metric = deciding or NO_METRIC

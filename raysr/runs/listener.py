@@ -7,9 +7,9 @@ from raysr.training.reports import Report
 
 
 class Listener:
-    """Called one call at a time, on the thread that serves the workers: return quickly.
+    """Follows a run. Its methods hold up the driver, so they must return quickly.
 
-    The records are live and go on changing; copy what is needed later.
+    Only `notice` can be called while another method runs. The records are live and go on changing.
     """
 
     def run_began(self, run: RunRecord) -> None:

@@ -12,7 +12,7 @@ from raysr.redaction import redact_values
 from raysr.storage.formats import RESULT
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.files import checkpoint_name
-from raysr.training.reports import Status
+from raysr.training.reports import Ended, Logged, Report, Saved, Scores, Started, Status, Validated
 
 NO_METRIC = "none"
 
@@ -22,6 +22,13 @@ Summary = dict[str, int | float | None]
 
 Mode = Literal["max", "min"]
 Limit = Literal["time_budget", "step_budget", "target"]
+
+
+def summarise(scores: Scores, step: int | None = None) -> Summary:
+    summary: Summary = {} if step is None else {"step": step}
+    for score, value in scores.items():
+        summary.setdefault(score.rpartition("/")[2], value)
+    return summary | scores
 
 
 class Inheritance(BaseModel):
@@ -53,6 +60,8 @@ class Setting(BaseModel):
 
 
 class TrialRecord(BaseModel):
+    """One trial's entry in `result.json`."""
+
     id: str
     status: Status = "running"
     params: dict[str, Any] = {}
@@ -87,8 +96,34 @@ class TrialRecord(BaseModel):
         step = (self.best or {}).get("step") or self.steps
         return next((change.before for change in self.lineage if change.step >= step), self.params)
 
+    def update(self, report: Report) -> None:
+        match report:
+            case Started():
+                self.steps, self.planned_steps = report.step, report.steps
+                self.steps_per_epoch = report.steps_per_epoch
+            case Logged():
+                self.steps = report.step
+            case Validated():
+                self.steps, self.last = report.step, summarise(report.scores, report.step)
+            case Saved():
+                self.steps = max(self.steps, report.step)  # training goes on during a save
+                self.skipped_updates = report.skipped_updates
+                self.best = summarise(report.best.scores, report.best.step) if report.best else None
+                self.last = summarise(report.last.scores, report.last.step) if report.last else None
+                self.best_by_score = {
+                    score: {"step": step, "value": value}
+                    for score, (step, value) in report.best_by_score.items()
+                }
+                self.weights = {role: f"{self.id}/{file}" for role, file in report.weights.items()}
+                self.checkpoints = {role: f"{self.id}/{file}" for role, file in report.checkpoints.items()}
+            case Ended():
+                blameless = report.failure is not None and report.failure.kind == "node"
+                self.status = "interrupted" if blameless else report.status
+
 
 class RunRecord(BaseModel):
+    """The content of `result.json`: a run's status, its trials and their ranking."""
+
     format: int = RESULT.version
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """Tells this run from an earlier one of the same name in MLflow."""
@@ -150,6 +185,24 @@ class RunRecord(BaseModel):
         self.settings = self._settings(usable)
         self.best_trial = self.settings[0].trials[0] if self.settings else next((t.id for t in usable), None)
         self.pareto = self._front()
+
+    def conclude(self, *, failed: bool, keep_checkpoints: int | None) -> None:
+        """Set the final status, and mark the trials whose checkpoints are to be deleted."""
+        statuses = [trial.status for trial in self.trials]
+        expected = len(statuses) if self.ended_by else self.planned_trials
+        if failed or statuses.count("failed") == expected:
+            self.status = "failed"
+        else:
+            self.status = (
+                "interrupted" if "interrupted" in statuses or len(statuses) < expected else "finished"
+            )
+        self.choose_best()
+        if self.status == "finished" and keep_checkpoints is not None:
+            ranked = sorted(self.ranking(), key=lambda trial: trial.id != self.best_trial)
+            front = {candidate.trial for candidate in self.pareto}
+            for trial in ranked[keep_checkpoints:]:
+                if trial.done and not trial.stopped_by and trial.id not in front:
+                    trial.pruned, trial.checkpoints = True, {}
 
     def _settings(self, ranked: list[TrialRecord]) -> list[Setting]:
         """Those that lack some of their seeds come last, so that one lucky repeat cannot win."""

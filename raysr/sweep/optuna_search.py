@@ -20,6 +20,8 @@ _FEWEST_SCORED = 4
 
 
 class OptunaProposer(Proposer):
+    """Proposes values by TPE, once enough trials have a score."""
+
     def __init__(self, record: RunRecord, tune: TuneConfig, seed: int) -> None:
         self._record = record
         self._seed = seed

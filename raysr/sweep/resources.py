@@ -1,16 +1,19 @@
 """What each worker gets, and how many trials can run at once."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from raysr.config.sections import ResourcesConfig
 from raysr.errors import InputError
+from raysr.experiment import Experiment
+from raysr.runs.plan import Plan
 
 
 @dataclass(frozen=True)
 class NodeGroup:
-    """Like nodes: as many as there are, or as the autoscaler may start."""
+    """Nodes of one size: as many as there are, or as the autoscaler may start."""
 
     cpus: float
     gpus: float
@@ -19,10 +22,29 @@ class NodeGroup:
 
 @dataclass(frozen=True)
 class Allocation:
+    """The workers of one trial, and the CPUs and GPUs of each."""
+
     workers: int
     cpus: float
-    """For each worker, as is `gpus`."""
     gpus: float
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """How many trials run at once, and what a trial gets for the `resources` that it asks for."""
+
+    trials: int
+    allocation: Callable[[ResourcesConfig], Allocation]
+
+
+def capacity_for(experiment: Experiment, plan: Plan, planned: int, nodes: Sequence[NodeGroup]) -> Capacity:
+    """By all `planned` trials and not only those in `plan`, since the thread count affects rounding."""
+    tune = experiment.config.tune
+    wanted = min(planned, tune.max_concurrent or planned) if tune else planned
+    swept = ({key: each[key] for key in each if key.startswith("resources")} for each in plan.values())
+    asked = [experiment.for_trial(size).config.resources for size in {repr(s): s for s in swept}.values()]
+    trials = min((allocate(resources, nodes, wanted)[1] for resources in asked), default=1)
+    return Capacity(trials, functools.cache(lambda resources: allocate(resources, nodes, trials)[0]))
 
 
 def _places(nodes: Sequence[NodeGroup], cpus: float, gpus: float) -> int:

@@ -6,7 +6,7 @@ import signal
 import torch
 from torch import nn
 
-from raysr.cluster.tuner import ExperimentTuner
+from raysr.api import execute
 from raysr.launch.run import RunOptions
 from raysr.runs.listener import Listener
 from tests.harness import experiment_from
@@ -50,20 +50,24 @@ CLIMB = TINY | {
 
 
 class Interrupter(Listener):
-    def __init__(self, launch, when):
-        self._launch, self._when = launch, when
+    def __init__(self, options, when):
+        self._options, self._when = options, when
 
     def trial_reported(self, trial, report):
         if self._when(trial, report):
-            self._launch.stop.signal = signal.SIGINT
+            self._options.stop.signal = signal.SIGINT
 
 
-def sweep(folder, tune, *overrides, interrupt_when=None):
+def rates(*values):
+    return {LR: {"grid": list(values)}}
+
+
+def sweep(folder, tune, *overrides, interrupt_when=None, on_ray=False):
     """`result.json` after the command, which runs one trial at a time."""
-    launch = RunOptions(experiment_from(folder, CLIMB | {"tune": {"max_concurrent": 1} | tune}, *overrides))
-    launch.listeners = [Interrupter(launch, interrupt_when)] if interrupt_when else []
-    ExperimentTuner(launch).run()
-    return json.loads((launch.experiment.run_folder / "result.json").read())
+    options = RunOptions(experiment_from(folder, CLIMB | {"tune": {"max_concurrent": 1} | tune}, *overrides))
+    options.listeners = [Interrupter(options, interrupt_when)] if interrupt_when else []
+    execute(options, local=not on_ray)
+    return json.loads((options.experiment.run_folder / "result.json").read())
 
 
 def outcomes(result):

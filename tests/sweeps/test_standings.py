@@ -11,7 +11,7 @@ from raysr.errors import InputError
 from raysr.runs.plan import plan_trials
 from raysr.runs.record import RunRecord, TrialRecord
 from raysr.sweep.optuna_search import OptunaProposer
-from raysr.sweep.population import check_scheduling
+from raysr.sweep.schedulers import check_scheduling
 from tests.harness import experiment_from
 from tests.parts import TINY
 from tests.sweeps.parts import LR

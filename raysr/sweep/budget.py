@@ -1,7 +1,5 @@
 """What ends a sweep before its trials run out: its time, its steps, or a score that is good enough."""
 
-import time
-
 from raysr.config.search import TuneConfig
 from raysr.runs.record import Limit, RunRecord
 
@@ -9,44 +7,40 @@ from raysr.runs.record import Limit, RunRecord
 class Budget:
     """Keeps `seconds` and `ended_by` of the record. Both count all the commands that ran the sweep."""
 
-    def __init__(self, record: RunRecord, tune: TuneConfig | None) -> None:
+    def __init__(self, record: RunRecord, tune: TuneConfig) -> None:
         self._record = record
-        self._tune = tune if tune and record.kind == "sweep" else TuneConfig()
+        self._tune = tune
+        self._steps = record.steps
         self._zero: float | None = None
         record.ended_by = None
         for trial in record.trials:
             if trial.status != "failed":
-                self.see(record.best_score(trial))
-        self.check()
+                self.count(0, record.best_score(trial))
+        self.check(now=0)
         for trial in record.trials:
             if record.ended_by and trial.status == "interrupted":
                 trial.status, trial.stopped_by = "stopped", record.ended_by
             elif not record.ended_by and trial.stopped_by and not trial.pruned:  # the limit was raised
                 trial.status, trial.stopped_by = "interrupted", None
 
-    def start_clock(self) -> None:
-        """When a trial first trains, so that the start of Ray and the wait for nodes are free."""
+    def start_clock(self, now: float) -> None:
+        """Called when a trial trains, so that the start of Ray and the wait for nodes are free."""
         if self._zero is None:
-            self._zero = time.monotonic() - self._record.seconds
+            self._zero = now - self._record.seconds
 
-    def stop_clock(self) -> None:
-        self._tick()
-        self._zero = None
-
-    def _tick(self) -> None:
-        if self._zero is not None:
-            self._record.seconds = round(time.monotonic() - self._zero, 2)
-
-    def see(self, score: float | None) -> None:
+    def count(self, steps: int, score: float | None) -> None:
+        """A trial has taken more steps, and may have a new score."""
+        self._steps += steps
         target, record = self._tune.target, self._record
         if target is not None and score is not None and record.sign * score >= record.sign * target:
             record.ended_by = record.ended_by or "target"
 
-    def check(self) -> Limit | None:
-        self._tick()
+    def check(self, now: float) -> Limit | None:
         record, tune = self._record, self._tune
+        if self._zero is not None:
+            record.seconds = round(now - self._zero, 2)
         if not record.ended_by and tune.time_budget and record.seconds >= tune.time_budget:
             record.ended_by = "time_budget"
-        if not record.ended_by and tune.step_budget and record.steps >= tune.step_budget:
+        if not record.ended_by and tune.step_budget and self._steps >= tune.step_budget:
             record.ended_by = "step_budget"
         return record.ended_by

@@ -1,0 +1,114 @@
+"""The driver: it feeds events to the sweep's state machine, and carries out the actions."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from raysr.errors import RunError
+from raysr.process.signals import StopRequest
+from raysr.runs.listener import Listener
+from raysr.storage.paths import StoredPath
+from raysr.sweep import events as ev
+from raysr.sweep.state import Sweep
+from raysr.training.checkpoint.files import checkpoint_name, inherited_name
+from raysr.training.reports import Ended
+
+log = logging.getLogger(__name__)
+
+Engine = Callable[[ev.Action], ev.Event | None]
+"""Carries out an action that concerns Tune or the workers, and gives its answer if it has one."""
+
+
+class Driver:
+    """Gives a `Sweep` the clock, the run folder and the listeners. Any thread may call it."""
+
+    clock = staticmethod(time.monotonic)
+
+    def __init__(self, sweep: Sweep, stop: StopRequest, resume_from: StoredPath | None) -> None:
+        self.sweep = sweep
+        self.folder = sweep.experiment.run_folder
+        self.resume_from = resume_from
+        self.engine: Engine = lambda action: None
+        self._listeners: Sequence[Listener] = ()
+        self._stop: StopRequest | None = stop
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def running(self, listeners: Sequence[Listener]) -> Iterator[None]:
+        """Begin the run, and end it with the block. An error that has stopped the sweep is raised then."""
+        sweep, self._listeners = self.sweep, listeners
+        self.save()
+        for listener in listeners:
+            listener.run_began(sweep.record)
+        failed = False
+        try:
+            yield
+        except Exception:
+            failed = True
+            raise
+        finally:
+            with self._lock:
+                self.engine, self._stop = lambda action: None, None
+                self.send(ev.End(failed or sweep.error is not None))
+                for listener in listeners:
+                    listener.run_ended(sweep.record)
+        if sweep.error is not None:
+            raise sweep.error
+
+    def send(self, *events: ev.Event) -> None:
+        """Events that come together share one write of the record, so a busy driver catches up."""
+        with self._lock:
+            pending = list(events)
+            if self._stop:
+                log.warning("Saving and stopping. Another Ctrl-C stops at once, without saving.")
+                self._stop, pending = None, [ev.Stop(), *pending]
+            while pending:
+                now = self.clock()
+                pending = self._perform_all([each for e in pending for each in self.sweep.handle(e, now)])
+
+    def _perform_all(self, actions: list[ev.Action]) -> list[ev.Event]:
+        saves: list[ev.Action] = [action for action in actions if isinstance(action, ev.SaveRecord)]
+        answers: list[ev.Event] = []
+        failed = False
+        for action in (*saves[:1], *(action for action in actions if not isinstance(action, ev.SaveRecord))):
+            if failed and isinstance(action, ev.RunTrial):  # its values may not be on record
+                continue
+            try:
+                answers += filter(None, [self._perform(action)])
+            except Exception as error:  # go on, so that the running trials can save
+                self.sweep.error, failed = self.sweep.error or error, True
+        return [*answers, ev.Stop()] if failed else answers
+
+    def _perform(self, action: ev.Action) -> ev.Event | None:
+        match action:
+            case ev.SaveRecord():
+                self.save()
+            case ev.ShowBegin(trial, experiment):
+                for listener in self._listeners:
+                    listener.trial_began(trial, experiment.values)
+            case ev.ShowReport(trial, report):
+                if isinstance(report, Ended) and report.failure and report.failure.traceback:
+                    try:
+                        (self.folder / trial.id / "error.txt").write(report.failure.traceback.encode())
+                    except RunError as unwritten:  # a full disk must not hide the failure itself
+                        log.warning("%s", unwritten)
+                for listener in self._listeners:
+                    listener.trial_reported(trial, report)
+            case ev.CopyCheckpoints(step, parents):
+                for name, parent in parents.items():
+                    checkpoint = (self.folder / parent / checkpoint_name(step)).read()
+                    (self.folder / name / inherited_name(step)).write(checkpoint)
+                return ev.CheckpointsCopied()
+            case _:
+                return self.engine(action)
+        return None
+
+    def save(self) -> None:
+        with self._lock:
+            self.sweep.record.choose_best()
+            self.sweep.record.write(self.folder)
+
+    def set_mlflow_run_id(self, trial_id: str | None, run_id: str) -> None:
+        (self.sweep.trials[trial_id] if trial_id else self.sweep.record).mlflow_run_id = run_id

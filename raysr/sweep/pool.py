@@ -1,0 +1,122 @@
+"""Which worker groups a sweep has, and which of them are free."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from raysr.config.sections import ResourcesConfig
+from raysr.errors import RunError
+from raysr.redaction import redact
+from raysr.sweep.events import Action, CheckPlacement, GroupEnded, RetireGroup, StartGroup
+from raysr.sweep.resources import Allocation
+
+log = logging.getLogger(__name__)
+
+_PLACEMENT_CHECK_SECONDS = 10
+_REMINDER_MINUTES = 5
+
+
+@dataclass
+class _Group:
+    number: int
+    allocation: Allocation
+    ready: bool = False
+
+
+class Pool:
+    """The part of a sweep's state that is about workers. It starts groups, lends them and retires them.
+
+    A trial gets only a group that is ready, so none waits for a node while another group is free.
+    """
+
+    def __init__(self, settings: ResourcesConfig, emit: Callable[[Action], None]) -> None:
+        self.size = 0
+        self._settings = settings
+        self._emit = emit
+        self._groups: dict[int, _Group] = {}
+        self._free: dict[int, _Group] = {}
+        self._numbers = itertools.count()
+        self._failed_starts = 0
+        self._checked_at = self._all_ready_at = self._any_ready_at = 0.0
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def start(self, allocation: Allocation) -> None:
+        if len(self._groups) < self.size:
+            group = _Group(next(self._numbers), allocation)
+            self._groups[group.number] = self._free[group.number] = group
+            self._emit(StartGroup(group.number, allocation))
+
+    def retire(self, number: int) -> None:
+        self._free.pop(number, None)
+        if self._groups.pop(number, None):
+            self._emit(RetireGroup(number))
+
+    def lend(self, wanted: Sequence[Allocation]) -> Iterator[int | None]:
+        """For each waiting trial a group that is ready, or None while one is on its way."""
+        free = self._ready_first()
+        for allocation in wanted:
+            group = next((group for group in free if group.allocation == allocation), None)
+            if group is not None:
+                free.remove(group)
+            else:
+                if free:
+                    self.retire(free.pop().number)
+                self.start(allocation)
+            yield self._free.pop(group.number).number if group and group.ready else None
+
+    def give_back(self, number: int) -> None:
+        if number in self._groups:
+            self._free[number] = self._groups[number]
+
+    def keep_free(self, count: int) -> None:
+        """Retire the free groups beyond `count`, so that their nodes can be given up."""
+        for group in self._ready_first()[count:]:
+            self.retire(group.number)
+
+    def _ready_first(self) -> list[_Group]:
+        return sorted(self._free.values(), key=lambda group: not group.ready)
+
+    def mark_ready(self, number: int) -> None:
+        self._failed_starts = 0
+        if number in self._groups:
+            self._groups[number].ready = True
+
+    def mark_ended(self, ended: GroupEnded) -> None:
+        self._free.pop(ended.group, None)
+        group = self._groups.pop(ended.group, None)
+        if group is not None and not group.ready and not ended.unplaced:
+            self._failed_starts += 1
+            if self._failed_starts > self._settings.max_restarts:
+                raise RunError(redact(f"the workers could not start: {ended.error}"))
+
+    def tick(self, now: float) -> None:
+        """Now and then, ask why groups are not ready."""
+        unready = sum(not group.ready for group in self._free.values())
+        if not unready:
+            self._all_ready_at = now
+        if not unready or unready < len(self._groups):
+            self._any_ready_at = now
+        if now - max(self._checked_at, self._all_ready_at) >= _PLACEMENT_CHECK_SECONDS:
+            self._checked_at = now
+            self._emit(CheckPlacement())
+
+    def wait_for_nodes(self, now: float) -> None:
+        """Say that groups lack nodes, and give up when nothing could run for `resources.max_wait`."""
+        unready = [group for group in self._free.values() if not group.ready]
+        if not unready:
+            return
+        asked, limit = unready[0].allocation, self._settings.max_wait
+        need = f"{asked.workers} worker(s) x ({asked.cpus:g} CPUs, {asked.gpus:g} GPUs)"
+        minutes = int((now - self._all_ready_at) / 60 / _REMINDER_MINUTES) * _REMINDER_MINUTES
+        log.warning(
+            f"waiting for nodes{f' for {minutes} minutes' if minutes else ''}: "
+            f"{len(unready)} of {len(self._groups)} trial(s) have no room for {need}"
+        )
+        if now - self._any_ready_at > limit:
+            raise RunError(
+                f"no node had room for {need} within resources.max_wait, {limit:g} s. Look at `ray status` "
+                "and your cloud's quota, then run the same command again to continue."
+            )

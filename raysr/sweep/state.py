@@ -1,0 +1,379 @@
+"""The state machine that makes every decision of a run. A single run is a sweep of one trial."""
+
+import bisect
+import itertools
+import logging
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from raysr.config.composition import under_any
+from raysr.config.search import SchedulerConfig, TuneConfig
+from raysr.errors import InputError
+from raysr.experiment import Experiment
+from raysr.runs.folder import changed_scoring
+from raysr.runs.plan import Params, Plan, trial_id, trial_index
+from raysr.runs.record import Inheritance, RunRecord, TrialRecord, summarise
+from raysr.sweep import events as ev
+from raysr.sweep import schedulers
+from raysr.sweep.budget import Budget
+from raysr.sweep.pool import Pool
+from raysr.sweep.search import NoMoreProposals, Proposer
+from raysr.training.reports import Ended, Failure, Notice, Report, Saved, Started, Validated
+
+log = logging.getLogger(__name__)
+
+_WORKER_DIED = "a worker died; its node may be gone, or the system may have killed it for lack of memory"
+
+
+@dataclass
+class _Trial:
+    """A trial from when it is handed to Tune until it has ended and Tune has released it."""
+
+    id: str
+    experiment: Experiment
+    phase: Literal["offered", "begun", "ended"] = "offered"
+    group: int | None = None
+    results: schedulers.TrialResults | None = None
+    """Set once its present workers have started to train."""
+    result: dict[str, Any] | None = None
+    unanswered: int = 0
+    """Results to which Tune has not replied yet."""
+    released: Literal["stop", "interrupt"] | None = None
+    restarts: int = 0
+    saved_step: int = -1
+
+
+class Sweep:
+    """Takes events and gives actions. It reads no clock, starts no thread and touches no file.
+
+    All that must outlive the command is in `record`. The rest is rebuilt from that when a run continues.
+    """
+
+    def __init__(self, experiment: Experiment, record: RunRecord, plan: Plan) -> None:
+        self.experiment = experiment
+        self.record = record
+        tune = experiment.config.tune if record.kind == "sweep" else None
+        self.tune = tune or TuneConfig(scheduler=SchedulerConfig(type="none"))
+        self.error: Exception | None = None
+        """What has stopped the whole run, if anything."""
+        self.trials = {trial.id: trial for trial in record.trials}
+        for trial in record.trials:
+            if trial.status == "running":  # its command was killed
+                trial.status = "interrupted"
+        self._budget = Budget(record, self.tune)
+        done = {trial.id for trial in record.trials if trial.done}
+        planned = {} if record.ended_by else plan | {trial.id: trial.params for trial in record.trials}
+        self.remaining: Plan = {trial: params for trial, params in planned.items() if trial not in done}
+        """What this command has to run."""
+        self.proposer = Proposer()
+        if self.remaining:
+            record.status = "running"
+            if self.tune.search == "optuna":
+                from raysr.sweep.optuna_search import OptunaProposer
+
+                self.proposer = OptunaProposer(record, self.tune, experiment.config.seed)
+        self._first = next(iter(plan))
+        swept_data = any(
+            under_any(key, (*experiment.config.scoring_keys, "data")) for key in plan[self._first]
+        )
+        self._facts_must_hold = not swept_data and any(trial.best for trial in record.trials)
+        self._queue = deque(self.remaining)
+        self._active: dict[str, _Trial] = {}
+        self._waiting: dict[str, _Trial] = {}
+        """The active trials that have no workers yet, or no longer."""
+        self._running: dict[int, _Trial] = {}
+        """The others, by their group."""
+        self._paused: list[TrialRecord] = []
+        """The trials that have reached the end of a round."""
+        self._round_steps: dict[tuple[int, ...], str] = {}
+        self._takeovers: dict[str, Inheritance] = {}
+        self._actions: list[ev.Action] = []
+        self._emit = self._actions.append
+        self._pool = Pool(experiment.config.resources, self._emit)
+        self._stopping = self._over = False
+
+    @property
+    def idle(self) -> bool:
+        """No worker is left."""
+        return not self._pool and not self._waiting
+
+    @property
+    def exhausted(self) -> bool:
+        """Tune will get no further trial."""
+        another_round = self.tune.scheduler.in_rounds and (self._active or self._paused)
+        return self._stopping or not (self._queue or another_round)
+
+    def handle(self, event: ev.Event, now: float) -> list[ev.Action]:
+        """`now` is in seconds, on any clock that does not go back. An error stops the sweep, in `error`."""
+        if self._over:
+            return []
+        try:
+            self._apply(event, now)
+            if not self._over and (limit := self._budget.check(now)) and not self._stopping:
+                log.warning("tune.%s is reached, so the sweep ends", limit)
+                self._stop()
+            self._assign_workers()
+        except Exception as error:  # the other trials must still save
+            self._stop(error)
+        actions = self._actions[:]
+        self._actions.clear()
+        return actions
+
+    def _apply(self, event: ev.Event, now: float) -> None:
+        match event:
+            case ev.Reported(_, Notice(text)):
+                log.warning("%s", text)
+            case ev.Reported(group, report) if group in self._running:
+                if not event.group_survives:
+                    self._pool.retire(group)
+                self._take_report(self._running[group], report, now)
+            case ev.TrialWanted():
+                self._offer_trial()
+            case ev.Advance(name) if name in self._active:
+                self._advance(self._active[name])
+            case ev.StoppedEarlier(name) if name in self._active and not self._stopping:
+                self._begin(self._active[name])
+                self._end(self._active[name], Ended("stopped"))
+            case ev.Release(name, crashed) if name in self._active:
+                self._release(self._active[name], "interrupt" if crashed else "stop")
+            case ev.GroupReady(group):
+                self._pool.mark_ready(group)
+            case ev.GroupEnded(group, error):
+                self._pool.mark_ended(event)
+                if group in self._running:
+                    self._restart(self._running[group], Failure(_WORKER_DIED, "lost", traceback=error or ""))
+            case ev.CheckpointsCopied():
+                self._begin_round()
+            case ev.Tick():
+                self._pool.tick(now)
+            case ev.Placement(waiting_for_nodes=True):
+                self._pool.wait_for_nodes(now)
+            case ev.Start(capacity, early_stopping):
+                self._allocation, self._early_stopping = capacity.allocation, early_stopping
+                self._pool.size = capacity.trials
+                self._pool.tick(now)
+                # The workers start while Tune does.
+                for params in itertools.islice(self.remaining.values(), capacity.trials):
+                    self._pool.start(capacity.allocation(self.experiment.for_trial(params).config.resources))
+            case ev.Stop(error):
+                self._stop(error)
+            case ev.End(failed):
+                self._finish(failed)
+
+    # Which trial comes next
+
+    def _offer_trial(self) -> None:
+        if not self._stopping and not self._queue and not self._active and self._paused:
+            return self._close_round()
+        if self.exhausted:
+            return self._emit(ev.NoMoreTrials())
+        if self._queue and (params := self._choose_values(self._queue[0])) is not None:
+            name = self._queue.popleft()
+            self.remaining[name], self._active[name] = params, _Trial(name, self.experiment)
+            self._emit(ev.AddTrial(name, params))
+
+    def _choose_values(self, name: str) -> Params | None:
+        if name in self.trials:
+            return self.trials[name].params
+        drawn, index = self.remaining[name], trial_index(name)
+        first = trial_id(index - index % self.tune.seeds)
+        if first != name:  # it repeats that trial under another seed
+            values = self.trials[first].params if first in self.trials else self.remaining[first]
+            return values | {"seed": drawn["seed"]}
+        running = {each.id for each in self._active.values() if not each.released}
+        try:
+            return self.proposer.propose(name, drawn, running) if index else drawn
+        except NoMoreProposals:
+            self.record.planned_trials -= len(self._queue)
+            self._queue.clear()
+            return None
+
+    def _close_round(self) -> None:
+        self._paused.sort(key=lambda trial: trial_index(trial.id))
+        step = max(trial.steps for trial in self._paused)
+        compared = [trial for trial in self._paused if trial.steps == step]
+        if self.tune.scheduler.type == "pbt":
+            self._takeovers = schedulers.takeovers(self.experiment, self.record, compared)
+            # Copies, since a parent prunes its own. After a crash the same decision is made again.
+            parents = {name: change.parent for name, change in self._takeovers.items()}
+            return self._emit(ev.CopyCheckpoints(step, parents))
+        for trial in schedulers.halving_losers(self.record, compared, self.tune.scheduler.reduction):
+            self._record(trial, Ended("stopped"))
+        self._begin_round()
+
+    def _begin_round(self) -> None:
+        """A round's whole decision is saved in one write, so a crash never leaves half of it."""
+        self.record.round_step = step = max(trial.steps for trial in self._paused)
+        for name, change in self._takeovers.items():
+            self.trials[name].lineage.append(change)
+            self.trials[name].params = change.params
+            log.info("%s goes on from %s's checkpoint of step %d", name, change.parent, step)
+        self._queue.extend(trial.id for trial in self._paused if not trial.done)
+        self._paused, self._takeovers = [], {}
+        self._emit(ev.SaveRecord())
+        self._offer_trial()
+
+    # A trial's life
+
+    def _advance(self, trial: _Trial) -> None:
+        if trial.phase == "offered" and self._stopping:
+            trial.phase = "ended"
+            self._emit(ev.SendResult(trial.id, {"done": True}))
+        elif trial.phase == "offered":
+            self._begin(trial)
+        elif trial.unanswered:
+            trial.unanswered -= 1
+            if self._early_stopping and trial.results and not trial.unanswered:
+                self._send_verdict(trial, "continue")
+
+    def _begin(self, trial: _Trial) -> None:
+        if trial.id not in self.trials:
+            self.trials[trial.id] = TrialRecord(id=trial.id, params=self.remaining[trial.id])
+            bisect.insort(self.record.trials, self.trials[trial.id], key=lambda each: trial_index(each.id))
+        record, failure = self.trials[trial.id], None
+        record.status, record.error, trial.phase = "running", None, "begun"
+        self._waiting[trial.id] = trial
+        try:
+            trial.experiment = self.experiment.for_trial(record.params)
+        except InputError as error:  # values that are each valid can still clash
+            failure = Failure(str(error))
+        self._emit(ev.SaveRecord())
+        self._emit(ev.ShowBegin(record, trial.experiment))
+        if failure is not None:
+            self._end(trial, Ended("failed", failure))
+
+    def _assign_workers(self) -> None:
+        waiting = list(self._waiting.values())
+        wanted = [self._allocation(trial.experiment.config.resources) for trial in waiting]
+        for trial, group in zip(waiting, self._pool.lend(wanted), strict=True):
+            if group is not None:
+                trial.group, self._running[group] = group, self._waiting.pop(trial.id)
+                round_after = self.record.round_step if self.tune.scheduler.in_rounds else None
+                self._emit(ev.RunTrial(group, trial.id, trial.experiment, self._early_stopping, round_after))
+                if trial.released:
+                    self._send_verdict(trial, trial.released)
+        # In rounds, the trials that run now will need workers again.
+        served = 0 if self.tune.scheduler.in_rounds else len(self._running)
+        upcoming = len(self._queue) + len(self._paused) + len(self._active) - served
+        self._pool.keep_free(0 if self._stopping else upcoming)
+
+    def _take_report(self, trial: _Trial, report: Report, now: float) -> None:
+        if isinstance(report, Ended):
+            if report.failure is not None and report.failure.kind == "lost":
+                return self._restart(trial, report.failure)
+            return self._end(trial, report)
+        self._record(self.trials[trial.id], report)
+        if isinstance(report, Started):
+            self._budget.start_clock(now)
+            trial.results = schedulers.TrialResults(self.experiment, trial.experiment, report.steps_per_epoch)
+            self._check_comparable(trial.id, report, trial.results.experiment)
+        elif isinstance(report, Saved) and report.step > trial.saved_step:
+            trial.saved_step, trial.restarts = report.step, 0
+        elif isinstance(report, Validated) and trial.results is not None:
+            trial.result = trial.results.of(report)
+            if report.step != self.trials[trial.id].planned_steps and not trial.released:
+                trial.unanswered += 1
+                self._emit(ev.SendResult(trial.id, trial.result))
+                self.proposer.observe(trial.id, trial.result)
+
+    def _check_comparable(self, name: str, started: Started, in_steps: Experiment) -> None:
+        """What only a worker can tell: that its data is not what the other trials had."""
+        record = self.record
+        if record.kind == "sweep" and record.scored_otherwise(started.facts):
+            if self._facts_must_hold:
+                raise changed_scoring(record, started.facts, self.experiment.run_folder)
+            log.warning("trials were scored on different data or by different rules: rank with care")
+        if not record.baseline or name == self._first:
+            record.baseline, record.facts = summarise(started.baseline), started.facts
+        if self.tune.scheduler.in_rounds and not self._stopping:
+            self._round_steps.setdefault(schedulers.round_steps(in_steps), name)
+            if len(self._round_steps) > 1:
+                raise self.experiment.locate(schedulers.unequal_rounds(self._round_steps))
+
+    def _restart(self, trial: _Trial, failure: Failure) -> None:
+        limit = trial.experiment.config.resources.max_restarts
+        if self._stopping:
+            return self._end(trial, Ended("interrupted"))
+        if trial.restarts >= limit:
+            return self._end(trial, Ended("failed", failure))
+        self._take_workers(trial)
+        self._waiting[trial.id] = trial
+        trial.restarts += 1
+        since = f"step {trial.saved_step}" if trial.saved_step >= 0 else "its last checkpoint"
+        log.warning("%s lost a worker; restart %d of %d from %s", trial.id, trial.restarts, limit, since)
+
+    def _release(self, trial: _Trial, verdict: Literal["stop", "interrupt"]) -> None:
+        trial.released = verdict
+        if trial.phase == "begun":
+            self._send_verdict(trial, verdict)
+            self.proposer.complete(trial.id, trial.result if verdict == "stop" else None)
+        else:
+            del self._active[trial.id]
+
+    def _end(self, trial: _Trial, ended: Ended) -> None:
+        """The trial's workers are through with it, for good or for this round."""
+        if trial.phase == "ended":
+            return
+        trial.phase, record, failure = "ended", self.trials[trial.id], ended.failure
+        self._take_workers(trial)
+        if ended.status == "interrupted" and self.tune.scheduler.in_rounds and not self._stopping:
+            self._paused.append(record)
+        else:
+            self._record(record, ended)
+        if trial.released:
+            del self._active[trial.id]
+        else:
+            last = {**(trial.result or {self.record.metric: math.nan}), "done": True}
+            self._emit(ev.SendResult(trial.id, failure.message if failure else last))
+            if not self._stopping:
+                self.proposer.complete(trial.id, None if failure else last)
+
+    def _take_workers(self, trial: _Trial) -> None:
+        self._waiting.pop(trial.id, None)
+        if trial.group is not None:
+            del self._running[trial.group]
+            self._pool.give_back(trial.group)
+        trial.group = trial.results = None
+
+    def _send_verdict(self, trial: _Trial, verdict: Literal["continue", "stop", "interrupt"]) -> None:
+        if trial.group is not None:
+            self._emit(ev.SendVerdict(trial.group, verdict))
+
+    # The record
+
+    def _record(self, trial: TrialRecord, report: Report) -> None:
+        if report == Ended("interrupted") and self.record.ended_by:
+            report, trial.stopped_by = Ended("stopped"), self.record.ended_by
+        before = trial.steps
+        trial.update(report)
+        score = (trial.last or {}).get(self.record.metric) if isinstance(report, Validated) else None
+        self._budget.count(trial.steps - before, score)
+        if isinstance(report, Started | Saved | Ended):
+            self._emit(ev.SaveRecord())
+        self._emit(ev.ShowReport(trial, report))
+        if isinstance(report, Ended) and (failure := report.failure) is not None:
+            error = self.experiment.locate(InputError(failure.message, failure.key))
+            trial.error = str(error)
+            # Every other trial would find the same fault.
+            if failure.kind == "node" or (failure.kind == "input" and trial.id == self._first):
+                self._stop(error)
+
+    def _stop(self, error: Exception | None = None) -> None:
+        self.error = self.error or error
+        if not self._stopping:
+            self._stopping = True
+            for trial in [*self._waiting.values(), *self._running.values()]:
+                self._send_verdict(trial, "interrupt")
+                if trial.results is None:  # it has nothing to save, and its workers may be long in coming
+                    self._end(trial, Ended("interrupted"))
+
+    def _finish(self, failed: bool) -> None:
+        self._stopping = self._over = True
+        self._waiting.clear()
+        for trial in self.record.trials:
+            if trial.status == "running":
+                self._record(trial, Ended("interrupted"))
+        self.record.conclude(failed=failed, keep_checkpoints=self.tune.keep_checkpoints)
+        self._emit(ev.SaveRecord())

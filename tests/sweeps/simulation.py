@@ -1,0 +1,259 @@
+"""A sweep's state machine and driver among simulated workers, Tune and storage, in a seeded random order.
+
+A score is a level that climbs by the trial's rate at each step, so every outcome can be worked by hand.
+"""
+
+import random
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+
+from raysr.cluster.early_stopping import EarlyStopper, PastTrial
+from raysr.experiment import Experiment
+from raysr.launch.driver import Driver
+from raysr.process.signals import StopRequest
+from raysr.runs.folder import new_record
+from raysr.runs.plan import plan_trials
+from raysr.runs.record import RunRecord
+from raysr.sweep import events as ev
+from raysr.sweep.resources import Allocation, Capacity
+from raysr.sweep.schedulers import TrialResults
+from raysr.sweep.state import Sweep
+from raysr.training.checkpoint.files import checkpoint_name
+from raysr.training.reports import Ended, Saved, Started, Validated
+from tests.sweeps.parts import LR
+
+SCORE = "grey/psnr"
+SECONDS_PER_TURN = 0.01
+
+
+class Killed(BaseException):
+    pass
+
+
+class Unvaried(Experiment):
+    """Validating each trial's file would take most of the time, and only the rate differs."""
+
+    def for_trial(self, params):
+        return self
+
+    def in_steps(self, steps_per_epoch):
+        return self
+
+
+@dataclass
+class TrialFolder:
+    step: int = 0
+    level: float = 0.0
+    history: list = field(default_factory=list)
+    inherited: dict = field(default_factory=dict)
+    saves: list = field(default_factory=list)
+
+
+class Simulation:
+    """What outlives a command: the run folder, and the count of kills."""
+
+    def __init__(self, experiment, *, at_once=1, seed=0, kill_chance=0.0):
+        self.experiment = Unvaried(experiment.document, experiment.folder)
+        self.at_once, self.kill_chance = at_once, kill_chance
+        self.chance = random.Random(seed)
+        self.stored = None
+        self.folders = defaultdict(TrialFolder)
+        self.kills = Counter()
+        self.now = 0.0
+
+    def run(self, **options):
+        """Give the same command again until it is not killed. The record that it leaves."""
+        while True:
+            try:
+                return Command(self, **options).run()
+            except Killed:
+                self.kills["driver"] += 1
+
+    def unlucky(self):
+        return self.chance.random() < self.kill_chance
+
+
+class Command(Driver):
+    """One life of the driver. Tune's trials and the workers are generators, which take turns at random."""
+
+    def __init__(self, world, interrupt_when=None):
+        self.world, self.interrupt_when, self.stop = world, interrupt_when, StopRequest()
+        experiment = world.experiment
+        plan = plan_trials(experiment, sweep=True)
+        record = new_record(experiment, "sweep", plan)
+        if world.stored is not None:
+            record = RunRecord.model_validate(world.stored | {"planned_trials": len(plan)})
+        super().__init__(Sweep(experiment, record, plan), self.stop, None)
+        self.engine = self.perform
+        self.stopper = EarlyStopper(self.sweep.tune.scheduler, experiment.config.objectives())
+        self.inbox, self.mail, self.results = [], {}, defaultdict(deque)
+        self.actors, self.workers, self.training = [], {}, {}
+        self.live, self.most_at_once, self.searching = 0, 0, True
+
+    def clock(self):
+        return self.world.now
+
+    def save(self):
+        self.maybe_die()
+        self.sweep.record.choose_best()
+        self.world.stored = self.sweep.record.model_dump()
+
+    def maybe_die(self):
+        if self.world.unlucky():
+            raise Killed
+
+    def run(self):
+        world, sweep = self.world, self.sweep
+        with self.running([]):
+            for name in sweep.trials.keys() - sweep.remaining.keys():
+                self.stopper.recall(PastTrial(name), self.stored_results(name))
+            if sweep.remaining:
+                capacity = Capacity(world.at_once, lambda _: Allocation(1, 1, 0))
+                self.send(ev.Start(capacity, self.stopper.stops_trials))
+            for _ in range(1_000_000):
+                if not (self.searching or self.live) and sweep.idle:
+                    break
+                self.turn()
+            else:
+                raise AssertionError("the sweep hangs")
+        return sweep.record
+
+    def turn(self):
+        world = self.world
+        world.now += SECONDS_PER_TURN
+        while self.searching and self.live < world.at_once:
+            before = self.live
+            self.send(ev.TrialWanted())
+            if self.live == before:
+                break
+        if self.workers and world.unlucky():
+            group = world.chance.choice(list(self.workers))
+            self.workers.pop(group).close()
+            self.inbox.append(ev.GroupEnded(group, "killed", False))
+            world.kills["worker"] += 1
+        world.chance.shuffle(self.actors)
+        self.actors = [each for each in self.actors if world.chance.random() < 0.3 or next(each, 0) is None]
+        arrived = world.chance.randint(0, len(self.inbox))
+        events, self.inbox = self.inbox[:arrived], self.inbox[arrived:]
+        self.send(*events, ev.Tick())
+
+    def _perform(self, action):
+        self.maybe_die()
+        if isinstance(action, ev.CopyCheckpoints):
+            folders = self.world.folders
+            for name, parent in action.parents.items():
+                assert folders[parent].step == action.step
+                folders[name].inherited[action.step] = folders[parent].level
+            return ev.CheckpointsCopied()
+        if isinstance(action, ev.ShowReport):
+            if self.interrupt_when and self.interrupt_when(action.trial, action.report):
+                self.stop.ask()
+            return None
+        return super()._perform(action)
+
+    def perform(self, action):
+        match action:
+            case ev.AddTrial(name):
+                self.live += 1
+                self.actors.append(self.tune_trial(name))
+            case ev.NoMoreTrials():
+                self.searching = False
+            case ev.SendResult(name, result):
+                self.results[name].append(result)
+            case ev.StartGroup(group):
+                self.mail[group], self.workers[group] = deque(), self.worker(group)
+                self.actors.append(self.workers[group])
+            case ev.RunTrial(group, name):
+                self.mail[group].append((action, self.stored_params(name)))
+            case ev.SendVerdict(group, verdict):
+                self.mail[group].append(verdict)
+            case ev.RetireGroup(group):
+                self.mail[group].append("retire")
+
+    def stored_params(self, name):
+        (trial,) = (trial for trial in self.world.stored["trials"] if trial["id"] == name)
+        assert trial["status"] == "running", f"{name} is started, though it is {trial['status']} on record"
+        return trial["params"]
+
+    def stored_results(self, name):
+        experiment = self.world.experiment
+        return list(map(TrialResults(experiment, experiment, 1).of, self.world.folders[name].history))
+
+    def tune_trial(self, name):
+        trial, record = PastTrial(name), self.sweep.trials.get(name)
+        step = self.stopper.recall(trial, self.stored_results(name))
+        saved_there = step and record.checkpoints.get("latest", "").endswith(checkpoint_name(step))
+        if saved_there and step != record.planned_steps:
+            self.send(ev.StoppedEarlier(name))
+        while True:
+            self.inbox.append(ev.Advance(name))
+            while not self.results[name]:
+                yield
+            result = self.results[name].popleft()
+            if isinstance(result, str) or self.stopper.on_trial_result(None, trial, result) == "STOP":
+                break
+            if result.get("done"):
+                break
+        self.live -= 1
+        self.send(ev.Release(name))
+
+    def worker(self, group):
+        yield
+        self.inbox.append(ev.GroupReady(group))
+        while True:
+            while not self.mail[group]:
+                yield
+            message = self.mail[group].popleft()
+            if message == "retire":
+                del self.workers[group]
+                return self.inbox.append(ev.GroupEnded(group, None, False))
+            if isinstance(message, tuple):
+                job, params = message
+                assert job.trial not in self.training, f"{job.trial} is trained by two groups at once"
+                self.training[job.trial] = group
+                self.most_at_once = max(self.most_at_once, len(self.training))
+                try:
+                    status = yield from self.train(job, params[LR])
+                finally:
+                    del self.training[job.trial]
+                self.inbox.append(ev.Reported(group, Ended(status)))
+
+    def train(self, job, rate):
+        """As the loop does: a validation and a checkpoint at each interval, and one more on the way out."""
+        config, folder, mail = job.experiment.config, self.world.folders[job.trial], self.mail[job.group]
+        total, step, level = (
+            config.train.total_steps,
+            folder.step,
+            folder.inherited.get(folder.step, folder.level),
+        )
+        ends = () if job.round_after is None else config.round_ends()
+        pause = min((end for end in ends if end > job.round_after), default=total)
+
+        def report(what):
+            self.inbox.append(ev.Reported(job.group, what))
+
+        def save():
+            if step > folder.step:
+                folder.step, folder.level = step, level
+                folder.saves.append(step)
+            last = folder.history[-1] if folder.history else None
+            files = {"latest": checkpoint_name(step)}, {"last": "last", "best": "best"}
+            report(Saved(step, *files, last, last, {}, 0))
+
+        report(Started(step, total, 1, {}, "CPU", "fp32", "contiguous", 1, {}, {}))
+        verdict = "continue"
+        while step < pause and verdict == "continue":
+            yield
+            step, level = step + 1, level + rate
+            if step % config.train.validation_interval == 0:
+                report(validated := Validated(step, {SCORE: level}))
+                yield
+                folder.history.append(validated)
+                save()
+                while job.waits_for_verdicts and step < total and not mail:
+                    yield
+                verdict = mail.popleft() if mail and step < total and mail[0] != "retire" else "continue"
+            elif "interrupt" in mail:
+                verdict = "interrupt"
+        save()
+        return "finished" if step == total else "stopped" if verdict == "stop" else "interrupted"
