@@ -17,7 +17,6 @@ from raysr.launch.driver import Driver
 from raysr.runs.record import TrialRecord
 from raysr.sweep import events as ev
 from raysr.sweep.schedulers import TrialResults
-from raysr.training.checkpoint.files import checkpoint_name
 from raysr.training.checkpoint.history import read_history
 from raysr.training.reports import Validated
 
@@ -98,11 +97,9 @@ class TuneCallback(tune.Callback):
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         sweep, name = self._driver.sweep, trial.config[TRIAL_KEY]
-        if name in sweep.remaining and (record := sweep.trials.get(name)) is not None:
-            step = self._stopper.recall(trial, _stored_results(self._driver, record))
-            latest = record.checkpoints.get("latest", "")
-            if step and step != record.planned_steps and latest.endswith(checkpoint_name(step)):
-                self._driver.send(ev.StoppedEarlier(name))
+        record = sweep.trials.get(name) if name in sweep.remaining else None
+        if record and (step := self._stopper.recall(trial, _stored_results(self._driver, record))):
+            self._driver.send(ev.StoppedEarlier(name, step))
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._driver.send(ev.Release(trial.config[TRIAL_KEY]))

@@ -96,6 +96,11 @@ class TrialRecord(BaseModel):
         step = (self.best or {}).get("step") or self.steps
         return next((change.before for change in self.lineage if change.step >= step), self.params)
 
+    def awaits_verdict_at(self, step: int) -> bool:
+        """Whether it was validated and saved at this step, and has gone no further."""
+        saved = self.checkpoints.get("latest", "").endswith(checkpoint_name(step))
+        return saved and self.steps == (self.last or {}).get("step") == step != self.planned_steps
+
     def update(self, report: Report) -> None:
         match report:
             case Started():

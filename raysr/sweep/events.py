@@ -61,9 +61,10 @@ class Advance(Event):
 
 @dataclass(frozen=True)
 class StoppedEarlier(Event):
-    """A trial's stored scores stop it where it was saved. Its last command ended before it could hear so."""
+    """The scheduler would stop a trial at this step, by the scores that earlier commands stored."""
 
     trial: str
+    step: int
 
 
 @dataclass(frozen=True)

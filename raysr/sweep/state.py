@@ -133,9 +133,10 @@ class Sweep:
                 self._offer_trial()
             case ev.Advance(name) if name in self._active:
                 self._advance(self._active[name])
-            case ev.StoppedEarlier(name) if name in self._active and not self._stopping:
-                self._begin(self._active[name])
-                self._end(self._active[name], Ended("stopped"))
+            case ev.StoppedEarlier(name, step) if name in self._active and not self._stopping:
+                if self.trials[name].awaits_verdict_at(step):  # else it had passed, and has gone on
+                    self._begin(self._active[name])
+                    self._end(self._active[name], Ended("stopped"))
             case ev.Release(name, crashed) if name in self._active:
                 self._release(self._active[name], "interrupt" if crashed else "stop")
             case ev.GroupReady(group):
@@ -294,6 +295,8 @@ class Sweep:
 
     def _restart(self, trial: _Trial, failure: Failure) -> None:
         limit = trial.experiment.config.resources.max_restarts
+        if trial.released == "stop" and self.trials[trial.id].awaits_verdict_at(trial.saved_step):
+            return self._end(trial, Ended("stopped"))
         if self._stopping:
             return self._end(trial, Ended("interrupted"))
         if trial.restarts >= limit:

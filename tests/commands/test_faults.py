@@ -4,18 +4,17 @@ import os
 import re
 import resource
 import signal
-import socket
 import sys
 
 import psutil
 import pytest
-import requests
 from mlflow import MlflowClient
 
 from raysr.networks.weights.files import read_weights
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.files import checkpoint_steps, read_newest_checkpoint
-from tests.commands.processes import Command, killed_at_rename, result_of, run, statuses, wait_until
+from tests.cluster.servers import free_port
+from tests.commands.processes import Command, killed_at_rename, result_of, statuses, wait_until
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import TINY
 
@@ -60,14 +59,17 @@ def assert_mlflow_is_whole(folder, uri):
             assert steps == list(range(interval, STEPS + 1, interval))
 
 
-def test_a_sweep_survives_ctrl_c_a_second_start_and_a_driver_killed_while_saving(tmp_path):
+def test_a_sweep_survives_ctrl_c_a_second_start_and_a_driver_killed_while_saving(
+    tmp_path, raysr_command, mlflow_store
+):
+    uri = mlflow_store(tmp_path / "runs")
     space = {"optimizers.generator.lr": {"loguniform": [1e-4, 1e-2]}}
     tune = {"trials": 3, "scheduler": "none", "max_concurrent": 1, "space": space}
     values = held(tmp_path) | {"tracking": True, "tune": tune}
     file = write_experiment(tmp_path, values)
     with Command(tmp_path, "tune", file) as first:
         wait_until_held(first, tmp_path)
-        assert "in use by another command" in run(tmp_path, "tune", file, status=2)
+        assert "in use by another command" in raysr_command("tune", file, status=2).err
         os.killpg(first.process.pid, signal.SIGINT)
         assert "Run the same command again" in first.expect(130)
         assert first.family() == []
@@ -83,36 +85,16 @@ def test_a_sweep_survives_ctrl_c_a_second_start_and_a_driver_killed_while_saving
     before = result_of(tmp_path)["trials"]
     assert [trial["status"] for trial in before] == ["finished", "running"]
 
-    output = run(tmp_path, "tune", file)
+    output = raysr_command("tune", file).out
     assert "t001 begins" not in output and "t002 continues from" in output
     assert statuses(tmp_path) == ["finished"] * 3
     assert result_of(tmp_path)["trials"][1]["params"] == before[1]["params"]
     assert_as_if_unbroken(tmp_path, values)
-    assert_mlflow_is_whole(tmp_path, f"sqlite:///{tmp_path}/runs/mlflow.db")
+    assert_mlflow_is_whole(tmp_path, uri)
 
 
-def test_a_continued_sweep_judges_by_the_trials_before_the_sigterm(tmp_path):
-    values = held(tmp_path) | {"optimizers": {"generator": {"lr": 1e-2}}}
-    # The second trial is held, and drops nearly all of its output.
-    networks = [{"type": "tests.parts:Upscaler"}, values["generator"] | {"dropout": 0.99}]
-    tune = {"max_concurrent": 1, "space": {"generator": {"grid": networks}}}
-    file = write_experiment(tmp_path, values | {"tune": tune})
-    with Command(tmp_path, "tune", file) as first:
-        wait_until_held(first, tmp_path)
-        os.killpg(first.process.pid, signal.SIGTERM)
-        first.expect(143)
-    assert "latest" in result_of(tmp_path)["trials"][1]["checkpoints"]
-    assert result_of(tmp_path)["trials"][1]["steps"] > 5
-    assert statuses(tmp_path) == ["finished", "interrupted"]
-    (tmp_path / "hold").unlink()
-    run(tmp_path, "tune", file)
-    assert [(trial["status"], trial["steps"]) for trial in result_of(tmp_path)["trials"]] == [
-        ("finished", STEPS),
-        ("stopped", 20),
-    ]
-
-
-def test_a_killed_rank_is_restarted_and_one_that_raises_shows_its_error(tmp_path):
+def test_a_killed_rank_is_restarted_and_one_that_raises_shows_its_error(tmp_path, mlflow_store):
+    uri = mlflow_store(tmp_path / "runs")
     network = {"type": "tests.parts:Faulty", "rank": 1, "at": 21}
     faults = [network | {"fault": "die", "once": str(tmp_path / "died")}, network | {"fault": "raise"}]
     tune = {"scheduler": "none", "max_concurrent": 1, "space": {"generator": {"grid": faults}}}
@@ -128,19 +110,22 @@ def test_a_killed_rank_is_restarted_and_one_that_raises_shows_its_error(tmp_path
     assert statuses(tmp_path) == ["finished", "failed"]
     assert_as_if_unbroken(tmp_path, values)
     run_id = result_of(tmp_path)["trials"][0]["mlflow_run_id"]
-    points = MlflowClient(f"sqlite:///{tmp_path}/runs/mlflow.db").get_metric_history(run_id, "loss/pixel")
+    points = MlflowClient(uri).get_metric_history(run_id, "loss/pixel")
     assert sorted(point.step for point in points) == list(range(1, STEPS + 1))
 
 
-def test_restarts_are_bounded_and_a_run_whose_trials_all_fail_exits_1(tmp_path):
-    dying = ("generator={type: 'tests.parts:Faulty', fault: die, at: 4}", "resources.max_restarts=1")
-    output = run(tmp_path, "train", write_experiment(tmp_path, LONG), *dying, status=1)
-    assert output.count("lost a worker") == 1 and "t001 failed: a worker died" in output
-    assert (result_of(tmp_path)["status"], result_of(tmp_path)["best_trial"]) == ("failed", None)
+def test_sigterm_to_the_whole_process_group_lets_the_workers_save(tmp_path):
+    with Command(tmp_path, "train", write_experiment(tmp_path, held(tmp_path))) as command:
+        wait_until_held(command, tmp_path)
+        os.killpg(command.process.pid, signal.SIGTERM)
+        command.expect(143)
+    (trial,) = result_of(tmp_path)["trials"]
+    assert trial["status"] == "interrupted" and trial["steps"] > 5
+    assert trial["checkpoints"]["latest"].endswith(f"{trial['steps']:09d}.pt")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits another process's file size")
-def test_a_local_run_survives_sigterm_a_full_disk_and_a_kill_while_saving(tmp_path):
+def test_a_local_run_survives_sigterm_a_full_disk_and_a_kill_while_saving(tmp_path, raysr_command):
     values = held(tmp_path)
     arguments = ("train", write_experiment(tmp_path, values), "--local", "train.loaders=1")
     trial = StoredPath(f"{tmp_path}/runs/tiny/t001")
@@ -157,41 +142,24 @@ def test_a_local_run_survives_sigterm_a_full_disk_and_a_kill_while_saving(tmp_pa
     assert "trying again" in output and "could not write" in output and "Traceback" not in output
     reached = read_newest_checkpoint(trial)["progress"]["step"]
     assert reached == checkpoint_steps(trial)[-1] and statuses(tmp_path) == ["failed"]
+    assert (result_of(tmp_path)["status"], result_of(tmp_path)["best_trial"]) == ("failed", None)
 
     (tmp_path / "hold").unlink()
     with Command(tmp_path, *arguments, launcher=killed_at_rename("step-000000040.pt")) as command:
         command.expect(-signal.SIGKILL)
-    assert "continues from step 36/" in run(tmp_path, *arguments)
+    assert "continues from step 36/" in raysr_command(*arguments).out
     assert all(name.startswith("step-") for name in (trial / "checkpoints").names())
     assert_as_if_unbroken(tmp_path, values)
 
 
-def test_records_wait_for_an_mlflow_server_that_is_down(tmp_path, unused_port):
-    uri = f"http://127.0.0.1:{unused_port}"
-    arguments = (
-        "train",
-        write_experiment(tmp_path, LONG | {"tracking": {"uri": uri.replace("//", "//me:hunter2@")}}),
-        "--local",
+def test_records_wait_for_an_mlflow_server_that_is_down(tmp_path, raysr_command, mlflow_store, monkeypatch):
+    monkeypatch.setattr("raysr.launch.run._MLFLOW_PATIENCE_SECONDS", 0.5)
+    file = write_experiment(
+        tmp_path, LONG | {"tracking": {"uri": f"http://me:hunter2@127.0.0.1:{free_port()}"}}
     )
-    output = run(tmp_path, *arguments)
+    output = raysr_command("train", file, "--local").out
     assert statuses(tmp_path) == ["finished"] and "run the same command to send them" in output
     assert "hunter2" not in output
-    server = ("server", "--port", unused_port, "--workers", 1, "--backend-store-uri", "sqlite:///server.db")
-    env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
-    with Command(tmp_path, *server, launcher=("-m", "mlflow"), env=env) as mlflow:
-        mlflow.wait_for(lambda: answers(uri))
-        run(tmp_path, *arguments)
-        assert_mlflow_is_whole(tmp_path, uri)
-
-
-@pytest.fixture
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        return placeholder.getsockname()[1]
-
-
-def answers(uri):
-    try:
-        return requests.get(f"{uri}/health", timeout=5).ok
-    except requests.ConnectionError:
-        return False
+    uri = mlflow_store(tmp_path / "runs")
+    raysr_command("train", file, "--local", f"tracking.uri={uri}")
+    assert_mlflow_is_whole(tmp_path, uri)

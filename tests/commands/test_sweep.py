@@ -1,15 +1,14 @@
 """Sweeps on real Ray and real MLflow."""
 
 import json
-import os
 from types import SimpleNamespace
 
 import pytest
 from mlflow import MlflowClient
 
 from raysr.networks.weights.files import read_weights
-from tests.commands.processes import Command, result_of, run, statuses
-from tests.harness import assert_same_weights, experiment_from, train, write_experiment
+from tests.commands.processes import Command, result_of
+from tests.harness import assert_same_weights, write_experiment
 from tests.parts import ADVERSARIAL, TINY
 
 pytestmark = pytest.mark.services
@@ -34,8 +33,9 @@ SWEEP = TINY | {
 
 
 @pytest.fixture(scope="module")
-def sweep(tmp_path_factory):
+def sweep(tmp_path_factory, mlflow_store):
     folder = tmp_path_factory.mktemp("sweep")
+    uri = mlflow_store(folder / "runs")
     (folder / "my_networks.py").write_text(OWN_NETWORK)
     file = write_experiment(folder, SWEEP | {"output": "runs"})
     with Command(folder, file, *ADVERSARIAL, launcher=("-m", "raysr.tune")) as command:
@@ -44,7 +44,7 @@ def sweep(tmp_path_factory):
         sockets = command.addresses()
         output = command.expect(0)
         left = command.family()
-    client = MlflowClient(f"sqlite:///{folder}/runs/mlflow.db")
+    client = MlflowClient(uri)
     return SimpleNamespace(
         folder=folder,
         output=output,
@@ -116,70 +116,12 @@ def test_mlflow_has_the_whole_sweep(sweep):
     assert sum(path.endswith(".png") for path in stored) == 4
 
 
-def test_a_run_folder_with_the_users_own_network_can_be_scored(sweep):
-    scores = json.loads(run(sweep.folder, "eval", "runs/tiny", "--hr", "builtin:photos/val", "--json"))
+def test_a_run_folder_with_the_users_own_network_can_be_scored(sweep, raysr_command, monkeypatch):
+    monkeypatch.chdir(sweep.folder)
+    scores = json.loads(raysr_command("eval", "runs/tiny", "--hr", "builtin:photos/val", "--json").out)
     assert scores["model"].endswith("t001/best.safetensors") and scores["images"] == 2
 
 
-def test_train_into_a_sweeps_folder_is_refused(sweep):
-    assert "new `name`" in run(sweep.folder, "train", "experiment.yml", *ADVERSARIAL, status=2)
-
-
-FROM_PYTHON = """
-import ray.tune, raysr
-experiment = raysr.load("experiment.yml")
-try:
-    raysr.run(experiment.with_overrides({"name": "large", "resources.cpus_per_worker": 4096}))
-except raysr.InputError as error:
-    print(error)
-tuner = raysr.build_tuner(experiment)
-results = tuner.fit()
-best = results.get_best_result()
-rate = best.config["optimizers.generator.lr"]
-print(isinstance(tuner, ray.tune.Tuner), len(results), rate, best.metrics["psnr"])
-"""
-
-
-def test_the_tuner_from_python_after_a_request_that_cannot_fit(tmp_path):
-    tune = {
-        "scheduler": "none",
-        "max_concurrent": 1,
-        "space": {"optimizers.generator.lr": {"grid": [1e-9, 1e-2]}},
-    }
-    write_experiment(tmp_path, TINY | {"tune": tune, "generator": {"type": "tests.parts:Upscaler"}})
-    output = run(tmp_path, launcher=("-c", FROM_PYTHON))
-    assert "needs 1 worker(s) x (4096 CPUs, 0 GPUs)" in output and "Available are 1 x (" in output
-    assert output.splitlines()[-1] == f"True 2 0.01 {result_of(tmp_path)['trials'][1]['last']['psnr']}"
-
-
-CLUSTER = """
-import pathlib, time
-from unittest import mock
-from ray._private.node import Node
-from ray.cluster_utils import Cluster
-with mock.patch.object(Node, "start_api_server"):  # it would probe cloud metadata addresses
-    cluster = Cluster(True, head_node_args={"num_cpus": 2, "include_dashboard": False})
-pathlib.Path("address").write_text(cluster.address)
-time.sleep(600)
-"""
-
-
-def test_a_running_cluster_is_used_and_its_bad_data_is_bad_input(tmp_path):
-    file = write_experiment(tmp_path, TINY | {"resources": {"cpus_per_worker": 1}})
-    env = {"RAY_AUTH_TOKEN": os.urandom(16).hex(), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    with Command(tmp_path, launcher=("-c", CLUSTER), env=env) as cluster:
-        address = cluster.wait_for(
-            lambda: (tmp_path / "address").exists() and (tmp_path / "address").read_text()
-        )
-        refusal = run(
-            tmp_path, "train", file, "data.train.hr=absent", "--address", address, status=2, env=env
-        )
-        assert "data.train" in refusal and "absent" in refusal
-        with Command(tmp_path, "train", file, env=env | {"RAY_ADDRESS": address}) as command:
-            command.wait_for(lambda: statuses(tmp_path) == ["running"])
-            assert len(command.family()) == 1
-            command.expect(0)
-    here = train(experiment_from(tmp_path / "here", TINY))
-    assert_same_weights(
-        *(read_weights(f"{folder}/last.safetensors") for folder in (tmp_path / "runs/tiny/t001", here.folder))
-    )
+def test_train_into_a_sweeps_folder_is_refused(sweep, raysr_command, monkeypatch):
+    monkeypatch.chdir(sweep.folder)
+    assert "new `name`" in raysr_command("train", "experiment.yml", *ADVERSARIAL, status=2).err

@@ -6,7 +6,7 @@ import signal
 import torch
 from torch import nn
 
-from raysr.api import execute
+from raysr.launch.local import run_here
 from raysr.launch.run import RunOptions
 from raysr.runs.listener import Listener
 from tests.harness import experiment_from
@@ -62,11 +62,11 @@ def rates(*values):
     return {LR: {"grid": list(values)}}
 
 
-def sweep(folder, tune, *overrides, interrupt_when=None, on_ray=False):
-    """`result.json` after the command, which runs one trial at a time."""
+def sweep(folder, tune, *overrides, interrupt_when=None):
+    """`result.json` after the command, which runs one trial at a time in this process."""
     options = RunOptions(experiment_from(folder, CLIMB | {"tune": {"max_concurrent": 1} | tune}, *overrides))
     options.listeners = [Interrupter(options, interrupt_when)] if interrupt_when else []
-    execute(options, local=not on_ray)
+    run_here(options)
     return json.loads((options.experiment.run_folder / "result.json").read())
 
 

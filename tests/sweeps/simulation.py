@@ -87,7 +87,7 @@ class Command(Driver):
         self.engine = self.perform
         self.stopper = EarlyStopper(self.sweep.tune.scheduler, experiment.config.objectives())
         self.inbox, self.mail, self.results = [], {}, defaultdict(deque)
-        self.actors, self.workers, self.training = [], {}, {}
+        self.actors, self.workers, self.jobs = [], {}, {}
         self.live, self.most_at_once, self.searching = 0, 0, True
 
     def clock(self):
@@ -129,6 +129,7 @@ class Command(Driver):
         if self.workers and world.unlucky():
             group = world.chance.choice(list(self.workers))
             self.workers.pop(group).close()
+            self.jobs.pop(group, None)
             self.inbox.append(ev.GroupEnded(group, "killed", False))
             world.kills["worker"] += 1
         world.chance.shuffle(self.actors)
@@ -163,7 +164,10 @@ class Command(Driver):
             case ev.StartGroup(group):
                 self.mail[group], self.workers[group] = deque(), self.worker(group)
                 self.actors.append(self.workers[group])
-            case ev.RunTrial(group, name):
+            case ev.RunTrial(group, name) if group in self.workers:
+                assert name not in self.jobs.values(), f"{name} is given to two groups at once"
+                assert self.jobs.setdefault(group, name) == name, f"group {group} is given two trials at once"
+                self.most_at_once = max(self.most_at_once, len(self.jobs))
                 self.mail[group].append((action, self.stored_params(name)))
             case ev.SendVerdict(group, verdict):
                 self.mail[group].append(verdict)
@@ -180,11 +184,9 @@ class Command(Driver):
         return list(map(TrialResults(experiment, experiment, 1).of, self.world.folders[name].history))
 
     def tune_trial(self, name):
-        trial, record = PastTrial(name), self.sweep.trials.get(name)
-        step = self.stopper.recall(trial, self.stored_results(name))
-        saved_there = step and record.checkpoints.get("latest", "").endswith(checkpoint_name(step))
-        if saved_there and step != record.planned_steps:
-            self.send(ev.StoppedEarlier(name))
+        trial = PastTrial(name)
+        if step := self.stopper.recall(trial, self.stored_results(name)):
+            self.send(ev.StoppedEarlier(name, step))
         while True:
             self.inbox.append(ev.Advance(name))
             while not self.results[name]:
@@ -209,13 +211,8 @@ class Command(Driver):
                 return self.inbox.append(ev.GroupEnded(group, None, False))
             if isinstance(message, tuple):
                 job, params = message
-                assert job.trial not in self.training, f"{job.trial} is trained by two groups at once"
-                self.training[job.trial] = group
-                self.most_at_once = max(self.most_at_once, len(self.training))
-                try:
-                    status = yield from self.train(job, params[LR])
-                finally:
-                    del self.training[job.trial]
+                status = yield from self.train(job, params[LR])
+                del self.jobs[group]
                 self.inbox.append(ev.Reported(group, Ended(status)))
 
     def train(self, job, rate):

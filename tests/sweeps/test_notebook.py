@@ -24,8 +24,13 @@ def test_the_notebook_is_committed_without_outputs():
 
 
 @pytest.mark.services
-def test_the_notebook_runs(tmp_path):
+def test_the_notebook_runs(tmp_path, mlflow_store):
+    mlflow_store(tmp_path / "runs")
     notebook = nbformat.read(NOTEBOOK, 4)
+    # Shorter, and on one group of workers, whose start would otherwise be paid twice.
+    file = next(cell for cell in notebook.cells if cell.source.startswith("%%writefile"))
+    file.source = file.source.replace("batch_size: 8", "batch_size: 1").replace("steps: 200", "steps: 100")
+    file.source += "\nresources: {cpus_per_worker: 2}\n"
     NotebookClient(notebook, timeout=500, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     warnings = "".join(output.text for output in outputs if output.get("name") == "stderr")

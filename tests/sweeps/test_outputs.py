@@ -1,6 +1,8 @@
 """What a sweep leaves behind: the report, the winning file, the MLflow model, and MLflow's UI."""
 
+import contextlib
 import csv
+import io
 import json
 import re
 import shutil
@@ -11,23 +13,26 @@ import torch
 from mlflow import MlflowClient
 
 import raysr
+from raysr.cli.report import report
+from raysr.launch.local import run_here
+from raysr.launch.run import RunOptions
 from raysr.networks.weights.files import read_weights
 from raysr.reporting.exports import trials_csv
+from raysr.reporting.summary import print_summary
+from raysr.reporting.terminal import make_display
+from raysr.runs.listener import Listener
 from raysr.runs.record import RunRecord, TrialRecord
 from tests.cluster.servers import free_port, require
 from tests.commands.processes import Command, result_of, run
-from tests.harness import assert_same_weights, train, write_experiment
+from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import TINY
 from tests.sweeps.parts import LR
 
 HOSTILE = "=1+1<img src=x onerror=alert(1)>$\\bad$"
 OWN_CODE = """
-import os, time
 from torch import nn
 
 def net(upscale: int, note: str = ""):
-    while os.path.exists("hold") and os.path.exists("runs/tiny/t002"):
-        time.sleep(0.1)
     return nn.Sequential(nn.Conv2d(3, 3 * upscale**2, 3, padding=1), nn.PixelShuffle(upscale))
 
 def brightness():
@@ -42,7 +47,7 @@ SWEEP = TINY | {
     "resources": {"cpus_per_worker": 1},
     "tune": {
         "metric": ["psnr", "ssim"],
-        "max_concurrent": 1,
+        "scheduler": "halving",
         "keep_checkpoints": 1,
         "space": {LR: {"grid": [0.02, 0.005, 1e-6]}, "generator.note": {"grid": ["plain", HOSTILE]}},
     },
@@ -50,18 +55,23 @@ SWEEP = TINY | {
 
 
 @pytest.fixture(scope="module")
-def sweep(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("outputs")
+def sweep(tmp_path_factory, mlflow_store):
+    folder, midway = tmp_path_factory.mktemp("outputs"), []
+    client = MlflowClient(mlflow_store(folder / "runs"))
     (folder / "sweep_code.py").write_text(OWN_CODE)
-    (folder / "hold").touch()  # keeps the sweep from passing its second trial
-    with Command(folder, "tune", write_experiment(folder, SWEEP)) as command:
-        command.wait_for(lambda: "t002 begins" in command.output)
-        run(folder, "report", "runs/tiny")
-        midway = (folder / "runs/tiny/report.html").read_text()
-        (folder / "hold").unlink()
-        output = command.expect(0)
-    client = MlflowClient(f"sqlite:///{folder}/runs/mlflow.db")
-    return SimpleNamespace(folder=folder, output=output, midway=midway, client=client, **result_of(folder))
+
+    class Midway(Listener):
+        def trial_began(self, trial, values):
+            if trial.id == "t002" and not midway:
+                report("runs/tiny")
+                midway.append((folder / "runs/tiny/report.html").read_text())
+
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as output:
+        options = RunOptions(experiment_from(folder, SWEEP), listeners=[Midway(), make_display()])
+        print_summary(run_here(options), options.experiment.run_folder, None)
+    return SimpleNamespace(
+        folder=folder, output=output.getvalue(), midway=midway[0], client=client, **result_of(folder)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -149,10 +159,11 @@ print(json.dumps(model.predict(numpy.full((1, 3, 2, 5), 0.5, "float32")).tolist(
 
 
 @pytest.mark.services
-def test_the_registered_model_loads_in_a_new_process_elsewhere(sweep, tmp_path, monkeypatch):
-    run(sweep.folder, "tune", "experiment.yml")  # which must not register it again
+def test_the_registered_model_loads_in_a_new_process_elsewhere(sweep, tmp_path, raysr_command, monkeypatch):
+    monkeypatch.chdir(sweep.folder)
+    raysr_command("tune", "experiment.yml")  # which must not register it again
     assert len(sweep.client.search_model_versions("name = 'upscaler'")) == 1
-    assert "Warning" not in sweep.output and not (sweep.folder / "mlflow.db").exists()
+    assert "note:" not in sweep.output and not (sweep.folder / "mlflow.db").exists()
     store = {"MLFLOW_TRACKING_URI": sweep.client.tracking_uri}
     *_, schema, predicted = run(tmp_path, launcher=("-c", LOAD_MODEL), env=store).splitlines()
     weights = read_weights(sweep.folder / f"runs/tiny/{sweep.best_trial}/best.safetensors")

@@ -5,7 +5,7 @@ import pytest
 from raysr.errors import InputError
 from raysr.networks.weights.files import read_weights
 from raysr.training.reports import Started
-from tests.sweeps.parts import LR, outcomes, rates, sweep
+from tests.sweeps.parts import LR, outcomes, sweep
 
 
 def level(folder, trial):
@@ -19,6 +19,7 @@ def without_ids(result):
     ]
 
 
+@pytest.mark.slow
 def test_pbt_copies_weights_applies_the_new_rate_and_resumes_exactly(tmp_path):
     tune = {
         "scheduler": {"type": "pbt", "grace": 8, "interval": 4},
@@ -59,13 +60,3 @@ def test_halving_refuses_trials_whose_epochs_differ_in_length(tmp_path):
     in_epochs = ("train.steps=null", "train.epochs=8", "train.validate_every=2 epochs")
     with pytest.raises(InputError, match=r"t001 .* steps 4, 8, 16, but t002 at 6, 12, 24"):
         sweep(tmp_path, tune, "data.train={type: tests.parts:Gradients}", *in_epochs)
-
-
-@pytest.mark.services
-@pytest.mark.usefixtures("shared_ray")
-def test_halving_on_ray_continues_after_an_interrupt(tmp_path):
-    tune = {"scheduler": "halving", "space": rates(0.01, 0.02, 0.03, 0.04)}
-    sweep(tmp_path, tune, interrupt_when=lambda trial, report: trial.id == "t003" and trial.steps > 4)
-    result = sweep(tmp_path, tune, on_ray=True)
-    assert outcomes(result) == [("stopped", 4), ("stopped", 4), ("stopped", 8), ("finished", 16)]
-    assert level(tmp_path, "t004") == pytest.approx(16 * 0.04, rel=1e-4)

@@ -94,6 +94,7 @@ class Counted(Command):
         return self.sweep.trials[name].params
 
 
+@pytest.mark.slow
 def test_an_event_costs_as_little_at_trial_1800_as_at_trial_500_with_256_at_once(tmp_path):
     world = Simulation(experiment(tmp_path, {"trials": 2000, "space": RANGE}), at_once=256)
     command = Counted(world)
