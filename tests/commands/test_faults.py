@@ -5,6 +5,7 @@ import re
 import resource
 import signal
 import sys
+from functools import partialmethod
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ from mlflow import MlflowClient
 
 from raysr.networks.weights.files import read_weights
 from raysr.storage.paths import StoredPath
+from raysr.tracking.tracker import Tracker
 from raysr.training.checkpoint.files import checkpoint_steps, read_newest_checkpoint
 from tests.cluster.servers import free_port
 from tests.commands.processes import Command, killed_at_rename, result_of, statuses, wait_until
@@ -153,7 +155,7 @@ def test_a_local_run_survives_sigterm_a_full_disk_and_a_kill_while_saving(tmp_pa
 
 
 def test_records_wait_for_an_mlflow_server_that_is_down(tmp_path, raysr_command, mlflow_store, monkeypatch):
-    monkeypatch.setattr("raysr.launch.run._MLFLOW_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(Tracker, "close", partialmethod(Tracker.close, patience=0.5))
     file = write_experiment(
         tmp_path, LONG | {"tracking": {"uri": f"http://me:hunter2@127.0.0.1:{free_port()}"}}
     )
