@@ -45,6 +45,8 @@ class Command:
         opening = open_record(self.experiment, kind, PLAN, accept_changes=False, resume_from=None)
         opening.write(self.experiment)
         self.run, self.ids, self.started = opening.record, {}, False
+        for trial in self.run.trials:
+            trial.status = "interrupted" if trial.status == "running" else trial.status
         if not self.run.trials or not all(trial.done for trial in self.run.trials):
             self.run.status = "running"
         self.run.write(self.folder)
