@@ -43,7 +43,7 @@ def sweep(output, name, *frequent):
     }
     experiment = raysr.load(Path(__file__).parents[1] / "experiments/sr.yml", overrides)
     began = time.process_time()
-    record = ExperimentTuner(RunOptions(experiment)).run()
+    record = ExperimentTuner(RunOptions(experiment, listeners=())).run()
     return time.process_time() - began, record
 
 

@@ -10,7 +10,6 @@ from raysr.inference.load import stored_path
 from raysr.launch.run import RunOptions
 from raysr.process.importing import without_collecting
 from raysr.reporting.study import Study
-from raysr.reporting.terminal import make_display
 from raysr.result import Result
 from raysr.runs.record import RunRecord
 
@@ -46,14 +45,8 @@ def run(
 
     Failed and interrupted runs return too: look at `status`.
     """
-    options = RunOptions(
-        experiment,
-        sweep=sweep and not local,
-        address=address,
-        accept_changes=accept_changes,
-        resume_from=stored_path(resume_from) if resume_from else None,
-        listeners=[make_display()],
-    )
+    checkpoint = stored_path(resume_from) if resume_from else None
+    options = RunOptions(experiment, sweep and not local, address, accept_changes, checkpoint)
     study = Study(experiment.run_folder, execute(options, local=local))
     return Result(study, trusted=references_in(experiment.document.values))
 
@@ -77,7 +70,5 @@ def build_tuner(
 
     if param_space is not None:
         experiment = with_space(experiment, param_space)
-    options = RunOptions(
-        experiment, address=address, accept_changes=accept_changes, listeners=[make_display()]
-    )
+    options = RunOptions(experiment, address=address, accept_changes=accept_changes)
     return ExperimentTuner(options, RayParts(param_space or {}, search_alg, scheduler, callbacks))

@@ -3,55 +3,26 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 
 import typer
 
 from raysr import __version__
-from raysr.cli import (
-    cache,
-    check,
-    convert,
-    data,
-    embed,
-    export,
-    init,
-    jobs,
-    preview,
-    report,
-    sample,
-    submit,
-    train,
-    tune,
-    ui,
-    upscale,
-)
-from raysr.cli.eval import evaluate
-from raysr.cli.list import show
 from raysr.errors import InputError, RunError
 from raysr.process.notices import forwarding_logs
 from raysr.redaction import redact
 
+# Each is the function of its name in the module of its name, unless that name is a built-in's.
+_COMMANDS = "tune train submit check preview convert eval upscale export list sample embed report init ui"
+_FUNCTIONS = {"eval": "evaluate", "list": "show"}
+
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-app.command()(tune.tune)
-app.command()(train.train)
-app.command()(submit.submit)
-app.command()(check.check)
-app.command()(preview.preview)
-app.command()(convert.convert)
-app.command("eval")(evaluate)
-app.command()(upscale.upscale)
-app.command()(export.export)
-app.command("list")(show)
-app.command()(sample.sample)
-app.command()(embed.embed)
-app.command()(report.report)
-app.command()(init.init)
-app.command()(ui.ui)
-app.add_typer(jobs.commands, name="jobs")
-app.add_typer(cache.commands, name="cache")
-app.add_typer(data.commands, name="data")
+for _name in _COMMANDS.split():
+    app.command(_name)(getattr(import_module(f"raysr.cli.{_name}"), _FUNCTIONS.get(_name, _name)))
+for _name in ("jobs", "cache", "data"):
+    app.add_typer(import_module(f"raysr.cli.{_name}").commands, name=_name)
 
 
 def _print_version(asked: bool) -> None:

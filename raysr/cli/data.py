@@ -1,6 +1,5 @@
 """`raysr data`."""
 
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ import typer
 
 from raysr.data.download.published import SETS
 from raysr.errors import InputError
-from raysr.process.signals import StopRequest
+from raysr.process.signals import exiting_on_interrupt
 
 if TYPE_CHECKING:
     from raysr.data.download.fetching import BeginStage
@@ -41,17 +40,12 @@ def fetch(
     if not to.strip() or "://" in to:
         raise InputError("--to takes a folder on this machine. For remote storage, upload it afterwards.")
     destination = Path(resolve_location(to))
-    stop = StopRequest()
-    with stop.catching_signals(patient=False):
-        try:
-            for archive in dict.fromkeys(each for name in names for each in SETS[name.lower()].archives):
-                with _showing_progress(archive.name) as stage:
-                    places = fetching.fetch(archive, destination, stage)
-                for place, new in places.items():
-                    print(f"{'wrote' if new else 'kept '} {place}")
-        except KeyboardInterrupt:
-            print("Interrupted. Run the same command again to continue.", file=sys.stderr)
-            raise typer.Exit(128 + (stop.signal or signal.SIGINT)) from None
+    with exiting_on_interrupt():
+        for archive in dict.fromkeys(each for name in names for each in SETS[name.lower()].archives):
+            with _showing_progress(archive.name) as stage:
+                places = fetching.fetch(archive, destination, stage)
+            for place, new in places.items():
+                print(f"{'wrote' if new else 'kept '} {place}")
 
 
 @contextmanager

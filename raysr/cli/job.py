@@ -3,8 +3,6 @@
 import sys
 from typing import TYPE_CHECKING
 
-import typer
-
 from raysr.cli import explaining_errors
 from raysr.cli.train import run_to_exit
 from raysr.cluster.jobs import environment
@@ -45,8 +43,6 @@ def main() -> None:
     with explaining_errors():
         try:
             run_to_exit(_options, local=False)
-        except typer.Exit as ending:
-            sys.exit(ending.exit_code)
         except ModuleNotFoundError as error:
             raise RunError(
                 f"the cluster's Python, {sys.executable}, lacks {error.name}. Install raysr's dependencies "

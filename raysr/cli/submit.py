@@ -35,15 +35,11 @@ def submit(
     from raysr.cluster.jobs.spec import JobSpec
     from raysr.config.fields import resolve_location
     from raysr.experiment import load
-    from raysr.runs.plan import plan_trials
-    from raysr.sweep.schedulers import check_scheduling
+    from raysr.sweep.schedulers import checked_plan
     from raysr.tracking.provenance import git_tags
 
     experiment = load(file, overrides or ())
-    with experiment.locating_errors():
-        plan = plan_trials(experiment, sweep=sweep)
-        if sweep:
-            check_scheduling(experiment, plan)
+    checked_plan(experiment, sweep=sweep)
     checkpoint = resolve_location(resume_from) if resume_from else None
     source = git_tags(experiment.folder)
     spec = JobSpec(experiment.document, experiment.folder, sweep, accept_changes, checkpoint, source)

@@ -1,6 +1,5 @@
 """`raysr train`, and what `raysr tune` shares with it."""
 
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +10,7 @@ import typer
 from raysr.cli.arguments import AcceptChanges, File, Overrides, ResumeFrom
 from raysr.errors import InputError
 from raysr.process.importing import import_torch
-from raysr.process.signals import StopRequest
+from raysr.process.signals import StopRequest, exiting_on_interrupt
 
 if TYPE_CHECKING:
     from raysr.launch.run import RunOptions
@@ -64,22 +63,15 @@ def run_file(
 
 def run_to_exit(prepare: Callable[[StopRequest], "RunOptions"], *, local: bool) -> None:
     """Signals are caught before the slow imports, which is why the options are made late."""
-    stop = StopRequest()
-    with stop.catching_signals(patient=False):
-        try:
-            import_torch()
-            from raysr.api import execute
-            from raysr.reporting.summary import print_summary
-            from raysr.reporting.terminal import make_display
+    with exiting_on_interrupt() as stop:
+        import_torch()
+        from raysr.api import execute
+        from raysr.reporting.summary import print_summary
 
-            options = prepare(stop)
-            options.listeners = [make_display()]
-            record = execute(options, local=local)
-        except KeyboardInterrupt:
-            print("Interrupted. Run the same command again to continue.", file=sys.stderr)
-            raise typer.Exit(128 + (stop.signal or signal.SIGINT)) from None
+        options = prepare(stop)
+        record = execute(options, local=local)
     print_summary(record, options.experiment.run_folder, options.mlflow_hint())
     if record.status == "interrupted" and stop.signal:
-        raise typer.Exit(128 + stop.signal)
+        sys.exit(128 + stop.signal)
     if record.status != "finished":
-        raise typer.Exit(1)
+        sys.exit(1)

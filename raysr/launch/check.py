@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from raysr.errors import InputError, RunError, under_key
 from raysr.experiment import Experiment
 from raysr.inference.load import default_device
-from raysr.runs.plan import plan_trials, representative_trials
+from raysr.runs.plan import representative_trials
 from raysr.runs.trial import TrialSetup, describe_failure, parameter_counts
 from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
-from raysr.sweep.schedulers import check_scheduling
+from raysr.sweep.schedulers import checked_plan
 from raysr.tracking.store import resolve_uri, sqlite_file
 from raysr.training.precision import configure_device
 from raysr.training.world import World
@@ -28,9 +28,8 @@ def check_experiment(experiment: Experiment) -> Iterator[str]:
                 check_writable(StoredPath(str(store.parent)), folder=True)
         yield f"{config.name}: style {config.style}, to be written to {folder}"
         yield f"tracking: {'on' if uri else 'off'}"
-        plan = plan_trials(experiment, sweep=True)
+        plan = checked_plan(experiment, sweep=True)
         if config.tune is not None:
-            check_scheduling(experiment, plan)
             yield f"sweep: {len(plan)} trials, judged by {' and '.join(config.objectives())}"
         for trial_id, params in list(representative_trials(plan).items())[1:]:
             trial = experiment.for_trial(params)

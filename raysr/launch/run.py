@@ -12,12 +12,12 @@ from raysr.launch.inputs import check_continuation, check_inputs
 from raysr.process.notices import forwarding_logs
 from raysr.process.signals import StopRequest
 from raysr.reporting.reporter import Reporter
+from raysr.reporting.terminal import make_display
 from raysr.runs.folder import open_record
 from raysr.runs.listener import Listener
-from raysr.runs.plan import plan_trials
 from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath
-from raysr.sweep.schedulers import check_scheduling
+from raysr.sweep.schedulers import checked_plan
 from raysr.sweep.state import Sweep
 from raysr.tracking.store import how_to_open, resolve_uri
 from raysr.tracking.tracker import Tracker
@@ -34,7 +34,7 @@ class RunOptions:
     address: str | None = None
     accept_changes: bool = False
     resume_from: StoredPath | None = None
-    listeners: Sequence[Listener] = ()
+    listeners: Sequence[Listener] = field(default_factory=lambda: [make_display()])
     stop: StopRequest = field(default_factory=StopRequest)
     source_tags: dict[str, str] | None = None
     """The git commit, where the code was packed on another machine."""
@@ -64,9 +64,7 @@ def open_driver(options: RunOptions, *, data_is_here: bool) -> Iterator[Driver]:
     with experiment.locating_errors(), forwarding_logs(show):
         _check_lasting(folder)
         uri = options.tracking_uri()
-        plan = plan_trials(experiment, sweep=options.sweep)
-        if options.sweep:
-            check_scheduling(experiment, plan)
+        plan = checked_plan(experiment, sweep=options.sweep)
         continuing = (folder / "result.json").is_file()
         if data_is_here and not continuing:  # so that bad input leaves no folder behind
             check_inputs(experiment, plan, options.resume_from)

@@ -1,6 +1,7 @@
 """Ctrl-C and SIGTERM as a request to save and stop."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,8 @@ from types import FrameType
 
 
 class StopRequest:
+    """True once the user has asked the command to stop. `signal` is the number that it exits with."""
+
     def __init__(self) -> None:
         self.signal: int | None = None
 
@@ -36,3 +39,15 @@ class StopRequest:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+@contextmanager
+def exiting_on_interrupt() -> Iterator[StopRequest]:
+    """For a command that continues where it was when it is run again."""
+    stop = StopRequest()
+    with stop.catching_signals(patient=False):
+        try:
+            yield stop
+        except KeyboardInterrupt:
+            print("Interrupted. Run the same command again to continue.", file=sys.stderr)
+            sys.exit(128 + (stop.signal or signal.SIGINT))

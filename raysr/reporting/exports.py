@@ -60,7 +60,7 @@ def _cell(value: Any) -> Any:
 
 def best_yml(study: Study) -> bytes | None:
     """None while no trial has a score."""
-    run, best = study.record, study.best
+    run, best = study.record, study.record.best
     if best is None:
         return None
     changes = {"name": f"{run.name[:_LONGEST_NAME]}-best", **redact_values(best.best_params)}

@@ -28,22 +28,19 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {
-        "score": format_score,
-        "value": format_value,
-        "seconds": format_seconds,
-        "uri": _data_uri,
-    }
+    templates.filters.update(score=format_score, value=format_value, seconds=format_seconds, uri=_data_uri)
     return templates
+
+
+def _render(template: str, **values: object) -> str:
+    return _templates().get_template(template).render(values)
 
 
 def ranking_html(run: RunRecord, most: int | None = _ROWS_IN_A_NOTEBOOK) -> str:
     ranked = run.ranking()
     running = [trial for trial in ranked[most:] if trial.status == "running"] if most else []
     swept = list(dict.fromkeys(key for trial in ranked for key in trial.params))
-    return (
-        _templates().get_template("ranking.html").render(run=run, trials=ranked[:most] + running, swept=swept)
-    )
+    return _render("ranking.html", run=run, trials=ranked[:most] + running, swept=swept)
 
 
 def report_html(study: Study) -> bytes:
@@ -53,18 +50,15 @@ def report_html(study: Study) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
         drawn = {kind: charts.draw(kind, study) for kind in charts.CHARTS}
         svgs = {kind: chart._repr_svg_().encode(errors="replace") for kind, chart in drawn.items() if chart}
-    page = (
-        _templates()
-        .get_template("report.html")
-        .render(
-            run=study.record,
-            best=study.best,
-            saving=study.steps_saved(),
-            ranking=ranking_html(study.record, None),
-            charts=svgs,
-            fewest_trials=importance.FEWEST_TRIALS,
-            pictures=list(crops.side_by_side(study)),
-            facts=flatten(study.record.facts),
-        )
+    page = _render(
+        "report.html",
+        run=study.record,
+        best=study.record.best,
+        saving=study.steps_saved(),
+        ranking=ranking_html(study.record, None),
+        charts=svgs,
+        fewest_trials=importance.FEWEST_TRIALS,
+        pictures=list(crops.side_by_side(study)),
+        facts=flatten(study.record.facts),
     )
     return page.encode(errors="backslashreplace")

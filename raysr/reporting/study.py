@@ -47,10 +47,6 @@ class Study:
             return dict(zip(trials, pool.map(read, trials), strict=True))
 
     @property
-    def best(self) -> TrialRecord | None:
-        return next((trial for trial in self.record.trials if trial.id == self.record.best_trial), None)
-
-    @property
     def scored(self) -> list[TrialRecord]:
         """The winner, then the others by their score."""
         usable = (

@@ -26,13 +26,12 @@ def print_summary(run: RunRecord, folder: StoredPath, mlflow_hint: str | None) -
     if run.kind == "sweep" and run.status == "finished" and (folder / REPORT).is_file():
         winner = f"; the winning file is {near(folder / WINNER)}" if run.best_trial else ""
         lines.append(f"Report: {near(folder / REPORT)}{winner}")
-    best = next((trial for trial in run.trials if trial.id == run.best_trial), None)
-    score, baseline = run.best_score(best) if best else None, run.baseline.get(run.metric)
-    if best is not None and score is not None:
+    score, baseline = run.best_score(run.best) if run.best else None, run.baseline.get(run.metric)
+    if score is not None:
         against = (
             f" (baseline {format_score(baseline)}, {score - baseline:+.2f})" if baseline is not None else ""
         )
-        lines.append(f"Best: {best.id}, {run.metric} {format_score(score)}{against}")
+        lines.append(f"Best: {run.best_trial}, {run.metric} {format_score(score)}{against}")
     if (weights := run.best_weights(folder)) is not None:
         lines.append(f"Weights: {near(weights)}")
     if mlflow_hint is not None:

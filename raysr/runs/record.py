@@ -163,6 +163,10 @@ class RunRecord(BaseModel):
     def steps(self) -> int:
         return sum(trial.steps for trial in self.trials)
 
+    @property
+    def best(self) -> TrialRecord | None:
+        return next((trial for trial in self.trials if trial.id == self.best_trial), None)
+
     def best_score(self, trial: TrialRecord) -> float | None:
         return (trial.best or {}).get(self.metric)
 
@@ -271,7 +275,7 @@ class RunRecord(BaseModel):
 
     def best_weights(self, folder: StoredPath) -> StoredPath | None:
         """The best trial's best weights; its last where nothing is validated."""
-        weights = next((trial.weights for trial in self.trials if trial.id == self.best_trial), None)
+        weights = self.best.weights if self.best else None
         return folder / weights.get("best", weights["last"]) if weights else None
 
     def write(self, folder: StoredPath) -> None:

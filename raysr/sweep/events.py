@@ -6,7 +6,7 @@ Ray's small helper processes import this module, so it must not import torch.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, dataclass_transform
 
 if TYPE_CHECKING:
     from raysr.experiment import Experiment
@@ -17,11 +17,18 @@ if TYPE_CHECKING:
     from raysr.training.reports import Report
 
 
-class Event:
+@dataclass_transform(frozen_default=True)
+class _Message:
+    """Every subclass is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+
+class Event(_Message):
     """Something that has happened."""
 
 
-@dataclass(frozen=True)
 class Start(Event):
     """Workers can be had from now on."""
 
@@ -34,14 +41,12 @@ class Tick(Event):
     """Time has passed."""
 
 
-@dataclass(frozen=True)
 class Stop(Event):
     """Let the running trials save, and start no more."""
 
     error: Exception | None = None
 
 
-@dataclass(frozen=True)
 class End(Event):
     """The command is over, so the record gets its final status."""
 
@@ -52,14 +57,12 @@ class TrialWanted(Event):
     """Tune has room for another trial."""
 
 
-@dataclass(frozen=True)
 class Advance(Event):
     """Tune lets a trial begin, or go on to its next result."""
 
     trial: str
 
 
-@dataclass(frozen=True)
 class StoppedEarlier(Event):
     """The scheduler would stop a trial at this step, by the scores that earlier commands stored."""
 
@@ -67,7 +70,6 @@ class StoppedEarlier(Event):
     step: int
 
 
-@dataclass(frozen=True)
 class Release(Event):
     """Tune wants no more results of a trial. If it still runs, it has been stopped early."""
 
@@ -76,12 +78,10 @@ class Release(Event):
     """Tune has lost the trial to an error, which is no verdict on it."""
 
 
-@dataclass(frozen=True)
 class GroupReady(Event):
     group: int
 
 
-@dataclass(frozen=True)
 class GroupEnded(Event):
     group: int
     error: str | None
@@ -89,7 +89,6 @@ class GroupEnded(Event):
     """It found no room on the cluster in time."""
 
 
-@dataclass(frozen=True)
 class Reported(Event):
     """A report on the trial that a group is running."""
 
@@ -98,7 +97,6 @@ class Reported(Event):
     group_survives: bool = True
 
 
-@dataclass(frozen=True)
 class Placement(Event):
     """The answer to `CheckPlacement`."""
 
@@ -109,16 +107,14 @@ class CheckpointsCopied(Event):
     """The answer to `CopyCheckpoints`."""
 
 
-class Action:
+class Action(_Message):
     """Something to be done."""
 
 
-@dataclass(frozen=True)
 class SaveRecord(Action):
     """Write `result.json`, before any other action that has not been carried out yet."""
 
 
-@dataclass(frozen=True)
 class ShowBegin(Action):
     """Tell the listeners that a trial begins."""
 
@@ -126,7 +122,6 @@ class ShowBegin(Action):
     experiment: Experiment
 
 
-@dataclass(frozen=True)
 class ShowReport(Action):
     """Pass a report on to the listeners."""
 
@@ -134,7 +129,6 @@ class ShowReport(Action):
     report: Report
 
 
-@dataclass(frozen=True)
 class CopyCheckpoints(Action):
     """Give each of these trials its parent's checkpoint of that step."""
 
@@ -142,7 +136,6 @@ class CopyCheckpoints(Action):
     parents: dict[str, str]
 
 
-@dataclass(frozen=True)
 class AddTrial(Action):
     """Hand a trial to Tune."""
 
@@ -154,7 +147,6 @@ class NoMoreTrials(Action):
     """Tell Tune that the search is over."""
 
 
-@dataclass(frozen=True)
 class SendResult(Action):
     """Give Tune a trial's scores, or the message of its failure."""
 
@@ -162,13 +154,11 @@ class SendResult(Action):
     result: dict[str, Any] | str
 
 
-@dataclass(frozen=True)
 class StartGroup(Action):
     group: int
     allocation: Allocation
 
 
-@dataclass(frozen=True)
 class RetireGroup(Action):
     """Let the workers exit once they have nothing to do."""
 
@@ -179,7 +169,6 @@ class CheckPlacement(Action):
     """Find out whether any group is waiting for nodes."""
 
 
-@dataclass(frozen=True)
 class RunTrial(Action):
     """Have a group train a trial, from its last checkpoint if it has one."""
 
@@ -191,7 +180,6 @@ class RunTrial(Action):
     """In a sweep in rounds: pause at the end of the round that follows this step."""
 
 
-@dataclass(frozen=True)
 class SendVerdict(Action):
     group: int
     verdict: Verdict

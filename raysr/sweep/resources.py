@@ -1,14 +1,19 @@
 """What each worker gets, and how many trials can run at once."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from raysr.config.sections import ResourcesConfig
 from raysr.errors import InputError
-from raysr.experiment import Experiment
-from raysr.runs.plan import Plan
+
+if TYPE_CHECKING:  # Ray's small helper processes import this module, and must not import torch
+    from raysr.config.sections import ResourcesConfig
+    from raysr.experiment import Experiment
+    from raysr.runs.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from raysr.config.search import Domain
 from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.networks.catalog import NetworkConfig
-from raysr.runs.plan import Plan
+from raysr.runs.plan import Plan, plan_trials
 from raysr.runs.record import Inheritance, Mode, RunRecord, TrialRecord, summarise
 from raysr.training.reports import Validated
 
@@ -54,11 +54,11 @@ def round_steps(trial: Experiment) -> tuple[int, ...]:
     return (*trial.config.round_ends(), trial.config.train.total_steps)
 
 
-def check_scheduling(experiment: Experiment, plan: Plan) -> None:
-    """Refuse a sweep in rounds that could not work."""
-    tune = experiment.config.tune
-    if tune is None or not tune.scheduler.in_rounds:
-        return
+def checked_plan(experiment: Experiment, *, sweep: bool) -> Plan:
+    """The run's trials. A sweep in rounds that could not work is refused."""
+    tune, plan = experiment.config.tune, plan_trials(experiment, sweep=sweep)
+    if not sweep or tune is None or not tune.scheduler.in_rounds:
+        return plan
     trials = map(experiment.for_trial, itertools.islice(plan.values(), _TRIALS_CHECKED))
     rounds = {round_steps(trial.in_steps(_ANY_SAMPLES / trial.config.train.batch_size)) for trial in trials}
     if len(rounds) > 1:
@@ -75,8 +75,8 @@ def check_scheduling(experiment: Experiment, plan: Plan) -> None:
             "`optimizers.generator.lr: {loguniform: [1e-4, 5e-3]}`"
         )
     else:
-        return
-    raise InputError(problem, "tune.scheduler")
+        return plan
+    raise experiment.locate(InputError(problem, "tune.scheduler"))
 
 
 def unequal_rounds(steps: dict[tuple[int, ...], str]) -> InputError:

@@ -3,9 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
+from raysr.config import composition
 from raysr.redaction import redact, redact_values
 
 MAX_KEY = 250
@@ -41,15 +41,7 @@ def as_text(value: Any, limit: int = MAX_VALUE) -> str:
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    return {safe_key(key): as_text(value) for key, value in _leaves(values, prefix)}
-
-
-def _leaves(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, dict) and value:
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+    return {safe_key(prefix + key): as_text(value) for key, value in composition.flatten(values).items()}
 
 
 def trial_name(trial_id: str, params: dict[str, Any]) -> str:

@@ -27,21 +27,12 @@ def code_tags(folder: Path, git: dict[str, str] | None) -> dict[str, str]:
 
 def git_tags(folder: Path) -> dict[str, str]:
     """Nothing outside a repository. Untracked files, such as the runs themselves, do not make it dirty."""
-    if shutil.which("git") is None:
+    if shutil.which("git") is None or not folder.is_dir():
         return {}
     # A refresh of the index would take the lock that the user's own `git commit` needs.
-    command = [
-        "git",
-        "--no-optional-locks",
-        "-C",
-        str(folder),
-        "status",
-        "--porcelain=v2",
-        "--branch",
-        "-uno",
-    ]
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
-        status = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=GIT_SECONDS)
+        status = subprocess.run(command, cwd=folder, input=b"", capture_output=True, timeout=GIT_SECONDS)
     except (subprocess.TimeoutExpired, OSError) as error:
         log.warning("Could not record the git commit (%s).", error)
         return {}

@@ -11,7 +11,7 @@ from raysr.errors import InputError
 from raysr.runs.plan import plan_trials
 from raysr.runs.record import RunRecord, TrialRecord
 from raysr.sweep.optuna_search import OptunaProposer
-from raysr.sweep.schedulers import check_scheduling
+from raysr.sweep.schedulers import checked_plan
 from tests.harness import experiment_from
 from tests.parts import TINY
 from tests.sweeps.parts import LR
@@ -118,7 +118,7 @@ def test_optuna_closes_in_on_an_optimum_and_keeps_away_from_failures():
 def test_a_sweep_that_cannot_work_is_refused(tmp_path, tune, said):
     with pytest.raises(InputError, match=said):
         experiment = experiment_from(tmp_path, TINY | {"tune": {"space": SPACE} | tune})
-        check_scheduling(experiment, plan_trials(experiment, sweep=True))
+        checked_plan(experiment, sweep=True)
 
 
 def test_a_single_run_names_its_score_without_a_sweep(tmp_path):
@@ -131,7 +131,7 @@ def test_rounds_in_epochs_need_one_batch_size(tmp_path):
     tune = {"scheduler": "halving", "space": {"train.batch_size": {"grid": [4, 8]}}}
     experiment = experiment_from(tmp_path, TINY | {"tune": tune}, "train.steps=100 epochs")
     with pytest.raises(InputError, match="meet at the same steps"):
-        check_scheduling(experiment, plan_trials(experiment, sweep=True))
+        checked_plan(experiment, sweep=True)
 
 
 @pytest.mark.parametrize(

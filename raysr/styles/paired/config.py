@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, SerializeAsAny, model_validator
+from pydantic import AfterValidator, Field, SerializeAsAny, ValidationInfo, model_validator
 
 from raysr.config.fields import Count, Name, Section
 from raysr.config.parts import Catalog, Part
@@ -23,29 +23,20 @@ class DatasetConfig(Part):
     catalog: ClassVar[Catalog] = Catalog("dataset", {})
 
 
-class TrainSetConfig(TrainPairsConfig):
-    degradation: Degradation | None = None
-    """Makes each sample's LR by blur, resizing, noise and JPEG, in place of `lr` or bicubic."""
+def _one_source(degradation: Degradation | None, info: ValidationInfo) -> Degradation | None:
+    if degradation is not None and info.data.get("lr") is not None:
+        raise InputError("makes the LR images, but `lr` names some too. Set one to null.")
+    return degradation
 
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        _refuse_two_sources(self)
-        return self
+
+class TrainSetConfig(TrainPairsConfig):
+    degradation: Annotated[Degradation | None, AfterValidator(_one_source)] = None
+    """Makes each sample's LR by blur, resizing, noise and JPEG, in place of `lr` or bicubic."""
 
 
 class ValSetConfig(ValPairsConfig):
-    degradation: Degradation | None = None
+    degradation: Annotated[Degradation | None, AfterValidator(_one_source)] = None
     """Degrades each image in one fixed way, whatever the seed and the training set's degradation."""
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        _refuse_two_sources(self)
-        return self
-
-
-def _refuse_two_sources(section: TrainSetConfig | ValSetConfig) -> None:
-    if section.degradation is not None and section.lr is not None:
-        raise InputError("makes the LR images, but `lr` names some too. Set one to null.", key="degradation")
 
 
 class PairedDataConfig(Section):
