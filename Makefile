@@ -3,6 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 # A command to run everything that starts Ray or MLflow through, such as a network sandbox.
 SANDBOX ?= $(wildcard ../shared/bin/loopback)
+# The supported minor versions of Ray.
+RAYS := 2.59 2.60 2.61
+RAY ?= $(lastword $(RAYS))
 DATA ?= ../shared/data
 BENCH ?= --train $(DATA)/bsds200 --val $(DATA)/set5/x4 --confirm $(DATA)/set14/x4
 # One pytest worker for each processor. Each loads torch, so more than eight mostly cost memory.
@@ -10,7 +13,7 @@ PARALLEL ?= -n logical --maxprocesses 8
 # The tests start Python many times, so its bytecode is cached whatever the environment says.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
 
-.PHONY: install demo test test-cluster test-fast lint reference soak bench bench-degradation bench-search bench-driver
+.PHONY: install demo test test-cluster test-fast test-ray test-rays lint reference soak bench bench-degradation bench-search bench-driver
 
 install: $(VENV)/installed
 
@@ -35,6 +38,20 @@ test-cluster: install
 
 test-fast: install
 	$(PYTEST) $(PARALLEL) -m "not services and not cluster and not slow"
+
+# An environment that holds one version of Ray, and takes every other package from $(VENV).
+.venv-ray-%/installed: $(VENV)/installed
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(BIN)/pip --python $(@D)/bin/python install --no-deps "ray==$*.*"
+	echo "import site; site.addsitedir('$$(realpath $(VENV)/lib/*/site-packages)')" >$$(echo $(@D)/lib/*/site-packages)/base.pth
+	touch $@
+
+test-ray: .venv-ray-$(RAY)/installed
+	RAYSR_TEST_RAY=$(RAY) RAYSR_TEST_PINNED_PYTHON=$(abspath $(BIN))/python $(SANDBOX) \
+	    .venv-ray-$(RAY)/bin/python -m pytest tests/cluster/test_ray_*.py tests/cluster/test_worker_group.py $(OPTIONS)
+
+test-rays:
+	for version in $(RAYS); do $(MAKE) test-ray RAY=$$version || exit; done
 
 lint: install
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ from ray.cluster_utils import Cluster
 
 
 def start_head(port: int, scratch: Path) -> Cluster:
-    """With token authentication. If there is no token yet, Ray writes one to ~/.ray/auth_token."""
+    """From Ray 2.61 on it needs a token. If there is none yet, Ray writes one to ~/.ray/auth_token."""
     # Without this file in its home, the API server asks cloud metadata addresses where it runs.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray/auth_token")

@@ -11,7 +11,7 @@ from raysr.errors import InputError
 from raysr.redaction import redact
 
 if TYPE_CHECKING:
-    from raysr.cluster.jobs.client import Jobs
+    from raysr.cluster.jobs.client import JobClient
 
 commands = typer.Typer(help="List, follow and stop raysr's jobs on a cluster.")
 
@@ -24,7 +24,7 @@ Address = Annotated[
 JobId = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
 
 
-def follow_job(jobs: "Jobs", job_id: str) -> None:
+def follow_job(jobs: "JobClient", job_id: str) -> None:
     try:
         state = jobs.follow(job_id, lambda text: print(text, end="", flush=True))
     except KeyboardInterrupt:
@@ -36,12 +36,12 @@ def follow_job(jobs: "Jobs", job_id: str) -> None:
     raise typer.Exit(state.exit_status or 0)
 
 
-def _connect(context: typer.Context, address: str | None) -> "Jobs":
-    from raysr.cluster.jobs.client import Jobs
+def _connect(context: typer.Context, address: str | None) -> "JobClient":
+    from raysr.cluster.jobs.client import JobClient
 
     if address and context.obj and address != context.obj:
         raise InputError("--address is given twice")
-    return Jobs(address or context.obj)
+    return JobClient(address or context.obj)
 
 
 @commands.callback(invoke_without_command=True)

@@ -30,7 +30,7 @@ def submit(
     resume_from: ResumeFrom = None,
 ) -> None:
     """Run the experiment as a job on a Ray cluster, or continue it there."""
-    from raysr.cluster.jobs.client import Jobs
+    from raysr.cluster.jobs.client import JobClient
     from raysr.cluster.jobs.package import write_package
     from raysr.cluster.jobs.spec import JobSpec
     from raysr.config.fields import resolve_location
@@ -46,7 +46,7 @@ def submit(
     with tempfile.TemporaryDirectory(prefix="raysr-") as scratch:
         package = Path(scratch, "raysr-job.zip")
         count = write_package(package, spec, include or (), env or ())
-        jobs = Jobs(address)
+        jobs = JobClient(address)
         jobs.check_versions()
         job_id = jobs.submit(package, experiment.name, pip or ())
         size = package.stat().st_size

@@ -10,6 +10,7 @@ from typing import Any
 from ray.tune import schedulers
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
+from raysr.cluster import ray_internals
 from raysr.config.search import SchedulerConfig
 from raysr.errors import InputError
 from raysr.runs.record import Mode
@@ -42,7 +43,7 @@ class _Median(schedulers.MedianStoppingRule):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
         verdict = super().on_trial_result(tune_controller, trial, result)
-        self._stopped_trials.discard(trial)
+        ray_internals.forget_stop(self, trial)
         return str(verdict)
 
 

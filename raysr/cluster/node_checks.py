@@ -1,4 +1,4 @@
-"""Finding out, by trying, whether nodes can see a run's folder and its data.
+"""Checking that the nodes of a cluster can read a run's folder and its data.
 
 This module is imported by small helper processes, so it must not import torch.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from ray.exceptions import NodeDiedError, RayError, TaskUnschedulableError, WorkerCrashedError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysr.errors import InputError, RunError
@@ -24,7 +25,7 @@ _ANSWER_SECONDS = 120
 
 @contextmanager
 def marked(folder: StoredPath) -> Iterator[bytes]:
-    """What a node must read in the folder's marker file, for it to be the driver's folder."""
+    """Put a file with random content into the folder. A node that reads the same content shares it."""
     marker = uuid.uuid4().hex.encode()
     (folder / _MARKER).write(marker)
     try:
@@ -32,21 +33,6 @@ def marked(folder: StoredPath) -> Iterator[bytes]:
     finally:
         with suppress(RunError, OSError):  # failing storage is reported by the saves that matter
             (folder / _MARKER).delete()
-
-
-def _check_marker(folder: StoredPath, marker: bytes) -> None:
-    try:
-        if (folder / _MARKER).read() == marker:
-            return
-    except OSError:
-        pass  # said below
-    except RunError as error:
-        raise InputError(f"the node {_this_node()} {error}", key="output") from None
-    raise InputError(
-        f"the node {_this_node()} does not see the files that the head writes to {folder}, so its "
-        "checkpoints would be lost. Use output=s3://bucket/runs, or a disk that all nodes share.",
-        key="output",
-    )
 
 
 def paths_in(values: Any, key: str = "") -> Iterator[tuple[str, str]]:
@@ -63,10 +49,10 @@ def paths_in(values: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def survey_nodes(folder: StoredPath, marker: bytes, paths: Mapping[str, str], worker: Allocation) -> None:
-    """On each node that could hold a worker. `paths` gives the key of each path."""
-    look = ray.remote(num_cpus=0, max_retries=0)(what_this_node_lacks)
+    """Raise what `what_this_node_lacks` finds on any node that has room for a worker."""
+    check = ray.remote(num_cpus=0, max_retries=0)(what_this_node_lacks)
     asked = [
-        look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+        check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
             folder, marker, paths
         )
         for node in ray.nodes()
@@ -79,13 +65,9 @@ def survey_nodes(folder: StoredPath, marker: bytes, paths: Mapping[str, str], wo
     for answer in answered:
         try:
             problem = ray.get(answer)
-        except (
-            ray.exceptions.TaskUnschedulableError,
-            ray.exceptions.NodeDiedError,
-            ray.exceptions.WorkerCrashedError,
-        ):
+        except (TaskUnschedulableError, NodeDiedError, WorkerCrashedError):
             continue
-        except ray.exceptions.RayError as error:
+        except RayError as error:
             raise RunError(f"a node cannot run raysr. Is it installed there? {error}") from None
         if problem is not None:
             raise InputError(*problem)
@@ -93,18 +75,20 @@ def survey_nodes(folder: StoredPath, marker: bytes, paths: Mapping[str, str], wo
 
 def what_this_node_lacks(
     folder: StoredPath, marker: bytes, paths: Mapping[str, str]
-) -> tuple[str, str | None] | None:
-    """A message, and the key at fault."""
+) -> tuple[str, str] | None:
+    """A message and the key at fault, if this node cannot see `folder` or a path. `paths` gives each key."""
+    node = f"the node {socket.gethostname()} ({ray.util.get_node_ip_address()})"
     try:
-        _check_marker(folder, marker)
-    except InputError as error:
-        return error.message, error.key
+        is_shared = (folder / _MARKER).read() == marker
+    except OSError:
+        is_shared = False
+    except RunError as error:
+        return f"{node} {error}", "output"
+    if not is_shared:
+        problem = f"does not see the files that the head writes to {folder}, so its checkpoints would be lost"
+        return f"{node} {problem}. Use output=s3://bucket/runs, or a disk that all nodes share.", "output"
     for path, key in paths.items():
         if not Path(path).exists():
             advice = "Put it on every node or on a shared disk, or name it as s3://bucket/prefix."
-            return f"the node {_this_node()} has no {path}. {advice}", key
+            return f"{node} has no {path}. {advice}", key
     return None
-
-
-def _this_node() -> str:
-    return f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"

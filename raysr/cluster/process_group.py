@@ -1,7 +1,7 @@
-"""What a crew's controller runs: asking for workers, and joining them into a torch process group.
+"""Joining the workers of a group into a torch process group.
 
-Ray's own `TorchConfig` opens its rendezvous port on every interface, and makes each crew's controller
-spend seconds importing torch. So this module, which the controller imports, imports torch only in workers.
+Ray's own `TorchConfig` opens its rendezvous port on every interface, and makes each group's controller
+spend seconds importing torch. The controller imports this module, so only workers import torch here.
 """
 
 import socket
@@ -10,7 +10,6 @@ from typing import Any
 
 import ray
 from ray.train.backend import Backend, BackendConfig
-from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 
 from raysr.process.importing import import_torch
 
@@ -48,7 +47,7 @@ class _ProcessGroupBackend(Backend):
         size = len(worker_group)
         if size == 1:
             return
-        worker_group.execute(import_torch)  # side by side, not rank 0 first
+        worker_group.execute(import_torch)  # on all ranks at once, since it takes seconds
         address = worker_group.execute_single(0, _serve_store)
         joining = [
             worker_group.execute_single_async(rank, _join, backend_config.backend, rank, size, address)
@@ -65,16 +64,3 @@ class ProcessGroupConfig(BackendConfig):
     @property
     def backend_cls(self) -> type[Backend]:
         return _ProcessGroupBackend
-
-
-class PlainScaling(FixedScalingPolicy):
-    """Without the actor that shares a cluster out with Ray Data, for which the workers would wait seconds.
-
-    Their placement group is request enough for an autoscaler.
-    """
-
-    def after_controller_start(self, train_run_context: Any) -> None:
-        return None
-
-    def _maybe_send_resource_request(self) -> None:
-        return None

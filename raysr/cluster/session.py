@@ -1,4 +1,4 @@
-"""Connecting to Ray: a given cluster, or a private one that talks to nothing but this machine."""
+"""Connecting to Ray: to a running cluster, or to an embedded one that talks only to this machine."""
 
 import logging
 import os
@@ -6,17 +6,16 @@ import secrets
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import partial
-from unittest import mock
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import ray
-from ray._private import node, ray_constants, services, state, utils
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from raysr.cluster import ray_internals
 from raysr.errors import InputError, RunError
+from raysr.process.variables import temporary_variables
 from raysr.redaction import redact
 from raysr.sweep.resources import NodeGroup
 
@@ -36,7 +35,7 @@ _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this makes 127.0.0.1 the node's address
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
-    # No dashboard reads these, and each time Ray wakes, all of a CPU step's threads wait for it.
+    # No dashboard reads these reports, and each one interrupts the threads of a training step on the CPU.
     "RAY_enable_metrics_collection": "0",
     "RAY_event_stats": "0",
     "RAY_task_events_report_interval_ms": "0",
@@ -49,33 +48,14 @@ _UNLIMITED_NODES = 10_000
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-
-@contextmanager
 def _quiet() -> Iterator[None]:
-    """Failures reach the user through the run's record, so Ray's own account of them is noise."""
-    loggers = [logging.getLogger(name) for name in ("ray", "ray.tune", "ray.train")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"ray\.")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+    """Hide Ray's own logs and warnings. Failures reach the user through the run's record."""
+    with ExitStack() as undo, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"ray\.")
+        for logger in map(logging.getLogger, ("ray", "ray.tune", "ray.train")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
 
 
 def is_embedded(address: str | None) -> bool:
@@ -84,9 +64,10 @@ def is_embedded(address: str | None) -> bool:
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
-    """A connection that the caller already has is used and left open."""
+    """Join the cluster at `address`, or start Ray here. A connection that exists is used and left open."""
     with ExitStack() as stack:
-        stack.enter_context(_environment({k: v for k, v in _ANY_CLUSTER.items() if k not in os.environ}))
+        defaults = {name: value for name, value in _ANY_CLUSTER.items() if name not in os.environ}
+        stack.enter_context(temporary_variables(defaults))
         if is_embedded(address):
             stack.enter_context(_embedded())
         elif not ray.is_initialized():
@@ -108,111 +89,67 @@ def _join(address: str) -> None:
         raise RunError(redact(f"cannot join the Ray cluster at {address}: {error}")) from error
 
 
+def find_token() -> str:
+    """The user's token for Ray, from the places where Ray looks. Empty if there is none."""
+    file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray/auth_token")
+    return (os.environ.get("RAY_AUTH_TOKEN") or (file.read_text() if file.is_file() else "")).strip()
+
+
 @contextmanager
 def _embedded() -> Iterator[None]:
-    others = set(psutil.Process().children(recursive=True))
-    tokens = AuthenticationTokenLoader.instance()
-    # Without one Ray would leave a new token in the user's home folder.
-    token = {} if tokens.has_token(ignore_auth_mode=True) else {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    tokens.reset_cache()
-    with _environment(_EMBEDDED | token), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+    # Without a token Ray would leave a new one in the user's home folder.
+    token = {"RAY_AUTH_TOKEN": find_token() or secrets.token_hex(32)}
+    with temporary_variables(_EMBEDDED | token), ray_internals.embedded_patches() as pids:
         try:
-            with _without_idle_processes(), _in_own_process_groups():
-                ray.init(
-                    address="local",
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    object_store_memory=_OBJECT_STORE_BYTES,
-                )
-            roots = _ray_processes(others)
-        except BaseException:
-            ray.shutdown()
-            raise
-        try:
-            with _reaping(roots):
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                resources={"TPU": 0},  # Ray asks a metadata address about any TPU that it finds
+            )
+            with _killed_with_us(pids):
                 yield
         finally:
-            _shut_down(roots)
-            tokens.reset_cache()
+            _shut_down(pids)
 
 
 @contextmanager
-def _without_idle_processes() -> Iterator[None]:
-    """`ray.init` has no option for these.
-
-    Even without a dashboard it starts the API server, whose only work is then to ask cloud metadata addresses
-    where it runs and to report that reports are off. The autoscaler, the log forwarder and the agent's
-    metrics only cost seconds.
-    """
-    idle = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
-    minimal_agent = mock.patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError())
-    with mock.patch.multiple(node.Node, **idle), minimal_agent:
-        yield
-
-
-def _in_own_process_groups() -> AbstractContextManager[object]:
-    """So that a SIGTERM to our whole group leaves the workers time to save. They still die with us."""
-    if sys.platform != "linux":
-        return nullcontext()
-    return mock.patch.object(services, "ConsolePopen", partial(services.ConsolePopen, process_group=0))
-
-
-@contextmanager
-def _reaping(roots: list[psutil.Process]) -> Iterator[None]:
-    """If we are killed, Ray's agents spend a minute trying to report it. This ends their groups at once."""
-    if sys.platform != "linux":
-        yield
-        return
-    groups = " ".join(f"-{root.pid}" for root in roots)
+def _killed_with_us(groups: list[int]) -> Iterator[None]:
+    """Kill these process groups if we are killed. Ray's agents would spend a minute trying to report it."""
     # `read` returns when the pipe closes, which is when we die.
     with subprocess.Popen(
-        ["sh", "-c", f"read _; kill -9 {groups}"],
+        ["sh", "-c", 'read _; kill -9 "$@"', "sh", *(f"-{group}" for group in groups)],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         process_group=0,
-    ) as reaper:
+    ) as watcher:
         try:
             yield
         finally:
-            reaper.kill()
+            watcher.kill()
 
 
-def _ray_processes(others: set[psutil.Process]) -> list[psutil.Process]:
-    started = ray._private.worker._global_node.all_processes.values()  # type: ignore[attr-defined]
-    pids = {info.process.pid for infos in started for info in infos}
-    return [child for child in psutil.Process().children() if child.pid in pids and child not in others]
-
-
-def _shut_down(roots: list[psutil.Process]) -> None:
-    """`ray.shutdown` returns while workers and agents are still exiting."""
-    family = list(roots)
-    for root in roots:
-        try:
-            family += root.children(recursive=True)
-        except psutil.NoSuchProcess:
-            continue
+def _shut_down(pids: list[int]) -> None:
+    """Leave no process of Ray's. `ray.shutdown` returns while workers and agents are still exiting."""
+    processes = []
+    for child in psutil.Process().children():
+        if child.pid in pids:
+            with suppress(psutil.NoSuchProcess):
+                processes += [child, *child.children(recursive=True)]
     ray.shutdown()
-    for process in family:
-        try:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
             process.kill()
-        except psutil.NoSuchProcess:
-            continue
-    psutil.wait_procs(family, timeout=1)
+    psutil.wait_procs(processes, timeout=1)
 
 
 def node_groups() -> list[NodeGroup]:
     """What the cluster can grow to if it has an autoscaler, else what it has."""
-    config = state.state.get_cluster_config()
-    if config is not None and config.node_group_configs:
-        return [
-            NodeGroup(
-                group.resources.get("CPU", 0),
-                group.resources.get("GPU", 0),
-                group.max_count if group.max_count >= 0 else _UNLIMITED_NODES,
-            )
-            for group in config.node_group_configs
-        ]
-    resources = (entry["Resources"] for entry in ray.nodes() if entry["Alive"])
-    return [NodeGroup(each.get("CPU", 0), each.get("GPU", 0)) for each in resources]
+    groups = [
+        (each.resources, each.max_count if each.max_count >= 0 else _UNLIMITED_NODES)
+        for each in ray_internals.autoscaler_node_types()
+    ] or [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    return [NodeGroup(resources.get("CPU", 0), resources.get("GPU", 0), count) for resources, count in groups]

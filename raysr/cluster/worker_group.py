@@ -1,19 +1,15 @@
-"""A worker group: the workers of one `TorchTrainer.fit()`, which serve one trial after another."""
+"""Starting and ending the Ray Train workers that run trials."""
 
 import threading
 import time
 from typing import Any
 
 import ray
-from ray.train.v2._internal.constants import get_env_vars_to_propagate
-from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
-from ray.train.v2._internal.execution.controller import TrainController
-from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
-from ray.train.v2.torch.torch_trainer import TorchTrainer
+from ray.train import FailureConfig, RunConfig, ScalingConfig
 
+from raysr.cluster import ray_internals
 from raysr.cluster.messages import Retire, worker_queue
-from raysr.cluster.placement import this_node
-from raysr.cluster.process_group import PlainScaling, ProcessGroupConfig
+from raysr.cluster.process_group import ProcessGroupConfig
 from raysr.cluster.queues import SUPERVISOR, MessageQueues
 from raysr.process.importing import import_torch
 from raysr.sweep.events import GroupEnded
@@ -29,47 +25,32 @@ def _serve(settings: dict[str, Any]) -> None:
     serve(settings["queues"], settings["number"], settings["cpus"])
 
 
-class _LeanTrainer(TorchTrainer):
-    """Without Ray Data's and the clean-up callbacks, which start three processes that have no work here."""
-
-    controller: Any = None
-
-    def _create_default_callbacks(self) -> list[Any]:
-        idle = ("DatasetsCallback", "PlacementGroupCleanerCallback")
-        return [each for each in super()._create_default_callbacks() if type(each).__name__ not in idle]
-
-    def _initialize_and_run_controller(self, **settings: Any) -> Any:
-        settings["scaling_policy"] = PlainScaling(self.scaling_config)  # type: ignore[arg-type]
-        # As Ray does it, but keeping the handle.
-        variables = {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0"} | get_env_vars_to_propagate()
-        actor = ray.remote(TrainController).options(
-            num_cpus=0, label_selector=this_node(), runtime_env={"env_vars": variables}
-        )
-        self.controller = actor.remote(**settings)
-        ray.get(self.controller.run.remote())
-        return ray.get(self.controller.get_result.remote())
-
-
 class WorkerGroup:
+    """The workers of one `TorchTrainer.fit()`, which run one trial after another.
+
+    A thread waits for `fit`, and posts `GroupEnded` to the supervisor when it returns or fails.
+    """
+
     def __init__(self, number: int, allocation: Allocation, queues: MessageQueues, scratch: str) -> None:
         self.number = number
         self.allocation = allocation
         self._queues = queues
-        self.ready = False
         self._abandoned = False
         resources = {"CPU": allocation.cpus} | ({"GPU": allocation.gpus} if allocation.gpus else {})
-        self._trainer = _LeanTrainer(
+        self._controllers: list[Any] = []  # Ray Train's controller actor, once `fit` has started it
+        self._trainer = ray_internals.torch_trainer(
+            self._controllers.append,
             _serve,
             train_loop_config={"queues": queues, "number": number, "cpus": allocation.cpus},
-            torch_config=ProcessGroupConfig(),  # type: ignore[arg-type]
+            torch_config=ProcessGroupConfig(),
             scaling_config=ScalingConfig(
                 num_workers=allocation.workers, use_gpu=bool(allocation.gpus), resources_per_worker=resources
             ),
             run_config=RunConfig(
                 name=f"group-{number}",
                 storage_path=scratch,
-                # Ray waits a minute for nodes, and would then try for ever. The pool decides that.
-                failure_config=FailureConfig(controller_failure_limit=0),
+                # Ray waits a minute for nodes. Whether to try again is the supervisor's decision.
+                failure_config=FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
             ),
         )
         self._thread = threading.Thread(target=self._fit, daemon=True)
@@ -80,12 +61,14 @@ class WorkerGroup:
         try:
             self._trainer.fit()
         except Exception as failure:
-            error = str(failure)
-            unplaced = isinstance(
-                getattr(failure, "controller_failure", None), WorkerGroupStartupTimeoutError
-            )
-        if not self._abandoned:
-            self._queues.put(SUPERVISOR, GroupEnded(self.number, error, unplaced))
+            error, unplaced = str(failure), ray_internals.found_no_room(failure)
+            # A controller that has died leaves its placement group, which would keep the GPUs.
+            for controller in self._controllers:
+                for placement_group in ray_internals.placement_groups_of(controller):
+                    ray.util.remove_placement_group(placement_group)
+        finally:
+            if not self._abandoned:
+                self._queues.put(SUPERVISOR, GroupEnded(self.number, error, unplaced))
 
     def tell(self, message: object) -> None:
         for rank in range(self.allocation.workers):
@@ -95,14 +78,17 @@ class WorkerGroup:
         self.tell(Retire())
 
     def abandon(self, seconds: float) -> None:
-        """Wait a little for the workers to end, as nobody will be listening afterwards."""
+        """Post no `GroupEnded`, since nobody listens any more, and wait this long for the workers to end."""
         self._abandoned = True
         self._thread.join(seconds)
 
     def kill(self) -> None:
-        """Before Ray is shut down, since a thread that then still waits on it ends the whole process."""
+        """End the workers now, even frozen ones: each node kills those whose placement group is removed.
+
+        Call this before Ray shuts down, since a thread that still waits on Ray would end the whole process.
+        """
         deadline = time.monotonic() + _KILL_SECONDS
         while self._thread.is_alive() and time.monotonic() < deadline:
-            if self._trainer.controller is not None:
-                ray.kill(self._trainer.controller)
+            for controller in self._controllers:
+                ray.kill(controller)
             self._thread.join(0.1)

@@ -11,11 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-import ray
 
 import raysr
 from raysr.cluster.jobs import package
-from raysr.cluster.jobs.client import Jobs
+from raysr.cluster.jobs.client import JobClient
 from raysr.cluster.jobs.spec import SPEC_FILE, JobSpec
 from raysr.errors import InputError, RunError
 from raysr.storage import lock
@@ -95,17 +94,17 @@ def test_a_package_that_is_too_big_lists_its_largest_paths(project):
 
 
 @contextmanager
-def head_that_runs(ray_version, python):
+def head_that_runs(ray_version, python="3.11.7", token=None):
+    """Like Ray 2.61's head, it also refuses a token that it did not ask for."""
+
     class Head(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.do_HEAD()
+            given = (self.headers["Authorization"] or "").removeprefix("Bearer ") or None
+            self.send_response(200 if given == token else 403 if given and token else 401)
+            self.end_headers()
             self.wfile.write(
                 json.dumps({"ray_version": ray_version, "data": {"pythonVersion": python}}).encode()
             )
-
-        def do_HEAD(self):
-            self.send_response(200)
-            self.end_headers()
 
         def log_message(self, *arguments):
             pass
@@ -116,32 +115,50 @@ def head_that_runs(ray_version, python):
         server.shutdown()
 
 
-@pytest.fixture
-def token(monkeypatch):
-    tokens = ray._raylet.AuthenticationTokenLoader.instance()
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
-    tokens.reset_cache()
-    yield
-    tokens.reset_cache()
+@pytest.mark.parametrize("version", ["2.59.0", "2.60.1", "2.61.3"])
+def test_a_cluster_on_any_supported_ray_is_accepted(monkeypatch, version):
+    monkeypatch.setenv("RAY_ADDRESS", "not the address that was asked for")
+    with head_that_runs(version) as address:
+        JobClient(address).check_versions()
 
 
 @pytest.mark.parametrize(
     ("versions", "said"),
-    [(("2.40.0", "3.11.7"), "runs Ray 2.40.0"), ((ray.__version__, "3.9.2"), "runs Python 3.9.2")],
+    [
+        (["2.58.0"], r"runs Ray 2.58.0, and raysr needs one of 2.59, 2.60, 2.61"),
+        (["2.610.0"], "runs Ray 2.610.0"),
+        (["2.61.0", "3.9.2"], "runs Python 3.9.2"),
+    ],
 )
-def test_a_version_mismatch_is_named(token, monkeypatch, versions, said):
-    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:1")  # which must not win over the given address
+def test_an_unsupported_version_is_named(versions, said):
     with head_that_runs(*versions) as address, pytest.raises(InputError, match=said):
-        Jobs(address).check_versions()
+        JobClient(address).check_versions()
+
+
+def test_the_token_is_sent_only_to_a_cluster_that_asks_for_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    with head_that_runs("2.61.0", token="right") as guarded, head_that_runs("2.59.0") as unguarded:
+        JobClient(unguarded).check_versions()
+        with pytest.raises(InputError, match="needs a token"):
+            JobClient(guarded)
+        (tmp_path / ".ray").mkdir()
+        (tmp_path / ".ray/auth_token").write_text("right\n")
+        for address in (guarded, unguarded):
+            JobClient(address).check_versions()
+        monkeypatch.setenv("RAY_AUTH_TOKEN", "wrong")
+        with pytest.raises(InputError, match="refused this token"):
+            JobClient(guarded)
 
 
 def test_an_unreachable_head_and_a_wrong_kind_of_address_are_named():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(RunError, match=r"cannot reach a Ray head at http://\*\*\*@127"):
-            Jobs(f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}")
+            JobClient(f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}")
     with pytest.raises(InputError, match="dashboard"):
-        Jobs("127.0.0.1:6379")
+        JobClient("127.0.0.1:6379")
 
 
 def test_an_output_in_a_jobs_own_folder_is_refused(tmp_path):

@@ -64,6 +64,14 @@ class Command:
             and process.info["status"] != psutil.STATUS_ZOMBIE
         ]
 
+    def command_lines(self):
+        """Those of its living processes, as one text. Ray's workers put their actor's name there."""
+        lines = []
+        for process in self.family():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                lines.append(" ".join(process.cmdline()))
+        return "\n".join(lines)
+
     def addresses(self):
         """Every address that its processes listen on or are connected to."""
         seen = set()

@@ -11,26 +11,25 @@ from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import aiohttp
-import ray
 import requests
-from ray._private.runtime_env.setup_hook import export_setup_func_module
 from ray.exceptions import AuthenticationError
-from ray.job_submission import JobSubmissionClient
 
+from raysr.cluster import ray_internals
 from raysr.cluster.jobs import environment
+from raysr.cluster.session import find_token
 from raysr.errors import InputError, RunError
+from raysr.process.variables import temporary_variables
 from raysr.redaction import redact
 
 log = logging.getLogger(__name__)
 
 _ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
 _OLDEST_PYTHON = (3, 11)
-_CONNECT_SECONDS, _ANSWER_SECONDS = 10, 120
+_TIMEOUT = (10, 120)  # seconds to connect, and to answer
 _SECONDS_TO_SAVE = 600
-_SILENCE_SECONDS = 600  # a connection that a sleeping laptop lost never says so
+_SILENCE_SECONDS = 600  # reconnect after this, since a connection lost during sleep gives no error
 _RECONNECT_SECONDS = 60
 _NAME_KEY = "raysr"
 _TOKEN_ADVICE = (
@@ -40,45 +39,46 @@ _TOKEN_ADVICE = (
 
 @dataclass(frozen=True)
 class JobState:
+    """What the cluster reports about one job."""
+
     id: str
     name: str
     status: str
     """`pending`, `running`, `succeeded`, `failed` or `stopped`."""
     started: float | None
     exit_status: int | None
-    """As the command's own; None while it runs."""
+    """The exit status of the job's command; None while it runs."""
     fault: str | None
-    """Ray's account of a job whose command never ran to an end."""
+    """Why the job failed, if its command could not start or was killed."""
 
 
-class _Client(JobSubmissionClient):
-    def _do_request(self, *arguments: Any, **options: Any) -> Any:
-        return super()._do_request(*arguments, timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS), **options)
+class JobClient:
+    """Submits, lists, follows and stops raysr's jobs through the dashboard of a cluster's head."""
 
-
-class Jobs:
     def __init__(self, address: str | None) -> None:
         self.address = _web_address(address)
-        for name in ("ray.dashboard", "ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk"):
-            logging.getLogger(name).setLevel(logging.ERROR)
+        self._headers: dict[str, str] = {}
         # Ray would let these variables win over the address that was asked for.
-        with self._explaining(), mock.patch.dict(os.environ, dict.fromkeys(_ADDRESS_VARIABLES, "")):
-            # Or a head that is down would be reported as a missing token.
-            requests.head(f"{self.address}/api/version", timeout=_CONNECT_SECONDS)
-            self._client = _Client(self.address)
+        with self._explaining(), temporary_variables(dict.fromkeys(_ADDRESS_VARIABLES, "")):
+            # Ray's versions differ in whether they use tokens by default, so the cluster decides.
+            if self._get("/api/version").status_code == requests.codes.unauthorized:
+                if not (token := find_token()):
+                    raise InputError(f"the cluster at {redact(self.address)} needs a token. {_TOKEN_ADVICE}")
+                self._headers["Authorization"] = f"Bearer {token}"
+            self._client = ray_internals.job_client(self.address, self._headers, _TIMEOUT)
+        for name in ("ray.dashboard", "ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk"):
+            logging.getLogger(name).setLevel(logging.ERROR)  # only now, since importing them sets a level
+
+    def _get(self, route: str) -> requests.Response:
+        return requests.get(self.address + route, headers=self._headers, timeout=_TIMEOUT)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         shown = redact(self.address)
         try:
             yield
-        except AuthenticationError as error:
-            if "invalid" in str(error).lower():
-                raise InputError(f"the cluster at {shown} refused this token. {_TOKEN_ADVICE}") from None
-            raise InputError(
-                f"the cluster at {shown} needs a token, and none was found. {_TOKEN_ADVICE} "
-                "If the cluster runs without tokens, set RAY_AUTH_MODE=disabled."
-            ) from None
+        except AuthenticationError:
+            raise InputError(f"the cluster at {shown} refused this token. {_TOKEN_ADVICE}") from None
         except (requests.ConnectionError, requests.Timeout, ConnectionError):
             raise RunError(
                 f"cannot reach a Ray head at {shown}. Check that it runs, that this is its dashboard's "
@@ -91,13 +91,14 @@ class Jobs:
 
     def check_versions(self) -> None:
         with self._explaining():
-            theirs = self._client._do_request("GET", "/api/version").json()["ray_version"]
-            answer = self._client._do_request("GET", "/api/v0/cluster_metadata")
+            theirs = self._get("/api/version").json()["ray_version"]
+            answer = self._get(ray_internals.CLUSTER_METADATA_ROUTE)
             python = answer.json().get("data", {}).get("pythonVersion") if answer.ok else None
-        if _minor(theirs) != _minor(ray.__version__):
+        if not ray_internals.is_supported(theirs):
+            supported = ", ".join(ray_internals.SUPPORTED_VERSIONS)
             raise InputError(
-                f"the cluster runs Ray {theirs}, and raysr needs the Ray that it has here, "
-                f"{ray.__version__}. Start the cluster from an environment with raysr installed."
+                f"the cluster runs Ray {theirs}, and raysr needs one of {supported}. "
+                "Start the cluster from an environment with raysr installed."
             )
         if python and _minor(python) < _OLDEST_PYTHON:
             raise InputError(f"the cluster runs Python {python}, and raysr needs 3.11 or newer")
@@ -107,19 +108,15 @@ class Jobs:
             )
 
     def submit(self, package: Path, name: str, pip: Sequence[str]) -> str:
-        settings: dict[str, Any] = {
-            "working_dir": str(package),
-            "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_SECONDS_TO_SAVE)},
-        } | ({"pip": list(pip)} if pip else {})
+        variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(_SECONDS_TO_SAVE)}
+        settings = {"working_dir": str(package), "env_vars": variables} | ({"pip": list(pip)} if pip else {})
         with self._explaining():
-            return str(
-                self._client.submit_job(
-                    # `exec`, so that the signal to stop reaches raysr, and Ray waits for it to save.
-                    entrypoint=f'exec "${{{environment.PYTHON_VARIABLE}:-python}}" -m raysr.cli.job',
-                    submission_id=f"raysr-{uuid.uuid4().hex[:8]}",
-                    runtime_env=export_setup_func_module(settings, f"{environment.__name__}.enter"),
-                    metadata={_NAME_KEY: name},
-                )
+            return self._client.submit_job(
+                # `exec`, so that the signal to stop reaches raysr, and Ray waits for it to save.
+                entrypoint=f'exec "${{{environment.PYTHON_VARIABLE}:-python}}" -m raysr.cli.job',
+                submission_id=f"raysr-{uuid.uuid4().hex[:8]}",
+                runtime_env=ray_internals.with_setup_hook(settings, f"{environment.__name__}.enter"),
+                metadata={_NAME_KEY: name},
             )
 
     def all(self) -> list[JobState]:
@@ -143,7 +140,7 @@ class Jobs:
         if self.state(job_id).exit_status is None:
             with self._explaining():
                 self._client.stop_job(job_id)
-        deadline = time.monotonic() + _SECONDS_TO_SAVE + _ANSWER_SECONDS
+        deadline = time.monotonic() + _SECONDS_TO_SAVE + sum(_TIMEOUT)
         while (state := self.state(job_id)).exit_status is None:
             if time.monotonic() > deadline:
                 raise RunError(f"{job_id} was told to stop, and is still {state.status}")
@@ -158,7 +155,7 @@ class Jobs:
         async def tail() -> None:
             nonlocal shown, contact
             position = 0
-            async with aclosing(self._client.tail_job_logs(job_id)) as chunks:  # type: ignore[type-var]
+            async with aclosing(self._client.tail_job_logs(job_id)) as chunks:
                 while (chunk := await asyncio.wait_for(anext(chunks, None), _SILENCE_SECONDS)) is not None:
                     show(chunk[max(0, shown - position) :])
                     position += len(chunk)

@@ -18,7 +18,7 @@ def is_submitted() -> bool:
 
 
 def enter() -> None:
-    """Variables travel in the package, since Ray logs and lists those of a runtime environment."""
+    """Set the job's variables. They come in the package, since Ray logs those of a runtime environment."""
     os.environ.update(json.loads((package_root() / ENVIRONMENT_FILE).read_text()))
     # The job's command inherits this. The `python` on a node's PATH need not be the one that runs Ray.
     os.environ[PYTHON_VARIABLE] = sys.executable

@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ _ALWAYS_SENT = "MLFLOW_TRACKING_URI"
 
 
 def write_package(archive: Path, spec: JobSpec, include: Sequence[Path], variables: Sequence[str]) -> int:
-    """The number of files in it. The same content gives the same archive, which Ray uploads once."""
+    """Return the number of files. The same content gives the same archive, which Ray uploads only once."""
     files = dict(_included(include, spec.folder)) | own_files(spec.document.values) | dict(_raysr_files())
     _check_size(files)
     contents = {SPEC_FILE: spec.encode(), ENVIRONMENT_FILE: json.dumps(_values_of(variables)).encode()}
@@ -59,19 +60,16 @@ def _values_of(variables: Sequence[str]) -> dict[str, str]:
 
 
 def _check_size(files: dict[str, Path]) -> None:
+    sizes: Counter[str] = Counter()
     try:
-        sizes = {name: file.stat().st_size for name, file in files.items()}
+        for name, file in files.items():
+            sizes["/".join(name.split("/")[:2])] += file.stat().st_size
     except OSError as error:
         raise InputError(f"cannot pack {error.filename}: {error.strerror}") from None
-    if (total := sum(sizes.values())) <= MAX_BYTES:
+    if (total := sizes.total()) <= MAX_BYTES:
         return
-    by_place: dict[str, int] = {}
-    for name, size in sizes.items():
-        place = "/".join(name.split("/")[:2])
-        by_place[place] = by_place.get(place, 0) + size
-    largest = sorted(by_place.items(), key=lambda item: -item[1])[:_LISTED]
     raise InputError(
         f"the package would be {total / 1e6:,.0f} MB, and the limit is {MAX_BYTES / 1e6:,.0f} MB. "
         "Keep data and weights on S3 or a shared disk. The largest paths are:"
-        + "".join(f"\n  {size / 1e6:8,.1f} MB  {place}" for place, size in largest)
+        + "".join(f"\n  {size / 1e6:8,.1f} MB  {place}" for place, size in sizes.most_common(_LISTED))
     )

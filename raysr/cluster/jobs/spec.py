@@ -1,4 +1,4 @@
-"""What a job is asked to run. Written and read by the same raysr, since the package holds both."""
+"""What a job is asked to run. It needs no version, since the package holds the raysr that wrote it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,8 @@ SPEC_FILE = "raysr-job.yml"
 
 @dataclass(frozen=True)
 class JobSpec:
+    """The experiment and the options of one `raysr submit`."""
+
     document: Document
     """The file merged with those that it extends and with the overrides, and the line of each key."""
     folder: Path

@@ -1,0 +1,225 @@
+"""The contract with Ray's private names. `make test-rays` checks it on every supported version."""
+
+import ast
+import importlib
+import inspect
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import ray
+
+from raysr.cluster import ray_internals, session
+from raysr.errors import InputError
+from tests.commands.processes import ROOT, Command, statuses, wait_until
+from tests.harness import write_experiment
+from tests.parts import TINY
+
+INTERNALS = Path(ray_internals.__file__)
+MEMBER = r"(?:self\.|def )(_[a-z]\w*)"
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def private_uses(source, namespace):
+    """The private names of Ray's in a module's source. `namespace` holds the module's classes."""
+    tree, found = ast.parse(source), set()
+    own = set(re.findall(MEMBER, source))
+    for node in ast.walk(tree):
+        paths = []
+        if isinstance(node, ast.Import):
+            paths = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            paths = [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"[\w.:]+", str(node.value)):
+            paths = [str(node.value)]
+        elif isinstance(node, ast.Attribute) and is_private(node.attr):
+            if node.attr not in own:
+                found.add(node.attr)
+        elif isinstance(node, ast.ClassDef) and node.name in namespace:
+            bases = [base for base in namespace[node.name].__mro__ if base.__module__.startswith("ray.")]
+            methods = [each for base in bases for each in vars(base).values() if inspect.isfunction(each)]
+            inherited = {name for each in methods for name in (each.__name__, *each.__code__.co_names)}
+            found |= inherited & set(re.findall(MEMBER, ast.unparse(node)))
+        found |= {path for path in paths if re.match(r"ray\.(.*[.:])?(_[a-zA-Z]|v2\b)", path)}
+    return found
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("from ray._private import node", "ray._private.node"),
+        ("import ray.train.v2.api", "ray.train.v2.api"),
+        ("import ray\nstate = lambda: ray._private.state", "_private"),
+        ("name = 'ray._raylet.Config'", "ray._raylet.Config"),
+        ("ask = lambda client: client._do_request()", "_do_request"),
+        (
+            "from ray import tune\nclass A(tune.Trainable):\n def _close_logfiles(self): ...",
+            "_close_logfiles",
+        ),
+        ("from ray.tune.search import Searcher\nclass A(Searcher):\n def f(self): self._mode = 1", "_mode"),
+    ],
+)
+def test_each_kind_of_private_use_is_found(source, name):
+    namespace = {"__name__": "example"}
+    exec(source, namespace)
+    assert private_uses(source, namespace) == {name}
+
+
+def test_no_other_module_uses_a_private_name_of_rays():
+    """Only `raysr.cluster` may import Ray, which `lint-imports` holds."""
+    found = {}
+    for file in set(INTERNALS.parent.rglob("*.py")) - {INTERNALS}:
+        module = importlib.import_module(".".join(file.relative_to(ROOT).with_suffix("").parts))
+        if names := private_uses(file.read_text(), vars(module)):
+            found[file.name] = names
+    assert found == {}
+
+
+def test_the_package_uses_no_mock():
+    assert [file for file in (ROOT / "raysr").rglob("*.py") if "unittest" in file.read_text()] == []
+
+
+def test_the_file_is_light():
+    program = "import sys, raysr.cluster.ray_internals; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
+    assert {"torch", "pandas", "pydantic", "ray.train"} & set(imported) == set()
+
+
+def test_this_ray_has_every_name_that_the_file_uses():
+    from ray.job_submission import JobSubmissionClient
+    from ray.train.torch import TorchTrainer
+    from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
+    from ray.tune.schedulers import MedianStoppingRule
+
+    source = INTERNALS.read_text()
+    names = re.findall(r'"(ray\.[\w.]+)"', source)
+    names += [".".join(each) for each in re.findall(r"from (ray\.[\w.]+) import (\w+)", source)]
+    assert len(names) > 10 and [name for name in names if ray_internals._find(name) is None] == []
+    for owner, uses in {
+        TorchTrainer.fit: ("self._initialize_and_run_controller(", "scaling_policy="),
+        TorchTrainer._create_default_callbacks: ("DatasetsCallback(", "PlacementGroupCleanerCallback("),
+        TorchTrainer._initialize_and_run_controller: ("controller.run.remote()", ".get_result.remote()"),
+        MedianStoppingRule: ("self._stopped_trials = set()",),
+        FixedScalingPolicy: ("self._maybe_send_resource_request()",),
+        JobSubmissionClient._do_request: ("headers=self._headers", "**kwargs"),
+    }.items():
+        assert [use for use in uses if use not in inspect.getsource(owner)] == []
+
+
+def test_the_supported_versions_are_those_that_are_declared_and_tried():
+    versions = ray_internals.SUPPORTED_VERSIONS
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert f"ray[train,tune,default]>={versions[0]},<2.{int(versions[-1][2:]) + 1}" in dependencies
+    assert f"RAYS := {' '.join(versions)}\n" in (ROOT / "Makefile").read_text()
+
+
+def test_only_the_api_server_and_tpu_detection_ask_metadata_addresses():
+    """By Ray's source. An embedded Ray starts no API server or autoscaler, and is told that it has no TPU."""
+    folder = Path(ray.__file__).parent
+    asking = re.compile(
+        rb"//169\.254\.|metadata\.google|get_cloud_from_metadata_requests|get_cluster_config_to_report"
+    )
+    files = {
+        file.relative_to(folder).as_posix()
+        for file in folder.rglob("*.py")
+        if not {"tests", "autoscaler", "rllib"} & set(file.relative_to(folder).parts)
+        and asking.search(file.read_bytes())
+    }
+    assert files - {"_private/test_utils.py"} == {
+        "_common/usage/usage_lib.py",
+        "dashboard/modules/usage_stats/usage_stats_head.py",
+        "_private/accelerators/tpu.py",
+    }
+
+
+@pytest.fixture
+def init_options(monkeypatch):
+    """Ray does not start. This receives the options that it would have started with."""
+    options = {}
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray, "init", lambda **given: options.update(given))
+    monkeypatch.setattr(ray, "shutdown", lambda: None)
+    return options
+
+
+def test_an_embedded_ray_takes_loopback_and_ignores_tpus_and_is_put_back_afterwards(
+    init_options, monkeypatch
+):
+    from ray._private import accelerators, node, ray_constants, services
+    from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)  # Ray's default on Linux
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda address: "a public address")
+    tpus = accelerators.TPUAcceleratorManager
+    monkeypatch.setattr(tpus, "get_current_node_num_accelerators", lambda: 4)
+    start_api_server = node.Node.start_api_server
+    with session.connected(None):
+        assert services.get_node_ip_address() == "127.0.0.1"
+        assert node.Node.start_api_server is not start_api_server
+    assert services.get_node_ip_address() == "a public address"
+    assert node.Node.start_api_server is start_api_server
+    detect = ResourceAndLabelSpec._get_current_node_accelerator
+    assert detect(0, {}) == (tpus, 4) and detect(0, init_options["resources"]) == (None, 0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda patch: patch.delattr("ray._private.node.Node.start_api_server"),
+        lambda patch: patch.delattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER"),
+        lambda patch: patch.setattr(ray, "__version__", "2.40.0"),
+    ],
+    ids=["API server", "loopback", "untried version"],
+)
+def test_a_ray_that_cannot_be_kept_private_is_refused_before_it_starts(init_options, monkeypatch, change):
+    change(monkeypatch)
+    with pytest.raises(InputError, match=r"cannot keep Ray .*pip install.*--local"), session.connected(None):
+        pass
+    assert init_options == {}
+
+
+WITHOUT_OPTIONAL_HOOKS = """
+import inspect
+from ray._private import node, services, state, utils
+from ray.train.v2._internal.execution.scaling_policy import ScalingPolicy
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+def rename(owner, name, callers):
+    '''As a later Ray might: it works as before, and the old name is gone.'''
+    setattr(owner, f"new_{name}", getattr(owner, name))
+    delattr(owner, name)
+    for function in filter(inspect.isfunction, vars(callers).values()):
+        names = tuple(f"new_{each}" if each == name else each for each in function.__code__.co_names)
+        function.__code__ = function.__code__.replace(co_names=names)
+
+rename(node.Node, "start_monitor", node.Node)
+rename(node.Node, "start_log_monitor", node.Node)
+rename(utils, "get_dashboard_dependency_error", services)
+rename(DataParallelTrainer, "_create_default_callbacks", DataParallelTrainer)
+del ScalingPolicy._maybe_send_resource_request, state.GlobalState.get_cluster_config
+from raysr.cli import main
+main()
+"""
+
+
+@pytest.mark.cluster
+def test_a_ray_without_the_optional_hooks_trains_and_stays_on_this_machine(tmp_path):
+    (tmp_path / "hold").touch()
+    held = {"generator": {"type": "tests.parts:Held", "hold": str(tmp_path / "hold"), "at": 1}}
+    file = write_experiment(tmp_path, TINY | held | {"train": TINY["train"] | {"steps": 40}})
+    with Command(tmp_path, "train", file, launcher=("-c", WITHOUT_OPTIONAL_HOOKS)) as command:
+        command.wait_for((tmp_path / "hold.reached").exists)
+        running, addresses = command.command_lines(), command.addresses()
+        (tmp_path / "hold").unlink()
+        command.expect(0)
+        wait_until(lambda: command.family() == [])
+    assert statuses(tmp_path) == ["finished"]
+    for idle in ("/monitor.py", "log_monitor.py", "PlacementGroupCleaner", "AutoscalingCoordinator"):
+        assert idle in running
+    assert "--minimal" not in running and "dashboard.py" not in running and addresses == {"127.0.0.1"}

@@ -1,0 +1,130 @@
+"""However a worker group ends, its processes go and its resources are free. The driver stays connected."""
+
+import signal
+
+import psutil
+import pytest
+import ray
+
+from raysr.cluster import session, worker_group
+from raysr.cluster.queues import SUPERVISOR, MessageQueues
+from raysr.sweep.resources import Allocation
+from tests.commands.processes import Command, wait_until
+
+pytestmark = pytest.mark.services
+
+EVERYTHING = Allocation(workers=1, cpus=2, gpus=1)
+
+
+@pytest.fixture(scope="module")
+def queues():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
+        with session.connected(None):
+            yield MessageQueues.start()
+
+
+@pytest.fixture
+def start(queues, tmp_path, monkeypatch):
+    """Starts a group whose workers each start a child, and then wait: rank 0 of two, in a collective."""
+
+    def serve(settings):
+        import os
+        import subprocess
+        import time
+
+        from ray import train
+
+        child = subprocess.Popen(["sleep", "600"])
+        context = train.get_context()
+        settings["queues"].put("pids", (context.get_world_rank(), os.getpid(), child.pid))
+        if context.get_world_rank() < context.get_world_size() - 1:
+            import torch
+
+            torch.distributed.barrier()
+        time.sleep(600)
+
+    monkeypatch.setattr(worker_group, "_serve", serve)
+    return lambda allocation: worker_group.WorkerGroup(7, allocation, queues, str(tmp_path))
+
+
+def processes_of(group, queues):
+    """Each rank's worker and its child, and last the controller."""
+    ranks = []
+    while len(ranks) < group.allocation.workers:
+        ranks += queues.take("pids", 1)
+        assert queues.take(SUPERVISOR, 0) == []
+    (controller,) = (
+        each
+        for each in psutil.Process().children(recursive=True)
+        if is_alive(each) and "TrainController" in " ".join(each.cmdline())
+    )
+    return [*(psutil.Process(pid) for _, *pids in sorted(ranks) for pid in pids), controller]
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def placement_states():
+    return {each["state"] for each in ray.util.placement_group_table().values()}
+
+
+def assert_ends(queues, processes):
+    (ended,) = queues.take(SUPERVISOR, 120)
+    assert ended.error and ended == worker_group.GroupEnded(7, ended.error, False)
+    wait_until(lambda: not any(map(is_alive, processes)), 60)
+    wait_until(lambda: [ray.available_resources().get(name) for name in ("CPU", "GPU")] == [2, 1], 60)
+    assert placement_states() == {"REMOVED"}
+
+
+def test_kill_ends_frozen_processes_and_a_rank_that_waits_for_them(start, queues):
+    group = start(Allocation(workers=2, cpus=1, gpus=0))
+    processes = processes_of(group, queues)
+    for process in processes[2:]:
+        process.suspend()
+    group.kill()
+    assert_ends(queues, processes)
+
+
+def test_the_gpu_is_freed_when_the_controller_dies_and_a_killed_group_stops_waiting_for_it(start, queues):
+    processes = processes_of(start(EVERYTHING), queues)
+    waiting = start(EVERYTHING)
+    wait_until(lambda: "PENDING" in placement_states())
+    waiting.kill()
+    assert len(queues.take(SUPERVISOR, 120)) == 1
+    assert placement_states() - {"REMOVED"} == {"CREATED"} and all(map(is_alive, processes))
+    processes[-1].kill()
+    assert_ends(queues, processes)
+
+
+def test_a_group_can_be_killed_as_it_starts(start, queues):
+    start(EVERYTHING).kill()
+    assert len(queues.take(SUPERVISOR, 120)) == 1
+    assert placement_states() <= {"REMOVED"}
+
+
+WITH_A_FROZEN_WORKER = """
+import os, subprocess, sys, psutil, ray
+from raysr.cluster import session
+
+@ray.remote
+def pids():
+    return os.getpid(), subprocess.Popen(["sleep", "600"]).pid
+
+with session.connected(None):
+    for pid in ray.get(pids.remote()):
+        psutil.Process(pid).suspend()
+    if sys.argv[1] == "killed":
+        psutil.Process().kill()
+"""
+
+
+@pytest.mark.parametrize(("ending", "status"), [("returns", 0), ("killed", -signal.SIGKILL)])
+def test_an_embedded_ray_leaves_no_frozen_process(tmp_path, ending, status):
+    with Command(tmp_path, ending, launcher=("-c", WITH_A_FROZEN_WORKER)) as command:
+        command.expect(status)
+        wait_until(lambda: command.family() == [], 30)
