@@ -12,9 +12,12 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
-from raysr.cluster.placement import this_node
+DRIVER = "driver"
 
-SUPERVISOR = "driver"
+
+def this_node() -> dict[str, str]:
+    """A label selector that keeps a helper actor beside the driver, off nodes that can be taken away."""
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
 
 class _Queues:

@@ -13,7 +13,7 @@ from typing import Any
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from raysr.cluster.placement import this_node
+from raysr.cluster.queues import this_node
 from raysr.errors import InputError
 
 SUPPORTED_VERSIONS = ("2.59", "2.60", "2.61")

@@ -10,8 +10,7 @@ import ray
 from ray import tune
 
 from raysr.cluster.messages import result_queue
-from raysr.cluster.placement import this_node
-from raysr.cluster.queues import SUPERVISOR, MessageQueues
+from raysr.cluster.queues import DRIVER, MessageQueues, this_node
 from raysr.errors import RunError
 from raysr.sweep.events import Advance
 
@@ -38,7 +37,7 @@ class TrialProxy(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        self._queues.put(SUPERVISOR, Advance(self._trial))
+        self._queues.put(DRIVER, Advance(self._trial))
         if not self._results:
             self._results.extend(self._queues.take(result_queue(self._trial)))
         result = self._results.popleft()

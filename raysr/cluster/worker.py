@@ -13,7 +13,7 @@ from ray.train.torch import get_device
 from raysr.cluster.jobs.environment import is_submitted
 from raysr.cluster.messages import Job, Retire, worker_queue
 from raysr.cluster.node_checks import paths_in, what_this_node_lacks
-from raysr.cluster.queues import SUPERVISOR, MessageQueues
+from raysr.cluster.queues import DRIVER, MessageQueues
 from raysr.config.user_code import define_in_main
 from raysr.errors import InputError
 from raysr.experiment import Experiment
@@ -41,7 +41,7 @@ class _Outbox:
         while True:
             messages = [self.waiting.get()]
             messages += [self.waiting.get() for _ in range(self.waiting.qsize())]
-            self._queues.put(SUPERVISOR, *messages)
+            self._queues.put(DRIVER, *messages)
             for _ in messages:
                 self.waiting.task_done()
 
@@ -101,7 +101,7 @@ def serve(queues: MessageQueues, group: int, cpus: float) -> None:
     listening = (queues, group, world.rank, outbox, jobs)
     threading.Thread(target=_listen, args=listening, daemon=True).start()
     if world.is_chief:
-        queues.put(SUPERVISOR, GroupReady(group))
+        queues.put(DRIVER, GroupReady(group))
     while (channel := jobs.get()) is not None:
         try:
             _run(channel, world)

@@ -10,7 +10,7 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from raysr.cluster import ray_internals
 from raysr.cluster.messages import Retire, worker_queue
 from raysr.cluster.process_group import ProcessGroupConfig
-from raysr.cluster.queues import SUPERVISOR, MessageQueues
+from raysr.cluster.queues import DRIVER, MessageQueues
 from raysr.process.importing import import_torch
 from raysr.sweep.events import GroupEnded
 from raysr.sweep.resources import Allocation
@@ -28,7 +28,7 @@ def _serve(settings: dict[str, Any]) -> None:
 class WorkerGroup:
     """The workers of one `TorchTrainer.fit()`, which run one trial after another.
 
-    A thread waits for `fit`, and posts `GroupEnded` to the supervisor when it returns or fails.
+    A thread waits for `fit`, and posts `GroupEnded` to the driver when it returns or fails.
     """
 
     def __init__(self, number: int, allocation: Allocation, queues: MessageQueues, scratch: str) -> None:
@@ -49,7 +49,7 @@ class WorkerGroup:
             run_config=RunConfig(
                 name=f"group-{number}",
                 storage_path=scratch,
-                # Ray waits a minute for nodes. Whether to try again is the supervisor's decision.
+                # Ray waits a minute for nodes. Whether to try again is the sweep's decision.
                 failure_config=FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
             ),
         )
@@ -68,7 +68,7 @@ class WorkerGroup:
                     ray.util.remove_placement_group(placement_group)
         finally:
             if not self._abandoned:
-                self._queues.put(SUPERVISOR, GroupEnded(self.number, error, unplaced))
+                self._queues.put(DRIVER, GroupEnded(self.number, error, unplaced))
 
     def tell(self, message: object) -> None:
         for rank in range(self.allocation.workers):

@@ -9,7 +9,7 @@ import ray
 from ray import cloudpickle
 
 from raysr.cluster.messages import Job
-from raysr.cluster.queues import SUPERVISOR, MessageQueues
+from raysr.cluster.queues import DRIVER, MessageQueues
 from raysr.cluster.worker_group import WorkerGroup
 from raysr.config.user_code import definitions_in_main
 from raysr.errors import InputError
@@ -105,7 +105,7 @@ class WorkerPool:
     def _receive(self) -> None:
         while not (self._closing and self._driver.sweep.idle):
             try:
-                events = self._queues.take(SUPERVISOR, _POLL_SECONDS)
+                events = self._queues.take(DRIVER, _POLL_SECONDS)
             except Exception as error:  # Ray itself is gone, which Tune notices too
                 return self._driver.send(ev.Stop(None if self._closed else error))
             self._driver.send(*events, ev.Tick())

@@ -7,7 +7,7 @@ import pytest
 import ray
 
 from raysr.cluster import session, worker_group
-from raysr.cluster.queues import SUPERVISOR, MessageQueues
+from raysr.cluster.queues import DRIVER, MessageQueues
 from raysr.sweep.resources import Allocation
 from tests.commands.processes import Command, wait_until
 
@@ -53,7 +53,7 @@ def processes_of(group, queues):
     ranks = []
     while len(ranks) < group.allocation.workers:
         ranks += queues.take("pids", 1)
-        assert queues.take(SUPERVISOR, 0) == []
+        assert queues.take(DRIVER, 0) == []
     (controller,) = (
         each
         for each in psutil.Process().children(recursive=True)
@@ -74,7 +74,7 @@ def placement_states():
 
 
 def assert_ends(queues, processes):
-    (ended,) = queues.take(SUPERVISOR, 120)
+    (ended,) = queues.take(DRIVER, 120)
     assert ended.error and ended == worker_group.GroupEnded(7, ended.error, False)
     wait_until(lambda: not any(map(is_alive, processes)), 60)
     wait_until(lambda: [ray.available_resources().get(name) for name in ("CPU", "GPU")] == [2, 1], 60)
@@ -95,7 +95,7 @@ def test_the_gpu_is_freed_when_the_controller_dies_and_a_killed_group_stops_wait
     waiting = start(EVERYTHING)
     wait_until(lambda: "PENDING" in placement_states())
     waiting.kill()
-    assert len(queues.take(SUPERVISOR, 120)) == 1
+    assert len(queues.take(DRIVER, 120)) == 1
     assert placement_states() - {"REMOVED"} == {"CREATED"} and all(map(is_alive, processes))
     processes[-1].kill()
     assert_ends(queues, processes)
@@ -103,7 +103,7 @@ def test_the_gpu_is_freed_when_the_controller_dies_and_a_killed_group_stops_wait
 
 def test_a_group_can_be_killed_as_it_starts(start, queues):
     start(EVERYTHING).kill()
-    assert len(queues.take(SUPERVISOR, 120)) == 1
+    assert len(queues.take(DRIVER, 120)) == 1
     assert placement_states() <= {"REMOVED"}
 
 

@@ -21,6 +21,9 @@ from raysr.styles.graph.context import Context
 from raysr.styles.graph.injectors import CORNERS, corner_patch
 from raysr.styles.graph.keys import Key
 
+Term = tuple[Tensor, dict[str, Tensor]]
+"""A loss's value, and further values by name to be logged."""
+
 
 class CosineLoss(nn.Module):
     """One minus the cosine between the two colours at each pixel."""
@@ -55,13 +58,11 @@ class ObjectiveConfig(Part):
 
 
 class Loss(nn.Module):
-    """Gives its value, and further values by name to be logged."""
+    """A loss of the graph, which sees the context as well as its inputs."""
 
     min_loss: float | None = None
 
-    def forward(
-        self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]) -> Term:
         raise NotImplementedError
 
 
@@ -72,9 +73,7 @@ class Comparison(Loss):
         super().__init__()
         self.function = function
 
-    def forward(
-        self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]) -> Term:
         value = self.function(*inputs, *real)
         if not isinstance(value, Tensor) or value.numel() != 1:
             raise InputError(f"a loss must give a tensor of one number, not {describe_output(value)}")
@@ -112,9 +111,7 @@ class GanLoss(Loss):
 class GeneratorGan(GanLoss):
     """The generator's side of `objective` (default `vanilla`), on the logits of `discriminator`."""
 
-    def forward(
-        self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]) -> Term:
         on_real = self.logits(context, "real", real) if self.objective.needs_real else None
         return self.objective.generator(self.logits(context, "fake", inputs), on_real), {}
 
@@ -134,9 +131,7 @@ class DiscriminatorGan(GanLoss):
         super().__init__(discriminator, objective, noise, noise_type, min_loss)
         self.gradient_penalty = gradient_penalty
 
-    def forward(
-        self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]) -> Term:
         logged = {}
         if self.gradient_penalty and torch.is_grad_enabled():
             real_logits, logged["penalty"] = self._logits_with_penalty(context, real)
@@ -183,9 +178,7 @@ _ALTER_AND_UNDO = [
 class Geometric(RerunLoss):
     """Flips or rotates `in`, runs `generator`, undoes that, and compares with `real` by `criterion`."""
 
-    def forward(
-        self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]) -> Term:
         alter, undo = _ALTER_AND_UNDO[context.choose(len(_ALTER_AND_UNDO))]
         output = context.call_for_tensor(self.network, [alter(inputs[0]), *inputs[1:]])
         return self.criterion(undo(output), *real), {}
@@ -204,9 +197,7 @@ class Translational(RerunLoss):
         super().__init__(generator, criterion)
         self.side, self.overlap = patch_size, overlap
 
-    def forward(
-        self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, context: Context, inputs: Sequence[Tensor], real: Sequence[Tensor]) -> Term:
         corner, image = CORNERS[1 + context.choose(3)], inputs[0]
         output = context.call_for_tensor(self.network, [corner_patch(image, corner, self.side), *inputs[1:]])
         if output.shape != real[0].shape:

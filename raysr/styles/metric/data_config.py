@@ -2,13 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    SerializeAsAny,
-    field_validator,
-    model_validator,
-)
+from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_validator
 
 from raysr.config.fields import Count, Location, Name, Section
 from raysr.config.parts import Catalog, Part
