@@ -125,7 +125,7 @@ class Command:
         self.end(trial, status)
         return trial
 
-    def finish(self, status="interrupted", patience=PATIENCE):
+    def finish(self, status="interrupted", patience=PATIENCE, hanging=False):
         """`finished` logs a model, which needs real weights."""
         for trial in self.run.trials:
             if trial.status == "running":
@@ -136,7 +136,13 @@ class Command:
         if not self.started:
             self.start_thread()
         self.tracker.close(patience)
+        if not hanging:
+            self.join()
         self.run.write(self.folder)
+
+    def join(self):
+        """A thread that was given up on must not leave its last warning in another test."""
+        self.tracker._thread.join()
 
     @property
     def client(self):

@@ -113,7 +113,7 @@ def test_close_gives_up_on_a_store_that_answers_only_reads(output, notes, monkey
     monkeypatch.setattr(MlflowClient, "log_batch", fail_with(LOCKED))
     command.train(trial, 20, heard=False)
     command.finish(patience=0.3)
-    assert notes[-1] == LACKS_RECORDS
+    assert LACKS_RECORDS in notes
 
 
 def test_points_dropped_from_memory_in_a_long_outage_come_from_disk(output, notes, monkeypatch):

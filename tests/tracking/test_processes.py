@@ -62,7 +62,7 @@ def test_a_real_server_comes_late_and_goes_down_again(output, notes, tmp_path):
     unheard = Command(tmp_path / "runs", "unheard", tracking=tracking)
     unheard.whole_trial()
     unheard.finish(patience=0.2)
-    assert notes.pop() == LACKS_RECORDS
+    assert LACKS_RECORDS in notes
     notes.clear()
     lasting = Command(tmp_path / "runs", "lasting", "single", tracking=tracking)
     trial = lasting.begin()
@@ -97,9 +97,9 @@ def test_a_hanging_server_holds_up_neither_the_listener_nor_close(notes, tmp_pat
         command.start_thread()
         with listener.accept()[0]:
             command.whole_trial()
-            command.finish(patience=0.2)
+            command.finish(patience=0.2, hanging=True)
             assert notes == [LACKS_RECORDS]
-        command.tracker._thread.join()  # its last words must not reach another test
+        command.join()
 
 
 def test_a_store_is_created_by_whoever_holds_the_lock(output, tmp_path):
