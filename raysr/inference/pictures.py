@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,12 +19,26 @@ def enlarging(
     colours = 1 if planes < 3 else 3
 
     def render(rows: slice, columns: slice) -> Tensor:
-        image = to_float(picture.pixels[rows, columns]).to(device)
-        output = _run_on_colours(network, channels, image[:colours])
+        pixels = picture.pixels[rows, columns]
+        if planes == colours:
+            return _run_on_colours(network, channels, to_float(pixels).to(device))
+        output = _run_on_colours(network, channels, to_float(_fill_hidden(pixels)).to(device))
         # A network would leave opaque parts not quite opaque, and give a mask the texture of a photograph.
-        return output if planes == colours else torch.cat((output, resize_bicubic(image[colours:], scale)))
+        plain = resize_bicubic(to_float(pixels).to(device), scale)
+        invisible = plain[colours:] * np.iinfo(pixels.dtype).max < 0.5  # which keeps the colour that it had
+        return torch.cat((torch.where(invisible, plain[:colours], output), plain[colours:]))
 
     return Enlargement((height, width), scale, planes, picture.pixels.dtype, render, picture.profile)
+
+
+def _fill_hidden(pixels: np.ndarray) -> np.ndarray:
+    """The colours, with the nearest visible one wherever alpha is 0. The hidden one would leave a rim."""
+    from scipy.ndimage import distance_transform_edt
+
+    hidden = pixels[..., -1] == 0
+    if hidden.any() and not hidden.all():
+        pixels = pixels[*distance_transform_edt(hidden, return_distances=False, return_indices=True)]
+    return pixels[..., :-1]
 
 
 def _run_on_colours(network: Network, channels: int, image: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Decodes image files as a viewer shows them, at their own bit depth, and encodes PNG."""
 
 import io
+import logging
 import os
 import struct
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from raysr.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MAX_PIXELS = 160_000_000
 
@@ -95,6 +98,12 @@ def _decode(path: Path, keep_alpha: bool, content: bytes | None) -> Picture:
     with source as file, Image.open(file, formats=_FORMATS) as image:
         if image.width * image.height > MAX_PIXELS:
             raise BadImageError(path, _TOO_LARGE)
+        # An MPO is a camera's JPEG, whose other frames are previews or depth maps.
+        if getattr(image, "is_animated", False) and image.format != "MPO":
+            others = "" if keep_alpha else ", as of any other such file"
+            note = f"{path} has several frames or pages. Only the first is used{others}."
+            log.warning(note, extra={"topic": note if keep_alpha else "several frames"})
+        _scale_transparent_grey(image)
         deep_colour = _is_deep_colour(image)
         grey = image.mode in ("1", "L", "LA") or any("LA;16" in str(tile.args) for tile in image.tile)
         image.load()  # even where OpenCV decodes, since only Pillow says what is wrong with a file
@@ -115,6 +124,14 @@ def _decode(path: Path, keep_alpha: bool, content: bytes | None) -> Picture:
         if image.format != "TIFF":  # both libraries have turned these already
             pixels = _upright(pixels, _orientation(image))
         return Picture(pixels, _profile(image, pixels))
+
+
+def _scale_transparent_grey(image: ImageFile.ImageFile) -> None:
+    """Pillow stretches the levels of a PNG of under 8 bits to 255, but not its transparent level."""
+    if image.format == "PNG" and "transparency" in image.info and image.tile:
+        step = {"1": 255, "L;2": 85, "L;4": 17}.get(str(image.tile[0].args))
+        if step and image.info["transparency"] * step <= 255:  # newer versions do stretch that of one bit
+            image.info["transparency"] *= step
 
 
 def _profile(image: Image.Image, pixels: np.ndarray) -> bytes | None:
