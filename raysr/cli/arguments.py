@@ -1,7 +1,7 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,3 +25,17 @@ ModelArgument = Annotated[
     str,
     typer.Argument(metavar="MODEL", help="A weights file, raysr's or another program's, or a run folder."),
 ]
+ModelChanges = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[KEY=VALUE]...",
+        help="What another program's weights do not show, such as img_range=1 or weights_key=params.",
+        show_default=False,
+    ),
+]
+
+
+def parse_changes(changes: list[str] | None) -> dict[str, Any]:
+    from raysr.config.composition import parse_overrides
+
+    return {key: value for key, value, _ in parse_overrides(changes or ())}

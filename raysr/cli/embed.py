@@ -21,7 +21,11 @@ def embed(
     from raysr.inference.load import load_model, stored_path
     from raysr.training.precision import strict_fp32
 
-    loaded, source, target = load_model(model, trust or ()), resolve_location(images), stored_path(out)
+    loaded, source, target = (
+        load_model(model, trust or (), detect=False),
+        resolve_location(images),
+        stored_path(out),
+    )
     with rewording_skip_bad("add --skip-bad"), strict_fp32():
         count, size = loaded.write_embeddings(source, target, batch_size=batch_size, skip_bad=skip_bad)
     print(f"wrote {count:,} embedding(s) of {size} numbers to {target}")

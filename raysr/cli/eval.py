@@ -1,11 +1,13 @@
 """`raysr eval`."""
 
 import json
+import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from raysr.cli.arguments import Trust
+from raysr.cli.arguments import Trust, parse_changes
 from raysr.errors import InputError
 from raysr.redaction import redact
 
@@ -13,7 +15,11 @@ from raysr.redaction import redact
 def evaluate(
     models: Annotated[
         list[str],
-        typer.Argument(metavar="MODEL...", help="Weights files, raysr's or not, run folders, or `bicubic`."),
+        typer.Argument(
+            metavar="MODEL...",
+            help="Weights files, raysr's or not, run folders, or `bicubic`. After another program's file, "
+            "KEY=VALUE says what its weights do not show, such as img_range=1 or weights_key=params.",
+        ),
     ],
     hr: Annotated[
         str,
@@ -45,7 +51,11 @@ def evaluate(
 
     if not hr.strip() or (lr is not None and not lr.strip()):
         raise InputError("--hr and --lr each need a folder, and one of them is empty")
-    loaded = [None if model.lower() == "bicubic" else load_model(model, trust or ()) for model in models]
+    named = _with_changes(models)
+    loaded = [
+        None if model.lower() == "bicubic" else load_model(model, trust or (), parse_changes(changes))
+        for model, *changes in named
+    ]
     options = {"hr": hr, "lr": lr, "channel": channel, "border": border, "frames": frames}
     given = {key: value for key, value in options.items() if value is not None}
     with rewording_skip_bad("move them elsewhere"):
@@ -53,9 +63,22 @@ def evaluate(
     if as_json:
         print(json.dumps(as_strict_json(reports if len(reports) > 1 else reports[0]), indent=1))
     elif len(reports) > 1:
-        _print_comparison(models, reports)
+        _print_comparison([" ".join(words) for words in named], reports)
     else:
         _print_images(reports[0])
+
+
+def _with_changes(arguments: list[str]) -> list[list[str]]:
+    """Each model, followed by its KEY=VALUE arguments."""
+    models: list[list[str]] = []
+    for argument in arguments:
+        if not re.match(r"\w+=", argument) or Path(argument).exists():
+            models.append([argument])
+        elif models and models[-1][0].lower() != "bicubic":
+            models[-1].append(argument)
+        else:
+            raise InputError(f"{argument} must come after the weights file that it is for")
+    return models
 
 
 def _print_images(report: dict[str, Any]) -> None:

@@ -23,5 +23,5 @@ def sample(
     from raysr.inference.load import load_model, stored_path
 
     destination = stored_path(out)
-    load_model(model, trust or ()).write_samples(destination, count=count, seed=seed, only=only)
+    load_model(model, trust or (), detect=False).write_samples(destination, count=count, seed=seed, only=only)
     print(f"wrote {count:,} image{'s' if count > 1 else ''} to {destination}")

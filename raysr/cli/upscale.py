@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import ModelArgument, Trust
+from raysr.cli.arguments import ModelArgument, ModelChanges, Trust, parse_changes
 from raysr.errors import InputError, RunError
 from raysr.redaction import redact
 
@@ -20,6 +20,7 @@ def upscale(
     out: Annotated[
         str, typer.Argument(metavar="OUT", help="A folder for PNGs, or one .png, .tif, .jpg or .webp file.")
     ],
+    changes: ModelChanges = None,
     tile: Annotated[
         int | None,
         typer.Option(min=16, help="Input pixels from one tile to the next. Default: by the network."),
@@ -37,7 +38,7 @@ def upscale(
     from raysr.inference.load import load_model, stored_path
     from raysr.inference.upscale import Upscaler, plan_tasks
 
-    loaded, target = load_model(model, trust or ()), stored_path(out)
+    loaded, target = load_model(model, trust or (), parse_changes(changes)), stored_path(out)
     upscaler = Upscaler(loaded, tile=tile, ensemble=ensemble)
     tasks = plan_tasks(loaded, stored_path(source), target)
     failures: list[type[Exception]] = []

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import pkgutil
 import traceback
 import typing
 from collections.abc import Callable, Mapping
@@ -13,14 +14,15 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, ValidationInfo, m
 from pydantic.errors import PydanticUserError
 
 from raysr.config.fields import Section
-from raysr.config.user_code import is_reference
+from raysr.config.user_code import check_trusted, is_reference
 from raysr.errors import InputError, suggest
 
 Factory = Callable[..., Any]
 
 
 def import_object(reference: str) -> Any:
-    """The object that `module:Name` names."""
+    """The object that a user's `module:Name` names."""
+    check_trusted(reference)
     module_name, _, attribute = reference.partition(":")
     try:
         module = importlib.import_module(module_name)
@@ -46,13 +48,15 @@ class Catalog:
     """Arguments that `Part.build` is given by its caller, so that a file need not state them."""
 
     def find(self, name: str) -> Factory:
-        entry = name if is_reference(name) else self.entries.get(name.lower())
-        if entry is None:
+        if is_reference(name):
+            factory = import_object(name)
+        elif (entry := self.entries.get(name.lower())) is not None:
+            factory = pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
+        else:
             raise InputError(
                 f"unknown {self.kind} '{name}'. {suggest(name, self.entries)} "
                 "For a class of your own, write module:Class."
             )
-        factory = import_object(entry) if isinstance(entry, str) else entry
         if not callable(factory):
             raise InputError(f"'{name}' is not a class or function")
         return typing.cast(Factory, factory)

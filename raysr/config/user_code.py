@@ -6,7 +6,9 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,34 @@ def references_in(values: Any) -> list[str]:
         inner = values.values() if isinstance(values, dict) else values
         return list(dict.fromkeys(found for value in inner for found in references_in(value)))
     return [values] if isinstance(values, str) and is_reference(values) else []
+
+
+class _Untrusted(Exception):
+    """Not a ValueError, which pydantic would turn into a validation error on its way out."""
+
+
+_is_trusted: ContextVar[Callable[[str], bool]] = ContextVar("is_trusted", default=lambda reference: True)
+
+
+@contextmanager
+def importing_only(is_trusted: Callable[[str], bool], source: object) -> Iterator[None]:
+    """Inside the block, `check_trusted` refuses any other `module:Name`. `source` names the file."""
+    token = _is_trusted.set(is_trusted)
+    try:
+        yield
+    except _Untrusted as reference:
+        raise InputError(
+            f"{source} was trained with {reference}, and importing that runs its code. "
+            f"If you know the code, add --trust {reference}"
+        ) from None
+    finally:
+        _is_trusted.reset(token)
+
+
+def check_trusted(reference: str) -> None:
+    """To be called before importing what a file names."""
+    if not _is_trusted.get()(reference):
+        raise _Untrusted(reference)
 
 
 def definitions_in_main(values: Any) -> dict[str, Any]:

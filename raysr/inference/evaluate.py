@@ -7,6 +7,7 @@ import torch
 
 from raysr.errors import InputError
 from raysr.inference.load import default_device
+from raysr.networks.resemblance import warning_if_unlike
 from raysr.styles.paired.saved_model import pair_validator
 from raysr.training.precision import strict_fp32
 from raysr.training.saved_model import SavedModel
@@ -35,9 +36,8 @@ def score_models(
             reports.append({"model": "bicubic", **setting, **baseline})
         else:
             means = {name: score for name, score in baseline.items() if isinstance(score, float)}
-            reports.append(
-                {"model": str(model.file), **setting, **validator.report(model.module), "baseline": means}
-            )
+            scores = validator.report(warning_if_unlike(model.module, str(model.file)))
+            reports.append({"model": str(model.file), **setting, **scores, "baseline": means})
     return reports
 
 

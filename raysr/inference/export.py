@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from raysr.errors import InputError, RunError
 from raysr.inference.onnx_graph import encode_onnx, for_single_images, open_onnx, require_onnx
 from raysr.networks.generators.published import rcan
+from raysr.networks.resemblance import warning_if_unlike
 from raysr.networks.tiling import Network
 from raysr.networks.weights.files import encode_weights, read_description, read_weights
 from raysr.networks.weights.layouts import State, as_basicsr_rcan
@@ -83,7 +84,8 @@ def export_model(model: SavedModel, target: StoredPath) -> list[str]:
     model.module.cpu()
     model.device = torch.device("cpu")
     images = [_test_image(model.channels, shape) for shape in _TRIED_SHAPES]
-    reference = _Reference(images, [model.module(image.clone()) for image in images])
+    network = warning_if_unlike(model.module, str(model.file))
+    reference = _Reference(images, [network(image) for image in images])
     if not all(output.isfinite().all() for output in reference.outputs):
         raise InputError(f"the output of {model.file} is not finite. Its training may have diverged.")
     content, checks = _FORMATS[target.suffix](model.as_network() or model, reference)

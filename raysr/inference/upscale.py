@@ -1,5 +1,6 @@
 """`raysr upscale`: choosing each input's output file, and writing it."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from raysr.data.images.listing import EXTENSIONS, list_images
 from raysr.errors import InputError, RunError
 from raysr.inference.encoding import ENCODERS
 from raysr.inference.pictures import enlarging, self_ensemble
+from raysr.networks.resemblance import warning_if_unlike
 from raysr.networks.tiling import (
     PROBE_SIDE,
     Enlargement,
@@ -25,6 +27,10 @@ from raysr.storage.paths import StoredPath
 from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.training.precision import strict_fp32
 from raysr.training.saved_model import FolderUpscaler, SavedModel
+
+log = logging.getLogger(__name__)
+
+_LISTED = 10
 
 
 class Task(NamedTuple):
@@ -48,7 +54,7 @@ def plan_tasks(model: SavedModel, source: StoredPath, out: StoredPath) -> list[T
         if not root.exists() and not source.root.lower().startswith("builtin:"):
             raise InputError(f"{source} does not exist. IN is an image, or a folder of images.")
         alone = root.is_file()
-        found = {root.name: root} if alone else {file.name: file.path for file in list_images(root)}
+        found = {root.name: root} if alone else _images_in(root)
         stems, inputs = _stems(list(found)), list(found.values())
     if _names_a_file(out, alone):
         if not alone:
@@ -72,6 +78,15 @@ def plan_tasks(model: SavedModel, source: StoredPath, out: StoredPath) -> list[T
             )
         check_writable(task.target, suffixes=ENCODERS)
     return tasks
+
+
+def _images_in(folder: Path) -> dict[str, Path]:
+    others: list[str] = []
+    images = {file.name: file.path for file in list_images(folder, others)}
+    if others:
+        names = ", ".join(sorted(others)[:_LISTED]) + (" and more" if len(others) > _LISTED else "")
+        log.warning(f"Skipping {len(others):,} file(s) that are not {', '.join(EXTENSIONS)}: {names}")
+    return images
 
 
 def _names_a_file(out: StoredPath, alone: bool) -> bool:
@@ -99,7 +114,8 @@ class Upscaler:
             raise InputError("a flipped burst is no longer RGGB, so leave out --ensemble")
         shape = model.input_shape(PROBE_SIDE)
         self._model = model
-        self._network = self_ensemble(model.module) if ensemble else model.module
+        network = self_ensemble(model.module) if ensemble else model.module
+        self._network = warning_if_unlike(network, str(model.file))
         self._tile = tile or choose_tile(model.module, torch.zeros(shape, device=model.device))
 
     @strict_fp32()

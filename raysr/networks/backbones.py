@@ -12,7 +12,8 @@ from torch.nn import functional as F
 
 from raysr.errors import InputError, suggest
 from raysr.networks.blocks import conv3x3
-from raysr.networks.weights.files import compare_keys, read_weights
+from raysr.networks.weights.files import compare_keys, count_fitting, read_weights
+from raysr.networks.weights.selection import Wanted
 
 VGG19 = "vgg19"
 
@@ -163,7 +164,13 @@ def _timm_model(name: str, taps: list[str], weights: str | None) -> _Backbone:
         raise _failed_download(name, error) from error
     settings = network.pretrained_cfg
     if weights:
-        _load_exactly(network, read_weights(weights), ("head.", *classifier_prefixes(network)), name, weights)
+        _load_exactly(
+            network,
+            read_weights(weights, wanted=Wanted(count_fitting(network))),
+            ("head.", *classifier_prefixes(network)),
+            name,
+            weights,
+        )
     return _Backbone(
         network,
         _timm_taps(network, name, taps),

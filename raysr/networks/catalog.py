@@ -19,9 +19,12 @@ from raysr.networks.generators.msrresnet import MSRResNet
 from raysr.networks.generators.published import PUBLISHED
 from raysr.networks.generators.rrdbnet import RRDBNet
 from raysr.networks.weights.detection import Detected, detect_generator
-from raysr.networks.weights.files import load_weights, read_weights
-from raysr.networks.weights.layouts import fitted_to
-from raysr.redaction import redact
+from raysr.networks.weights.files import count_fitting, load_weights, read_weights
+from raysr.networks.weights.hidden_arguments import probe_arguments
+from raysr.networks.weights.layouts import State, fitted_to
+from raysr.networks.weights.run_folders import find_weights_of, section_of_checkpoint, trial_section
+from raysr.networks.weights.selection import Wanted
+from raysr.storage.paths import StoredPath
 
 log = logging.getLogger(__name__)
 
@@ -61,13 +64,25 @@ GENERATORS = Catalog(
 DISCRIMINATORS = Catalog("discriminator", {"unet": UNetDiscriminator, "vgg": VGGDiscriminator}, _SUPPLIED)
 
 
+def _recorded(section: dict[str, Any], found: Detected) -> dict[str, Any]:
+    """The values that a saved section of the same type has for the hidden arguments."""
+    if section.get("type") != found.section["type"]:
+        return {}
+    values = section.get("arguments", section)
+    return {key: values.get(key, usual[0]) for key, usual in found.hidden.items()}
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={json.dumps(value)}" for key, value in values.items()).replace('"', "")
+
+
 class NetworkConfig(Part):
     """A network: its type, the type's own arguments, and the weights that it starts from."""
 
     weights: Location | None = None
-    """A `.safetensors` or `.pth` file to start from, in place of random weights."""
+    """A weights file, checkpoint or run folder to start from, in place of random weights."""
     weights_key: str | None = None
-    """The entry of that file to read. By default `params_ema`, else `params`, else the whole file."""
+    """The entry or prefix of that file to read. By default `params_ema`, else `params`, else what fits."""
     strict: bool = True
     """Whether the file must fit exactly; `false` skips what differs in name or shape, with a warning."""
 
@@ -90,31 +105,54 @@ class NetworkConfig(Part):
     def arguments_with(self, **supplied: Any) -> dict[str, Any]:
         return super().arguments_with(**(_with_synonyms(supplied) if self.type in PUBLISHED else supplied))
 
-    def create(self, **supplied: Any) -> nn.Module:
-        """The network, holding its starting weights."""
-        section: NetworkConfig = self
-        state = None
+    def create(
+        self, name: str | None = None, trial: StoredPath | None = None, /, **supplied: Any
+    ) -> nn.Module:
+        """The network, holding its starting weights.
+
+        `name` is the network's in checkpoints, by default its kind. `trial` is the folder that it trains in.
+        """
+        if self.weights is None:
+            if self.weights_key is not None or not self.strict:
+                log.warning(
+                    f"The {self.catalog.kind} has no `weights`, so `weights_key` and `strict` have no effect."
+                )
+            return self._build_network(supplied)
+        name, given = name or self.catalog.kind, StoredPath(self.weights)
+        file = find_weights_of(self.weights_key or name, given)
+        if file != given:
+            log.info("The %s starts from %s.", name, file)
         if self.type == AUTO:
-            section, state = self._detect(supplied)
-        network = section.build(**supplied)
+            section, state = self._detect(file, name, trial, supplied)
+            network = section._build_network(supplied)
+            state = section._fitted(network, state)
+        else:
+            network = self._build_network(supplied)
+            count = count_fitting(network)
+            wanted = Wanted(lambda state: count(self._fitted(network, state)), name)
+            state = self._fitted(network, read_weights(file.local or file.uri, self.weights_key, wanted))
+        load_weights(network, state, strict=self.strict, source=str(file))
+        return network
+
+    def _build_network(self, supplied: dict[str, Any]) -> nn.Module:
+        network = self.build(**supplied)
         if not isinstance(network, nn.Module):
             raise InputError(
                 f"a {self.catalog.kind} must be a torch.nn.Module, "
                 f"but '{self.type}' gave a {type(network).__name__}."
             )
-        if self.weights is not None:
-            state = fitted_to(section.type, network, state or read_weights(self.weights, self.weights_key))
-            load_weights(network, state, strict=self.strict, source=self.weights)
-        elif self.weights_key is not None or not self.strict:
-            log.warning(
-                "The %s has no `weights`, so `weights_key` and `strict` have no effect.", self.catalog.kind
-            )
         return network
+
+    def _fitted(self, network: nn.Module, state: State) -> State:
+        return fitted_to(self.type, network, state)
 
     def describe(self, **supplied: Any) -> dict[str, Any]:
         """A section, as JSON data, whose `create()` builds the same network without starting weights."""
         if self.type == AUTO:
-            return (self._found or self._detect(supplied)[0]).describe(**supplied)
+            if self._found is None:
+                self.create(**supplied)
+            assert self._found is not None
+            return self._found.describe(**supplied)
         arguments = self.arguments_with(**supplied)
         if self.type in self.catalog.entries:  # with the defaults, which may change in a later version
             parameters = named_parameters(self.factory).items()
@@ -125,15 +163,43 @@ class NetworkConfig(Part):
     def of_detected(cls, found: Detected, changes: dict[str, Any]) -> Self:
         """The section of a detected network, with some arguments changed."""
         try:
-            return cls.model_validate(found.section | changes)
+            return cls.model_validate(found.section_with(changes))
         except ValidationError as error:
             first = error.errors()[0]
             raise first.get("ctx", {}).get("error") or InputError(first["msg"]) from None
 
-    def _detect(self, supplied: dict[str, Any]) -> tuple["NetworkConfig", dict[str, Any]]:
-        assert self.weights is not None
-        source = redact(self.weights)
-        found = detect_generator(self.weights, self.weights_key, source)
+    @classmethod
+    def find_hidden(
+        cls, found: Detected, stated: dict[str, Any], file: StoredPath, name: str, advice: str
+    ) -> dict[str, Any]:
+        """Values for the hidden arguments that are not `stated`. Says what was probed and what assumed."""
+        hidden = {key: values for key, values in found.hidden.items() if key not in stated}
+        if hidden and (known := _recorded(section_of_checkpoint(file, name), found)):
+            return known
+
+        def build(values: dict[str, Any]) -> nn.Module:
+            section = cls.of_detected(
+                found, {key: stated[key] for key in found.hidden.keys() & stated} | values
+            )
+            network: nn.Module = section.build()
+            network.load_state_dict(section._fitted(network, found.state), strict=False)
+            return network
+
+        probed = probe_arguments(hidden, build, found.channels[0]) if len(set(found.channels)) == 1 else {}
+        assumed = {key: values[0] for key, values in hidden.items() if key not in probed}
+        if hidden:
+            notes = {"A probe image shows": probed, "Assumed:": assumed}
+            said = " ".join(f"{words} {_listed(values)}." for words, values in notes.items() if values)
+            log.warning(
+                f"{file} does not store every argument. {said} If it was trained otherwise, {advice}."
+            )
+        return probed
+
+    def _detect(
+        self, file: StoredPath, name: str, trial: StoredPath | None, supplied: dict[str, Any]
+    ) -> tuple["NetworkConfig", State]:
+        source = str(file)
+        found = detect_generator(file.local or file.uri, self.weights_key, name, source)
         if is_reference(found.section["type"]):  # a weights file never decides what is imported
             raise InputError(f"{source} was trained with a class of your own. Write out {found.section}.")
         held = {"scale": found.scale, "num_in_ch": found.channels[0], "num_out_ch": found.channels[1]}
@@ -145,12 +211,10 @@ class NetworkConfig(Part):
                 key="weights",
             )
         filled_in = {key: value for key, value in _with_synonyms(supplied).items() if key in found.section}
-        self._found = self.of_detected(found, filled_in | self.arguments)
-        for key in found.assumed.keys() - self.arguments.keys():
-            log.warning(
-                f"{source} does not show its `{key}`, so {found.assumed[key]} is assumed. "
-                "If it was trained with another, state that beside `weights`."
-            )
+        # A trial that has begun goes on with the values that it has trained with.
+        hidden = _recorded(trial_section(trial, name), found) if trial and found.hidden else {}
+        hidden = hidden or self.find_hidden(found, self.arguments, file, name, "state that beside `weights`")
+        self._found = self.of_detected(found, filled_in | hidden | self.arguments)
         return self._found, found.state
 
 

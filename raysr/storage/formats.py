@@ -41,3 +41,11 @@ HISTORY = Format("history file", 1)
 LAYOUT = Format("layout file", 1)
 MLFLOW_MODEL = Format("MLflow model", 1)
 CHECKPOINT = Format("checkpoint", 1)
+
+# The files in a trial's folder that another run can start from.
+BEST_WEIGHTS = "best.safetensors"
+LAST_WEIGHTS = "last.safetensors"
+
+
+def checkpoint_name(step: int) -> str:
+    return f"checkpoints/step-{step:09d}.pt"

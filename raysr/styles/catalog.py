@@ -1,8 +1,8 @@
 """The styles by name. Each is imported only when a file asks for it."""
 
+import pkgutil
 from typing import Any
 
-from raysr.config.parts import import_object
 from raysr.errors import InputError, suggest
 from raysr.storage.paths import StoredPath
 from raysr.training.saved_model import SavedModel
@@ -23,7 +23,7 @@ SINGLE_UPSCALER_STYLE = "sr"
 def find_style(name: object) -> type[Style[Any]]:
     if not isinstance(name, str) or name.lower() not in STYLES:
         raise InputError(f"unknown style '{name}'. {suggest(name, STYLES)}", key="style")
-    style: type[Style[Any]] = import_object(STYLES[name.lower()])
+    style: type[Style[Any]] = pkgutil.resolve_name(STYLES[name.lower()])
     return style
 
 

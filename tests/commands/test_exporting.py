@@ -86,10 +86,9 @@ def test_it_says_when_spandrel_cannot_use_the_file(raysr_command, tmp_path, name
 def test_keys_say_what_a_foreign_file_does_not(raysr_command):
     network = small_network("edsr", res_scale=0.1)[0]
     torch.save({"generator": network.state_dict()}, "in.pth")
-    assert "weights_key" in raysr_command("export", "in.pth", "out.safetensors", status=2).err
     arguments = ("export", "in.pth", "out.safetensors", "weights_key=generator")
-    assert "res_scale=VALUE" in raysr_command(*arguments).err
-    assert not raysr_command(*arguments, "res_scale=0.1").err
+    assert "Assumed: res_scale=1.0" in raysr_command(*arguments).err
+    assert "res_scale" not in raysr_command(*arguments, "res_scale=0.1").err
     assert torch.equal(load_model("out.safetensors").module.cpu()(IMAGE), network(IMAGE))
     assert "Did you mean 'res_scale'" in raysr_command(*arguments, "res_scal=0.1", status=2).err
     assert "Leave it out" in raysr_command(*arguments, "upscale=3", status=2).err

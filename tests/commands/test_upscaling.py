@@ -1,5 +1,7 @@
 import shutil
+import struct
 import sys
+import zlib
 from pathlib import Path
 
 import cv2
@@ -10,6 +12,7 @@ import torch
 from PIL import Image, ImageCms, ImageOps
 from torch import nn
 
+from raysr.data.images.codec import read_picture
 from raysr.networks.weights.files import encode_weights
 from raysr.styles.burst.config import BurstGeneratorConfig
 from raysr.styles.burst.data.camera import Camera, to_srgb
@@ -78,6 +81,10 @@ def test_channels_and_depth_are_kept(upscale, tmp_path, channels, dtype, model_c
     expected = doubled(pixels)
     if channels == 4:  # the edge of the mask is interpolated
         assert 0 < png[0, 13, 3] < png[0, 14, 3] < np.iinfo(dtype).max
+        expected[:, :13, :3], expected[:, 13, :3] = (
+            png[:, :13, :3],
+            expected[:, 14, :3],
+        )  # hidden, and the rim
         expected[:, 10:18, 3] = png[:, 10:18, 3]
     assert np.array_equal(png, expected)
 
@@ -90,7 +97,59 @@ def test_grey_with_alpha_and_palettes(upscale):
     upscale("in", "out")
     assert np.array_equal(Image.open("out/grey.png"), doubled(grey))
     assert Image.open("out/palette.png").mode == "RGBA"
-    assert np.array_equal(Image.open("out/palette.png").convert("RGB"), doubled(palette.convert("RGB")))
+    enlarged = np.asarray(Image.open("out/palette.png"))
+    expected = doubled(Image.open("in/palette.png").convert("RGBA"))
+    visible = expected[..., 3] > 0
+    assert np.array_equal(enlarged[visible, :3], expected[visible, :3])
+
+
+@pytest.mark.parametrize("options", [(), ("--tile", 16)])
+def test_the_colour_under_alpha_0_leaves_no_rim(raysr_command, tmp_path, options):
+    network, description = small_network("compact", init="skip", num_conv=0, act_type="relu")
+    for index in (0, 2):  # it adds the difference between two neighbours, which is 0 on a flat colour
+        network.body[index].weight.zero_()
+    network.body[0].weight[0, 0, 1] = torch.tensor([1.0, 0, -1])
+    network.body[2].weight[:, 0, 1, 1] = -1
+    (tmp_path / "net.safetensors").write_bytes(encode_weights(network.state_dict(), description))
+    disc = np.hypot(*np.ogrid[-70:70, -70:70]) < 50
+    pixels = np.where(disc[..., None], (255, 255, 255, 255), (0, 200, 0, 0)).astype(np.uint8)
+    Image.fromarray(pixels).save("a.png")
+    raysr_command("upscale", "net.safetensors", "a.png", "b.png", *options)
+    over_white = Image.alpha_composite(Image.new("RGBA", (280, 280), "white"), Image.open("b.png"))
+    assert np.asarray(over_white).min() == 255
+    assert Image.open("b.png").getpixel((0, 0)) == (0, 200, 0, 0)
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4, 8, 16])
+def test_a_grey_png_keeps_its_transparent_level(tmp_path, bits):
+    def chunk(kind, content):
+        return (
+            struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+        )
+
+    levels = [1, 0, 1, 2**bits - 1, 0, 0, 1, 0]
+    row = int("".join(f"{level:0{bits}b}" for level in levels), 2).to_bytes(bits, "big")
+    header = chunk(b"IHDR", struct.pack(">II5B", 8, 1, bits, 0, 0, 0, 0))
+    for clear in (0, 1):
+        rest = chunk(b"tRNS", struct.pack(">H", clear)) + chunk(b"IDAT", zlib.compress(b"\0" + row))
+        (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + rest + chunk(b"IEND", b""))
+        alpha = read_picture(tmp_path / "a.png").pixels[0, :, 1]
+        assert (alpha == 0).tolist() == [level == clear for level in levels]
+
+
+def test_other_frames_and_other_files_are_named(upscale, tmp_path):
+    first, second = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
+    for name in ("moving.png", "film.webp", "pages.tif", "old.gif"):
+        first.save(f"in/{name}", save_all=True, append_images=[second])
+    first.save("in/camera.jpg", "MPO", save_all=True, append_images=[second])
+    (tmp_path / "in/sub").mkdir()
+    (tmp_path / "in/sub/phone.heic").touch()
+    (tmp_path / "in/.DS_Store").touch()
+    said = upscale("in", "out").err
+    assert all(f"{name} has several frames" in said for name in ("moving.png", "film.webp", "pages.tif"))
+    assert "Skipping 2 file(s)" in said and "old.gif, sub/phone.heic" in said
+    assert "camera" not in said
+    assert Image.open("out/moving.png").getpixel((0, 0)) == (255, 0, 0)
 
 
 def test_premultiplied_colours_are_straightened(upscale):

@@ -129,7 +129,7 @@ def test_a_guess_is_announced_and_can_be_corrected(tmp_path, caplog):
     assert torch.equal(detected(tmp_path / "net.pth", act_type="relu")(IMAGE), network(IMAGE))
     assert not caplog.text
     assert not torch.equal(detected(tmp_path / "net.pth")(IMAGE), network(IMAGE))
-    assert "`act_type`, so leakyrelu is assumed" in caplog.text
+    assert "Assumed: act_type=leakyrelu." in caplog.text
     with pytest.raises(InputError, match="Did you mean 'act_type'"):
         detected(tmp_path / "net.pth", act_typ="relu")
 
@@ -157,7 +157,7 @@ def test_fine_tuning_starts_from_the_file_and_saves_a_model_that_needs_it_no_mor
 def test_an_absent_file_fails_when_the_network_is_built_not_when_the_experiment_is_read(tmp_path):
     experiment = experiment_from(tmp_path, TINY, "generator={weights: /elsewhere/net.pth}")
     assert experiment.with_overrides(["generator.type=null"]).values["generator"]["type"] == "auto"
-    with pytest.raises(InputError, match=r"generator: cannot open the weights file /elsewhere/net\.pth"):
+    with pytest.raises(InputError, match=r"generator: cannot open /elsewhere/net\.pth"):
         train(experiment)
 
 

@@ -61,7 +61,7 @@ def test_a_layer_named_module_keeps_its_name():
     [
         (saved({"params": ONES}), "params_ema", "no entry 'params_ema'. Did you mean 'params'"),
         (saved(ONES), "params", "one bare state dict"),
-        (saved({"teacher": ONES, "student": ONES}), None, "teacher, student.*weights_key"),
+        (saved({"teacher": ONES, "student": ONES}), None, "teacher, student.*a file of its own"),
         (saved([1, 2]), None, "holds no weights"),
         (saved({}), None, "holds no weights"),
         (b"", None, "is empty"),

@@ -105,14 +105,17 @@ class ImageFolder:
         return {file.stem: file for file in self.files}
 
 
-def list_images(location: str | os.PathLike[str]) -> list[ImageFile]:
-    """The images in a folder and its subfolders, or of a `builtin:` set, sorted by name. Never empty."""
+def list_images(location: str | os.PathLike[str], others: list[str] | None = None) -> list[ImageFile]:
+    """The images in a folder and its subfolders, or of a `builtin:` set, sorted by name. Never empty.
+
+    The names of the visible files that are not images are added to `others`.
+    """
     location = os.fspath(location)
     if location.lower().startswith("builtin:"):
         return _list_builtin(location.lower())
     folder = Path(local_copy(location)).absolute()
     with _listing_errors(folder):
-        files = [ImageFile(folder, name, stamp) for name, stamp in _walk(folder, "", frozenset())]
+        files = [ImageFile(folder, name, stamp) for name, stamp in _walk(folder, "", frozenset(), others)]
     if not files:
         advice = f"Looked for {', '.join(EXTENSIONS)}."
         if (folder / DATA_FILE).is_file() and not is_database(folder):
@@ -133,7 +136,9 @@ def _listing_errors(folder: Path) -> Iterator[None]:
         raise InputError(f"cannot list {error.filename}: {error.strerror}.") from error
 
 
-def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tuple[str, str]]:
+def _walk(
+    folder: Path, prefix: str, ancestors: frozenset[Path], others: list[str] | None
+) -> Iterator[tuple[str, str]]:
     real = folder.resolve()
     if real in ancestors:  # a link back to a parent
         return
@@ -142,10 +147,12 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tup
     for entry in visible:
         if entry.is_dir():
             if entry.name not in _SYSTEM_FOLDERS:
-                yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
+                yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real}, others)
         elif entry.name.lower().endswith(EXTENSIONS):
             # A broken link is listed, so that it is reported with the other unreadable files.
             yield prefix + entry.name, _stamp(entry.stat(follow_symlinks=entry.is_file()))
+        elif others is not None:
+            others.append(prefix + entry.name)
 
 
 def _stamp(status: os.stat_result) -> str:

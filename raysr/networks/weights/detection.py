@@ -5,16 +5,19 @@ import json
 import math
 import sys
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from raysr.config.parts import named_parameters
-from raysr.errors import InputError
+from raysr.errors import InputError, RunError
 from raysr.networks.generators.published import PUBLISHED, spandrel_network
 from raysr.networks.weights.files import WeightsFile, read_description, read_weights
-from raysr.networks.weights.layouts import State, as_rrdbnet, count_under, is_basicsr_rcan
+from raysr.networks.weights.hidden_arguments import hidden_arguments
+from raysr.networks.weights.layouts import State, as_rrdbnet, count_under, is_basicsr_rcan, under_prefix
+from raysr.networks.weights.selection import Wanted
 
 _WIDTH_OF_EDSR_L = 256
 
@@ -29,19 +32,30 @@ class Detected:
     scale: int
     channels: tuple[int, int]
     """Of the input, and of the output."""
-    assumed: dict[str, Any] = field(default_factory=dict)
-    """The arguments that weights do not show and that differ among the usual files."""
+    hidden: dict[str, list[Any]] = field(default_factory=dict)
+    """The arguments that the weights do not show, each with its usual values and the default first."""
+
+    def section_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """`type: spandrel` keeps the network's own arguments under `arguments`."""
+        inner = changes.keys() - self.section.keys() if self.section["type"] == "spandrel" else set()
+        section = self.section | {key: value for key, value in changes.items() if key not in inner}
+        if inner:
+            section["arguments"] = section["arguments"] | {key: changes[key] for key in inner}
+        return section
 
 
-def detect_generator(file: WeightsFile, key: str | None, source: str) -> Detected:
-    """`key` is the entry of the file to read, and `source` names the file in messages."""
+def detect_generator(file: WeightsFile, key: str | None, name: str, source: str) -> Detected:
+    """`key` is the entry to read, `name` the network's name, and `source` the file's name in messages."""
     description = read_description(file)
     if description is not None and "style" in description:
-        return _described(description, read_weights(file), key, source)
-    state = read_weights(file, key)
+        return _described(description, read_weights(file), key, name, source)
     try:
-        return _basicsr_generator(state) or _by_spandrel(state, source)
-    except InputError:
+        state = read_weights(file, key, Wanted(_is_generator, name))
+        found = _basicsr_generator(state)
+        if found is None:
+            return _by_spandrel(state, source)
+        return replace(found, hidden=hidden_arguments(found.section["type"], found.section))
+    except (InputError, RunError):
         raise
     except (KeyError, IndexError, ValueError, RuntimeError, AssertionError, ZeroDivisionError) as error:
         raise InputError(
@@ -50,13 +64,17 @@ def detect_generator(file: WeightsFile, key: str | None, source: str) -> Detecte
         ) from error
 
 
-def own_share(state: State, name: str) -> State:
-    """One network's weights among a `graph` model's."""
-    prefix = f"networks.{name}."
-    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+def _is_generator(state: State) -> bool:
+    if _basicsr_generator(state) is not None:
+        return True
+    import spandrel
+
+    return any(support.detect(state) for support in spandrel.MAIN_REGISTRY)
 
 
-def _described(description: dict[str, Any], state: State, key: str | None, source: str) -> Detected:
+def _described(
+    description: dict[str, Any], state: State, key: str | None, name: str, source: str
+) -> Detected:
     if "channels" not in description:
         raise InputError(f"{source} is a {description['style']} model, which does not enlarge one image")
     if "networks" not in description:
@@ -64,13 +82,15 @@ def _described(description: dict[str, Any], state: State, key: str | None, sourc
             raise InputError(f"{source} has no entry '{key}': it holds one network. Leave the key out.")
         return Detected(description["network"], state, description["scale"], (description["channels"],) * 2)
     networks = description["networks"]
-    name = key or (next(iter(networks)) if len(networks) == 1 else None)
-    if name is None or name not in networks:
+    name = key or (next(iter(networks)) if len(networks) == 1 else name)
+    if name not in networks:
         raise InputError(f"{source} holds the networks {', '.join(networks)}. Name one as `weights_key`.")
     section = networks[name]
     scales = (section[key] for key in ("scale", "upscale", "upscaling_factor", "up_scale") if key in section)
     channels = tuple(section.get(key, description["channels"]) for key in ("num_in_ch", "num_out_ch"))
-    return Detected(section, own_share(state, name), next(scales, description["scale"]), channels)
+    return Detected(
+        section, under_prefix(state, f"networks.{name}"), next(scales, description["scale"]), channels
+    )
 
 
 def _basicsr_generator(state: State) -> Detected | None:
@@ -102,9 +122,9 @@ def _basicsr_generator(state: State) -> Detected | None:
         return Detected({"type": "msrresnet", **common, "upscale": scale}, state, scale, (channels, outputs))
     if "body.0.conv1.weight" in state and "conv_after_body.weight" in state:
         scale = _shuffle_scale(state, "upsample.")
-        assumed = {"res_scale": 0.1 if width >= _WIDTH_OF_EDSR_L else 1.0}
-        section = {"type": "edsr", **common, "upscale": scale, **assumed}
-        return Detected(section, state, scale, (channels, outputs), assumed)
+        res_scale = 0.1 if width >= _WIDTH_OF_EDSR_L else 1.0
+        section = {"type": "edsr", **common, "upscale": scale, "res_scale": res_scale}
+        return Detected(section, state, scale, (channels, outputs))
     return None
 
 
@@ -120,10 +140,10 @@ def _compact(state: State) -> Detected | None:
     width, channels = state["body.0.weight"].shape[:2]
     last = count_under(state, "body") - 1
     scale = math.isqrt(len(state[f"body.{last}.weight"]) // channels)
-    assumed = {} if "body.1.weight" in state else {"act_type": "leakyrelu"}
+    activation = "prelu" if "body.1.weight" in state else "leakyrelu"
     sizes = {"num_in_ch": channels, "num_out_ch": channels, "num_feat": width, "num_conv": last // 2 - 1}
-    section = {"type": "compact", **sizes, "upscale": scale, **assumed}
-    return Detected(section, state, scale, (channels, channels), assumed)
+    section = {"type": "compact", **sizes, "upscale": scale, "act_type": activation}
+    return Detected(section, state, scale, (channels, channels))
 
 
 def _rrdbnet(state: State, common: dict[str, Any]) -> Detected | None:
@@ -167,7 +187,8 @@ def _by_spandrel(state: State, source: str) -> Detected:
     else:
         section = _spandrel_section(found, changed, source)
     channels = (found.input_channels, found.output_channels)
-    return Detected(json.loads(json.dumps(section)), network.state_dict(), found.scale, channels)
+    hidden = hidden_arguments(section["type"], arguments)
+    return Detected(json.loads(json.dumps(section)), network.state_dict(), found.scale, channels, hidden)
 
 
 def _exported_name(found: Any) -> str:

@@ -6,7 +6,8 @@ import logging
 import os
 import pickle
 import re
-from collections.abc import Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,8 +16,11 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from raysr.errors import InputError, suggest
+from raysr.errors import InputError
+from raysr.networks.weights.layouts import State
+from raysr.networks.weights.selection import Wanted, select_state
 from raysr.redaction import redact
+from raysr.storage.formats import CHECKPOINT
 from raysr.storage.mirror import local_copy
 
 log = logging.getLogger(__name__)
@@ -27,15 +31,13 @@ WeightsFile = str | os.PathLike[str] | bytes
 """A path, or a file's content."""
 
 _METADATA_KEY = "raysr"
-_USUAL_ENTRIES = ("params_ema", "params", "state_dict", "model_state_dict")
-_WRAPPER_PREFIXES = ("module.", "_orig_mod.")  # from DistributedDataParallel and torch.compile
 _TORCH_SIGNATURES = (b"PK\x03\x04", b"\x80")  # a zip archive, or the bare pickle of old versions
 _LARGEST_HEADER = 100_000_000  # the limit of the safetensors format
 _KEYS_LISTED = 12
 
 
-def read_weights(file: WeightsFile, key: str | None = None) -> dict[str, Tensor]:
-    """The state dict in a safetensors or torch file, on the CPU. `key` names one of several in the file."""
+def read_weights(file: WeightsFile, key: str | None = None, wanted: Wanted | None = None) -> State:
+    """A state dict from a safetensors or torch file, on the CPU. `select_state` chooses among several."""
     name = _name(file)
     with _open(file) as stream:
         is_safetensors = _is_safetensors(stream, name)
@@ -44,6 +46,9 @@ def read_weights(file: WeightsFile, key: str | None = None) -> dict[str, Tensor]
                 content = safetensors.torch.load(stream.read())
             else:
                 content = torch.load(stream, map_location="cpu", weights_only=True)
+            is_checkpoint = not is_safetensors and isinstance(content, dict) and "workbench" in content
+            if is_checkpoint and zipfile.ZipFile(stream).testzip():  # torch never looks at its checksums
+                raise zipfile.BadZipFile
         except Exception as error:  # a damaged pickle can raise nearly anything
             # A pickle that ends in the middle of a class's name only seems to ask for an unknown class.
             code = _refused_code(error) if stream.read(1) else None
@@ -53,7 +58,9 @@ def read_weights(file: WeightsFile, key: str | None = None) -> dict[str, Tensor]
                 f"{name} holds more than tensors ({code}), and loading it could run code. "
                 "If you trust it, load it yourself and save only the network's state_dict()."
             ) from error
-    return _without_wrapper_prefixes(_select_state(content, key, name))
+    return select_state(
+        _networks_of_checkpoint(content, name) if is_checkpoint else content, key, wanted, name
+    )
 
 
 def read_description(file: WeightsFile) -> dict[str, Any] | None:
@@ -127,6 +134,12 @@ def compare_keys(module: nn.Module, state: Mapping[str, Tensor]) -> KeyCompariso
     )
 
 
+def count_fitting(module: nn.Module) -> Callable[[State], int]:
+    """A function that counts the tensors of a state dict whose names and shapes are the module's."""
+    shapes = {key: getattr(tensor, "shape", None) for key, tensor in module.state_dict().items()}
+    return lambda state: sum(shapes.get(key) == tensor.shape for key, tensor in state.items())
+
+
 def load_weights(module: nn.Module, state: Mapping[str, Tensor], *, strict: bool, source: str) -> None:
     """Copy `state` into the module, which a refusal leaves untouched. `source` names the file in messages."""
     keys = compare_keys(module, state)
@@ -190,34 +203,8 @@ def _damaged(name: str, error: Exception) -> InputError:
     return InputError(f"{name} is truncated or damaged ({type(error).__name__}). Download or copy it again.")
 
 
-def _is_state(content: Any) -> bool:
-    return (
-        isinstance(content, Mapping)
-        and len(content) > 0
-        and all(isinstance(key, str) and isinstance(value, Tensor) for key, value in content.items())
-    )
-
-
-def _select_state(content: Any, key: str | None, name: str) -> dict[str, Tensor]:
-    if _is_state(content):
-        if key is not None:
-            raise InputError(f"{name} has no entry '{key}': it holds one bare state dict. Leave the key out.")
-        return dict(content)
-    items = content.items() if isinstance(content, Mapping) else ()
-    entries = {str(entry): state for entry, state in items if _is_state(state)}
-    if not entries:
-        raise InputError(f"{name} holds no weights. Save the network's state_dict() and use that file.")
-    if key is None:
-        key = next((entry for entry in _USUAL_ENTRIES if entry in entries), None)
-    if key is None:
-        raise InputError(f"{name} keeps its weights under {_listed([*entries])}. Name one as `weights_key`.")
-    if key not in entries:
-        raise InputError(f"{name} has no entry '{key}'. {suggest(key, entries)}")
-    return dict(entries[key])
-
-
-def _without_wrapper_prefixes(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    for prefix in _WRAPPER_PREFIXES:
-        if all(key.startswith(prefix) for key in state):
-            return _without_wrapper_prefixes({key.removeprefix(prefix): state[key] for key in state})
-    return state
+def _networks_of_checkpoint(content: dict[str, Any], name: str) -> dict[str, Any]:
+    """Each network by its name, as its moving average if it has one. `raw` has them without averages."""
+    CHECKPOINT.check(content, name)
+    networks, averages = content["workbench"]["networks"], content["workbench"]["averages"]
+    return {"raw": networks, **networks, **averages}

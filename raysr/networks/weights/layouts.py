@@ -37,6 +37,11 @@ _SECOND_ESRGAN = (
 )
 
 
+def under_prefix(state: State, prefix: str) -> State:
+    """The weights whose names begin with `prefix.`, without it."""
+    return {key[len(prefix) + 1 :]: value for key, value in state.items() if key.startswith(f"{prefix}.")}
+
+
 def count_under(state: Mapping[str, Tensor], prefix: str) -> int:
     """How many numbered parts a sequence has."""
     found = (re.match(rf"{re.escape(prefix)}\.(\d+)\.", key) for key in state)

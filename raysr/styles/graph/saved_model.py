@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from raysr.networks.weights.detection import own_share
+from raysr.networks.weights.layouts import under_prefix
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE
 from raysr.styles.graph.networks import GraphDiscriminatorConfig, GraphGeneratorConfig, call_step_hook
 from raysr.styles.graph.pipeline import Pipeline
@@ -34,5 +34,5 @@ class GraphModel(ImageUpscaler):
         kept = {key: value for key, value in self.description.items() if key not in ("networks", "graph")}
         description = kept | {"style": SINGLE_UPSCALER_STYLE, "network": self.description["networks"][name]}
         return ImageUpscaler(description, self.file).load(
-            own_share(self.module.state_dict(), name), self.device
+            under_prefix(self.module.state_dict(), f"networks.{name}"), self.device
         )

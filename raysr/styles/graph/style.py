@@ -68,7 +68,7 @@ class Graph(PairedStyle[GraphConfig]):
     def _add_network(self, name: str, default_ema: float, supplied: dict[str, Any]) -> None:
         section = self.config.networks[name]
         with under_key(self.config.key_of(name)):
-            network = section.create_as(name, **supplied)
+            network = section.create_as(name, self.components.folder, **supplied)
         ema = default_ema if section.ema is None and section.trainable else section.ema
         self.networks[name] = self.components.add_network(name, network, ema=ema or 0.0)
         self._sections[name] = section.describe(**supplied)

@@ -19,7 +19,6 @@ from raysr.losses.metric_library import LIBRARY_LOSSES, LIBRARY_MINERS, build_fr
 from raysr.networks.backbones import classifier_prefixes
 from raysr.networks.catalog import NetworkConfig
 from raysr.networks.encoder import ConvTrunk, MlpEmbedder, identity_embedder, timm_trunk
-from raysr.networks.weights.files import load_weights, read_weights
 from raysr.styles.metric import collectors
 
 BATCH = "batch"
@@ -98,26 +97,17 @@ def _refuse_supplied(part: Part) -> None:
 
 
 class _EncoderHalf(NetworkConfig):
-    def create(self, **supplied: Any) -> nn.Module:
-        if self.weights is None:
-            return super().create(**supplied)
-        network = self.bare().create(**supplied)
-        state = self._own_share(network, read_weights(self.weights, self.weights_key))
-        load_weights(network, state, strict=self.strict, source=self.weights)
-        return network
+    def _build_network(self, supplied: dict[str, Any]) -> nn.Module:
+        return super()._build_network(supplied) if self.weights is None else self.bare().create(**supplied)
 
     def bare(self) -> Self:
         """The same network with random weights, for which nothing is read or downloaded."""
         download = {"pretrained": False} if self.type == "timm" else {}
         return self.model_copy(update={"weights": None, "weights_key": None, "strict": True, **download})
 
-    def _own_share(self, network: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
-        """This half of a whole model of this style, or a timm file without its classifier."""
-        wanted = network.state_dict()
-        prefix = f"{self.catalog.kind}."
-        if not wanted.keys() & state.keys() and any(key.startswith(prefix) for key in state):
-            return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
-        dropped = classifier_prefixes(network)
+    def _fitted(self, network: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A timm file, without its classifier."""
+        wanted, dropped = network.state_dict(), classifier_prefixes(network)
         return {key: value for key, value in state.items() if key in wanted or not key.startswith(dropped)}
 
 

@@ -36,7 +36,7 @@ class SuperResolution(PairedStyle[SuperResolutionConfig]):
         self.validators = self.open_validators(data)
         self._supplied = {"scale": scale, "upscale": scale, "num_in_ch": channels, "num_out_ch": channels}
         with under_key("generator"):
-            generator = config.generator.create(**self._supplied)
+            generator = config.generator.create("generator", components.folder, **self._supplied)
         self.generator = components.add_network("generator", generator, ema=config.train.ema)
         self.losses = components.add_losses(config.losses)
         self._real = next((loss.target for loss in config.losses.values() if loss.is_adversarial), "hr")

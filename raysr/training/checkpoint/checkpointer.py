@@ -8,6 +8,7 @@ from typing import Any
 from raysr.data.images.codec import encode_png
 from raysr.errors import InputError
 from raysr.networks.weights.files import encode_weights, read_description
+from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.history import write_history
@@ -17,9 +18,6 @@ from raysr.training.reports import Measured, Pictured, Saved, Validated
 from raysr.training.style import Style
 
 log = logging.getLogger(__name__)
-
-BEST_WEIGHTS = "best.safetensors"
-LAST_WEIGHTS = "last.safetensors"
 
 
 def _kept_name(step: int) -> str:

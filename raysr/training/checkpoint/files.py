@@ -13,6 +13,7 @@ import torch
 
 from raysr.errors import InputError, RunError
 from raysr.storage.formats import CHECKPOINT
+from raysr.storage.formats import checkpoint_name as checkpoint_name
 from raysr.storage.paths import PARTIAL_SUFFIX, StoredPath
 
 log = logging.getLogger(__name__)
@@ -32,10 +33,6 @@ _DAMAGE = (
 
 class DamagedCheckpoint(InputError):
     pass
-
-
-def checkpoint_name(step: int) -> str:
-    return f"checkpoints/step-{step:09d}.pt"
 
 
 def inherited_name(step: int) -> str:

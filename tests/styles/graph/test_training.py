@@ -148,7 +148,7 @@ def test_a_frozen_network_starts_from_one_network_of_an_earlier_graph(tmp_path, 
     style, take = style_and_stepper(experiment_from(tmp_path, GRAPH, *start))
     take(1)
     assert_same_weights(style.networks["denoiser"].gain.data, earlier.weights()["averages/denoiser/gain"])
-    with pytest.raises(InputError, match="holds no network 'critic'"):
+    with pytest.raises(InputError, match="has no entry 'critic'"):
         style_and_stepper(experiment_from(tmp_path, GRAPH, *start, "generators.denoiser.weights_key=critic"))
 
 

@@ -1,0 +1,51 @@
+"""`--trust` is asked for all that loading a model imports, and for nothing else."""
+
+import sys
+
+import pytest
+from torch import nn
+
+from raysr.errors import InputError
+from raysr.inference.load import load_model
+from raysr.networks.weights.files import encode_weights
+from tests.networks.small import small_network
+
+STRANGER = "unknown_module:Thing"
+NETWORK = {"scale": 2, "channels": 3, "network": {"type": STRANGER}}
+
+
+def graph(section, **networks):
+    injectors = [{"step": "a", "name": "b", "section": {"in": "lr", "out": "sr", **section}}]
+    return {"style": "graph", "graph": {"injectors": injectors}, "networks": networks}
+
+
+def test_labels_and_the_classes_of_scores_need_no_trust(tmp_path):
+    network, description = small_network("compact")
+    description |= {"class_names": ["animal:dog"], "facts": {"extractor": {"type": STRANGER}}}
+    (tmp_path / "a.safetensors").write_bytes(encode_weights(network.state_dict(), description))
+    assert load_model(tmp_path / "a.safetensors").scale == 2
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        {"style": "sr", **NETWORK},
+        {"style": "sr", **NETWORK, "network": STRANGER},
+        {"style": "burst", **NETWORK},
+        {"style": "generative", **NETWORK},
+        {"style": "metric", "trunk": {"type": STRANGER}, "embedder": {"type": "identity"}},
+        {"style": "metric", "trunk": {"type": "conv", "num_in_ch": 1}, "embedder": STRANGER},
+        graph({"type": STRANGER}),
+        graph({"type": "foreach", "subtype": {"type": STRANGER}}),
+        graph({"type": "generator", "generator": "g"}, g={"type": STRANGER}),
+    ],
+    ids=range(9),
+)
+def test_nothing_untrusted_is_imported(tmp_path, monkeypatch, description):
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    (tmp_path / "unknown_module.py").write_text("raise RuntimeError('it ran')")
+    (tmp_path / "a.safetensors").write_bytes(encode_weights(nn.PReLU().state_dict(), description))
+    with pytest.raises(InputError, match=f"add --trust {STRANGER}$"):
+        load_model(tmp_path / "a.safetensors", trust=["unknown_module:Other"])
+    with pytest.raises(InputError, match="it ran"):
+        load_model(tmp_path / "a.safetensors", trust=[STRANGER])
