@@ -1,5 +1,6 @@
 """The Python interface beyond `load`."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from raysr.experiment import Experiment
 from raysr.inference.load import stored_path
 from raysr.launch.run import RunOptions
 from raysr.process.importing import without_collecting
+from raysr.redaction import redact
 from raysr.reporting.study import Study
 from raysr.result import Result
 from raysr.runs.record import RunRecord
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from ray.tune.search import Searcher
 
     from raysr.cluster.tuner import ExperimentTuner
+
+log = logging.getLogger(__name__)
 
 
 def execute(options: RunOptions, *, local: bool) -> RunRecord:
@@ -45,6 +49,8 @@ def run(
 
     Failed and interrupted runs return too: look at `status`.
     """
+    if local and address:
+        log.warning("local=True runs without Ray, so the address %s is not used", redact(address))
     checkpoint = stored_path(resume_from) if resume_from else None
     options = RunOptions(experiment, sweep and not local, address, accept_changes, checkpoint)
     study = Study(experiment.run_folder, execute(options, local=local))

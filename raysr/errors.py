@@ -25,6 +25,10 @@ class RunError(RuntimeError):
     """The input was fine but the run could not go on. Commands exit with 1."""
 
 
+class TransientError(RunError):
+    """A fault that a restart from the last checkpoint may well mend."""
+
+
 @contextmanager
 def under_key(key: str) -> Iterator[None]:
     """Blame an `InputError` from the block on this section of the file."""

@@ -1,5 +1,6 @@
 """A tiny experiment, and classes of a user's own for files to name."""
 
+import multiprocessing
 import os
 import signal
 import time
@@ -69,7 +70,11 @@ class Held(Upscaler):
     def forward(self, image):
         self.passes += self.training
         if self.training and self.passes >= self.at and self.hold.exists():
-            self.hold.with_suffix(".reached").touch()
+            rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+            if not (named := self.hold.with_suffix(f".rank{rank}")).exists():
+                named.write_text(str(os.getpid()))
+            else:
+                self.hold.with_suffix(".reached").touch()
             time.sleep(0.5)
         return self.body(image)
 
@@ -98,6 +103,10 @@ class Faulty(Upscaler):
             torch.empty(2**60, dtype=torch.uint8)
         if self.fault == "die":
             os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault == "accelerator":
+            raise torch.AcceleratorError("CUDA error: unspecified launch failure")
+        if self.fault == "loader":
+            os.kill(multiprocessing.active_children()[-1].pid, signal.SIGKILL)
         if self.fault == "inf":
             return self.body(image) + torch.inf
         return self.body(image * torch.nan if self.fault == "nan" else image)

@@ -39,7 +39,7 @@ def _top(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exit status: 0 done, 1 failed, 2 bad input, 130 or 143 interrupted."""
+    """Exit status: 0 done, 1 failed, 2 bad input, 129, 130 or 143 interrupted."""
     with explaining_errors():
         app(args=arguments, prog_name="raysr")
 

@@ -10,6 +10,7 @@ import typer
 from raysr.cli.arguments import AcceptChanges, File, Overrides, ResumeFrom
 from raysr.errors import InputError
 from raysr.process.importing import import_torch
+from raysr.process.output import harmless_output
 from raysr.process.signals import StopRequest, exiting_on_interrupt
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ def run_file(
     run_to_exit(prepare, local=local)
 
 
+@harmless_output()
 def run_to_exit(prepare: Callable[[StopRequest], "RunOptions"], *, local: bool) -> None:
     """Signals are caught before the slow imports, which is why the options are made late."""
     with exiting_on_interrupt() as stop:

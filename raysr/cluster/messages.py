@@ -31,6 +31,7 @@ class Job:
     waits_for_verdicts: bool
     round_after: int | None
     """In a sweep in rounds: pause at the end of the round that follows this step."""
+    heartbeat_seconds: float
 
 
 class Retire:

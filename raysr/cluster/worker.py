@@ -5,6 +5,8 @@ import os
 import pickle
 import queue
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,9 +19,10 @@ from raysr.cluster.queues import DRIVER, MessageQueues
 from raysr.config.user_code import define_in_main
 from raysr.errors import InputError
 from raysr.experiment import Experiment
+from raysr.process.heartbeat import Probe
 from raysr.process.notices import forwarding_logs
 from raysr.runs.trial import describe_failure, run_trial
-from raysr.sweep.events import Event, GroupReady, Reported
+from raysr.sweep.events import Event, GroupReady, Heartbeat, Reported
 from raysr.training.loop import Verdict
 from raysr.training.reports import Ended, Failure, Notice, Report
 from raysr.training.world import World
@@ -63,6 +66,20 @@ class _JobChannel:
     def send(self, report: Report, *, group_survives: bool = True) -> None:
         self._outbox.waiting.put(Reported(self._group, report, group_survives))
 
+    @contextmanager
+    def sending_heartbeats(self, rank: int) -> Iterator[None]:
+        probe, ended = Probe(), threading.Event()
+
+        def send() -> None:
+            while not ended.wait(self.job.heartbeat_seconds):
+                self._outbox.waiting.put(Heartbeat(self._group, rank, probe.look()))
+
+        threading.Thread(target=send, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
     def interrupted(self) -> bool:
         return self._interrupted
 
@@ -104,7 +121,8 @@ def serve(queues: MessageQueues, group: int, cpus: float) -> None:
         queues.put(DRIVER, GroupReady(group))
     while (channel := jobs.get()) is not None:
         try:
-            _run(channel, world)
+            with channel.sending_heartbeats(world.rank):
+                _run(channel, world)
         except Exception as error:
             # Other ranks may be stuck in a collective, and a CUDA error spoils the process.
             survives = world.size == 1 and world.device.type == "cpu"

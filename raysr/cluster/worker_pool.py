@@ -19,6 +19,7 @@ from raysr.sweep import events as ev
 
 _POLL_SECONDS = 0.5  # to notice a signal. Each poll takes a core from training for a moment
 _EXIT_SECONDS = 3
+_HEARTBEAT_SECONDS = 10
 
 
 def pickled_definitions(experiment: Experiment) -> bytes:
@@ -51,6 +52,8 @@ class WorkerPool:
                 self._groups[group] = WorkerGroup(group, allocation, self._queues, self._scratch)
             case ev.RetireGroup(group):
                 self._groups[group].retire()
+            case ev.KillGroup(group):
+                self._groups[group].kill()
             case ev.RunTrial():
                 self._groups[action.group].tell(self._job(action))
             case ev.SendVerdict(group, verdict):
@@ -71,6 +74,7 @@ class WorkerPool:
             resume_from=self._driver.resume_from,
             waits_for_verdicts=order.waits_for_verdicts,
             round_after=order.round_after,
+            heartbeat_seconds=min(_HEARTBEAT_SECONDS, order.experiment.config.resources.max_stall / 5),
         )
 
     @contextmanager

@@ -82,7 +82,9 @@ class ResourcesConfig(Section):
     gpus_per_worker: Annotated[Annotated[NonNegative, Field(le=1)] | None, Auto] = None
     """`auto` is 1 if the cluster has or can grow any GPU, else 0. A fraction packs trials onto one GPU."""
     max_restarts: Natural = 3
-    """How many times a trial is restarted after a worker dies. A new checkpoint resets the count."""
+    """How many times a trial is restarted after a fault, such as a dead worker. A checkpoint resets it."""
+    max_stall: Seconds = 600.0
+    """How long a trial's workers may make no progress before they are replaced: seconds, or such as `1h`."""
     max_wait: Seconds = 1800.0
     """How long to wait for nodes while no trial can run: seconds, or such as `2h`."""
 

@@ -13,7 +13,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from raysr.data.source import Batch, BatchSource, FinishedOnDevice
-from raysr.errors import InputError, RunError
+from raysr.errors import InputError, RunError, TransientError
+from raysr.process.signals import HANG_UP
 
 _WHITE = {torch.uint8: 255.0, torch.uint16: 65535.0}
 
@@ -59,7 +60,7 @@ class BatchStream:
         if self._closed:
             raise RuntimeError("the batch stream is closed")
         started = time.perf_counter()
-        share = self._shares[self.position] if self._prefetched is None else next(self._prefetched)
+        share = self._shares[self.position] if self._prefetched is None else _receive(self._prefetched)
         if isinstance(share, Exception):
             self.close()
             raise share
@@ -89,7 +90,8 @@ class BatchStream:
             prefetched._shutdown_workers()  # torch's only public way is garbage collection
 
     def _start_loaders(self, loaders: int) -> Iterator[Batch | Exception]:
-        return iter(
+        on_child_exit = signal.getsignal(signal.SIGCHLD) if hasattr(signal, "SIGCHLD") else None
+        loading = iter(
             DataLoader(
                 self._shares,
                 batch_size=None,
@@ -101,6 +103,10 @@ class BatchStream:
                 generator=torch.Generator(),  # or the loader draws its seed from the global generator
             )
         )
+        if on_child_exit is not None and threading.current_thread() is threading.main_thread():
+            # torch's handler would raise a loader's death at any line, even in the midst of a save.
+            signal.signal(signal.SIGCHLD, on_child_exit)
+        return loading
 
     def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._copies is not None:
@@ -139,13 +145,25 @@ class _RankBatches(Dataset[Batch | Exception]):
         return batch
 
 
+def _receive(loading: Iterator[Batch | Exception]) -> Batch | Exception:
+    try:
+        return next(loading)
+    except RuntimeError as error:
+        if not str(error).endswith("exited unexpectedly"):
+            raise
+        raise TransientError(
+            "a loading process died; the system may have killed it for lack of memory"
+        ) from error
+
+
 def _unchanged(share: Any) -> Any:
     return share
 
 
 def _leave_stopping_to_parent(_loader: int) -> None:
     """Makes a loader ignore signals to the process group, so that its parent can finish a step and save."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in filter(None, (signal.SIGINT, HANG_UP)):
+        signal.signal(number, signal.SIG_IGN)
     if sys.platform == "linux":
         parent = os.getppid()
 

@@ -62,7 +62,7 @@ class Driver:
         with self._lock:
             pending = list(events)
             if self._stop:
-                log.warning("Saving and stopping. Another Ctrl-C stops at once, without saving.")
+                log.warning("Saving and stopping. Another Ctrl-C or SIGTERM stops at once, without saving.")
                 self._stop, pending = None, [ev.Stop(), *pending]
             while pending:
                 now = self.clock()
@@ -72,7 +72,8 @@ class Driver:
         saves: list[ev.Action] = [action for action in actions if isinstance(action, ev.SaveRecord)]
         answers: list[ev.Event] = []
         failed = False
-        for action in (*saves[:1], *(action for action in actions if not isinstance(action, ev.SaveRecord))):
+        save = [ev.SaveRecord(ev.SaveRecord() in saves)] if saves else []
+        for action in (*save, *(action for action in actions if not isinstance(action, ev.SaveRecord))):
             if failed and isinstance(action, ev.RunTrial):  # its values may not be on record
                 continue
             try:
@@ -83,8 +84,13 @@ class Driver:
 
     def _perform(self, action: ev.Action) -> ev.Event | None:
         match action:
-            case ev.SaveRecord():
+            case ev.SaveRecord(required=True):
                 self.save()
+            case ev.SaveRecord():
+                try:
+                    self.save()
+                except RunError as unwritten:  # the next write makes up for it
+                    log.warning("result.json is behind for now: %s", unwritten.__cause__ or unwritten)
             case ev.ShowBegin(trial, experiment):
                 for listener in self._listeners:
                     listener.trial_began(trial, experiment.values)

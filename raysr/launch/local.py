@@ -1,6 +1,7 @@
 """Training in this process, without Ray."""
 
 import math
+from dataclasses import replace
 
 import torch
 
@@ -45,7 +46,11 @@ class _LocalEngine:
                 )
                 ended = Ended(status)
             except Exception as error:
-                ended = Ended("failed", describe_failure(error))
+                failure = describe_failure(error)
+                if isinstance(error, torch.AcceleratorError) and self._world.device.type == "cuda":
+                    advice = "This process cannot use the GPU again. Run the same command to continue."
+                    failure = replace(failure, kind="error", message=f"{failure.message} {advice}")
+                ended = Ended("failed", failure)
             self.send(ended)
 
     def _perform(self, action: ev.Action) -> ev.Event | None:

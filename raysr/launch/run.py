@@ -1,17 +1,20 @@
 """What every way of running shares: checks first, then the folder, the record and MLflow."""
 
 import os
+import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from raysr.errors import InputError
+from raysr.errors import InputError, RunError
 from raysr.experiment import Experiment
 from raysr.launch.driver import Driver
 from raysr.launch.inputs import check_continuation, check_inputs
-from raysr.process.notices import forwarding_logs
+from raysr.process.notices import forwarding_logs, notes_so_far
+from raysr.process.output import harmless_output
 from raysr.process.signals import StopRequest
 from raysr.reporting.reporter import Reporter
+from raysr.reporting.run_log import RunLog
 from raysr.reporting.terminal import make_display
 from raysr.runs.folder import open_record
 from raysr.runs.listener import Listener
@@ -57,11 +60,13 @@ def open_driver(options: RunOptions, *, data_is_here: bool) -> Iterator[Driver]:
     """Check the input and take the run folder. However the block ends, the run gets a true final status."""
     experiment, folder = options.experiment, options.experiment.run_folder
 
+    listeners = [*options.listeners, Reporter(folder)]
+
     def show(text: str) -> None:
-        for listener in options.listeners:
+        for listener in listeners:
             listener.notice(text)
 
-    with experiment.locating_errors(), forwarding_logs(show):
+    with harmless_output(), experiment.locating_errors(), forwarding_logs(show):
         _check_lasting(folder)
         uri = options.tracking_uri()
         plan = checked_plan(experiment, sweep=options.sweep)
@@ -82,8 +87,9 @@ def open_driver(options: RunOptions, *, data_is_here: bool) -> Iterator[Driver]:
             opening.write(experiment)
             driver = Driver(sweep, options.stop, opening.resume_from)
             with (
+                _logging(folder, listeners) if sweep.remaining else nullcontext(),
                 _tracking(uri, driver, options) as trackers,
-                driver.running([*options.listeners, Reporter(folder), *trackers]),
+                driver.running([*listeners, *trackers]),
             ):
                 yield driver
             for trial in sweep.record.trials:
@@ -98,6 +104,19 @@ def _check_lasting(folder: StoredPath) -> None:
             "or an absolute path on a disk that all nodes share.",
             key="output",
         )
+
+
+@contextmanager
+def _logging(folder: StoredPath, listeners: list[Listener]) -> Iterator[None]:
+    listeners.append(run_log := RunLog(folder, list(notes_so_far().values())))
+    try:
+        yield
+    except Exception as error:
+        expected = isinstance(error, InputError | RunError)
+        run_log.say(f"error: {error}" if expected else traceback.format_exc())
+        raise
+    finally:
+        run_log.flush()
 
 
 @contextmanager

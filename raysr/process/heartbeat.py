@@ -1,12 +1,48 @@
-"""Telling whether this process is getting on with its work."""
+"""Telling whether a thread is getting on with its work."""
 
 import itertools
+import os
+import sys
+import sysconfig
+import threading
+import traceback
+from typing import NamedTuple
 
 _counter = itertools.count(1)
-beats = 0
+_beats = 0
+_COMPILERS = ("torch/_dynamo/convert_frame", "torch/_inductor/compile_fx")
+_COLLECTIVES = ("torch/distributed/", "torch/autograd/", "torch/nn/parallel/")
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 def beat() -> None:
     """Call this in any long loop, so that slow work is not taken for a stall."""
-    global beats
-    beats = next(_counter)
+    global _beats
+    _beats = next(_counter)
+
+
+class Activity(NamedTuple):
+    moved: bool
+    """Whether the thread has made progress since it was last looked at."""
+    place: str
+    """The innermost file and line outside installed libraries."""
+    waiting: bool
+    """Whether it may only be waiting for another rank."""
+
+
+class Probe:
+    """Watches the thread that made it. A user's own code never beats, so being at another line counts too."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+        self._seen: object = None
+
+    def look(self) -> Activity:
+        frames = traceback.walk_stack(sys._current_frames()[self._thread])
+        stack = [(frame.f_code.co_filename, line) for frame, line in frames]
+        files = [file.replace(os.sep, "/") for file, _ in stack]
+        compiling = any(part in file for file in files for part in _COMPILERS)
+        before, self._seen = self._seen, (_beats, stack)
+        file, line = next((each for each in stack if not each[0].startswith(_LIBRARIES)), stack[0])
+        waiting = any(part in files[0] for part in _COLLECTIVES)
+        return Activity(compiling or before != self._seen, f"{file}:{line}", waiting)

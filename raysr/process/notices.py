@@ -28,13 +28,18 @@ class _Notices(logging.Handler):
         return True
 
 
+def notes_so_far() -> dict[Hashable, str]:
+    """What the running command has said, by topic."""
+    handlers = logging.getLogger("raysr").handlers
+    return next((handler.said for handler in handlers if isinstance(handler, _Notices)), {})
+
+
 @contextmanager
 def forwarding_logs(show: Callable[[str], None]) -> Iterator[None]:
     """Inside the block, what raysr's modules log goes to `show`, without credentials and without repeats."""
     logger = logging.getLogger("raysr")
     before = logger.handlers, logger.level, logger.propagate
-    outer = next((handler.said for handler in logger.handlers if isinstance(handler, _Notices)), {})
-    logger.handlers, logger.propagate = [_Notices(show, outer)], False
+    logger.handlers, logger.propagate = [_Notices(show, notes_so_far())], False
     logger.setLevel(logging.INFO)
     try:
         yield

@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from raysr.errors import InputError
-from raysr.runs.record import RunRecord, TrialRecord, summarise
-from raysr.storage.formats import SETTINGS
+from raysr.runs.record import RunRecord, Settings, TrialRecord, summarise
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.history import read_history
 from raysr.training.reports import Pictured, Validated
@@ -33,7 +32,7 @@ class Study:
     @cached_property
     def file(self) -> dict[str, Any]:
         """The keys that the experiment file set."""
-        return dict(SETTINGS.read_json(self.folder / "settings.json")["file"])
+        return Settings.read(self.folder).file
 
     @cached_property
     def _histories(self) -> dict[str, list[Validated | Pictured]]:

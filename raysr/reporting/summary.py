@@ -16,6 +16,11 @@ def print_summary(run: RunRecord, folder: StoredPath, mlflow_hint: str | None) -
     console.print()
     console.print(trial_table(run, run.ranking()[:_RANKED]))
     console.print()
+    for line in summary_lines(run, folder, mlflow_hint):
+        console.print(line, soft_wrap=True)
+
+
+def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = None) -> list[str]:
     lines = []
     if len(run.trials) > _RANKED:
         lines.append(f"... and {len(run.trials) - _RANKED} more in {near(folder / 'result.json')}")
@@ -38,8 +43,7 @@ def print_summary(run: RunRecord, folder: StoredPath, mlflow_hint: str | None) -
         lines.append(f"MLflow: {mlflow_hint}")
     if run.status == "interrupted":
         lines.append("Interrupted. Run the same command again to continue.")
-    for line in lines:
-        console.print(line, soft_wrap=True)
+    return lines
 
 
 def _standings(run: RunRecord) -> list[str]:

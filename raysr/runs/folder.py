@@ -13,7 +13,7 @@ from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.networks.catalog import NetworkConfig
 from raysr.runs.plan import Plan
-from raysr.runs.record import NO_METRIC, RunRecord
+from raysr.runs.record import NO_METRIC, RunRecord, Settings
 from raysr.storage.formats import SETTINGS
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.files import checkpoint_name, checkpoint_steps
@@ -76,12 +76,12 @@ def open_record(
     record, changes = new_record(experiment, kind, plan), {}
     if earlier is not None and any(t.weights or checkpoint_steps(folder / t.id) for t in earlier.trials):
         _check_same_kind(earlier, record, folder)
-        settings = SETTINGS.read_json(folder / "settings.json")
-        began = settings["resume_from"]
+        settings = Settings.read(folder)
+        began = settings.resume_from
         _check_resume_from(resume_from, began, earlier, folder)
         if str(resume_from) != began:
             resume_from = StoredPath(began) if began else None
-        changes = _changes(settings["values"], experiment, kind)
+        changes = _changes(settings.values, experiment, kind)
         if changes:
             _take_changes(changes, earlier, experiment, accepted=accept_changes)
         _check_checkpoints_remain(earlier, folder)

@@ -2,14 +2,16 @@
 
 import json
 import math
+import re
 import statistics
 import uuid
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from raysr.errors import InputError
 from raysr.redaction import redact_values
-from raysr.storage.formats import RESULT
+from raysr.storage.formats import RESULT, SETTINGS
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.files import checkpoint_name
 from raysr.training.reports import Ended, Logged, Report, Saved, Scores, Started, Status, Validated
@@ -284,7 +286,39 @@ class RunRecord(BaseModel):
 
     @classmethod
     def read(cls, folder: StoredPath) -> "RunRecord":
-        return cls.model_validate(RESULT.read_json(folder / "result.json"))
+        record = RESULT.read_model(folder / "result.json", cls)
+        if problem := record._contradiction():
+            raise InputError(
+                f"{folder / 'result.json'} is damaged ({problem}). Restore it, or use a new `name`."
+            )
+        return record
+
+    def _contradiction(self) -> str | None:
+        ids = [trial.id for trial in self.trials]
+        for trial in self.trials:
+            if not re.fullmatch(r"t[0-9]{3,9}", trial.id):
+                return f"'{trial.id}' is no trial's id"
+            if trial.weights and "last" not in trial.weights:
+                return f"the weights of {trial.id} lack `last`"
+        if len(set(ids)) < len(ids):
+            return "a trial is listed twice"
+        if self.best_trial not in (None, *ids):
+            return f"best_trial: there is no trial '{self.best_trial}'"
+        return "objectives: there must be two, or none" if len(self.objectives) not in (0, 2) else None
+
+
+class Settings(BaseModel):
+    """The content of `settings.json`: what the run was last started with."""
+
+    values: dict[str, Any]
+    """The resolved file."""
+    file: dict[str, Any]
+    """Only the keys that the file set."""
+    resume_from: str | None
+
+    @classmethod
+    def read(cls, folder: StoredPath) -> "Settings":
+        return SETTINGS.read_model(folder / "settings.json", cls)
 
 
 def _without_seed(trial: TrialRecord) -> dict[str, Any]:

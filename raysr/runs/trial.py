@@ -15,7 +15,7 @@ import torch
 from raysr.config.gates import busiest_steps, gates_in
 from raysr.data.source import BatchSource
 from raysr.data.stream import BatchStream
-from raysr.errors import InputError, RunError
+from raysr.errors import InputError, RunError, TransientError
 from raysr.experiment import Experiment
 from raysr.redaction import redact
 from raysr.runs.started import write_started
@@ -182,6 +182,8 @@ def describe_failure(error: Exception) -> Failure:
     message = " ".join([message, *getattr(error, "__notes__", ())])
     if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in message:
         message += " Raise `train.accumulate`, or lower the batch or the patch."
+    if isinstance(error, TransientError | torch.AcceleratorError):
+        return Failure(redact(message), "transient", None, trace)
     # gloo reports a dead peer as a plain RuntimeError that names its own source file.
     peer_gone = isinstance(error, torch.distributed.DistError) or "/gloo/" in message
     return Failure(redact(message), "lost" if peer_gone else "error", None, trace)

@@ -2,10 +2,14 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from raysr.errors import InputError
 from raysr.storage.paths import StoredPath
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,14 @@ class Format:
             raise InputError(f"{file} is damaged ({error}). Restore it, or use a new `name`.") from None
         self.check(content, file)
         return content
+
+    def read_model(self, file: StoredPath, model: type[ModelT]) -> ModelT:
+        try:
+            return model.model_validate(self.read_json(file))
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+            raise InputError(f"{file} is damaged ({problem}). Restore it, or use a new `name`.") from None
 
 
 RESULT = Format("result file", 1)

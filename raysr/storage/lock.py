@@ -19,7 +19,7 @@ _RENEWALS_MISSED = 5
 
 
 @contextmanager
-def locked(folder: StoredPath, on_lost: Callable[[], None]) -> Iterator[None]:
+def locked(folder: StoredPath, on_lost: Callable[[], object]) -> Iterator[None]:
     """A killed command never blocks the next. `on_lost` is called if another takes a remote folder over."""
     if folder.local is None:
         with _leased(folder, on_lost):
@@ -51,7 +51,7 @@ def _read(file: StoredPath) -> bytes | None:
 
 
 @contextmanager
-def _leased(folder: StoredPath, on_lost: Callable[[], None]) -> Iterator[None]:
+def _leased(folder: StoredPath, on_lost: Callable[[], object]) -> Iterator[None]:
     """An object store has no locks. The holder keeps changing a file, so no clocks need to agree."""
     file, owner = folder / ".lease", uuid.uuid4().hex.encode()
 
@@ -73,7 +73,8 @@ def _leased(folder: StoredPath, on_lost: Callable[[], None]) -> Iterator[None]:
             try:
                 if not is_ours():
                     log.warning("another command has taken over %s, so this one stops", folder)
-                    return on_lost()
+                    on_lost()
+                    return
                 file.write(owner + uuid.uuid4().hex.encode())
             except RunError as error:
                 log.warning("could not renew the claim on %s: %s", folder, error.__cause__ or error)

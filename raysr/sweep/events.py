@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 
 if TYPE_CHECKING:
     from raysr.experiment import Experiment
+    from raysr.process.heartbeat import Activity
     from raysr.runs.plan import Params
     from raysr.runs.record import TrialRecord
     from raysr.sweep.resources import Allocation, Capacity
@@ -97,6 +98,14 @@ class Reported(Event):
     group_survives: bool = True
 
 
+class Heartbeat(Event):
+    """What one rank of a group is doing. It sends this every few seconds while it has a trial."""
+
+    group: int
+    rank: int
+    activity: Activity
+
+
 class Placement(Event):
     """The answer to `CheckPlacement`."""
 
@@ -113,6 +122,9 @@ class Action(_Message):
 
 class SaveRecord(Action):
     """Write `result.json`, before any other action that has not been carried out yet."""
+
+    required: bool = True
+    """False where the checkpoints say the same, so that storage that is away need not hold anything up."""
 
 
 class ShowBegin(Action):
@@ -161,6 +173,12 @@ class StartGroup(Action):
 
 class RetireGroup(Action):
     """Let the workers exit once they have nothing to do."""
+
+    group: int
+
+
+class KillGroup(Action):
+    """End the workers now, whatever they are doing."""
 
     group: int
 

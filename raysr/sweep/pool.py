@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from raysr.config.sections import ResourcesConfig
 from raysr.errors import RunError
 from raysr.redaction import redact
-from raysr.sweep.events import Action, CheckPlacement, GroupEnded, RetireGroup, StartGroup
+from raysr.sweep.events import Action, CheckPlacement, GroupEnded, KillGroup, RetireGroup, StartGroup
 from raysr.sweep.resources import Allocation
 
 log = logging.getLogger(__name__)
 
 _PLACEMENT_CHECK_SECONDS = 10
 _REMINDER_MINUTES = 5
+_SHORTEST_START_LIMIT = 600  # importing torch from a slow disk can take minutes
 
 
 @dataclass
@@ -22,6 +23,7 @@ class _Group:
     number: int
     allocation: Allocation
     ready: bool = False
+    placed_at: float | None = None
 
 
 class Pool:
@@ -49,10 +51,10 @@ class Pool:
             self._groups[group.number] = self._free[group.number] = group
             self._emit(StartGroup(group.number, allocation))
 
-    def retire(self, number: int) -> None:
+    def retire(self, number: int, *, kill: bool = False) -> None:
         self._free.pop(number, None)
         if self._groups.pop(number, None):
-            self._emit(RetireGroup(number))
+            self._emit(KillGroup(number) if kill else RetireGroup(number))
 
     def lend(self, wanted: Sequence[Allocation]) -> Iterator[int | None]:
         """For each waiting trial a group that is ready, or None while one is on its way."""
@@ -103,11 +105,23 @@ class Pool:
             self._checked_at = now
             self._emit(CheckPlacement())
 
+    def kill_stuck_starts(self, now: float) -> None:
+        """End the groups that have their nodes and still do not get ready. That counts as a failed start."""
+        limit = max(self._settings.max_stall, _SHORTEST_START_LIMIT)
+        for group in (group for group in self._free.values() if not group.ready):
+            group.placed_at = group.placed_at or now
+            if now - group.placed_at > limit:
+                log.warning("workers did not start within %g s, so they are replaced", limit)
+                group.placed_at = now
+                self._emit(KillGroup(group.number))
+
     def wait_for_nodes(self, now: float) -> None:
         """Say that groups lack nodes, and give up when nothing could run for `resources.max_wait`."""
         unready = [group for group in self._free.values() if not group.ready]
         if not unready:
             return
+        for group in unready:
+            group.placed_at = None
         asked, limit = unready[0].allocation, self._settings.max_wait
         need = f"{asked.workers} worker(s) x ({asked.cpus:g} CPUs, {asked.gpus:g} GPUs)"
         minutes = int((now - self._all_ready_at) / 60 / _REMINDER_MINUTES) * _REMINDER_MINUTES

@@ -20,11 +20,14 @@ from raysr.sweep import schedulers
 from raysr.sweep.budget import Budget
 from raysr.sweep.pool import Pool
 from raysr.sweep.search import NoMoreProposals, Proposer
+from raysr.sweep.watchdog import Watchdog
 from raysr.training.reports import Ended, Failure, Notice, Report, Saved, Started, Validated
 
 log = logging.getLogger(__name__)
 
 _WORKER_DIED = "a worker died; its node may be gone, or the system may have killed it for lack of memory"
+# A longer gap between ticks means that the driver itself was held up, and so could not hear its workers.
+_LONGEST_TICK_SECONDS = 5
 
 
 @dataclass
@@ -85,6 +88,7 @@ class Sweep:
         """The active trials that have no workers yet, or no longer."""
         self._running: dict[int, _Trial] = {}
         """The others, by their group."""
+        self._watchdogs: dict[int, Watchdog] = {}
         self._paused: list[TrialRecord] = []
         """The trials that have reached the end of a round."""
         self._round_steps: dict[tuple[int, ...], str] = {}
@@ -93,6 +97,7 @@ class Sweep:
         self._emit = self._actions.append
         self._pool = Pool(experiment.config.resources, self._emit)
         self._stopping = self._over = False
+        self._watched_at = 0.0
 
     @property
     def idle(self) -> bool:
@@ -128,7 +133,10 @@ class Sweep:
             case ev.Reported(group, report) if group in self._running:
                 if not event.group_survives:
                     self._pool.retire(group)
+                self._watchdogs[group].reset()
                 self._take_report(self._running[group], report, now)
+            case ev.Heartbeat(group, rank, activity) if group in self._watchdogs:
+                self._watchdogs[group].hear(rank, activity)
             case ev.TrialWanted():
                 self._offer_trial()
             case ev.Advance(name) if name in self._active:
@@ -149,8 +157,11 @@ class Sweep:
                 self._begin_round()
             case ev.Tick():
                 self._pool.tick(now)
+                self._watch_for_stalls(now)
             case ev.Placement(waiting_for_nodes=True):
                 self._pool.wait_for_nodes(now)
+            case ev.Placement():
+                self._pool.kill_stuck_starts(now)
             case ev.Start(capacity, early_stopping):
                 self._allocation, self._early_stopping = capacity.allocation, early_stopping
                 self._pool.size = capacity.trials
@@ -251,6 +262,8 @@ class Sweep:
         for trial, group in zip(waiting, self._pool.lend(wanted), strict=True):
             if group is not None:
                 trial.group, self._running[group] = group, self._waiting.pop(trial.id)
+                resources = trial.experiment.config.resources
+                self._watchdogs[group] = Watchdog(resources.workers, resources.max_stall)
                 round_after = self.record.round_step if self.tune.scheduler.in_rounds else None
                 self._emit(ev.RunTrial(group, trial.id, trial.experiment, self._early_stopping, round_after))
                 if trial.released:
@@ -262,7 +275,7 @@ class Sweep:
 
     def _take_report(self, trial: _Trial, report: Report, now: float) -> None:
         if isinstance(report, Ended):
-            if report.failure is not None and report.failure.kind == "lost":
+            if report.failure is not None and report.failure.kind in ("lost", "transient"):
                 return self._restart(trial, report.failure)
             return self._end(trial, report)
         self._record(self.trials[trial.id], report)
@@ -293,11 +306,26 @@ class Sweep:
             if len(self._round_steps) > 1:
                 raise self.experiment.locate(schedulers.unequal_rounds(self._round_steps))
 
+    def _watch_for_stalls(self, now: float) -> None:
+        if now - self._watched_at < 1:
+            return
+        seconds, self._watched_at = min(now - self._watched_at, _LONGEST_TICK_SECONDS), now
+        for group, trial in list(self._running.items()):
+            if trial.unanswered and not trial.released:  # it may be waiting for Tune
+                self._watchdogs[group].reset()
+            elif stall := self._watchdogs[group].wait(seconds):
+                self._pool.retire(group, kill=True)
+                self._restart(trial, Failure(f"the workers {stall}", "transient"))
+
     def _restart(self, trial: _Trial, failure: Failure) -> None:
         limit = trial.experiment.config.resources.max_restarts
         if trial.released == "stop" and self.trials[trial.id].awaits_verdict_at(trial.saved_step):
             return self._end(trial, Ended("stopped"))
+        cause = (
+            " lost a worker" if failure.kind == "lost" else f": {failure.message.splitlines()[0].rstrip('.')}"
+        )
         if self._stopping:
+            log.warning("%s%s; it will continue from its last checkpoint", trial.id, cause)
             return self._end(trial, Ended("interrupted"))
         if trial.restarts >= limit:
             return self._end(trial, Ended("failed", failure))
@@ -305,7 +333,7 @@ class Sweep:
         self._waiting[trial.id] = trial
         trial.restarts += 1
         since = f"step {trial.saved_step}" if trial.saved_step >= 0 else "its last checkpoint"
-        log.warning("%s lost a worker; restart %d of %d from %s", trial.id, trial.restarts, limit, since)
+        log.warning("%s%s; restart %d of %d from %s", trial.id, cause, trial.restarts, limit, since)
 
     def _release(self, trial: _Trial, verdict: Literal["stop", "interrupt"]) -> None:
         trial.released = verdict
@@ -336,7 +364,7 @@ class Sweep:
     def _take_workers(self, trial: _Trial) -> None:
         self._waiting.pop(trial.id, None)
         if trial.group is not None:
-            del self._running[trial.group]
+            del self._running[trial.group], self._watchdogs[trial.group]
             self._pool.give_back(trial.group)
         trial.group = trial.results = None
 
@@ -354,7 +382,7 @@ class Sweep:
         score = (trial.last or {}).get(self.record.metric) if isinstance(report, Validated) else None
         self._budget.count(trial.steps - before, score)
         if isinstance(report, Started | Saved | Ended):
-            self._emit(ev.SaveRecord())
+            self._emit(ev.SaveRecord(required=isinstance(report, Ended)))
         self._emit(ev.ShowReport(trial, report))
         if isinstance(report, Ended) and (failure := report.failure) is not None:
             error = self.experiment.locate(InputError(failure.message, failure.key))

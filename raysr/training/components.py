@@ -11,6 +11,7 @@ from torch import nn
 from raysr.config.parts import Part
 from raysr.config.sections import TrainConfig
 from raysr.errors import InputError, under_key
+from raysr.process.heartbeat import beat
 from raysr.storage.paths import StoredPath
 from raysr.training.compiling import compile_network, uncompiled
 from raysr.training.meter import Meter
@@ -149,6 +150,7 @@ class Components:
             if self._interrupted():
                 break
             mine[index] = compute(index)
+            beat()
         results = {index: result for share in self.world.gather(mine) for index, result in share.items()}
         if len(results) < count:
             raise Interruption

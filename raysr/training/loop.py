@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 import torch
 
 from raysr.data.stream import BatchStream
+from raysr.process.heartbeat import beat
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.components import Interruption
 from raysr.training.profiling import StepTracer
@@ -46,6 +47,7 @@ def take_step(style: Style[Any], step: int, batches: BatchStream) -> None:
         torch.compiler.cudagraph_mark_step_begin()
     style.step(step, batches)
     components.update_averages()
+    beat()
 
 
 class Loop:

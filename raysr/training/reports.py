@@ -73,9 +73,9 @@ class Notice:
 @dataclass(frozen=True)
 class Failure:
     message: str
-    kind: Literal["input", "node", "error", "lost"] = "error"
+    kind: Literal["input", "node", "error", "lost", "transient"] = "error"
     """`input`: the user's file or data; `node`: a node lacks the data or the output, as it would for any
-    trial; `lost`: a worker died, so trying again may help."""
+    trial; `lost`: a worker died; `transient`: another fault that a restart may mend."""
     key: str | None = None
     traceback: str = field(default="", repr=False)
 

@@ -25,7 +25,10 @@ def wait_until(condition, seconds=300):
 class Command:
     """A process in a session of its own. Use it in `with`, which ends whatever of it is left."""
 
-    def __init__(self, folder, *arguments, launcher=("-m", "raysr"), python=sys.executable, env=None):
+    def __init__(
+        self, folder, *arguments, launcher=("-m", "raysr"), python=sys.executable, env=None, to=None
+    ):
+        """`to` takes the output in place of the log file."""
         self.mark = uuid.uuid4().hex
         self.log = Path(folder, f"{self.mark}.log")
         inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI")}
@@ -36,7 +39,7 @@ class Command:
                 [python, *launcher, *map(str, arguments)],
                 cwd=folder,
                 env=inherited | ours | (env or {}),
-                stdout=log,
+                stdout=log if to is None else to,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )

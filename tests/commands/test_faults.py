@@ -4,7 +4,9 @@ import os
 import re
 import resource
 import signal
+import subprocess
 import sys
+import time
 from functools import partialmethod
 
 import psutil
@@ -40,6 +42,10 @@ def wait_until_held(command, folder):
     (folder / "hold.reached").unlink()
 
 
+def logs(folder):
+    return "".join(file.read_text() for file in sorted(folder.glob("runs/tiny/logs/*.log")))
+
+
 def assert_as_if_unbroken(folder, values):
     for trial in result_of(folder)["trials"]:
         if trial["status"] == "finished":
@@ -69,11 +75,13 @@ def test_a_sweep_survives_ctrl_c_a_second_start_and_a_driver_killed_while_saving
     tune = {"trials": 3, "scheduler": "none", "max_concurrent": 1, "space": space}
     values = held(tmp_path) | {"tracking": True, "tune": tune}
     file = write_experiment(tmp_path, values)
-    with Command(tmp_path, "tune", file) as first:
+    with Command(tmp_path, "tune", file, to=subprocess.PIPE) as first:
         wait_until_held(first, tmp_path)
         assert "in use by another command" in raysr_command("tune", file, status=2).err
+        first.process.stdout.close()  # as `tee` does, which gets the Ctrl-C too
         os.killpg(first.process.pid, signal.SIGINT)
-        assert "Run the same command again" in first.expect(130)
+        first.expect(130)
+        assert "Saving and stopping" in logs(tmp_path) and "Run the same command again" in logs(tmp_path)
         assert first.family() == []
     result = result_of(tmp_path)
     assert (result["status"], statuses(tmp_path)) == ("interrupted", ["interrupted"])
@@ -116,26 +124,75 @@ def test_a_killed_rank_is_restarted_and_one_that_raises_shows_its_error(tmp_path
     assert sorted(point.step for point in points) == list(range(1, STEPS + 1))
 
 
-def test_sigterm_to_the_whole_process_group_lets_the_workers_save(tmp_path):
-    with Command(tmp_path, "train", write_experiment(tmp_path, held(tmp_path))) as command:
+def test_a_frozen_rank_is_named_and_replaced_and_sigterm_to_the_whole_group_saves(tmp_path):
+    values = held(tmp_path, at=24) | {"resources": {"workers": 2, "cpus_per_worker": 1, "max_stall": 10}}
+    with Command(tmp_path, "train", write_experiment(tmp_path, values)) as command:
         wait_until_held(command, tmp_path)
+        frozen = psutil.Process(int((tmp_path / "hold.rank1").read_text()))
+        frozen.suspend()
+        command.wait_for(lambda: "continues from step" in command.output)
+        assert frozen not in command.family()
         os.killpg(command.process.pid, signal.SIGTERM)
-        command.expect(143)
+        output = command.expect(143)
+        assert command.family() == []
+    assert (
+        "no progress for 10 s (resources.max_stall): rank 1 does not answer; restart 1 of 3 from step"
+        in output
+    )
     (trial,) = result_of(tmp_path)["trials"]
-    assert trial["status"] == "interrupted" and trial["steps"] > 5
+    assert trial["status"] == "interrupted" and trial["steps"] > 8
     assert trial["checkpoints"]["latest"].endswith(f"{trial['steps']:09d}.pt")
 
 
+def test_a_second_sigterm_ends_a_command_whose_worker_is_frozen(tmp_path):
+    file = write_experiment(tmp_path, held(tmp_path))
+    with Command(tmp_path, "train", file) as command:
+        wait_until_held(command, tmp_path)
+        psutil.Process(int((tmp_path / "hold.rank0").read_text())).suspend()
+        command.process.terminate()
+        command.wait_for(lambda: "Saving and stopping" in command.output)
+        time.sleep(0.5)
+        command.process.terminate()
+        command.expect(143)
+        wait_until(lambda: not command.family(), 30)
+    assert statuses(tmp_path) == ["interrupted"] and result_of(tmp_path)["status"] == "interrupted"
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [("loader", "a loading process died"), ("accelerator", "AcceleratorError: CUDA error: unspecified")],
+)
+def test_a_local_run_restarts_after_a_passing_fault(tmp_path, raysr_command, fault, said):
+    network = {"type": "tests.parts:Faulty", "fault": fault, "at": 21, "once": str(tmp_path / "once")}
+    values = LONG | {"generator": network}
+    output = raysr_command("train", write_experiment(tmp_path, values), "--local", "train.loaders=1").out
+    assert re.search(f"t001: {said}.*; restart 1 of 3 from step", output) and statuses(tmp_path) == [
+        "finished"
+    ]
+    assert_as_if_unbroken(tmp_path, values)
+
+
+def test_a_fault_that_does_not_pass_uses_up_the_restarts(tmp_path, raysr_command):
+    failing = (
+        "generator={type: 'tests.parts:Faulty', fault: accelerator, at: 4}",
+        "resources.max_restarts=1",
+    )
+    output = raysr_command("train", write_experiment(tmp_path, LONG), "--local", *failing, status=1).out
+    assert output.count("restart") == 1 and "t001 failed: AcceleratorError" in output
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="limits another process's file size")
-def test_a_local_run_survives_sigterm_a_full_disk_and_a_kill_while_saving(tmp_path, raysr_command):
+def test_a_local_run_survives_a_hang_up_a_full_disk_and_a_kill_while_saving(tmp_path, raysr_command):
     values = held(tmp_path)
     arguments = ("train", write_experiment(tmp_path, values), "--local", "train.loaders=1")
     trial = StoredPath(f"{tmp_path}/runs/tiny/t001")
     with Command(tmp_path, *arguments) as command:
         wait_until_held(command, tmp_path)
-        os.killpg(command.process.pid, signal.SIGTERM)
-        command.expect(143)
-    assert statuses(tmp_path) == ["interrupted"]
+        for _ in range(2):  # from the shell, and from the terminal as the shell ends
+            os.killpg(command.process.pid, signal.SIGHUP)
+        command.expect(129)
+    (interrupted,) = result_of(tmp_path)["trials"]
+    assert interrupted["status"] == "interrupted" and checkpoint_steps(trial)[-1] == interrupted["steps"] > 5
 
     with Command(tmp_path, *arguments, "train.loaders=0") as command:
         wait_until_held(command, tmp_path)
@@ -155,11 +212,12 @@ def test_a_local_run_survives_sigterm_a_full_disk_and_a_kill_while_saving(tmp_pa
 
 
 def test_records_wait_for_an_mlflow_server_that_is_down(tmp_path, raysr_command, mlflow_store, monkeypatch):
-    monkeypatch.setattr(Tracker, "close", partialmethod(Tracker.close, patience=0.5))
     file = write_experiment(
         tmp_path, LONG | {"tracking": {"uri": f"http://me:hunter2@127.0.0.1:{free_port()}"}}
     )
-    output = raysr_command("train", file, "--local").out
+    with monkeypatch.context() as impatient:
+        impatient.setattr(Tracker, "close", partialmethod(Tracker.close, patience=0.5))
+        output = raysr_command("train", file, "--local").out
     assert statuses(tmp_path) == ["finished"] and "run the same command to send them" in output
     assert "hunter2" not in output
     uri = mlflow_store(tmp_path / "runs")

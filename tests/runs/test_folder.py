@@ -17,7 +17,7 @@ from raysr.runs.record import RunRecord, TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.files import read_newest_checkpoint
 from raysr.training.checkpoint.history import read_history
-from tests.harness import experiment_from
+from tests.harness import experiment_from, write_experiment
 from tests.parts import TINY
 
 
@@ -208,3 +208,42 @@ def test_a_failed_trial_is_never_the_best(mode, best):
     record = RunRecord(name="n", kind="sweep", style="sr", metric="m", mode=mode, trials=trials)
     record.choose_best()
     assert record.best_trial == best
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "said"),
+    [
+        ("result.json", lambda c: c.update(trials=7), "trials: Input should be a valid list"),
+        ("result.json", lambda c: c.pop("mode"), "mode: Field required"),
+        ("result.json", lambda c: c["trials"][0].update(steps="many"), "trials.0.steps: Input should be"),
+        ("result.json", lambda c: c["trials"][0].update(id="first"), "'first' is no trial's id"),
+        ("result.json", lambda c: c["trials"][0]["weights"].pop("last"), "lack `last`"),
+        ("result.json", lambda c: c["trials"].extend(c["trials"]), "listed twice"),
+        ("result.json", lambda c: c.update(best_trial="t002"), "there is no trial 't002'"),
+        ("settings.json", lambda c: c.pop("values"), "values: Field required"),
+        ("settings.json", lambda c: c.update(file=[]), "file: Input should be a valid dict"),
+    ],
+)
+def test_wrong_content_is_named_and_nothing_is_touched(tmp_path, name, change, said):
+    run(tmp_path, "train.steps=1")
+    file = tmp_path / "runs/tiny" / name
+    change(content := json.loads(file.read_text()))
+    file.write_text(json.dumps(content))
+    before = files(tmp_path / "runs")
+    with pytest.raises(InputError, match=rf"{name} is damaged \(.*{said}.*Restore it"):
+        run(tmp_path, "train.steps=1")
+    assert files(tmp_path / "runs") == before
+
+
+def test_the_log_has_all_that_the_command_said(tmp_path, raysr_command):
+    file = write_experiment(tmp_path, TINY, "tiny.yml")
+    printed = raysr_command("train", file, "--local", "losses.late={type: l1, after: 99}").out
+    (log,) = (tmp_path / "runs/tiny/logs").iterdir()
+    said = [line.partition(";")[0] for line in printed.splitlines() if line.strip()]
+    assert any(line.startswith("note: losses.late begins") for line in said)
+    assert [line for line in said if line.rstrip() not in log.read_text()] == []
+
+
+def test_an_address_for_a_local_run_is_not_dropped_without_a_word(tmp_path, caplog):
+    assert run(tmp_path, address="head:6379").status == "finished"
+    assert "the address head:6379 is not used" in caplog.text

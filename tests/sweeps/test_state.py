@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from raysr.cluster.early_stopping import EarlyStopper, PastTrial
+from raysr.process.heartbeat import Activity
 from raysr.runs.folder import new_record
 from raysr.runs.plan import plan_trials
 from raysr.sweep import events as ev
@@ -170,3 +171,59 @@ def test_a_late_starters_score_never_counts_at_an_earlier_step(tmp_path):
     stopped_at("early", [(4, 25)])
     stopped_at("late", [(8, 28), (12, 29)])
     assert stopped_at("better", [(4, 26)]) is None and stopped_at("worse", [(4, 24)]) == 4
+
+
+WORKING, WAITING, STUCK = (
+    Activity(True, "loop.py:1", False),
+    Activity(False, "world.py:2", True),
+    Activity(False, "mine.py:3", False),
+)
+
+
+def two_ranks(folder, *overrides):
+    machine = Machine(folder, "resources={workers: 2, max_stall: 60}", "train.batch_size=2", *overrides)
+    machine.send(ev.GroupReady(0), ev.Reported(0, STARTED))
+    return machine
+
+
+def beats(*activities):
+    return [ev.Heartbeat(0, rank, each) for rank, each in enumerate(activities) if each]
+
+
+@pytest.mark.parametrize(
+    ("activities", "named"),
+    [
+        ((WAITING, None), "rank 1 does not answer;"),
+        ((STUCK, WAITING), "rank 0 is stuck at mine.py:3;"),
+        ((WAITING, WAITING), "rank 0 is stuck at world.py:2, rank 1 is stuck at world.py:2;"),
+    ],
+)
+def test_a_stall_names_the_rank_and_replaces_the_workers(tmp_path, caplog, activities, named):
+    machine = two_ranks(tmp_path)
+    assert machine.wait(60, *beats(*activities)) == []
+    assert machine.wait(1, *beats(*activities)) == [ev.KillGroup(0), ev.StartGroup(1, Allocation(2, 1, 0))]
+    assert f"(resources.max_stall): {named} restart 1 of 3" in caplog.text
+    assert machine.send(ev.GroupEnded(0, "killed", False)) == []
+
+
+def test_one_ranks_long_work_a_wait_for_tune_and_a_suspended_driver_are_no_stall(tmp_path):
+    machine = two_ranks(tmp_path)
+    assert machine.wait(200, *beats(WORKING, WAITING)) == []
+    machine.now += 3600
+    assert machine.wait(1) == []
+    machine.report(0, SCORED)
+    assert machine.wait(200, *beats(STUCK, WAITING)) == []
+
+
+def test_an_interrupt_ends_a_stalled_trial_without_a_restart(tmp_path):
+    machine = two_ranks(tmp_path)
+    machine.send(ev.Stop())
+    actions = machine.wait(61)
+    assert ev.KillGroup(0) in actions and not of(ev.StartGroup, actions)
+    assert machine.statuses == ["interrupted"] and machine.sweep.idle
+
+
+def test_workers_that_have_their_nodes_and_never_start_are_replaced(tmp_path):
+    machine = Machine(tmp_path)
+    assert not of(ev.KillGroup, machine.wait(601, ev.Placement(waiting_for_nodes=False)))
+    assert of(ev.KillGroup, machine.wait(5, ev.Placement(waiting_for_nodes=False))) == [ev.KillGroup(0)]
