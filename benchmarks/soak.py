@@ -1,11 +1,13 @@
-"""Kill workers and the driver at random during a sweep, and check that nothing is lost."""
+"""Kill, freeze and cut off a sweep's processes at random, and check that nothing is lost."""
 
 import argparse
 import contextlib
+import os
 import random
+import signal
+import subprocess
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -23,7 +25,7 @@ SWEEP = (
     "tune.scheduler=none",
     "tune.trials=12",
     "tune.max_concurrent=1",
-    "resources.cpus_per_worker=1",
+    "resources={workers: 2, cpus_per_worker: 1, max_stall: 10}",
     "data.train.patch=32",
     "generator.num_conv=2",
     "losses.adversarial.after=20",
@@ -32,6 +34,7 @@ SWEEP = (
     "train.checkpoint_every=7",
     "train.validate_every=30",
 )
+FAULTS = ("killed driver", "killed rank", "frozen rank", "hang-up", "closed output")
 
 
 def steps_saved(folder):
@@ -46,34 +49,50 @@ def workers_of(command):
     return found
 
 
-def disturb(folder, kills, chance):
-    """Start the sweep again and again until that many kills have landed."""
-    landed = Counter()
-    while landed.total() < kills:
-        with Command(folder, *SWEEP) as command:
-            while landed.total() < kills:
-                # Mostly while training and saving, sometimes while starting or recovering.
-                if chance.random() < 0.8:
-                    before = steps_saved(folder)
-                    command.wait_for(lambda before=before: steps_saved(folder) > before)
-                    time.sleep(chance.uniform(0, 1.5))
-                else:
+def disturb(folder, count, chance):
+    """Start the sweep again and again until that many faults have landed, equally many of each kind."""
+    faults = [FAULTS[number % len(FAULTS)] for number in range(count)]
+    chance.shuffle(faults)
+    while faults:
+        with Command(folder, *SWEEP, to=subprocess.PIPE) as command:
+            while faults and command.process.poll() is None:
+                fault = faults.pop()
+                if fault == "killed driver" and chance.random() < 0.5:  # while starting or recovering
                     time.sleep(chance.uniform(0, 20))
-                assert command.process.poll() is None, f"the sweep ended too soon:\n{command.output}"
-                workers = workers_of(command)
-                victim = "worker" if workers and chance.random() < 0.5 else "driver"
-                (chance.choice(workers) if victim == "worker" else command.process).kill()
-                landed[victim] += 1
-                print(
-                    f"kill {landed.total()}: the {victim}, with {steps_saved(folder)} steps saved", flush=True
-                )
-                if victim == "driver":
-                    wait_until(lambda: not command.family(), 90)
-                    break
-            else:
+                else:
+                    wait_for_training(command, folder)
+                    time.sleep(chance.uniform(0, 1.5))
+                assert command.process.poll() is None, "the sweep ended too soon"
+                print(f"{fault}, with {steps_saved(folder)} steps saved", flush=True)
+                inflict(fault, command, folder, chance)
+            if command.process.poll() is None:
                 command.expect(0)
-                assert not command.family()
-    return landed
+            wait_until(lambda: not command.family(), 90)
+
+
+def wait_for_training(command, folder):
+    before = steps_saved(folder)
+    command.wait_for(lambda: steps_saved(folder) > before)
+
+
+def inflict(fault, command, folder, chance):
+    if fault == "killed driver":
+        command.process.kill()
+        command.process.wait()
+    elif fault == "hang-up":
+        command.process.stdout.close()
+        os.killpg(command.process.pid, signal.SIGHUP)
+        command.expect(129)
+        result = result_of(folder, "gan")
+        assert result["status"] == "interrupted"
+        for trial in (trial for trial in result["trials"] if trial["steps"]):
+            assert trial["checkpoints"]["latest"].endswith(f"{trial['steps']:09d}.pt"), trial["id"]
+    elif fault == "closed output":
+        command.process.stdout.close()
+    else:
+        victim = chance.choice(workers_of(command))
+        victim.suspend() if fault == "frozen rank" else victim.kill()
+        command.wait_for(lambda: victim not in command.family())
 
 
 def compare(calm, stormy):
@@ -93,7 +112,7 @@ def compare(calm, stormy):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--faults", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     scratch = Path(tempfile.mkdtemp(prefix="raysr-soak-"))
@@ -101,11 +120,13 @@ def main():
     calm, stormy = scratch / "calm", scratch / "stormy"
     calm.mkdir()
     stormy.mkdir()
-    landed = disturb(stormy, options.kills, random.Random(options.seed))
+    disturb(stormy, options.faults, random.Random(options.seed))
     run(stormy, *SWEEP)
     run(calm, *SWEEP, "tracking=false")
     compare(calm, stormy)
-    print(f"killed {dict(landed)}: weights and scores equal, each step once in MLflow, no process left")
+    print(
+        f"after {options.faults} faults: weights and scores equal, each step once in MLflow, no process left"
+    )
 
 
 if __name__ == "__main__":

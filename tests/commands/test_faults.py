@@ -42,6 +42,11 @@ def wait_until_held(command, folder):
     (folder / "hold.reached").unlink()
 
 
+def held_rank(command, folder, rank):
+    file = folder / f"hold.rank{rank}"
+    return psutil.Process(int(command.wait_for(lambda: file.exists() and file.read_text())))
+
+
 def logs(folder):
     return "".join(file.read_text() for file in sorted(folder.glob("runs/tiny/logs/*.log")))
 
@@ -128,7 +133,7 @@ def test_a_frozen_rank_is_named_and_replaced_and_sigterm_to_the_whole_group_save
     values = held(tmp_path, at=24) | {"resources": {"workers": 2, "cpus_per_worker": 1, "max_stall": 10}}
     with Command(tmp_path, "train", write_experiment(tmp_path, values)) as command:
         wait_until_held(command, tmp_path)
-        frozen = psutil.Process(int((tmp_path / "hold.rank1").read_text()))
+        frozen = held_rank(command, tmp_path, 1)
         frozen.suspend()
         command.wait_for(lambda: "continues from step" in command.output)
         assert frozen not in command.family()
@@ -148,7 +153,7 @@ def test_a_second_sigterm_ends_a_command_whose_worker_is_frozen(tmp_path):
     file = write_experiment(tmp_path, held(tmp_path))
     with Command(tmp_path, "train", file) as command:
         wait_until_held(command, tmp_path)
-        psutil.Process(int((tmp_path / "hold.rank0").read_text())).suspend()
+        held_rank(command, tmp_path, 0).suspend()
         command.process.terminate()
         command.wait_for(lambda: "Saving and stopping" in command.output)
         time.sleep(0.5)
