@@ -75,6 +75,9 @@ def exiting_on_interrupt() -> Iterator[StopRequest]:
 @contextmanager
 def _watching_for_a_second_signal() -> Iterator[None]:
     """Ends the process soon after it, even if the main thread is stuck where no handler can run."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     receiver, sender = socket.socketpair()
     sender.setblocking(False)
 

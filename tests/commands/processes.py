@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -12,6 +13,10 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parents[2]
+
+# Under `nohup`, the commands would inherit an ignored hang-up. A handler is not inherited.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def wait_until(condition, seconds=300):
