@@ -1,0 +1,5 @@
+# ESRGAN's generator on the pixel loss alone: the starting point of esrgan_x4.yml. For a GPU.
+extends: msrresnet_x4.yml
+name: rrdbnet_x4
+
+generator: {type: rrdbnet, num_feat: 64, num_block: 23, num_grow_ch: 32}

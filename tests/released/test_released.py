@@ -1,0 +1,52 @@
+"""The release's files and programs give what they gave with the release. See README.md."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from tests.released.scenarios import HERE, QUICK, SCENARIOS, SLOW, copy_project, inside
+
+EXACT = ("params", "lineage")
+
+
+def differences(seen, expected, arrays, path, exact=False):
+    """A later raysr may add keys to a mapping. Numbers may round otherwise, as on another processor."""
+    if isinstance(expected, str) and expected.startswith("array:"):
+        array = arrays[expected]
+        # An 8-bit level may round the other way. 16 bits are held as closely as fractions are.
+        allowed = {"uint8": 1, "uint16": 13}.get(array.dtype.name, 2e-4 * (1 + np.abs(array)))
+        if not isinstance(seen, np.ndarray) or (seen.shape, seen.dtype) != (array.shape, array.dtype):
+            yield f"{path}: {seen!r:.200} is no {array.dtype} array of shape {array.shape}"
+        elif not ((error := np.abs(seen.astype(float) - array)) <= allowed).all():
+            yield f"{path}: differs by up to {error.max():.2g}"
+    elif isinstance(expected, dict) and isinstance(seen, dict):
+        for key, value in expected.items():
+            if key in seen:
+                yield from differences(seen[key], value, arrays, f"{path}/{key}", exact or key in EXACT)
+            else:
+                yield f"{path}: lacks {key}"
+    elif isinstance(expected, list) and isinstance(seen, list) and len(seen) == len(expected):
+        for index, pair in enumerate(zip(seen, expected, strict=True)):
+            yield from differences(*pair, arrays, f"{path}/{index}", exact)
+    else:
+        rounded = isinstance(expected, float) and not exact
+        if seen != (pytest.approx(expected, rel=5e-4, abs=1e-6) if rounded else expected):
+            yield f"{path}: {seen!r}, where the release gave {expected!r}"
+
+
+def marks(name):
+    return () if name in QUICK else pytest.mark.slow if name in SLOW else pytest.mark.services
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name)) for name in SCENARIOS])
+def test_it_gives_what_the_release_gave(tmp_path, name):
+    if name == "stored_models" and sys.version_info[:2] != (3, 11):
+        pytest.skip("definitions.pkl holds code objects, which only Python 3.11 can load")
+    with inside(copy_project(tmp_path.resolve() / "project")):
+        seen = SCENARIOS[name]()
+    expected = json.loads((HERE / "expected.json").read_text())[name]
+    with np.load(HERE / "expected.npz") as arrays:
+        found = list(differences(seen, expected, arrays, name))
+    assert not found, "\n".join(found)
