@@ -14,6 +14,8 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Format:
+    """A kind of stored file, and the newest version of it that this raysr reads and writes."""
+
     name: str
     version: int
 

@@ -1,11 +1,11 @@
-"""One command at a time in a run folder."""
+"""The lock that lets only one command at a time use a run folder."""
 
 import logging
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import filelock
 
@@ -18,25 +18,17 @@ RENEW_SECONDS = 4.0
 _RENEWALS_MISSED = 5
 
 
-@contextmanager
-def locked(folder: StoredPath, on_lost: Callable[[], object]) -> Iterator[None]:
+def locked(folder: StoredPath, on_lost: Callable[[], object]) -> AbstractContextManager[object]:
     """A killed command never blocks the next. `on_lost` is called if another takes a remote folder over."""
     if folder.local is None:
-        with _leased(folder, on_lost):
-            yield
-        return
-    lock = filelock.FileLock(folder.local / ".lock")
+        return _leased(folder, on_lost)
     try:
         folder.local.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
+        return filelock.FileLock(folder.local / ".lock").acquire(blocking=False)
     except filelock.Timeout:
         raise _in_use(folder) from None
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}", key="output") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _in_use(folder: StoredPath) -> InputError:
@@ -52,7 +44,7 @@ def _read(file: StoredPath) -> bytes | None:
 
 @contextmanager
 def _leased(folder: StoredPath, on_lost: Callable[[], object]) -> Iterator[None]:
-    """An object store has no locks. The holder keeps changing a file, so no clocks need to agree."""
+    """An object store has no locks, so the holder keeps rewriting a file. No clocks need to agree."""
     file, owner = folder / ".lease", uuid.uuid4().hex.encode()
 
     def is_ours() -> bool:

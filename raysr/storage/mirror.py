@@ -25,7 +25,7 @@ def mirrors_folder() -> Path:
 
 
 def local_copy(location: str | os.PathLike[str]) -> str:
-    """The location itself, or where the copy of a remote file or folder lies, brought up to date."""
+    """A local path as it is; for a remote one, the path of its copy, which is first brought up to date."""
     source = StoredPath(os.fspath(location))
     if source.local is not None:
         return source.root
@@ -49,7 +49,7 @@ def list_mirrors() -> list[tuple[str, int]]:
 
 
 def clear_mirrors() -> int:
-    """The bytes freed."""
+    """Delete every copy, and give the bytes freed."""
     freed = sum(size for _, size in list_mirrors())
     for home in mirrors_folder().glob("*/"):
         with FileLock(home.with_suffix(".lock")):
@@ -59,8 +59,8 @@ def clear_mirrors() -> int:
 
 def _update(source: StoredPath, files: dict[str, RemoteFile], home: Path) -> None:
     folder = home / source.name
-    places = {name: StoredPath(str(folder)) / name if name else StoredPath(str(folder)) for name in files}
-    wanted = {Path(str(places[name])): name for name in files}
+    # Through StoredPath, which refuses a name that leads out of the folder.
+    wanted = {Path(str(StoredPath(str(folder)) / name)) if name else folder: name for name in files}
     for stale in [path for path in folder.rglob("*") if path.is_file() and path not in wanted]:
         stale.unlink()
     missing = {path: name for path, name in wanted.items() if not _is_current(path, files[name])}

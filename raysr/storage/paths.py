@@ -38,15 +38,14 @@ def _open_filesystem(uri: str) -> tuple[Any, str]:
     from pyarrow import ArrowException, fs
 
     try:
-        filesystem, root = fs.FileSystem.from_uri(uri)
+        return fs.FileSystem.from_uri(uri)
     except (ArrowException, OSError) as error:
         raise InputError(redact(f"cannot open {uri}: {error}")) from None
-    return filesystem, root
 
 
 @dataclass(frozen=True)
 class StoredPath:
-    """A file or folder. The root stays apart from the rest because a URI can end in `?options`."""
+    """A local or remote file or folder. `parts` are kept apart because a URI can end in `?options`."""
 
     root: str
     parts: tuple[str, ...] = ()
@@ -62,7 +61,7 @@ class StoredPath:
 
     @property
     def uri(self) -> str:
-        """To open it by, never to show: it can hold credentials."""
+        """The full path or URI. It can hold credentials, so show `str(path)` instead."""
         base, mark, options = self.root.partition("?")
         return "/".join((base.rstrip("/"), *self.parts)) + mark + options
 
@@ -91,9 +90,8 @@ class StoredPath:
         except FileNotFoundError:
             raise
         except OSError as error:
-            raise RunError(
-                redact(f"cannot read {self}: {error}. Check the address, and this machine's storage keys.")
-            ) from None
+            advice = "Check the address, and this machine's storage keys."
+            raise RunError(redact(f"cannot read {self}: {error}. {advice}")) from None
 
     def is_file(self) -> bool:
         if self.local is not None:
@@ -178,9 +176,9 @@ class StoredPath:
 
 
 def near(path: StoredPath) -> str:
-    """Relative to the current folder, where it lies inside it."""
-    inside = path.local is not None and path.local.is_relative_to(Path.cwd())
-    return str(path.local.relative_to(Path.cwd())) if path.local and inside else str(path)
+    """The path to show: relative to the current folder if it lies inside it."""
+    local, here = path.local, Path.cwd()
+    return str(local.relative_to(here) if local and local.is_relative_to(here) else path)
 
 
 def _write_local(path: Path, content: bytes) -> None:

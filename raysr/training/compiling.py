@@ -1,4 +1,4 @@
-"""`train.compile`."""
+"""Running networks under `torch.compile`, for `train.compile`."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import nn
 
-# A sweep's kept-alive worker compiles each of its widths, and past this limit torch stops compiling.
+# A worker compiles the networks of many trials, and past this limit torch stops compiling.
 _VARIANTS = 256
 
 
 def compile_network(network: nn.Module, device: torch.device) -> None:
-    """In place, so that its keys stay. Another network of the same shapes reuses the compiled code."""
+    """In place, so that its state dict keeps its keys. Networks of equal shapes share compiled code."""
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _VARIANTS)
     # Fixed shapes, or an earlier trial's would change this one's kernels.
     network.compile(mode="reduce-overhead" if device.type == "cuda" else None, dynamic=False)

@@ -1,4 +1,4 @@
-"""The one loop. It alone counts steps, logs, validates, saves and stops."""
+"""The training loop, which all styles share."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -21,7 +21,7 @@ Verdict = Literal["continue", "stop", "interrupt"]
 
 
 class Channel(Protocol):
-    """A rank's link to whoever runs the trial."""
+    """How a rank talks to the driver: it sends reports, and learns whether to go on."""
 
     def send(self, report: Report) -> None:
         """Never blocks. Called on the chief alone, from any thread."""
@@ -51,6 +51,8 @@ def take_step(style: Style[Any], step: int, batches: BatchStream) -> None:
 
 
 class Loop:
+    """Trains one trial on one rank: it takes steps, and logs, validates, saves and stops when that is due."""
+
     def __init__(
         self,
         style: Style[Any],
@@ -70,16 +72,14 @@ class Loop:
         self.batches = batches
         self.channel = channel
         self.speed = Speedometer(batches, self.components.device)
-        trace = (
-            self.components.folder / f"profile/rank-{self.world.rank}.json" if self.train.profile else None
-        )
-        self.tracer = StepTracer(trace, self.train.total_steps - progress.step)
+        trace = self.components.folder / f"profile/rank-{self.world.rank}.json"
+        self.tracer = StepTracer(trace if self.train.profile else None, progress.step, self.train.total_steps)
 
     def run(self) -> Status:
         progress, writer = self.progress, self.checkpointer.writer
         with closing(self.tracer), closing(writer):
-            # A checkpoint made by an interrupt can still owe its step's validation.
-            status = self._close_step() if progress.step else None
+            # An interrupt may have saved this step before its validation, which is then done now.
+            status = self._after_step() if progress.step else None
             while status is None:
                 with self.tracer.tracing(progress.step + 1), self.speed.timing(steps=1):
                     take_step(self.style, progress.step + 1, self.batches)
@@ -87,15 +87,15 @@ class Loop:
                 progress.samples = self.batches.position
                 if self._due(self.train.log_every):
                     self._log()
-                status = self._close_step()
-            self._save()
+                status = self._after_step()
+            self.checkpointer.save(progress, self.channel.send)
             writer.wait()
         return status
 
     def _due(self, interval: int) -> bool:
         return self.progress.step % interval == 0 or self.progress.step == self.train.total_steps
 
-    def _close_step(self) -> Status | None:
+    def _after_step(self) -> Status | None:
         """Do what is due after a step. Gives the trial's final status, or None to go on."""
         train, progress = self.train, self.progress
         keeping = train.keep_every and progress.step % train.keep_every == 0
@@ -115,7 +115,7 @@ class Loop:
         if drawing:
             self._draw()
         if improved or saving:
-            self._save()
+            self.checkpointer.save(progress, self.channel.send)
         if progress.step == train.total_steps:
             return "finished"
         verdict = "stop" if progress.has_stalled(train.patience) else "continue"
@@ -130,7 +130,7 @@ class Loop:
         return "interrupted" if self.world.any(verdict == "interrupt" or self.channel.interrupted()) else None
 
     def _report(self, report: Measured) -> None:
-        self.checkpointer.remember(report)
+        self.checkpointer.add_to_history(report)
         if self.world.is_chief:
             self.channel.send(report)
 
@@ -165,10 +165,4 @@ class Loop:
                 pictured = self.checkpointer.write_pictures(step, self.channel.send)
         pictured = self.world.from_chief(pictured)
         if pictured is not None and pictured.files:
-            self.checkpointer.remember(pictured)
-
-    def _save(self) -> None:
-        if not self.checkpointer.holds(self.progress.step):
-            self.checkpointer.save(self.progress)
-        if self.world.is_chief:
-            self.checkpointer.announce(self.progress, self.channel.send)
+            self.checkpointer.add_to_history(pictured)

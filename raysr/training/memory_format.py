@@ -1,4 +1,4 @@
-"""`train.memory_format: auto`."""
+"""Choosing between `channels_last` and `contiguous`, for `train.memory_format: auto`."""
 
 import json
 from collections.abc import Callable

@@ -9,11 +9,12 @@ from raysr.training.world import World
 
 Totals = dict[str, tuple[float, int, int]]
 """For each key: the sum of its finite values, how many those are, and how many were not finite."""
-
-_FOLD_AT = 1024
+_MOST_PENDING = 1024
 
 
 class Meter:
+    """Averages the values that a style logs, over steps and ranks."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._pending: dict[str, list[Tensor]] = {}
@@ -24,7 +25,7 @@ class Meter:
             return _add(self._totals, key, [value])
         pending = self._pending.setdefault(key, [])
         pending.append(value.detach().float().mean())
-        if len(pending) >= _FOLD_AT:
+        if len(pending) >= _MOST_PENDING:
             _add(self._totals, key, torch.stack(self._pending.pop(key)).tolist())
 
     def totals(self) -> Totals:

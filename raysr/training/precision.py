@@ -23,7 +23,7 @@ def choose_precision(asked: str, device: torch.device) -> str:
 
 
 def configure_device(device: torch.device, deterministic: bool) -> None:
-    """Sets every switch either way, since a worker goes on from one trial to the next."""
+    """Sets every switch, on or off, since the worker may have run another trial before."""
     if device.type != "cuda":
         return _keep_freed_memory()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -33,7 +33,7 @@ def configure_device(device: torch.device, deterministic: bool) -> None:
 
 @contextmanager
 def strict_fp32() -> Iterator[None]:
-    """For scoring: TF32 is not fp32, and cuDNN would autotune anew for every image size."""
+    """For scoring: no TF32, which rounds, and no cuDNN autotuning, which repeats for every image size."""
     cudnn = torch.backends.cudnn
     before = cudnn.benchmark, cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
     _set_cuda_switches(False, False, False)

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from torch import profiler
@@ -17,26 +17,21 @@ _TRACED_STEPS = 5
 
 
 class StepTracer:
-    """Traces nothing without a `file`. `steps_left` shortens the warm-up of a run that would end in it."""
+    """Writes a trace of five steps to `file`, if one is given. Five others come first, if they fit."""
 
-    def __init__(self, file: StoredPath | None, steps_left: int) -> None:
+    def __init__(self, file: StoredPath | None, steps_done: int, total_steps: int) -> None:
         self._file = file
-        self._first = min(_WARM_UP_STEPS, max(0, steps_left - _TRACED_STEPS))
-        self._taken = 0
+        self._first = 1 + max(steps_done, min(steps_done + _WARM_UP_STEPS, total_steps - _TRACED_STEPS))
         self._profile: profiler.profile | None = None
 
     @contextmanager
     def tracing(self, step: int) -> Iterator[None]:
-        if self._file is not None and self._taken == self._first:
+        if self._file is not None and step == self._first:
             self._profile = profiler.profile(record_shapes=True, acc_events=True)
             self._profile.start()
-        self._taken += 1
-        if self._profile is None:
+        with profiler.record_function(f"step {step}") if self._profile else nullcontext():
             yield
-            return
-        with profiler.record_function(f"step {step}"):
-            yield
-        if self._taken == self._first + _TRACED_STEPS:
+        if step == self._first + _TRACED_STEPS - 1:
             self.close()
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """How far a trial has come, and its best scores so far."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from raysr.metrics.catalog import Direction
@@ -10,6 +10,8 @@ from raysr.training.reports import Validated
 
 @dataclass
 class Progress:
+    """A trial's counters and scores. The fields are stored in checkpoints under these names."""
+
     step: int = 0
     samples: int = 0
     best: Validated | None = None
@@ -20,7 +22,7 @@ class Progress:
     """The last step at which the deciding score was strictly better than before."""
 
     def record(self, validated: Validated, directions: dict[str, Direction], deciding: str | None) -> bool:
-        """Whether the deciding score is at a new best. Ties go to the later step."""
+        """Take in a validation, and say whether its deciding score is the best. Ties go to the later step."""
         self.last = validated
         for score, value in validated.scores.items():
             _, held = self.best_by_score.get(score, (0, math.nan))
@@ -37,7 +39,7 @@ class Progress:
         return improved
 
     def adopt_best(self, stored: Validated | None, deciding: str | None) -> None:
-        """The best weights' own scores, which after a crash can be ahead of the checkpoint's."""
+        """Take the scores of the best weights file, which after a crash can be newer than the checkpoint."""
         if stored is None or deciding is None:
             self.best_by_score, self.last, self.improved = {}, None, self.step
         elif self.best is None or stored.scores[deciding] != self.best.scores.get(deciding):
@@ -46,9 +48,6 @@ class Progress:
 
     def has_stalled(self, patience: int | None) -> bool:
         return patience is not None and self.last is not None and self.last.step - self.improved >= patience
-
-    def state_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
     @classmethod
     def from_state_dict(cls, saved: dict[str, Any]) -> "Progress":

@@ -1,4 +1,4 @@
-"""What a trial tells the outside world. Paths are relative to the trial's folder."""
+"""The reports that a trial sends to the driver. Paths are relative to the trial's folder."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -30,7 +30,7 @@ class Started:
 
 @dataclass(frozen=True)
 class Logged:
-    """Means since the last such report, keyed `<group>/<name>`: losses, rates, speed."""
+    """Means since the last log, keyed `<group>/<name>`: losses, rates, speed."""
 
     step: int
     values: dict[str, float]

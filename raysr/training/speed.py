@@ -14,20 +14,19 @@ from raysr.data.stream import BatchStream
 
 log = logging.getLogger(__name__)
 
-JUDGED_SECONDS = 20.0
-_STARVED_SHARE = 1 / 3
+_WINDOW_SECONDS = 20.0
 
 
 class Speedometer:
+    """Measures samples a second, the wait for data and the peak memory, between one log and the next."""
+
     def __init__(self, batches: BatchStream, device: torch.device) -> None:
         self.steps = 0
-        """Since the last reading."""
         self._batches = batches
         self._device = device
         self._seconds = 0.0
         self._position, self._waited = batches.position, batches.waited
-        self._unjudged_seconds, self._judged_wait = 0.0, batches.waited
-        self._warned = False
+        self._window_seconds = self._window_waited = 0.0
         _reset_peak_memory(device)
 
     @contextlib.contextmanager
@@ -47,25 +46,25 @@ class Speedometer:
             "speed/data_share": waited / seconds,
             "speed/peak_memory_mb": _peak_memory(self._device) / 1e6,
         }
-        self._warn_if_starved(seconds)
+        self._warn_if_data_is_slow(seconds, waited)
         self.steps, self._seconds, self._position, self._waited = 0, 0.0, batches.position, batches.waited
         return values
 
-    def _warn_if_starved(self, seconds: float) -> None:
-        self._unjudged_seconds += seconds
-        if self._warned or self._unjudged_seconds < JUDGED_SECONDS:
+    def _warn_if_data_is_slow(self, seconds: float, waited: float) -> None:
+        self._window_seconds += seconds
+        self._window_waited += waited
+        if self._window_seconds < _WINDOW_SECONDS:
             return
-        self._warned = self._batches.waited - self._judged_wait > _STARVED_SHARE * self._unjudged_seconds
-        self._unjudged_seconds, self._judged_wait = 0.0, self._batches.waited
-        if self._warned:
+        if self._window_waited > self._window_seconds / 3:
             log.warning(
                 "data is the bottleneck: over a third of the training time is spent waiting for it. Raise "
                 "`train.loaders` and the CPUs for them, and keep RAYSR_CACHE on a local disk."
             )
+        self._window_seconds = self._window_waited = 0.0
 
 
 def _reset_peak_memory(device: torch.device) -> None:
-    """A worker goes on from one trial to the next."""
+    """Or a worker would report the peak of an earlier trial."""
     if device.type == "cuda":
         return torch.cuda.reset_peak_memory_stats(device)
     with contextlib.suppress(OSError):  # only Linux can; elsewhere the figure is the present size

@@ -23,7 +23,7 @@ _SPECTRAL_NORM_BUFFERS = ("weight_u", "weight_v", "._u", "._v")
 
 
 class _Objective(nn.Module):
-    """Makes a whole loss computation one forward pass in DDP's eyes.
+    """Lets DistributedDataParallel treat a whole loss computation as one forward pass.
 
     A style can then call its networks directly, as often as it likes, and take gradients inside.
     """
@@ -65,7 +65,7 @@ class Updater:
         self._meter = meter
         self._precision = precision
         self._trained = {parameter: None for optimizer in optimizers for parameter in optimizer.parameters}
-        self._objective = synchronised(self._trained, world) if shared is None else shared
+        self._objective: Any = synchronised(self._trained, world) if shared is None else shared
         self._skipped = torch.zeros((), dtype=torch.int64, device=world.device)
         self._skipped_in_a_row = torch.zeros_like(self._skipped)
         self._updates = 0
@@ -113,14 +113,15 @@ class Updater:
                 for name, buffer, before in buffers if index else ():
                     if name.endswith(_SPECTRAL_NORM_BUFFERS):  # every micro-batch must see the same weights
                         buffer.detach().copy_(before)
-                with self._synchronising(index == len(micro_batches) - 1):
+                accumulating = self._world.size > 1 and index < len(micro_batches) - 1
+                with self._objective.no_sync() if accumulating else nullcontext():
                     total = self._objective(lambda batch=batch: self._sum(objective, batch))
                     if total.requires_grad:
                         self.scaler.scale(total / len(micro_batches)).backward(**backward)
                         totals.append(total.detach())
         if totals:
             skip = self._apply(step, active)
-            with torch.no_grad():  # one bad batch must not poison batch-norm statistics for good
+            with torch.no_grad():  # a skipped update must not leave NaN in batch-norm statistics
                 for _, buffer, before in buffers:
                     torch.where(skip, before, buffer, out=buffer.data)  # `data`: a kept graph holds it
         self._watch_plateaus(step, totals)
@@ -190,17 +191,12 @@ class Updater:
             for parameter in others:
                 parameter.requires_grad = True
 
-    def _synchronising(self, last: bool) -> AbstractContextManager[Any]:
-        if isinstance(self._objective, DistributedDataParallel) and not last:
-            return self._objective.no_sync()
-        return nullcontext()
-
     @property
     def skipped(self) -> int:
         return int(self._skipped)
 
     def raise_if_diverged(self, limit: int, *, final: bool) -> None:
-        """Reads from the device, so call it now and then, on every rank."""
+        """Fail after `limit` skipped updates in a row. It waits for the device; call it on every rank."""
         in_a_row = int(self._skipped_in_a_row)
         never_updated = final and 0 < self._updates == in_a_row
         if in_a_row < limit and not never_updated:

@@ -1,4 +1,4 @@
-"""The ranks that train one trial together. With one rank, every collective is free."""
+"""The ranks that train one trial together."""
 
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -14,8 +14,9 @@ COLLECTIVE_TIMEOUT = timedelta(hours=2)
 
 
 class World:
+    """This process's device and rank. Rank 0 is the chief. All ranks must make it, and call it, together."""
+
     def __init__(self, device: torch.device) -> None:
-        """Joins the default process group if there is one. Every rank must call this together."""
         self.device = device
         together = dist.is_available() and dist.is_initialized()
         self.rank = dist.get_rank() if together else 0
@@ -38,11 +39,10 @@ class World:
         return values
 
     def from_chief(self, value: T) -> T:
-        if self.size == 1:
-            return value
-        values = [value if self.is_chief else None]
-        dist.broadcast_object_list(values, src=0, group=self._host_group)
-        return values[0]  # type: ignore[return-value]
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values, src=0, group=self._host_group)
+        return values[0]
 
     def any(self, flag: bool) -> bool:
         if self.size == 1:

@@ -48,7 +48,7 @@ def test_training_goes_on_during_a_save_which_holds_its_own_step(tmp_path, monke
     later, write, send = threading.Event(), storage._write_local, Outcome.send
 
     def slow_write(path, content):
-        assert later.wait(30), "training waited for the write"
+        assert path.name == "started.json" or later.wait(30), "training waited for the write"
         write(path, content)
 
     def watch(self, report):

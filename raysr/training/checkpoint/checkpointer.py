@@ -3,6 +3,8 @@
 import copy
 import logging
 from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from raysr.data.images.codec import encode_png
@@ -19,12 +21,16 @@ from raysr.training.style import Style
 
 log = logging.getLogger(__name__)
 
+Model = tuple[dict[str, Any], dict[str, Any]]  # the saved network's state dict and description
+
 
 def _kept_name(step: int) -> str:
     return f"weights/step-{step:09d}.safetensors"
 
 
 class Checkpointer:
+    """Saves a trial's checkpoints, weights, pictures and history in its folder, and restores the trial."""
+
     def __init__(self, style: Style[Any]) -> None:
         self._style = style
         self._components = style.components
@@ -33,16 +39,12 @@ class Checkpointer:
         self._latest: int | None = None
         self._previous: int | None = None
         self.writer = BackgroundWriter()
-        """Every write goes through it, and is on storage only once it has got that far."""
 
-    def remember(self, report: Measured) -> None:
+    def add_to_history(self, report: Measured) -> None:
         self._unsaved.append(report)
 
-    def holds(self, step: int) -> bool:
-        return self._latest == step and not self._unsaved
-
     def restore(self, resume_from: StoredPath | None) -> Progress:
-        """From the trial's newest sound checkpoint; failing that from `resume_from`; failing that afresh."""
+        """Load the trial's newest undamaged checkpoint, or else `resume_from` if there is one."""
         world = self._components.world
         state = world.from_chief(checkpoints.read_newest_checkpoint(self._folder) if world.is_chief else None)
         if state is None:
@@ -61,7 +63,7 @@ class Checkpointer:
             self._load(state)
 
     def _replace_missing_best(self, newest: dict[str, Any]) -> None:
-        """People move the best weights away to ship them."""
+        """Write the best weights again if the user has moved them away."""
         best, file = newest["progress"]["best"], self._folder / BEST_WEIGHTS
         if best is None or file.is_file() or newest["yardstick"] != self._scoring_rules():
             return
@@ -73,7 +75,7 @@ class Checkpointer:
         log.warning("%s was missing, and has been written again from its checkpoint", file)
 
     def start_from(self, file: StoredPath) -> Progress:
-        """Another run's checkpoint. Its best scores stay behind, with the files that they belong to."""
+        """Load another run's checkpoint, without its scores, whose weights are not in this folder."""
         world = self._components.world
         progress = self._load(world.from_chief(checkpoints.read_checkpoint(file) if world.is_chief else {}))
         return Progress(step=progress.step, samples=progress.samples)
@@ -106,31 +108,31 @@ class Checkpointer:
     def _scoring_rules(self) -> dict[str, Any]:
         return {"metric": self._style.config.deciding_score(), "facts": self._style.facts()}
 
-    def save(self, progress: Progress) -> None:
-        """Every rank must call this together; the chief writes."""
-        step = progress.step
-        if step != self._latest:
-            self._latest, self._previous = step, self._latest
-        state = self._state(progress)
-        unsaved, self._unsaved = self._unsaved, []
-        if not self._components.world.is_chief:
-            return
-        state, model = snapshot((state, self._model(progress)))
-        best_step = progress.best.step if progress.best else None
+    def save(self, progress: Progress, send: Callable[[Saved], None]) -> None:
+        """Every rank must call this together. The chief writes, and calls `send` when it has."""
+        step, is_chief = progress.step, self._components.world.is_chief
+        if step != self._latest or self._unsaved:
+            if step != self._latest:
+                self._latest, self._previous = step, self._latest
+            state, history, self._unsaved = self._state(progress), self._unsaved, []
+            if is_chief:
+                self.writer.submit(partial(self._write, *snapshot((state, self._model(progress))), history))
+        if is_chief:
+            progress, skipped = copy.deepcopy(progress), self._components.skipped_updates()
+            self.writer.submit(lambda: send(self._describe(progress, skipped)))
 
-        def write() -> None:
-            write_history(self._folder, step, unsaved)
-            weights = encode_weights(*model)
-            if best_step == step:
-                (self._folder / BEST_WEIGHTS).write(weights)
-            (self._folder / LAST_WEIGHTS).write(weights)
-            (self._folder / checkpoints.checkpoint_name(step)).write(checkpoints.encode_checkpoint(state))
-            checkpoints.prune_checkpoints(self._folder, below=step, keep=(state["previous_step"], best_step))
-
-        self.writer.submit(write)
+    def _write(self, state: dict[str, Any], model: Model, history: list[Measured]) -> None:
+        step, best = state["progress"]["step"], (state["progress"]["best"] or {}).get("step")
+        write_history(self._folder, step, history)
+        weights = encode_weights(*model)
+        if best == step:
+            (self._folder / BEST_WEIGHTS).write(weights)
+        (self._folder / LAST_WEIGHTS).write(weights)
+        (self._folder / checkpoints.checkpoint_name(step)).write(checkpoints.encode_checkpoint(state))
+        checkpoints.delete_checkpoints(self._folder, below=step, keep=(state["previous_step"], best))
 
     def rehearse(self) -> None:
-        """Everything of a save but the writing."""
+        """Encode a checkpoint and the weights, without writing them, to find what cannot be saved."""
         state, model = snapshot((self._state(Progress()), self._model(Progress())))
         checkpoints.check_readable(checkpoints.encode_checkpoint(state))
         encode_weights(*model)
@@ -141,15 +143,10 @@ class Checkpointer:
             "seed": self._style.config.seed,
             "previous_step": self._previous,
             "yardstick": self._scoring_rules(),
-            "progress": progress.state_dict(),
+            "progress": asdict(progress),
             "workbench": self._components.state_dict(),
             "style_state": self._style.state_dict(),
         }
-
-    def announce(self, progress: Progress, send: Callable[[Saved], None]) -> None:
-        """Report the save once it is on storage."""
-        progress, skipped = copy.deepcopy(progress), self._components.skipped_updates()
-        self.writer.submit(lambda: send(self._describe(progress, skipped)))
 
     def _describe(self, progress: Progress, skipped: int) -> Saved:
         files = {"latest": checkpoints.checkpoint_name(progress.step)}
@@ -182,10 +179,8 @@ class Checkpointer:
             self.writer.submit(write)
         return pictured
 
-    def _model(self, progress: Progress) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The shipped network's weights and description."""
+    def _model(self, progress: Progress) -> Model:
         module, description = self._style.model()
-        scored = progress.last is not None and progress.last.step == progress.step
-        scores = progress.last.scores if progress.last and scored else {}
+        scores = progress.last.scores if progress.last and progress.last.step == progress.step else {}
         common = {"style": self._style.config.style, "step": progress.step, "scores": scores}
         return module.state_dict(), {**description, **common, **self._scoring_rules()}

@@ -1,7 +1,8 @@
-"""A trial's checkpoint files: one each, complete, and checked against its checksums when read."""
+"""Naming, encoding, reading and deleting a trial's checkpoint files."""
 
 import io
 import logging
+import math
 import pickle
 import re
 import zipfile
@@ -32,11 +33,11 @@ _DAMAGE = (
 
 
 class DamagedCheckpoint(InputError):
-    pass
+    """The file is cut short, fails its checksums or is no checkpoint."""
 
 
 def inherited_name(step: int) -> str:
-    """Another trial's checkpoint, from which this one goes on after that step."""
+    """Under `pbt`: a copy of another trial's checkpoint, from which this trial continues."""
     return f"checkpoints/inherited-{step:09d}.pt"
 
 
@@ -82,11 +83,7 @@ def _with_inheritance(trial: StoredPath, own: dict[str, Any]) -> dict[str, Any]:
         return own
     parent = read_checkpoint(file)
     progress = own["progress"] | {"samples": parent["progress"]["samples"]}
-    return own | {
-        "workbench": parent["workbench"],
-        "style_state": parent["style_state"],
-        "progress": progress,
-    }
+    return own | {key: parent[key] for key in ("workbench", "style_state")} | {"progress": progress}
 
 
 def read_newest_checkpoint(trial: StoredPath) -> dict[str, Any] | None:
@@ -104,17 +101,11 @@ def read_newest_checkpoint(trial: StoredPath) -> dict[str, Any] | None:
     return None
 
 
-def prune_checkpoints(trial: StoredPath, *, below: int, keep: Collection[int | None]) -> None:
+def delete_checkpoints(trial: StoredPath, below: float = math.inf, keep: Collection[int | None] = ()) -> None:
     for step in checkpoint_steps(trial):
         if step < below and step not in keep:
-            (trial / checkpoint_name(step)).delete()
             (trial / inherited_name(step)).delete()
+            (trial / checkpoint_name(step)).delete()
     for name in (trial / "checkpoints").names():
         if name.endswith(PARTIAL_SUFFIX):  # left by a process that was killed while saving
             (trial / f"checkpoints/{name}").delete()
-
-
-def delete_checkpoints(trial: StoredPath) -> None:
-    for step in checkpoint_steps(trial):
-        (trial / inherited_name(step)).delete()
-        (trial / checkpoint_name(step)).delete()

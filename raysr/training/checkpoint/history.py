@@ -1,4 +1,4 @@
-"""A trial's logs, scores and pictures on storage: what MLflow is caught up from after a crash or outage."""
+"""A trial's history files: its logged values, its scores and the names of its pictures."""
 
 import dataclasses
 import json

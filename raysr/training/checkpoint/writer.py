@@ -1,4 +1,4 @@
-"""Writing files beside the training thread, so that slow storage does not idle the device."""
+"""Writing files in a background thread, so that training need not wait for storage."""
 
 import copy
 from collections.abc import Callable
@@ -18,7 +18,7 @@ def snapshot(state: T) -> T:
 
 
 class BackgroundWriter:
-    """Runs jobs in order. After one has failed, the later ones fail with its error, unrun."""
+    """Runs jobs in order in one thread. After one has failed, the later ones do not run."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="raysr-writer")

@@ -7,6 +7,8 @@ from torch import nn
 
 
 class MovingAverage:
+    """`module` is a copy of the network whose weights follow it slowly. Buffers are copied as they are."""
+
     def __init__(self, source: nn.Module, decay: float) -> None:
         self.module = _copy_of(source).requires_grad_(False).eval()
         self._source = source
@@ -18,11 +20,9 @@ class MovingAverage:
         if averaged := [pair for pair in parameters if pair[0].is_floating_point()]:
             averages, sources = zip(*averaged, strict=True)
             torch._foreach_lerp_(averages, sources, 1 - self._decay)
-        whole_numbers = [pair for pair in parameters if not pair[0].is_floating_point()]
-        for mine, theirs in (
-            *whole_numbers,
-            *zip(self.module.buffers(), self._source.buffers(), strict=True),
-        ):
+        copied = [pair for pair in parameters if not pair[0].is_floating_point()]
+        copied += zip(self.module.buffers(), self._source.buffers(), strict=True)
+        for mine, theirs in copied:
             if 0 not in mine.stride():  # an expanded constant cannot be written
                 mine.copy_(theirs)
 

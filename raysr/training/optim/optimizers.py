@@ -1,4 +1,4 @@
-"""The optimizers that a file can name, and one of them at work."""
+"""The built-in optimizers, their section of the file, and the class that steps one on its schedule."""
 
 import logging
 from collections.abc import Iterable
@@ -144,17 +144,14 @@ class OptimizerConfig(GatedPart):
     @classmethod
     def _default_to_the_types_rate(cls, values: Any) -> Any:
         values = {"type": values} if isinstance(values, str) else values
-        if (
-            isinstance(values, dict)
-            and values.get("lr") is None
-            and str(values.get("type")).lower() == "muon"
-        ):
+        is_muon = isinstance(values, dict) and str(values.get("type")).lower() == "muon"
+        if is_muon and values.get("lr") is None:
             return values | {"lr": named_parameters(muon)["lr"].default}
         return values
 
 
 class ScheduledOptimizer:
-    """An optimizer with its schedule, clip and gate."""
+    """A torch optimizer that clips its gradients and sets its rate from the schedule at each step."""
 
     def __init__(
         self, name: str, config: OptimizerConfig, module: nn.Module, total_steps: int, steps_per_epoch: float

@@ -45,9 +45,8 @@ class MultiStep(Constant):
     restart_weights: list[NonNegative] | None = None
 
     def __post_init__(self) -> None:
-        self._restarts = sorted(
-            zip(self.restarts, _weights(self.restart_weights, self.restarts), strict=True)
-        )
+        weights = _weights(self.restart_weights, self.restarts)
+        self._restarts = sorted(zip(self.restarts, weights, strict=True))
 
     def rate(self, elapsed: int, lr: float) -> float:
         passed = [restart for restart in self._restarts if restart[0] <= elapsed]
