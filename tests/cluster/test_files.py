@@ -91,7 +91,10 @@ def kuberay_schemas(shared):
 def check_kuberay_schema(content, schemas):
     resource = read_yaml(content, "resource").values  # unlike PyYAML, it refuses a repeated key
     require(resource["apiVersion"] == "ray.io/v1" and resource["kind"] in schemas, "not a KubeRay kind")
-    jsonschema.Draft7Validator(schemas[resource["kind"]]).validate(resource)
+    # Only the messages, since an error's full text prints the whole schema.
+    errors = jsonschema.Draft7Validator(schemas[resource["kind"]]).iter_errors(resource)
+    complaints = [error.message for error in errors]
+    require(not complaints, "\n".join(complaints))
 
 
 def check_kuberay_rules(content):

@@ -102,8 +102,13 @@ def submitting(rig, *arguments):
     return ("submit", "tiny.yml", *arguments, "--env", "OWN_SECRET", "--address", rig.nodes.address)
 
 
-def raysr(rig, *arguments, status=0, env=None):
-    return run(rig.project, *arguments, status=status, env=rig.env | (env or {}))
+@pytest.fixture
+def raysr(rig, raysr_command, monkeypatch):
+    """Runs a command in this process, which saves the seconds that a new one takes to import torch."""
+    monkeypatch.chdir(rig.project)
+    for name, value in rig.env.items():
+        monkeypatch.setenv(name, value)
+    return lambda *arguments, status=0: "".join(reversed(raysr_command(*arguments, status=status)))
 
 
 def stored(rig, path):
@@ -147,7 +152,7 @@ def test_a_sweep_from_another_folder_with_its_data_and_output_on_s3(rig, tmp_pat
     tune = f"tune={{scheduler: none, space: {{{LR}: {{grid: [1e-3, 3e-3, 1e-2, 3e-2]}}}}}}"
     meeting = (f"generator.seen={tmp_path}", "generator.nodes=2")
     changes = ("name=sweep", tune, *meeting, "tracking={register_as: own}")
-    output = raysr(rig, *submitting(rig, *changes))
+    output = run(rig.project, *submitting(rig, *changes), env=rig.env)
     result = result_of(rig, "sweep")
     assert [trial["status"] for trial in result["trials"]] == ["finished"] * 4
     assert f"Weights: s3://bucket/runs/sweep/{result['best_trial']}/best.safetensors" in output
@@ -162,35 +167,30 @@ def test_a_sweep_from_another_folder_with_its_data_and_output_on_s3(rig, tmp_pat
     assert [name for name, secret in vars(rig.hidden).items() if secret in everything] == []
 
 
-def test_commands_read_a_model_from_s3(rig):
-    raysr(
-        rig,
-        *submitting(
-            rig, "name=plain", "generator={type: compact, num_feat: 4, num_conv: 1}", "tracking=false"
-        ),
-    )
-    scores = json.loads(raysr(rig, "eval", "s3://bucket/runs/plain", "--hr", "builtin:photos/val", "--json"))
+def test_commands_read_a_model_from_s3(rig, raysr):
+    compact = "generator={type: compact, num_feat: 4, num_conv: 1}"
+    raysr(*submitting(rig, "name=plain", compact, "tracking=false"))
+    scores = json.loads(raysr("eval", "s3://bucket/runs/plain", "--hr", "builtin:photos/val", "--json"))
     assert scores["model"] == "s3://bucket/runs/plain/t001/best.safetensors" and scores["psnr"] > 20
-    assert "s3://bucket/runs/plain/report.html" in raysr(rig, "report", "s3://bucket/runs/plain")
+    assert "s3://bucket/runs/plain/report.html" in raysr("report", "s3://bucket/runs/plain")
 
 
-def test_what_would_lose_results_or_fail_late_is_refused(rig):
+def test_what_would_lose_results_or_fail_late_is_refused(rig, raysr):
     disk = rig.project.parent
     for change, said in {
         "output=runs": "output: 'runs' is relative to",
         f"output={disk}/runs": "does not see the files that the head writes",
         f"data.train.hr={rig.project}": f"has no {rig.project}",
     }.items():
-        output = raysr(rig, *submitting(rig, "name=refused", "tracking=false", change), status=2)
+        output = raysr(*submitting(rig, "name=refused", "tracking=false", change), status=2)
         assert said in output and "parameters" not in output
 
 
-def test_a_missing_or_wrong_token_is_named(rig, tmp_path):
-    listing = ("jobs", "--address", rig.nodes.address)
-    assert "refused this token" in raysr(rig, *listing, status=2, env={"RAY_AUTH_TOKEN": "0" * 64})
-    assert "needs a token" in raysr(
-        rig, *listing, status=2, env={"RAY_AUTH_TOKEN": "", "HOME": str(tmp_path)}
-    )
+def test_a_missing_or_wrong_token_is_named(rig, raysr, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for token, said in (("0" * 64, "refused this token"), ("", "needs a token")):
+        monkeypatch.setenv("RAY_AUTH_TOKEN", token)
+        assert said in raysr("jobs", "--address", rig.nodes.address, status=2)
 
 
 def test_a_trial_across_two_nodes_survives_the_loss_of_one(rig, tmp_path):
@@ -251,7 +251,7 @@ def can_grow_to(rig, count):
     client.internal_kv_put(key.encode(), config.SerializeToString(), True, namespace.encode())
 
 
-def test_a_sweep_outlives_its_laptop_a_stop_and_the_whole_cluster(rig, tmp_path):
+def test_a_sweep_outlives_its_laptop_a_stop_and_the_whole_cluster(rig, raysr, tmp_path):
     hold = tmp_path / "hold"
     hold.touch()
     longer = ("train.steps=300", "train.validate_every=100")
@@ -260,19 +260,19 @@ def test_a_sweep_outlives_its_laptop_a_stop_and_the_whole_cluster(rig, tmp_path)
 
     with Command(rig.project, *submitting(rig, *file), env=rig.env) as laptop:
         laptop.wait_for(hold.with_suffix(".reached").exists)
-    assert "in use by another command" in raysr(rig, *submitting(rig, *file), status=2)
-    listing = raysr(rig, "jobs", "--address", rig.nodes.address)
+    assert "in use by another command" in raysr(*submitting(rig, *file), status=2)
+    listing = raysr("jobs", "--address", rig.nodes.address)
     (job,) = (
         line.split()[0] for line in listing.splitlines() if " running " in line and line.endswith("tough")
     )
-    assert "has stopped" in raysr(rig, "jobs", "stop", job, "--address", rig.nodes.address)
-    assert "Interrupted" in raysr(rig, "jobs", "follow", job, "--address", rig.nodes.address, status=143)
+    assert "has stopped" in raysr("jobs", "stop", job, "--address", rig.nodes.address)
+    assert "Interrupted" in raysr("jobs", "follow", job, "--address", rig.nodes.address, status=143)
     first = result_of(rig, "tough")["trials"][0]
     assert first["status"] == "interrupted" and first["checkpoints"]["latest"].endswith(
         f"{first['steps']:09d}.pt"
     )
 
-    job = raysr(rig, *submitting(rig, *file, "train.checkpoint_every=2", "--no-wait")).split()[-1]
+    job = raysr(*submitting(rig, *file, "train.checkpoint_every=2", "--no-wait")).split()[-1]
     assert job.startswith("raysr-")
     wait_until(lambda: result_of(rig, "tough")["trials"][0]["steps"] > first["steps"])
     rig.nodes.tear_down()
@@ -281,7 +281,7 @@ def test_a_sweep_outlives_its_laptop_a_stop_and_the_whole_cluster(rig, tmp_path)
 
     rig.nodes.start(workers=0)
     can_grow_to(rig, 3)
-    output = raysr(rig, *submitting(rig, *file, "resources.max_wait=15s"), status=1)
+    output = raysr(*submitting(rig, *file, "resources.max_wait=15s"), status=1)
     assert "3 of 3 trial(s) have no room" in output and "within resources.max_wait, 15 s" in output
     with Command(rig.project, *submitting(rig, *file), env=rig.env) as command:
         command.wait_for(lambda: "waiting for nodes" in command.output)
