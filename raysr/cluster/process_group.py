@@ -4,10 +4,12 @@ Ray's own `TorchConfig` opens its rendezvous port on every interface, and makes 
 spend seconds importing torch. The controller imports this module, so only workers import torch here.
 """
 
+import os
 import socket
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import ray
 from ray.train.backend import Backend, BackendConfig
 
@@ -31,11 +33,21 @@ def _serve_store() -> tuple[str, int]:
     return host, port
 
 
+def _use_rays_interface() -> None:
+    """Gloo would bind the address of the host name, often 127.0.1.1. NCCL would guess an interface."""
+    host = ray.util.get_node_ip_address()
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(each.address == host for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")  # without "=" it is a prefix
+
+
 def _join(backend: str, rank: int, size: int, address: tuple[str, int]) -> None:
     import torch.distributed as dist
 
     from raysr.training.world import COLLECTIVE_TIMEOUT
 
+    _use_rays_interface()
     store = _served_store if rank == 0 else dist.TCPStore(*address, timeout=COLLECTIVE_TIMEOUT)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=COLLECTIVE_TIMEOUT)
 
