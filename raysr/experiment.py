@@ -1,6 +1,6 @@
 """An experiment file, read and validated."""
 
-import itertools
+import logging
 import os
 import re
 import sys
@@ -14,7 +14,9 @@ from raysr.config import composition
 from raysr.config.composition import Overrides
 from raysr.config.fields import in_epochs
 from raysr.config.gates import gates_in
+from raysr.config.nulls import warn_about_nulls
 from raysr.config.reader import Document
+from raysr.config.search import TuneConfig
 from raysr.config.validation import point_at, validate
 from raysr.errors import InputError, under_key
 from raysr.importers.basicsr.translation import as_experiment
@@ -24,8 +26,11 @@ from raysr.styles.catalog import DEFAULT_STYLE, find_style
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import Style, StyleConfig
 
+log = logging.getLogger(__name__)
+
 # These describe the run as a whole, so its trials cannot differ in them.
 _UNSWEEPABLE = ("name", "style", "output", "tracking", "tune", "extends")
+_OPTIONS_TRIED = 64
 
 
 class Experiment:
@@ -44,17 +49,65 @@ class Experiment:
         with self.locating_errors():
             self.style: type[Style[Any]] = find_style(document.values.get("style"))
         values = {**document.values, "style": document.values["style"].lower()}
-        self.config: StyleConfig = self._validate(values, steps_per_epoch)
-        if steps_per_epoch and self.config.train.epochs:
-            length = {"steps": f"{self.config.train.epochs:f} epochs", "epochs": None}
-            self.config = self._validate({**values, "train": values["train"] | length}, steps_per_epoch)
+        self._tune_error: InputError | None = None
+        try:
+            self.config: StyleConfig = self._validate(values, steps_per_epoch)
+        except InputError as error:
+            tune = values.get("tune")
+            # An unknown key could be a misspelt `metric`, which a single run uses too.
+            if not isinstance(tune, dict) or not tune.keys() <= TuneConfig.model_fields.keys():
+                raise
+            self.config, self._tune_error = self._validate_single_run(values, steps_per_epoch), error
         with self.locating_errors():
-            self.config.deciding_score()
             self._check_schedules()
 
     def _validate(self, values: dict[str, Any], steps_per_epoch: float | None) -> StyleConfig:
         document = Document(values, self.document.origins)
-        return validate(self.style.Config, document, folder=self.folder, steps_per_epoch=steps_per_epoch)
+        config = validate(self.style.Config, document, folder=self.folder, steps_per_epoch=steps_per_epoch)
+        if steps_per_epoch and config.train.epochs:
+            length = {"steps": f"{config.train.epochs:f} epochs", "epochs": None}
+            return self._validate({**values, "train": values["train"] | length}, steps_per_epoch)
+        with self.locating_errors():
+            config.deciding_score()
+        return config
+
+    def _validate_single_run(self, values: dict[str, Any], steps_per_epoch: float | None) -> StyleConfig:
+        """Of `tune`, a single run uses only the first score of `metric`, and only without `train.metric`."""
+        config = self._validate(values | {"tune": None}, steps_per_epoch)
+        metric = values["tune"].get("metric")
+        if metric is None or config.train.metric or not config.directions():
+            return config
+        first = metric[0] if metric and isinstance(metric, list) else metric
+        return self._validate(values | {"tune": {"metric": first}}, steps_per_epoch)
+
+    def check_sweep(self) -> None:
+        """Raises `InputError` if the `tune` section is wrong, or does not fit the rest of the file."""
+        if self._sweep_error is not None:
+            raise self._sweep_error
+
+    @cached_property
+    def _sweep_error(self) -> InputError | None:
+        try:
+            if self._tune_error is None:
+                self._try_space()
+        except InputError as error:
+            return error
+        return self._tune_error
+
+    def _try_space(self) -> None:
+        """Try each swept key at its options or at both ends, so that a bad one does not fail hours in."""
+        for key, domain in self.config.tune.space.items() if self.config.tune else ():
+            if key.partition(".")[0] in _UNSWEEPABLE:
+                message = f"`{key}` is the same for all trials and cannot be swept"
+                raise self.locate(InputError(message, f"tune.space.{key}"))
+            values = domain.extremes()
+            if domain.uniform or domain.loguniform:
+                # Try a fraction too, which a key that takes whole numbers refuses.
+                values.append(values[0] + (values[1] - values[0]) / 3.1416)
+            for value in values[:_OPTIONS_TRIED]:
+                trial = self.for_trial({key: value})
+                if value is None:
+                    warn_about_nulls(trial.config, trial.document)
 
     def _check_schedules(self) -> None:
         steps = self.config.train.steps
@@ -87,7 +140,7 @@ class Experiment:
 
     def with_overrides(self, overrides: Overrides) -> "Experiment":
         changed = composition.override(self.document, composition.parse_overrides(overrides))
-        return _checked(Experiment(changed, self.folder))
+        return _with_warnings(Experiment(changed, self.folder))
 
     def for_trial(self, params: Mapping[str, Any]) -> "Experiment":
         """A copy with the swept keys set to one trial's values."""
@@ -96,7 +149,10 @@ class Experiment:
         changes = [
             (key, value, self.document.locate(("tune", "space", key))) for key, value in params.items()
         ]
-        return Experiment(composition.override(self.document, changes), self.folder)
+        trial = Experiment(composition.override(self.document, changes), self.folder)
+        if trial._tune_error and not self._tune_error:  # these values do not go with a sweep
+            raise trial._tune_error
+        return trial
 
     def in_steps(self, steps_per_epoch: float) -> "Experiment":
         """A copy with every duration that was given in epochs converted to steps."""
@@ -122,8 +178,20 @@ class Experiment:
 def load(path: str | os.PathLike[str], overrides: Overrides = ()) -> Experiment:
     """Read an experiment file, or translate a BasicSR option file.
 
-    `overrides` are `key.path=value` texts, or a mapping from dotted keys.
+    `overrides` are `key.path=value` texts, or a mapping from dotted keys. A mistake that only a sweep
+    would meet is logged here, and raised when a sweep is started.
     """
+    return _with_warnings(_read(path, overrides))
+
+
+def load_sweep(path: str | os.PathLike[str], overrides: Overrides = ()) -> Experiment:
+    """`load` for a command that uses the `tune` section, and so refuses a mistake in it."""
+    experiment = _read(path, overrides)
+    experiment.check_sweep()
+    return _with_warnings(experiment)
+
+
+def _read(path: str | os.PathLike[str], overrides: Overrides) -> Experiment:
     folder = Path.cwd()
     file = folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     document = composition.override(
@@ -133,22 +201,13 @@ def load(path: str | os.PathLike[str], overrides: Overrides = ()) -> Experiment:
     for key, default in {"name": name, "style": DEFAULT_STYLE, "output": "runs"}.items():
         if document.values.get(key) is None:
             document.values[key] = default
-    return _checked(Experiment(document, folder))
+    return Experiment(document, folder)
 
 
-def _checked(experiment: Experiment) -> Experiment:
-    """Try each swept key at its options or at both ends, so that a bad one does not fail hours in."""
-    space = experiment.config.tune.space if experiment.config.tune else {}
-    for key, domain in space.items():
-        if key.partition(".")[0] in _UNSWEEPABLE:
-            message = f"`{key}` is the same for all trials and cannot be swept"
-            raise experiment.locate(InputError(message, f"tune.space.{key}"))
-        if domain.uniform or domain.loguniform:
-            # Try a fraction too, which a key that takes whole numbers refuses.
-            low, high = domain.extremes()
-            values = [low, high, low + (high - low) / 3.1416]
-        else:
-            values = domain.extremes()
-        for value in itertools.islice(values, 64):
-            experiment.for_trial({key: value})
+def _with_warnings(experiment: Experiment) -> Experiment:
+    warn_about_nulls(experiment.config, experiment.document)
+    try:
+        experiment.check_sweep()
+    except InputError as error:
+        log.warning(f"A single run is not affected, but a sweep would be refused: {error}")
     return experiment

@@ -1,4 +1,4 @@
-"""Keeping credentials in URIs out of everything that is shown or stored."""
+"""Keeps credentials out of what is shown or stored, and escape codes out of the terminal."""
 
 import re
 from typing import Any
@@ -12,6 +12,13 @@ _SECRET_OPTION = re.compile(
     r"([?&;][\w-]*(?:token|secret|password|passwd|pwd|key|sig|signature|credential)[\w-]*=)[^&;\s'\"]+",
     re.IGNORECASE,
 )
+# Control characters but the tab and the newline, overrides of the text's direction, and undecodable bytes.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with what a terminal would obey written out, as in `\\x1b`. Any name or value can hold it."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def redact(text: str) -> str:

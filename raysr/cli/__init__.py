@@ -10,7 +10,7 @@ import typer
 from raysr import __version__
 from raysr.errors import InputError, RunError
 from raysr.process.notices import forwarding_logs
-from raysr.redaction import redact
+from raysr.redaction import printable, redact
 
 # Each is the function of its name in the module of its name, unless that name is a built-in's.
 _COMMANDS = "tune train submit check preview convert eval upscale export list sample embed report init ui"
@@ -50,5 +50,5 @@ def explaining_errors() -> Iterator[None]:
         with forwarding_logs(lambda text: print(f"note: {text}", file=sys.stderr)):
             yield
     except (InputError, RunError) as error:
-        print(f"error: {redact(str(error))}", file=sys.stderr)
+        print(f"error: {printable(redact(str(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import typer
 
+from raysr.redaction import printable
+
 commands = typer.Typer(no_args_is_help=True, help="List or clear this machine's cache of decoded images.")
 
 
@@ -22,9 +24,9 @@ def show() -> None:
     entries, computed = list_cache(), _computed_files()
     for entry in entries:
         held = f"{entry.stored:,} of " if entry.stored < entry.images else ""
-        print(f"{entry.size / 1e6:10,.1f} MB  {held}{entry.images:,} images  {entry.label}")
+        print(f"{entry.size / 1e6:10,.1f} MB  {held}{entry.images:,} images  {printable(entry.label)}")
     for source, size in list_mirrors():
-        print(f"{size / 1e6:10,.1f} MB  a copy of {source}")
+        print(f"{size / 1e6:10,.1f} MB  a copy of {printable(source)}")
     if computed:
         size = sum(file.stat().st_size for file in computed)
         print(f"{size / 1e6:10,.1f} MB  {len(computed):,} stored baselines and sets of features")

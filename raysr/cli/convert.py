@@ -18,7 +18,7 @@ def convert(
 ) -> None:
     """Translate a BasicSR option file into an experiment. The data need not be present."""
     from raysr.config import composition
-    from raysr.experiment import load
+    from raysr.experiment import load_sweep
     from raysr.importers.basicsr.translation import is_option_file, translate
     from raysr.importers.basicsr.writing import experiment_text
     from raysr.inference.load import stored_path
@@ -35,7 +35,7 @@ def convert(
         check_writable(destination)
         if identity(destination) == identity(stored_path(file)):
             raise InputError(f"{out} is the option file itself. Give the experiment another name.")
-    experiment = load(file, overrides or ())  # validates the translation, and logs its notes
+    experiment = load_sweep(file, overrides or ())  # validates the translation, and logs its notes
     text = experiment_text(experiment.document.values, file.name, translate(options, folder)[1])
     if destination is None:
         print(text, end="")

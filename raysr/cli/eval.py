@@ -9,7 +9,7 @@ import typer
 
 from raysr.cli.arguments import Trust, parse_changes
 from raysr.errors import InputError
-from raysr.redaction import redact
+from raysr.redaction import printable, redact
 
 
 def evaluate(
@@ -84,8 +84,8 @@ def _with_changes(arguments: list[str]) -> list[list[str]]:
 def _print_images(report: dict[str, Any]) -> None:
     rows = [*report["per_image"].items(), (f"mean of {report['images']}", report)]
     rows += [("baseline", report["baseline"])] if "baseline" in report else []
-    print(f"{report['model']}, x{report['scale']}")
-    print(_listed(report["protocol"]))
+    print(f"{printable(report['model'])}, x{report['scale']}")
+    print(printable(_listed(report["protocol"])))
     _print_rows(rows)
 
 
@@ -109,7 +109,7 @@ def _print_comparison(names: list[str], reports: list[dict[str, Any]]) -> None:
             else [(f"baseline of {n}", r["baseline"]) for n, r in rows]
         )
     print(f"x{first['scale']}, mean of {first['images']} images")
-    print(_listed(shared))
+    print(printable(_listed(shared)))
     _print_rows(rows)
 
 
@@ -123,4 +123,4 @@ def _print_rows(rows: list[tuple[str, dict[str, Any]]]) -> None:
     table += [[name, *(f"{scores[metric]:.4f}" for metric in metrics)] for name, scores in rows]
     first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
     for name, *cells in table:
-        print(name.ljust(first), *map(str.rjust, cells, widths), sep="  ")
+        print(printable(name).ljust(first), *map(str.rjust, cells, widths), sep="  ")

@@ -34,11 +34,11 @@ def submit(
     from raysr.cluster.jobs.package import write_package
     from raysr.cluster.jobs.spec import JobSpec
     from raysr.config.fields import resolve_location
-    from raysr.experiment import load
+    from raysr.experiment import load, load_sweep
     from raysr.sweep.schedulers import checked_plan
     from raysr.tracking.provenance import git_tags
 
-    experiment = load(file, overrides or ())
+    experiment = (load_sweep if sweep else load)(file, overrides or ())
     checked_plan(experiment, sweep=sweep)
     checkpoint = resolve_location(resume_from) if resume_from else None
     source = git_tags(experiment.folder)

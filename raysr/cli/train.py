@@ -51,11 +51,13 @@ def run_file(
     local: bool,
 ) -> None:
     def prepare(stop: StopRequest) -> "RunOptions":
-        from raysr.experiment import load
+        from raysr.experiment import load, load_sweep
         from raysr.inference.load import stored_path
         from raysr.launch.run import RunOptions
 
-        experiment = load(file, [*(overrides or ()), *["train.profile=true"] * profile])
+        experiment = (load_sweep if sweep else load)(
+            file, [*(overrides or ()), *["train.profile=true"] * profile]
+        )
         checkpoint = stored_path(resume_from) if resume_from else None
         return RunOptions(experiment, sweep, address, accept_changes, checkpoint, stop=stop)
 

@@ -8,7 +8,7 @@ import typer
 
 from raysr.cli.arguments import ModelArgument, ModelChanges, Trust, parse_changes
 from raysr.errors import InputError, RunError
-from raysr.redaction import redact
+from raysr.redaction import printable, redact
 
 
 def upscale(
@@ -56,10 +56,11 @@ def upscale(
             except (InputError, RunError) as error:
                 if len(tasks) == 1:
                     raise type(error)(f"{task.name}: {error}") from error
-                print(redact(f"skipped {task.name}: {error}"), file=sys.stderr)
+                print(printable(redact(f"skipped {task.name}: {error}")), file=sys.stderr)
                 failures.append(type(error))
     written = len(tasks) - len(failures)
-    print(f"wrote {tasks[0].target}" if len(tasks) == 1 else f"wrote {written:,} image(s) to {target}")
+    outcome = tasks[0].target if len(tasks) == 1 else f"{written:,} image(s) to {target}"
+    print(printable(f"wrote {outcome}"))
     if failures:
         kind = InputError if all(issubclass(failure, InputError) for failure in failures) else RunError
         raise kind(f"{len(failures):,} of the {len(tasks):,} inputs were skipped, as listed above")

@@ -94,7 +94,8 @@ def _as_written(value: Any) -> Any:
 
 def override(document: Document, changes: Iterable[tuple[str, Any, str]]) -> Document:
     """A copy with each key set to its value. A mapping given as a value replaces the old one."""
-    changed = copy.deepcopy(document)
+    # `_assign` copies what it changes. The rest is shared, which keeps a sweep over a large file quick.
+    changed = Document(dict(document.values), dict(document.origins))
     for key, value, origin in changes:
         path = split_key(changed.values, key)
         try:
@@ -142,7 +143,7 @@ def _assign(container: Any, path: KeyPath, value: Any) -> None:
     if len(path) == 1:
         container[slot] = value
         return
-    inner = value_at(container, (name,))
+    inner = container[slot] = copy.copy(value_at(container, (name,)))
     if not isinstance(inner, dict | list):
         # `schedule: cosine` is short for `schedule: {type: cosine}`.
         inner = container[slot] = {"type": inner} if isinstance(inner, str) else {}

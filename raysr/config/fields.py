@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
@@ -69,7 +70,8 @@ def sections_in(value: Any, key: str = "") -> Iterator[tuple[str, BaseModel]]:
     if isinstance(value, BaseModel | dict | list | tuple):
         items = enumerate(value) if isinstance(value, list | tuple) else dict(value).items()
         for name, item in items:
-            yield from sections_in(item, f"{key}.{name}".lstrip("."))
+            if not isinstance(item, str | int | float):
+                yield from sections_in(item, f"{key}.{name}".lstrip("."))
 
 
 def _choose(value: str, options: tuple[Any, ...], key: str) -> Any:
@@ -173,17 +175,23 @@ def _as_text(value: Any) -> Any:
 Location = Annotated[str, BeforeValidator(_as_text), AfterValidator(_resolve_location)]
 
 
-def _check_name(value: str) -> str:
-    if not re.fullmatch(r"\w([\w\-. ]{0,98}[\w\-])?", value):
+def _check_name(value: str, *, marks: bool = False) -> str:
+    value = unicodedata.normalize("NFC", value)  # macOS writes accents as separate characters
+    letters = "".join("x" if marks and unicodedata.category(c)[0] == "M" else c for c in value)
+    if not re.fullmatch(r"\w([\w\-. ]{0,98}[\w\-])?", letters):
         raise InputError(
-            f"'{value}' cannot be a name, since names become folders and MLflow keys. Use up to 100 "
+            f"'{value:.120}' cannot be a name, since names become folders and MLflow keys. Use up to 100 "
             "letters, digits, spaces, '_', '-' and '.', beginning with a letter or digit."
         )
     return value
 
 
 # Safe as a file name and as a part of an MLflow key.
-Name = Annotated[str, BeforeValidator(_as_text), AfterValidator(_check_name)]
+Name = Annotated[str, BeforeValidator(_as_text), AfterValidator(lambda value: _check_name(value))]
+# A run's name is in no MLflow key, so it can also hold the combining marks of Hindi, Thai and other scripts.
+RunName = Annotated[
+    str, BeforeValidator(_as_text), AfterValidator(lambda value: _check_name(value, marks=True))
+]
 
 
 def _read_auto(value: Any) -> Any:

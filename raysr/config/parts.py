@@ -6,7 +6,8 @@ import inspect
 import pkgutil
 import traceback
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -16,8 +17,11 @@ from pydantic.errors import PydanticUserError
 from raysr.config.fields import Section
 from raysr.config.user_code import check_trusted, is_reference
 from raysr.errors import InputError, suggest
+from raysr.process.memory import is_out_of_memory, memory_allowance
 
 Factory = Callable[..., Any]
+
+_BYTES_OF_A_LAYER = 2000  # Python's objects for one parameter, roughly
 
 
 def import_object(reference: str) -> Any:
@@ -83,7 +87,7 @@ def _takes_any_name(factory: Factory) -> bool:
 
 
 @functools.cache
-def _adapter(factory: Factory, name: str) -> TypeAdapter[Any]:
+def argument_adapter(factory: Factory, name: str) -> TypeAdapter[Any]:
     annotation = named_parameters(factory)[name].annotation
     if annotation is inspect.Parameter.empty or isinstance(annotation, str):
         return TypeAdapter(Any)
@@ -96,11 +100,11 @@ def _adapter(factory: Factory, name: str) -> TypeAdapter[Any]:
 def _accepts_none(factory: Factory, name: str) -> bool:
     if name not in named_parameters(factory):
         return False
-    return bool(_adapter(factory, name).validator.isinstance_python(None))
+    return bool(argument_adapter(factory, name).validator.isinstance_python(None))
 
 
 def _check_argument(factory: Factory, name: str, value: Any, context: Any) -> Any:
-    adapter = _adapter(factory, name)
+    adapter = argument_adapter(factory, name)
     if type(named_parameters(factory)[name].default) is int and isinstance(value, float) and value % 1 == 0:
         value = int(value)  # `1e3` for an argument without annotation
     try:
@@ -181,14 +185,58 @@ class Part(Section):
         factory = self.factory
         arguments = self.arguments_with(**supplied)
         for key in self.arguments.keys() & named_parameters(factory).keys():
-            arguments[key] = _adapter(factory, key).validate_python(arguments[key])
+            arguments[key] = argument_adapter(factory, key).validate_python(arguments[key])
         try:
-            return factory(**arguments)
+            with _limiting_memory():
+                return factory(**arguments)
         except InputError:
             raise
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise self._too_large(arguments) from None
         except (ValueError, TypeError, AssertionError) as error:  # constructors raise these for bad arguments
             place = traceback.extract_tb(error.__traceback__)[-1]
             raise InputError(
                 f"'{self.type}' cannot be built with these arguments: {type(error).__name__}: {error} "
                 f"({place.filename}:{place.lineno})"
             ) from error
+
+    def _too_large(self, arguments: dict[str, Any]) -> InputError:
+        """Blames the whole number that is furthest above its default."""
+        defaults = {key: parameter.default for key, parameter in named_parameters(self.factory).items()}
+        growth = {key: _largest(value) / _largest(defaults.get(key)) for key, value in arguments.items()}
+        message = f"'{self.type}' does not fit in this machine's memory"
+        key = max(growth, key=growth.__getitem__, default=None)
+        if key is None or growth[key] <= 1:
+            return InputError(f"{message}. Choose a smaller one.")
+        if key not in self.arguments:
+            return InputError(
+                f"{message}. The rest of the file gives it `{key}: {arguments[key]}`. Lower that."
+            )
+        return InputError(f"with {arguments[key]!s:.80} here, {message}. Lower it.", key=key)
+
+
+def _largest(value: Any) -> int:
+    """The largest whole number in an argument, and at least 1."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return max([1, *(item for item in items if type(item) is int)])
+
+
+@contextmanager
+def _limiting_memory() -> Iterator[None]:
+    """Stops a network that grows past the allowance, before the system kills this process or another."""
+    from torch.nn.modules.module import register_module_parameter_registration_hook
+
+    left = memory_allowance()
+
+    # A layer registers its weights before it fills them, so the last one has taken no memory yet.
+    def count(module: Any, name: str, parameter: Any) -> None:
+        nonlocal left
+        if type(parameter).__name__ == "Parameter" and parameter.is_cpu:  # not a lazy one
+            left -= parameter.nbytes + _BYTES_OF_A_LAYER
+        if left < 0:
+            raise MemoryError
+
+    with register_module_parameter_registration_hook(count):
+        yield

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,13 +12,16 @@ from raysr.errors import InputError
 from raysr.redaction import redact
 
 MAX_BYTES = 1_000_000
+MAX_CHARACTERS = 2 * MAX_BYTES
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
 KeyPath = tuple[str, ...]
 
+_NO_BREAK_SPACE = "\xa0"
+_RETYPE_SPACES = "has a no-break space, as text copied from a web page can. Type the spaces again."
 _TAG = "tag:yaml.org,2002:"
-_EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+")
+_EXPONENT = re.compile(r"[-+]?(\d[\d_]*(\.\d*)?|\.\d+)[eE][-+]?\d+")
 # YAML 1.1 reads 010 as eight and 1:30 as ninety, which nobody means.
 _OCTAL_OR_BASE_60 = re.compile(r"[-+]?0\d+|.*:.*")
 
@@ -38,7 +42,7 @@ class Document:
 
     def describe(self, path: KeyPath, message: str) -> str:
         """The message as `file:line: key: message`."""
-        return redact(": ".join(part for part in (self.locate(path), ".".join(path), message) if part))
+        return redact(": ".join(part for part in (self.locate(path), ".".join(path)[:200], message) if part))
 
 
 def decode_text(content: bytes, source: object) -> str:
@@ -52,11 +56,13 @@ def decode_text(content: bytes, source: object) -> str:
 
 
 def read_yaml(text: str, source: str, *, numbered: bool = True) -> Document:
-    reader = _Reader(source, numbered)
     try:
-        reader.check_depth(text)
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        reader = _Reader(text, source, numbered)
+        reader.check_size(text)
+        root = reader.get_single_node()
         values = None if root is None else reader.convert(root, ())
+    except RecursionError:
+        raise reader.too_deep(None) from None
     except yaml.MarkedYAMLError as error:
         raise InputError(reader.explain(error, text)) from None
     except yaml.YAMLError as error:
@@ -64,15 +70,15 @@ def read_yaml(text: str, source: str, *, numbered: bool = True) -> Document:
     return Document(values, {(): source, **reader.origins})
 
 
-class _Reader:
-    """Converts the nodes of one YAML text, within the limits on depth and size."""
+class _Reader(yaml.SafeLoader):
+    """Parses one YAML text and converts its nodes, within the limits on depth and size."""
 
-    def __init__(self, source: str, numbered: bool) -> None:
+    def __init__(self, text: str, source: str, numbered: bool) -> None:
+        super().__init__(text)
         self.source = source
         self.numbered = numbered
         self.origins: dict[KeyPath, str] = {}
-        self.visited = 0
-        self.constructor = yaml.constructor.SafeConstructor()
+        self.visited = self.characters = 0
 
     def where(self, mark: Any) -> str:
         return f"{self.source}:{mark.line + 1}" if self.numbered and mark else self.source
@@ -81,6 +87,12 @@ class _Reader:
         mark = error.problem_mark
         if mark and text[mark.index : mark.index + 1] == "\t":
             return f"{self.where(mark)}: YAML does not allow a tab here. Use spaces."
+        if mark and text.startswith("```", mark.index):
+            return f"{self.where(mark)}: ``` is a Markdown fence, not YAML. Remove the lines that have it."
+        if mark:  # after `key:` a no-break space makes only the next line fail
+            for index, line in enumerate(text.split("\n")[: mark.line + 1]):
+                if index >= mark.line - 1 and _NO_BREAK_SPACE in line.partition("#")[0]:
+                    return f"{self.source}{f':{index + 1}' * self.numbered}: {_RETYPE_SPACES}"
         begun = error.context_mark
         context = f" ({error.context}, from line {begun.line + 1})" if begun and self.numbered else ""
         return redact(f"{self.where(mark)}: not valid YAML: {error.problem}{context}.")
@@ -91,21 +103,38 @@ class _Reader:
             "Look for an unclosed bracket, or an alias inside its own anchor."
         )
 
-    def check_depth(self, text: str) -> None:
-        """PyYAML builds its nodes by recursion, so the depth is checked first, on the parser's events."""
-        depth = 0
-        for event in yaml.parse(text, Loader=yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise self.too_deep(event.start_mark)
+    def too_many(self, mark: Any, what: str) -> InputError:
+        return InputError(
+            f"{self.where(mark)}: more than {what} once aliases are expanded. Shorten the long lists, "
+            "and remove aliases of long values or of other aliases."
+        )
+
+    def check_size(self, text: str) -> None:
+        """Measures the text with libyaml first, which is far quicker than the parser that reads it."""
+        values, worth = 0.0, [1.0]  # in a mapping, a key and its value count as one
+        with suppress(yaml.YAMLError, UnicodeError):  # libyaml refuses some texts that PyYAML reads
+            for event in yaml.parse(text, Loader=yaml.CSafeLoader):
+                values += worth[-1] * isinstance(event, yaml.NodeEvent)
+                if isinstance(event, yaml.CollectionStartEvent):
+                    worth.append(0.5 if isinstance(event, yaml.MappingStartEvent) else 1.0)
+                elif isinstance(event, yaml.CollectionEndEvent):
+                    worth.pop()
+                if len(worth) > MAX_DEPTH + 1:
+                    raise self.too_deep(event.start_mark)
+                if values > MAX_VALUES:
+                    raise self.too_many(event.start_mark, f"{MAX_VALUES:,} values")
+
+    def count(self, node: yaml.Node) -> None:
+        """Adds a node's text to the total, which only aliases can make longer than the file."""
+        self.characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self.characters > MAX_CHARACTERS:
+            raise self.too_many(node.start_mark, f"{MAX_CHARACTERS:,} characters")
 
     def convert(self, node: yaml.Node, path: KeyPath, depth: int = 0) -> Any:
+        self.count(node)
         self.visited += 1
         if self.visited > MAX_VALUES:
-            raise InputError(
-                f"{self.where(node.start_mark)}: more than {MAX_VALUES:,} values once aliases are "
-                "expanded. Remove the aliases that repeat other aliases."
-            )
+            raise self.too_many(node.start_mark, f"{MAX_VALUES:,} values")
         if depth > MAX_DEPTH:
             raise self.too_deep(node.start_mark)
         if node.tag == _TAG + "map" and isinstance(node, yaml.MappingNode):
@@ -133,7 +162,10 @@ class _Reader:
                 continue
             if not isinstance(key_node, yaml.ScalarNode):
                 raise InputError(f"{where}: a key must be a plain name")
+            self.count(key_node)
             key = key_node.value
+            if _NO_BREAK_SPACE in key and key_node.style is None:
+                raise InputError(f"{where}: {_RETYPE_SPACES}")
             if key in own:
                 raise InputError(f"{where}: `{key}` is already set on line {lines[key]}. Remove one of them.")
             lines[key] = key_node.start_mark.line + 1
@@ -154,6 +186,6 @@ class _Reader:
         if kind in ("int", "float") and _OCTAL_OR_BASE_60.fullmatch(node.value):
             return node.value
         try:
-            return self.constructor.construct_object(node)
+            return self.construct_object(node)
         except (ValueError, KeyError, IndexError):
             raise InputError(f"{where}: '{node.value[:40]}' cannot be read as {kind}") from None

@@ -110,7 +110,7 @@ class SchedulerConfig(Section):
 
 
 class TuneConfig(Section):
-    """A sweep. `raysr train` ignores this section and uses the file's own values."""
+    """A sweep. `raysr train` uses the file's own values, and of this section only `metric`."""
 
     metric: Annotated[list[str], Field(min_length=2, max_length=2)] | str | None = None
     """The score to compare, also for the best checkpoint. `psnr` is the first validation set's;

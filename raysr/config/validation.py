@@ -11,13 +11,16 @@ from raysr.errors import InputError
 from raysr.redaction import redact_values
 
 SectionT = TypeVar("SectionT", bound=Section)
+_MOST_ERRORS = 20
 
 
 def validate(model: type[SectionT], document: Document, **context: Any) -> SectionT:
     try:
         return model.model_validate(document.values, context=context)
     except ValidationError as error:
-        lines = [_describe(problem, document) for problem in error.errors()]
+        lines = [_describe(problem, document) for problem in error.errors()[:_MOST_ERRORS]]
+        if error.error_count() > _MOST_ERRORS:
+            lines.append(f"and {error.error_count() - _MOST_ERRORS:,} more")
         raise InputError("\n".join(dict.fromkeys(lines))) from None
 
 

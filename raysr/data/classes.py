@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from raysr.data.images.pack import Decoded
+from raysr.data.images.pack import to_planes
 from raysr.data.imageset import ImageSet, open_images
 from raysr.errors import InputError, suggest
 
@@ -45,7 +45,7 @@ class LabelledImages:
         """A hash of each image's pixels, whatever its name and format."""
         if isinstance(self.images, ImageSet):
             return self.images.digests
-        return [Decoded(pixels).digest.hex() for pixels in self.images]
+        return [to_planes(pixels).digest.hex() for pixels in self.images]
 
     def with_images(self, images: ImageSet | np.ndarray) -> Self:
         """The same names and labels on other pixels, such as resized ones."""

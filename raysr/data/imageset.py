@@ -1,10 +1,9 @@
 """Folders of images as a sequence of arrays, decoded once and shared through the cache."""
 
 import copy
-import functools
-import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from raysr.data.images.codec import BadImageError, read_image
 from raysr.data.images.listing import ImageFile, ImageFolder, Listing
 from raysr.data.images.lmdb_folder import is_database, read_record
 from raysr.data.images.pack import RECORD, Pack
-from raysr.data.images.problems import report_problems
+from raysr.data.images.problems import Problem, report_problems
 from raysr.errors import RunError
 
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -24,14 +23,7 @@ def open_images(
     location: str | os.PathLike[str], *, channels: int = 3, min_size: int = 1, skip_bad: bool = False
 ) -> "ImageSet":
     """Opens a folder of images. Those that are unreadable or under `min_size` a side are reported."""
-    images = ImageSet(location, channels=channels)
-    problems = images.problems(min_size)
-    report_problems(
-        {images.files[index].path: reason for index, reason in problems.items()},
-        usable=len(images) - len(problems),
-        skip_bad=skip_bad,
-    )
-    return images.select([index for index in range(len(images)) if index not in problems])
+    return ImageSet(location, channels=channels).checked(min_size, "Use larger images.", skip_bad=skip_bad)
 
 
 class ImageSet:
@@ -45,7 +37,7 @@ class ImageSet:
         self.channels = channels
         self.files = [file for listing in listings for file in listing.files]
         self._entries = [_decoded(listing, channels) for listing in listings if listing.files]
-        places = [(part, row) for part, entry in enumerate(self._entries) for row in range(entry.count)]
+        places = [(part, row) for part, entry in enumerate(self._entries) for row in range(len(entry.files))]
         # Each image's entry, and its row there.
         self._parts, self._rows = np.array(places, np.int64).reshape(-1, 2).T
 
@@ -81,14 +73,21 @@ class ImageSet:
         """A hash of each image's pixels, whatever its name and format."""
         return [digest.hex() for digest in self._records()["digest"].tolist()]
 
-    def problems(self, min_size: int = 1) -> dict[int, str]:
-        """Why images cannot be used, by index."""
-        sizes = self.sizes
+    def problems(self, min_size: int, advice: str) -> dict[int, Problem | str]:
+        """Why images cannot be used, by index. `advice` is for those under `min_size` a side."""
+        sizes, needed = self.sizes, f"smaller than the {min_size}x{min_size} needed"
         return {
             index: self._entries[self._parts.item(index)].pack.problems.get(self._rows.item(index))
-            or f"is {sizes[index, 1]}x{sizes[index, 0]}, smaller than the {min_size}x{min_size} needed"
+            or Problem(f"is {sizes[index, 1]}x{sizes[index, 0]}, {needed}", advice)
             for index in np.flatnonzero(sizes.min(axis=1) < max(min_size, 1)).tolist()
         }
+
+    def checked(self, min_size: int, advice: str, *, skip_bad: bool) -> Self:
+        """The usable images, after reporting the others."""
+        problems = self.problems(min_size, advice)
+        by_path = {self.files[index].path: problem for index, problem in problems.items()}
+        report_problems(by_path, usable=len(self) - len(problems), skip_bad=skip_bad)
+        return self.select([index for index in range(len(self)) if index not in problems])
 
     def select(self, indices: Sequence[int]) -> Self:
         """These images, in this order."""
@@ -103,40 +102,29 @@ class ImageSet:
         derived = copy.copy(self)
         # Made from the whole folder, so that every selection from it shares one entry.
         derived._entries = [
-            _Entry(
-                label=f"{source.label}, {recipe}",
-                fingerprint=source.fingerprint,
-                count=source.count,
-                load=functools.partial(_transform_image, source, transform),
-            )
+            _Entry(f"{source.label}, {recipe}", source.files, partial(_transform_image, source, transform))
             for source in self._entries
         ]
         return derived
 
 
 def _decoded(listing: Listing, channels: int) -> "_Entry":
-    stamps = "\0".join(f"{file.name}\0{file.stamp}" for file in listing.files)
-    return _Entry(
-        label=f"{listing.label} ({'grey' if channels == 1 else 'RGB' if channels == 3 else channels})",
-        fingerprint=hashlib.sha256(os.fsencode(stamps)).hexdigest(),
-        count=len(listing.files),
-        load=functools.partial(_read_file, listing.files, channels),
-    )
+    colours = "grey" if channels == 1 else "RGB" if channels == 3 else channels
+    return _Entry(f"{listing.label} ({colours})", listing.files, partial(_read_file, listing.files, channels))
 
 
 class _Entry:
     """One pack of the cache. Images that did not fit into it are loaded again at each use."""
 
-    def __init__(self, label: str, fingerprint: str, count: int, load: Callable[[int], np.ndarray]) -> None:
+    def __init__(self, label: str, files: list[ImageFile], load: Callable[[int], np.ndarray]) -> None:
         self.label = label
-        self.fingerprint = fingerprint
-        self.count = count
+        self.files = files
         self._load = load
-        self.pack: Pack = open_pack(label, fingerprint, count, load)
+        self.pack: Pack = open_pack(label, [f"{file.name}\0{file.stamp}" for file in files], load)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process maps the file itself.
-        return _Entry, (self.label, self.fingerprint, self.count, self._load)
+        return _Entry, (self.label, self.files, self._load)
 
     def pixels(self, row: int) -> np.ndarray:
         pixels = self.pack.pixels(row)

@@ -14,9 +14,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from raysr.data.source import Batch, BatchSource, FinishedOnDevice
 from raysr.errors import InputError, RunError, TransientError
+from raysr.process.memory import is_out_of_memory, memory_allowance
 from raysr.process.signals import HANG_UP
 
 _WHITE = {torch.uint8: 255.0, torch.uint16: 65535.0}
+# A larger share is measured before it is loaded, since it could exhaust the memory bit by bit.
+_MEASURED_ABOVE = 256
+_SMALLEST_SAMPLE_BYTES = 256
 
 
 class BatchStream:
@@ -40,6 +44,8 @@ class BatchStream:
     ) -> None:
         if batch_size % (parts := world_size * accumulate):
             raise InputError(f"a batch of {batch_size} cannot be split evenly. Use a multiple of {parts}.")
+        if batch_size // world_size > _MEASURED_ABOVE:
+            check_batch_fits(batch_size // world_size, _sample_bytes(source))
         self.position = position
         self.waited = 0.0
         self._source = source
@@ -137,6 +143,10 @@ class _RankBatches(Dataset[Batch | Exception]):
             batch = self._source.batch(self.positions(start))
         except (InputError, RunError) as error:
             return error  # raised in a loader, its message would be buried in a traceback
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return _too_large(self._size)
         if "position" in batch:
             return InputError("the data has a key 'position', which raysr adds itself. Rename yours.")
         for key, tensor in batch.items():
@@ -154,6 +164,26 @@ def _receive(loading: Iterator[Batch | Exception]) -> Batch | Exception:
         raise TransientError(
             "a loading process died; the system may have killed it for lack of memory"
         ) from error
+
+
+def check_batch_fits(size: int, sample_bytes: int = _SMALLEST_SAMPLE_BYTES) -> None:
+    if size * sample_bytes > memory_allowance():
+        raise _too_large(size)
+
+
+def _sample_bytes(source: BatchSource) -> int:
+    sample = _RankBatches(source, size=1, rank=0)[0]
+    if isinstance(sample, Exception):
+        raise sample
+    return sum(4 * tensor.numel() for tensor in sample.values())  # as float32
+
+
+def _too_large(size: int) -> InputError:
+    return InputError(
+        f"{size:,} sample(s) at once do not fit in this machine's memory. Lower this, or the size of a "
+        "sample (`patch`, `data.size`, `data.frames`).",
+        key="train.batch_size",
+    )
 
 
 def _unchanged(share: Any) -> Any:

@@ -43,6 +43,8 @@ class RunOptions:
     """The git commit, where the code was packed on another machine."""
 
     def __post_init__(self) -> None:
+        if self.sweep:
+            self.experiment.check_sweep()
         self.sweep = self.sweep and self.experiment.config.tune is not None
         self.address = self.address or os.environ.get("RAY_ADDRESS") or None
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.errors import InputError, RunError
+from raysr.process.memory import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +25,6 @@ PROBE_SIDE = 32
 _SMALLEST_TILE = 16
 _TILES = (512, 384, 256, 192, 128)
 _LARGEST_TENSOR = 2**30
-# Only the CUDA caching allocator has an exception class of its own.
-_OUT_OF_MEMORY_TEXTS = ("DefaultCPUAllocator", "std::bad_alloc", "out of memory", "_ALLOC_FAILED")
 
 
 class Overlap(NamedTuple):
@@ -85,12 +84,6 @@ def _tiles(
             piece, left = _blend(output[..., kept_rows, kept_columns], left, -1, across)
             piece, above[index] = _blend(piece, above.get(index), -2, down)
             yield down, across, piece
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, torch.OutOfMemoryError | MemoryError):
-        return True
-    return isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY_TEXTS)
 
 
 def retry_with_smaller_tiles(attempt: Callable[[int], T], size: tuple[int, int], tile: int) -> tuple[T, int]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
-from raysr.redaction import redact
+from raysr.redaction import printable, redact
 
 
 class _Notices(logging.Handler):
@@ -20,7 +20,7 @@ class _Notices(logging.Handler):
 
     def handle(self, record: logging.LogRecord) -> bool:
         # Without the handler's lock, which could deadlock with a lock that `show` takes.
-        text = redact(record.getMessage())
+        text = printable(redact(record.getMessage()))
         topic = getattr(record, "topic", text)
         if topic not in self.said:
             self.said[topic] = text

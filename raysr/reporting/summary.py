@@ -1,5 +1,6 @@
 """What is printed when a run ends: the ranking, the best weights, and what to do next."""
 
+from raysr.redaction import printable
 from raysr.reporting.reporter import REPORT, WINNER
 from raysr.reporting.tables import short_keys, trial_table
 from raysr.reporting.terminal import make_console
@@ -43,7 +44,7 @@ def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = 
         lines.append(f"MLflow: {mlflow_hint}")
     if run.status == "interrupted":
         lines.append("Interrupted. Run the same command again to continue.")
-    return lines
+    return [printable(line) for line in lines]
 
 
 def _standings(run: RunRecord) -> list[str]:

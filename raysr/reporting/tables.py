@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from raysr.redaction import printable
 from raysr.reporting.wording import format_score, format_seconds, format_value
 from raysr.runs.record import RunRecord, TrialRecord
 
@@ -37,7 +38,7 @@ def trial_table(
     for title in ("step", *(["left"] if seconds_left is not None else []), f"best\n{run.metric}", "at\nstep"):
         table.add_column(Text(title), justify="right", no_wrap=True)
     for title in swept.values():
-        table.add_column(Text(title.replace(".", "\n")), justify="right", overflow="fold")
+        table.add_column(Text(printable(title).replace(".", "\n")), justify="right", overflow="fold")
     for trial in trials:
         cells = [f"{trial.steps}/{trial.planned_steps}" if trial.planned_steps else "-"]
         if seconds_left is not None:

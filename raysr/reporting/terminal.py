@@ -7,6 +7,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from raysr.redaction import printable
 from raysr.reporting.tables import short_keys, trial_table
 from raysr.reporting.wording import format_score, format_seconds, format_value
 from raysr.runs.listener import Listener
@@ -44,7 +45,7 @@ class Display(Listener):
         self._described = False
 
     def say(self, text: str, style: str | None = None) -> None:
-        self.console.print(text, style=style, soft_wrap=True)
+        self.console.print(printable(text), style=style, soft_wrap=True)
 
     def notice(self, text: str) -> None:
         self.say(f"note: {text}", "yellow")

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from raysr.redaction import redact
+from raysr.redaction import printable, redact
 
 _LONGEST_VALUE = 48
 
@@ -23,5 +23,5 @@ def format_seconds(seconds: float) -> str:
 def format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
-    text = redact(value if isinstance(value, str) else json.dumps(value).replace('"', ""))
+    text = printable(redact(value if isinstance(value, str) else json.dumps(value).replace('"', "")))
     return text if len(text) <= _LONGEST_VALUE else f"{text[:12]}...{text[15 - _LONGEST_VALUE :]}"

@@ -23,6 +23,8 @@ Plan = dict[str, Params]
 
 
 def plan_trials(experiment: Experiment, *, sweep: bool) -> Plan:
+    if sweep:
+        experiment.check_sweep()
     tune = experiment.config.tune
     if not sweep or tune is None:
         return {trial_id(0): {}}

@@ -6,15 +6,17 @@ import hashlib
 import logging
 import time
 import traceback
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
 from raysr.config.gates import busiest_steps, gates_in
+from raysr.data.images.problems import reporting_together
 from raysr.data.source import BatchSource
-from raysr.data.stream import BatchStream
+from raysr.data.stream import BatchStream, check_batch_fits
 from raysr.errors import InputError, RunError, TransientError
 from raysr.experiment import Experiment
 from raysr.redaction import redact
@@ -51,7 +53,12 @@ class TrialSetup:
     def load(cls, experiment: Experiment, world: World, folder: StoredPath) -> "TrialSetup":
         config, style = experiment.config, experiment.style
         seed_everything(world.device, config.seed, "data")
-        data = style.training_data(config)
+        check_batch_fits(config.train.batch_size // config.resources.workers)
+        try:
+            with _reporting_all_sets(experiment):
+                data = style.training_data(config)
+        except MemoryError:
+            raise InputError("does not fit in this machine's memory. Lower the sizes here.", "data") from None
         steps_per_epoch = len(data) / (config.train.batch_size * style.batches_per_step(config))
         memory_format = fixed_format(config, world.device.type) or "channels_last"
         return cls(experiment.in_steps(steps_per_epoch), data, steps_per_epoch, world, folder, memory_format)
@@ -69,7 +76,8 @@ class TrialSetup:
             interrupted=channel.interrupted if channel else lambda: False,
         )
         seed_everything(self.world.device, config.seed, "build")
-        return self.experiment.style(config, components, self.data)
+        with _reporting_all_sets(self.experiment):
+            return self.experiment.style(config, components, self.data)
 
     def stream(self, position: int, loaders: int | None) -> BatchStream:
         train, world = self.experiment.config.train, self.world
@@ -119,6 +127,12 @@ class TrialSetup:
             if self.world.is_chief:
                 style.pictures(0)
         Checkpointer(style).rehearse()
+
+
+def _reporting_all_sets(experiment: Experiment) -> AbstractContextManager[None]:
+    config, open_set = experiment.config, experiment.style.validation_data
+    sets = {f"data.val.{name}": partial(open_set, config, name) for name in config.set_names()}
+    return reporting_together(sets, experiment.locate)
 
 
 def run_trial(

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from raysr.errors import InputError, RunError
+from raysr.process.long_tasks import holding_lock, with_progress
 from raysr.redaction import redact
 from raysr.storage.paths import RemoteFile, StoredPath, cache_root
 
@@ -35,7 +36,7 @@ def local_copy(location: str | os.PathLike[str]) -> str:
     home = mirrors_folder() / hashlib.sha256(str(source).encode()).hexdigest()[:16]
     try:
         home.mkdir(parents=True, exist_ok=True)
-        with FileLock(home.with_suffix(".lock")):
+        with holding_lock(home.with_suffix(".lock"), f"fetching {source}"):
             _update(source, files, home)
     except OSError as error:
         raise RunError(redact(f"could not fetch {source} into {home}: {error}")) from error
@@ -80,7 +81,7 @@ def _update(source: StoredPath, files: dict[str, RemoteFile], home: Path) -> Non
             os.utime(path, (files[name].modified,) * 2)  # last, so that half a file is never current
 
         with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
-            list(pool.map(fetch, missing))
+            list(with_progress(pool.map(fetch, missing), f"Fetching {source}", len(missing)))
     about = {"source": str(source), "bytes": sum(file.size for file in files.values())}
     (StoredPath(str(home)) / _MANIFEST).write(json.dumps(about).encode())
 

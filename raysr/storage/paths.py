@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from raysr.errors import InputError, RunError
+from raysr.process.heartbeat import beat
 from raysr.redaction import redact
 
 log = logging.getLogger(__name__)
@@ -172,7 +173,9 @@ class StoredPath:
         with self._reading() as (filesystem, path):
             stream = filesystem.open_input_stream(path, compression=None)
         with stream, destination.open("wb") as file:
-            shutil.copyfileobj(stream, file, _COPY_BYTES)
+            while chunk := stream.read(_COPY_BYTES):
+                file.write(chunk)
+                beat()
 
 
 def near(path: StoredPath) -> str:

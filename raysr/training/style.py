@@ -1,6 +1,7 @@
 """What a trainer style provides to the loop."""
 
 import math
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from raysr.config.fields import Location, Name, Natural, Section
+from raysr.config.fields import Location, Natural, RunName, Section
 from raysr.config.gates import gates_in
 from raysr.config.search import TuneConfig
 from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
@@ -33,7 +34,7 @@ class StyleConfig(Section):
     metric_catalog: ClassVar[Sequence[Metric]] = ()
     """The metrics that the style can report. The first is the default objective."""
 
-    name: Name
+    name: RunName
     """The run's name, and its folder in `output`. Default: the file's name."""
     style: str
     """The trainer style. Default: `sr`."""
@@ -127,6 +128,7 @@ class StyleConfig(Section):
 
 
 def _find_score(asked: str, scores: list[str], key: str) -> str:
+    asked = unicodedata.normalize("NFC", asked)  # as the names of sets are
     for score in scores:
         if asked.lower() in (score.lower(), score.rpartition("/")[2].lower()):
             return score
@@ -158,6 +160,11 @@ class Style(ABC, Generic[ConfigT]):
     @abstractmethod
     def training_data(cls, config: ConfigT) -> BatchSource:
         """Called first, since its length turns epochs into steps: durations in `config` are not final."""
+
+    @classmethod
+    def validation_data(cls, config: ConfigT, name: str) -> object:
+        """Open one validation set. It is called after another set's problem, to report all at once."""
+        return None
 
     @classmethod
     def preview(cls, config: ConfigT, data: BatchSource, batch: Batch) -> Tensor:

@@ -186,6 +186,7 @@ def test_each_key_of_the_degradation_lands_in_its_round(convert):
     made = config.data.train.degradation.model_dump()
     assert made["final_sinc_prob"] == 0.25
     assert {key: (value, made["second"][key]) for key, value in made["first"].items()} == {
+        "enabled": (True, True),
         "blur_prob": (1, 0.7),
         "kernel_range": ((7, 21), (7, 21)),
         "sinc_prob": (0.15, 0.35),

@@ -94,6 +94,9 @@ def test_other_spellings_give_the_same_experiment(load, variant):
         ("first:", "../first:", "demo.yml:6: data.val.../first: '../first' cannot be a name"),
         ("scale: 4", "scale: 4\nscale: 2", "demo.yml:3: `scale` is already set on line 2"),
         ("  num_feat", "\tnum_feat", "demo.yml:10: YAML does not allow a tab here. Use spaces."),
+        ("scale: 4", "scale:\xa04", "demo.yml:2: has a no-break space"),
+        ("  batch_size", "\xa0\xa0batch_size", "demo.yml:17: has a no-break space"),
+        ("name: demo", "```yaml", "demo.yml:1: ``` is a Markdown fence"),
         ("patch: 32}", "patch: 32", "demo.yml:5: not valid YAML"),
         ("patch: 32", "patch: 30", "demo.yml:4: data.train.patch: the scale 4 does not divide the patch 30"),
         ("patch: 32", "pach: 32", "demo.yml:4: data.train.pach: unknown key. Did you mean 'patch'?"),
@@ -143,7 +146,7 @@ def test_other_spellings_give_the_same_experiment(load, variant):
 def test_a_mistake_is_refused_with_its_line_and_the_way_out(load, old, new, expected):
     assert old in SWEEP
     with pytest.raises(InputError) as refusal:
-        load(SWEEP.replace(old, new))
+        load(SWEEP.replace(old, new)).check_sweep()
     assert expected in str(refusal.value)
 
 
@@ -227,10 +230,24 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
     [
         ("#" * 1_000_001, "over 1,000,000 bytes"),
         ("a: " + "[" * 400_000, "levels deep"),
+        ("b: {c:}\na: " + "[" * 400_000, "levels deep"),
         ("a: &a [*a]", "levels deep"),
         (ALIASES, "once aliases are expanded"),
+        # The mistake at the end shows that parsing stopped at the limit.
+        ("a: [" + "1," * 490_000 + "}", "more than 100,000 values"),
+        (f"a: &a {'1' * 100_000}x\nb: [" + "*a," * 50_000 + "]", "more than 2,000,000 characters"),
+        (f"a: &a {'x' * 100_000}\nb: [" + "{*a : 1}," * 100 + "]", "more than 2,000,000 characters"),
     ],
-    ids=["size", "nesting", "cycle", "aliases"],
+    ids=[
+        "size",
+        "nesting",
+        "nesting past libyaml",
+        "cycle",
+        "aliases",
+        "long list",
+        "long value",
+        "long key",
+    ],
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
 def test_limits_hold_under_a_cap_on_memory(tmp_path, text, expected):
@@ -248,7 +265,63 @@ def test_a_huge_grid_is_refused(load):
     with pytest.raises(
         InputError, match=r"demo.yml:19: tune.space: the grid has 1,000,000,000,000 combinations"
     ):
-        load(SWEEP + GRID)
+        load(SWEEP + GRID).check_sweep()
+
+
+def test_a_long_list_of_mistakes_gives_a_short_message(load):
+    with pytest.raises(InputError, match=r"(?s)^(demo.yml:3: .*?\n){20}and 80 more$"):
+        load(
+            "train: {steps: 1}\n\n"
+            + f"data: {{train: {{hr: a}}, val: {{{', '.join(f'v{n}: 1' for n in range(100))}}}}}\n"
+            + FILE[FILE.index("generator:") : FILE.index("optimizers:")]
+        )
+
+
+def test_an_override_leaves_the_original_as_it_was():
+    values = {"a": {"b": [1, {"c": 2}], "d": "cosine"}}
+    changed = override(Document(values), parse_overrides(["a.b.1.c=3", "a.d.warmup=1", "e=4"]))
+    assert changed.values == {"a": {"b": [1, {"c": 3}], "d": {"type": "cosine", "warmup": 1}}, "e": 4}
+    assert values == {"a": {"b": [1, {"c": 2}], "d": "cosine"}}
+
+
+def test_names_may_have_decomposed_accents(load):
+    config = load(
+        FILE, "name=cafe\u0301", "data.val={e\u0301te\u0301: {hr: a}}", "train.metric=e\u0301te\u0301/ssim"
+    ).config
+    assert (config.name, config.deciding_score()) == ("caf\u00e9", "\u00e9t\u00e9/ssim")
+    assert load(FILE, "name=\u0939\u093f\u0902\u0926\u0940").name == "\u0939\u093f\u0902\u0926\u0940"
+
+
+@pytest.mark.parametrize(
+    ("change", "key", "off"),
+    [
+        ("data.train.degradation={second: null}", "data.train.degradation.second", "false"),
+        ("data.val.first.degradation.first=null", "data.val.first.degradation.first", "false"),
+        ("data.train.degradation.first.jpeg_prob=null", "data.train.degradation.first.jpeg_prob", "0"),
+        (
+            "data.train.degradation.first.noise_range=null",
+            "data.train.degradation.first.noise_range",
+            "[0, 0]",
+        ),
+        ("data.train.flip=null", "data.train.flip", "false"),
+        ("tracking=null", "tracking", "false"),
+        ("tune.scheduler=null", "tune.scheduler", "none"),
+        ("optimizers.generator={type: adamw, weight_decay: null}", "optimizers.generator.weight_decay", "0"),
+        ("tune.space={data.train.rotate: {grid: [null, true]}}", "data.train.rotate", "false"),
+    ],
+)
+def test_a_null_that_leaves_something_on_is_pointed_out(load, caplog, change, key, off):
+    load(FILE, change)
+    assert caplog.messages == [
+        f"override '{change}': {key}: null restores the default, which is on. To switch it off, write {off}."
+    ]
+
+
+def test_a_null_that_does_what_it_seems_to_draws_no_warning(load, caplog):
+    keys = "data.train.degradation data.val.first generator.num_feat tune train.ema train.batch_size seed"
+    more = "train.compile optimizers.generator.schedule optimizers.generator.lr data.train.patch resources"
+    load(FILE, *(f"{key}=null" for key in f"{keys} {more}".split()))
+    assert not caplog.messages
 
 
 KEYS = st.text("abcxyz_", min_size=1, max_size=4)

@@ -1,17 +1,23 @@
 import errno
 import functools
+import json
 import multiprocessing
 import os
 import pickle
+import re
+import shutil
+import threading
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 from raysr.data import imageset
 from raysr.data.images import cache
 from raysr.data.images.cache import cache_folder, clear_cache, list_cache
 from raysr.data.imageset import open_images
 from raysr.errors import InputError, RunError
+from raysr.process import heartbeat, long_tasks
 
 
 @pytest.fixture
@@ -68,6 +74,114 @@ def test_a_changed_file_is_noticed_even_with_its_old_size_and_time(tmp_path, wri
     assert same(open_images(tmp_path / "set"), [second])
     assert same(before, [first])
     assert len(list_cache()) == 1
+
+
+def flipped(calls, pixels):
+    calls.append(len(pixels))
+    return pixels[::-1]
+
+
+@pytest.mark.parametrize("limit", ["1", "6e-6", "0"])
+def test_only_new_and_changed_images_are_decoded_and_derived(
+    tmp_path, originals, write, decoded, monkeypatch, limit
+):
+    monkeypatch.setenv("RAYSR_CACHE_GB", limit)
+    calls = []
+    (tmp_path / "set/bad.png").touch()
+    open_images(tmp_path / "set", skip_bad=True).derive("flipped", functools.partial(flipped, calls))
+    added, changed = write("set/0a.png", (7, 9)), write("set/2.png", (8, 9))
+    (tmp_path / "set/1.png").unlink()
+    before = len(decoded())
+    calls.clear()
+
+    images = open_images(tmp_path / "set", skip_bad=True)
+    assert sorted(decoded()[before:]) == ["0a.png", "2.png"]
+    derived = images.derive("flipped", functools.partial(flipped, calls))
+    assert sorted(calls) == [7, 8]
+    expected = [originals[0], added, changed, originals[3]]
+    assert same(images, expected) and same(derived, [pixels[::-1] for pixels in expected])
+    digests = images.digests
+    clear_cache()
+    assert open_images(tmp_path / "set", skip_bad=True).digests == digests
+
+
+def test_a_failed_update_keeps_the_earlier_entry(tmp_path, originals, write, decoded, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.EIO, "Input/output error")
+
+    open_images(tmp_path / "set")
+    write("set/4.png")
+    with monkeypatch.context() as patch, pytest.raises(RunError):
+        patch.setattr("PIL.Image.open", fail)
+        open_images(tmp_path / "set")
+    assert len(open_images(tmp_path / "set")) == 5
+    assert decoded()[4:] == ["4.png", "4.png"]
+
+
+def test_a_disk_too_small_for_two_copies_gets_a_whole_new_entry(tmp_path, originals, write, monkeypatch):
+    open_images(tmp_path / "set")
+    usage = shutil.disk_usage(tmp_path)._replace(free=list_cache()[0].size)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    added = write("set/4.png", (4, 4))
+    assert same(open_images(tmp_path / "set"), [*originals, added])
+    assert list_cache()[0].stored == 5
+
+
+def test_an_entry_without_keys_as_the_first_release_wrote_it_is_used(tmp_path, originals, write, decoded):
+    open_images(tmp_path / "set")
+    path = list_cache()[0].path
+    content = path.read_bytes()
+    start = len(content) - 8 - int.from_bytes(content[-8:])
+    trailer = json.loads(content[start:-8])
+    del trailer["keys"]
+    text = json.dumps(trailer).encode()
+    path.write_bytes(content[:start] + text + len(text).to_bytes(8))
+    assert same(open_images(tmp_path / "set"), originals)
+    assert len(decoded()) == 4
+    added = write("set/4.png")
+    assert same(open_images(tmp_path / "set"), [*originals, added])
+
+
+def test_a_long_build_logs_its_progress_and_feeds_the_watchdog(tmp_path, originals, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    open_images(tmp_path / "set")
+    assert not caplog.messages  # a quick one is silent
+    clear_cache()
+    monkeypatch.setattr(long_tasks, "FIRST_NOTE_SECONDS", 0)
+    monkeypatch.setattr(long_tasks, "SECONDS_BETWEEN_NOTES", 0)
+    beats = []
+    monkeypatch.setattr(long_tasks, "beat", lambda: beats.append(1))
+    open_images((tmp_path / "set").as_uri()).derive("copied", np.copy)
+    assert len(beats) == 4 * 4
+    for task in (r"Fetching .*set: 4 of 4", "Listing .*set: 4 so far", r"\(RGB\): 3 of 4", "copied: 4 of 4"):
+        assert re.search(task, caplog.text)
+
+
+@pytest.mark.parametrize("working", [True, False])
+def test_waiting_for_a_lock_is_progress_only_while_its_holder_works(tmp_path, monkeypatch, working):
+    monkeypatch.setattr(long_tasks, "FIRST_NOTE_SECONDS", 0.02)
+    monkeypatch.setattr(long_tasks, "SIGN_SECONDS", 0.01)
+    waits, beaten = threading.Semaphore(0), threading.Event()
+    monkeypatch.setattr(long_tasks.log, "info", lambda _: waits.release())
+    monkeypatch.setattr(long_tasks, "beat", beaten.set)
+
+    def wait():
+        with long_tasks.holding_lock(tmp_path / "lock", "working"):
+            pass
+
+    waiter = threading.Thread(target=wait)
+    if working:
+        with long_tasks.holding_lock(tmp_path / "lock", "working"):
+            waiter.start()
+            while not beaten.wait(0.01):
+                heartbeat.beat()
+    else:
+        with FileLock(tmp_path / "lock"):  # as a frozen process holds it
+            waiter.start()
+            for _ in range(5):
+                waits.acquire()
+    waiter.join()
+    assert beaten.is_set() == working
 
 
 def test_a_new_version_rebuilds(tmp_path, originals, decoded, monkeypatch):
@@ -136,7 +250,7 @@ def test_failing_storage_is_not_remembered_as_a_bad_image(tmp_path, originals, m
         patch.setattr("PIL.Image.open", fail)
         with pytest.raises(RunError, match=r"Input/output error.*0\.png"):
             open_images(tmp_path / "set", skip_bad=True)
-    assert {path.name for path in cache_folder().iterdir()} <= {"lock"}
+    assert {path.name for path in cache_folder().iterdir()} <= {"lock", "lock.busy"}
     assert same(open_images(tmp_path / "set"), originals)
 
 

@@ -171,6 +171,27 @@ def test_lr_lies_exactly_over_hr(folder, scale):
         assert min(errors) < 0.6 / 255
 
 
+def test_a_round_that_is_switched_off_does_nothing():
+    images = to_float(PHOTO)[None]
+    off = Degradation(sharpen=False, first=False, second=False, final_sinc_prob=0)
+    assert torch.equal(degrade(images, off, 1, 0, [0]), images)
+    # At scale 1, a second round that keeps the size and adds nothing is the same as none.
+    first = {"resize_prob": [0, 0, 1]}
+    one, idle, two = (Degradation(first=first, second=second) for second in (False, IDLE, {}))
+    assert torch.equal(degrade(images, one, 1, 0, [0]), degrade(images, idle, 1, 0, [0]))
+    assert not torch.equal(degrade(images, one, 1, 0, [0]), degrade(images, two, 1, 0, [0]))
+    assert degrade(images, Degradation(second=False), 4, 0, [0]).shape == (1, 3, 40, 40)
+
+
+def test_a_validation_sets_hash_shows_a_round_only_when_it_is_off(folder):
+    def digest(**keys):
+        config = ValPairsConfig(hr=str(folder))
+        return DegradedValPairs(config, Degradation(**keys), scale=4, channels=3, min_size=1).lr_digests[0]
+
+    assert "enabled" not in digest()  # runs of the first release stored this hash
+    assert len({digest(), digest(first=False), digest(second=False)}) == 3
+
+
 def test_a_patch_that_fits_holds_no_mirrored_pixel(tmp_path):
     ramp = np.arange(33 * 33, dtype=np.uint16).reshape(33, 33) * 50
     Image.fromarray(ramp).save(tmp_path / "ramp.png")

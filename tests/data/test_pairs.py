@@ -132,6 +132,78 @@ def test_every_fault_is_in_one_message(tmp_path, write, caplog):
         assert line in caplog.text
 
 
+@pytest.mark.parametrize("with_lr", [False, True])
+def test_a_patch_larger_than_every_image_gets_a_short_message_that_names_it(tmp_path, write, with_lr):
+    for index in range(30):
+        write(f"hr/{index}.png", (21 + index, 60))
+        write(f"lr/{index}.png", ((21 + index) // 2, 30))
+    lr = tmp_path / "lr" if with_lr else None
+    with pytest.raises(InputError, match="30 files cannot be used") as raised:
+        train_pairs(tmp_path / "hr", lr=lr, patch=64)
+    lines = str(raised.value).splitlines()
+    assert len(lines) == 6
+    assert lines[-2:] == [
+        "  and 27 more like these",
+        "    Each image must hold the training crop, and `patch` is 64. Lower it to 20 to use them.",
+    ]
+    assert len(train_pairs(tmp_path / "hr", lr=lr, patch=20)) == 30
+
+
+def test_a_frequent_problem_does_not_hide_a_rare_one(tmp_path, write):
+    for index in range(20):
+        write(f"hr/{index}.png", (8, 8))
+        write(f"lr/{index}_small.png", (4, 4))
+    (tmp_path / "hr/z.png").touch()
+    write("lr/z.png", (4, 4))
+    with pytest.raises(InputError, match=r"(?s)no LR partner.*17 more.*`lr_names`.*z\.png: is empty"):
+        val_pairs(tmp_path / "hr", lr=tmp_path / "lr")
+    assert len(val_pairs(tmp_path / "hr", lr=tmp_path / "lr", lr_names="{}_small", skip_bad=True)) == 20
+
+
+@pytest.mark.parametrize("form", ["path", "uri", "link"])
+def test_lr_folders_inside_the_hr_folder_are_left_out(tmp_path, write, caplog, form):
+    for name in "ab":
+        write(f"set/{name}.png", (16, 16))
+        write(f"set/LR_bicubic/X2/{name}x2.png", (8, 8))
+        write(f"set/LR_bicubic/X4/{name}x4.png", (4, 4))
+    hr, lr = tmp_path / "set", tmp_path / "set/LR_bicubic/X2"
+    if form == "link":
+        (hr := tmp_path / "link").symlink_to(tmp_path / "set")
+    hr, lr = (each.as_uri() if form == "uri" else each for each in (hr, lr))
+    assert val_pairs(hr, lr=lr).names == ["a", "b"]
+    assert len(train_pairs(hr, lr=lr)) == 2
+    assert not caplog.text
+
+
+def test_a_nested_folder_of_any_name_is_left_out_on_either_side(tmp_path, write):
+    for hr, lr in (("one", "one/small"), ("two/large", "two")):
+        write(f"{hr}/a.png", (16, 16))
+        write(f"{lr}/a.png", (8, 8))
+        assert val_pairs(tmp_path / hr, lr=tmp_path / lr).names == ["a"]
+    write("one/smaller/b.png", (16, 16))
+    with pytest.raises(InputError, match=r"smaller/b\.png: has no LR partner"):
+        val_pairs(tmp_path / "one", lr=tmp_path / "one/small")
+
+
+@pytest.mark.parametrize(
+    ("names", "suspect"),
+    [
+        ({"a.png": 32, "LR_bicubic/X4/other.png": 8}, "LR_bicubic/X4/other.png"),
+        ({"HR/a.png": 33, "small/ax2.png": 16}, "small/ax2.png"),
+        ({"img_1_HR.png": 32, "img_1_LR.png": 8}, "img_1_LR.png"),
+        ({"cats/1.png": 32, "dogs/1.png": 16, "dogs/2.png": 16, "dogs/3.png": 16}, None),
+        ({"a.png": 32, "aT0.png": 16, "walrus/b.png": 16, "my_lr.png": 16}, None),
+    ],
+)
+def test_without_lr_what_looks_like_it_draws_a_warning(tmp_path, write, caplog, names, suspect):
+    for name, side in names.items():
+        write(f"set/{name}", (side, side))
+    for pairs in (train_pairs, val_pairs):
+        caplog.clear()
+        assert len(pairs(tmp_path / "set")) == len(names)
+        assert f"look like LR images, such as {suspect}." in caplog.text if suspect else not caplog.text
+
+
 def test_a_skipped_image_under_the_scale_does_not_shift_the_others(tmp_path, write):
     write("hr/a.png", (1, 1))
     (tmp_path / "hr/b.png").touch()

@@ -124,7 +124,7 @@ def test_a_sweep_that_cannot_work_is_refused(tmp_path, tune, said):
 def test_a_single_run_names_its_score_without_a_sweep(tmp_path):
     assert experiment_from(tmp_path, TINY, "train.metric=ssim").config.deciding_score() == "own/ssim"
     with pytest.raises(InputError, match="names the score too"):
-        experiment_from(tmp_path, TINY, "train.metric=ssim", "tune.metric=psnr")
+        experiment_from(tmp_path, TINY, "train.metric=ssim", "tune.metric=psnr").check_sweep()
 
 
 def test_rounds_in_epochs_need_one_batch_size(tmp_path):

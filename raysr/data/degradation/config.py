@@ -43,6 +43,8 @@ KERNEL_SHAPES = ("iso", "aniso", "generalized_iso", "generalized_aniso", "platea
 class FirstRound(Section):
     """Blur, resizing, noise and JPEG, in that order. A range is `[low, high]`, drawn from uniformly."""
 
+    enabled: bool = True
+    """`false` skips the whole round. `first: false` and `second: false` are short for it."""
     blur_prob: Chance = 1.0
     """The chance of blurring."""
     kernel_range: Annotated[tuple[_Size, _Size], _Ordered, AfterValidator(_check_has_odd)] = (7, 21)

@@ -98,4 +98,8 @@ class DegradedValPairs(ValPairs):
 
     @property
     def lr_digests(self) -> list[str]:
-        return [self._degradation.model_dump_json()]
+        # Runs store this hash, so a key that was added later must not change it while it has its default.
+        unchanged = {
+            name: {"enabled"} for name in ("first", "second") if getattr(self._degradation, name).enabled
+        }
+        return [self._degradation.model_dump_json(exclude=unchanged)]

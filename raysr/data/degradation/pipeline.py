@@ -47,11 +47,14 @@ def apply_plans(hr: Tensor, plans: Sequence[Plan], scale: int) -> Tensor:
 def _blur_resize_and_add_noise(
     images: list[Tensor], rounds: Sequence[RoundPlan], size: Sequence[int]
 ) -> list[Tensor]:
-    blurred = _where_set(convolve, images, [plan.kernel for plan in rounds])
-    return [
-        add_noise(_resized(image, [max(1, int(side * plan.factor)) for side in size], plan.mode), plan.noise)
-        for image, plan in zip(blurred, rounds, strict=True)
-    ]
+    results = []
+    for image, plan in zip(
+        _where_set(convolve, images, [plan.kernel for plan in rounds]), rounds, strict=True
+    ):
+        if plan.factor is not None:
+            image = _resized(image, [max(1, int(side * plan.factor)) for side in size], plan.mode)
+        results.append(image if plan.noise is None else add_noise(image, plan.noise))
+    return results
 
 
 def _resized(image: Tensor, size: list[int], mode: str) -> Tensor:

@@ -21,9 +21,9 @@ class RoundPlan:
     """The settings of one round. A step whose setting is None is skipped."""
 
     kernel: Tensor | None
-    factor: float
+    factor: float | None
     mode: str
-    noise: Noise
+    noise: Noise | None
     quality: float | None
 
 
@@ -54,6 +54,8 @@ def draw_plan(config: Degradation, seed: int, position: int) -> Plan:
 
 
 def _draw_round(config: FirstRound, seed: int, position: int, name: str) -> RoundPlan:
+    if not config.enabled:
+        return RoundPlan(kernel=None, factor=None, mode=_MODES[0], noise=None, quality=None)
     random = sample_generator(seed, position, f"degradation/{name}")
     direction, factor, mode, family, strength, grey, compressed, quality = random.random(8).tolist()
     low, high = config.resize_range

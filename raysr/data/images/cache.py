@@ -6,19 +6,19 @@ import math
 import os
 import shutil
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from raysr.data.images.codec import BadImageError
-from raysr.data.images.pack import DamagedPackError, Decoded, Pack, write_pack
+from raysr.data.images.pack import DamagedPackError, Decoded, Pack, to_planes, write_pack
 from raysr.errors import InputError, RunError
 from raysr.process.cores import usable_cores
+from raysr.process.long_tasks import holding_lock, with_progress
 from raysr.storage.paths import cache_root
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ DEFAULT_LIMIT_GB = 50
 # One set may take this share of the free space. The rest is for its LR images and the validation sets.
 _SHARE_OF_ROOM = 0.75
 _MAX_THREADS = 16
-_QUIET_WAIT_SECONDS = 10
+_GROWTH = 1.25  # allowed for when judging whether a changed folder's entry fits beside its earlier one
 
 
 class CacheEntry(NamedTuple):
@@ -87,15 +87,19 @@ def clear_cache() -> int:
     return freed
 
 
-def open_pack(label: str, fingerprint: str, count: int, load: Callable[[int], np.ndarray]) -> Pack:
-    """The entry called `label`, built from `load(0)` ... `load(count - 1)` unless it has `fingerprint`."""
+def open_pack(label: str, keys: Sequence[str], load: Callable[[int], np.ndarray]) -> Pack:
+    """The entry called `label`, with an image for each key. A key must change whenever its image does.
+
+    `load(row)` is called only for the keys that the entry does not have yet.
+    """
     path = cache_folder() / f"{hashlib.sha256(os.fsencode(label)).hexdigest()[:32]}.pack"
+    fingerprint = hashlib.sha256(os.fsencode("\0".join(keys))).hexdigest()
     identity = {"version": VERSION, "label": label, "fingerprint": fingerprint}
     pack = _open_if_current(path, identity)
     if pack is None:
         with _exclusive(path.parent):
             # Whoever held the lock may have built the very same entry.
-            pack = _open_if_current(path, identity) or _build(path, identity, count, load)
+            pack = _open_if_current(path, identity) or _build(path, identity, keys, load)
     if pack.bytes_left_out:
         logger.warning(
             f"The image cache lacks room for {pack.bytes_left_out / 1e9:.2g} GB of {label}. Those images are "
@@ -105,18 +109,24 @@ def open_pack(label: str, fingerprint: str, count: int, load: Callable[[int], np
     return pack
 
 
-def _open_if_current(path: Path, identity: dict[str, object]) -> Pack | None:
+def _open(path: Path) -> Pack | None:
     try:
         pack = Pack(path)
     except (FileNotFoundError, NotADirectoryError, PermissionError, DamagedPackError):
         return None  # the build that follows replaces it, or reports why it cannot
-    if any(pack.about.get(key) != value for key, value in identity.items()):
-        return None
-    if pack.bytes_left_out:
-        would_fit_now = _room(path) >= pack.size + pack.bytes_left_out * 1.01
-        if would_fit_now or cache_limit() > pack.about["limit"]:
-            return None
-    return pack
+    return pack if pack.about.get("version") == VERSION else None
+
+
+def _open_if_current(path: Path, identity: dict[str, object]) -> Pack | None:
+    pack = _open(path)
+    return pack if pack and identity.items() <= pack.about.items() and not _can_grow(pack, path) else None
+
+
+def _can_grow(pack: Pack, path: Path) -> bool:
+    """Whether there is now room for images that the pack had to leave out."""
+    if not pack.bytes_left_out:
+        return False
+    return _room(path) >= pack.size + pack.bytes_left_out * 1.01 or cache_limit() > pack.about["limit"]
 
 
 def _room(path: Path) -> int:
@@ -132,14 +142,29 @@ def _room(path: Path) -> int:
     return int(max(left, 0) * _SHARE_OF_ROOM)
 
 
-def _build(path: Path, identity: dict[str, object], count: int, load: Callable[[int], np.ndarray]) -> Pack:
+def _build(
+    path: Path, identity: dict[str, object], keys: Sequence[str], load: Callable[[int], np.ndarray]
+) -> Pack:
     # Under the lock, a partial file can only be what a killed process left.
-    for stale in [path, *path.parent.glob("*.partial")]:
-        stale.unlink(missing_ok=True)
-    partial = path.with_suffix(".partial")
+    for stale in path.parent.glob("*.partial"):
+        stale.unlink()
+    earlier, room, partial = _open(path), _room(path), path.with_suffix(".partial")
+    rows = _reusable_rows(earlier, keys, path)
+    # The earlier pack stays until the new one is whole, unless the disk cannot hold both.
+    spare = int(shutil.disk_usage(path.parent).free * _SHARE_OF_ROOM)
+    if earlier is None or not rows or spare < min(room, earlier.size * _GROWTH):
+        earlier, rows = None, {}
+        path.unlink(missing_ok=True)
+    else:
+        room = min(room, spare)
     try:
-        with closing(_decode_all(load, count)) as images:
-            write_pack(partial, images, count, _room(path), identity | {"limit": cache_limit()})
+        with closing(_decode_all(load, [row for row in range(len(keys)) if row not in rows])) as decoded:
+            images = (
+                earlier.entry(rows[row]) if earlier and row in rows else next(decoded)
+                for row in range(len(keys))
+            )
+            counted = with_progress(images, f"Caching {identity['label']}", len(keys))
+            write_pack(partial, counted, keys, room, identity | {"limit": cache_limit()})
         partial.replace(path)
     except OSError as error:
         raise RunError(
@@ -151,19 +176,29 @@ def _build(path: Path, identity: dict[str, object], count: int, load: Callable[[
     return Pack(path)
 
 
-def _decode_all(load: Callable[[int], np.ndarray], count: int) -> Generator[Decoded | str, None, None]:
+def _reusable_rows(earlier: Pack | None, keys: Sequence[str], path: Path) -> dict[int, int]:
+    """For each image that need not be decoded again, its new row and its row in the earlier pack."""
+    if earlier is None:
+        return {}
+    rows = {new: old for new, old in enumerate(earlier.rows_of(keys)) if old is not None}
+    if _can_grow(earlier, path):
+        return {new: old for new, old in rows.items() if earlier.pixels(old) is not None}
+    return rows
+
+
+def _decode_all(load: Callable[[int], np.ndarray], rows: list[int]) -> Generator[Decoded | str, None, None]:
     """Decodes in several threads and yields in order, with only a few images in memory at a time."""
 
     def decode(index: int) -> Decoded | str:
         try:
-            return Decoded(load(index))
+            return to_planes(load(index))
         except BadImageError as error:
             return error.reason
 
     threads = min(usable_cores(), _MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Decoded | str]] = deque()
-        for index in range(count):
+        for index in rows:
             pending.append(pool.submit(decode, index))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
@@ -174,19 +209,11 @@ def _decode_all(load: Callable[[int], np.ndarray], count: int) -> Generator[Deco
 @contextmanager
 def _exclusive(folder: Path) -> Iterator[None]:
     """Locks the whole cache, so that two builds cannot both count on the same free space."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / "lock")
+    with ExitStack() as stack:
         try:
-            lock.acquire(timeout=_QUIET_WAIT_SECONDS)
-        except Timeout:
-            logger.warning(f"Waiting for another process that is decoding images into {folder}.")
-            lock.acquire()
-    except OSError as error:
-        raise InputError(
-            f"cannot write the image cache {folder}: {error.strerror}. Set RAYSR_CACHE to a writable folder."
-        ) from error
-    try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(holding_lock(folder / "lock", f"decoding images into {folder}"))
+        except OSError as error:
+            advice = "Set RAYSR_CACHE to a writable folder."
+            raise InputError(f"cannot write the image cache {folder}: {error.strerror}. {advice}") from error
         yield
-    finally:
-        lock.release()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from raysr.data.images.lmdb_folder import DATA_FILE, database_names, is_database
 from raysr.errors import InputError, suggest
+from raysr.process.long_tasks import with_progress
 from raysr.storage.mirror import local_copy
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
@@ -65,8 +66,9 @@ class ImageFolder:
     """A folder, a database or a `builtin:` set. A remote one is copied to this machine."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        location = os.fspath(location)
+        self.location = location = os.fspath(location)
         self._builtin = location.lower().startswith("builtin:")
+        self._left_out = ""
         if self._builtin:
             self.files = list_images(location)
             self.path, self.place = self.files[0].folder, location
@@ -87,7 +89,19 @@ class ImageFolder:
 
     @property
     def listing(self) -> Listing:
-        return Listing(self.place, self.files)
+        return Listing(self.place + self._left_out, self.files)
+
+    def leave_out(self, other: "ImageFolder") -> bool:
+        """Drops the files of another folder that lies inside this one. Returns whether it does."""
+        # As written, for links and remote folders; and resolved, for two ways to one folder.
+        for outer, inner in ((self.location, other.location), (self.place, other.place)):
+            outer, inner = (_without_options(each).rstrip("/") + "/" for each in (outer, inner))
+            if inner != outer and inner.startswith(outer):
+                prefix = inner.removeprefix(outer)
+                self.files = [file for file in self.files if not file.name.startswith(prefix)]
+                self._left_out += f", without {prefix}"
+                return True
+        return False
 
     def find(self, name: str) -> ImageFile | None:
         """Looks up one image without listing the folder. The name may be absolute or hold `..`."""
@@ -105,6 +119,10 @@ class ImageFolder:
         return {file.stem: file for file in self.files}
 
 
+def _without_options(location: str) -> str:
+    return location.partition("?")[0] if "://" in location else location
+
+
 def list_images(location: str | os.PathLike[str], others: list[str] | None = None) -> list[ImageFile]:
     """The images in a folder and its subfolders, or of a `builtin:` set, sorted by name. Never empty.
 
@@ -115,7 +133,8 @@ def list_images(location: str | os.PathLike[str], others: list[str] | None = Non
         return _list_builtin(location.lower())
     folder = Path(local_copy(location)).absolute()
     with _listing_errors(folder):
-        files = [ImageFile(folder, name, stamp) for name, stamp in _walk(folder, "", frozenset(), others)]
+        found = with_progress(_walk(folder, "", frozenset(), others), f"Listing the images of {folder}")
+        files = [ImageFile(folder, name, stamp) for name, stamp in found]
     if not files:
         advice = f"Looked for {', '.join(EXTENSIONS)}."
         if (folder / DATA_FILE).is_file() and not is_database(folder):

@@ -1,16 +1,18 @@
 """The cache's file format: many decoded images in one memory-mapped file.
 
 A pack is the images' planes, then a `RECORD` for each image, then a JSON trailer and its length. Colour
-planes are stored apart, since crops of them copy into an NCHW batch several times faster.
+planes are stored apart, since crops of them copy into an NCHW batch several times faster. The trailer has a
+hash of each image's name and stamp, by which a later pack takes over the images that have not changed.
 """
 
 import hashlib
 import json
+import math
 import mmap
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,10 +29,31 @@ RECORD = np.dtype(
 _NOT_STORED = -1
 _ALIGNMENT = 8
 _LENGTH_BYTES = 8
+_KEY_DIGITS = 24
 
 
 class DamagedPackError(Exception):
     """The file is truncated, or is not a pack."""
+
+
+class Decoded(NamedTuple):
+    """An image as `write_pack` takes it."""
+
+    planes: np.ndarray | None
+    """CHW, or None to record the image without storing it."""
+    layout: tuple[int, ...]
+    """The height, the width, the channels and the bytes of a sample."""
+    digest: bytes
+
+
+def to_planes(pixels: np.ndarray) -> Decoded:
+    """Prepares and hashes HWC pixels, which the decoding threads do in parallel."""
+    if pixels.ndim != 3 or pixels.dtype not in (np.uint8, np.uint16):
+        raise TypeError(f"expected HWC uint8 or uint16 pixels, not {pixels.dtype} {pixels.shape}")
+    planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
+    content = hashlib.sha256(str(planes.shape).encode())
+    content.update(planes.data)
+    return Decoded(planes, (*pixels.shape, pixels.itemsize), content.digest()[: RECORD["digest"].itemsize])
 
 
 class Pack:
@@ -46,6 +69,7 @@ class Pack:
             self.about: dict[str, Any] = trailer["about"]
             self.problems = {int(index): reason for index, reason in trailer["problems"].items()}
             self.bytes_left_out: int = trailer["bytes_left_out"]
+            self._keys: str = trailer.get("keys", "")  # raysr 0.1.0 wrote none
             count = trailer["count"]
             self.records = np.frombuffer(self._map, RECORD, count, start - count * RECORD.itemsize)
         except (ValueError, KeyError, TypeError) as error:
@@ -65,24 +89,28 @@ class Pack:
         dtype = np.uint8 if itemsize == 1 else np.uint16
         return np.ndarray((channels, height, width), dtype, self._map, offset).transpose(1, 2, 0)
 
+    def rows_of(self, keys: Sequence[str]) -> list[int | None]:
+        """The row that each key has in this pack, if it has one."""
+        starts = range(0, len(self._keys), _KEY_DIGITS)
+        rows = {self._keys[start : start + _KEY_DIGITS]: row for row, start in enumerate(starts)}
+        return [rows.get(_hash(key)) for key in keys]
 
-class Decoded:
-    """An image's colour planes and their hash, as `write_pack` takes them. Made in the decoding threads."""
+    def entry(self, index: int) -> Decoded | str:
+        """What `write_pack` was given for this row."""
+        pixels, (_, *layout, digest) = self.pixels(index), self.records[index].tolist()
+        planes = None if pixels is None else pixels.transpose(2, 0, 1)
+        return self.problems.get(index) or Decoded(planes, tuple(layout), digest)
 
-    def __init__(self, pixels: np.ndarray) -> None:
-        if pixels.ndim != 3 or pixels.dtype not in (np.uint8, np.uint16):
-            raise TypeError(f"expected HWC uint8 or uint16 pixels, not {pixels.dtype} {pixels.shape}")
-        self.planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
-        content = hashlib.sha256(str(self.planes.shape).encode())
-        content.update(self.planes.data)
-        self.digest = content.digest()[: RECORD["digest"].itemsize]
+
+def _hash(key: str) -> str:
+    return hashlib.sha256(os.fsencode(key)).hexdigest()[:_KEY_DIGITS]
 
 
 def write_pack(
-    path: Path, images: Iterable[Decoded | str], count: int, room: int, about: dict[str, Any]
+    path: Path, images: Iterable[Decoded | str], keys: Sequence[str], room: int, about: dict[str, Any]
 ) -> None:
     """Record every image, or the reason that it is unusable, and store the pixels that fit in `room`."""
-    records = np.zeros(count, RECORD)
+    records = np.zeros(len(keys), RECORD)
     records["offset"] = _NOT_STORED
     problems = {}
     bytes_left_out = 0
@@ -91,17 +119,16 @@ def write_pack(
             if isinstance(image, str):
                 problems[index] = image
                 continue
-            planes, offset = image.planes, file.tell()
-            if offset + planes.nbytes <= room:
-                file.write(planes.data)
-                file.write(bytes(-planes.nbytes % _ALIGNMENT))
+            size, offset = math.prod(image.layout), file.tell()
+            if image.planes is not None and offset + size <= room:
+                file.write(image.planes.data)
+                file.write(bytes(-size % _ALIGNMENT))
             else:
                 offset = _NOT_STORED
-                bytes_left_out += planes.nbytes
-            channels, height, width = planes.shape
-            records[index] = (offset, height, width, channels, planes.itemsize, image.digest)
-        trailer = {"about": about, "problems": problems, "bytes_left_out": bytes_left_out, "count": count}
-        text = json.dumps(trailer).encode()
+                bytes_left_out += size
+            records[index] = (offset, *image.layout, image.digest)
+        trailer = {"about": about, "problems": problems, "bytes_left_out": bytes_left_out, "count": len(keys)}
+        text = json.dumps(trailer | {"keys": "".join(map(_hash, keys))}).encode()
         file.write(records.tobytes() + text + len(text).to_bytes(_LENGTH_BYTES))
         file.flush()
         os.fsync(file.fileno())

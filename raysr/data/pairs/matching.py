@@ -1,5 +1,6 @@
 """Lists the files of a set and finds each HR file's LR partner by name. Nothing is decoded here."""
 
+import itertools
 import logging
 import unicodedata
 from collections import defaultdict
@@ -11,12 +12,21 @@ from typing import NamedTuple
 from raysr.data.images.listing import ImageFile, ImageFolder, Listing
 from raysr.data.images.lmdb_folder import is_database
 from raysr.data.images.meta_info import Line, read_meta_info
+from raysr.data.images.problems import LR_NAMES_ADVICE, Problem
 from raysr.data.pairs.config import PairsConfig
+from raysr.data.pairs.lr_copies import in_lr_folder
 from raysr.errors import InputError, under_key
+from raysr.process.long_tasks import with_progress
 from raysr.redaction import redact
 from raysr.storage.mirror import local_copy
 
 logger = logging.getLogger(__name__)
+
+_NO_PARTNER = (
+    f"Both folders need the same subfolders. If the LR files are named otherwise, {LR_NAMES_ADVICE}."
+)
+_NO_HR = "Each LR file needs an HR file whose name it is made from."
+_ONE_PARTNER = "Keep one LR file for each HR file."
 
 
 class Matches(NamedTuple):
@@ -27,7 +37,7 @@ class Matches(NamedTuple):
     images: list[ImageFile]
     """The HR files, in the set's order. With LR folders, only those that have a partner."""
     partners: list[ImageFile]
-    problems: dict[Path, str]
+    problems: dict[Path, Problem | str]
 
 
 class _HrFile(NamedTuple):
@@ -39,8 +49,12 @@ class _HrFile(NamedTuple):
 
 def match_files(config: PairsConfig, scale: int) -> Matches:
     large, small, lr_names, list_file = _folders(config.hr), _folders(config.lr), config.lr_names, config.list
-    problems: dict[Path, str] = {}
+    problems: dict[Path, Problem | str] = {}
+    nested = False
     if list_file is None:
+        for hr, lr in itertools.product(large, small):
+            nested |= hr.leave_out(lr)
+            lr.leave_out(hr)
         wanted = [_HrFile(index, file, None) for index, folder in enumerate(large) for file in folder.files]
     else:
         with under_key("list"):
@@ -53,17 +67,17 @@ def match_files(config: PairsConfig, scale: int) -> Matches:
         groups = [[folder] for folder in small] if in_order else [small]
         finders = [_PartnerFinder(group, scale, lr_names) for group in groups]
         images = []
-        for each in wanted:
+        for each in with_progress(wanted, "Finding LR partners", len(wanted)):
             found = finders[each.position if in_order else 0].find(each.file, each.line)
-            if isinstance(found, str):
-                problems[each.file.path] = found
-            else:
+            if isinstance(found, ImageFile):
                 images.append(each.file)
                 partners.append(found)
+            elif not (nested and in_lr_folder(each.file)):  # as LR_bicubic/X2 lies beside LR_bicubic/X4
+                problems[each.file.path] = found
         if list_file is None:
             claimed = set().union(*(finder.claimed for finder in finders))
             orphans = (file for folder in small for file in folder.files if file not in claimed)
-            problems |= {file.path: "has no HR partner" for file in orphans}
+            problems |= {file.path: Problem("has no HR partner", _NO_HR) for file in orphans}
 
     if list_file is None:
         listings = [[folder.listing for folder in side] for side in (large, small)]
@@ -81,7 +95,7 @@ def _folders(locations: str | tuple[str, ...] | None) -> list[ImageFolder]:
 
 def _listed(
     folders: list[ImageFolder], list_file: str, *, paired: bool, templated: bool
-) -> tuple[list[_HrFile], dict[Path, str]]:
+) -> tuple[list[_HrFile], dict[Path, Problem | str]]:
     """Each line's image, from every folder that has it."""
     lines, shown = read_meta_info(Path(local_copy(list_file))), redact(list_file)
     pairs = [line for line in lines if line.partner is not None]
@@ -93,8 +107,8 @@ def _listed(
     if templated and len(pairs) == len(lines):
         logger.warning(f"Every line of {shown} names its LR image, so `lr_names` is not used.")
     wanted: list[_HrFile] = []
-    problems = {}
-    for line in lines:
+    problems: dict[Path, Problem | str] = {}
+    for line in with_progress(lines, f"Finding the images of {shown}", len(lines)):
         found: dict[Path, _HrFile] = {}  # an absolute name is found from every folder
         for position, folder in enumerate(folders):
             if file := folder.find(line.image):
@@ -102,7 +116,8 @@ def _listed(
         wanted += found.values()
         if not found:
             where = "does not exist" if len(folders) == 1 else "is in none of the `hr` folders"
-            problems[folders[0].path / line.image] = f"{where}, but {shown}:{line.number} names it"
+            reason = f"{where}, but {shown}:{line.number} names it"
+            problems[folders[0].path / line.image] = Problem(reason, "The paths in `list` start from `hr`.")
     return wanted, problems
 
 
@@ -134,12 +149,13 @@ class _PartnerFinder:
             by_stem[_comparable(file.stem)].append(file)
         return by_stem
 
-    def find(self, image: ImageFile, line: Line | None) -> ImageFile | str:
+    def find(self, image: ImageFile, line: Line | None) -> ImageFile | Problem:
         """The partner, or why there is none."""
         if line is not None and line.partner is not None:
             named = {file.path: file for folder in self._folders if (file := folder.find(line.partner))}
             if not named:
-                return f"has no LR partner {line.partner}, which line {line.number} of the list names"
+                reason = f"has no LR partner {line.partner}, which line {line.number} of the list names"
+                return Problem(reason, "The second path of a line in `list` starts from `lr`.")
             return _only(list(named.values()))
 
         parent, slash, base = image.stem.rpartition("/")
@@ -149,24 +165,25 @@ class _PartnerFinder:
         found = next((self._by_stem[stem] for stem in stems if stem in self._by_stem), [])
         if not found:
             names = " or ".join(f"{parent}{slash}{each.format(base)}.*" for each in self._shown)
-            return f"has no LR partner named {names}"
+            return Problem(f"has no LR partner named {names}", _NO_PARTNER)
         if len({file.folder for file in found}) == 1 and len(found) > 1:
             found = [file for file in found if file.path.suffix == image.path.suffix] or found
         self.claimed.update(found)
         partner = _only(found)
-        if isinstance(partner, str):
+        if isinstance(partner, Problem):
             return partner
         owner = self._owners.setdefault(partner, image)
         if (owner.folder, owner.stem) != (image.folder, image.stem):
-            return f"has the same LR partner as {owner.path}: {partner.path}"
+            return Problem(f"has the same LR partner as {owner.path}: {partner.path}", _ONE_PARTNER)
         return partner
 
 
-def _only(files: list[ImageFile]) -> ImageFile | str:
+def _only(files: list[ImageFile]) -> ImageFile | Problem:
     if len(files) == 1:
         return files[0]
     apart = len({file.folder for file in files}) > 1
-    return f"has several LR partners: {', '.join(str(file.path) if apart else file.name for file in files)}"
+    names = ", ".join(str(file.path) if apart else file.name for file in files)
+    return Problem(f"has several LR partners: {names}", _ONE_PARTNER)
 
 
 def _comparable(stem: str) -> str:

@@ -7,6 +7,8 @@ from typing import Any
 
 import yaml
 
+from raysr.redaction import printable
+
 _WIDTH = 110
 _SHORT_MAPPING = 80
 
@@ -31,10 +33,10 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+\d._]+
 
 
 def experiment_text(values: dict[str, Any], source: str, notes: Sequence[str]) -> str:
-    comments = [f"# Converted from {' '.join(source.split())} by `raysr convert`."]
+    comments = [f"# Converted from {printable(' '.join(source.split()))} by `raysr convert`."]
     for note in notes:
         comments += textwrap.wrap(
-            note, _WIDTH, initial_indent="# - ", subsequent_indent="#   ", break_on_hyphens=False
+            printable(note), _WIDTH, initial_indent="# - ", subsequent_indent="#   ", break_on_hyphens=False
         )
     plain = {key: value for key, value in values.items() if not isinstance(value, dict)}
     blocks = [plain, *({key: value} for key, value in values.items() if key not in plain)]

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import under_key
+from raysr.metrics.linear import smallest_side
 from raysr.metrics.registration import FLOW_METHOD, register
 from raysr.styles.burst.config import BurstConfig
-from raysr.styles.burst.data.sets import OwnBursts, TrainBursts, open_training_set
+from raysr.styles.burst.data.sets import OwnBursts, TrainBursts, open_training_set, open_validation_set
 from raysr.styles.burst.preview import preview_bursts
 from raysr.styles.burst.saved_model import BurstModel
 from raysr.styles.burst.validator import BurstValidator, burst_protocol, restore
@@ -34,6 +35,12 @@ class Burst(Style[BurstConfig]):
     def training_data(cls, config: BurstConfig) -> BatchSource:
         with under_key("data.train"):
             return open_training_set(config.data.train, config.synthesis, config.seed)
+
+    @classmethod
+    def validation_data(cls, config: BurstConfig, name: str) -> object:
+        min_size = smallest_side(config.scoring.boundary_ignore)
+        with under_key(f"data.val.{name}"):
+            return open_validation_set(config.data.val[name], config.synthesis, min_size)
 
     @classmethod
     def preview(cls, config: BurstConfig, data: BatchSource, batch: Batch) -> Tensor:

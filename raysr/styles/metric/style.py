@@ -43,6 +43,10 @@ class MetricLearning(Style[MetricConfig]):
             return ClassBatches(config)
 
     @classmethod
+    def validation_data(cls, config: MetricConfig, name: str) -> object:
+        return open_validation_set(config, name)
+
+    @classmethod
     def preview(cls, config: MetricConfig, data: BatchSource, batch: Batch) -> Tensor:
         assert isinstance(data, ClassBatches)
         views = [batch[key] for key in ("image", "second_view") if key in batch]

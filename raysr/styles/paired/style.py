@@ -27,6 +27,10 @@ class PairedStyle(Style[ConfigT]):
         return training_pairs(config)
 
     @classmethod
+    def validation_data(cls, config: ConfigT, name: str) -> object:
+        return validation_pairs(config, name)
+
+    @classmethod
     def preview(cls, config: ConfigT, data: BatchSource, batch: Batch) -> Tensor:
         """Each sample as LR, with its pixels enlarged, beside HR and any sharpened target."""
         columns = {"LR": functional.interpolate(batch["lr"], batch["hr"].shape[-2:]), "HR": batch["hr"]}

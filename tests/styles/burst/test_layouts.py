@@ -134,11 +134,10 @@ def test_every_bad_burst_is_listed_on_opening_or_skipped(tmp_path):
     cut.write_bytes(cut.read_bytes()[:200])
     (tmp_path / "0004_0000/samsung_02/meta_info.pkl").unlink()
     write_planes(tmp_path / "0005_0000/samsung_01/im_raw.png", torch.zeros(4, 8, 8))
-    listed = (
-        "5 files.*0000/samsung_01.*0002_0000/canon.*samsung_03/im_raw.png.*samsung_02/meta.*differ in size"
-    )
-    with pytest.raises(InputError, match=f"(?s){listed}.*skip_bad"):
+    with pytest.raises(InputError, match=r"(?s)5 files.*skip_bad") as raised:
         opened(tmp_path)
+    for cause in ("0000/samsung_01", "0002_0000/canon", "03/im_raw.png", "samsung_02/meta", "differ in size"):
+        assert cause in str(raised.value)
     assert opened(tmp_path, skip_bad=True).names == ["0001_0000"]
 
 

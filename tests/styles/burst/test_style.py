@@ -243,7 +243,7 @@ def test_eval_reads_recorded_bursts_and_uses_or_refuses_each_option(tmp_path, ca
         (
             "data.val.photos={hr: FOLDER/../small}",
             "data.val.photos.hr",
-            "28x28 needed .8 pixels for `max_shift`",
+            "28x28 needed\\s+That is 8 pixels for `max_shift`",
         ),
         ("losses={}", "losses", "at least one"),
         ("losses.pixel.type=msssim", "losses.pixel.type", "Did you mean 'ms_ssim'"),

@@ -6,7 +6,8 @@ from PIL import Image
 
 from raysr.errors import InputError
 from raysr.training.loop import scoring, take_step
-from tests.styles.generative.parts import HERE, WITHOUT_BATCH_NORM, Blots, build
+from tests.harness import experiment_from
+from tests.styles.generative.parts import HERE, TINY, WITHOUT_BATCH_NORM, Blots, build
 
 
 @pytest.mark.parametrize(
@@ -25,8 +26,6 @@ from tests.styles.generative.parts import HERE, WITHOUT_BATCH_NORM, Blots, build
             ["scoring.extractor=null", "scoring.extractor='torch.nn:Identity'"],
             "scoring.extractor: it must give one row",
         ),
-        (["scoring=false", "tune={trials: 2}"], "scoring: a sweep needs a score"),
-        (["tune={space: {scoring.samples: {choice: [20, 40]}}}"], "cannot be compared"),
         (["tune={metric: fid}"], "no score is called 'fid'"),
         (
             [f"generator={{type: '{HERE}:Classless', num_feat: null}}"],
@@ -41,6 +40,19 @@ def test_bad_input_names_its_key(tmp_path, overrides, message):
         take_step(style, 1, batches)
         with scoring(style):
             style.evaluate(1, brief=True)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["scoring=false", "tune={trials: 2}"], "scoring: a sweep needs a score"),
+        (["tune={space: {scoring.samples: {choice: [20, 40]}}}"], "cannot be compared"),
+    ],
+)
+def test_a_sweep_without_comparable_scores_is_refused(tmp_path, overrides, message):
+    experiment = experiment_from(tmp_path, TINY, *overrides)
+    with pytest.raises(InputError, match=message):
+        experiment.check_sweep()
 
 
 def test_classes_are_needed_only_by_a_conditional_run(tmp_path):

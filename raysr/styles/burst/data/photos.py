@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from raysr.data.images.codec import to_float
-from raysr.data.images.problems import report_problems
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.imageset import ImageSet, open_images
 from raysr.data.pairs.datasets import cut_patches, unique_stems
@@ -76,8 +75,8 @@ class ValPhotos:
         self._patch = patch
         margin = 2 * synthesis.border
         needed = margin + min_size + -min_size % (2 * synthesis.scale)
-        why = f" ({margin} pixels for `max_shift`, and the rest to score inside `boundary_ignore`)"
-        photos = _open_large_enough(folder, 1 if patch else needed, why, skip_bad=skip_bad)
+        why = f"That is {margin} pixels for `max_shift`, and the rest to score inside `boundary_ignore`."
+        photos = ImageSet(folder).checked(1 if patch else needed, why, skip_bad=skip_bad)
         self.digests = photos.digests
         self.names = unique_stems(photos.files)
         self._photos = _at_least(photos, patch + margin) if patch else photos
@@ -97,15 +96,6 @@ class ValPhotos:
         )
         camera = Camera(draws["rgb2cam"], draws["gains"])
         return BurstPair(self.names[index], made["burst"][0], made["hr"][0], camera)
-
-
-def _open_large_enough(folder: str, side: int, why: str, *, skip_bad: bool) -> ImageSet:
-    """`open_images`, with the reason for the size, which no key of the file states."""
-    photos = ImageSet(folder)
-    problems = {index: problem + why for index, problem in photos.problems(side).items()} | photos.problems()
-    by_path = {photos.files[index].path: problem for index, problem in problems.items()}
-    report_problems(by_path, usable=len(photos) - len(problems), skip_bad=skip_bad)
-    return photos.select([index for index in range(len(photos)) if index not in problems])
 
 
 def _at_least(photos: ImageSet, side: int) -> ImageSet:

@@ -1,7 +1,5 @@
 """A folder of recorded bursts as a training or validation set, checked in full before it is used."""
 
-import hashlib
-import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -12,9 +10,10 @@ import torch
 from raysr.data.images.cache import open_pack
 from raysr.data.images.codec import BadImageError
 from raysr.data.images.pack import Pack
-from raysr.data.images.problems import report_problems
+from raysr.data.images.problems import Problem, report_problems
 from raysr.data.source import Batch, sample_generator, shuffled_indices
 from raysr.errors import InputError
+from raysr.process.long_tasks import with_progress
 from raysr.styles.burst.data.layouts import Layout
 from raysr.styles.burst.data.photos import BurstPair
 
@@ -47,13 +46,14 @@ class RecordedBursts:
                 self.digests.append(bytes(record["digest"]).hex())
         report_problems(problems, usable=len(self.names), skip_bad=skip_bad)
 
-    def _problem(self, name: str, rows: int, columns: int) -> str | None:
+    def _problem(self, name: str, rows: int, columns: int) -> Problem | str | None:
         """Why a sound burst of this packed size cannot serve these settings."""
         if self._counts[name] < self._frames:
             return f"{self.layout.frame_file(name, self._counts[name])} is missing"
         height, width = rows * self._block, columns * self._block
         if self._patch and self._patch > min(height, width):
-            return f"is {width}x{height} in HR pixels, less than the patch of {self._patch}. Lower `patch`."
+            reason = f"is {width}x{height} in HR pixels, less than the patch of {self._patch}"
+            return Problem(reason, "Lower `patch`.")
         return None
 
     def __len__(self) -> int:
@@ -88,13 +88,13 @@ class RecordedBursts:
 
 def _scan(layout: Layout, counts: dict[str, int], scale: int) -> Pack:
     """Each burst's size and hash, or its fault. The image cache keeps these until a file changes."""
-    listing = hashlib.sha256()
-    for name, count in counts.items():
-        for file in layout.files(name, count):
-            listing.update(os.fsencode(f"{file.relative_to(layout.root)}\0{_stamp(file)}\0"))
+    keys = [
+        "\0".join(f"{file.relative_to(layout.root)}\0{_stamp(file)}" for file in layout.files(name, count))
+        for name, count in with_progress(counts.items(), f"Listing the bursts of {layout.root}", len(counts))
+    ]
     label = f"{layout.root.resolve()} (recorded bursts at scale {scale})"
     inspect = partial(_inspect, layout, list(counts.items()), scale)
-    return open_pack(label, listing.hexdigest(), len(counts), inspect)
+    return open_pack(label, keys, inspect)
 
 
 def _stamp(file: Path) -> str:
