@@ -8,6 +8,7 @@ from importlib import import_module
 import typer
 
 from raysr import __version__
+from raysr.cli.repeats import NotingRepeats
 from raysr.errors import InputError, RunError
 from raysr.process.notices import forwarding_logs
 from raysr.redaction import printable, redact
@@ -20,9 +21,13 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for _name in _COMMANDS.split():
-    app.command(_name)(getattr(import_module(f"raysr.cli.{_name}"), _FUNCTIONS.get(_name, _name)))
+    _module = import_module(f"raysr.cli.{_name}")
+    app.command(_name, cls=NotingRepeats)(getattr(_module, _FUNCTIONS.get(_name, _name)))
 for _name in ("jobs", "cache", "data"):
-    app.add_typer(import_module(f"raysr.cli.{_name}").commands, name=_name)
+    _group = import_module(f"raysr.cli.{_name}").commands
+    app.add_typer(_group, name=_name)
+    for _command in _group.registered_commands:
+        _command.cls = NotingRepeats
 
 
 def _print_version(asked: bool) -> None:
