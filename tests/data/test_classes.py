@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from raysr.data.classes import open_classes
 from raysr.errors import InputError
@@ -61,3 +62,34 @@ def test_cifar10_is_read_from_torchvision_s_files_and_a_changed_file_is_refused(
     store("batch", {})
     with pytest.raises(InputError, match="root: cannot get CIFAR-10"):
         open_cifar10(str(tmp_path), download=False)
+
+
+def layout(root, *folders):
+    for number, folder in enumerate(folders):
+        (root / folder).mkdir(parents=True)
+        Image.new("L", (4, 4), number).save(root / folder / "0.png")
+    return root
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [("query/a", "query/b", "gallery/a"), ("train/a", "train/b", "Test/c"), ("train", "val")],
+)
+def test_splits_are_not_taken_for_classes(tmp_path, caplog, folders):
+    with pytest.raises(InputError, match=f"splits of a data set.*such as {tmp_path}/"):
+        open_classes(layout(tmp_path, *folders), channels=1)
+    assert len(open_classes(tmp_path, channels=1, labels_matter=False).class_names) == 2
+    assert "splits of a data set" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("folders", "noted"),
+    [
+        (("greek/alpha", "greek/beta", "latin/a"), True),
+        (("bus", "train", "car"), False),
+        (("anna/images", "ben/images"), False),
+    ],
+)
+def test_classes_that_hold_only_folders_draw_a_warning(tmp_path, caplog, folders, noted):
+    open_classes(layout(tmp_path, *folders), channels=1)
+    assert ("hold only further folders" in caplog.text) == noted
