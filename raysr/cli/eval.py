@@ -82,7 +82,11 @@ def _with_changes(arguments: list[str]) -> list[list[str]]:
 
 
 def _print_images(report: dict[str, Any]) -> None:
-    rows = [*report["per_image"].items(), (f"mean of {report['images']}", report)]
+    left_out = report.get("left_out", ())
+    rows = [
+        (f"{name} (left out)" if name in left_out else name, row) for name, row in report["per_image"].items()
+    ]
+    rows += [(f"mean of {report['images']}", report)]
     rows += [("baseline", report["baseline"])] if "baseline" in report else []
     print(f"{printable(report['model'])}, x{report['scale']}")
     print(printable(_listed(report["protocol"])))

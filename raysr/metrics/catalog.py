@@ -1,5 +1,6 @@
 """The built-in metrics. Each style's config names the group that it can report."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,6 +11,8 @@ from raysr.metrics.linear import linear_psnr, linear_ssim
 Direction = Literal["max", "min"]
 Scorer = Callable[..., float]
 """Scores one CHW output: `scorer(output, target)`, or `scorer(output)` if it needs no reference."""
+
+_PSNR_CEILING = 100.0  # an exact output has infinite PSNR, which would make the whole set's infinite
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Metric:
     create: Callable[[Any], Scorer] | None = None
     """Makes the scorer from those settings. A metric of a whole set has none: its validator computes it."""
     needs_reference: bool = True
+    ceiling: float = math.inf
+    """The most that one image counts for in the mean."""
 
 
 def _with_settings(score: Callable[..., float]) -> Callable[[Any], Scorer]:
@@ -32,7 +37,14 @@ def _with_settings(score: Callable[..., float]) -> Callable[[Any], Scorer]:
 
 
 IMAGE_METRICS = (
-    Metric("psnr", "max", "Peak signal-to-noise ratio, at 8 bits.", "scoring", _with_settings(psnr)),
+    Metric(
+        "psnr",
+        "max",
+        "Peak signal-to-noise ratio, at 8 bits.",
+        "scoring",
+        _with_settings(psnr),
+        ceiling=_PSNR_CEILING,
+    ),
     Metric("ssim", "max", "Structural similarity, at 8 bits.", "scoring", _with_settings(ssim)),
     Metric(
         "feature_distance",
@@ -44,7 +56,12 @@ IMAGE_METRICS = (
 )
 LINEAR_METRICS = (
     Metric(
-        "psnr", "max", "Peak signal-to-noise ratio, on linear RGB.", "scoring", _with_settings(linear_psnr)
+        "psnr",
+        "max",
+        "Peak signal-to-noise ratio, on linear RGB.",
+        "scoring",
+        _with_settings(linear_psnr),
+        ceiling=_PSNR_CEILING,
     ),
     Metric("ssim", "max", "Structural similarity, on linear RGB.", "scoring", _with_settings(linear_ssim)),
 )

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raysr.process.heartbeat import beat
+
 _CHUNK_CELLS = 2**24
 _MOST_ITERATIONS = 50
 
@@ -15,6 +17,7 @@ def k_means(points: Tensor, count: int) -> Tensor:
     centres = _spread_centres(points, count)
     clusters = _nearest_centres(points, centres)
     for _ in range(_MOST_ITERATIONS):
+        beat()
         sizes = clusters.bincount(minlength=count)[:, None]
         sums = torch.zeros_like(centres).index_add_(0, clusters, points)
         centres = torch.where(sizes > 0, sums / sizes.clamp(min=1), centres)
@@ -31,6 +34,7 @@ def _spread_centres(points: Tensor, count: int) -> Tensor:
     gaps = torch.full_like(lengths, 4 * float(lengths.max()))
     chosen = []
     for _ in range(count):
+        beat()
         drawn = torch.multinomial(gaps + 1e-12, 2 + int(np.log(count)), True, generator=generator)
         squares = lengths[drawn, None] - 2 * points[drawn] @ points.T + lengths
         options = squares.clamp(min=0).minimum(gaps)

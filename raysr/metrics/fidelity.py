@@ -1,6 +1,7 @@
 """How close an output is to its target: PSNR and SSIM as papers compute them, and a perceptual distance."""
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 import torch
@@ -17,9 +18,9 @@ _GAUSSIAN = [math.exp(-((tap - _WINDOW // 2) ** 2) / (2 * 1.5**2)) for tap in ra
 _TAPS = [weight / sum(_GAUSSIAN) for weight in _GAUSSIAN]
 _C1 = (0.01 * _PEAK) ** 2
 _C2 = (0.03 * _PEAK) ** 2
-# SSIM goes through an image in strips, which fit a CPU's cache and bound the memory taken on a GPU.
-_STRIP_PIXELS_CPU = 2**15
-_STRIP_PIXELS_GPU = 2**21
+# Images are scored in strips, which bound the memory. The small ones fit a CPU's cache, for SSIM's speed.
+_SMALL_STRIP_PIXELS = 2**15
+_LARGE_STRIP_PIXELS = 2**21
 
 
 class Protocol(Section):
@@ -47,8 +48,8 @@ def psnr(output: Tensor, target: Tensor, protocol: Protocol) -> float:
     _check_shapes(output, target, protocol, "PSNR", smallest=1)
     if not _all_finite(output, target):
         return math.nan
-    difference = _prepare(output, protocol) - _prepare(target.to(output.device), protocol)
-    error = difference.square_().mean().item()
+    strips = strips_of((output, target.to(output.device)), protocol.border or 0, overlap=0)
+    error = mean_of(_levels(x, protocol).sub_(_levels(y, protocol)).square_() for x, y in strips)
     return 10 * math.log10(_PEAK**2 / error) if error else math.inf
 
 
@@ -57,16 +58,10 @@ def ssim(output: Tensor, target: Tensor, protocol: Protocol) -> float:
     _check_shapes(output, target, protocol, "SSIM", smallest=_WINDOW)
     if not _all_finite(output, target):
         return math.nan
-    x, y = _prepare(output, protocol), _prepare(target.to(output.device), protocol)
-    channels, height, width = x.shape
-    margin = _WINDOW - 1
-    rows = max(_WINDOW, (_STRIP_PIXELS_CPU if x.is_cpu else _STRIP_PIXELS_GPU) // width)
-    sums = [
-        _similarity(x[channel, top : top + rows + margin], y[channel, top : top + rows + margin]).sum()
-        for channel in range(channels)
-        for top in range(0, height - margin, rows)
-    ]
-    return torch.stack(sums).sum().item() / (channels * (height - margin) * (width - margin))
+    pixels = _SMALL_STRIP_PIXELS if output.is_cpu else _LARGE_STRIP_PIXELS
+    strips = strips_of((output, target.to(output.device)), protocol.border or 0, _WINDOW - 1, pixels)
+    planes = (zip(_levels(x, protocol), _levels(y, protocol), strict=True) for x, y in strips)
+    return mean_of(_similarity(x, y) for pairs in planes for x, y in pairs)
 
 
 class FeatureDistance(nn.Module):
@@ -102,15 +97,30 @@ def _all_finite(*images: Tensor) -> bool:
     return all(math.isfinite(extreme) for image in images for extreme in torch.aminmax(image.detach()))
 
 
-def _prepare(image: Tensor, protocol: Protocol) -> Tensor:
+def strips_of(
+    images: Sequence[Tensor], border: int, overlap: int, pixels: int | None = None
+) -> Iterator[list[Tensor]]:
+    """Views of the same rows of each image, inside the border. Neighbours share `overlap` rows."""
+    height, width = images[0].shape[-2:]
+    inside = [image.detach()[..., border : height - border, border : width - border] for image in images]
+    rows = max(_WINDOW, (pixels or _LARGE_STRIP_PIXELS) // (width - 2 * border))
+    for top in range(0, height - 2 * border - overlap, rows):
+        yield [image[..., top : top + rows + overlap, :] for image in inside]
+
+
+def mean_of(parts: Iterable[Tensor]) -> float:
+    """Over all their values, with one part in memory at a time. NaN if there are none."""
+    # As floats, since small tensors that outlive large ones keep the allocator from reusing their memory.
+    sums, counts = zip(*((part.sum(dtype=torch.float64).item(), part.numel()) for part in parts), strict=True)
+    return (torch.tensor(sums, dtype=torch.float64).sum() / sum(counts)).item()
+
+
+def _levels(image: Tensor, protocol: Protocol) -> Tensor:
     """The levels that are scored, in float64 on a scale of 0 to 255."""
-    border = protocol.border or 0
-    channels, height, width = image.shape
-    image = image.detach()[:, border : height - border, border : width - border]
     if image.is_mps:  # which has no float64
         image = image.cpu()
     levels = image.float().clamp(0, 1).mul_(_PEAK).round_()
-    if protocol.channel == "rgb" or channels == 1:
+    if protocol.channel == "rgb" or len(image) == 1:
         return levels.to(torch.float64, memory_format=torch.contiguous_format)
     luma = levels.new_full((1, *levels.shape[1:]), 16, dtype=torch.float64)
     for plane, weight in zip(levels, _LUMA_WEIGHTS, strict=True):

@@ -1,9 +1,13 @@
 """PSNR and SSIM on unrounded, unclamped values whose white is 1, as burst papers score linear RGB."""
 
+import math
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from raysr.errors import InputError
+from raysr.metrics.fidelity import mean_of, strips_of
 from raysr.networks.filters import SSIM_WINDOW, similarity_maps
 
 
@@ -13,17 +17,23 @@ def smallest_side(boundary_ignore: int) -> int:
 
 def linear_psnr(output: Tensor, target: Tensor, boundary_ignore: int, valid: Tensor | None = None) -> float:
     """Of CHW images, over the pixels that a `[1, H, W]` mask keeps; NaN if it keeps none."""
-    output, target, valid = _inside(output, target, boundary_ignore, valid)
-    return -10 * (output - target).square().masked_select(valid).double().mean().log10().item()
+    strips = _strips(output, target, boundary_ignore, valid, overlap=0)
+    error = mean_of((x - y).square_().masked_select(kept) for x, y, kept in strips)
+    return -10 * math.log10(error) if error else math.inf
 
 
 def linear_ssim(output: Tensor, target: Tensor, boundary_ignore: int, valid: Tensor | None = None) -> float:
-    output, target, valid = _inside(output, target, boundary_ignore, valid)
-    luminance, structure = similarity_maps(output[None], target[None])
-    return (luminance * structure)[0].masked_select(_trim(valid, SSIM_WINDOW // 2)).double().mean().item()
+    strips = _strips(output, target, boundary_ignore, valid, overlap=SSIM_WINDOW - 1)
+    margin = SSIM_WINDOW // 2
+    return mean_of(
+        torch.mul(*similarity_maps(x[None], y[None])).masked_select(kept[:, margin:-margin, margin:-margin])
+        for x, y, kept in strips
+    )
 
 
-def _inside(output: Tensor, target: Tensor, boundary_ignore: int, valid: Tensor | None) -> list[Tensor]:
+def _strips(
+    output: Tensor, target: Tensor, boundary_ignore: int, valid: Tensor | None, overlap: int
+) -> Iterator[list[Tensor]]:
     height, width = target.shape[-2:]
     needed = smallest_side(boundary_ignore)
     if min(height, width) < needed:
@@ -33,8 +43,4 @@ def _inside(output: Tensor, target: Tensor, boundary_ignore: int, valid: Tensor 
             "(`--border` in `raysr eval`)."
         )
     valid = torch.ones_like(target[:1], dtype=torch.bool) if valid is None else valid
-    return [_trim(image, boundary_ignore) for image in (output.float(), target.float(), valid)]
-
-
-def _trim(image: Tensor, border: int) -> Tensor:
-    return image[..., border : image.shape[-2] - border, border : image.shape[-1] - border]
+    return strips_of((output.float(), target.float(), valid), boundary_ignore, overlap)

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from raysr.errors import InputError, suggest
 from raysr.metrics.clustering import CLUSTERING_SCORES, k_means
+from raysr.process.heartbeat import beat
 
 DEFAULT_METRICS = (
     "recall_at_1",
@@ -57,6 +58,7 @@ def retrieval_scores(
 def nearest_others(unit: Tensor, queries: Tensor, count: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Chunks of `queries`, which index the unit vectors, each with its nearest others, nearest first."""
     for chunk in queries.split(max(1, _CHUNK_CELLS // len(unit))):
+        beat()
         # By index, since a duplicate can be as near as the query itself.
         cosines = (unit[chunk] @ unit.T).scatter_(1, chunk[:, None], -math.inf)
         yield chunk, cosines.topk(min(count, len(unit) - 1)).indices

@@ -19,6 +19,7 @@ from raysr.data.source import BatchSource
 from raysr.data.stream import BatchStream, check_batch_fits
 from raysr.errors import InputError, RunError, TransientError
 from raysr.experiment import Experiment
+from raysr.networks.tiling import is_out_of_memory
 from raysr.redaction import redact
 from raysr.runs.started import write_started
 from raysr.storage.paths import StoredPath
@@ -34,6 +35,8 @@ from raysr.training.world import World
 
 log = logging.getLogger(__name__)
 
+_STEP_ADVICE = " Raise `train.accumulate`, or lower the batch or the patch."
+_OTHER_ADVICE = " This was outside a training step: use a smaller network or smaller images, or free memory."
 _MOST_LOADERS = 4
 _WARM_UP_STEPS, _TIMED_STEPS = 2, 4
 
@@ -194,8 +197,11 @@ def describe_failure(error: Exception) -> Failure:
         return Failure(redact(error.message), "input", error.key, trace)
     message = str(error) if isinstance(error, RunError) else f"{type(error).__name__}: {error}"
     message = " ".join([message, *getattr(error, "__notes__", ())])
-    if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in message:
-        message += " Raise `train.accumulate`, or lower the batch or the patch."
+    if is_out_of_memory(error) and not isinstance(error, RunError):
+        in_step = any(
+            frame.f_code is take_step.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)
+        )
+        message += _STEP_ADVICE if in_step else _OTHER_ADVICE
     if isinstance(error, TransientError | torch.AcceleratorError):
         return Failure(redact(message), "transient", None, trace)
     # gloo reports a dead peer as a plain RuntimeError that names its own source file.

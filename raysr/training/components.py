@@ -31,6 +31,18 @@ class Interruption(Exception):
     """Raised on every rank at once, to abandon an evaluation when the user wants to stop."""
 
 
+def warn_if_untrained(key: str, part: object, reason: str) -> None:
+    """For a part that gets no optimizer. It may be a module, or any object that holds modules."""
+    held = [part, *getattr(part, "__dict__", {}).values()]
+    parameters = [each for each in held if isinstance(each, nn.Parameter)]
+    parameters += [each for module in held if isinstance(module, nn.Module) for each in module.parameters()]
+    if count := sum(each.numel() for each in set(parameters) if each.requires_grad):
+        log.warning(
+            f"{key} has {count:,} parameter(s) that are never trained, and keep their starting values. "
+            f"{reason} Move them into a network, or freeze them with `requires_grad_(False)`."
+        )
+
+
 class Components:
     """Holds a trial's networks, losses and updaters, which its style registers, and its device and ranks."""
 
@@ -93,6 +105,7 @@ class Components:
         for name, section in sections.items():
             with under_key(f"{key}.{name}"):
                 loss = losses[name] = section.build()
+            warn_if_untrained(f"{key}.{name}", loss, "This style trains only its networks.")
             if isinstance(loss, nn.Module):
                 self.place(loss)
                 if section.is_user_code:  # no built-in loss has any state

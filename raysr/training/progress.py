@@ -56,6 +56,6 @@ class Progress:
 
 
 def _reaches(value: float, held: float, direction: Direction) -> bool:
-    if math.isnan(value) or math.isnan(held):
-        return not math.isnan(value)
+    if not (math.isfinite(value) and math.isfinite(held)):
+        return math.isfinite(value)
     return value >= held if direction == "max" else value <= held

@@ -192,13 +192,19 @@ class Style(ABC, Generic[ConfigT]):
         return self.scores_by_set(lambda validator: validator.baseline())
 
     def scores_by_set(self, score: Callable[[Validator], Scores]) -> Scores:
-        validators = self.validators.items()
-        return {f"{name}/{key}": value for name, each in validators for key, value in score(each).items()}
+        scores: Scores = {}
+        for name, validator in self.validators.items():
+            with validator.explaining_memory():
+                scores |= {f"{name}/{metric}": value for metric, value in score(validator).items()}
+        return scores
 
     def pictures(self, step: int) -> dict[str, Tensor]:
         """CHW images in [0, 1], by a key of letters, digits, `_` and `-`. Called on the chief alone."""
-        network, validators = self.scored_network(), self.validators.values()
-        return {key: picture for each in validators for key, picture in each.pictures(network, step).items()}
+        pictures: dict[str, Tensor] = {}
+        for validator in self.validators.values():
+            with validator.explaining_memory():
+                pictures |= validator.pictures(self.scored_network(), step)
+        return pictures
 
     def describe(self) -> list[str]:
         """Lines for `raysr check` to print."""

@@ -1,22 +1,29 @@
 """Scoring a network on one validation set, during training and in `raysr eval`."""
 
+import logging
 import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
 from raysr.data.images.sheets import sheet
-from raysr.errors import InputError, under_key
+from raysr.errors import InputError, RunError, under_key
 from raysr.metrics.catalog import Metric, Scorer
-from raysr.networks.tiling import Network, run_within_memory
+from raysr.networks.tiling import Network, is_out_of_memory, run_within_memory
+from raysr.process.heartbeat import beat
 from raysr.storage.paths import StoredPath
 from raysr.training.components import Components
 from raysr.training.reports import Scores
 
+log = logging.getLogger(__name__)
+
 _PICTURED_SAMPLES = 4
+_NAMED = 5
+_BASELINE_TILE = 2048  # in output pixels
 
 SampleT = TypeVar("SampleT", bound=tuple[Any, ...])
 
@@ -28,11 +35,13 @@ class Validator(ABC):
     """A hash of the set's content."""
     protocol: dict[str, Any]
     """How it scores, as JSON values."""
+    memory_advice: ClassVar[str] = "Use a smaller validation set."
 
     def __init__(self, name: str, components: Components) -> None:
         """`name` is the set's in the experiment file. In `raysr eval` it is empty."""
         self.name = name
         self.key = f"data.val.{name}" if name else ""
+        self.place = f" in the validation set '{name}'" if name else ""
         self.components = components
 
     @abstractmethod
@@ -52,6 +61,18 @@ class Validator(ABC):
     def report(self, network: Network | None) -> dict[str, Any]:
         """What `raysr eval` prints for a network, or with None for the baseline."""
         return self.baseline() if network is None else self.evaluate(network)
+
+    @contextmanager
+    def explaining_memory(self, what: str = "the images") -> Iterator[None]:
+        """Lowering the training batch, the usual advice, does not help when scoring runs out of memory."""
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise RunError(
+                f"memory ran out while scoring {what}{self.place}. {self.memory_advice}"
+            ) from error
 
     def outputs_folder(self, step: int | None, brief: bool) -> StoredPath | None:
         """Where this validation's outputs are saved, if they are."""
@@ -77,6 +98,7 @@ class ImageValidator(Validator, Generic[SampleT]):
 
     captions: ClassVar[Sequence[str]]
     """Of the images that `panels` gives."""
+    memory_advice = "Crop or shrink the image, or free some memory. The training batch makes no difference."
 
     def __init__(
         self, name: str, components: Components, samples: Sized, scorers: Mapping[Metric, Scorer]
@@ -85,6 +107,11 @@ class ImageValidator(Validator, Generic[SampleT]):
         self.scorers = scorers
         self._count = len(samples)
         self._tile: int | None = None
+
+    @property
+    def left_out(self) -> Sequence[str]:
+        """The images that are scored but count in no mean."""
+        return ()
 
     @abstractmethod
     def load(self, index: int) -> SampleT: ...
@@ -106,10 +133,19 @@ class ImageValidator(Validator, Generic[SampleT]):
 
     def run(self, network: Network, image: Tensor, scale: int) -> Tensor:
         """The output for one input. Once memory has run out, every input is tiled."""
-        output, self._tile = run_within_memory(
-            network, image[None].to(self.components.device), scale=scale, tile=self._tile
-        )
-        return output[0].float()
+
+        def run_tile(tile: Tensor) -> Tensor:
+            beat()
+            return network(tile)
+
+        batch = image[None].to(self.components.device)
+        output, self._tile = run_within_memory(run_tile, batch, scale=scale, tile=self._tile)
+        return output[0]
+
+    def interpolate(self, resize: Network, image: Tensor, scale: int) -> Tensor:
+        """The baseline's output. Interpolation gives the same values in tiles, and needs less memory so."""
+        batch = image[None].to(self.components.device)
+        return run_within_memory(resize, batch, scale=scale, tile=_BASELINE_TILE // scale)[0][0]
 
     def evaluate(self, network: Network, step: int | None = None, *, brief: bool = False) -> Scores:
         rows = self._score_all(network, 1 if brief else self._count, self.outputs_folder(step, brief))
@@ -123,11 +159,14 @@ class ImageValidator(Validator, Generic[SampleT]):
     def report(self, network: Network | None) -> dict[str, Any]:
         self._tile = None
         rows = self._score_all(network, self._count)
-        return {**self._means(rows), "images": len(rows), "per_image": rows}
+        counts = {"images": len(rows) - len(self.left_out), "per_image": rows}
+        return {**self._means(rows), **counts, **({"left_out": self.left_out} if self.left_out else {})}
 
     def pictures(self, network: Network, step: int) -> dict[str, Tensor]:
         samples = map(self._load, range(min(self._count, _PICTURED_SAMPLES)))
-        return {self.name: sheet([self.panels(network, sample) for sample in samples], self.captions)}
+        # Copies, since a view would keep its whole image in memory.
+        rows = [[panel.clone() for panel in self.panels(network, sample)] for sample in samples]
+        return {self.name: sheet(rows, self.captions)}
 
     def _load(self, index: int) -> SampleT:
         with under_key(self.key):
@@ -140,13 +179,17 @@ class ImageValidator(Validator, Generic[SampleT]):
 
     def _score(self, network: Network | None, folder: StoredPath | None, index: int) -> tuple[str, Scores]:
         sample = self._load(index)
-        name, output = sample[0], self.output(network, sample)
+        with self.explaining_memory(sample[0]):
+            return sample[0], self._score_output(self.output(network, sample), sample, folder)
+
+    def _score_output(self, output: Tensor, sample: SampleT, folder: StoredPath | None) -> Scores:
+        name = sample[0]
         if folder is not None:
             for suffix, content in self.encode(output, sample).items():
                 (folder / f"{self.name}/{name}{suffix}").write(content)
         arguments = self.scorer_arguments(output, sample)
         try:
-            return name, {
+            return {
                 metric.name: scorer(*arguments) if metric.needs_reference else scorer(output)
                 for metric, scorer in self.scorers.items()
             }
@@ -154,4 +197,21 @@ class ImageValidator(Validator, Generic[SampleT]):
             raise InputError(f"{name}: {error}", key=self.key) from None
 
     def _means(self, rows: Mapping[str, Scores]) -> Scores:
-        return {each.name: statistics.fmean(row[each.name] for row in rows.values()) for each in self.scorers}
+        # A brief evaluation may have met only images that are left out.
+        rows = {name: row for name, row in rows.items() if name not in self.left_out} or rows
+        means = {}
+        for metric in self.scorers:
+            if exact := [name for name, row in rows.items() if row[metric.name] > metric.ceiling]:
+                log.warning(
+                    f"An output equals its target{self.place}: {some_of(exact)}. "
+                    f"Its {metric.name} counts as {metric.ceiling:g} in the mean, which flatters the model.",
+                    extra={"topic": ("exact output", self.name)},
+                )
+            means[metric.name] = statistics.fmean(
+                min(row[metric.name], metric.ceiling) for row in rows.values()
+            )
+        return means
+
+
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")

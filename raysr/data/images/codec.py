@@ -84,7 +84,7 @@ def encode_png(image: torch.Tensor) -> bytes:
     """An 8-bit PNG of a CHW image with 1 or 3 channels, clamped to [0, 1]."""
     if image.ndim != 3 or len(image) not in (1, 3):
         raise ValueError(f"expected a CHW image with 1 or 3 channels, not shape {tuple(image.shape)}")
-    levels = image.detach().float().nan_to_num().clamp(0, 1).mul(255).round().byte()
+    levels = image.detach().float().nan_to_num().clamp_(0, 1).mul_(255).round_().byte()
     pixels = levels.permute(1, 2, 0).squeeze(2).cpu().numpy()
     encoded = io.BytesIO()
     Image.fromarray(pixels).save(encoded, "PNG", compress_level=3)

@@ -84,6 +84,7 @@ class ValPairs:
         self._hr, self._lr = open_pairs(config, scale=scale, channels=channels, min_size=side)
         self._scale = scale
         self.names = unique_stems(self._hr.files)
+        self.file_names = {name: file.name for name, file in zip(self.names, self._hr.files, strict=True)}
 
     def __len__(self) -> int:
         return len(self._hr)
@@ -92,6 +93,10 @@ class ValPairs:
         lr = self._lr[index]
         hr = self._hr[index][: lr.shape[0] * self._scale, : lr.shape[1] * self._scale]
         return Pair(self.names[index], to_float(lr), to_float(hr))
+
+    def hr_pixels(self, index: int) -> np.ndarray:
+        """The HWC levels of an HR image, of which only those that are used get read."""
+        return self._hr[index]
 
     def __iter__(self) -> Iterator[Pair]:
         return (self[index] for index in range(len(self)))

@@ -1,6 +1,7 @@
 """Running a network on bursts, and scoring it on linear RGB."""
 
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from torch import Tensor
@@ -48,6 +49,7 @@ class BurstValidator(ImageValidator[BurstPair]):
     """Compares a burst's restored image with its ground truth. The baseline is frame 0, demosaiced."""
 
     captions = ("input: frame 0, demosaiced", "output", "ground truth")
+    memory_advice = "Give the set a `patch`, or use smaller images. The training batch makes no difference."
 
     def __init__(
         self,
@@ -71,7 +73,9 @@ class BurstValidator(ImageValidator[BurstPair]):
 
     def output(self, network: Network | None, sample: BurstPair) -> Tensor:
         if network is None:
-            return enlarge_first_frame(sample.burst[None], self.scale)[0]
+            return self.interpolate(
+                partial(enlarge_first_frame, scale=self.scale), sample.burst, 2 * self.scale
+            )
         return self.run(partial(restore, network, scale=self.scale), sample.burst, 2 * self.scale)
 
     def scorer_arguments(self, output: Tensor, sample: BurstPair) -> tuple[Tensor, ...]:
@@ -85,6 +89,6 @@ class BurstValidator(ImageValidator[BurstPair]):
 
     def panels(self, network: Network, sample: BurstPair) -> list[Tensor]:
         top, left = (max(0, (side - _PICTURED_SIDE) // 2) for side in sample.hr.shape[-2:])
-        images = (self.output(None, sample), self.output(network, sample), sample.hr)
+        images = chain((self.output(each, sample) for each in (None, network)), [sample.hr])
         middles = (image[:, top : top + _PICTURED_SIDE, left : left + _PICTURED_SIDE] for image in images)
         return [to_srgb(middle.cpu(), sample.camera) for middle in middles]

@@ -81,6 +81,9 @@ class SampleScoringConfig(Section):
     """How many images are generated, and the most real ones that they are compared with."""
     repeats: Count = 1
     """Sets of noise that a score is the mean over. With several, `SCORE_std` is their deviation."""
+    stretch: bool | None = None
+    """Stretch generated images to the full range first, as torch-mimicry does. Default: no, except in a run
+    that began before this key existed."""
 
     @model_validator(mode="before")
     @classmethod

@@ -45,6 +45,11 @@ class SeededGenerator:
         return images.float()
 
 
+def as_saved(images: Tensor) -> Tensor:
+    """A generator's images in [0, 1], with the 8-bit levels that `raysr sample` writes."""
+    return ((images + 1) / 2).clamp(0, 1).mul(255).round() / 255
+
+
 def stretched(images: Tensor, low: float | Tensor, high: float | Tensor) -> Tensor:
     """`low` as 0 and `high` as 1, rounded to 8-bit levels."""
     return (255 * (images - low) / (high - low + 1e-5) + 0.5).floor().clamp(0, 255) / 255

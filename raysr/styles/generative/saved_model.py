@@ -9,7 +9,7 @@ from raysr.errors import InputError, RunError, suggest
 from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
 from raysr.styles.generative.config import NoiseGeneratorConfig
-from raysr.styles.generative.generation import SeededGenerator, chunks, grid
+from raysr.styles.generative.generation import SeededGenerator, as_saved, chunks, grid
 from raysr.training.randomness import seeded
 from raysr.training.saved_model import SavedModel, TensorSignature
 
@@ -46,7 +46,7 @@ class GenerativeModel(SavedModel):
                 raise RunError(
                     "the generator gives values that are not finite. Use weights from an earlier step."
                 )
-            return (images + 1) / 2
+            return as_saved(images)
 
         if as_grid:
             by_class = label is None and 0 < len(class_names) <= min(count, _MOST_CLASS_COLUMNS)

@@ -17,6 +17,7 @@ from raysr.data.images.resize import resize_bicubic
 from raysr.data.imageset import ImageSet
 from raysr.data.source import Batch, shuffled_indices
 from raysr.errors import InputError
+from raysr.process.heartbeat import beat
 
 _AT_ONCE = 256
 _WHITE = {torch.uint8: 255, torch.uint16: 65535}
@@ -93,6 +94,7 @@ class DatasetSquares:
         return self._count
 
     def __getitem__(self, index: int) -> dict[str, Any]:
+        beat()
         origin, item = f"{self._name}[{index}]", self._dataset[index]
         if isinstance(item, Mapping):
             image, label = item.get("image"), item.get("label")

@@ -14,10 +14,12 @@ from raysr.errors import InputError, under_key
 from raysr.losses.adversarial import AdversarialLoss
 from raysr.losses.penalties import Penalty
 from raysr.networks.catalog import NetworkConfig
+from raysr.storage.formats import RESULT
+from raysr.storage.paths import StoredPath
 from raysr.styles.common import describe_output
 from raysr.styles.generative.config import SCORED_SET, GenerativeConfig
 from raysr.styles.generative.data import TrainingImages
-from raysr.styles.generative.generation import chunks, grid, stretched
+from raysr.styles.generative.generation import as_saved, chunks, grid, stretched
 from raysr.styles.generative.saved_model import GenerativeModel
 from raysr.styles.generative.validator import DistributionValidator
 from raysr.training.components import Components
@@ -76,7 +78,10 @@ class Generative(Style[GenerativeConfig]):
         )
         self.losses = components.add_losses(config.losses)
         self.validators = {
-            name: DistributionValidator(config.scoring, components, data) for name in config.set_names()
+            name: DistributionValidator(
+                config.scoring, components, data, began_stretched=_began_stretched(config)
+            )
+            for name in config.set_names()
         }
 
     def _create(self, name: str, section: NetworkConfig) -> nn.Module:
@@ -174,12 +179,13 @@ class Generative(Style[GenerativeConfig]):
 
     def pictures(self, step: int) -> dict[str, Tensor]:
         generator = self.data.seeded(self.scored_network(), self.components.device)
+        stretch = any(validator.stretch for validator in self.validators.values())
         pictures = {}
         for key, purpose in {"fixed": "fixed", "fresh": f"fresh/{step}"}.items():
             images = torch.cat(
                 [generator.images(self.config.seed, purpose, part) for part in chunks(_PICTURED)]
             )
-            pictures[key] = grid(stretched(images, *images.aminmax()))
+            pictures[key] = grid(stretched(images, *images.aminmax()) if stretch else as_saved(images))
         return pictures
 
     def describe(self) -> list[str]:
@@ -205,3 +211,10 @@ class Generative(Style[GenerativeConfig]):
             "noise_size": self.config.noise_size,
             "class_names": self.class_names,
         }
+
+
+def _began_stretched(config: GenerativeConfig) -> bool:
+    """Whether the run's recorded protocol predates `scoring.stretch`, when all images were stretched."""
+    record = StoredPath(config.output) / config.name / "result.json"
+    protocol = RESULT.read_json(record).get("facts", {}).get("protocol", {}) if record.is_file() else {}
+    return "generated" in protocol and "stretch" not in protocol

@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -17,11 +17,12 @@ from raysr.metrics.cache import read_features, write_features
 from raysr.metrics.distributions import Gaussian, frechet_distance, inception_score, kernel_distance
 from raysr.metrics.extractors import Inception
 from raysr.networks.tiling import Network
+from raysr.process.heartbeat import beat
 from raysr.storage.paths import StoredPath
 from raysr.styles.common import describe_output
 from raysr.styles.generative.config import SCORED_SET, SampleScoringConfig
 from raysr.styles.generative.data import TrainingImages
-from raysr.styles.generative.generation import SeededGenerator, chunks, stretched
+from raysr.styles.generative.generation import SeededGenerator, as_saved, chunks, stretched
 from raysr.training.components import Components
 from raysr.training.reports import Scores
 from raysr.training.validator import Validator
@@ -35,7 +36,16 @@ _MANY_FOR_A_CPU = 1000
 class DistributionValidator(Validator):
     """Compares the features of generated images with those of the training images, as two distributions."""
 
-    def __init__(self, config: SampleScoringConfig, components: Components, data: TrainingImages) -> None:
+    memory_advice = "Lower `scoring.samples`, or choose a smaller `scoring.extractor`."
+
+    def __init__(
+        self,
+        config: SampleScoringConfig,
+        components: Components,
+        data: TrainingImages,
+        *,
+        began_stretched: bool,
+    ) -> None:
         super().__init__(SCORED_SET, components)
         self._config = config
         self._data = data
@@ -56,6 +66,14 @@ class DistributionValidator(Validator):
             "real": data.reference_count,
             "repeats": config.repeats,
         }
+        self.stretch = began_stretched if config.stretch is None else config.stretch
+        if began_stretched and self.stretch:  # its protocol stays as it was recorded, without the key
+            log.warning(
+                "This run began when generated images were stretched to the full range before scoring, so it "
+                "goes on that way. A run with a new `name` scores the images that `raysr sample` writes."
+            )
+        else:
+            self.protocol["stretch"] = self.stretch
 
     def evaluate(self, network: Network, step: int | None = None, *, brief: bool = False) -> Scores:
         """The first repeat's images are the outputs that are saved."""
@@ -77,6 +95,7 @@ class DistributionValidator(Validator):
         return scores
 
     def _compare(self, real: Tensor, fitted: Gaussian, fake: Tensor, seed: int) -> list[float]:
+        beat()
         if not fake.isfinite().all():
             return [math.nan] * len(self._config.metrics())
         fake = fake.to(self.components.device)
@@ -89,20 +108,21 @@ class DistributionValidator(Validator):
     def _generated_features(
         self, generator: SeededGenerator, seed: int, count: int, folder: StoredPath | None
     ) -> Tensor:
-        # Generated twice, for the range and then for the features, since the images need not fit in memory.
-        ends = self._gather(
-            count, lambda part: torch.stack([*generator.images(seed, "score", part).aminmax()])
-        )
-        if not ends.isfinite().all():
-            return torch.full((count, 1), math.nan)
-        low, high = float(ends.min()), float(ends.max())
+        to_levels: Callable[[Tensor], Tensor] = as_saved
+        if self.stretch:  # the images are generated twice, since they need not fit in memory
+            ends = self._gather(
+                count, lambda part: torch.stack([*generator.images(seed, "score", part).aminmax()])
+            )
+            to_levels = partial(stretched, low=float(ends.min()), high=float(ends.max()))
 
         def features(part: range) -> Tensor:
-            images = stretched(generator.images(seed, "score", part), low, high)
+            generated = generator.images(seed, "score", part)
+            images = to_levels(generated).nan_to_num()
             if folder is not None:
                 for position, image in zip(part, images.cpu(), strict=True):
                     (folder / f"{position:05d}.png").write(encode_png(image))
-            return self._extract(images)
+            # Clamping would hide that the generator has diverged.
+            return self._extract(images) * (1 if generated.isfinite().all() else math.nan)
 
         return self._gather(count, features)
 

@@ -50,6 +50,13 @@ class GraphConfig(PairedConfig):
     def layout(self) -> Layout:
         return Layout(self.steps, self.optimizers, (*_DATA_KEYS, *self.extra_inputs), self.evaluate.key)
 
+    @property
+    def alters_pairs(self) -> bool:
+        """Any injector may, unless it only calls a network that is being trained. So may a loss."""
+        called = [node.config.network for node in self.layout.nodes]
+        own_loss = any(loss.is_user_code for step in self.steps.values() for loss in step.losses.values())
+        return own_loss or any(use is None or not self.networks[use[1]].trainable for use in called)
+
     @model_validator(mode="after")
     def _check_graph(self) -> Self:
         self._check_inputs()

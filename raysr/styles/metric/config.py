@@ -70,6 +70,10 @@ class MetricConfig(StyleConfig):
         known = {BATCH: CollectorConfig(type=BATCH), **self.collectors}
         return {loss.collector: known[loss.collector] for loss in self.losses.values()}
 
+    @property
+    def uses_labels(self) -> bool:
+        return any(part.type != "moco" for part in self.collectors_in_use().values())
+
     def pair_losses(self) -> list[str]:
         """The losses that surely need both kinds of pair within the batch."""
         collectors = self.collectors_in_use()

@@ -19,7 +19,7 @@ class ClassBatches:
 
     def __init__(self, config: MetricConfig) -> None:
         section = config.data.train
-        self.images = open_set(section, config.data)
+        self.images = open_set(section, config.data, config.uses_labels)
         self.digests = self.images.digests
         _check_pairs(config, self.images.labels)
         self._seed = config.seed
@@ -70,7 +70,7 @@ def open_validation_set(config: MetricConfig, name: str) -> ClassSet:
 
 def _check_pairs(config: MetricConfig, labels: np.ndarray) -> None:
     sizes = np.bincount(labels)
-    if len(sizes) == 1 and any(part.type != "moco" for part in config.collectors_in_use().values()):
+    if len(sizes) == 1 and config.uses_labels:
         raise InputError("there is only one class. Put each class's images in a sub-folder of its own.")
     needy, per_class = config.pair_losses(), config.data.train.per_class
     if not needy:

@@ -13,6 +13,7 @@ from raysr.data.custom import DatasetSource, item_tensors
 from raysr.data.imageset import ImageSet
 from raysr.data.source import uniform_draws
 from raysr.errors import InputError
+from raysr.process.heartbeat import beat
 from raysr.styles.common import as_float, fingerprint
 from raysr.styles.metric.data_config import ClassDataset, ClassFolders, InputFormat
 from raysr.styles.metric.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
@@ -37,8 +38,12 @@ class ClassSet(Protocol):
         """NCHW, uint8 or floats in [0, 1]. Each depends only on its index, position, the seed and `view`."""
 
 
-def open_set(section: ClassFolders | ClassDataset, shape: InputFormat) -> ClassSet:
-    return _Folders(section, shape) if isinstance(section, ClassFolders) else _OwnDataset(section, shape)
+def open_set(
+    section: ClassFolders | ClassDataset, shape: InputFormat, labels_matter: bool = True
+) -> ClassSet:
+    if isinstance(section, ClassFolders):
+        return _Folders(section, shape, labels_matter)
+    return _OwnDataset(section, shape)
 
 
 def as_batch(images: Sequence[np.ndarray]) -> Tensor:
@@ -47,8 +52,10 @@ def as_batch(images: Sequence[np.ndarray]) -> Tensor:
 
 
 class _Folders:
-    def __init__(self, section: ClassFolders, shape: InputFormat) -> None:
-        found = open_classes(section.images, channels=shape.channels, skip_bad=section.skip_bad)
+    def __init__(self, section: ClassFolders, shape: InputFormat, labels_matter: bool) -> None:
+        found = open_classes(
+            section.images, channels=shape.channels, skip_bad=section.skip_bad, labels_matter=labels_matter
+        )
         self.labels, self.class_names, self.names = found.labels, found.class_names, found.names
         self.digests = found.digests
         self.fingerprint = fingerprint(repr((self.digests, self.labels.tolist())))
@@ -114,6 +121,7 @@ class _OwnDataset:
         return labels
 
     def _item(self, index: int, *seed: object) -> dict[str, Tensor]:
+        beat()
         with seeded(torch.device("cpu"), *seed):
             item: Any = self._dataset[index]
         if isinstance(item, tuple | list) and len(item) == 2:

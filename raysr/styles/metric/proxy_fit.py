@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from raysr.errors import RunError
 from raysr.losses.embedding import log_sum_exp
+from raysr.process.heartbeat import beat
 
 _RATE = 1e-3
 _SMALL_CHANGE = 1e-3
@@ -22,6 +23,7 @@ def fit_proxies(unit: Tensor, labels: Tensor, centers: int) -> Tensor:
     optimizer = torch.optim.Adam([proxies], _RATE)
     previous, stable = math.inf, 0
     for _ in range(_MOST_ITERATIONS):
+        beat()
         loss = proxy_loss(proxies, unit, labels)
         value = loss.item()
         if not math.isfinite(value):

@@ -22,7 +22,7 @@ from raysr.styles.metric.parts import has_parameters
 from raysr.styles.metric.saved_model import EmbeddingModel
 from raysr.styles.metric.validator import RetrievalValidator, embedding_jobs, warn_about_overlap
 from raysr.styles.metric.wiring import describe_wiring
-from raysr.training.components import Components
+from raysr.training.components import Components, warn_if_untrained
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.precision import strict_fp32
 from raysr.training.randomness import seeded
@@ -81,6 +81,8 @@ class MetricLearning(Style[MetricConfig]):
             name: self._add(f"selectors.{name}", partial(section.create, **sizes))
             for name, section in config.selectors.items()
         }
+        for name, selector in self.selectors.items():
+            warn_if_untrained(f"selectors.{name}", selector, "Only losses and collectors get an optimizer.")
         self.losses = {
             name: self._add(f"losses.{name}", partial(section.create, **sizes))
             for name, section in config.losses.items()

@@ -12,19 +12,19 @@ from torch.nn import functional as F
 from raysr.errors import under_key
 from raysr.metrics.retrieval import retrieval_scores
 from raysr.networks.tiling import Network
+from raysr.process.heartbeat import beat
 from raysr.styles.metric.config import MetricConfig
 from raysr.styles.metric.datasets import ClassSet
 from raysr.styles.metric.embedding_files import encode_npz
 from raysr.styles.metric.neighbours import neighbour_sheet
 from raysr.training.components import Components
 from raysr.training.reports import Scores
-from raysr.training.validator import Validator
+from raysr.training.validator import Validator, some_of
 
 log = logging.getLogger(__name__)
 
 _BASELINE_SIDE = 32
 _BRIEF_CLASSES = 4
-_OVERLAPS_NAMED = 5
 
 # A sweep's workers score raw pixels once, not once a trial.
 _pixel_scores: dict[str, dict[str, float]] = {}
@@ -42,6 +42,7 @@ def embedding_jobs(
     """For each batch of these images, a function that embeds it. Ranks can share them out."""
 
     def embed(first: int) -> Tensor:
+        beat()
         return network(images.plain(indices[first : first + batch_size]).to(device)).cpu()
 
     return [partial(embed, first) for first in range(0, len(indices), batch_size)]
@@ -49,6 +50,8 @@ def embedding_jobs(
 
 class RetrievalValidator(Validator):
     """Scores how well embeddings find images of their own class. All ranks embed, and the chief scores."""
+
+    memory_advice = "Raise `train.accumulate`, which shrinks its batches too, or use a smaller set."
 
     def __init__(self, name: str, components: Components, images: ClassSet, config: MetricConfig) -> None:
         super().__init__(name, components)
@@ -113,8 +116,7 @@ def warn_about_overlap(name: str, images: ClassSet, trained_on: ClassSet) -> Non
     }
     for what, found in overlaps.items():
         if found:
-            listed = ", ".join(found[:_OVERLAPS_NAMED]) + (", ..." if len(found) > _OVERLAPS_NAMED else "")
             log.warning(
-                f"The validation set '{name}' has {len(found):,} {what} ({listed}), "
+                f"The validation set '{name}' has {len(found):,} {what} ({some_of(found)}), "
                 "so its scores may flatter the model."
             )

@@ -10,10 +10,10 @@ from raysr.config.parts import Catalog, Part
 from raysr.data.degradation.config import Degradation
 from raysr.data.pairs.datasets import TrainPairsConfig, ValPairsConfig
 from raysr.errors import InputError
-from raysr.losses.perceptual import PerceptualLoss
 from raysr.metrics.catalog import IMAGE_METRICS, Metric
 from raysr.metrics.fidelity import Protocol
 from raysr.styles.common import folders_or_dataset
+from raysr.styles.paired.feature_distance import TiledDistance
 from raysr.training.style import StyleConfig
 
 
@@ -59,7 +59,7 @@ class PairedDataConfig(Section):
 class FeatureDistanceConfig(Part):
     """A perceptual score, lower being better, with the keys of the `perceptual` loss."""
 
-    catalog: ClassVar[Catalog] = Catalog("feature distance", {"perceptual": PerceptualLoss})
+    catalog: ClassVar[Catalog] = Catalog("feature distance", {"perceptual": TiledDistance})
 
     type: str = "perceptual"
     """`perceptual`, or `module:Class`."""
@@ -100,6 +100,11 @@ class PairedConfig(StyleConfig):
     def sharpens(self) -> bool:
         """Whether a loss compares with a sharpened HR image."""
         return False
+
+    @property
+    def alters_pairs(self) -> bool:
+        """Whether the step itself changes the input or the target, beyond what the data gives."""
+        return self.sharpens
 
     def set_names(self) -> list[str]:
         return list(self.data.val)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 from torch import Tensor
 
 from raysr.data.custom import DatasetSource
@@ -64,3 +65,6 @@ class DatasetPairs:
         batch = DatasetSource([self._dataset[index]], 0).batch(range(1))
         _check_pair(batch, self._scale)
         return Pair(f"{index:05d}", as_float(batch["lr"][0]), as_float(batch["hr"][0]))
+
+    def hr_pixels(self, index: int) -> np.ndarray:
+        return self[index].hr.permute(1, 2, 0).numpy()

@@ -10,7 +10,8 @@ from raysr.data.degradation.pairs import DegradedTrainPairs
 from raysr.data.images.sheets import contact_sheet
 from raysr.data.pairs.datasets import TrainPairs, ValPairs, warn_about_overlap
 from raysr.data.source import Batch, BatchSource
-from raysr.styles.paired.config import PairedConfig
+from raysr.errors import InputError
+from raysr.styles.paired.config import DatasetConfig, PairedConfig
 from raysr.styles.paired.data import training_pairs, validation_pairs
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.style import Style
@@ -22,8 +23,11 @@ ConfigT = TypeVar("ConfigT", bound=PairedConfig)
 class PairedStyle(Style[ConfigT]):
     """Supplies the data, the preview and validation. A subclass builds the networks and takes the step."""
 
+    validators: dict[str, PairValidator]
+
     @classmethod
     def training_data(cls, config: ConfigT) -> BatchSource:
+        _refuse_identity(config)
         return training_pairs(config)
 
     @classmethod
@@ -54,4 +58,30 @@ class PairedStyle(Style[ConfigT]):
     def facts(self) -> dict[str, Any]:
         protocol, distance = self.config.scoring.for_scale(self.config.scale), self.config.feature_distance
         facts = {"protocol": protocol.as_facts(), "validation_sets": self.fingerprints()}
+        # Only where it changes an objective, since other facts make a run seek its best weights anew.
+        deciding = {score.partition("/")[0] for score in self.config.objectives()}
+        counts = {name: len(each.left_out) for name, each in self.validators.items()}
+        if left_out := {name: count for name, count in counts.items() if count and name in deciding}:
+            facts["left_out"] = left_out
         return facts | ({"feature_distance": distance.model_dump(mode="json")} if distance else {})
+
+
+def _refuse_identity(config: PairedConfig) -> None:
+    """At scale 1, an LR image that is made by bicubic is the HR image itself."""
+    if config.scale > 1 or config.alters_pairs:
+        return
+    deciding = (config.deciding_score() or "").partition("/")[0]
+    sections = {"train": config.data.train, f"val.{deciding}": config.data.val.get(deciding)}
+    for key, section in sections.items():
+        if (
+            section
+            and not isinstance(section, DatasetConfig)
+            and section.lr is None
+            and not section.degradation
+        ):
+            effect = "learn to copy it" if key == "train" else "score best by copying it"
+            raise InputError(
+                f"at `scale: 1` the input would be the HR image itself, and the network would {effect}. "
+                "Give this set `lr` images, or a `degradation` such as `{}`.",
+                key=f"data.{key}",
+            )

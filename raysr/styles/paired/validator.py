@@ -1,22 +1,31 @@
 """Scoring an upscaler on LR/HR pairs."""
 
+import logging
+import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from raysr.data.images.codec import encode_png
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.pairs.datasets import Pair, ValPairs
+from raysr.errors import under_key
 from raysr.metrics.cache import read_baseline, write_baseline
 from raysr.metrics.catalog import Metric, Scorer
-from raysr.metrics.fidelity import Protocol
+from raysr.metrics.fidelity import Protocol, psnr
 from raysr.networks.tiling import Network
+from raysr.process.heartbeat import beat
 from raysr.styles.common import fingerprint
 from raysr.styles.paired.data import DatasetPairs
 from raysr.training.components import Components
+from raysr.training.randomness import seeded
 from raysr.training.reports import Scores
-from raysr.training.validator import ImageValidator
+from raysr.training.validator import ImageValidator, some_of
+
+log = logging.getLogger(__name__)
 
 _PICTURED_SIDE = 192
 _PICTURE_CONTEXT = 16
@@ -39,15 +48,46 @@ class PairValidator(ImageValidator[Pair]):
         super().__init__(name, components, pairs, scorers)
         self.pairs = pairs
         self.scale = scale
-        self.protocol = protocol.as_facts()
+        self._rules, self.protocol = protocol, protocol.as_facts()
         self.fingerprint = fingerprint("".join([*pairs.digests, *pairs.lr_digests]))
+
+    @cached_property
+    def left_out(self) -> list[str]:
+        """The flat images, which bicubic gets exactly right. Their PSNR would outweigh all the others'."""
+        with (
+            seeded(torch.device("cpu"), "flat images"),
+            under_key(self.key),
+        ):  # a user's dataset may be random
+            candidates = (
+                self.pairs[index] for index in range(len(self.pairs)) if self._has_flat_middle(index)
+            )
+            flat = [
+                pair.name
+                for pair in candidates
+                if psnr(self.output(None, pair), pair.hr, self._rules) == math.inf
+            ]
+        if not 0 < len(flat) < len(self.pairs):
+            return []
+        files = [self.pairs.file_names[name] for name in flat] if isinstance(self.pairs, ValPairs) else flat
+        log.warning(
+            f"Bicubic reproduces {len(flat):,} flat image(s){self.place} exactly: {some_of(files)}. "
+            "Their PSNR is infinite, so they are left out of every mean."
+        )
+        return flat
+
+    def _has_flat_middle(self, index: int) -> bool:
+        """A test that reads a few pixels, and spares nearly every image the full one."""
+        beat()
+        pixels = self.pairs.hr_pixels(index)
+        row, column = (side // 2 for side in pixels.shape[:2])
+        return bool((pixels[row - 4 : row + 4, column - 4 : column + 4] == pixels[row, column]).all())
 
     def load(self, index: int) -> Pair:
         return self.pairs[index]
 
     def output(self, network: Network | None, sample: Pair) -> Tensor:
         if network is None:
-            return resize_bicubic(sample.lr.to(self.components.device), self.scale)
+            return self.interpolate(partial(resize_bicubic, factor=self.scale), sample.lr, self.scale)
         return self.run(network, sample.lr, self.scale)
 
     def encode(self, output: Tensor, sample: Pair) -> dict[str, bytes]:
@@ -57,7 +97,9 @@ class PairValidator(ImageValidator[Pair]):
         # A user's dataset or a backbone can change without a trace, so their scores are never cached.
         fixed = isinstance(self.pairs, ValPairs) and all(each.section == "scoring" for each in self.scorers)
         cached = fixed and self.components.world.is_chief
-        key = repr((self.fingerprint, self.protocol, self.scale, [metric.name for metric in self.scorers]))
+        key = repr(
+            (self.fingerprint, self.protocol, self.scale, self.left_out, [m.name for m in self.scorers])
+        )
         scores = self.components.world.from_chief(read_baseline(key) if cached else None)
         if scores is None:
             scores = super().baseline()

@@ -34,7 +34,7 @@ def test_the_score_is_the_distance_between_the_saved_outputs_and_the_training_im
     files = sorted(style.components.folder.local.glob("validation/step-000000001/*.png"))
     fake = np.stack([read_image(file, 1)[..., 0] for file in files])
     real = np.rint(Blots().images[:, 0].numpy() * 255)
-    assert (len(fake), fake.min(), fake.max()) == (80, 0, 255)
+    assert len(fake) == 80
     expected = frechet_by_scipy(real.mean(2) / 255, fake.mean(2) / 255)
     assert scores["real/frechet_rowmeans"] == pytest.approx(expected, rel=1e-4)
     assert scores.keys() == style.config.directions().keys()
