@@ -105,6 +105,8 @@ class TrackingConfig(Section):
     """Whether to record anything in MLflow."""
     uri: str | None = None
     """Default: `MLFLOW_TRACKING_URI`, else SQLite in `<output>/mlflow.db`."""
+    experiment: Annotated[str, Field(min_length=1, max_length=490)] | None = None
+    """The MLflow experiment. Default: the run's `name`. Databricks needs a path, such as `/Users/me/sr`."""
     register_as: Name | None = None
     """Makes the finished run's best model a version of this model in MLflow's registry."""
 

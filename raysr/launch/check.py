@@ -10,7 +10,7 @@ from raysr.runs.trial import TrialSetup, describe_failure, parameter_counts
 from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
 from raysr.sweep.schedulers import checked_plan
-from raysr.tracking.store import resolve_uri, sqlite_file
+from raysr.tracking.store import sqlite_file, tracking_uri
 from raysr.training.precision import configure_device
 from raysr.training.world import World
 
@@ -19,7 +19,7 @@ def check_experiment(experiment: Experiment) -> Iterator[str]:
     """Lines that describe what would run, each as soon as it is known."""
     config, folder = experiment.config, experiment.run_folder
     with experiment.locating_errors():
-        uri = resolve_uri(config.tracking.uri, config.output) if config.tracking.enabled else None
+        uri = tracking_uri(config)
         with under_key("output"):
             check_writable(folder, folder=True)
         configure_device(default_device(), config.train.deterministic)

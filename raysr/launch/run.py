@@ -22,7 +22,7 @@ from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath
 from raysr.sweep.schedulers import checked_plan
 from raysr.sweep.state import Sweep
-from raysr.tracking.store import how_to_open, resolve_uri
+from raysr.tracking.store import default_uri, how_to_open, tracking_uri
 from raysr.tracking.tracker import Tracker
 from raysr.training.checkpoint.files import delete_checkpoints
 
@@ -49,8 +49,7 @@ class RunOptions:
         self.address = self.address or os.environ.get("RAY_ADDRESS") or None
 
     def tracking_uri(self) -> str | None:
-        config = self.experiment.config
-        return resolve_uri(config.tracking.uri, config.output) if config.tracking.enabled else None
+        return tracking_uri(self.experiment.config)
 
     def mlflow_hint(self) -> str | None:
         uri = self.tracking_uri()
@@ -82,6 +81,7 @@ def open_driver(options: RunOptions, *, data_is_here: bool) -> Iterator[Driver]:
                 plan,
                 accept_changes=options.accept_changes,
                 resume_from=options.resume_from,
+                shared_store=uri not in (None, default_uri(experiment.config.output)),
             )
             sweep = Sweep(experiment, opening.record, plan)
             if data_is_here and continuing and sweep.remaining:

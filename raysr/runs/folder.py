@@ -12,6 +12,7 @@ from raysr.config.fields import sections_in
 from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.networks.catalog import NetworkConfig
+from raysr.runs.identity import settle_identity
 from raysr.runs.plan import Plan
 from raysr.runs.record import NO_METRIC, RunRecord, Settings
 from raysr.storage.formats import SETTINGS
@@ -21,6 +22,7 @@ from raysr.training.checkpoint.files import checkpoint_name, checkpoint_steps
 Kind = Literal["sweep", "single"]
 
 _NO_EFFECT_ON_LEARNING = (
+    "name",
     "output",
     "resources",
     "tracking",
@@ -69,10 +71,17 @@ class Opening:
 
 
 def open_record(
-    experiment: Experiment, kind: Kind, plan: Plan, *, accept_changes: bool, resume_from: StoredPath | None
+    experiment: Experiment,
+    kind: Kind,
+    plan: Plan,
+    *,
+    accept_changes: bool,
+    resume_from: StoredPath | None,
+    shared_store: bool = False,
 ) -> Opening:
     folder = experiment.run_folder
     earlier = RunRecord.read(folder) if (folder / "result.json").is_file() else None
+    moved = earlier is not None and settle_identity(earlier, experiment, shared_store=shared_store)
     record, changes = new_record(experiment, kind, plan), {}
     if earlier is not None and any(t.weights or checkpoint_steps(folder / t.id) for t in earlier.trials):
         _check_same_kind(earlier, record, folder)
@@ -94,11 +103,11 @@ def open_record(
         record = earlier.model_copy(update=record.model_dump(include={"metric", "mode", "objectives"}))
         record.planned_trials = len(plan.keys() | {trial.id for trial in record.trials})
     elif earlier is not None and earlier.kind == kind:  # nothing was learned yet, so any change is fine
-        record.id = earlier.id
+        record.id, record.first_name, record.output = earlier.id, earlier.first_name, earlier.output
         record.trials = [t.model_copy(update={"params": plan[t.id]}) for t in earlier.trials if t.id in plan]
     elif earlier is None and any(name in plan for name in folder.names()):
         raise InputError(f"{folder} holds trials but no result.json. Restore it, or use a new `name`.")
-    return Opening(record, resume_from, bool(changes))
+    return Opening(record, resume_from, moved or bool(changes))
 
 
 def changed_scoring(record: RunRecord, facts: dict[str, Any], folder: StoredPath) -> InputError:
@@ -128,6 +137,7 @@ def new_record(experiment: Experiment, kind: Kind, plan: Plan) -> RunRecord:
     named_in_full = any("/" in asked for asked in config.asked_metrics[:1])
     return RunRecord(
         name=config.name,
+        output=config.output,
         kind=kind,
         style=config.style,
         metric=name if first_of_that_name == deciding and not named_in_full else metric,

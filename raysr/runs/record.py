@@ -135,6 +135,10 @@ class RunRecord(BaseModel):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """Tells this run from an earlier one of the same name in MLflow."""
     name: str
+    first_name: str | None = None
+    """Set once the folder has been renamed, since its MLflow experiment keeps this name."""
+    output: str | None = None
+    """The output folder in which the run with this id lives. It tells a copy from a move."""
     kind: Literal["sweep", "single"]
     style: str
     status: Status = "running"

@@ -14,7 +14,8 @@ from filelock import FileLock
 
 from raysr.process.importing import without_collecting
 from raysr.redaction import redact
-from raysr.tracking.mlflow_internals import create_tables
+from raysr.tracking.local_store import follow_move
+from raysr.tracking.mlflow_internals import create_tables, forget_artifact_locations
 from raysr.tracking.naming import as_text
 from raysr.tracking.store import artifact_location, sqlite_file, sqlite_uri
 
@@ -24,13 +25,15 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LOCK_SECONDS = 120
+SLOWEST_BYTES_PER_SECOND = 1_000_000
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_LOGGING_LEVEL": "CRITICAL",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    _TIMEOUT: "20",
     # MLflow's own retries would repeat a `create run` that did arrive, and hide an outage for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
 }
@@ -63,6 +66,8 @@ class Connection:
         from mlflow import MlflowClient
 
         self.client, self.refused = MlflowClient(self.uri), False
+        follow_move(self.uri)
+        forget_artifact_locations()
 
     @contextmanager
     def slow_work(self) -> Iterator[None]:
@@ -82,6 +87,17 @@ class Connection:
             text += " Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
             topic = ("mlflow", status)
         log.warning(text, extra={"topic": topic})
+
+
+@contextmanager
+def time_to_store(file: Path) -> Iterator[None]:
+    """A server answers an upload only once it has stored the file, so the time limit grows with its size."""
+    usual = os.environ[_TIMEOUT]
+    os.environ[_TIMEOUT] = str(int(usual) + file.stat().st_size // SLOWEST_BYTES_PER_SECOND)
+    try:
+        yield
+    finally:
+        os.environ[_TIMEOUT] = usual
 
 
 def http_status(error: BaseException) -> int | None:

@@ -7,9 +7,23 @@ import os
 import re
 import shutil
 import sys
+import uuid
 from typing import Any
 
 from raysr.tracking.store import local_folder
+
+EXPERIMENT_LOCATIONS = "SELECT DISTINCT artifact_location FROM experiments"
+RUN_LOCATIONS = "SELECT run_uuid, artifact_uri FROM runs"
+LOCATION_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+"""Every table and column of a store that says where files are."""
+HAS_PICTURES = {"mlflow.loggedImages": "True"}
+"""The tag without which the UI looks for no pictures."""
 
 # `log_image` writes a picture and then its thumbnail, whose name holds the key and the step.
 _THUMBNAIL = re.compile(r"images/(.+)\+step\+(\d+)\+timestamp\+.*\+compressed\.webp")
@@ -19,6 +33,19 @@ def picture_of(artifact: str) -> tuple[str, int] | None:
     """The key and step of the picture that this artifact completes, if any."""
     match = _THUMBNAIL.fullmatch(artifact)
     return (match[1].replace("~", "/"), int(match[2])) if match else None
+
+
+def picture_artifacts(key: str, step: int, timestamp: int) -> tuple[str, str]:
+    """Names like those that `log_image` gives a picture and its thumbnail."""
+    stem = f"images/{key.replace('/', '~')}+step+{step}+timestamp+{timestamp}+{uuid.uuid4()}"
+    return f"{stem}.png", f"{stem}+compressed.webp"
+
+
+def forget_artifact_locations() -> None:
+    """MLflow remembers for the whole process where a run's files are, and a moved store has the same runs."""
+    from mlflow.tracking._tracking_service import utils
+
+    utils._artifact_repos_cache.clear()
 
 
 def create_tables(uri: str, artifact_location: str | None) -> None:

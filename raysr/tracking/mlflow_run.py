@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from raysr.storage.paths import StoredPath
-from raysr.tracking.connection import Connection, StartOver, http_status, is_temporary
-from raysr.tracking.mlflow_internals import delete_artifacts, picture_of
+from raysr.tracking.connection import Connection, StartOver, http_status, is_temporary, time_to_store
+from raysr.tracking.local_store import link_or_copy
+from raysr.tracking.mlflow_internals import HAS_PICTURES, delete_artifacts, picture_artifacts, picture_of
 from raysr.tracking.naming import digest, safe_key
+from raysr.tracking.store import local_folder
 from raysr.training.reports import Status
 
 if TYPE_CHECKING:
@@ -52,6 +54,7 @@ class MlflowRun:
         self.lacking = False
         """Whether a record could not be sent, so that the run must not be marked complete."""
         self._artifact_uri: str = run.info.artifact_uri
+        self._local_artifacts = local_folder(self._artifact_uri)
         self._status: str = run.info.status
         self._params: dict[str, str] = dict(run.data.params)
         self._unread_metrics = set(run.data.metrics)
@@ -167,13 +170,20 @@ class MlflowRun:
     def log_picture(self, key: str, step: int, file: StoredPath, timestamp: int) -> None:
         from PIL import Image
 
+        self.set_tags(HAS_PICTURES)
         if self._pictures is None:
             with self.attempt("earlier pictures", reading=True):
                 self._pictures = {picture_of(f.path) for f in self._client.list_artifacts(self.id, "images")}
         if self._pictures is None or (key, step) in self._pictures:
             return
-        with self.attempt("pictures"), _copied(file, file.name) as copy, Image.open(copy) as image:
-            self._client.log_image(self.id, image, key=key, step=step, timestamp=timestamp, synchronous=True)
+        name, thumbnail = picture_artifacts(key, step, timestamp)
+        with self.attempt("pictures"):
+            # Browsers tell a picture's format from its content, so the PNG serves as its own thumbnail.
+            if not (self._link(name, file) and self._link(thumbnail, file)):
+                with _copied(file, file.name) as copy, Image.open(copy) as image:
+                    self._client.log_image(
+                        self.id, image, key=key, step=step, timestamp=timestamp, synchronous=True
+                    )
             self._pictures.add((key, step))
 
     def upload(self, name: str, content: StoredPath | bytes, version: str | None = None) -> None:
@@ -182,10 +192,30 @@ class MlflowRun:
         if self.tags.get(tag) == version:
             return
         folder, _, file_name = name.rpartition("/")
-        with self.attempt("files"), self._connection.slow_work(), _copied(content, file_name) as copy:
-            self._client.log_artifact(self.id, str(copy), folder or None)
+        with self.attempt("files"), self._connection.slow_work():
+            if not self._link(name, content):
+                with _copied(content, file_name) as copy, time_to_store(copy):
+                    self._client.log_artifact(self.id, str(copy), folder or None)
             self._client.set_tag(self.id, tag, version, synchronous=True)
             self.tags[tag] = version
+
+    def _link(self, name: str, file: StoredPath | bytes) -> bool:
+        """Whether the artifact could be made another name for the file, which needs both on this machine."""
+        if self._local_artifacts is None or isinstance(file, bytes) or file.local is None:
+            return False
+        try:
+            link_or_copy(file.local, self._local_artifacts / name)
+        except FileNotFoundError:
+            raise _Gone(file) from None
+        return True
+
+    def mend(self, name: str, file: StoredPath) -> None:
+        """A file that is cut short takes its link with it. Link it again once it has been rewritten."""
+        artifact = self._local_artifacts and self._local_artifacts / name
+        if artifact and file.local and artifact.is_file() and file.is_file():
+            shorter = artifact.stat().st_size < file.local.stat().st_size
+            if shorter and file.read().startswith(artifact.read_bytes()):
+                self._link(name, file)
 
     def delete_checkpoints(self) -> None:
         tags = [

@@ -15,6 +15,7 @@ from raysr.networks.weights.files import read_description
 from raysr.storage.formats import MLFLOW_MODEL
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import saved_model
+from raysr.tracking.connection import time_to_store
 from raysr.training.saved_model import TensorSignature
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ def log_model(
     model = model or client.create_logged_model(experiment_id, _NAME, run_id, {_VERSION_TAG: version})
     if model.status.value != "READY":
         with tempfile.TemporaryDirectory() as scratch:
-            client.log_model_artifacts(model.model_id, str(_save(weights, Path(scratch))))
+            folder = _save(weights, Path(scratch))
+            with time_to_store(next(folder.rglob(WEIGHTS_FILE))):
+                client.log_model_artifacts(model.model_id, str(folder))
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
         client.finalize_logged_model(model.model_id, "READY")
     if register_as is not None:

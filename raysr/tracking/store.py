@@ -4,16 +4,34 @@ import os
 import re
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from raysr.errors import InputError, suggest
 from raysr.redaction import redact
 from raysr.storage.paths import StoredPath, near
 
+if TYPE_CHECKING:
+    from raysr.training.style import StyleConfig
+
 ARTIFACT_FOLDER = "mlflow-artifacts"
 _SERVERS = ("http", "https", "databricks")
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _KEY = "tracking.uri"
+
+
+def tracking_uri(config: "StyleConfig") -> str | None:
+    """The store of an experiment's runs; None if tracking is off."""
+    if not config.tracking.enabled:
+        return None
+    uri = resolve_uri(config.tracking.uri, config.output)
+    if _scheme(uri) == "databricks" and not (config.tracking.experiment or "").startswith("/"):
+        raise InputError(
+            "Databricks takes only an absolute path in its workspace as an experiment's name. Set one, "
+            f"as in tracking.experiment=/Users/you@example.com/{config.name}",
+            "tracking.experiment",
+        )
+    return uri
 
 
 def resolve_uri(configured: str | None, output: str) -> str:

@@ -86,7 +86,9 @@ class Sync:
         self._record = record
         self._code_tags = code_tags
         self._on_run_id = on_run_id
-        self._experiment_id = self._open_experiment(record.name)
+        self._experiment_id = self._open_experiment(
+            experiment.config.tracking.experiment or record.first_name or record.name
+        )
         self._runs: dict[str | None, MlflowRun] = {}
         """By trial id. None is the parent."""
         self._synced: dict[str, TrialState] = {}
@@ -131,9 +133,12 @@ class Sync:
             state.buffer.popleft()
         synced = self._synced.get(trial.id)
         outcome = (trial.steps, _best_step(trial), trial.error and redact(trial.error), trial.pruned)
-        if not (synced and synced.record is trial) and not _is_complete(run, trial.status, outcome):
-            with self._updating(run, trial.status, outcome):
-                self._send_folder(run, state, since=synced.saved_step if synced else 0)
+        if synced is None or synced.record is not trial:
+            if not _is_complete(run, trial.status, outcome):
+                with self._updating(run, trial.status, outcome):
+                    self._send_folder(run, state, since=synced.saved_step if synced else 0)
+            if "best" in trial.weights:
+                run.mend("weights/best.safetensors", self._folder / trial.weights["best"])
             self._synced[trial.id] = state
         if trial.status not in ("running", "interrupted"):  # or the driver would hold every point of a sweep
             run.forget_points()
@@ -168,11 +173,9 @@ class Sync:
             _send_settings(run, state.values or self._experiment.for_trial(trial.params).values)
         with run.attempt("the set-up", reading=True):
             self._send_setup(run, trial)
-        stored: list[tuple[Measured, int]] = []
         for file in history_files(folder, since):
             with run.attempt(f"{trial.id}/history/{file.name}", reading=True):
-                stored += [(report, now()) for report in read_history_file(file)]
-        self._send_reports(run, trial, stored)
+                self._send_reports(run, trial, [(report, now()) for report in read_history_file(file)])
 
         lineage = [change.model_dump(exclude={"before"}) for change in trial.lineage]
         run.set_tags(

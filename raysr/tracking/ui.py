@@ -1,16 +1,21 @@
 """MLflow's UI on a store, served from this process so that none can be left behind."""
 
+import logging
 import os
 import signal
 import socket
+import sqlite3
 import warnings
 from types import FrameType
 
 from raysr.errors import InputError
 from raysr.redaction import redact
 from raysr.tracking.connection import set_mlflow_defaults
+from raysr.tracking.local_store import follow_move
 from raysr.tracking.mlflow_internals import server_app
 from raysr.tracking.store import artifact_location, is_server, sqlite_file
+
+log = logging.getLogger(__name__)
 
 HOST = "127.0.0.1"
 SHUTDOWN_SECONDS = 2
@@ -28,6 +33,12 @@ def serve_ui(uri: str, port: int) -> int:
     if file is not None and not file.is_file():
         raise InputError(f"there is no MLflow store at {file}. Start a run first, or name its output folder.")
     with _listen(port) as listener:
+        try:
+            follow_move(uri)
+        except (sqlite3.Error, OSError) as error:
+            log.warning(
+                "Could not update the paths in %s (%s). If it was moved, artifacts are missing.", file, error
+            )
         print(f"MLflow is starting at http://{HOST}:{port} (Ctrl-C ends it)", flush=True)
         handlers = {number: signal.signal(number, _raise) for number in (signal.SIGINT, signal.SIGTERM)}
         try:

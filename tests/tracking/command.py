@@ -11,7 +11,7 @@ from PIL import Image
 from raysr.runs.folder import open_record
 from raysr.runs.record import TrialRecord
 from raysr.runs.started import write_started
-from raysr.tracking.store import resolve_uri
+from raysr.tracking.store import default_uri, tracking_uri
 from raysr.tracking.tracker import Tracker
 from raysr.training.checkpoint.files import checkpoint_name
 from raysr.training.checkpoint.history import write_history
@@ -41,8 +41,15 @@ class Command:
         values = TINY | {"name": name, "output": str(output), "tracking": True} | values
         self.experiment = experiment_from(output.parent, values)
         self.folder = self.experiment.run_folder
-        self.uri = resolve_uri(self.experiment.config.tracking.uri, str(output))
-        opening = open_record(self.experiment, kind, PLAN, accept_changes=False, resume_from=None)
+        self.uri = tracking_uri(self.experiment.config)
+        opening = open_record(
+            self.experiment,
+            kind,
+            PLAN,
+            accept_changes=False,
+            resume_from=None,
+            shared_store=self.uri != default_uri(str(output)),
+        )
         opening.write(self.experiment)
         self.run, self.ids, self.started = opening.record, {}, False
         for trial in self.run.trials:

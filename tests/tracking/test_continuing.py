@@ -174,12 +174,31 @@ def test_a_deleted_experiment_is_left_alone_and_the_run_is_written_afresh(output
     assert second.steps() == [10]
 
 
-def test_a_damaged_history_is_shown_once_and_holds_up_nothing_else(output, notes):
-    command = Command(output)
-    (command.folder / "t001/history/until-000000001.json").write(b"{")
-    command.whole_trial()
-    command.finish()
+@pytest.mark.parametrize(
+    "damage",
+    [
+        b"{",
+        b'{"format": 1, "reports": [{"kind": "unknown"}]}',
+        b'{"format": 1, "reports": [{"kind": "logged", "step": 20, "values": {"loss/pixel": "low"}}]}',
+    ],
+)
+def test_a_damaged_history_file_costs_only_its_own_points_until_it_is_restored(output, notes, damage):
+    first = Command(output, kind="single")
+    trial = first.begin()
+    for step in (10, 20, 30):
+        first.train(trial, step, heard=False)
+    file = first.folder / "t001/history/until-000000020.json"
+    sound = file.read()
+    file.write(damage)
+    first.end(trial)
+    first.finish()
     damaged, lacking = notes
-    assert "until-000000001.json is damaged" in damaged and lacking == LACKS_RECORDS
-    assert command.steps() == [10]
-    assert command.statuses() == {None: "KILLED", "t001": "FINISHED"}
+    assert "t001/history/until-000000020.json" in damaged and lacking == LACKS_RECORDS
+    assert first.steps() == first.steps("t001", "val/own/psnr") == first.picture_steps() == [10, 30]
+    assert first.statuses() == {"t001": "FINISHED"} and "raysr.complete" not in first.tags()
+
+    file.write(sound)
+    second = Command(output, kind="single")
+    second.finish()
+    assert second.steps() == second.picture_steps() == [10, 20, 30]
+    assert "raysr.complete" in second.tags()

@@ -1,11 +1,16 @@
 """Faults that a real server cannot be made to have on cue, put between the tracker and a real store."""
 
+import os
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
 import pytest
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE, UNAUTHENTICATED
 
-from raysr.tracking import sync
+from raysr.tracking import mlflow_run, sync
 from raysr.training.reports import Logged
 from tests.tracking.command import LACKS_RECORDS, Command
 
@@ -22,6 +27,7 @@ def fail_with(error):
 
 
 def test_calls_whose_answer_was_lost_are_not_doubled(output, notes, monkeypatch):
+    monkeypatch.setattr(mlflow_run, "local_folder", lambda uri: None)  # files are uploaded, as to a server
     lost = set()
 
     def lose_first_answer(name, applies=lambda options: True):
@@ -77,6 +83,7 @@ def test_a_refused_run_holds_up_no_other_and_is_tried_again_at_the_end(output, n
 
 
 def test_broken_artifact_storage_does_not_hold_up_metrics_and_is_made_good_later(output, notes, monkeypatch):
+    monkeypatch.setattr(mlflow_run, "local_folder", lambda uri: None)
     with monkeypatch.context() as patch:
         patch.setattr(MlflowClient, "log_artifact", fail_with(MlflowException("bucket is gone")))
         first = Command(output, kind="single")
@@ -129,3 +136,44 @@ def test_points_dropped_from_memory_in_a_long_outage_come_from_disk(output, note
     assert command.steps() == command.picture_steps() == [10, 20]
     down, back = notes
     assert "is not available (database is locked)" in down and "is back" in back
+
+
+def test_each_outage_is_reported_once_even_with_the_same_cause(output, notes, monkeypatch):
+    command = Command(output, kind="single")
+    trial = command.begin()
+    for step in (10, 20):
+        with monkeypatch.context() as patch:
+            patch.setattr(MlflowClient, "log_batch", fail_with(LOCKED))
+            command.train(trial, step)
+            assert not command.tracker.sync() and not command.tracker.sync()
+        command.sync()
+    down, back, *again = notes
+    assert "is not available" in down and "is back" in back and again == [down, back]
+
+
+def test_a_large_upload_may_take_longer_than_other_requests(output, notes, monkeypatch):
+    stored = {}
+
+    class SlowStorage(BaseHTTPRequestHandler):
+        """It answers an upload only once it has stored the file, as MLflow's server does."""
+
+        def do_PUT(self):
+            size = len(self.rfile.read(int(self.headers["Content-Length"])))
+            time.sleep(1.3 if size > 1e6 else 0)
+            stored[self.path.rpartition("/")[2]] = size
+            self.send_response(200)
+            self.end_headers()
+
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), SlowStorage) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        command = Command(output, kind="single")
+        command.client.create_experiment("tiny", f"http://127.0.0.1:{server.server_port}/files")
+        trial = command.begin()
+        trial.checkpoints = {"latest": "t001/large.pt"}
+        (command.folder / "t001/large.pt").write(bytes(20_000_000))
+        command.report_saved(trial)
+        command.sync()
+        server.shutdown()
+    assert notes == [] and stored["latest.pt"] == 20_000_000
+    assert os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] == "1"

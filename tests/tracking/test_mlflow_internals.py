@@ -1,9 +1,13 @@
 """What raysr relies on beyond MLflow's public API. Run this before allowing another version of MLflow.
 
-`server_app` needs a process of its own, and is tried by the UI's test in `test_processes.py`.
+`server_app` needs a process of its own, and is tried by the UI's test in `test_processes.py`. The queries for
+locations and `forget_artifact_locations` are tried by the moves in `test_moving.py`.
 """
 
 import ast
+import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -39,6 +43,30 @@ def test_a_pictures_last_file_names_its_key_and_step(client):
     client.log_image(run_id, Image.new("RGB", (8, 8)), key="set 5/bird", step=7)
     found = [mlflow_internals.picture_of(file.path) for file in client.list_artifacts(run_id, "images")]
     assert found == [("set 5/bird", 7), None]
+
+
+def test_a_linked_picture_is_named_and_tagged_as_a_logged_one(client):
+    run_id = client.create_run("0").info.run_id
+    client.log_image(run_id, Image.new("RGB", (8, 8)), key="set 5/bird", step=7, timestamp=99)
+    logged = [file.path for file in client.list_artifacts(run_id, "images")]
+    names = [*logged, *sorted(mlflow_internals.picture_artifacts("set 5/bird", 7, 99))]
+    alike = [re.sub("[0-9a-f-]{36}", "UUID", name) for name in names]
+    assert alike[:2] == alike[2:]
+    assert mlflow_internals.HAS_PICTURES.items() <= client.get_run(run_id).data.tags.items()
+
+
+def test_the_listed_columns_are_all_that_hold_a_location(client, output):
+    run_id = client.create_run("0").info.run_id
+    model = client.create_logged_model("0", "model", run_id)
+    client.create_registered_model("upscaler")
+    client.create_model_version("upscaler", model.artifact_location, run_id, model_id=model.model_id)
+    found = set()
+    with closing(sqlite3.connect(output / "mlflow.db")) as database:
+        database.row_factory = sqlite3.Row
+        for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            for row in map(dict, database.execute(f"SELECT * FROM {table}")):
+                found |= {(table, column) for column, value in row.items() if "file:///" in str(value)}
+    assert found == set(mlflow_internals.LOCATION_COLUMNS)
 
 
 def test_one_folder_of_artifacts_can_be_deleted(client, tmp_path):

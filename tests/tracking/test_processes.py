@@ -114,12 +114,13 @@ def test_a_store_is_created_by_whoever_holds_the_lock(output, tmp_path):
     assert file.read_bytes() == content
 
 
-def test_the_ui_serves_artifacts_from_one_process_and_ends_on_sigterm(output):
+def test_the_ui_serves_a_moved_store_from_one_process_and_ends_on_sigterm(output, tmp_path):
     command = Command(output, kind="single")
     command.whole_trial()
     command.finish()
-    uri, run_id, port = command.uri, command.run_id(), free_port()
+    run_id, port = command.run_id(), free_port()
     picture = command.client.list_artifacts(run_id, "images")[-1].path
+    uri = default_uri(str(output.rename(tmp_path / "elsewhere")))
     code = f"from raysr.tracking.ui import serve_ui; raise SystemExit(serve_ui({uri!r}, {port}))"
     with serving(port, "-c", code) as process:
 
@@ -142,3 +143,10 @@ def test_the_ui_needs_a_store(tmp_path):
         serve_ui(resolve_uri(None, str(tmp_path)), 0)
     with pytest.raises(InputError, match="its own UI"):
         serve_ui("http://127.0.0.1:1", 0)
+
+
+def test_the_ui_starts_on_a_store_whose_paths_it_cannot_update(notes, tmp_path, monkeypatch):
+    monkeypatch.setattr("raysr.tracking.ui._serve", lambda uri, listener: 0)
+    (tmp_path / "mlflow.db").touch()
+    assert serve_ui(default_uri(str(tmp_path)), 0) == 0
+    assert "Could not update the paths" in notes[0]

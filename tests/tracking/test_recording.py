@@ -169,3 +169,14 @@ def test_a_takeover_and_a_pruning_reach_a_trial_that_was_complete(output):
     command.finish()
     assert not command.client.list_artifacts(command.run_id(), "checkpoints")
     assert command.artifact("t001", "weights/last.safetensors") == "weights 20"
+
+
+def test_runs_can_share_an_experiment_of_another_name(output):
+    commands = [Command(output, name, "single", tracking={"experiment": "/Users/me/sr"}) for name in "ab"]
+    for command in commands:
+        command.begin()
+        command.sync()
+    client = commands[0].client
+    assert {experiment.name for experiment in client.search_experiments()} == {"Default", "/Users/me/sr"}
+    runs = client.search_runs([client.get_experiment_by_name("/Users/me/sr").experiment_id])
+    assert sorted(run.info.run_name for run in runs) == ["a", "b"]

@@ -5,7 +5,9 @@ import pytest
 
 from raysr.errors import InputError
 from raysr.tracking.naming import picture_key, safe_key, trial_name
-from raysr.tracking.store import resolve_uri, sqlite_file
+from raysr.tracking.store import resolve_uri, sqlite_file, tracking_uri
+from tests.harness import experiment_from, write_experiment
+from tests.parts import TINY
 
 
 def test_the_file_comes_before_the_environment_and_that_before_sqlite(tmp_path, monkeypatch):
@@ -40,6 +42,17 @@ def test_refusals(configured, output, words):
         resolve_uri(configured, output)
     assert refusal.value.key == "tracking.uri"
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("uri", ["databricks", "databricks://profile"])
+def test_databricks_needs_a_path_as_its_experiment(tmp_path, monkeypatch, raysr_command, uri):
+    monkeypatch.setattr("raysr.launch.run.Tracker", None)  # whatever happens, nothing may reach for it
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    file = write_experiment(tmp_path, TINY | {"tracking": True})
+    for arguments in (["check", file], ["train", file, "--local", "tracking={experiment: sr}"]):
+        assert "tracking.experiment=/Users/" in raysr_command(*arguments, status=2).err
+    assert not (tmp_path / "runs").exists()
+    assert tracking_uri(experiment_from(tmp_path, TINY, "tracking={experiment: /Users/me/sr}").config) == uri
 
 
 def test_mlflow_accepts_every_key_and_none_merge():
