@@ -161,7 +161,7 @@ class ExperimentTuner(tune.Tuner):
                 if not sweep.exhausted:
                     driver.send(ev.Start(capacity, stopper.stops_trials))
                 results = super().fit()
-                if not sweep.exhausted:  # one of the caller's callbacks has ended Tune
+                if not sweep.exhausted or sweep.held_by_tune:  # a callback or SIGUSR1 has ended Tune early
                     driver.send(ev.Stop())
         results.raysr_scratch = self._scratch  # type: ignore[attr-defined]  # the grid reads from there
         return results

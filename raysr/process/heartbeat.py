@@ -6,10 +6,13 @@ import sys
 import sysconfig
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 _counter = itertools.count(1)
 _beats = 0
+_transfers: set[object] = set()
 _COMPILERS = ("torch/_dynamo/convert_frame", "torch/_inductor/compile_fx")
 _COLLECTIVES = ("torch/distributed/", "torch/autograd/", "torch/nn/parallel/")
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
@@ -19,6 +22,16 @@ def beat() -> None:
     """Call this in any long loop, so that slow work is not taken for a stall."""
     global _beats
     _beats = next(_counter)
+
+
+@contextmanager
+def transferring() -> Iterator[None]:
+    """The block counts as progress however long it takes. It is for uploads and downloads."""
+    _transfers.add(token := object())
+    try:
+        yield
+    finally:
+        _transfers.remove(token)
 
 
 class Activity(NamedTuple):
@@ -45,4 +58,4 @@ class Probe:
         before, self._seen = self._seen, (_beats, stack)
         file, line = next((each for each in stack if not each[0].startswith(_LIBRARIES)), stack[0])
         waiting = any(part in files[0] for part in _COLLECTIVES)
-        return Activity(compiling or before != self._seen, f"{file}:{line}", waiting)
+        return Activity(compiling or bool(_transfers) or before != self._seen, f"{file}:{line}", waiting)

@@ -15,6 +15,9 @@ HANG_UP = getattr(signal, "SIGHUP", None)
 _SAME_SIGTERM_SECONDS = 0.3
 _CLEAN_UP_SECONDS = 10
 
+if hasattr(os, "register_at_fork"):  # or a forked child's Ctrl-C would count as our second
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+
 
 def _stop_signals() -> list[int]:
     """Under `nohup` a hang-up is ignored, and must stay so."""

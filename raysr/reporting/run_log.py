@@ -50,7 +50,11 @@ class RunLog(PlainLines):
             self.flush()
 
     def run_ended(self, run: RunRecord) -> None:
-        self.say("\n".join([f"{run.name}: {run.status}", trial_text(run), *summary_lines(run, self._folder)]))
+        self.say(f"{run.name}: {run.status}\n{trial_text(run)}")
+        try:
+            self.say("\n".join(summary_lines(run, self._folder)))
+        except RunError as error:  # the storage is away, and MLflow has yet to hear how the run ended
+            self.say(str(error))
 
     def flush(self) -> None:
         with self._lock:

@@ -177,6 +177,8 @@ def run_trial(
         )
         write_started(folder, started)
         channel.send(started)
+    if world.any(channel.interrupted()):  # the driver may already have ended a trial that had not started
+        return "interrupted"
     ends = () if round_after is None else (end for end in style.config.round_ends() if end > round_after)
     with closing(setup.stream(progress.samples, train.loaders)) as batches:
         return Loop(style, checkpointer, progress, batches, channel, min(ends, default=None)).run()

@@ -110,6 +110,11 @@ class Sweep:
         another_round = self.tune.scheduler.in_rounds and (self._active or self._paused)
         return self._stopping or not (self._queue or another_round)
 
+    @property
+    def held_by_tune(self) -> set[str]:
+        """The trials that Tune has been handed and has not released."""
+        return {trial.id for trial in self._active.values() if not trial.released}
+
     def handle(self, event: ev.Event, now: float) -> list[ev.Action]:
         """`now` is in seconds, on any clock that does not go back. An error stops the sweep, in `error`."""
         if self._over:
@@ -194,9 +199,8 @@ class Sweep:
         if first != name:  # it repeats that trial under another seed
             values = self.trials[first].params if first in self.trials else self.remaining[first]
             return values | {"seed": drawn["seed"]}
-        running = {each.id for each in self._active.values() if not each.released}
         try:
-            return self.proposer.propose(name, drawn, running) if index else drawn
+            return self.proposer.propose(name, drawn, self.held_by_tune) if index else drawn
         except NoMoreProposals:
             self.record.planned_trials -= len(self._queue)
             self._queue.clear()
@@ -311,7 +315,7 @@ class Sweep:
             return
         seconds, self._watched_at = min(now - self._watched_at, _LONGEST_TICK_SECONDS), now
         for group, trial in list(self._running.items()):
-            if trial.unanswered and not trial.released:  # it may be waiting for Tune
+            if trial.unanswered and not (trial.released or self._stopping):  # it may be waiting for Tune
                 self._watchdogs[group].reset()
             elif stall := self._watchdogs[group].wait(seconds):
                 self._pool.retire(group, kill=True)
@@ -350,7 +354,10 @@ class Sweep:
         trial.phase, record, failure = "ended", self.trials[trial.id], ended.failure
         self._take_workers(trial)
         if ended.status == "interrupted" and self.tune.scheduler.in_rounds and not self._stopping:
-            self._paused.append(record)
+            if trial.released:  # Tune has lost it in mid-round, so it has yet to reach the round's end
+                self._queue.append(trial.id)
+            else:
+                self._paused.append(record)
         else:
             self._record(record, ended)
         if trial.released:

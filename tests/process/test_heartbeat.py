@@ -5,7 +5,7 @@ import threading
 
 import torch
 
-from raysr.process.heartbeat import Probe, beat
+from raysr.process.heartbeat import Probe, beat, transferring
 from tests.commands.processes import wait_until
 
 
@@ -23,6 +23,9 @@ def test_a_beat_or_another_line_is_progress_and_waiting_at_one_line_is_not():
     assert probe.look() == (False, f"{__file__}:{work.__code__.co_firstlineno + 2}", False)
     beat()
     assert [probe.look().moved for _ in range(2)] == [True, False]
+    with transferring():
+        assert [probe.look().moved for _ in range(2)] == [True, True]
+    assert not probe.look().moved
     first.set()
     wait_until(lambda: probe.look().moved, 10)
     second.set()

@@ -72,6 +72,19 @@ def test_a_signal_asks_and_a_second_insists(tmp_path, sent, under, status, said)
         assert said in command.expect(status)
 
 
+def test_one_ctrl_c_that_also_reaches_a_forked_child_is_one_request(tmp_path):
+    forking = STOPPING.replace('    if "stuck"', '    import os\n    child = os.fork() == 0\n    if "stuck"')
+    with Command(
+        tmp_path,
+        launcher=("-c", forking.replace('\n    pathlib.Path("ready")', "\n    pathlib.Path(str(child))")),
+    ) as command:
+        command.wait_for(lambda: (tmp_path / "True").exists() and (tmp_path / "False").exists())
+        os.killpg(command.process.pid, signal.SIGINT)
+        time.sleep(0.6)
+        (tmp_path / "go").touch()
+        assert "asked by 2" in command.expect(0)
+
+
 def test_a_second_signal_ends_a_process_whose_main_thread_is_stuck(tmp_path):
     with Command(tmp_path, "stuck", launcher=("-c", STOPPING)) as command:
         command.wait_for((tmp_path / "ready").exists)

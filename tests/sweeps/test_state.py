@@ -103,6 +103,17 @@ def test_a_trial_that_tune_loses_is_not_taken_for_stopped(tmp_path):
     assert machine.send(ev.Release("t001", crashed=True)) == [ev.SendVerdict(0, "interrupt")]
 
 
+def test_a_trial_that_tune_loses_in_mid_round_runs_again_before_the_round_is_judged(tmp_path):
+    machine = Machine(tmp_path, "tune.scheduler=halving", at_once=3)
+    machine.send(*map(ev.GroupReady, range(3)), ev.Release("t001", crashed=True))
+    machine.report(0, STARTED, Ended("interrupted"))
+    for group, name in ((1, "t002"), (2, "t003")):
+        machine.report(group, STARTED, SCORED, SAVED, Ended("interrupted"))
+        machine.send(ev.Release(name))
+    assert machine.send(ev.TrialWanted()) == [ev.AddTrial("t001", {LR: 0.01})]
+    assert machine.statuses == ["running"] * 3 and machine.sweep.held_by_tune == {"t001"}
+
+
 def test_workers_that_cannot_start_end_the_run(tmp_path):
     machine = Machine(tmp_path, "resources.max_restarts=1")
     machine.send(ev.GroupEnded(0, "no room yet", True), ev.GroupEnded(1, "no torch", False))
@@ -217,7 +228,7 @@ def test_one_ranks_long_work_a_wait_for_tune_and_a_suspended_driver_are_no_stall
 
 def test_an_interrupt_ends_a_stalled_trial_without_a_restart(tmp_path):
     machine = two_ranks(tmp_path)
-    machine.send(ev.Stop())
+    machine.send(ev.Reported(0, SCORED), ev.Stop())
     actions = machine.wait(61)
     assert ev.KillGroup(0) in actions and not of(ev.StartGroup, actions)
     assert machine.statuses == ["interrupted"] and machine.sweep.idle

@@ -10,6 +10,7 @@ from filelock import FileLock
 from raysr.config.fields import Location
 from raysr.data.classes import LabelledImages
 from raysr.errors import InputError
+from raysr.process.heartbeat import transferring
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as for image files
 
@@ -23,7 +24,8 @@ def open_cifar10(root: Location, download: bool = True, *, channels: int = 3) ->
     try:
         # Workers take turns, so that only one downloads. Nobody does on a read-only disk.
         read_only = Path(root).is_dir() and not os.access(root, os.W_OK)
-        with FileLock(Path(root, ".cifar10.lock")) if download and not read_only else nullcontext():
+        turn = FileLock(Path(root, ".cifar10.lock")) if download and not read_only else nullcontext()
+        with transferring(), turn:
             dataset = CIFAR10(root, train=True, download=download)
     except (OSError, RuntimeError) as error:
         raise InputError(
