@@ -47,7 +47,7 @@ def sweep(tmp_path_factory, mlflow_store):
     client = MlflowClient(uri)
     return SimpleNamespace(
         folder=folder,
-        output=output,
+        printed=output,
         running=running,
         sockets=sockets,
         left=left,
@@ -61,7 +61,7 @@ def test_poor_trials_stop_early_and_failures_do_not_end_the_sweep(sweep):
         ("finished", 16), ("failed", 4), ("finished", 16), ("stopped", 4), ("stopped", 4), ("stopped", 4),
     ]  # fmt: skip
     assert (sweep.status, sweep.best_trial) == ("finished", "t001")
-    assert "can't allocate memory" in sweep.trials[1]["error"] and "train.accumulate" in sweep.output
+    assert "can't allocate memory" in sweep.trials[1]["error"] and "train.accumulate" in sweep.printed
 
 
 def test_a_trial_does_not_depend_on_those_before_it(sweep):
@@ -72,11 +72,11 @@ def test_a_trial_does_not_depend_on_those_before_it(sweep):
 
 
 def test_the_output_is_ours_and_ends_with_what_to_do_next(sweep):
-    assert sweep.output.splitlines()[-2:] == [
+    assert sweep.printed.splitlines()[-2:] == [
         "Weights: runs/tiny/t001/best.safetensors",
         "MLflow: raysr ui runs",
     ]
-    assert not any(noise in sweep.output for noise in ("pid=", "INFO", "Traceback", "\x1b", "Warning"))
+    assert not any(noise in sweep.printed for noise in ("pid=", "INFO", "Traceback", "\x1b", "Warning"))
 
 
 def test_embedded_ray_stays_on_this_machine_and_leaves_no_process(sweep):

@@ -70,7 +70,7 @@ def sweep(tmp_path_factory, mlflow_store):
         options = RunOptions(experiment_from(folder, SWEEP), listeners=[Midway(), make_display()])
         print_summary(run_here(options), options.experiment.run_folder, None)
     return SimpleNamespace(
-        folder=folder, output=output.getvalue(), midway=midway[0], client=client, **result_of(folder)
+        folder=folder, printed=output.getvalue(), midway=midway[0], client=client, **result_of(folder)
     )
 
 
@@ -105,7 +105,7 @@ def test_the_table_has_every_trial_best_first(sweep):
         "trial"
     ] == sweep.best_trial
     assert {row["generator.note"] for row in rows} == {"plain", f"'{HOSTILE}"}
-    assert "own/feature_distance" in sweep.baseline and "Pareto front: t001/" in sweep.output
+    assert "own/feature_distance" in sweep.baseline and "Pareto front: t001/" in sweep.printed
 
 
 def test_numbers_stay_numbers_and_formulas_become_text_in_the_table():
@@ -163,7 +163,7 @@ def test_the_registered_model_loads_in_a_new_process_elsewhere(sweep, tmp_path, 
     monkeypatch.chdir(sweep.folder)
     raysr_command("tune", "experiment.yml")  # which must not register it again
     assert len(sweep.client.search_model_versions("name = 'upscaler'")) == 1
-    assert "note:" not in sweep.output and not (sweep.folder / "mlflow.db").exists()
+    assert "note:" not in sweep.printed and not (sweep.folder / "mlflow.db").exists()
     store = {"MLFLOW_TRACKING_URI": sweep.client.tracking_uri}
     *_, schema, predicted = run(tmp_path, launcher=("-c", LOAD_MODEL), env=store).splitlines()
     weights = read_weights(sweep.folder / f"runs/tiny/{sweep.best_trial}/best.safetensors")
