@@ -49,7 +49,7 @@ class Result:
         return DataFrame(trial_rows(self._study.record))
 
     def plot(self, kind: str = "curves") -> "Figure":
-        """One of the report's charts: `curves`, `parameters`, `importance` or `pareto`."""
+        """A report's chart: `curves`, `parameters`, `importance`, `pareto`, `scores` or `losses`."""
         from raysr.reporting import charts, importance
 
         if kind not in charts.CHARTS:
@@ -57,6 +57,8 @@ class Result:
         if (chart := charts.draw(kind, self._study)) is None:
             needs = {
                 "curves": "a saved score",
+                "scores": "a saved score",
+                "losses": "a checkpoint",
                 "parameters": "scored trials that differ in a value",
                 "importance": f"{importance.FEWEST_TRIALS} scored trials that differ in a value",
                 "pareto": "two objectives in `tune.metric`, and a score",

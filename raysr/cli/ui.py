@@ -13,8 +13,9 @@ def ui(
     ] = None,
     uri: Annotated[str | None, typer.Option(help="A tracking store, in place of the folder's own.")] = None,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    browser: Annotated[bool, typer.Option(help="On a desktop, open the page.")] = True,
 ) -> None:
-    """Open MLflow on the runs, at http://127.0.0.1:PORT."""
+    """Open MLflow on the newest run's charts, at http://127.0.0.1:PORT."""
     from raysr.config.fields import resolve_location
     from raysr.tracking.store import default_uri, resolve_uri
     from raysr.tracking.ui import serve_ui
@@ -22,4 +23,6 @@ def ui(
     if output and uri:
         raise InputError("give a folder or --uri, not both")
     folder = resolve_location(output or "runs")
-    raise typer.Exit(serve_ui(default_uri(folder) if output else resolve_uri(uri, folder), port))
+    raise typer.Exit(
+        serve_ui(default_uri(folder) if output else resolve_uri(uri, folder), port, browser=browser)
+    )

@@ -1,8 +1,8 @@
-"""A sweep's charts, as matplotlib figures that need no display."""
+"""A run's charts, as matplotlib figures that need no display."""
 
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import matplotlib
@@ -13,10 +13,12 @@ from matplotlib.ticker import NullFormatter
 from raysr.redaction import redact
 from raysr.reporting.importance import importances, is_numeric, label, varied
 from raysr.reporting.study import Study
+from raysr.training.reports import Logged, Validated
 
 LEADER_COLOURS = ("#0072b2", "#d55e00", "#009e73")
 _GREY, _INK = "#a0a4ab", "#30343b"
 _COLUMNS = 3
+_MOST_POINTS = 300
 _LONGEST_LABEL = 22
 _STYLE: Any = {
     "text.parse_math": False,  # a `$` in a name is text
@@ -49,8 +51,8 @@ def _colours(study: Study) -> dict[str, str]:
     return {trial.id: colour for trial, colour in zip(study.scored, LEADER_COLOURS, strict=False)}
 
 
-def _baseline(axes: Any, study: Study) -> None:
-    baseline = study.record.baseline.get(study.record.metric)
+def _baseline(axes: Any, study: Study, score: str | None = None) -> None:
+    baseline = study.record.baseline.get(score or study.record.metric)
     if baseline is not None and math.isfinite(baseline):
         axes.axhline(baseline, color=_INK, linestyle="--", linewidth=1, label="baseline")
 
@@ -171,11 +173,54 @@ def _pareto(study: Study) -> Chart | None:
     return chart
 
 
+def _scores(study: Study) -> Chart | None:
+    trial = study.record.best
+    series = study.series(trial, Validated) if trial else {}
+    if trial is None or not series:
+        return None
+    chart, panels = _panels(series)
+    for axes, (score, points) in zip(panels, series.items(), strict=True):
+        axes.plot(list(points), list(points.values()), ".-", color=LEADER_COLOURS[0])
+        if (step := (trial.best or {}).get("step")) in points:
+            axes.scatter(
+                step, points[int(step or 0)], color=LEADER_COLOURS[1], zorder=3, label="best weights"
+            )
+        _baseline(axes, study, score)
+    if panels[0].get_legend_handles_labels()[0]:
+        chart.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
+    return chart
+
+
+def _losses(study: Study) -> Chart | None:
+    logged = study.series(study.record.best, Logged) if study.record.best else {}
+    series = {key.removeprefix("loss/"): points for key, points in logged.items() if key.startswith("loss/")}
+    if not series:
+        return None
+    chart, panels = _panels(series)
+    for axes, points in zip(panels, series.values(), strict=True):
+        # Means of neighbours, since a long run has more points than the chart has pixels.
+        bins = np.array_split(np.array(list(points.items())), min(len(points), _MOST_POINTS))
+        marker = "." if len(points) == 1 else ""
+        axes.plot(*np.array([each.mean(0) for each in bins]).T, marker=marker, color=LEADER_COLOURS[0])
+    return chart
+
+
+def _panels(titles: Collection[str]) -> tuple[Chart, list[Any]]:
+    across, down = min(len(titles), _COLUMNS), math.ceil(len(titles) / _COLUMNS)
+    chart = Chart(1.5 + 3.3 * across, 2.7 * down)
+    return chart, [
+        chart.add_subplot(down, across, number, xlabel="step", title=title)
+        for number, title in enumerate(titles, 1)
+    ]
+
+
 CHARTS: dict[str, Callable[[Study], Chart | None]] = {
     "curves": _curves,
     "parameters": _parameters,
     "importance": _importance,
     "pareto": _pareto,
+    "scores": _scores,
+    "losses": _losses,
 }
 
 

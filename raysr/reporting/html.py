@@ -13,6 +13,7 @@ from raysr.reporting.wording import format_score, format_seconds, format_value
 from raysr.runs.record import RunRecord
 
 _ROWS_IN_A_NOTEBOOK = 20
+_CHARTS = {"sweep": ("curves", "parameters", "importance", "pareto"), "single": ("scores", "losses")}
 
 
 def _data_uri(content: bytes, kind: str) -> str:
@@ -48,7 +49,7 @@ def report_html(study: Study) -> bytes:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
-        drawn = {kind: charts.draw(kind, study) for kind in charts.CHARTS}
+        drawn = {kind: charts.draw(kind, study) for kind in _CHARTS[study.record.kind]}
         svgs = {kind: chart._repr_svg_().encode(errors="replace") for kind, chart in drawn.items() if chart}
     page = _render(
         "report.html",

@@ -1,4 +1,4 @@
-"""Writing `report.html`, `trials.csv` and `best.yml`, at a sweep's end or on request."""
+"""Writing `report.html`, `trials.csv` and `best.yml`, at a run's end or on request."""
 
 import logging
 from collections.abc import Callable
@@ -30,17 +30,25 @@ def write_reports(study: Study) -> list[StoredPath]:
 
 
 class Reporter(Listener):
-    """Writes the report when a sweep has finished."""
+    """Writes the report when a run has finished."""
+
+    kinds = ("sweep", "single")
 
     def __init__(self, folder: StoredPath) -> None:
         self._folder = folder
 
+    def run_began(self, run: RunRecord) -> None:
+        self._unchanged = (
+            run.kind == "single" and run.status != "running" and (self._folder / REPORT).is_file()
+        )
+
     def run_ended(self, run: RunRecord) -> None:
-        if run.kind != "sweep" or run.status != "finished":  # an interrupt has no seconds to spare
+        # An interrupt has no seconds to spare.
+        if run.status != "finished" or self._unchanged or run.kind not in self.kinds:
             return
         try:
             write_reports(Study(self._folder, run))
-        except Exception as error:  # the sweep itself is safe, and MLflow has yet to hear that it ended
+        except Exception as error:  # the run itself is safe, and MLflow has yet to hear that it ended
             log.warning(
                 f"could not write the report ({type(error).__name__}: {error}). "
                 f"Try again with `raysr report {self._folder}`."

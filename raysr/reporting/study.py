@@ -9,7 +9,7 @@ from raysr.errors import InputError
 from raysr.runs.record import RunRecord, Settings, TrialRecord, summarise
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.history import read_history
-from raysr.training.reports import Pictured, Validated
+from raysr.training.reports import Logged, Pictured, Validated
 
 _READS_AT_ONCE = 16
 
@@ -58,6 +58,15 @@ class Study:
         validations = (each for each in self._histories[trial.id] if isinstance(each, Validated))
         found = {each.step: summarise(each.scores).get(self.record.metric) for each in validations}
         return {step: score for step, score in found.items() if score is not None}
+
+    def series(self, trial: TrialRecord, kind: type[Logged | Validated]) -> dict[str, dict[int, float]]:
+        """Each of a trial's logged values, or each of its scores, by step."""
+        found: dict[str, dict[int, float]] = {}
+        for report in read_history(self.folder / trial.id):
+            if isinstance(report, kind):
+                for key, value in (report.values if isinstance(report, Logged) else report.scores).items():
+                    found.setdefault(key, {})[report.step] = value
+        return found
 
     def pictures(self, trial: TrialRecord) -> Pictured | None:
         """Those nearest to its best step."""

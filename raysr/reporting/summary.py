@@ -29,8 +29,10 @@ def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = 
         if trial.status == "failed" and (folder / trial.id / "error.txt").is_file():
             lines.append(f"{trial.id} failed; the traceback is in {near(folder / trial.id / 'error.txt')}")
     lines += _standings(run)
-    if run.kind == "sweep" and run.status == "finished" and (folder / REPORT).is_file():
-        winner = f"; the winning file is {near(folder / WINNER)}" if run.best_trial else ""
+    if run.status == "finished" and (folder / REPORT).is_file():
+        winner = (
+            f"; the winning file is {near(folder / WINNER)}" if run.kind == "sweep" and run.best_trial else ""
+        )
         lines.append(f"Report: {near(folder / REPORT)}{winner}")
     score, baseline = run.best_score(run.best) if run.best else None, run.baseline.get(run.metric)
     if score is not None:

@@ -13,7 +13,7 @@ from raysr.reporting.wording import format_score, format_seconds, format_value
 from raysr.runs.record import RunRecord, TrialRecord
 
 _ROWS_AS_TEXT = 20
-_COLOURS = {
+STATUS_COLOURS = {
     "running": "cyan",
     "finished": "green",
     "stopped": "dim",
@@ -49,7 +49,7 @@ def trial_table(
             format_value((trial.params if seconds_left is not None else trial.best_params).get(key))
             for key in swept
         ]
-        status = Text(trial.status, style=_COLOURS[trial.status])
+        status = Text(trial.status, style=STATUS_COLOURS[trial.status])
         table.add_row(
             trial.id, status, *map(Text, cells), style="bold" if trial.id == run.best_trial else None
         )

@@ -11,9 +11,8 @@ from pydantic import BaseModel, Field
 
 from raysr.errors import InputError
 from raysr.redaction import redact_values
-from raysr.storage.formats import RESULT, SETTINGS
+from raysr.storage.formats import RESULT, SETTINGS, checkpoint_name
 from raysr.storage.paths import StoredPath
-from raysr.training.checkpoint.files import checkpoint_name
 from raysr.training.reports import Ended, Logged, Report, Saved, Scores, Started, Status, Validated
 
 NO_METRIC = "none"

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 RENEW_SECONDS = 4.0
 _RENEWALS_MISSED = 5
+_LOCK_WAIT_SECONDS = 0.25  # `is_locked` holds a free lock for an instant
+_CLOCK_SKEW_SECONDS = 40
 
 
 def locked(folder: StoredPath, on_lost: Callable[[], object]) -> AbstractContextManager[object]:
@@ -24,11 +26,24 @@ def locked(folder: StoredPath, on_lost: Callable[[], object]) -> AbstractContext
         return _leased(folder, on_lost)
     try:
         folder.local.mkdir(parents=True, exist_ok=True)
-        return filelock.FileLock(folder.local / ".lock").acquire(blocking=False)
+        return filelock.FileLock(folder.local / ".lock").acquire(_LOCK_WAIT_SECONDS)
     except filelock.Timeout:
         raise _in_use(folder) from None
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}", key="output") from None
+
+
+def is_locked(folder: StoredPath) -> bool:
+    """Whether a command holds the folder. Where that cannot be found out, it is assumed to."""
+    if folder.local is None:
+        lease = (folder / ".lease").walk().get("")
+        oldest = time.time() - _RENEWALS_MISSED * RENEW_SECONDS - _CLOCK_SKEW_SECONDS
+        return lease is not None and lease.modified > oldest
+    try:
+        with filelock.FileLock(folder.local / ".lock").acquire(_LOCK_WAIT_SECONDS):
+            return False
+    except OSError:  # it is held, or the folder is another user's
+        return True
 
 
 def _in_use(folder: StoredPath) -> InputError:

@@ -123,6 +123,10 @@ class StoredPath:
             if info.is_file
         }
 
+    def modified(self) -> float:
+        """When the file was last written, in seconds since 1970."""
+        return self.local.stat().st_mtime if self.local is not None else self.walk()[""].modified
+
     def read(self) -> bytes:
         if self.local is not None:
             return self.local.read_bytes()

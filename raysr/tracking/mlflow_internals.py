@@ -9,6 +9,7 @@ import shutil
 import sys
 import uuid
 from typing import Any
+from urllib.parse import urlencode
 
 from raysr.tracking.store import local_folder
 
@@ -39,6 +40,17 @@ def picture_artifacts(key: str, step: int, timestamp: int) -> tuple[str, str]:
     """Names like those that `log_image` gives a picture and its thumbnail."""
     stem = f"images/{key.replace('/', '~')}+step+{step}+timestamp+{timestamp}+{uuid.uuid4()}"
     return f"{stem}.png", f"{stem}+compressed.webp"
+
+
+def charts_page(experiment: str | None, run: str | None, parent: str | None) -> str:
+    """The UI's route to a run's charts or, if it has a parent, to those of all that parent's runs."""
+    query = {"workflowType": "machine_learning"}  # the default layout is for language models
+    if experiment is None:
+        return f"experiments?{urlencode(query)}"
+    if parent is None:
+        return f"experiments/{experiment}/runs/{run}/model-metrics?{urlencode(query)}"
+    query |= {"compareRunsMode": "CHART", "searchFilter": f"tags.mlflow.parentRunId='{parent}'"}
+    return f"experiments/{experiment}/runs?{urlencode(query)}"
 
 
 def forget_artifact_locations() -> None:

@@ -5,13 +5,14 @@ import math
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from raysr.storage.paths import StoredPath
 from raysr.tracking.connection import Connection, StartOver, http_status, is_temporary, time_to_store
+from raysr.tracking.datasets import Dataset
 from raysr.tracking.local_store import link_or_copy
 from raysr.tracking.mlflow_internals import HAS_PICTURES, delete_artifacts, picture_artifacts, picture_of
 from raysr.tracking.naming import digest, safe_key
@@ -57,6 +58,8 @@ class MlflowRun:
         self._local_artifacts = local_folder(self._artifact_uri)
         self._status: str = run.info.status
         self._params: dict[str, str] = dict(run.data.params)
+        inputs = run.inputs.dataset_inputs if run.inputs else ()
+        self._datasets = {(each.dataset.name, each.dataset.digest) for each in inputs}
         self._unread_metrics = set(run.data.metrics)
         self._values: dict[str, dict[int, float]] = defaultdict(dict)
         self._pictures: set[tuple[str, int] | None] | None = None
@@ -117,6 +120,22 @@ class MlflowRun:
             with self.attempt("tags"):
                 self._client.delete_tag(self.id, key)
         self.tags |= news
+
+    def log_datasets(self, datasets: Iterable[Dataset]) -> None:
+        from mlflow import entities
+
+        news = [each for each in datasets if (each.name, each.digest) not in self._datasets]
+        inputs = [
+            entities.DatasetInput(
+                entities.Dataset(each.name, each.digest, "local", each.source),
+                [entities.InputTag("mlflow.data.context", each.context)],
+            )
+            for each in news
+        ]
+        if inputs:
+            with self.attempt("the data sets"):
+                self._client.log_inputs(self.id, inputs)
+        self._datasets.update((each.name, each.digest) for each in news)
 
     def set_params(self, params: dict[str, str]) -> None:
         """MLflow never changes a param, so a continued run's new values go in tags."""

@@ -10,6 +10,8 @@ from raysr.redaction import redact, redact_values
 
 MAX_KEY = 250
 MAX_VALUE = 6000
+TRIAL_TAG = "raysr.trial_id"
+PARENT_TAG = "mlflow.parentRunId"
 
 
 def digest(content: object) -> str:

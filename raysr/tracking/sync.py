@@ -22,9 +22,20 @@ from raysr.runs.record import RunRecord, Summary, TrialRecord
 from raysr.runs.started import read_started
 from raysr.storage.paths import StoredPath
 from raysr.tracking.connection import Connection, StartOver, is_temporary
+from raysr.tracking.datasets import datasets_of
 from raysr.tracking.mlflow_run import UPLOADED, MlflowRun, Points
 from raysr.tracking.model import log_model
-from raysr.tracking.naming import MAX_KEY, as_text, digest, flatten, picture_key, safe_key, trial_name
+from raysr.tracking.naming import (
+    MAX_KEY,
+    PARENT_TAG,
+    TRIAL_TAG,
+    as_text,
+    digest,
+    flatten,
+    picture_key,
+    safe_key,
+    trial_name,
+)
 from raysr.tracking.store import artifact_location
 from raysr.training.checkpoint.history import history_files, read_history_file
 from raysr.training.reports import Logged, Measured, Pictured, Scores, Status
@@ -36,8 +47,6 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 RUN_TAG = "raysr.run_id"
-TRIAL_TAG = "raysr.trial_id"
-PARENT_TAG = "mlflow.parentRunId"
 COMPLETE_TAG = "raysr.complete"
 """A digest of how the run ended, set once MLflow has all of it. Stores hold it, so its recipe must stay."""
 RUNS_PER_PAGE = 100
@@ -153,6 +162,8 @@ class Sync:
                 if record.status != "running":
                     self._send_result(parent, record)
         if record.status == "finished" and (run := parent or self._runs.get(record.best_trial)):
+            if parent is None and (report := self._folder / reporter.REPORT).is_file():
+                run.upload(reporter.REPORT, report.read())
             self._send_model(run, record)
 
     @contextmanager
@@ -170,9 +181,10 @@ class Sync:
         trial, folder = state.record, self._folder / state.record.id
         run.set_params(flatten(trial.params, "swept."))
         with run.attempt("the settings", reading=True):
-            _send_settings(run, state.values or self._experiment.for_trial(trial.params).values)
+            state.values = state.values or self._experiment.for_trial(trial.params).values
+            _send_settings(run, state.values)
         with run.attempt("the set-up", reading=True):
-            self._send_setup(run, trial)
+            self._send_setup(run, trial, state.values or {})
         for file in history_files(folder, since):
             with run.attempt(f"{trial.id}/history/{file.name}", reading=True):
                 self._send_reports(run, trial, [(report, now()) for report in read_history_file(file)])
@@ -203,11 +215,12 @@ class Sync:
         if trial.pruned:
             run.delete_checkpoints()
 
-    def _send_setup(self, run: MlflowRun, trial: TrialRecord) -> None:
+    def _send_setup(self, run: MlflowRun, trial: TrialRecord, values: dict[str, Any]) -> None:
         if (started := read_started(self._folder / trial.id)) is not None:
             setup = flatten({name: getattr(started, name) for name in _SETUP}, "setup.")
             run.set_tags({**setup, "facts.training_data": started.training_data})
             _send_scoring(run, started.facts, started.baseline)
+            run.log_datasets(datasets_of(values, started))
         elif trial.steps:  # an earlier raysr wrote that file only with tracking on
             _send_scoring(run, self._record.facts, self._record.baseline)
 

@@ -5,14 +5,18 @@ import os
 import signal
 import socket
 import sqlite3
+import sys
+import threading
 import warnings
+import webbrowser
 from types import FrameType
 
 from raysr.errors import InputError
 from raysr.redaction import redact
 from raysr.tracking.connection import set_mlflow_defaults
 from raysr.tracking.local_store import follow_move
-from raysr.tracking.mlflow_internals import server_app
+from raysr.tracking.mlflow_internals import charts_page, server_app
+from raysr.tracking.naming import PARENT_TAG, TRIAL_TAG
 from raysr.tracking.store import artifact_location, is_server, sqlite_file
 
 log = logging.getLogger(__name__)
@@ -25,7 +29,7 @@ class _Signalled(KeyboardInterrupt):
     """Carries the signal's number."""
 
 
-def serve_ui(uri: str, port: int) -> int:
+def serve_ui(uri: str, port: int, *, browser: bool = False) -> int:
     """Serve until Ctrl-C or SIGTERM, and return the exit status. Call it on the main thread."""
     if is_server(uri):
         raise InputError(f"these runs are on a tracking server, which has its own UI: open {redact(uri)}")
@@ -39,10 +43,10 @@ def serve_ui(uri: str, port: int) -> int:
             log.warning(
                 "Could not update the paths in %s (%s). If it was moved, artifacts are missing.", file, error
             )
-        print(f"MLflow is starting at http://{HOST}:{port} (Ctrl-C ends it)", flush=True)
+        print(f"MLflow is starting on port {port}. Ctrl-C ends it.", flush=True)
         handlers = {number: signal.signal(number, _raise) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
-            return _serve(uri, listener)
+            return _serve(uri, listener, browser)
         except _Signalled as stop:
             return 128 + int(stop.args[0])
         finally:
@@ -63,7 +67,7 @@ def _listen(port: int) -> socket.socket:
         raise InputError(f"cannot use port {port} ({reason}). Choose another with --port.") from None
 
 
-def _serve(uri: str, listener: socket.socket) -> int:
+def _serve(uri: str, listener: socket.socket, browser: bool) -> int:
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     set_mlflow_defaults()
@@ -71,7 +75,29 @@ def _serve(uri: str, listener: socket.socket) -> int:
     import uvicorn
 
     app = server_app(uri, artifact_location(uri, None))
+    address = f"http://{HOST}:{listener.getsockname()[1]}/#/{newest_charts(uri)}"
+    print(f"Open {address}", flush=True)
+    if browser and _on_a_desktop():
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
     config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
     server = uvicorn.Server(config)
     server.run([listener])
     return 0 if server.started else 1
+
+
+def newest_charts(uri: str) -> str:
+    """The UI's page with the charts of the newest single run, or of all the trials of the newest sweep."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri)
+    experiments = [each.experiment_id for each in client.search_experiments()]
+    query, order = f"tags.`{TRIAL_TAG}` LIKE '%'", ["attributes.start_time DESC"]
+    for run in client.search_runs(experiments, query, max_results=1, order_by=order) if experiments else ():
+        return charts_page(run.info.experiment_id, run.info.run_id, run.data.tags.get(PARENT_TAG))
+    return charts_page(None, None, None)
+
+
+def _on_a_desktop() -> bool:
+    """Elsewhere Python would start a text browser in this terminal, or one on a screen that nobody sees."""
+    screen = sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    return bool(screen) and "SSH_CONNECTION" not in os.environ

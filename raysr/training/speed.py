@@ -11,6 +11,7 @@ import psutil
 import torch
 
 from raysr.data.stream import BatchStream
+from raysr.training.system_use import SystemUse
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ class Speedometer:
         self.steps = 0
         self._batches = batches
         self._device = device
+        self._system = SystemUse(device)
         self._seconds = 0.0
         self._position, self._waited = batches.position, batches.waited
         self._window_seconds = self._window_waited = 0.0
@@ -48,7 +50,7 @@ class Speedometer:
         }
         self._warn_if_data_is_slow(seconds, waited)
         self.steps, self._seconds, self._position, self._waited = 0, 0.0, batches.position, batches.waited
-        return values
+        return values | self._system.read()
 
     def _warn_if_data_is_slow(self, seconds: float, waited: float) -> None:
         self._window_seconds += seconds

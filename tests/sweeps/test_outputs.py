@@ -194,10 +194,12 @@ def test_the_mlflow_ui_shows_nested_runs_the_chart_pictures_and_the_checkpoint(s
     port = free_port()
     with Command(sweep.folder, "ui", "--port", port) as ui:
         page.goto(ui.wait_for(lambda: re.search(r"http://\S+", ui.output))[0])
-        page.get_by_text("Model training", exact=True).click()
-        page.get_by_role("link", name="tiny").click()
-        page.locator(".ag-row [col-id*='Run Name'] button").first.click()  # opens the sweep's row
+        page.locator(".js-plotly-plot").first.wait_for()  # the sweep's charts, with no click
         page.get_by_role("link", name="t001 lr=0.02 note=plain").click()
+
+        page.get_by_text("train: builtin:photos/train").first.wait_for()
+        page.get_by_role("tab", name="System metrics").click()
+        page.get_by_text("system/cpu_utilization_percentage").first.wait_for()
 
         page.get_by_role("tab", name="Model metrics").click()
         page.get_by_role("searchbox").fill("val/own/psnr")

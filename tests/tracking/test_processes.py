@@ -146,7 +146,7 @@ def test_the_ui_needs_a_store(tmp_path):
 
 
 def test_the_ui_starts_on_a_store_whose_paths_it_cannot_update(notes, tmp_path, monkeypatch):
-    monkeypatch.setattr("raysr.tracking.ui._serve", lambda uri, listener: 0)
+    monkeypatch.setattr("raysr.tracking.ui._serve", lambda *_: 0)
     (tmp_path / "mlflow.db").touch()
     assert serve_ui(default_uri(str(tmp_path)), 0) == 0
     assert "Could not update the paths" in notes[0]

@@ -83,7 +83,7 @@ def test_mixed_precision_follows_fp32_closely_but_not_exactly(tmp_path, precisio
 
 def measurements(outcome):
     return [
-        (report.step, {k: v for k, v in report.values.items() if not k.startswith("speed/")})
+        (report.step, {k: v for k, v in report.values.items() if not k.startswith(("speed/", "system/"))})
         if isinstance(report, Logged)
         else report
         for report in read_history(outcome.folder)

@@ -1,0 +1,75 @@
+"""`raysr status`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from raysr.errors import InputError
+from raysr.redaction import printable
+
+if TYPE_CHECKING:
+    from raysr.reporting.status import RunStatus
+
+
+def status(
+    place: Annotated[
+        str, typer.Argument(metavar="[OUTPUT or RUN]", help="A folder of runs, or one run's folder.")
+    ] = "runs",
+    follow: Annotated[bool, typer.Option("--follow", help="Show a run's log until the run ends.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List the runs, or show one run's trials."""
+    from raysr.config.fields import resolve_location
+    from raysr.reporting.status import RunStatus, follow_log, is_run, runs_in, runs_table
+    from raysr.reporting.terminal import make_console
+    from raysr.runs.record import as_strict_json
+    from raysr.storage.paths import StoredPath
+
+    if follow and as_json:
+        raise InputError("give --follow or --json, not both")
+    folder = StoredPath(resolve_location(place))
+    one = is_run(folder)
+    runs = [RunStatus.read(folder)] if one else runs_in(folder)
+    if not runs:
+        raise InputError(f"there is no run in {folder}. Name the folder that `output` names, or a run in it.")
+    if follow:
+        folder = folder if one else _only_live_run(runs).folder
+        for line in follow_log(folder):
+            print(printable(line), flush=True)
+        one, runs = True, [RunStatus.read(folder)]
+    if as_json:
+        found = [run.as_json() for run in runs]
+        trials = runs[0].record.model_dump(include={"trials"}) if runs[0].record else {}
+        print(json.dumps(as_strict_json(found[0] | trials if one else found), indent=1))
+    elif one:
+        _show_run(runs[0])
+    else:
+        make_console().print(runs_table(runs))
+
+
+def _only_live_run(runs: list["RunStatus"]) -> "RunStatus":
+    live = [run for run in runs if run.status == "running"]
+    if len(live) != 1:
+        names = ", ".join(str(run.folder) for run in (live or runs)[:5])
+        raise InputError(f"{len(live) or 'no'} runs are going on there. Name one to follow: {names}")
+    return live[0]
+
+
+def _show_run(run: "RunStatus") -> None:
+    from raysr.reporting.tables import trial_table
+    from raysr.reporting.terminal import make_console
+    from raysr.reporting.wording import format_age
+
+    if run.record is None:
+        raise InputError(str(run.error))
+    console = make_console()
+    console.print(
+        printable(f"{run.folder.name}: {run.status}, {run.progress}, updated {format_age(run.age)}\n")
+    )
+    for trial in run.record.trials:
+        if run.status == "died" and trial.status == "running":
+            trial.status = "interrupted"
+    console.print(trial_table(run.record, run.record.ranking()))
+    if run.status == "died":
+        console.print("\nIts command was killed, or its machine is gone. Run that again to continue.")

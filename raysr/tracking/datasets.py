@@ -1,0 +1,37 @@
+"""A trial's data sets, as MLflow's Dataset column lists them."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from raysr.tracking.naming import as_text, digest
+from raysr.training.reports import Started
+
+_LONGEST_NAME = 200
+
+
+class Dataset(NamedTuple):
+    name: str
+    digest: str
+    """The fingerprint of its images where there is one, else of its section."""
+    source: str
+    context: str
+
+
+def datasets_of(values: dict[str, Any], started: Started) -> Iterator[Dataset]:
+    """`values` is the trial's resolved file."""
+    data, fingerprints = values.get("data") or {}, started.facts.get("validation_sets", {})
+    if section := data.get("train"):
+        yield _dataset("train", section, started.training_data, "training")
+    for name, section in (data.get("val") or {}).items():
+        yield _dataset(name, section, fingerprints.get(name), "validation")
+
+
+def _dataset(name: str, section: dict[str, Any], fingerprint: str | None, context: str) -> Dataset:
+    where = next((section[key] for key in ("hr", "images", "bursts", "lr", "type") if section.get(key)), name)
+    uri = ", ".join(where) if isinstance(where, list) else str(where)
+    short = "/".join(uri.rstrip("/").split("/")[-2:])
+    source = json.dumps({"uri": as_text(uri)})
+    return Dataset(
+        as_text(f"{name}: {short}", _LONGEST_NAME), fingerprint or digest(section), source, context
+    )
