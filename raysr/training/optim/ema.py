@@ -20,6 +20,7 @@ class MovingAverage:
         if averaged := [pair for pair in parameters if pair[0].is_floating_point()]:
             averages, sources = zip(*averaged, strict=True)
             torch._foreach_lerp_(averages, sources, 1 - self._decay)
+        copied: list[tuple[torch.Tensor, torch.Tensor]]
         copied = [pair for pair in parameters if not pair[0].is_floating_point()]
         copied += zip(self.module.buffers(), self._source.buffers(), strict=True)
         for mine, theirs in copied:
