@@ -50,6 +50,8 @@ def charts_page(experiment: str | None, run: str | None, parent: str | None) -> 
     if parent is None:
         return f"experiments/{experiment}/runs/{run}/model-metrics?{urlencode(query)}"
     query |= {"compareRunsMode": "CHART", "searchFilter": f"tags.mlflow.parentRunId='{parent}'"}
+    # In the order of their dates, the trials would be folded into their parent and have no curves.
+    query |= {"orderByKey": "tags.`mlflow.runName`", "orderByAsc": "true"}
     return f"experiments/{experiment}/runs?{urlencode(query)}"
 
 

@@ -190,7 +190,7 @@ def test_losing_trials_lose_their_checkpoints_and_keep_their_weights(sweep):
 
 
 @pytest.mark.services
-def test_the_mlflow_ui_shows_nested_runs_the_chart_pictures_and_the_checkpoint(sweep, page):
+def test_the_mlflow_ui_lands_on_the_trials_and_shows_the_chart_pictures_and_the_checkpoint(sweep, page):
     port = free_port()
     with Command(sweep.folder, "ui", "--port", port) as ui:
         page.goto(ui.wait_for(lambda: re.search(r"http://\S+", ui.output))[0])
