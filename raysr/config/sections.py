@@ -42,6 +42,8 @@ class TrainConfig(Section):
     """Steps between pictures. Default: `validate_every`."""
     checkpoint_every: Interval | None = None
     """Steps between checkpoints. Default: `validate_every`. A new best score also makes one."""
+    checkpoint_after: Seconds = 900.0
+    """Also make a checkpoint when this long has passed since the last: seconds, or such as `15m`."""
     keep_every: Interval | None = None
     """Steps between weights files in `weights/`, which are never deleted."""
     save_outputs: bool = False

@@ -15,7 +15,7 @@ from raysr.training.style import Style
 from raysr.training.world import World
 
 
-def _build(experiment: Experiment, trial_id: str, params: dict[str, Any]) -> Style[Any]:
+def build_style(experiment: Experiment, trial_id: str, params: dict[str, Any]) -> Style[Any]:
     trial = experiment.for_trial(params)
     with trial.locating_errors():
         return TrialSetup.load(trial, World(torch.device("cpu")), trial.run_folder / trial_id).build()
@@ -23,7 +23,7 @@ def _build(experiment: Experiment, trial_id: str, params: dict[str, Any]) -> Sty
 
 def check_inputs(experiment: Experiment, plan: Plan, resume_from: StoredPath | None) -> None:
     for trial_id, params in representative_trials(plan).items():
-        style = _build(experiment, trial_id, params)
+        style = build_style(experiment, trial_id, params)
         if resume_from is not None:
             Checkpointer(style).start_from(resume_from)
 
@@ -33,9 +33,9 @@ def check_continuation(experiment: Experiment, plan: Plan, opening: Opening, rem
     begun = {trial: params for trial, params in remaining.items() if checkpoint_steps(folder / trial)}
     check_inputs(experiment, remaining, opening.resume_from if len(begun) < len(remaining) else None)
     for trial_id, params in representative_trials(begun).items() if opening.changed else ():
-        Checkpointer(_build(experiment, trial_id, params)).try_to_restore()
+        Checkpointer(build_style(experiment, trial_id, params)).try_to_restore()
     first = next((trial for trial in record.trials if trial.id == next(iter(plan))), None)
     if record.kind == "sweep" and first is not None and first.best is not None:
-        facts = _build(experiment, first.id, first.params).facts()
+        facts = build_style(experiment, first.id, first.params).facts()
         if record.scored_otherwise(facts):
             raise changed_scoring(record, facts, folder)

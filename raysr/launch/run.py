@@ -10,6 +10,7 @@ from raysr.errors import InputError, RunError
 from raysr.experiment import Experiment
 from raysr.launch.driver import Driver
 from raysr.launch.inputs import check_continuation, check_inputs
+from raysr.launch.repair import repair_weights
 from raysr.process.notices import forwarding_logs, notes_so_far
 from raysr.process.output import harmless_output
 from raysr.process.signals import StopRequest
@@ -86,6 +87,7 @@ def open_driver(options: RunOptions, *, data_is_here: bool) -> Iterator[Driver]:
             sweep = Sweep(experiment, opening.record, plan)
             if data_is_here and continuing and sweep.remaining:
                 check_continuation(experiment, plan, opening, sweep.remaining)
+            repair_weights(experiment, opening.record)
             opening.write(experiment)
             driver = Driver(sweep, options.stop, opening.resume_from)
             with (

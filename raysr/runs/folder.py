@@ -26,6 +26,7 @@ _NO_EFFECT_ON_LEARNING = (
     "output",
     "resources",
     "tracking",
+    "train.checkpoint_after",
     "train.checkpoint_every",
     "train.keep_every",
     "train.loaders",

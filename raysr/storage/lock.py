@@ -20,8 +20,24 @@ _LOCK_WAIT_SECONDS = 0.25  # `is_locked` holds a free lock for an instant
 _CLOCK_SKEW_SECONDS = 40
 
 
-def locked(folder: StoredPath, on_lost: Callable[[], object]) -> AbstractContextManager[object]:
+@contextmanager
+def locked(folder: StoredPath, on_lost: Callable[[], object]) -> Iterator[None]:
     """A killed command never blocks the next. `on_lost` is called if another takes a remote folder over."""
+    with _lock(folder, on_lost):
+        _delete_partial_files(folder)
+        yield
+        _delete_partial_files(folder)  # of workers that were killed meanwhile
+
+
+def _delete_partial_files(folder: StoredPath) -> None:
+    try:
+        for file in folder.partial_files():
+            file.delete()
+    except (OSError, RunError) as error:
+        log.warning("could not delete the half-written files in %s: %s", folder, error)
+
+
+def _lock(folder: StoredPath, on_lost: Callable[[], object]) -> AbstractContextManager[object]:
     if folder.local is None:
         return _leased(folder, on_lost)
     try:

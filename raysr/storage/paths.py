@@ -1,25 +1,21 @@
 """Files on a local disk or any pyarrow filesystem, written whole or not at all."""
 
-import logging
 import os
 import shutil
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from raysr.errors import InputError, RunError
 from raysr.process.heartbeat import beat
 from raysr.redaction import redact
+from raysr.storage.patience import QUICK, Patience
 
-log = logging.getLogger(__name__)
-
-WRITE_ATTEMPTS = 3
-RETRY_SECONDS = 1.0
+_OBJECT_STORES = ("s3", "gcs", "abfs")
 _COPY_BYTES = 16 * 2**20
 PARTIAL_SUFFIX = ".partial"
 
@@ -127,33 +123,33 @@ class StoredPath:
         """When the file was last written, in seconds since 1970."""
         return self.local.stat().st_mtime if self.local is not None else self.walk()[""].modified
 
-    def read(self) -> bytes:
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """For reading, from any position."""
         if self.local is not None:
-            return self.local.read_bytes()
-        with self._reading() as (system, path), system.open_input_stream(path, compression=None) as stream:
-            return bytes(stream.read())
+            with self.local.open("rb") as stream:
+                yield stream
+        else:
+            with self._reading() as (filesystem, path), filesystem.open_input_file(path) as stream:
+                yield stream
 
-    def write(self, content: bytes) -> None:
-        """Replace the file. A reader, or a crash, sees the old content or the new."""
-        for attempt in range(1, WRITE_ATTEMPTS + 1):
-            try:
-                return self._write_once(content)
-            except OSError as error:
-                reason = redact(error.strerror or str(error))
-                if attempt == WRITE_ATTEMPTS:
-                    raise RunError(
-                        f"could not write {self} in {WRITE_ATTEMPTS} attempts: {reason}. What was saved "
-                        "earlier is intact. Free space or mend the storage, then run the same command again."
-                    ) from error
-                log.warning("could not write %s (%s); trying again", self, reason)
-                time.sleep(RETRY_SECONDS)
+    def read(self) -> bytes:
+        with self.open() as stream:
+            return stream.read()
+
+    def write(self, content: bytes, patience: Patience = QUICK) -> None:
+        """Replace the file. A reader, or a crash, sees the old content or the new.
+
+        It fails within seconds, unless it is given a `Patience()` to wait out an outage with.
+        """
+        patience.retry(f"write {self}", lambda: self._write_once(content))
 
     def _write_once(self, content: bytes) -> None:
         if self.local is not None:
             return _write_local(self.local, content)
         filesystem, path = self._remote()
         # An object store publishes an upload only when it is complete; other filesystems need a rename.
-        atomic = filesystem.type_name in ("s3", "gcs", "abfs")
+        atomic = filesystem.type_name in _OBJECT_STORES
         target = path if atomic else path + PARTIAL_SUFFIX
         if not atomic:
             filesystem.create_dir(path.rpartition("/")[0])
@@ -169,6 +165,14 @@ class StoredPath:
         elif self.is_file():
             filesystem, path = self._remote()
             filesystem.delete_file(path)
+
+    def partial_files(self) -> list["StoredPath"]:
+        """What writers that were killed have left anywhere in this folder."""
+        if self.local is not None:
+            files = (file for file in self.local.rglob(f"*{PARTIAL_SUFFIX}") if file.is_file())
+            return [StoredPath(str(file)) for file in files]
+        names = () if self._remote()[0].type_name in _OBJECT_STORES else self.walk()
+        return [self / name for name in names if name.endswith(PARTIAL_SUFFIX)]
 
     def copy_to(self, destination: Path) -> None:
         if self.local is not None:

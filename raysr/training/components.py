@@ -13,6 +13,7 @@ from raysr.config.sections import TrainConfig
 from raysr.errors import InputError, under_key
 from raysr.process.heartbeat import beat
 from raysr.storage.paths import StoredPath
+from raysr.storage.patience import Patience
 from raysr.training.compiling import compile_network, uncompiled
 from raysr.training.meter import Meter
 from raysr.training.optim.ema import MovingAverage
@@ -63,6 +64,8 @@ class Components:
         self.steps_per_epoch = steps_per_epoch
         self.precision = choose_precision(train.precision, world.device)
         self.memory_format = memory_format
+        self.patience = Patience(interrupted=interrupted)
+        """For every write during training, so that an outage of the storage does not end the trial."""
         self.meter = Meter(world)
         self.networks: dict[str, nn.Module] = {}
         self.averages: dict[str, MovingAverage] = {}

@@ -72,12 +72,11 @@ class Loop:
         self.batches = batches
         self.channel = channel
         self.speed = Speedometer(batches, self.components.device)
-        trace = self.components.folder / f"profile/rank-{self.world.rank}.json"
-        self.tracer = StepTracer(trace if self.train.profile else None, progress.step, self.train.total_steps)
+        self.tracer = StepTracer(self.components, progress.step)
 
     def run(self) -> Status:
-        progress, writer = self.progress, self.checkpointer.writer
-        with closing(self.tracer), closing(writer):
+        progress = self.progress
+        with self.checkpointer.writer, closing(self.tracer):
             # An interrupt may have saved this step before its validation, which is then done now.
             status = self._after_step() if progress.step else None
             while status is None:
@@ -89,7 +88,6 @@ class Loop:
                     self._log()
                 status = self._after_step()
             self.checkpointer.save(progress, self.channel.send)
-            writer.wait()
         return status
 
     def _due(self, interval: int) -> bool:
@@ -104,7 +102,7 @@ class Loop:
         drawing = self._due(train.pictures_every or train.validation_interval)
         saving = self._due(train.checkpoint_every or train.validation_interval)
         if keeping or validating or drawing or saving:
-            self.checkpointer.writer.wait()  # so that slow storage cannot pile up copies of the state
+            self.checkpointer.writer.catch_up()  # so that slow storage cannot pile up copies of the state
         self.checkpointer.writer.raise_if_failed()
         if keeping:
             self.checkpointer.keep_weights(progress)
@@ -127,7 +125,12 @@ class Loop:
             return "stopped"
         if self.pause_at is not None and progress.step >= self.pause_at:
             return "interrupted"
-        return "interrupted" if self.world.any(verdict == "interrupt" or self.channel.interrupted()) else None
+        interrupted = verdict == "interrupt" or self.channel.interrupted()
+        interrupted, overdue = self.world.any_of_each(interrupted, self.checkpointer.overdue)
+        if overdue and not interrupted:
+            self.checkpointer.writer.catch_up()
+            self.checkpointer.save(progress, self.channel.send)
+        return "interrupted" if interrupted else None
 
     def _report(self, report: Measured) -> None:
         self.checkpointer.add_to_history(report)

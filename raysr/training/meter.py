@@ -1,6 +1,8 @@
 """Means of logged values. They stay on the device until they are read."""
 
 import math
+import operator
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -52,4 +54,5 @@ class Meter:
 def _add(totals: Totals, key: str, values: list[float]) -> None:
     total, finite, other = totals.get(key, (0.0, 0, 0))
     good = [value for value in values if math.isfinite(value)]
-    totals[key] = (sum(good, total), finite + len(good), other + len(values) - len(good))
+    # Not `sum`, whose rounding since Python 3.12 would depend on when a checkpoint read the totals.
+    totals[key] = (reduce(operator.add, good, total), finite + len(good), other + len(values) - len(good))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import profiler
 
-from raysr.storage.paths import StoredPath
+from raysr.training.components import Components
 
 log = logging.getLogger(__name__)
 
@@ -17,16 +17,17 @@ _TRACED_STEPS = 5
 
 
 class StepTracer:
-    """Writes a trace of five steps to `file`, if one is given. Five others come first, if they fit."""
+    """With `train.profile`, writes a trace of five steps. Five others come first, if they fit."""
 
-    def __init__(self, file: StoredPath | None, steps_done: int, total_steps: int) -> None:
-        self._file = file
-        self._first = 1 + max(steps_done, min(steps_done + _WARM_UP_STEPS, total_steps - _TRACED_STEPS))
+    def __init__(self, components: Components, steps_done: int) -> None:
+        self._components = components
+        latest_start = components.train.total_steps - _TRACED_STEPS
+        self._first = 1 + max(steps_done, min(steps_done + _WARM_UP_STEPS, latest_start))
         self._profile: profiler.profile | None = None
 
     @contextmanager
     def tracing(self, step: int) -> Iterator[None]:
-        if self._file is not None and step == self._first:
+        if self._components.train.profile and step == self._first:
             self._profile = profiler.profile(record_shapes=True, acc_events=True)
             self._profile.start()
         with profiler.record_function(f"step {step}") if self._profile else nullcontext():
@@ -36,10 +37,11 @@ class StepTracer:
 
     def close(self) -> None:
         profile, self._profile = self._profile, None
-        if profile is None or self._file is None:
+        if profile is None:
             return
         profile.stop()
+        file = self._components.folder / f"profile/rank-{self._components.world.rank}.json"
         with tempfile.TemporaryDirectory() as scratch:
             profile.export_chrome_trace(f"{scratch}/trace.json")
-            self._file.write(Path(scratch, "trace.json").read_bytes())
-        log.info("the profile is in %s. Open it in Perfetto or chrome://tracing.", self._file)
+            file.write(Path(scratch, "trace.json").read_bytes(), self._components.patience)
+        log.info("the profile is in %s. Open it in Perfetto or chrome://tracing.", file)

@@ -186,7 +186,7 @@ class ImageValidator(Validator, Generic[SampleT]):
         name = sample[0]
         if folder is not None:
             for suffix, content in self.encode(output, sample).items():
-                (folder / f"{self.name}/{name}{suffix}").write(content)
+                (folder / f"{self.name}/{name}{suffix}").write(content, self.components.patience)
         arguments = self.scorer_arguments(output, sample)
         try:
             return {

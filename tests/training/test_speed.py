@@ -8,7 +8,6 @@ from unittest import mock
 import pytest
 import torch
 
-from raysr.errors import RunError
 from raysr.networks.discriminators.vgg import VGGDiscriminator
 from raysr.runs import trial
 from raysr.storage import paths as storage
@@ -61,21 +60,6 @@ def test_training_goes_on_during_a_save_which_holds_its_own_step(tmp_path, monke
     monkeypatch.setattr(Outcome, "send", watch)
     saved = read_checkpoint(train(experiment_from(tmp_path, TINY)).folder / checkpoint_name(4))
     assert_same_weights(saved["workbench"]["networks"], stopped.checkpoint()["workbench"]["networks"])
-
-
-@pytest.mark.parametrize("step", [4, 8])
-def test_a_save_that_fails_in_the_background_fails_the_trial(tmp_path, monkeypatch, step):
-    monkeypatch.setattr(storage, "RETRY_SECONDS", 0)
-    write = storage._write_local
-
-    def failing_write(path, content):
-        if path.name.endswith(f"{step}.pt"):
-            raise OSError("the disk is full")
-        write(path, content)
-
-    monkeypatch.setattr(storage, "_write_local", failing_write)
-    with pytest.raises(RunError, match=f"could not write .*{step}.pt"):
-        train(experiment_from(tmp_path, TINY))
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ class DistributionValidator(Validator):
             images = to_levels(generated).nan_to_num()
             if folder is not None:
                 for position, image in zip(part, images.cpu(), strict=True):
-                    (folder / f"{position:05d}.png").write(encode_png(image))
+                    (folder / f"{position:05d}.png").write(encode_png(image), self.components.patience)
             # Clamping would hide that the generator has diverged.
             return self._extract(images) * (1 if generated.isfinite().all() else math.nan)
 

@@ -68,7 +68,8 @@ class RetrievalValidator(Validator):
         if self.components.world.is_chief:
             self._latest = step, indices, embeddings
             if folder := self.outputs_folder(step, brief):
-                (folder / f"{self.name}.npz").write(encode_npz(embeddings.numpy(), self.images.names))
+                content = encode_npz(embeddings.numpy(), self.images.names)
+                (folder / f"{self.name}.npz").write(content, self.components.patience)
         return self._score(embeddings, labels[indices])
 
     def baseline(self) -> Scores:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -31,14 +32,25 @@ def _kept_name(step: int) -> str:
 class Checkpointer:
     """Saves a trial's checkpoints, weights, pictures and history in its folder, and restores the trial."""
 
+    clock = staticmethod(time.monotonic)
+
     def __init__(self, style: Style[Any]) -> None:
         self._style = style
         self._components = style.components
         self._folder = style.components.folder
+        self._patience = style.components.patience
         self._unsaved: list[Measured] = []
+        self._saved_step: int | None = None
+        self._saved_at = self.clock()
+        # The last two checkpoints that reached the storage. Only the writer's thread changes them.
         self._latest: int | None = None
         self._previous: int | None = None
-        self.writer = BackgroundWriter()
+        self.writer = BackgroundWriter(self._patience)
+
+    @property
+    def overdue(self) -> bool:
+        """Whether `train.checkpoint_after` has passed since the last save, by this rank's clock."""
+        return self.clock() - self._saved_at >= self._style.config.train.checkpoint_after
 
     def add_to_history(self, report: Measured) -> None:
         self._unsaved.append(report)
@@ -50,9 +62,9 @@ class Checkpointer:
         if state is None:
             return self.start_from(resume_from) if resume_from else Progress()
         if world.is_chief:
-            self._replace_missing_best(state)
+            self._repair_weights(state)
         progress = self._load(state)
-        self._latest, self._previous = progress.step, state["previous_step"]
+        self._saved_step, self._latest, self._previous = progress.step, progress.step, state["previous_step"]
         best = world.from_chief(self._stored_best() if world.is_chief else None)
         progress.adopt_best(best, self._style.config.deciding_score())
         return progress
@@ -62,17 +74,24 @@ class Checkpointer:
         if (state := checkpoints.read_newest_checkpoint(self._folder)) is not None:
             self._load(state)
 
-    def _replace_missing_best(self, newest: dict[str, Any]) -> None:
-        """Write the best weights again if the user has moved them away."""
-        best, file = newest["progress"]["best"], self._folder / BEST_WEIGHTS
-        if best is None or file.is_file() or newest["yardstick"] != self._scoring_rules():
-            return
-        try:
-            state = checkpoints.read_checkpoint(self._folder / checkpoints.checkpoint_name(best["step"]))
-        except InputError as error:
-            return log.warning("%s is missing, so the best is sought anew: %s", file, error)
-        file.write(encode_weights(*self._model(self._load(state))))
-        log.warning("%s was missing, and has been written again from its checkpoint", file)
+    def _repair_weights(self, newest: dict[str, Any]) -> None:
+        steps = {LAST_WEIGHTS: newest["progress"]["step"]}
+        if newest["progress"]["best"] and newest["yardstick"] == self._scoring_rules():
+            steps[BEST_WEIGHTS] = newest["progress"]["best"]["step"]
+        for name, step in steps.items():
+            file = self._folder / name
+            try:
+                if not checkpoints.weights_are_whole(file):
+                    self.rewrite_weights(file, self._folder / checkpoints.checkpoint_name(step))
+            except InputError as error:
+                log.warning("%s is missing or damaged, so later weights will replace it: %s", file, error)
+
+    def rewrite_weights(self, file: StoredPath, checkpoint: StoredPath) -> None:
+        """Write the weights that were saved with a checkpoint again. It is loaded into the networks."""
+        state, problem = checkpoints.read_checkpoint(checkpoint), "damaged" if file.is_file() else "missing"
+        weights, description = self._model(self._load(state))
+        file.write(encode_weights(weights, description | state["yardstick"]))
+        log.warning("%s was %s, and has been written again from its checkpoint", file, problem)
 
     def start_from(self, file: StoredPath) -> Progress:
         """Load another run's checkpoint, without its scores, whose weights are not in this folder."""
@@ -94,7 +113,9 @@ class Checkpointer:
     def _stored_best(self) -> Validated | None:
         """The best weights are written before their checkpoint, so after a crash they can be ahead of it."""
         file = self._folder / BEST_WEIGHTS
-        description = read_description(file.local or file.read()) if file.is_file() else None
+        description = (
+            read_description(file.local or file.read()) if checkpoints.weights_are_whole(file) else None
+        )
         if description is None:
             return None
         if all(description[key] == value for key, value in self._scoring_rules().items()):
@@ -110,26 +131,35 @@ class Checkpointer:
 
     def save(self, progress: Progress, send: Callable[[Saved], None]) -> None:
         """Every rank must call this together. The chief writes, and calls `send` when it has."""
-        step, is_chief = progress.step, self._components.world.is_chief
-        if step != self._latest or self._unsaved:
-            if step != self._latest:
-                self._latest, self._previous = step, self._latest
-            state, history, self._unsaved = self._state(progress), self._unsaved, []
-            if is_chief:
-                self.writer.submit(partial(self._write, *snapshot((state, self._model(progress))), history))
-        if is_chief:
-            progress, skipped = copy.deepcopy(progress), self._components.skipped_updates()
-            self.writer.submit(lambda: send(self._describe(progress, skipped)))
+        state = self._state(progress) if progress.step != self._saved_step or self._unsaved else None
+        history, self._unsaved = self._unsaved, []
+        self._saved_step, self._saved_at = progress.step, self.clock()
+        if not self._components.world.is_chief:
+            return
+        progress, skipped = copy.deepcopy(progress), self._components.skipped_updates()
+        if history:
+            self.writer.submit(partial(write_history, self._folder, progress.step, history, self._patience))
+        if state and self._patience.failing:  # or an outage would fill the memory with copies of the state
+            self.writer.drop_waiting_checkpoints(keep=progress.best.step if progress.best else None)
+        copies = state and snapshot((state, self._model(progress)))
 
-    def _write(self, state: dict[str, Any], model: Model, history: list[Measured]) -> None:
-        step, best = state["progress"]["step"], (state["progress"]["best"] or {}).get("step")
-        write_history(self._folder, step, history)
+        def write() -> None:
+            if copies:
+                self._write(progress, *copies)
+            send(self._describe(progress, skipped))
+
+        self.writer.submit(write, checkpoint=progress.step)
+
+    def _write(self, progress: Progress, state: dict[str, Any], model: Model) -> None:
+        step, best = progress.step, progress.best.step if progress.best else None
+        if step != self._latest:
+            self._latest, self._previous = step, self._latest
         weights = encode_weights(*model)
-        if best == step:
-            (self._folder / BEST_WEIGHTS).write(weights)
-        (self._folder / LAST_WEIGHTS).write(weights)
-        (self._folder / checkpoints.checkpoint_name(step)).write(checkpoints.encode_checkpoint(state))
-        checkpoints.delete_checkpoints(self._folder, below=step, keep=(state["previous_step"], best))
+        for name in (BEST_WEIGHTS, LAST_WEIGHTS) if best == step else (LAST_WEIGHTS,):
+            (self._folder / name).write(weights, self._patience)
+        content = checkpoints.encode_checkpoint(state | {"previous_step": self._previous})
+        (self._folder / checkpoints.checkpoint_name(step)).write(content, self._patience)
+        checkpoints.delete_checkpoints(self._folder, below=step, keep=(self._previous, best))
 
     def rehearse(self) -> None:
         """Encode a checkpoint and the weights, without writing them, to find what cannot be saved."""
@@ -141,7 +171,6 @@ class Checkpointer:
         return {
             "style": self._style.config.style,
             "seed": self._style.config.seed,
-            "previous_step": self._previous,
             "yardstick": self._scoring_rules(),
             "progress": asdict(progress),
             "workbench": self._components.state_dict(),
@@ -154,7 +183,7 @@ class Checkpointer:
         if progress.best is not None:
             weights["best"] = BEST_WEIGHTS
             best = checkpoints.checkpoint_name(progress.best.step)
-            if (self._folder / best).is_file():
+            if self._patience.retry(f"find {self._folder / best}", (self._folder / best).is_file):
                 files["best"] = best
         return Saved(
             progress.step, files, weights, progress.best, progress.last, progress.best_by_score, skipped
@@ -163,7 +192,7 @@ class Checkpointer:
     def keep_weights(self, progress: Progress) -> None:
         if self._components.world.is_chief:
             file, model = self._folder / _kept_name(progress.step), snapshot(self._model(progress))
-            self.writer.submit(lambda: file.write(encode_weights(*model)))
+            self.writer.submit(lambda: file.write(encode_weights(*model), self._patience))
 
     def write_pictures(self, step: int, send: Callable[[Pictured], None]) -> Pictured:
         """`send` is called once they are on storage."""
@@ -172,7 +201,7 @@ class Checkpointer:
 
         def write() -> None:
             for key, picture in pictures.items():
-                (self._folder / pictured.files[key]).write(encode_png(picture))
+                (self._folder / pictured.files[key]).write(encode_png(picture), self._patience)
             send(pictured)
 
         if pictures:

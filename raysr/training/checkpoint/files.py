@@ -1,13 +1,15 @@
 """Naming, encoding, reading and deleting a trial's checkpoint files."""
 
 import io
+import json
 import logging
 import math
 import pickle
 import re
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,7 +17,7 @@ import torch
 from raysr.errors import InputError, RunError
 from raysr.storage.formats import CHECKPOINT
 from raysr.storage.formats import checkpoint_name as checkpoint_name
-from raysr.storage.paths import PARTIAL_SUFFIX, StoredPath
+from raysr.storage.paths import StoredPath
 
 log = logging.getLogger(__name__)
 
@@ -102,10 +104,35 @@ def read_newest_checkpoint(trial: StoredPath) -> dict[str, Any] | None:
 
 
 def delete_checkpoints(trial: StoredPath, below: float = math.inf, keep: Collection[int | None] = ()) -> None:
-    for step in checkpoint_steps(trial):
-        if step < below and step not in keep:
+    """A failure only costs space, so it is a warning, and the other files are still deleted."""
+    steps = []
+    with _warning_of_failure(trial):
+        steps = [step for step in checkpoint_steps(trial) if step < below and step not in keep]
+    for step in steps:
+        with _warning_of_failure(trial):
             (trial / inherited_name(step)).delete()
             (trial / checkpoint_name(step)).delete()
-    for name in (trial / "checkpoints").names():
-        if name.endswith(PARTIAL_SUFFIX):  # left by a process that was killed while saving
-            (trial / f"checkpoints/{name}").delete()
+
+
+@contextmanager
+def _warning_of_failure(trial: StoredPath) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RunError) as error:
+        log.warning("could not delete an old checkpoint of %s: %s", trial, error, extra={"topic": trial})
+
+
+def weights_are_whole(file: StoredPath) -> bool:
+    """Whether a safetensors file is there, and as long as its header says. Only the header is read."""
+    if not file.is_file():
+        return False
+    with file.open() as stream:
+        size = stream.seek(0, io.SEEK_END)
+        stream.seek(0)
+        length = int.from_bytes(stream.read(8), "little")
+        try:
+            header = json.loads(stream.read(min(length, size)))
+            ends = [entry["data_offsets"][1] for key, entry in header.items() if key != "__metadata__"]
+            return bool(size == 8 + length + max(ends, default=0))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return False

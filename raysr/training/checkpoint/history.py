@@ -2,26 +2,35 @@
 
 import dataclasses
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 
+from pydantic import TypeAdapter, ValidationError
+
+from raysr.errors import InputError
 from raysr.storage.formats import HISTORY
 from raysr.storage.paths import StoredPath
+from raysr.storage.patience import Patience
 from raysr.training.reports import Logged, Measured, Pictured, Validated
 
-_KINDS: dict[str, type[Measured]] = {"logged": Logged, "validated": Validated, "pictured": Pictured}
+log = logging.getLogger(__name__)
+
+_KINDS: dict[str, TypeAdapter[Measured]] = {
+    kind.__name__.lower(): TypeAdapter(kind) for kind in (Logged, Validated, Pictured)
+}
 _SEGMENT = re.compile(r"until-(\d+)\.json")
 
 
-def write_history(trial: StoredPath, step: int, reports: Sequence[Measured]) -> None:
+def write_history(trial: StoredPath, step: int, reports: Sequence[Measured], patience: Patience) -> None:
     """Store the reports since the last checkpoint. One file each time, as object stores cannot append."""
-    rows = [{"kind": type(report).__name__.lower(), **dataclasses.asdict(report)} for report in reports]
-    if not rows:
-        return
-    segment = trial / f"history/until-{step:09d}.json"
-    if segment.is_file():  # a step is saved twice when an interrupt came before its validation
-        rows = HISTORY.read_json(segment)["reports"] + rows
-    segment.write(json.dumps({"format": HISTORY.version, "reports": rows}).encode())
+    file = trial / f"history/until-{step:09d}.json"
+    # A step is saved twice when an interrupt came before its validation.
+    earlier = patience.retry(f"read {file}", lambda: _readable_reports(file) if file.is_file() else [])
+    rows = [
+        {"kind": type(each).__name__.lower(), **dataclasses.asdict(each)} for each in (*earlier, *reports)
+    ]
+    file.write(json.dumps({"format": HISTORY.version, "reports": rows}).encode(), patience)
 
 
 def history_files(trial: StoredPath, since: int = 0) -> list[StoredPath]:
@@ -31,14 +40,26 @@ def history_files(trial: StoredPath, since: int = 0) -> list[StoredPath]:
 
 
 def read_history_file(file: StoredPath) -> list[Measured]:
-    return [_KINDS[row.pop("kind")](**row) for row in HISTORY.read_json(file)["reports"]]
+    content = HISTORY.read_json(file)
+    try:
+        return [_KINDS[row.pop("kind")].validate_python(row) for row in content["reports"]]
+    except (LookupError, TypeError, AttributeError, ValidationError):
+        raise InputError(f"{file} is damaged: it holds something other than a trial's reports.") from None
+
+
+def _readable_reports(file: StoredPath) -> list[Measured]:
+    try:
+        return read_history_file(file)
+    except InputError as error:
+        log.warning("the values of one history file are left out: %s", error)
+        return []
 
 
 def read_history(trial: StoredPath) -> Iterator[Measured]:
     """Every stored report, in order and once, even where a stretch was trained twice."""
-    reached = dict.fromkeys(_KINDS.values(), -1)
+    reached: dict[type, int] = {}
     for file in history_files(trial):
-        for report in read_history_file(file):
-            if report.step > reached[type(report)]:
+        for report in _readable_reports(file):
+            if report.step > reached.get(type(report), -1):
                 reached[type(report)] = report.step
                 yield report

@@ -1,14 +1,24 @@
 """Writing files in a background thread, so that training need not wait for storage."""
 
 import copy
+import logging
+import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from types import TracebackType
+from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from raysr.storage.patience import Patience
+
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+
+_MOST_WAITING = 50
+_POLL_SECONDS = 0.1
+_LAST_WRITE_SECONDS = 3
 
 
 def snapshot(state: T) -> T:
@@ -17,31 +27,70 @@ def snapshot(state: T) -> T:
     return copy.deepcopy(state, {id(tensor): tensor.detach().to("cpu", copy=True) for tensor in tensors})
 
 
+class _Job(NamedTuple):
+    run: Callable[[], None]
+    checkpoint: int | None
+
+
 class BackgroundWriter:
-    """Runs jobs in order in one thread. After one has failed, the later ones do not run."""
+    """Runs jobs in order in one thread. After one has failed, the later ones do not run.
 
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="raysr-writer")
-        self._last: Future[None] | None = None
+    As a context manager, it waits at the end of the block until all is written.
+    """
 
-    def submit(self, job: Callable[[], None]) -> None:
-        earlier = self._last
+    def __init__(self, patience: Patience) -> None:
+        self._patience = patience
+        self._jobs: list[_Job] = []  # the first is running
+        self._changed = threading.Condition()
+        self._error: Exception | None = None
 
-        def run() -> None:
-            if earlier is not None:
-                earlier.result()
-            job()
+    def submit(self, run: Callable[[], None], checkpoint: int | None = None) -> None:
+        """A job that writes a checkpoint gives its step."""
+        with self._changed:
+            self.raise_if_failed()
+            self._jobs.append(_Job(run, checkpoint))
+            if len(self._jobs) == 1:  # a daemon, since a write to storage that is away may never return
+                threading.Thread(target=self._work, name="raysr-writer", daemon=True).start()
 
-        self._last = self._thread.submit(run)
+    def _work(self) -> None:
+        while True:
+            try:
+                self._jobs[0].run()
+            except Exception as error:
+                self._error = error
+            with self._changed:
+                self._jobs = [] if self._error else self._jobs[1:]
+                self._changed.notify_all()
+                if not self._jobs:
+                    return
+
+    def drop_waiting_checkpoints(self, keep: int | None) -> None:
+        with self._changed:
+            self._jobs[1:] = [job for job in self._jobs[1:] if job.checkpoint in (None, keep)]
 
     def raise_if_failed(self) -> None:
-        if self._last is not None and self._last.done():
-            self.wait()
+        if self._error is not None:
+            raise self._error
 
-    def wait(self) -> None:
-        if self._last is not None:
-            self._last.result()
+    def catch_up(self) -> None:
+        """Wait for storage that is slow, but not for storage that is away, unless too many jobs wait."""
+        with self._changed:
+            while self._jobs and not (self._patience.failing and len(self._jobs) < _MOST_WAITING):
+                self._changed.wait(_POLL_SECONDS)
 
-    def close(self) -> None:
-        """Let the jobs end, without raising their errors."""
-        self._thread.shutdown()
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        with self._changed:
+            try:
+                if error is None or isinstance(error, Exception):
+                    self._changed.wait_for(lambda: not self._jobs)
+            finally:  # jobs are left only after a second Ctrl-C, which must not wait for the storage
+                del self._jobs[1:]
+                self._patience.seconds = 0
+                self._changed.wait_for(lambda: not self._jobs, _LAST_WRITE_SECONDS)
+        if error is None:
+            self.raise_if_failed()
+        elif self._error not in (None, error):
+            log.warning("%s", self._error)
