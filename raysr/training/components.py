@@ -183,7 +183,7 @@ class Components:
 
     def rates(self, step: int) -> dict[str, float]:
         optimizers = (optimizer for updater in self.updaters.values() for optimizer in updater.optimizers)
-        return {optimizer.name: optimizer.rate(step) for optimizer in optimizers}
+        return {name: rate for optimizer in optimizers for name, rate in optimizer.rates(step).items()}
 
     def skipped_updates(self) -> int:
         return sum(updater.skipped for updater in self.updaters.values())

@@ -166,12 +166,29 @@ class ScheduledOptimizer:
         self.schedule: Constant = config.schedule.build(
             total_steps=total_steps, steps_per_epoch=steps_per_epoch
         )
+        self._bases = self._base_rates()
 
-    def rate(self, step: int) -> float:
-        warmup = self.config.schedule.warmup
-        if step < warmup:
-            return self.config.lr * step / warmup
-        return self.schedule.rate(step - 1, self.config.lr)
+    def _base_rates(self) -> list[float]:
+        """Each parameter group's rate before the schedule: its own, as the optimizer was built."""
+        config = self.config
+        built = (group.get("lr") for group in self.optimizer.param_groups)
+        rates = [config.lr if rate is None else float(rate) for rate in built]
+        if "lr" in named_parameters(config.factory):
+            return rates
+        if len(set(rates)) == 1:  # it was not told the file's rate, and has only its default
+            return [config.lr] * len(rates)
+        if "lr" in config.model_fields_set:
+            log.warning("the optimizer of '%s' takes no `lr`, so its groups keep their own rates", self.name)
+        return rates
+
+    def rate(self, step: int, group: int = 0) -> float:
+        base, warmup = self._bases[group], self.config.schedule.warmup
+        return base * step / warmup if step < warmup else self.schedule.rate(step - 1, base)
+
+    def rates(self, step: int) -> dict[str, float]:
+        """The first parameter group's under the optimizer's name, and the others' with their number."""
+        groups = range(len(self._bases))
+        return {f"{self.name}/group{n + 1}" if n else self.name: self.rate(step, n) for n in groups}
 
     def gradient_norm(self) -> Tensor:
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
@@ -181,8 +198,8 @@ class ScheduledOptimizer:
         """Update the parameters, unless `skip` is true."""
         if self.config.clip is not None:
             nn.utils.clip_grads_with_norm_(self.parameters, self.config.clip, norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.rate(step)
+        for group, rate in zip(self.optimizer.param_groups, self.rates(step).values(), strict=False):
+            group["lr"] = rate
         if self.config.type in ("adam", "adamw", "muon"):
             # These read the flag on the device, so the host need not wait for it.
             self.optimizer.found_inf = skip.to(torch.float32)  # type: ignore[attr-defined]

@@ -112,7 +112,7 @@ class Plateau(Constant):
             self.state |= {"waited": 0, "multiplier": self.state["multiplier"] * self.factor}
 
     def rate(self, elapsed: int, lr: float) -> float:
-        return max(self.eta_min, lr * self.state["multiplier"])
+        return max(min(self.eta_min, lr), lr * self.state["multiplier"])
 
 
 SCHEDULES = Catalog(
