@@ -198,8 +198,9 @@ def rename(owner, name, callers):
         names = tuple(f"new_{each}" if each == name else each for each in function.__code__.co_names)
         function.__code__ = function.__code__.replace(co_names=names)
 
-rename(node.Node, "start_monitor", node.Node)
-rename(node.Node, "start_log_monitor", node.Node)
+for name in ("start_monitor", "start_log_monitor"):
+    rename(node.Node, name, node.Node)
+    rename(services, name, services)
 rename(utils, "get_dashboard_dependency_error", services)
 rename(DataParallelTrainer, "_create_default_callbacks", DataParallelTrainer)
 del ScalingPolicy._maybe_send_resource_request, state.GlobalState.get_cluster_config
