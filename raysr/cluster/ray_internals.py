@@ -5,7 +5,6 @@ Small helper processes import this file, so it imports Ray's larger modules, and
 
 import pkgutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -53,22 +52,19 @@ _FOR_SPEED = {
 
 @contextmanager
 def embedded_patches() -> Iterator[list[int]]:
-    """Prepare Ray to run inside this command. The list receives the id of each process that Ray starts."""
+    """Prepare Ray to run inside this command. The list receives the Unix sessions of its processes."""
     if not is_supported(ray.__version__) or any(_find(name) is None for name in _FOR_PRIVACY):
         raise InputError(
             f"raysr cannot keep Ray {ray.__version__} from listening on the network and asking cloud "
             f'metadata addresses. Run `pip install "ray=={SUPPORTED_VERSIONS[-1]}.*"`, or use --local, '
             "or start Ray yourself and name it with --address."
         )
-    pids: list[int] = []
+    sessions: list[int] = []
 
-    def start(*arguments: Any, **options: Any) -> subprocess.Popen[bytes]:
-        # A process group of its own, so that a SIGTERM to ours leaves the workers time to save.
-        # Elsewhere than on Linux, Ray needs our group to end its processes if we die.
-        process = subprocess.Popen(
-            *arguments, **options, process_group=0 if sys.platform == "linux" else None
-        )
-        pids.append(process.pid)
+    def start(*arguments: Any, **options: Any) -> subprocess.Popen[Any]:
+        # In a session of its own, so that a signal to our process group leaves the workers time to save.
+        process = subprocess.Popen(*arguments, **options, start_new_session=True)
+        sessions.append(process.pid)
         return process
 
     starting = {"ray._private.services.ConsolePopen": start}
@@ -81,7 +77,7 @@ def embedded_patches() -> Iterator[list[int]]:
         if loader := _find("ray._raylet.AuthenticationTokenLoader"):  # it keeps the first token that it read
             loader.instance().reset_cache()
             undo.callback(loader.instance().reset_cache)
-        yield pids
+        yield sessions
 
 
 def autoscaler_node_types() -> list[Any]:

@@ -3,18 +3,17 @@
 import logging
 import os
 import secrets
-import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import psutil
 import ray
 
 from raysr.cluster import ray_internals
 from raysr.errors import InputError, RunError
+from raysr.process.sessions import kill_sessions, killed_with_us
 from raysr.process.variables import temporary_variables
 from raysr.redaction import redact
 from raysr.sweep.resources import NodeGroup
@@ -99,7 +98,7 @@ def find_token() -> str:
 def _embedded() -> Iterator[None]:
     # Without a token Ray would leave a new one in the user's home folder.
     token = {"RAY_AUTH_TOKEN": find_token() or secrets.token_hex(32)}
-    with temporary_variables(_EMBEDDED | token), ray_internals.embedded_patches() as pids:
+    with temporary_variables(_EMBEDDED | token), ray_internals.embedded_patches() as sessions:
         try:
             ray.init(
                 address="local",
@@ -109,41 +108,11 @@ def _embedded() -> Iterator[None]:
                 object_store_memory=_OBJECT_STORE_BYTES,
                 resources={"TPU": 0},  # Ray asks a metadata address about any TPU that it finds
             )
-            with _killed_with_us(pids):
+            with killed_with_us(sessions):
                 yield
         finally:
-            _shut_down(pids)
-
-
-@contextmanager
-def _killed_with_us(groups: list[int]) -> Iterator[None]:
-    """Kill these process groups if we are killed. Ray's agents would spend a minute trying to report it."""
-    # `read` returns when the pipe closes, which is when we die.
-    with subprocess.Popen(
-        ["sh", "-c", 'read _; kill -9 "$@"', "sh", *(f"-{group}" for group in groups)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        process_group=0,
-    ) as watcher:
-        try:
-            yield
-        finally:
-            watcher.kill()
-
-
-def _shut_down(pids: list[int]) -> None:
-    """Leave no process of Ray's. `ray.shutdown` returns while workers and agents are still exiting."""
-    processes = []
-    for child in psutil.Process().children():
-        if child.pid in pids:
-            with suppress(psutil.NoSuchProcess):
-                processes += [child, *child.children(recursive=True)]
-    ray.shutdown()
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    psutil.wait_procs(processes, timeout=1)
+            ray.shutdown()  # it returns while workers and agents are still exiting
+            kill_sessions(sessions)
 
 
 def node_groups() -> list[NodeGroup]:

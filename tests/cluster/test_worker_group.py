@@ -113,7 +113,8 @@ from raysr.cluster import session
 
 @ray.remote
 def pids():
-    return os.getpid(), subprocess.Popen(["sleep", "600"]).pid
+    orphan = subprocess.check_output("nohup sleep 600 >/dev/null 2>&1 & echo $!", shell=True)
+    return os.getpid(), int(orphan)
 
 with session.connected(None):
     for pid in ray.get(pids.remote()):
