@@ -10,6 +10,7 @@ from raysr.errors import RunError
 from raysr.process.signals import StopRequest
 from raysr.runs.listener import Listener
 from raysr.storage.paths import StoredPath
+from raysr.storage.patience import QUICK, Patience
 from raysr.sweep import events as ev
 from raysr.sweep.state import Sweep
 from raysr.training.checkpoint.files import checkpoint_name, inherited_name
@@ -32,14 +33,15 @@ class Driver:
         self.resume_from = resume_from
         self.engine: Engine = lambda action: None
         self._listeners: Sequence[Listener] = ()
-        self._stop: StopRequest | None = stop
+        self._stop = stop
+        self._heeds_stop = True
         self._lock = threading.RLock()
 
     @contextmanager
     def running(self, listeners: Sequence[Listener]) -> Iterator[None]:
         """Begin the run, and end it with the block. An error that has stopped the sweep is raised then."""
         sweep, self._listeners = self.sweep, listeners
-        self.save()
+        self.save(QUICK)
         for listener in listeners:
             listener.run_began(sweep.record)
         failed = False
@@ -50,7 +52,7 @@ class Driver:
             raise
         finally:
             with self._lock:
-                self.engine, self._stop = lambda action: None, None
+                self.engine, self._heeds_stop = lambda action: None, False
                 self.send(ev.End(failed or sweep.error is not None))
                 for listener in listeners:
                     listener.run_ended(sweep.record)
@@ -61,9 +63,9 @@ class Driver:
         """Events that come together share one write of the record, so a busy driver catches up."""
         with self._lock:
             pending = list(events)
-            if self._stop:
+            if self._stop and self._heeds_stop:
                 log.warning("Saving and stopping. Another Ctrl-C or SIGTERM stops at once, without saving.")
-                self._stop, pending = None, [ev.Stop(), *pending]
+                self._heeds_stop, pending = False, [ev.Stop(), *pending]
             while pending:
                 now = self.clock()
                 pending = self._perform_all([each for e in pending for each in self.sweep.handle(e, now)])
@@ -88,7 +90,7 @@ class Driver:
                 self.save()
             case ev.SaveRecord():
                 try:
-                    self.save()
+                    self.save(Patience(0))
                 except RunError as unwritten:  # the next write makes up for it
                     log.warning("result.json is behind for now: %s", unwritten.__cause__ or unwritten)
             case ev.ShowBegin(trial, experiment):
@@ -104,17 +106,22 @@ class Driver:
                     listener.trial_reported(trial, report)
             case ev.CopyCheckpoints(step, parents):
                 for name, parent in parents.items():
-                    checkpoint = (self.folder / parent / checkpoint_name(step)).read()
-                    (self.folder / name / inherited_name(step)).write(checkpoint)
+                    source, patience = self.folder / parent / checkpoint_name(step), self._patience()
+                    checkpoint = patience.retry(f"read {source}", source.read)
+                    (self.folder / name / inherited_name(step)).write(checkpoint, patience)
                 return ev.CheckpointsCopied()
             case _:
                 return self.engine(action)
         return None
 
-    def save(self) -> None:
+    def save(self, patience: Patience | None = None) -> None:
         with self._lock:
             self.sweep.record.choose_best()
-            self.sweep.record.write(self.folder)
+            self.sweep.record.write(self.folder, patience or self._patience())
+
+    def _patience(self) -> Patience:
+        """An outage is waited out, unless the run has failed already."""
+        return QUICK if self.sweep.error else Patience(interrupted=lambda: bool(self._stop))
 
     def set_mlflow_run_id(self, trial_id: str | None, run_id: str) -> None:
         (self.sweep.trials[trial_id] if trial_id else self.sweep.record).mlflow_run_id = run_id

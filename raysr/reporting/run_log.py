@@ -12,6 +12,7 @@ from raysr.reporting.tables import trial_text
 from raysr.reporting.terminal import PlainLines, make_console
 from raysr.runs.record import RunRecord, TrialRecord
 from raysr.storage.paths import StoredPath
+from raysr.storage.patience import Patience
 from raysr.training.reports import Report
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ class RunLog(PlainLines):
                     self._content = b""
                 else:
                     self._uploaded_at = time.monotonic()
-                    self._file.write(self._content)
+                    self._file.write(self._content, Patience(0))
                     if len(self._content) > _LARGEST_UPLOAD:
                         self._file, self._content = self._new_file(), b""
             except (OSError, RunError) as error:  # the lines are kept for the next try

@@ -113,9 +113,9 @@ def open_record(
 
 def changed_scoring(record: RunRecord, facts: dict[str, Any], folder: StoredPath) -> InputError:
     return InputError(
-        f"the data that trials are scored on has changed since {folder} began, so earlier and later "
-        f"trials could not be compared. It was {record.facts}, and is {facts}. Put the data back, "
-        f"or give this sweep a new `name`, as in name={record.name}-2"
+        f"the data or the rules that trials are scored by have changed since {folder} began, so earlier and "
+        f"later trials could not be compared. They were {record.facts}, and are {facts}. Put back any data "
+        f"that changed, or give this sweep a new `name`, as in name={record.name}-2"
     )
 
 

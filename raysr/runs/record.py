@@ -13,6 +13,7 @@ from raysr.errors import InputError
 from raysr.redaction import redact_values
 from raysr.storage.formats import RESULT, SETTINGS, checkpoint_name
 from raysr.storage.paths import StoredPath
+from raysr.storage.patience import QUICK, Patience
 from raysr.training.reports import Ended, Logged, Report, Saved, Scores, Started, Status, Validated
 
 NO_METRIC = "none"
@@ -283,9 +284,9 @@ class RunRecord(BaseModel):
         weights = self.best.weights if self.best else None
         return folder / weights.get("best", weights["last"]) if weights else None
 
-    def write(self, folder: StoredPath) -> None:
+    def write(self, folder: StoredPath, patience: Patience = QUICK) -> None:
         content = json.dumps(as_strict_json(redact_values(self.model_dump())), indent=1, ensure_ascii=False)
-        (folder / "result.json").write(content.encode() + b"\n")
+        (folder / "result.json").write(content.encode() + b"\n", patience)
 
     @classmethod
     def read(cls, folder: StoredPath) -> "RunRecord":

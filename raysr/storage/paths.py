@@ -4,14 +4,14 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
 
 from raysr.errors import InputError, RunError
-from raysr.process.heartbeat import beat
+from raysr.process.heartbeat import beat, transferring
 from raysr.redaction import redact
 from raysr.storage.patience import QUICK, Patience
 
@@ -134,7 +134,7 @@ class StoredPath:
                 yield stream
 
     def read(self) -> bytes:
-        with self.open() as stream:
+        with self.open() as stream, nullcontext() if self.local else transferring():
             return stream.read()
 
     def write(self, content: bytes, patience: Patience = QUICK) -> None:
@@ -153,7 +153,7 @@ class StoredPath:
         target = path if atomic else path + PARTIAL_SUFFIX
         if not atomic:
             filesystem.create_dir(path.rpartition("/")[0])
-        with filesystem.open_output_stream(target, compression=None) as stream:
+        with transferring(), filesystem.open_output_stream(target, compression=None) as stream:
             stream.write(content)
         if not atomic:
             filesystem.move(target, path)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -247,3 +248,21 @@ def test_the_log_has_all_that_the_command_said(tmp_path, raysr_command):
 def test_an_address_for_a_local_run_is_not_dropped_without_a_word(tmp_path, caplog):
     assert run(tmp_path, address="head:6379").status == "finished"
     assert "the address head:6379 is not used" in caplog.text
+
+
+def test_the_record_waits_out_an_outage_and_holds_up_no_step(tmp_path, monkeypatch, capsys):
+    """It is away from the first checkpoint on, for more tries than a short command would make."""
+    write, refused, steps = StoredPath._write_once, [], []
+    clock = SimpleNamespace(monotonic=lambda: len(steps) * 0.5, sleep=steps.append)
+    monkeypatch.setattr("raysr.storage.patience.time", clock)
+
+    def flaky(file, content):
+        if file.name == "result.json" and b"checkpoints/" in content and len(refused) < 8:
+            refused.append((json.loads(content)["trials"][0]["status"], len(steps)))
+            raise OSError("the disk is away")
+        write(file, content)
+
+    monkeypatch.setattr(StoredPath, "_write_once", flaky)
+    assert run(tmp_path).status == RunRecord.read(StoredPath(f"{tmp_path}/runs/tiny")).status == "finished"
+    assert {waits for status, waits in refused if status == "running"} == {0} and clock.monotonic() > 10
+    assert "result.json is behind for now" in capsys.readouterr().out

@@ -93,7 +93,7 @@ class Command(Driver):
     def clock(self):
         return self.world.now
 
-    def save(self):
+    def save(self, patience=None):
         self.maybe_die()
         self.sweep.record.choose_best()
         self.world.stored = self.sweep.record.model_dump()

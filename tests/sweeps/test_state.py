@@ -150,7 +150,7 @@ def test_a_continued_sweep_stops_when_a_worker_finds_other_validation_images(tmp
     machine.send(ev.GroupReady(0), ev.GroupReady(1), ev.Reported(0, STARTED))
     assert machine.sweep.error is None
     machine.report(1, dataclasses.replace(STARTED, facts={"images": "others"}))
-    assert "has changed" in str(machine.sweep.error) and machine.sweep.record.facts == STARTED.facts
+    assert "have changed" in str(machine.sweep.error) and machine.sweep.record.facts == STARTED.facts
 
 
 @pytest.mark.parametrize("error", [NoMoreProposals(), ArithmeticError("the searcher's own")])
