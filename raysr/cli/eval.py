@@ -10,6 +10,17 @@ import typer
 from raysr.cli.arguments import Trust, parse_changes
 from raysr.errors import InputError
 from raysr.redaction import printable, redact
+from raysr.training.facts import baseline_name
+
+MetricSpecs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--metric",
+        metavar="SPEC",
+        help="One more score: a type such as lpips, dists, ms_ssim or niqe, or a mapping such as "
+        "'{type: lpips, net: vgg}'. A run's own are scored anyway.",
+    ),
+]
 
 
 def evaluate(
@@ -22,14 +33,17 @@ def evaluate(
         ),
     ],
     hr: Annotated[
-        str,
+        str | None,
         typer.Option(
-            metavar="DIR", help="The ground truth; for a burst model, photographs or recorded bursts."
+            metavar="DIR",
+            help="The ground truth; for a burst model, photographs or recorded bursts. "
+            "Without --hr and --lr, the first run's own validation sets.",
         ),
-    ],
-    lr: Annotated[
-        str | None, typer.Option(metavar="DIR", help="The inputs. Default: made by bicubic.")
     ] = None,
+    lr: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The inputs. Default: made by bicubic from --hr.")
+    ] = None,
+    metrics: MetricSpecs = None,
     scale: Annotated[int | None, typer.Option(min=1, help="For bicubic; a model knows its own.")] = None,
     channel: Annotated[
         Literal["y", "rgb"] | None, typer.Option(help="Default: the model's own, else y.")
@@ -43,29 +57,42 @@ def evaluate(
     trust: Trust = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Score models by PSNR and SSIM, with their baseline beside them."""
+    """Score models by PSNR, SSIM and any other metrics, with their baseline beside them."""
     from raysr.data.images.problems import rewording_skip_bad
-    from raysr.inference.evaluate import score_models
+    from raysr.inference.evaluate import score_models, validation_sets
     from raysr.inference.load import load_model
     from raysr.runs.record import as_strict_json
 
-    if not hr.strip() or (lr is not None and not lr.strip()):
+    if any(folder is not None and not folder.strip() for folder in (hr, lr)):
         raise InputError("--hr and --lr each need a folder, and one of them is empty")
     named = _with_changes(models)
     loaded = [
         None if model.lower() == "bicubic" else load_model(model, trust or (), parse_changes(changes))
         for model, *changes in named
     ]
-    options = {"hr": hr, "lr": lr, "channel": channel, "border": border, "frames": frames}
+    options = {"hr": hr, "lr": lr, "channel": channel, "border": border, "frames": frames, "metrics": metrics}
     given = {key: value for key, value in options.items() if value is not None}
     with rewording_skip_bad("move them elsewhere"):
-        reports = score_models(loaded, scale=scale, options=given)
+        if hr or lr:
+            tables = [score_models(loaded, scale=scale, options=given)]
+        else:
+            tables = [
+                [
+                    {"set": name, **each}
+                    for each in score_models(loaded, scale=scale, options=given | {"set": values})
+                ]
+                for name, values in validation_sets(named[0][0], loaded[0]).items()
+            ]
     if as_json:
-        print(json.dumps(as_strict_json(reports if len(reports) > 1 else reports[0]), indent=1))
-    elif len(reports) > 1:
-        _print_comparison([" ".join(words) for words in named], reports)
-    else:
-        _print_images(reports[0])
+        reports = [report for table in tables for report in table]
+        return print(json.dumps(as_strict_json(reports if len(reports) > 1 else reports[0]), indent=1))
+    for reports in tables:
+        if "set" in reports[0]:
+            print(f"\nThe validation set '{reports[0]['set']}'")
+        if len(reports) > 1:
+            _print_comparison([" ".join(words) for words in named], reports)
+        else:
+            _print_images(reports[0])
 
 
 def _with_changes(arguments: list[str]) -> list[list[str]]:
@@ -87,9 +114,9 @@ def _print_images(report: dict[str, Any]) -> None:
         (f"{name} (left out)" if name in left_out else name, row) for name, row in report["per_image"].items()
     ]
     rows += [(f"mean of {report['images']}", report)]
-    rows += [("baseline", report["baseline"])] if "baseline" in report else []
+    rows += [(baseline_name(report), report["baseline"])] if "baseline" in report else []
     print(f"{printable(report['model'])}, x{report['scale']}")
-    print(printable(_listed(report["protocol"])))
+    _print_protocol(report["protocol"], report)
     _print_rows(rows)
 
 
@@ -108,13 +135,20 @@ def _print_comparison(names: list[str], reports: list[dict[str, Any]]) -> None:
     if all("baseline" in report for report in reports):  # or bicubic has a row already
         same = all(report["baseline"] == first["baseline"] for report in reports)
         rows += (
-            [("baseline", first["baseline"])]
+            [(baseline_name(first), first["baseline"])]
             if same
             else [(f"baseline of {n}", r["baseline"]) for n, r in rows]
         )
     print(f"x{first['scale']}, mean of {first['images']} images")
-    print(printable(_listed(shared)))
+    _print_protocol(shared, first)
     _print_rows(rows)
+
+
+def _print_protocol(protocol: dict[str, Any], report: dict[str, Any]) -> None:
+    print(printable(_listed(protocol)))
+    for name, settings in report.get("metrics", {}).items():
+        if settings not in ({}, {"type": name}):
+            print(printable(f"{name}: {{{_listed(settings)}}}"))
 
 
 def _listed(protocol: dict[str, Any]) -> str:
@@ -123,8 +157,10 @@ def _listed(protocol: dict[str, Any]) -> str:
 
 def _print_rows(rows: list[tuple[str, dict[str, Any]]]) -> None:
     metrics = [key for key, value in rows[0][1].items() if isinstance(value, float)]
+    if not metrics:
+        return print("It has no ground truth. Add a score without reference: --metric niqe")
     table = [["", *map(str.upper, metrics)]]
-    table += [[name, *(f"{scores[metric]:.4f}" for metric in metrics)] for name, scores in rows]
+    table += [[name, *(f"{scores[metric]:z.4f}" for metric in metrics)] for name, scores in rows]
     first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
     for name, *cells in table:
         print(printable(name).ljust(first), *map(str.rjust, cells, widths), sep="  ")

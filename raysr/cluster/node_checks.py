@@ -19,7 +19,7 @@ from raysr.storage.paths import StoredPath
 from raysr.sweep.resources import Allocation
 
 _MARKER = ".marker"
-_PATH_KEYS = ("hr", "lr", "images", "bursts", "list", "weights")
+_PATH_KEYS = ("hr", "lr", "images", "bursts", "list", "weights", "pristine")
 _ANSWER_SECONDS = 120
 
 

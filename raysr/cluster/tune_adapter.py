@@ -26,7 +26,7 @@ def _stored_results(driver: Driver, trial: TrialRecord) -> Iterator[dict[str, An
         experiment = driver.sweep.experiment
         results = TrialResults(experiment, experiment.for_trial(trial.params), trial.steps_per_epoch)
         history = read_history(driver.folder / trial.id)
-        yield from (results.of(report) for report in history if isinstance(report, Validated))
+        yield from (results.of(each) for each in history if isinstance(each, Validated) and each.step)
 
 
 class TuneSearcher(Searcher):

@@ -6,7 +6,7 @@ import inspect
 import pkgutil
 import traceback
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -158,10 +158,15 @@ class Part(Section):
                 valid = [*parameters, *sorted(declared)]
                 raise InputError(f"unknown key for '{name}'. {suggest(key, valid)}", key=str(key))
         for key, parameter in parameters.items():
-            known = key in checked or key in declared or key in cls.catalog.supplied
+            known = key in checked or key in declared or key in cls.supplied_to(factory, checked)
             if parameter.default is parameter.empty and not known:
                 raise InputError(f"'{name}' needs the key `{key}`")
         return checked
+
+    @classmethod
+    def supplied_to(cls, factory: Factory, given: Collection[str]) -> Collection[str]:
+        """The arguments that a file need not state, where it states those in `given`."""
+        return cls.catalog.supplied
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -181,11 +186,16 @@ class Part(Section):
         parameters = named_parameters(self.factory)
         return {key: value for key, value in supplied.items() if key in parameters} | self.arguments
 
-    def build(self, **supplied: Any) -> Any:
+    def typed_arguments(self, **supplied: Any) -> dict[str, Any]:
+        """The same, converted to the types that they are annotated with."""
         factory = self.factory
         arguments = self.arguments_with(**supplied)
         for key in self.arguments.keys() & named_parameters(factory).keys():
             arguments[key] = argument_adapter(factory, key).validate_python(arguments[key])
+        return arguments
+
+    def build(self, **supplied: Any) -> Any:
+        factory, arguments = self.factory, self.typed_arguments(**supplied)
         try:
             with _limiting_memory():
                 return factory(**arguments)

@@ -59,10 +59,10 @@ def load_model(
         state = read_weights(content)
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    with importing_only(
-        lambda name: name in trust or (file != given and _lies_in_current_folder(name)), file
-    ):
-        return saved_model(description, file).load(state, default_device())
+    model = saved_model(description, file)
+    model.trusts = lambda name: name in trust or (file != given and _lies_in_current_folder(name))
+    with importing_only(model.trusts, file):
+        return model.load(state, default_device())
 
 
 def _foreign(file: StoredPath, content: WeightsFile, changes: dict[str, Any]) -> tuple[dict[str, Any], State]:

@@ -36,6 +36,6 @@ def check_continuation(experiment: Experiment, plan: Plan, opening: Opening, rem
         Checkpointer(build_style(experiment, trial_id, params)).try_to_restore()
     first = next((trial for trial in record.trials if trial.id == next(iter(plan))), None)
     if record.kind == "sweep" and first is not None and first.best is not None:
-        facts = build_style(experiment, first.id, first.params).facts()
+        facts = build_style(experiment, first.id, first.params).all_facts
         if record.scored_otherwise(facts):
             raise changed_scoring(record, facts, folder)

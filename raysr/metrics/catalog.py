@@ -1,11 +1,11 @@
-"""The built-in metrics. Each style's config names the group that it can report."""
+"""The metrics that styles report by themselves. Those that a file can add are in `config.py`."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from raysr.metrics.fidelity import FeatureDistance, psnr, ssim
+from raysr.metrics.fidelity import psnr, ssim
 from raysr.metrics.linear import linear_psnr, linear_ssim
 
 Direction = Literal["max", "min"]
@@ -46,13 +46,6 @@ IMAGE_METRICS = (
         ceiling=_PSNR_CEILING,
     ),
     Metric("ssim", "max", "Structural similarity, at 8 bits.", "scoring", _with_settings(ssim)),
-    Metric(
-        "feature_distance",
-        "min",
-        "Distance between a backbone's features; lower is better.",
-        "feature_distance",
-        FeatureDistance,
-    ),
 )
 LINEAR_METRICS = (
     Metric(

@@ -1,14 +1,14 @@
-"""How close an output is to its target: PSNR and SSIM as papers compute them, and a perceptual distance."""
+"""How close an output is to its target: PSNR and SSIM as papers compute them."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from raysr.config.fields import Natural, Section
-from raysr.config.parts import Part
 from raysr.errors import InputError
 
 _PEAK = 255
@@ -49,7 +49,7 @@ def psnr(output: Tensor, target: Tensor, protocol: Protocol) -> float:
     if not _all_finite(output, target):
         return math.nan
     strips = strips_of((output, target.to(output.device)), protocol.border or 0, overlap=0)
-    error = mean_of(_levels(x, protocol).sub_(_levels(y, protocol)).square_() for x, y in strips)
+    error = mean_of(scored_levels(x, protocol).sub_(scored_levels(y, protocol)).square_() for x, y in strips)
     return 10 * math.log10(_PEAK**2 / error) if error else math.inf
 
 
@@ -60,19 +60,20 @@ def ssim(output: Tensor, target: Tensor, protocol: Protocol) -> float:
         return math.nan
     pixels = _SMALL_STRIP_PIXELS if output.is_cpu else _LARGE_STRIP_PIXELS
     strips = strips_of((output, target.to(output.device)), protocol.border or 0, _WINDOW - 1, pixels)
-    planes = (zip(_levels(x, protocol), _levels(y, protocol), strict=True) for x, y in strips)
+    planes = (zip(scored_levels(x, protocol), scored_levels(y, protocol), strict=True) for x, y in strips)
     return mean_of(_similarity(x, y) for pairs in planes for x, y in pairs)
 
 
-class FeatureDistance(nn.Module):
-    """A perceptual loss as a score."""
+def inside_border(image: Tensor, border: int) -> Tensor:
+    return image[..., border : image.shape[-2] - border, border : image.shape[-1] - border]
 
-    def __init__(self, section: Part) -> None:
-        super().__init__()
-        self.loss = section.build()
 
-    def forward(self, output: Tensor, target: Tensor) -> float:
-        return float(self.loss(output.clamp(0, 1)[None], target[None]))
+def digest_of(tensors: Iterable[Tensor]) -> str:
+    """A hash of a metric's weights."""
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _check_shapes(output: Tensor, target: Tensor, protocol: Protocol, metric: str, smallest: int) -> None:
@@ -102,7 +103,7 @@ def strips_of(
 ) -> Iterator[list[Tensor]]:
     """Views of the same rows of each image, inside the border. Neighbours share `overlap` rows."""
     height, width = images[0].shape[-2:]
-    inside = [image.detach()[..., border : height - border, border : width - border] for image in images]
+    inside = [inside_border(image.detach(), border) for image in images]
     rows = max(_WINDOW, (pixels or _LARGE_STRIP_PIXELS) // (width - 2 * border))
     for top in range(0, height - 2 * border - overlap, rows):
         yield [image[..., top : top + rows + overlap, :] for image in inside]
@@ -115,7 +116,7 @@ def mean_of(parts: Iterable[Tensor]) -> float:
     return (torch.tensor(sums, dtype=torch.float64).sum() / sum(counts)).item()
 
 
-def _levels(image: Tensor, protocol: Protocol) -> Tensor:
+def scored_levels(image: Tensor, protocol: Protocol) -> Tensor:
     """The levels that are scored, in float64 on a scale of 0 to 255."""
     if image.is_mps:  # which has no float64
         image = image.cpu()

@@ -54,7 +54,7 @@ def _colours(study: Study) -> dict[str, str]:
 def _baseline(axes: Any, study: Study, score: str | None = None) -> None:
     baseline = study.record.baseline.get(score or study.record.metric)
     if baseline is not None and math.isfinite(baseline):
-        axes.axhline(baseline, color=_INK, linestyle="--", linewidth=1, label="baseline")
+        axes.axhline(baseline, color=_INK, linestyle="--", linewidth=1, label=study.record.baseline_name)
 
 
 def _curves(study: Study) -> Chart | None:
@@ -168,7 +168,7 @@ def _pareto(study: Study) -> Chart | None:
         axes.annotate(each.trial, (first, second), xytext=(5, 5), textcoords="offset points", fontsize=8)
     baseline = [score for key in run.objectives if (score := run.baseline.get(key)) is not None]
     if len(baseline) == 2:
-        axes.scatter(baseline[0], baseline[1], marker="s", color=_INK, label="baseline")
+        axes.scatter(baseline[0], baseline[1], marker="s", color=_INK, label=run.baseline_name)
     chart.legend(loc="outside right upper")
     return chart
 

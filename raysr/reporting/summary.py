@@ -1,10 +1,12 @@
 """What is printed when a run ends: the ranking, the best weights, and what to do next."""
 
+import math
+
 from raysr.redaction import printable
 from raysr.reporting.reporter import REPORT, WINNER
 from raysr.reporting.tables import short_keys, trial_table
 from raysr.reporting.terminal import make_console
-from raysr.reporting.wording import format_score, format_value
+from raysr.reporting.wording import format_difference, format_score, format_value
 from raysr.runs.record import RunRecord
 from raysr.storage.paths import StoredPath, near
 
@@ -34,12 +36,16 @@ def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = 
             f"; the winning file is {near(folder / WINNER)}" if run.kind == "sweep" and run.best_trial else ""
         )
         lines.append(f"Report: {near(folder / REPORT)}{winner}")
-    score, baseline = run.best_score(run.best) if run.best else None, run.baseline.get(run.metric)
-    if score is not None:
-        against = (
-            f" (baseline {format_score(baseline)}, {score - baseline:+.2f})" if baseline is not None else ""
+    if run.best is not None and (score := run.best_score(run.best)) is not None:
+        others = {run.baseline_name: run.baseline, "step 0": run.best.initial or {}}
+        against = "; ".join(
+            f"{name} {format_score(other)}, {format_difference(score, other)}"
+            for name, scores in others.items()
+            if (other := scores.get(run.metric)) is not None and not math.isnan(other)
         )
-        lines.append(f"Best: {run.best_trial}, {run.metric} {format_score(score)}{against}")
+        lines.append(
+            f"Best: {run.best_trial}, {run.metric} {format_score(score)}" + (against and f" ({against})")
+        )
     if (weights := run.best_weights(folder)) is not None:
         lines.append(f"Weights: {near(weights)}")
     if mlflow_hint is not None:

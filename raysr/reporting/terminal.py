@@ -12,6 +12,7 @@ from raysr.reporting.tables import short_keys, trial_table
 from raysr.reporting.wording import format_score, format_seconds, format_value
 from raysr.runs.listener import Listener
 from raysr.runs.record import RunRecord, TrialRecord
+from raysr.training.facts import baseline_name
 from raysr.training.reports import Ended, Logged, Report, Started, Validated
 
 _SECONDS_BETWEEN_LINES = 30
@@ -65,6 +66,8 @@ class Display(Listener):
         if isinstance(report, Started):
             self._began[trial.id] = (time.monotonic(), report.step)
             self._describe(report)
+        elif isinstance(report, Validated) and not report.step and report.scores:
+            self.say(f"{trial.id} step 0, the starting weights: {_list_scores(report.scores)}")
         elif isinstance(report, Logged | Validated) and trial.planned_steps:
             began, first = self._began[trial.id]
             if report.step > first:
@@ -83,7 +86,7 @@ class Display(Listener):
         for name, count in started.parameters.items():
             self.say(f"{name}: {count:,} parameters")
         if started.baseline:
-            self.say(f"baseline: {_list_scores(started.baseline)}")
+            self.say(f"{baseline_name(started.facts)}: {_list_scores(started.baseline)}")
 
 
 def _list_scores(scores: dict[str, float]) -> str:
@@ -108,7 +111,7 @@ class PlainLines(Display):
         left = f"{format_seconds(self.seconds_left.get(trial.id, 0))} left"
         if isinstance(report, Started) and report.step:
             self._line(trial, f"continues from {position}")
-        elif isinstance(report, Validated):
+        elif isinstance(report, Validated) and report.step and report.scores:
             self._line(trial, f"{position}: {_list_scores(report.scores)}; {left}")
         elif isinstance(report, Logged):
             if time.monotonic() - self._last_line[trial.id] >= _SECONDS_BETWEEN_LINES:
@@ -147,7 +150,7 @@ class LiveTable(Display):
             f"{ended} of {run.planned_trials} trials done, {format_seconds(time.monotonic() - self._since)}"
         )
         if run.baseline.get(run.metric) is not None:
-            footer += f"; baseline {run.metric} {format_score(run.baseline[run.metric])}"
+            footer += f"; {run.baseline_name} {run.metric} {format_score(run.baseline[run.metric])}"
         if not self._described:
             footer += "; starting workers"
         table = trial_table(run, sorted(chosen, key=lambda trial: trial.id), self.seconds_left)

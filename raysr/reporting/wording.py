@@ -12,7 +12,14 @@ _LONGEST_VALUE = 48
 def format_score(value: float | None) -> str:
     if value is None or math.isnan(value):
         return "-"
-    return f"{value:.2f}" if abs(value) >= 10 else f"{value:.4f}"
+    return f"{value:.2f}" if abs(value) >= 10 else f"{value:z.4f}"
+
+
+def format_difference(score: float, other: float) -> str:
+    """With a sign, and as many decimals as the scores have, or more where those would all be zero."""
+    difference = score - other
+    text = f"{difference:+z.{2 if abs(score) >= 10 else 4}f}"
+    return f"{difference:+.1g}" if difference and not float(text) else text
 
 
 def format_seconds(seconds: float) -> str:

@@ -20,6 +20,8 @@ from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.files import checkpoint_name, checkpoint_steps
 
 Kind = Literal["sweep", "single"]
+Changes = dict[str, tuple[Any, Any]]
+"""Each dotted key, with its value before and now."""
 
 _NO_EFFECT_ON_LEARNING = (
     "name",
@@ -92,6 +94,7 @@ def open_record(
         if str(resume_from) != began:
             resume_from = StoredPath(began) if began else None
         changes = _changes(settings.values, experiment, kind)
+        changes = _without_free_metrics(changes, settings.values, experiment, earlier, record)
         if changes:
             _take_changes(changes, earlier, experiment, accepted=accept_changes)
         _check_checkpoints_remain(earlier, folder)
@@ -174,7 +177,7 @@ def _check_resume_from(
     )
 
 
-def _changes(stored: dict[str, Any], experiment: Experiment, kind: Kind) -> dict[str, tuple[Any, Any]]:
+def _changes(stored: dict[str, Any], experiment: Experiment, kind: Kind) -> Changes:
     before, now = flatten(stored), flatten(experiment.values)
     # A key that a later raysr added, and that the file does not set, is no change.
     keys = [*before, *flatten(experiment.written_values)]
@@ -183,6 +186,26 @@ def _changes(stored: dict[str, Any], experiment: Experiment, kind: Kind) -> dict
     harmless = _NO_EFFECT_ON_LEARNING + experiment.config.harmless_keys
     harmless += _UNUSED_BY_A_SINGLE_RUN if kind == "single" else ()
     return {key: change for key, change in changes.items() if not under_any(key, harmless)}
+
+
+def _without_free_metrics(
+    changes: Changes, stored: dict[str, Any], experiment: Experiment, earlier: RunRecord, wanted: RunRecord
+) -> Changes:
+    """Metrics may come and go while the same scores decide, and weights that are hashed may move."""
+    decided, decides = (_deciding_keys(each) for each in (earlier, wanted))
+    if earlier.metric != NO_METRIC and decided != decides:
+        return changes
+    before = {f"metrics.{name}" for name in stored.get("metrics", {})}
+    before |= {"feature_distance"} if stored.get("feature_distance") else set()
+    now = experiment.config.added_metrics()
+    free = (before ^ now.keys()) | {f"{key}.weights" for key in now if now[key].checks_weights}
+    return {key: change for key, change in changes.items() if key != "metrics" and not under_any(key, free)}
+
+
+def _deciding_keys(record: RunRecord) -> list[str]:
+    """The keys at which the settings of its objectives would be."""
+    names = [score.rpartition("/")[2] for score in record.objectives or [record.metric]]
+    return [f"metrics.{name}" for name in names] + [name for name in names if name == "feature_distance"]
 
 
 def _reorderings(before: Any, now: Any, key: str = "") -> Iterator[tuple[str, tuple[Any, Any]]]:
@@ -196,9 +219,7 @@ def _reorderings(before: Any, now: Any, key: str = "") -> Iterator[tuple[str, tu
         yield from _reorderings(before[name], now[name], f"{key}.{name}".lstrip("."))
 
 
-def _take_changes(
-    changes: dict[str, tuple[Any, Any]], record: RunRecord, experiment: Experiment, *, accepted: bool
-) -> None:
+def _take_changes(changes: Changes, record: RunRecord, experiment: Experiment, *, accepted: bool) -> None:
     folder = experiment.run_folder
     listing = "".join(
         f"\n  {key}: {json.dumps(old)} -> {json.dumps(new)}" for key, (old, new) in changes.items()
@@ -207,10 +228,10 @@ def _take_changes(
     new_name = f"Give this run a new `name`, as in name={record.name}-2"
     if not accepted:
         raise InputError(f"{refusal}{new_name}, or pass --accept-changes to go on with the new values.")
-    rescoring = any(
-        under_any(key, ("train.metric", "tune.metric", *experiment.config.scoring_keys)) for key in changes
-    )
-    if rescoring and record.kind == "sweep":
+    rescoring = {"train.metric", "tune.metric", *experiment.config.scoring_keys}
+    if _deciding_keys(record) == _deciding_keys(new_record(experiment, record.kind, {})):
+        rescoring = rescoring - {"metrics", "feature_distance"} | {*_deciding_keys(record)}
+    if record.kind == "sweep" and any(under_any(key, rescoring) for key in changes):
         raise InputError(f"{refusal}The scores of earlier and later trials could not be compared. {new_name}")
     if "tune.seeds" in changes:
         raise InputError(f"{refusal}The trials so far would belong to other settings. {new_name}")

@@ -14,6 +14,7 @@ from raysr.redaction import redact_values
 from raysr.storage.formats import RESULT, SETTINGS, checkpoint_name
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK, Patience
+from raysr.training.facts import baseline_name, scored_alike
 from raysr.training.reports import Ended, Logged, Report, Saved, Scores, Started, Status, Validated
 
 NO_METRIC = "none"
@@ -71,6 +72,8 @@ class TrialRecord(BaseModel):
     steps: int = 0
     planned_steps: int | None = None
     steps_per_epoch: float | None = None
+    initial: Summary | None = None
+    """The scores of the weights that it started from, if it did."""
     best: Summary | None = None
     last: Summary | None = None
     best_by_score: dict[str, Summary] = {}
@@ -110,6 +113,8 @@ class TrialRecord(BaseModel):
                 self.steps_per_epoch = report.steps_per_epoch
             case Logged():
                 self.steps = report.step
+            case Validated(step=0):
+                self.initial = summarise(report.scores, 0)
             case Validated():
                 self.steps, self.last = report.step, summarise(report.scores, report.step)
             case Saved():
@@ -177,7 +182,11 @@ class RunRecord(BaseModel):
         return (trial.best or {}).get(self.metric)
 
     def scored_otherwise(self, facts: dict[str, Any]) -> bool:
-        return bool(self.facts) and json.loads(json.dumps(self.facts)) != json.loads(json.dumps(facts))
+        return bool(self.facts) and not scored_alike(self.facts, facts, [self.metric, *self.objectives])
+
+    @property
+    def baseline_name(self) -> str:
+        return baseline_name(self.facts)
 
     def ranking(self) -> list[TrialRecord]:
         """Best first. Trials that failed or have no score come last."""

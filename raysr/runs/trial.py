@@ -29,7 +29,7 @@ from raysr.training.loop import Channel, Loop, scoring, take_step
 from raysr.training.memory_format import fixed_format, timed_format
 from raysr.training.precision import configure_device
 from raysr.training.randomness import seed_everything
-from raysr.training.reports import Failure, Started, Status
+from raysr.training.reports import Failure, Started, Status, Validated
 from raysr.training.style import Style
 from raysr.training.world import World
 
@@ -80,7 +80,9 @@ class TrialSetup:
         )
         seed_everything(self.world.device, config.seed, "build")
         with _reporting_all_sets(self.experiment):
-            return self.experiment.style(config, components, self.data)
+            style = self.experiment.style(config, components, self.data)
+        style.add_metrics()
+        return style
 
     def stream(self, position: int, loaders: int | None) -> BatchStream:
         train, world = self.experiment.config.train, self.world
@@ -125,7 +127,7 @@ class TrialSetup:
             for step in busiest_steps(list(gates.values()), total):
                 take_step(style, step, batches)
         with scoring(style):
-            if config.directions():
+            if config.set_names():
                 style.evaluate(0, brief=True)
             if self.world.is_chief:
                 style.pictures(0)
@@ -155,9 +157,13 @@ def run_trial(
     style = setup.build(channel)
     checkpointer = Checkpointer(style)
     progress = checkpointer.restore(resume_from)
+    initial = None
     try:
         with scoring(style):
             baseline = style.baseline()
+        if not progress.step and style.config.starts_from_weights and style.config.set_names():
+            with scoring(style):
+                initial = Validated(0, style.starting_scores(baseline))
     except Interruption:
         return "interrupted"
     train, device = style.config.train, world.device
@@ -172,13 +178,17 @@ def run_trial(
             memory_format=setup.memory_format,
             workers=world.size,
             baseline=baseline,
-            facts=style.facts(),
+            facts=style.all_facts,
             training_data=_fingerprint(setup.data),
         )
         write_started(folder, started)
         channel.send(started)
     if world.any(channel.interrupted()):  # the driver may already have ended a trial that had not started
         return "interrupted"
+    if initial is not None:  # it is only shown: `progress` never sees it, so it cannot become the best
+        checkpointer.add_to_history(initial)
+        if world.is_chief:
+            channel.send(initial)
     ends = () if round_after is None else (end for end in style.config.round_ends() if end > round_after)
     with closing(setup.stream(progress.samples, train.loaders)) as batches:
         return Loop(style, checkpointer, progress, batches, channel, min(ends, default=None)).run()

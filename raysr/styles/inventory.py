@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from raysr.config.parts import Catalog, Part, named_parameters
+from raysr.metrics.config import ScoreConfig
 from raysr.metrics.extractors import ExtractorConfig
 from raysr.networks.catalog import NetworkConfig
 from raysr.styles.catalog import find_style
@@ -36,8 +37,11 @@ def take_inventory(style: str) -> list[Group]:
         Entry(metric.name, metric.summary, _settings(config, metric.section) if metric.section else [])
         for metric in config.metric_catalog
     ]
+    added = _group("metrics", ScoreConfig)
+    added = added._replace(entries=[each for each in added.entries if each.name in config.metric_types])
     extractors = [_group("metrics", part) for part in parts if issubclass(part, ExtractorConfig)]
-    return [*networks, *losses, Group("metrics", "Metrics", scores), *extractors]
+    own = Group("metrics", "Metrics", scores)
+    return [*networks, *losses, own, *([added] if added.entries else []), *extractors]
 
 
 def _models_in(annotation: Any, seen: set[type]) -> Iterator[type[BaseModel]]:
@@ -82,8 +86,6 @@ def _arguments(catalog: Catalog, name: str) -> list[str]:
 
 def _settings(config: type[BaseModel], key: str) -> list[str]:
     section = next(_models_in(config.model_fields[key].annotation, set()))
-    if issubclass(section, Part):
-        return [f"{key}.{each}" for each in _arguments(section.catalog, section.model_fields["type"].default)]
     return [_shown(f"{key}.{name}", field.default) for name, field in section.model_fields.items()]
 
 

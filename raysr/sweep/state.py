@@ -21,6 +21,7 @@ from raysr.sweep.budget import Budget
 from raysr.sweep.pool import Pool
 from raysr.sweep.search import NoMoreProposals, Proposer
 from raysr.sweep.watchdog import Watchdog
+from raysr.training.facts import metric_facts
 from raysr.training.reports import Ended, Failure, Notice, Report, Saved, Started, Validated
 
 log = logging.getLogger(__name__)
@@ -289,7 +290,7 @@ class Sweep:
             self._check_comparable(trial.id, report, trial.results.experiment)
         elif isinstance(report, Saved) and report.step > trial.saved_step:
             trial.saved_step, trial.restarts = report.step, 0
-        elif isinstance(report, Validated) and trial.results is not None:
+        elif isinstance(report, Validated) and report.step and trial.results is not None:
             trial.result = trial.results.of(report)
             if report.step != self.trials[trial.id].planned_steps and not trial.released:
                 trial.unanswered += 1
@@ -303,7 +304,9 @@ class Sweep:
             if self._facts_must_hold:
                 raise changed_scoring(record, started.facts, self.experiment.run_folder)
             log.warning("trials were scored on different data or by different rules: rank with care")
-        if not record.baseline or name == self._first:
+        # A metric may have been added or removed since the first trial ended.
+        renewed = metric_facts(record.facts) != metric_facts(started.facts)
+        if not record.baseline or name == self._first or renewed:
             record.baseline, record.facts = summarise(started.baseline), started.facts
         if self.tune.scheduler.in_rounds and not self._stopping:
             self._round_steps.setdefault(schedulers.round_steps(in_steps), name)

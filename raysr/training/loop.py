@@ -98,7 +98,7 @@ class Loop:
         train, progress = self.train, self.progress
         keeping = train.keep_every and progress.step % train.keep_every == 0
         scored = progress.last is not None and progress.last.step == progress.step
-        validating = self._due(train.validation_interval) and not scored and self.style.config.directions()
+        validating = self._due(train.validation_interval) and not scored and self.style.config.set_names()
         drawing = self._due(train.pictures_every or train.validation_interval)
         saving = self._due(train.checkpoint_every or train.validation_interval)
         if keeping or validating or drawing or saving:

@@ -46,6 +46,12 @@ class Progress:
             self.improved = stored.step
         self.best = stored
 
+    def forget(self, metrics: set[str]) -> None:
+        """Drop these metrics' scores, which later ones of the same name could not be compared with."""
+        held = self.best_by_score.items()
+        self.best_by_score = {key: best for key, best in held if key.rpartition("/")[2] not in metrics}
+        self.last = self.last.without(metrics) if self.last else None
+
     def has_stalled(self, patience: int | None) -> bool:
         return patience is not None and self.last is not None and self.last.step - self.improved >= patience
 

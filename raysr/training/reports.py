@@ -38,8 +38,14 @@ class Logged:
 
 @dataclass(frozen=True)
 class Validated:
+    """At step 0 these are the starting weights' scores, which are shown and decide nothing."""
+
     step: int
     scores: Scores
+
+    def without(self, metrics: set[str]) -> "Validated":
+        kept = {key: value for key, value in self.scores.items() if key.rpartition("/")[2] not in metrics}
+        return Validated(self.step, kept)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A trained model as its weights file describes it, and what the commands can do with it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -40,6 +40,8 @@ class SavedModel(ABC):
     def __init__(self, description: dict[str, Any], file: StoredPath) -> None:
         self.description = description
         self.file = file
+        self.trusts: Callable[[str], bool] = lambda reference: False
+        """Whether a `module:Name` that the description holds may be imported."""
 
     @abstractmethod
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:

@@ -4,19 +4,23 @@ import math
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from raysr.config.fields import Location, Natural, RunName, Section
+from raysr.config.fields import Location, Name, Natural, RunName, Section, sections_in
 from raysr.config.gates import gates_in
 from raysr.config.search import TuneConfig
 from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
 from raysr.data.source import Batch, BatchSource
-from raysr.errors import InputError, suggest
+from raysr.errors import InputError, suggest, under_key
 from raysr.metrics.catalog import Direction, Metric
+from raysr.metrics.config import METRICS, FeatureDistanceConfig, ScoreConfig, check_score_name
+from raysr.networks.catalog import NetworkConfig
 from raysr.networks.tiling import Network
+from raysr.training.added_metrics import AddedMetric
 from raysr.training.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.reports import Scores
@@ -29,10 +33,12 @@ class StyleConfig(Section):
 
     harmless_keys: ClassVar[tuple[str, ...]] = ()
     """The style's own keys that can change between commands, since they do not affect learning."""
-    scoring_keys: ClassVar[tuple[str, ...]] = ("data.val", "scale", "scoring")
+    scoring_keys: ClassVar[tuple[str, ...]] = ("data.val", "scale", "scoring", "metrics")
     """Keys whose change makes earlier scores incomparable."""
     metric_catalog: ClassVar[Sequence[Metric]] = ()
     """The metrics that the style can report. The first is the default objective."""
+    metric_types: ClassVar[Sequence[str]] = tuple(METRICS.entries)
+    """The built-in types that `raysr list` offers for `metrics`."""
 
     name: RunName
     """The run's name, and its folder in `output`. Default: the file's name."""
@@ -43,6 +49,8 @@ class StyleConfig(Section):
     output: Location
     """The folder that holds runs. Default: `runs`."""
     train: TrainConfig
+    metrics: dict[Name, ScoreConfig] = Field(default_factory=dict)
+    """Scores beside the style's own, under names of your choice."""
     resources: ResourcesConfig = ResourcesConfig()
     tracking: TrackingConfig = TrackingConfig()
     tune: TuneConfig | None = None
@@ -52,13 +60,50 @@ class StyleConfig(Section):
         return ["val"]
 
     def scored_metrics(self) -> Sequence[Metric]:
-        """The metrics that this file asks for: by default, all whose section is not null."""
-        return [each for each in self.metric_catalog if each.section is None or getattr(self, each.section)]
+        """Those of the style's own metrics that this file asks for."""
+        return self.metric_catalog
+
+    def added_metrics(self) -> dict[str, ScoreConfig | FeatureDistanceConfig]:
+        """The sections that add a score, by their key, which ends in its name."""
+        return {f"metrics.{name}": section for name, section in self.metrics.items()}
+
+    def has_reference(self, set_name: str) -> bool:
+        """Whether this validation set has a ground truth."""
+        return True
+
+    def check_metric(self, section: ScoreConfig) -> None:
+        """Refuses a section of `metrics` that this style has nothing to call with."""
+
+    @property
+    def starts_from_weights(self) -> bool:
+        networks = (section for _, section in sections_in(self) if isinstance(section, NetworkConfig))
+        return any(each.weights and each.catalog.kind != "discriminator" for each in networks)
 
     def directions(self) -> dict[str, Direction]:
         """Every `<set>/<metric>` that evaluation gives, and which way is better. The default comes first."""
-        metrics = self.scored_metrics()
-        return {f"{name}/{metric.name}": metric.direction for name in self.set_names() for metric in metrics}
+        added = (each.as_metric(key.removeprefix("metrics.")) for key, each in self.added_metrics().items())
+        metrics = [*self.scored_metrics(), *added]
+        return {
+            f"{name}/{metric.name}": metric.direction
+            for name in self.set_names()
+            for metric in metrics
+            if self.has_reference(name) or not metric.needs_reference
+        }
+
+    @model_validator(mode="after")
+    def _check_metrics(self) -> Self:
+        taken = [metric.name for metric in self.scored_metrics()]
+        for key, section in self.added_metrics().items():
+            with under_key(key):
+                check_score_name(name := key.removeprefix("metrics."), taken)
+                taken.append(name)
+                if not self.set_names():
+                    raise InputError("needs a validation set under `data.val`")
+                if isinstance(section, ScoreConfig):
+                    self.check_metric(section)
+                if section.needs_reference and not any(map(self.has_reference, self.set_names())):
+                    raise InputError("compares with a ground truth, but no validation set has `hr`")
+        return self
 
     @model_validator(mode="after")
     def _check_batch(self) -> Self:
@@ -84,10 +129,13 @@ class StyleConfig(Section):
     def objectives(self) -> dict[str, Direction]:
         """The one or two `<set>/<metric>` that trials are compared by; none without validation."""
         directions = self.directions()
+        advice = (
+            "Add a set with `hr`, or `metrics.niqe=niqe`." if self.set_names() else "Add a validation set."
+        )
         if not directions and self.tune:
-            raise InputError("a sweep needs a score to compare. Add a validation set.", key="tune")
+            raise InputError(f"a sweep needs a score to compare. {advice}", key="tune")
         if not directions and self.train.patience:
-            raise InputError("there is no score to watch. Add a validation set.", key="train.patience")
+            raise InputError(f"there is no score to watch. {advice}", key="train.patience")
         key = "train.metric" if self.train.metric else "tune.metric"
         scores = [_find_score(name, list(directions), key) for name in self.asked_metrics] or list(
             directions
@@ -155,6 +203,17 @@ class Style(ABC, Generic[ConfigT]):
         self.components = components
         self.validators: Mapping[str, Validator] = {}
         """By set name. A style fills this, or overrides `evaluate`."""
+        self.added: list[AddedMetric] = []
+
+    def add_metrics(self) -> None:
+        """Build the file's added metrics, once `validators` is filled, and hand them to each."""
+        for key, section in self.config.added_metrics().items():
+            protocol = next(iter(self.validators.values())).metric_protocol
+            with under_key(key):
+                name = key.removeprefix("metrics.")
+                self.added.append(AddedMetric(name, section, self.components.device, **protocol))
+        for validator in self.validators.values():
+            validator.add(self.added)
 
     @classmethod
     @abstractmethod
@@ -191,6 +250,10 @@ class Style(ABC, Generic[ConfigT]):
         """The scores of a method that needs no training, such as bicubic. Called on every rank."""
         return self.scores_by_set(lambda validator: validator.baseline())
 
+    def starting_scores(self, baseline: Scores) -> Scores:
+        """The scores before step 1. Called on every rank."""
+        return self.evaluate(0)
+
     def scores_by_set(self, score: Callable[[Validator], Scores]) -> Scores:
         scores: Scores = {}
         for name, validator in self.validators.items():
@@ -213,6 +276,14 @@ class Style(ABC, Generic[ConfigT]):
     def facts(self) -> dict[str, Any]:
         """What the scores depend on, as JSON values. Scores under other facts are not compared."""
         return {}
+
+    @cached_property
+    def all_facts(self) -> dict[str, Any]:
+        """With those of `metrics`. A run and its weights record these."""
+        added = {
+            each.metric.name: each.facts() for each in self.added if each.metric.name in self.config.metrics
+        }
+        return self.facts() | ({"metrics": added} if added else {})
 
     @abstractmethod
     def model(self) -> tuple[nn.Module, dict[str, Any]]:

@@ -1,14 +1,15 @@
 """Scoring a network on one validation set, during training and in `raysr eval`."""
 
 import logging
+import math
 import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from raysr.data.images.sheets import sheet
 from raysr.errors import InputError, RunError, under_key
@@ -16,6 +17,7 @@ from raysr.metrics.catalog import Metric, Scorer
 from raysr.networks.tiling import Network, is_out_of_memory, run_within_memory
 from raysr.process.heartbeat import beat
 from raysr.storage.paths import StoredPath
+from raysr.training.added_metrics import AddedMetric
 from raysr.training.components import Components
 from raysr.training.reports import Scores
 
@@ -26,6 +28,8 @@ _NAMED = 5
 _BASELINE_TILE = 2048  # in output pixels
 
 SampleT = TypeVar("SampleT", bound=tuple[Any, ...])
+OnOutput = Callable[[str, Tensor, Any], None]
+"""Called with an image's name, its CHW output and its sample."""
 
 
 class Validator(ABC):
@@ -36,6 +40,10 @@ class Validator(ABC):
     protocol: dict[str, Any]
     """How it scores, as JSON values."""
     memory_advice: ClassVar[str] = "Use a smaller validation set."
+    has_reference = True
+    """Whether the set has a ground truth."""
+    metric_protocol: Mapping[str, Any] = {}
+    """The `channel` and `border` that an added metric takes by default."""
 
     def __init__(self, name: str, components: Components) -> None:
         """`name` is the set's in the experiment file. In `raysr eval` it is empty."""
@@ -43,6 +51,13 @@ class Validator(ABC):
         self.key = f"data.val.{name}" if name else ""
         self.place = f" in the validation set '{name}'" if name else ""
         self.components = components
+        self.added: list[AddedMetric] = []
+        self.scorers: dict[Metric, Scorer] = {}
+        """Those of single images."""
+
+    def add(self, metrics: Iterable[AddedMetric]) -> None:
+        """Score by these too, as far as the set has what they need."""
+        self.added = [each for each in metrics if self.has_reference or not each.metric.needs_reference]
 
     @abstractmethod
     def evaluate(self, network: Network, step: int | None = None, *, brief: bool = False) -> Scores:
@@ -58,7 +73,7 @@ class Validator(ABC):
     def pictures(self, network: Network, step: int) -> dict[str, Tensor]:
         return {}
 
-    def report(self, network: Network | None) -> dict[str, Any]:
+    def report(self, network: Network | None, on_output: OnOutput | None = None) -> dict[str, Any]:
         """What `raysr eval` prints for a network, or with None for the baseline."""
         return self.baseline() if network is None else self.evaluate(network)
 
@@ -80,21 +95,13 @@ class Validator(ABC):
         return self.components.folder / f"validation/step-{step:09d}" if saving else None
 
 
-def create_scorers(
-    metrics: Iterable[Metric], settings: Mapping[str, Any], components: Components
-) -> dict[Metric, Scorer]:
-    """The scorer of each per-image metric whose section has a value in `settings`."""
-    scorers = {}
-    for metric in metrics:
-        if metric.create and metric.section and settings.get(metric.section) is not None:
-            with under_key(metric.section):
-                scorer = metric.create(settings[metric.section])
-            scorers[metric] = components.place(scorer).eval() if isinstance(scorer, nn.Module) else scorer
-    return scorers
+def create_scorers(metrics: Iterable[Metric], settings: Any) -> dict[Metric, Scorer]:
+    """The scorer of each per-image metric, made from the style's `scoring`."""
+    return {metric: metric.create(settings) for metric in metrics if metric.create}
 
 
 class ImageValidator(Validator, Generic[SampleT]):
-    """Scores each output image on one rank, and averages. A sample begins with a name, input and target."""
+    """Scores each output image on one rank, and averages. A sample is a name, an input and any target."""
 
     captions: ClassVar[Sequence[str]]
     """Of the images that `panels` gives."""
@@ -104,9 +111,16 @@ class ImageValidator(Validator, Generic[SampleT]):
         self, name: str, components: Components, samples: Sized, scorers: Mapping[Metric, Scorer]
     ) -> None:
         super().__init__(name, components)
-        self.scorers = scorers
+        self.scorers = dict(scorers)
         self._count = len(samples)
         self._tile: int | None = None
+
+    def add(self, metrics: Iterable[AddedMetric]) -> None:
+        super().add(metrics)
+        self.scorers |= {each.metric: partial(self.score_by, each) for each in self.added}
+
+    def score_by(self, added: AddedMetric, *arguments: Tensor) -> float:
+        return added.of_image(*arguments)
 
     @property
     def left_out(self) -> Sequence[str]:
@@ -129,7 +143,7 @@ class ImageValidator(Validator, Generic[SampleT]):
         """One row of the picture."""
 
     def scorer_arguments(self, output: Tensor, sample: SampleT) -> tuple[Tensor, ...]:
-        return output, sample[2].to(output.device)
+        return (output, sample[2].to(output.device)) if self.has_reference else (output,)
 
     def run(self, network: Network, image: Tensor, scale: int) -> Tensor:
         """The output for one input. Once memory has run out, every input is tiled."""
@@ -148,17 +162,21 @@ class ImageValidator(Validator, Generic[SampleT]):
         return run_within_memory(resize, batch, scale=scale, tile=_BASELINE_TILE // scale)[0][0]
 
     def evaluate(self, network: Network, step: int | None = None, *, brief: bool = False) -> Scores:
-        rows = self._score_all(network, 1 if brief else self._count, self.outputs_folder(step, brief))
+        folder = self.outputs_folder(step, brief)
+        if folder is None and not self.scorers:
+            return {}
+        save = None if folder is None else partial(self._save, folder)
+        rows = self._score_all(network, 1 if brief else self._count, save)
         if self._tile is not None:
             self.components.meter.add("train/validation_tile", self._tile)
         return self._means(rows)
 
     def baseline(self) -> Scores:
-        return self._means(self._score_all(None, self._count))
+        return self._means(self._score_all(None, self._count)) if self.scorers else {}
 
-    def report(self, network: Network | None) -> dict[str, Any]:
+    def report(self, network: Network | None, on_output: OnOutput | None = None) -> dict[str, Any]:
         self._tile = None
-        rows = self._score_all(network, self._count)
+        rows = self._score_all(network, self._count, on_output)
         counts = {"images": len(rows) - len(self.left_out), "per_image": rows}
         return {**self._means(rows), **counts, **({"left_out": self.left_out} if self.left_out else {})}
 
@@ -166,27 +184,31 @@ class ImageValidator(Validator, Generic[SampleT]):
         samples = map(self._load, range(min(self._count, _PICTURED_SAMPLES)))
         # Copies, since a view would keep its whole image in memory.
         rows = [[panel.clone() for panel in self.panels(network, sample)] for sample in samples]
-        return {self.name: sheet(rows, self.captions)}
+        return {self.name: sheet(rows, self.captions[: len(rows[0])])}
 
     def _load(self, index: int) -> SampleT:
         with under_key(self.key):
             return self.load(index)
 
-    def _score_all(
-        self, network: Network | None, count: int, folder: StoredPath | None = None
-    ) -> dict[str, Scores]:
-        return dict(self.components.map_shared(count, partial(self._score, network, folder)))
+    def _save(self, folder: StoredPath, name: str, output: Tensor, sample: SampleT) -> None:
+        for suffix, content in self.encode(output, sample).items():
+            (folder / f"{self.name}/{name}{suffix}").write(content, self.components.patience)
 
-    def _score(self, network: Network | None, folder: StoredPath | None, index: int) -> tuple[str, Scores]:
+    def _score_all(
+        self, network: Network | None, count: int, on_output: OnOutput | None = None
+    ) -> dict[str, Scores]:
+        return dict(self.components.map_shared(count, partial(self._score, network, on_output)))
+
+    def _score(self, network: Network | None, on_output: OnOutput | None, index: int) -> tuple[str, Scores]:
         sample = self._load(index)
         with self.explaining_memory(sample[0]):
-            return sample[0], self._score_output(self.output(network, sample), sample, folder)
+            output = self.output(network, sample)
+            if on_output is not None:
+                on_output(sample[0], output, sample)
+            return sample[0], self._score_output(output, sample)
 
-    def _score_output(self, output: Tensor, sample: SampleT, folder: StoredPath | None) -> Scores:
+    def _score_output(self, output: Tensor, sample: SampleT) -> Scores:
         name = sample[0]
-        if folder is not None:
-            for suffix, content in self.encode(output, sample).items():
-                (folder / f"{self.name}/{name}{suffix}").write(content, self.components.patience)
         arguments = self.scorer_arguments(output, sample)
         try:
             return {
@@ -206,6 +228,13 @@ class ImageValidator(Validator, Generic[SampleT]):
                     f"An output equals its target{self.place}: {some_of(exact)}. "
                     f"Its {metric.name} counts as {metric.ceiling:g} in the mean, which flatters the model.",
                     extra={"topic": ("exact output", self.name)},
+                )
+            undefined = [name for name, row in rows.items() if math.isnan(row[metric.name])]
+            if 0 < len(undefined) < len(rows):
+                log.warning(
+                    f"The {metric.name} of {some_of(undefined)}{self.place} is not a number, "
+                    "so neither is the mean.",
+                    extra={"topic": ("undefined score", self.name, metric.name)},
                 )
             means[metric.name] = statistics.fmean(
                 min(row[metric.name], metric.ceiling) for row in rows.values()

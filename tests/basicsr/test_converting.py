@@ -242,7 +242,7 @@ def test_an_option_file_trains_as_it_is(command, tmp_path, changes):
     assert "left out" in notes
     result = json.loads((tmp_path / "runs/my-net-v2/result.json").read_text())
     assert (result["status"], result["trials"][0]["steps"]) == ("finished", 2)
-    assert result["facts"]["protocol"] == {"channel": "rgb", "border": 3, "bits": 8}
+    assert result["facts"]["protocol"].items() >= {"channel": "rgb", "border": 3, "bits": 8}.items()
 
 
 @pytest.mark.parametrize("layout", ["template and list", "list of pairs", "list of HR"])

@@ -160,7 +160,7 @@ def test_eval_of_a_run_gives_its_recorded_score_under_its_own_protocol(command, 
     result = result_of(tmp_path)
     assert scores["psnr"] == pytest.approx(result["trials"][0]["best"]["psnr"], abs=1e-4)
     assert scores["baseline"]["ssim"] == pytest.approx(result["baseline"]["ssim"], abs=1e-6)
-    assert scores["protocol"] == {"channel": "rgb", "border": 7, "bits": 8}
+    assert scores["protocol"] == {"channel": "rgb", "border": 7, "bits": 8, "lr": "bicubic"}
 
 
 def test_a_weights_file_imports_nothing_unless_trusted(command, tmp_path):

@@ -45,7 +45,7 @@ def test_several_models_make_one_table_by_one_protocol(evaluate):
     alone = [json.loads(evaluate(model, *options).out) for model in models]
     assert json.loads(evaluate(*models, "--json").out) == alone
     rows = [line.split() for line in evaluate(*models[:2]).out.splitlines()[3:]]
-    assert [row[0] for row in rows] == [*models[:2], "baseline"]
+    assert [row[0] for row in rows] == [*models[:2], "bicubic"]
     assert np.allclose([float(row[1]) for row in rows], [report["psnr"] for report in alone], atol=1e-4)
 
 

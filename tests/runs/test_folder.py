@@ -46,6 +46,7 @@ def test_result_json_has_the_promised_form(tmp_path):
         "channel": "y",
         "border": 2,
         "bits": 8,
+        "lr": {"own": "dataset"},
     }
     assert str(tmp_path / "runs/tiny" / trial["weights"]["best"]) == result.best_weights
 

@@ -15,11 +15,10 @@ from raysr.data.pairs.config import ValPairsConfig
 from raysr.data.pairs.datasets import ValPairs
 from raysr.errors import RunError
 from raysr.losses.perceptual import PerceptualLoss
-from raysr.metrics import fidelity
+from raysr.metrics import feature_distance, fidelity
 from raysr.metrics.catalog import Metric
 from raysr.metrics.linear import linear_psnr, linear_ssim
 from raysr.runs.trial import describe_failure
-from raysr.styles.paired import feature_distance
 from raysr.styles.paired.validator import PairValidator
 from raysr.training import validator as validation
 from raysr.training.components import Components

@@ -147,7 +147,7 @@ def test_an_earlier_run_opens_without_ray(sweep):
     keys = [label.get_text() for label in result.plot("importance").axes[0].get_yticklabels()]
     assert keys == [LR, "generator.note"]  # the note has no effect
     legend = {text.get_text() for text in result.plot().legends[0].get_texts()}
-    assert {"baseline", "stopped early", sweep.best_trial} <= legend
+    assert {"bicubic", "stopped early", sweep.best_trial} <= legend
 
 
 LOAD_MODEL = """

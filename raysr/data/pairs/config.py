@@ -73,3 +73,12 @@ class TrainPairsConfig(PairsConfig):
 
 class ValPairsConfig(PairsConfig):
     """A validation set, whose images are scored whole."""
+
+
+class ValInputsConfig(Section):
+    """A validation set without ground truth. It gives pictures, outputs and no-reference scores."""
+
+    lr: _Locations
+    """The images to enlarge, in the same forms as `hr`."""
+    skip_bad: bool = False
+    """Leave out unreadable images with a warning, instead of refusing to start."""

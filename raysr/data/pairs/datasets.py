@@ -11,8 +11,8 @@ import torch
 from raysr.data.images.codec import to_float
 from raysr.data.images.listing import ImageFile
 from raysr.data.imageset import ImageSet
-from raysr.data.pairs.config import TrainPairsConfig, ValPairsConfig
-from raysr.data.pairs.opening import open_pairs
+from raysr.data.pairs.config import TrainPairsConfig, ValInputsConfig, ValPairsConfig
+from raysr.data.pairs.opening import open_hr, open_pairs
 from raysr.data.source import Batch, shuffled_indices, uniform_draws
 
 logger = logging.getLogger(__name__)
@@ -109,6 +109,30 @@ class ValPairs:
     @property
     def lr_digests(self) -> list[str]:
         return self._lr.digests
+
+
+class Input(NamedTuple):
+    """One validation image without ground truth, CHW in [0, 1]."""
+
+    name: str
+    lr: torch.Tensor
+
+
+class ValInputs:
+    """A validation set without ground truth: a sequence of whole images."""
+
+    def __init__(self, config: ValInputsConfig, *, channels: int = 3) -> None:
+        alone = ValPairsConfig(hr=config.lr, skip_bad=config.skip_bad)
+        self._images = open_hr(alone, scale=1, channels=channels, min_size=1)
+        self.names = unique_stems(self._images.files)
+        self.digests: list[str] = []
+        self.lr_digests = self._images.digests
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: int) -> Input:
+        return Input(self.names[index], to_float(self._images[index]))
 
 
 def warn_about_overlap(training_digests: list[str], val: ValPairs, set_name: str) -> None:

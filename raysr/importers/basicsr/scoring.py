@@ -15,9 +15,8 @@ def translate_scoring(root: Options) -> dict[str, Any]:
     for name in metrics:
         options = metrics.section(name)
         if (kind := options.get("type", str)) not in _SCORED:
-            metrics.note(
-                name, f"{kind} has no counterpart here, so it is left out. PSNR and SSIM are scored."
-            )
+            advice = "`metrics: {niqe: niqe}` adds it." if kind == "calculate_niqe" else "See `metrics`."
+            metrics.note(name, f"{kind} is left out, and PSNR and SSIM are scored. {advice}")
             continue
         protocol = {
             "channel": "y" if options.get("test_y_channel", bool, False) else "rgb",

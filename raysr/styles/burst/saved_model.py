@@ -11,7 +11,7 @@ from torch import Tensor
 from raysr.config.fields import resolve_location
 from raysr.errors import InputError
 from raysr.networks.tiling import Enlargement
-from raysr.styles.burst.config import BurstGeneratorConfig, ValBurstsConfig
+from raysr.styles.burst.config import BurstDatasetConfig, BurstGeneratorConfig, ValBurstsConfig
 from raysr.styles.burst.data.camera import Camera, auto_exposure, to_srgb
 from raysr.styles.burst.data.layouts import BurstSR, Layout, SyntheticBurst, find_layout
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
@@ -61,7 +61,7 @@ class BurstModel(FolderUpscaler):
 
     def _validator(self, options: Mapping[str, Any]) -> Validator:
         """Bursts are made and scored as in training, unless the options differ."""
-        trained, folder = self.description["frames"], resolve_location(options["hr"])
+        trained = self.description["frames"]
         frames, border = (
             options.get("frames", trained),
             options.get("border", self.protocol["boundary_ignore"]),
@@ -69,7 +69,10 @@ class BurstModel(FolderUpscaler):
         if self.description["network"].get("frames", frames) != frames:
             raise InputError(f"this network was built for {trained} frames. Leave out --frames.")
         synthesis = Synthesis(SynthesisConfig(**self.description["synthesis"]), frames, self.scale)
-        section = ValBurstsConfig(bursts=folder) if find_layout(folder) else ValBurstsConfig(hr=folder)
+        if (values := options.get("set")) is None:
+            folder = resolve_location(options["hr"])
+            values = {"bursts" if find_layout(folder) else "hr": folder}
+        section: Any = (BurstDatasetConfig if values.get("type") else ValBurstsConfig).model_validate(values)
         try:
             validator = BurstValidator("", Components.for_scoring(self.device), section, synthesis, border)
         except InputError as error:

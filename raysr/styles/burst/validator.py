@@ -4,11 +4,13 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from raysr.data.images.codec import encode_png
 from raysr.errors import InputError
 from raysr.metrics.catalog import LINEAR_METRICS
+from raysr.metrics.fidelity import inside_border
 from raysr.metrics.linear import smallest_side
 from raysr.metrics.registration import FLOW_METHOD, register
 from raysr.networks.bayer import enlarge_first_frame
@@ -20,6 +22,7 @@ from raysr.styles.burst.data.photos import BurstPair, ValPhotos
 from raysr.styles.burst.data.sets import open_validation_set
 from raysr.styles.burst.data.synthesis import Synthesis
 from raysr.styles.common import describe_output, fingerprint
+from raysr.training.added_metrics import AddedMetric
 from raysr.training.components import Components
 from raysr.training.validator import ImageValidator, create_scorers
 
@@ -60,9 +63,10 @@ class BurstValidator(ImageValidator[BurstPair]):
         boundary_ignore: int,
     ) -> None:
         self.bursts = bursts = open_validation_set(section, synthesis, smallest_side(boundary_ignore))
-        scorers = create_scorers(LINEAR_METRICS, {"scoring": boundary_ignore}, components)
+        scorers = create_scorers(LINEAR_METRICS, boundary_ignore)
         super().__init__(name, components, bursts, scorers)
         self.scale = synthesis.scale
+        self.metric_protocol, self._boundary = {"channel": "rgb"}, boundary_ignore
         self.protocol = burst_protocol(boundary_ignore, aligned=bursts.aligned)
         # Without the frame count: a sweep over it must compare its trials, and frame 0 stays the same.
         made = synthesis.config.model_dump() if isinstance(bursts, ValPhotos) else None
@@ -83,6 +87,14 @@ class BurstValidator(ImageValidator[BurstPair]):
             return output, sample.hr
         moved, valid = register(output[None], sample.hr[None], sample.burst[:1])
         return moved[0], sample.hr, valid[0]
+
+    def score_by(self, added: AddedMetric, *arguments: Tensor) -> float:
+        """On the pixels that PSNR takes. Those that matched nowhere are made equal to the ground truth."""
+        images = [inside_border(each, self._boundary) for each in arguments]
+        if len(images) == 3:
+            output, target, valid = images
+            images = [torch.where(valid | ~output.isfinite(), output, target), target]
+        return added.of_image(*images, linear=True)
 
     def encode(self, output: Tensor, sample: BurstPair) -> dict[str, bytes]:
         return {".png": encode_png(to_srgb(output, sample.camera)), ".linear.png": encode_planes(output)}

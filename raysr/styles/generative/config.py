@@ -10,6 +10,7 @@ from raysr.config.fields import Count, Name, NonNegative, Section
 from raysr.config.parts import Catalog, Part
 from raysr.errors import InputError
 from raysr.metrics.catalog import DISTRIBUTION_METRICS, Metric
+from raysr.metrics.config import ScoreConfig
 from raysr.metrics.distributions import SUBSETS
 from raysr.metrics.extractors import ExtractorConfig
 from raysr.networks.catalog import NetworkConfig
@@ -100,6 +101,7 @@ class SampleScoringConfig(Section):
 
 class GenerativeConfig(StyleConfig):
     metric_catalog: ClassVar[Sequence[Metric]] = DISTRIBUTION_METRICS
+    metric_types: ClassVar[Sequence[str]] = ("niqe", "pyiqa")
 
     data: GenerativeDataConfig
     generator: NoiseGeneratorConfig
@@ -115,12 +117,26 @@ class GenerativeConfig(StyleConfig):
     optimizers: GenerativeOptimizersConfig = GenerativeOptimizersConfig()
     scoring: SampleScoringConfig = SampleScoringConfig()
 
+    def added_metrics(self) -> dict[str, Any]:
+        if self.metrics and not self.scoring.enabled:
+            raise InputError(
+                "`scoring` is off, so nothing is scored. Switch it on, or remove these.", "metrics"
+            )
+        return super().added_metrics()
+
     def set_names(self) -> list[str]:
         return [SCORED_SET] if self.scoring.enabled else []
 
     def scored_metrics(self) -> Sequence[Metric]:
         means = self.scoring.metrics()
         return [*means, *(Metric(f"{each.name}_std", "min") for each in means if self.scoring.repeats > 1)]
+
+    def check_metric(self, section: ScoreConfig) -> None:
+        if section.needs_reference and not section.is_user_code:
+            raise InputError(
+                "compares an image with its ground truth, and a generated image has none. "
+                "Use a metric that needs no reference, or one of your own."
+            )
 
     @model_validator(mode="after")
     def _check_losses(self) -> Self:

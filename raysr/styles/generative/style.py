@@ -177,6 +177,9 @@ class Generative(Style[GenerativeConfig]):
         untrained = self.components.place(self._create("generator", self.config.generator)).eval()
         return self.scores_by_set(lambda validator: validator.evaluate(untrained))
 
+    def starting_scores(self, baseline: Scores) -> Scores:
+        return baseline
+
     def pictures(self, step: int) -> dict[str, Tensor]:
         generator = self.data.seeded(self.scored_network(), self.components.device)
         stretch = any(validator.stretch for validator in self.validators.values())

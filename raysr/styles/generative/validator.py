@@ -83,16 +83,29 @@ class DistributionValidator(Validator):
         )
         world, config = self.components.world, self._config
         real = self._fit(self._real_features(_FEWEST)) if brief else self._real_statistics()
-        rows = []
+        rows, added = [], []
         for seed in range(1 if brief else config.repeats):
             count = _FEWEST if brief else config.samples
-            fake = self._generated_features(generator, seed, count, folder if seed == 0 else None)
+            fake, scores = self._generated_features(generator, seed, count, folder if seed == 0 else None)
             rows.append(world.from_chief(self._compare(*real, fake, seed) if real else []))
+            # Two images are too few for a metric of the set. The baseline tries it before step 1.
+            added.append(
+                scores | world.from_chief(self._of_sets(fake, real[0]) if real and not brief else {})
+            )
         names = [metric.name for metric in config.metrics()]
         scores = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
         if config.repeats > 1:
             scores |= zip((f"{name}_std" for name in names), np.std(rows, axis=0).tolist(), strict=True)
-        return scores
+        names = [each.metric.name for each in self.added if each.metric.name in added[0]]
+        return scores | {name: float(np.mean([row[name] for row in added])) for name in names}
+
+    def _of_sets(self, fake: Tensor, real: Tensor) -> Scores:
+        """An added metric that takes a reference compares the two sets of features."""
+        return {
+            each.metric.name: each.of_set(fake, real) if fake.isfinite().all() else math.nan
+            for each in self.added
+            if each.metric.needs_reference
+        }
 
     def _compare(self, real: Tensor, fitted: Gaussian, fake: Tensor, seed: int) -> list[float]:
         beat()
@@ -107,7 +120,9 @@ class DistributionValidator(Validator):
 
     def _generated_features(
         self, generator: SeededGenerator, seed: int, count: int, folder: StoredPath | None
-    ) -> Tensor:
+    ) -> tuple[Tensor, Scores]:
+        """With the mean score by each added metric that needs no reference."""
+        metrics = [each for each in self.added if not each.metric.needs_reference]
         to_levels: Callable[[Tensor], Tensor] = as_saved
         if self.stretch:  # the images are generated twice, since they need not fit in memory
             ends = self._gather(
@@ -115,16 +130,22 @@ class DistributionValidator(Validator):
             )
             to_levels = partial(stretched, low=float(ends.min()), high=float(ends.max()))
 
-        def features(part: range) -> Tensor:
+        def features(part: range) -> tuple[Tensor, list[list[float]]]:
             generated = generator.images(seed, "score", part)
             images = to_levels(generated).nan_to_num()
             if folder is not None:
                 for position, image in zip(part, images.cpu(), strict=True):
                     (folder / f"{position:05d}.png").write(encode_png(image), self.components.patience)
             # Clamping would hide that the generator has diverged.
-            return self._extract(images) * (1 if generated.isfinite().all() else math.nan)
+            finite = 1 if generated.isfinite().all() else math.nan
+            scores = [[each.of_image(image) * finite for each in metrics] for image in images]
+            return (self._extract(images) * finite).cpu(), scores
 
-        return self._gather(count, features)
+        parts = chunks(count)
+        found = self.components.map_shared(len(parts), lambda index: features(parts[index]))
+        means = np.mean([row for _, rows in found for row in rows], axis=0).tolist()
+        names = (each.metric.name for each in metrics)
+        return torch.cat([rows for rows, _ in found]), dict(zip(names, means, strict=True))
 
     def _real_statistics(self) -> tuple[Tensor, Gaussian] | None:
         world = self.components.world

@@ -12,6 +12,7 @@ from raysr.config.fields import Name, Section
 from raysr.errors import InputError, suggest, under_key
 from raysr.losses.metric_library import is_from_library, takes_any_columns, takes_picks
 from raysr.metrics.catalog import RETRIEVAL_METRICS, Metric
+from raysr.metrics.config import ScoreConfig
 from raysr.metrics.retrieval import DEFAULT_METRICS, check_metric
 from raysr.styles.metric.data_config import MetricDataConfig, TrainFolders
 from raysr.styles.metric.parts import (
@@ -38,6 +39,7 @@ class RetrievalScoring(Section):
 
 class MetricConfig(StyleConfig):
     metric_catalog: ClassVar[Sequence[Metric]] = RETRIEVAL_METRICS
+    metric_types: ClassVar[Sequence[str]] = ()
 
     data: MetricDataConfig
     trunk: TrunkConfig
@@ -60,6 +62,13 @@ class MetricConfig(StyleConfig):
         return [
             replace(known[re.sub(r"(?<=_at_)\d+", "K", name)], name=name) for name in self.scoring.metrics
         ]
+
+    def check_metric(self, section: ScoreConfig) -> None:
+        if not section.is_user_code:
+            raise InputError(
+                "scores images, and this style gives embeddings. Name a built-in one in `scoring.metrics`, "
+                "or here a function of your own that takes (embeddings, labels)."
+            )
 
     @property
     def compared_batch(self) -> int:

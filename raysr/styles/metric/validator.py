@@ -17,6 +17,7 @@ from raysr.styles.metric.config import MetricConfig
 from raysr.styles.metric.datasets import ClassSet
 from raysr.styles.metric.embedding_files import encode_npz
 from raysr.styles.metric.neighbours import neighbour_sheet
+from raysr.training.added_metrics import AddedMetric
 from raysr.training.components import Components
 from raysr.training.reports import Scores
 from raysr.training.validator import Validator, some_of
@@ -70,14 +71,17 @@ class RetrievalValidator(Validator):
             if folder := self.outputs_folder(step, brief):
                 content = encode_npz(embeddings.numpy(), self.images.names)
                 (folder / f"{self.name}.npz").write(content, self.components.patience)
-        return self._score(embeddings, labels[indices])
+        # A few pairs may be too few for an added metric. The baseline tries it before step 1.
+        return self._score(embeddings, labels[indices], () if brief else self.added)
 
     def baseline(self) -> Scores:
         """The scores of raw pixels."""
         key, labels = repr((self.fingerprint, self.protocol, self._metrics)), self.images.labels
-        if self.components.world.any(key not in _pixel_scores):
-            _pixel_scores[key] = self._score(self._embed_together(raw_pixels, range(len(labels))), labels)
-        return _pixel_scores[key]
+        if not self.components.world.any(bool(self.added) or key not in _pixel_scores):
+            return _pixel_scores[key]
+        scores = self._score(self._embed_together(raw_pixels, range(len(labels))), labels, self.added)
+        _pixel_scores[key] = {name: scores[name] for name in self._metrics}
+        return scores
 
     def pictures(self, network: Network, step: int) -> dict[str, Tensor]:
         if self._latest is None or self._latest[0] != step:
@@ -93,12 +97,14 @@ class RetrievalValidator(Validator):
     def _jobs(self, network: Network, indices: Sequence[int]) -> list[Callable[[], Tensor]]:
         return embedding_jobs(network, self.images, indices, self._batch_size, self.components.device)
 
-    def _score(self, embeddings: Tensor, labels: np.ndarray) -> dict[str, float]:
+    def _score(self, embeddings: Tensor, labels: np.ndarray, added: Sequence[AddedMetric]) -> Scores:
         world, metrics = self.components.world, self._metrics
         if not world.is_chief:
             return world.from_chief({})
+        classes = torch.from_numpy(labels)
+        scores = retrieval_scores(embeddings.to(world.device), classes, metrics)
         return world.from_chief(
-            retrieval_scores(embeddings.to(world.device), torch.from_numpy(labels), metrics)
+            scores | {each.metric.name: each.of_set(embeddings, classes) for each in added}
         )
 
 

@@ -1,19 +1,19 @@
 """The keys of the styles that learn from LR/HR pairs."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, SerializeAsAny, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, ValidationInfo, model_validator
 
 from raysr.config.fields import Count, Name, Section
 from raysr.config.parts import Catalog, Part
 from raysr.data.degradation.config import Degradation
-from raysr.data.pairs.datasets import TrainPairsConfig, ValPairsConfig
+from raysr.data.pairs.config import TrainPairsConfig, ValInputsConfig, ValPairsConfig
 from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS, Metric
+from raysr.metrics.config import FeatureDistanceConfig, ScoreConfig
 from raysr.metrics.fidelity import Protocol
 from raysr.styles.common import folders_or_dataset
-from raysr.styles.paired.feature_distance import TiledDistance
 from raysr.training.style import StyleConfig
 
 
@@ -39,30 +39,37 @@ class ValSetConfig(ValPairsConfig):
     """Degrades each image in one fixed way, whatever the seed and the training set's degradation."""
 
 
+def read_validation_set(values: Any, info: ValidationInfo | None = None) -> Any:
+    """Chooses the model by the keys that are set, so that an error speaks of that model alone."""
+    if isinstance(values, Section):
+        return values
+    given = (
+        {key: value for key, value in values.items() if value is not None} if isinstance(values, dict) else {}
+    )
+    context = info.context if info else None
+    if "lr" in given and not given.keys() & {"hr", "type"}:
+        for key in given.keys() & ValSetConfig.model_fields.keys() - ValInputsConfig.model_fields.keys():
+            raise InputError("is for a set that has `hr`. Set that, or remove this.", key=key)
+        return ValInputsConfig.model_validate(given, context=context)
+    return (DatasetConfig if given.get("type") else ValSetConfig).model_validate(values, context=context)
+
+
+ValSet = Annotated[
+    SerializeAsAny[ValSetConfig | ValInputsConfig | DatasetConfig],
+    BeforeValidator(lambda values, info: read_validation_set(values, info)),
+]
+
+
 class PairedDataConfig(Section):
     """Folders of images, or `type: module:Class` for a dataset of your own."""
 
     train: Annotated[
         SerializeAsAny[TrainSetConfig | DatasetConfig], folders_or_dataset(TrainSetConfig, DatasetConfig)
     ]
-    val: dict[
-        Name,
-        Annotated[
-            SerializeAsAny[ValSetConfig | DatasetConfig], folders_or_dataset(ValSetConfig, DatasetConfig)
-        ],
-    ] = Field(default_factory=dict)
+    val: dict[Name, ValSet] = Field(default_factory=dict)
     """Validation sets by name."""
     channels: Literal[1, 3] = 3
     """1 trains on grey images."""
-
-
-class FeatureDistanceConfig(Part):
-    """A perceptual score, lower being better, with the keys of the `perceptual` loss."""
-
-    catalog: ClassVar[Catalog] = Catalog("feature distance", {"perceptual": TiledDistance})
-
-    type: str = "perceptual"
-    """`perceptual`, or `module:Class`."""
 
 
 class PairedConfig(StyleConfig):
@@ -75,12 +82,6 @@ class PairedConfig(StyleConfig):
     scoring: Protocol = Protocol()
     feature_distance: FeatureDistanceConfig | None = None
     """Adds this score. `{}` is L1 at VGG19's conv5_4; `backbone` names a timm model."""
-
-    @model_validator(mode="after")
-    def _check_scored(self) -> Self:
-        if self.feature_distance and not self.data.val:
-            raise InputError("needs a validation set under `data.val`", key="feature_distance")
-        return self
 
     @model_validator(mode="after")
     def _check_patch(self) -> Self:
@@ -107,4 +108,12 @@ class PairedConfig(StyleConfig):
         return self.sharpens
 
     def set_names(self) -> list[str]:
-        return list(self.data.val)
+        """Those with a ground truth come first, since the first set's first score decides by default."""
+        return sorted(self.data.val, key=lambda name: not self.has_reference(name))
+
+    def has_reference(self, set_name: str) -> bool:
+        return not isinstance(self.data.val[set_name], ValInputsConfig)
+
+    def added_metrics(self) -> dict[str, ScoreConfig | FeatureDistanceConfig]:
+        distance = {"feature_distance": self.feature_distance} if self.feature_distance else {}
+        return {**distance, **super().added_metrics()}

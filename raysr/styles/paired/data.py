@@ -7,11 +7,12 @@ from torch import Tensor
 
 from raysr.data.custom import DatasetSource
 from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
-from raysr.data.pairs.datasets import Pair, TrainPairs, ValPairs
+from raysr.data.pairs.config import ValInputsConfig
+from raysr.data.pairs.datasets import Pair, TrainPairs, ValInputs, ValPairs
 from raysr.data.source import BatchSource
 from raysr.errors import InputError, under_key
 from raysr.styles.common import as_float
-from raysr.styles.paired.config import DatasetConfig, PairedConfig, TrainSetConfig
+from raysr.styles.paired.config import DatasetConfig, PairedConfig, TrainSetConfig, ValSet
 
 
 def training_pairs(config: PairedConfig) -> BatchSource:
@@ -27,16 +28,30 @@ def training_pairs(config: PairedConfig) -> BatchSource:
         return source
 
 
-def validation_pairs(config: PairedConfig, name: str) -> "ValPairs | DatasetPairs":
-    section = config.data.val[name]
+def validation_pairs(config: PairedConfig, name: str) -> "ValidationSet":
     min_size = config.scoring.for_scale(config.scale).smallest_side
-    form = {"scale": config.scale, "channels": config.data.channels, "min_size": min_size}
     with under_key(f"data.val.{name}"):
-        if isinstance(section, DatasetConfig):
-            return DatasetPairs(section, config.scale)
-        if section.degradation is not None:
-            return DegradedValPairs(section, section.degradation, **form)
-        return ValPairs(section, **form)
+        return open_validation_set(config.data.val[name], config.scale, config.data.channels, min_size)
+
+
+def open_validation_set(section: ValSet, scale: int, channels: int, min_size: int) -> "ValidationSet":
+    if isinstance(section, DatasetConfig):
+        return DatasetPairs(section, scale)
+    if isinstance(section, ValInputsConfig):
+        return ValInputs(section, channels=channels)
+    form = {"scale": scale, "channels": channels, "min_size": min_size}
+    if section.degradation is not None:
+        return DegradedValPairs(section, section.degradation, **form)
+    return ValPairs(section, **form)
+
+
+def origin_of_lr(section: ValSet) -> str:
+    """How a set's LR images were made, in a word for the protocol."""
+    if isinstance(section, DatasetConfig):
+        return "dataset"
+    if isinstance(section, ValInputsConfig) or section.lr is not None:
+        return "given"
+    return "bicubic" if section.degradation is None else "degraded"
 
 
 def _check_pair(item: Mapping[str, Tensor], scale: int) -> None:
@@ -68,3 +83,6 @@ class DatasetPairs:
 
     def hr_pixels(self, index: int) -> np.ndarray:
         return self[index].hr.permute(1, 2, 0).numpy()
+
+
+ValidationSet = ValPairs | ValInputs | DatasetPairs

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from raysr.data.pairs.datasets import ValPairs, ValPairsConfig
 from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS
 from raysr.metrics.fidelity import Protocol
+from raysr.styles.paired.config import read_validation_set
+from raysr.styles.paired.data import open_validation_set, origin_of_lr
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.components import Components
 from raysr.training.saved_model import SavedModel, TensorSignature
@@ -54,12 +55,19 @@ def pair_validator(
     if len(channels) > 1:
         raise InputError("scores of grey and of colour models cannot be compared. Score them apart.")
     protocol = _common_protocol(models, options).for_scale(scale)
-    pairs = ValPairs(
-        ValPairsConfig(hr=options["hr"], lr=options.get("lr")), scale=scale, channels=channels.pop()
-    )
-    components = Components.for_scoring(device)
-    scorers = create_scorers(IMAGE_METRICS, {"scoring": protocol}, components)
-    return PairValidator("", components, pairs, scorers, protocol, scale)
+    section = read_validation_set(options.get("set") or {key: options.get(key) for key in ("hr", "lr")})
+    min_size = protocol.smallest_side if "set" in options else 1  # so that `skip_bad` skips the same images
+    pairs, made = open_validation_set(section, scale, channels.pop(), min_size), origin_of_lr(section)
+    for model in models if made == "bicubic" and "set" not in options else ():
+        if {"degraded", "bicubic"} & set(model.protocol.get("lr", {}).values()) == {"degraded"}:
+            log.warning(
+                f"{model.file} was validated on degraded images, and these are shrunk by bicubic, so the "
+                "scores differ from its run's. For those, name the run's folder without --hr."
+            )
+    scorers = create_scorers(IMAGE_METRICS, protocol)
+    validator = PairValidator("", Components.for_scoring(device), pairs, scorers, protocol, scale)
+    validator.protocol["lr"] = made
+    return validator
 
 
 def _common_protocol(models: Sequence[SavedModel], options: Mapping[str, Any]) -> Protocol:

@@ -11,8 +11,8 @@ from raysr.data.images.sheets import contact_sheet
 from raysr.data.pairs.datasets import TrainPairs, ValPairs, warn_about_overlap
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError
-from raysr.styles.paired.config import DatasetConfig, PairedConfig
-from raysr.styles.paired.data import training_pairs, validation_pairs
+from raysr.styles.paired.config import PairedConfig, TrainSetConfig, ValSetConfig
+from raysr.styles.paired.data import origin_of_lr, training_pairs, validation_pairs
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.style import Style
 from raysr.training.validator import create_scorers
@@ -44,8 +44,8 @@ class PairedStyle(Style[ConfigT]):
     def open_validators(self, data: BatchSource) -> dict[str, PairValidator]:
         config, validators = self.config, {}
         protocol = config.scoring.for_scale(config.scale)
-        scorers = create_scorers(config.scored_metrics(), dict(config, scoring=protocol), self.components)
-        for name in config.data.val:
+        scorers = create_scorers(config.scored_metrics(), protocol)
+        for name in config.set_names():
             pairs = validation_pairs(config, name)
             if isinstance(pairs, ValPairs) and isinstance(data, TrainPairs | DegradedTrainPairs):
                 warn_about_overlap(data.digests, pairs, name)
@@ -57,7 +57,8 @@ class PairedStyle(Style[ConfigT]):
 
     def facts(self) -> dict[str, Any]:
         protocol, distance = self.config.scoring.for_scale(self.config.scale), self.config.feature_distance
-        facts = {"protocol": protocol.as_facts(), "validation_sets": self.fingerprints()}
+        made = {name: origin_of_lr(section) for name, section in self.config.data.val.items()}
+        facts = {"protocol": protocol.as_facts() | {"lr": made}, "validation_sets": self.fingerprints()}
         # Only where it changes an objective, since other facts make a run seek its best weights anew.
         deciding = {score.partition("/")[0] for score in self.config.objectives()}
         counts = {name: len(each.left_out) for name, each in self.validators.items()}
@@ -74,8 +75,7 @@ def _refuse_identity(config: PairedConfig) -> None:
     sections = {"train": config.data.train, f"val.{deciding}": config.data.val.get(deciding)}
     for key, section in sections.items():
         if (
-            section
-            and not isinstance(section, DatasetConfig)
+            isinstance(section, TrainSetConfig | ValSetConfig)
             and section.lr is None
             and not section.degradation
         ):

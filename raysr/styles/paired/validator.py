@@ -5,13 +5,14 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from raysr.data.images.codec import encode_png
 from raysr.data.images.resize import resize_bicubic
-from raysr.data.pairs.datasets import Pair, ValPairs
+from raysr.data.pairs.datasets import Input, Pair, ValInputs, ValPairs
 from raysr.errors import under_key
 from raysr.metrics.cache import read_baseline, write_baseline
 from raysr.metrics.catalog import Metric, Scorer
@@ -19,7 +20,7 @@ from raysr.metrics.fidelity import Protocol, psnr
 from raysr.networks.tiling import Network
 from raysr.process.heartbeat import beat
 from raysr.styles.common import fingerprint
-from raysr.styles.paired.data import DatasetPairs
+from raysr.styles.paired.data import ValidationSet
 from raysr.training.components import Components
 from raysr.training.randomness import seeded
 from raysr.training.reports import Scores
@@ -31,8 +32,8 @@ _PICTURED_SIDE = 192
 _PICTURE_CONTEXT = 16
 
 
-class PairValidator(ImageValidator[Pair]):
-    """Compares the enlarged LR image with HR. The baseline is bicubic."""
+class PairValidator(ImageValidator[Pair | Input]):
+    """Scores the enlarged LR image, against HR where the set has it. The baseline is bicubic."""
 
     captions = ("LR", "bicubic", "output", "HR")
 
@@ -40,27 +41,30 @@ class PairValidator(ImageValidator[Pair]):
         self,
         name: str,
         components: Components,
-        pairs: ValPairs | DatasetPairs,
+        pairs: ValidationSet,
         scorers: Mapping[Metric, Scorer],
         protocol: Protocol,
         scale: int,
     ) -> None:
-        super().__init__(name, components, pairs, scorers)
+        self.has_reference = not isinstance(pairs, ValInputs)
+        super().__init__(name, components, pairs, scorers if self.has_reference else {})
         self.pairs = pairs
         self.scale = scale
         self._rules, self.protocol = protocol, protocol.as_facts()
+        self.metric_protocol = protocol.model_dump(exclude_none=True)
         self.fingerprint = fingerprint("".join([*pairs.digests, *pairs.lr_digests]))
 
     @cached_property
     def left_out(self) -> list[str]:
         """The flat images, which bicubic gets exactly right. Their PSNR would outweigh all the others'."""
+        pairs = self.pairs
+        if isinstance(pairs, ValInputs):
+            return []
         with (
             seeded(torch.device("cpu"), "flat images"),
             under_key(self.key),
         ):  # a user's dataset may be random
-            candidates = (
-                self.pairs[index] for index in range(len(self.pairs)) if self._has_flat_middle(index)
-            )
+            candidates = (pairs[i] for i in range(len(pairs)) if _has_flat_middle(pairs.hr_pixels(i)))
             flat = [
                 pair.name
                 for pair in candidates
@@ -75,28 +79,20 @@ class PairValidator(ImageValidator[Pair]):
         )
         return flat
 
-    def _has_flat_middle(self, index: int) -> bool:
-        """A test that reads a few pixels, and spares nearly every image the full one."""
-        beat()
-        pixels = self.pairs.hr_pixels(index)
-        row, column = (side // 2 for side in pixels.shape[:2])
-        return bool((pixels[row - 4 : row + 4, column - 4 : column + 4] == pixels[row, column]).all())
-
-    def load(self, index: int) -> Pair:
+    def load(self, index: int) -> Pair | Input:
         return self.pairs[index]
 
-    def output(self, network: Network | None, sample: Pair) -> Tensor:
+    def output(self, network: Network | None, sample: Pair | Input) -> Tensor:
         if network is None:
             return self.interpolate(partial(resize_bicubic, factor=self.scale), sample.lr, self.scale)
         return self.run(network, sample.lr, self.scale)
 
-    def encode(self, output: Tensor, sample: Pair) -> dict[str, bytes]:
+    def encode(self, output: Tensor, sample: Pair | Input) -> dict[str, bytes]:
         return {".png": encode_png(output.cpu())}
 
     def baseline(self) -> Scores:
-        # A user's dataset or a backbone can change without a trace, so their scores are never cached.
-        fixed = isinstance(self.pairs, ValPairs) and all(each.section == "scoring" for each in self.scorers)
-        cached = fixed and self.components.world.is_chief
+        # A user's dataset or an added metric can change without a trace, so their scores are never cached.
+        cached = isinstance(self.pairs, ValPairs) and not self.added and self.components.world.is_chief
         key = repr(
             (self.fingerprint, self.protocol, self.scale, self.left_out, [m.name for m in self.scorers])
         )
@@ -107,16 +103,23 @@ class PairValidator(ImageValidator[Pair]):
                 write_baseline(key, scores)
         return scores
 
-    def panels(self, network: Network, sample: Pair) -> list[Tensor]:
+    def panels(self, network: Network, sample: Pair | Input) -> list[Tensor]:
         side = _PICTURED_SIDE // self.scale
-        lr, hr = _middle([sample.lr, sample.hr], sample.lr.shape[-2:], side + 2 * _PICTURE_CONTEXT)
+        lr, *hr = _middle(sample[1:], sample.lr.shape[-2:], side + 2 * _PICTURE_CONTEXT)
         panels = [
             functional.interpolate(lr[None], scale_factor=self.scale)[0],
             resize_bicubic(lr, self.scale),
             network(lr[None].to(self.components.device))[0].cpu(),
-            hr,
+            *hr,
         ]
         return _middle(panels, lr.shape[-2:], side)
+
+
+def _has_flat_middle(pixels: np.ndarray) -> bool:
+    """A test that reads a few pixels, and spares nearly every image the full one."""
+    beat()
+    row, column = (side // 2 for side in pixels.shape[:2])
+    return bool((pixels[row - 4 : row + 4, column - 4 : column + 4] == pixels[row, column]).all())
 
 
 def _middle(images: Sequence[Tensor], lr_size: Sequence[int], side: int) -> list[Tensor]:

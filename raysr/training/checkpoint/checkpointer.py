@@ -16,6 +16,7 @@ from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.history import write_history
 from raysr.training.checkpoint.writer import BackgroundWriter, snapshot
+from raysr.training.facts import metric_facts, scored_alike
 from raysr.training.progress import Progress
 from raysr.training.reports import Measured, Pictured, Saved, Validated
 from raysr.training.style import Style
@@ -67,6 +68,7 @@ class Checkpointer:
         self._saved_step, self._latest, self._previous = progress.step, progress.step, state["previous_step"]
         best = world.from_chief(self._stored_best() if world.is_chief else None)
         progress.adopt_best(best, self._style.config.deciding_score())
+        progress.forget(self._redefined(state["yardstick"]))
         return progress
 
     def try_to_restore(self) -> None:
@@ -76,7 +78,7 @@ class Checkpointer:
 
     def _repair_weights(self, newest: dict[str, Any]) -> None:
         steps = {LAST_WEIGHTS: newest["progress"]["step"]}
-        if newest["progress"]["best"] and newest["yardstick"] == self._scoring_rules():
+        if newest["progress"]["best"] and self._decides_alike(newest["yardstick"]):
             steps[BEST_WEIGHTS] = newest["progress"]["best"]["step"]
         for name, step in steps.items():
             file = self._folder / name
@@ -118,8 +120,8 @@ class Checkpointer:
         )
         if description is None:
             return None
-        if all(description[key] == value for key, value in self._scoring_rules().items()):
-            return Validated(description["step"], description["scores"])
+        if self._decides_alike(description):
+            return Validated(description["step"], description["scores"]).without(self._redefined(description))
         kept = self._folder / _kept_name(description["step"])
         log.warning("the scoring has changed, so the best is sought anew; the earlier best is now %s", kept)
         kept.write(file.read())
@@ -127,7 +129,17 @@ class Checkpointer:
         return None
 
     def _scoring_rules(self) -> dict[str, Any]:
-        return {"metric": self._style.config.deciding_score(), "facts": self._style.facts()}
+        return {"metric": self._style.config.deciding_score(), "facts": self._style.all_facts}
+
+    def _decides_alike(self, rules: dict[str, Any]) -> bool:
+        """Whether the deciding score under these stored rules can be compared with today's."""
+        deciding = self._style.config.deciding_score()
+        return rules["metric"] == deciding and scored_alike(rules["facts"], self._style.all_facts, [deciding])
+
+    def _redefined(self, rules: dict[str, Any]) -> set[str]:
+        """The added metrics of these stored rules that are gone, or have other settings now."""
+        now = metric_facts(self._style.all_facts)
+        return {name for name, then in metric_facts(rules["facts"]).items() if now.get(name) != then}
 
     def save(self, progress: Progress, send: Callable[[Saved], None]) -> None:
         """Every rank must call this together. The chief writes, and calls `send` when it has."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from raysr.losses.perceptual import PerceptualLoss
+from raysr.metrics.fidelity import digest_of
 from raysr.networks.backbones import VGG19
 from raysr.networks.tiling import retry_with_smaller_tiles
 from raysr.process.heartbeat import beat
@@ -22,6 +23,12 @@ _TILE = 1024
 
 class TiledDistance(PerceptualLoss):
     """The distance between features of VGG19 (by default at conv5_4) or of a timm model's inner stages."""
+
+    better = "lower"
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.extractor.state_dict().values())
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         height, width = output.shape[-2:]
