@@ -1,10 +1,13 @@
 """Running trials without Ray: in this process, or on real gloo ranks."""
 
-import multiprocessing
+import os
 import pickle
+import sys
 import tempfile
 import traceback
 from dataclasses import dataclass, field
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from unittest import mock
 
@@ -20,6 +23,9 @@ from raysr.training import loop
 from raysr.training.checkpoint.files import read_newest_checkpoint
 from raysr.training.reports import Logged, Validated
 from raysr.training.world import World
+from tests.forkserver import Forked
+
+_ranks = []
 
 
 def write_experiment(folder, values, name="experiment.yml"):
@@ -98,37 +104,57 @@ def _train(document, folder, outcome, resume_from, device):
 
 
 def on_ranks(size, function, *arguments):
-    """Each rank's result of a module-level function, run inside a gloo process group."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.harness", "torch._dynamo"])
+    """Each rank's result of a module-level function, run inside a gloo process group.
+
+    The ranks' processes stay for the next call, unless this one fails.
+    """
+    _ranks.extend(_start_rank() for _ in range(size - len(_ranks)))
+    pipes, results = [pipe for _, pipe in _ranks[:size]], {}
     with tempfile.TemporaryDirectory() as scratch:
-        ranks = [
-            context.Process(target=_as_rank, args=(rank, size, Path(scratch), function, arguments))
-            for rank in range(size)
-        ]
-        for process in ranks:
-            process.start()
         try:
-            for process in ranks:
-                process.join(300)
-        finally:
-            for process in ranks:
-                process.kill()
-        errors = [file.read_text() for file in sorted(Path(scratch).glob("*.error"))]
-        assert not errors, "\n".join(errors)
-        return [pickle.loads(Path(scratch, f"{rank}.result").read_bytes()) for rank in range(size)]
+            for rank, pipe in enumerate(pipes):
+                pipe.send((rank, size, f"file://{scratch}/store", dict(os.environ), Path.cwd(), sys.path))
+                pipe.send_bytes(pickle.dumps((function, arguments)))
+            while waiting := [pipe for pipe in pipes if pipe not in results]:
+                for pipe in wait(waiting):
+                    results[pipe], error = pickle.loads(pipe.recv_bytes())
+                    assert error is None, error
+        except BaseException:
+            while _ranks:
+                _ranks.pop()[0].kill()
+            raise
+    return [results[pipe] for pipe in pipes]
 
 
-def _as_rank(rank, size, scratch, function, arguments):
+def _start_rank():
+    ours, theirs = Pipe()
+    with theirs:
+        code = "from tests.harness import _serve_as_rank; _serve_as_rank()"
+        return Forked(
+            ["-c", code], cwd=Path(__file__).parents[1], env=os.environ, stdin=theirs.fileno()
+        ), ours
+
+
+def _serve_as_rank():
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=f"file://{scratch}/store", rank=rank, world_size=size)
-    try:
-        (scratch / f"{rank}.result").write_bytes(pickle.dumps(function(*arguments)))
-        dist.barrier()
-    except BaseException:
-        (scratch / f"{rank}.error").write_text(traceback.format_exc())
-    finally:
-        dist.destroy_process_group()
+    pipe = Connection(0)
+    while True:
+        try:
+            rank, size, store, environment, folder, sys.path[:] = pipe.recv()
+        except EOFError:  # the tests have ended
+            return
+        os.environ.clear()
+        os.environ.update(environment)
+        os.chdir(folder)
+        try:
+            function, arguments = pickle.loads(pipe.recv_bytes())
+            dist.init_process_group("gloo", init_method=store, rank=rank, world_size=size)
+            answer = pickle.dumps((function(*arguments), None))
+            dist.barrier()
+            dist.destroy_process_group()
+        except BaseException:
+            answer = pickle.dumps((None, traceback.format_exc()))
+        pipe.send_bytes(answer)
 
 
 def assert_same_weights(first, second, *, atol=0.0):

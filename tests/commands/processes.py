@@ -5,12 +5,13 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 import uuid
 from pathlib import Path
 
 import psutil
+
+from tests import forkserver
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,26 +29,32 @@ def wait_until(condition, seconds=300):
 
 
 class Command:
-    """A process in a session of its own. Use it in `with`, which ends whatever of it is left."""
+    """A process in a session of its own. Use it in `with`, which ends whatever of it is left.
 
-    def __init__(
-        self, folder, *arguments, launcher=("-m", "raysr"), python=sys.executable, env=None, to=None
-    ):
-        """`to` takes the output in place of the log file."""
+    It is forked with torch and other libraries imported already. Give `python`, such as `sys.executable`, for
+    a new interpreter: to test what gets imported, or a variable that Python or torch reads as it starts.
+    """
+
+    def __init__(self, folder, *arguments, launcher=("-m", "raysr"), python=None, env=None, to=None):
+        """`to` is a file descriptor that takes the output in place of the log file."""
         self.mark = uuid.uuid4().hex
         self.log = Path(folder, f"{self.mark}.log")
         inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI")}
         # Ray renames its workers, which by default overwrites their environment and so the mark.
         ours = {"PYTHONPATH": str(ROOT), "RAYSR_TEST_MARK": self.mark, "SPT_NOENV": "1"}
+        arguments = [*launcher, *map(str, arguments)]
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [python, *launcher, *map(str, arguments)],
-                cwd=folder,
-                env=inherited | ours | (env or {}),
-                stdout=log if to is None else to,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            output = log.fileno() if to is None else to
+            options = {
+                "cwd": folder,
+                "env": inherited | ours | (env or {}),
+                "stdout": output,
+                "stderr": output,
+            }
+            if python is None:
+                self.process = forkserver.Forked(arguments, **options)
+            else:
+                self.process = subprocess.Popen([python, *arguments], start_new_session=True, **options)
 
     def __enter__(self):
         return self
@@ -65,12 +72,14 @@ class Command:
     def family(self):
         """Its living processes, including orphans."""
         found = psutil.process_iter(["environ", "status"])
-        return [
-            process
-            for process in found
-            if (process.info["environ"] or {}).get("RAYSR_TEST_MARK") == self.mark
-            and process.info["status"] != psutil.STATUS_ZOMBIE
-        ]
+        return [each for each in found if each.info["status"] != psutil.STATUS_ZOMBIE and self._started(each)]
+
+    def _started(self, process):
+        mark = (process.info["environ"] or {}).get("RAYSR_TEST_MARK")
+        with contextlib.suppress(ProcessLookupError):
+            return mark == self.mark or (
+                mark == forkserver.MARK and os.getsid(process.pid) == self.process.pid
+            )
 
     def command_lines(self):
         """Those of its living processes, as one text. Ray's workers put their actor's name there."""

@@ -34,20 +34,18 @@ def command(tmp_path, monkeypatch, capsys):
 
 
 def without(*packages):
-    return (
-        "-c",
-        f"import sys; sys.modules.update(dict.fromkeys({packages})); from raysr.cli import main; main()",
-    )
+    code = f"import sys; sys.modules.update(dict.fromkeys({packages})); from raysr.cli import main; main()"
+    return {"launcher": ("-c", code), "python": sys.executable}
 
 
 def test_help_needs_no_heavy_library(tmp_path):
-    assert "tune" in run(tmp_path, "--help", launcher=without("torch", "ray", "mlflow", "numpy", "pydantic"))
+    assert "tune" in run(tmp_path, "--help", **without("torch", "ray", "mlflow", "numpy", "pydantic"))
 
 
 @pytest.mark.slow
 def test_local_training_needs_neither_ray_nor_mlflow(tmp_path):
     file = write_experiment(tmp_path, TINY)
-    output = run(tmp_path, "train", file, "--local", launcher=without("ray", "mlflow", "pyarrow", "pandas"))
+    output = run(tmp_path, "train", file, "--local", **without("ray", "mlflow", "pyarrow", "pandas"))
     assert "generator: 712 parameters" in output and "Weights: runs/tiny/t001/best.safetensors" in output
 
 
