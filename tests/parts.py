@@ -26,6 +26,8 @@ ADVERSARIAL = (
     "discriminator={type: unet, num_feat: 2}",
     "losses.adversarial={type: vanilla, weight: 0.1, after: 3}",
 )
+# Unlike Adam, plain SGD shows a gradient of the wrong size.
+SGD = ("optimizers.generator={type: sgd, lr: 0.5}", "optimizers.discriminator={type: sgd, lr: 0.1}")
 
 
 class Gradients:

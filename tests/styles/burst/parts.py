@@ -27,6 +27,8 @@ TINY = {
     "scoring": {"boundary_ignore": 4},
     "train": {"steps": 6, "batch_size": 4, "ema": 0.5, "validate_every": 3, "log_every": 1},
 }
+# Unlike Adam, plain SGD shows a gradient of the wrong size.
+SGD = "optimizers.generator={type: sgd, lr: 20}"
 ASTRONAUT = torch.from_numpy(data.astronaut()).permute(2, 0, 1) / 255
 
 

@@ -1,5 +1,4 @@
 import json
-import random
 
 import numpy as np
 import pytest
@@ -11,14 +10,12 @@ from raysr.cli import main
 from raysr.errors import InputError
 from raysr.runs.trial import TrialSetup
 from raysr.styles.burst.data.layouts import read_planes
-from raysr.training.reports import Pictured, Started, Validated
+from raysr.training.reports import Pictured, Started
 from raysr.training.world import World
 from tests.harness import assert_same_weights, experiment_from, train
-from tests.styles.burst.parts import TINY, write_burstsr, write_synthetic_burst
+from tests.styles.burst.parts import SGD, TINY, write_burstsr, write_synthetic_burst
 
 PARTS = "tests.styles.burst.parts"
-# Unlike Adam, plain SGD shows a gradient of the wrong size.
-SGD = "optimizers.generator={type: sgd, lr: 20}"
 ONE_STEP = ("train.steps=1", "train.batch_size=2")
 
 
@@ -39,38 +36,15 @@ def evaluate(capsys, *arguments):
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("unbroken"), SGD)
-
-
-def test_an_interrupted_run_equals_an_unbroken_one_bit_for_bit(tmp_path):
-    settings, step = ("train.accumulate=2", "train.loaders=1"), random.Random(5).randint(1, 5)
-    whole = run(tmp_path / "whole", *settings)
-    first = run(tmp_path / "broken", *settings, interrupt_at=step)
-    second = run(tmp_path / "broken", *settings)
-    assert (first.status, second.status, second.of(Started)[0].step) == ("interrupted", "finished", step)
-    assert any(key.startswith("averages/") for key in whole.weights())
-    assert_same_weights(second.weights(), whole.weights())
-    assert first.of(Validated) + second.of(Validated) == whole.of(Validated)
-
-
-@pytest.mark.slow
-def test_a_run_saved_on_two_workers_continues_on_one(tmp_path, unbroken):
-    first = run(tmp_path, SGD, "resources.workers=2", "train.accumulate=2", interrupt_at=4)
-    halfway = first.weights()
-    second = run(tmp_path, SGD)
-    assert second.of(Started)[0].step == 4
-    assert_same_weights(second.weights(), unbroken.weights(), atol=1e-5)
-    assert max((halfway[key] - value).abs().max() for key, value in second.weights().items()) > 1e-3
-    scores = first.scores("photos/psnr") | second.scores("photos/psnr")
-    assert scores == pytest.approx(unbroken.scores("photos/psnr"), abs=1e-3)
+def in_fp32(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("fp32"), SGD, "train.steps=2")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_mixed_precision_follows_fp32_closely_but_not_exactly(tmp_path, unbroken, precision, device):
+def test_mixed_precision_follows_fp32_closely_but_not_exactly(tmp_path, in_fp32, precision, device):
     mixed = run(tmp_path, SGD, "train.steps=2", f"train.precision={precision}", device=device)
-    ours, full = (outcome.logged("loss/pixel")[2] for outcome in (mixed, unbroken))
+    ours, full = (outcome.logged("loss/pixel")[2] for outcome in (mixed, in_fp32))
     assert ours != full
     assert ours == pytest.approx(full, rel=0.02)
 

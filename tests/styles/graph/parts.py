@@ -45,6 +45,21 @@ GRAPH = {
     "evaluate": {"key": "sr"},
     "train": {"steps": 8, "batch_size": 4, "ema": 0.5, "validate_every": 4, "log_every": 1},
 }
+# Everything that draws random numbers or keeps state, and one network that two steps train.
+EVERYTHING = (
+    "steps.restore.losses.gan.noise=0.05",
+    "steps.restore.losses.turned={type: geometric, generator: upscaler, in: clean, real: sr, every: 2}",
+    "steps.judge.losses.gan.gradient_penalty=0.01",
+    "steps.judge.losses.gan.min_loss=0.3",
+    "steps.polish={trains: [upscaler, denoiser], every: 3}",
+    "steps.polish.injectors={again: {type: generator, generator: upscaler, in: lq}}",
+    "steps.polish.losses={pixel: {type: mse, fake: again}}",
+    # At step 3 this step leaves the denoiser without a gradient, just after the first step gave it one.
+    "steps.polish.injectors.kept={type: generator, generator: denoiser, in: lq}",
+    "steps.polish.losses.faithful={type: mse, fake: kept, real: lq, after: 4}",
+    "optimizers.denoiser.weight_decay=0.1",
+    "pictures=[noisy]",
+)
 
 
 def context_of(state=None, networks=None, *, step=1, positions=(0, 1), training=True):

@@ -40,6 +40,23 @@ COLLECTORS = {
         "global_proxy": ("{type: global_proxy, centers: 2}", "type: proxy, gamma: 2"),
     }.items()
 }
+# One experiment whose losses use them all.
+EVERY_COLLECTOR = (
+    "collectors={proxies: proxy, bank: {type: memory_bank, size: 18}, fitted: global_proxy}",
+    "collectors.queue={type: moco, size: 18, momentum: 0.8}",
+    "losses.a={type: proxy_anchor, collector: proxies, weight: 0.1}",
+    "losses.b={type: contrastive, collector: bank}",
+    "losses.c={type: proxy, collector: fitted, gamma: 2}",
+    "losses.d={type: cross_entropy, collector: queue, temperature: 0.5}",
+    "train.ema=0.9",
+    "train.accumulate=2",
+)
+# Batch statistics depend on the split, and unlike Adam, plain SGD shows a gradient of the wrong size.
+SPLITTABLE = (
+    "trunk.freeze=batchnorm",
+    "optimizers.trunk={type: sgd, lr: 0.05}",
+    "optimizers.embedder={type: sgd, lr: 0.05}",
+)
 
 
 class Blots:

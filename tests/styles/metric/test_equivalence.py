@@ -1,23 +1,15 @@
-"""Workers and interruptions change speed, not what is learned."""
+"""Collectors on two workers, and in mixed precision."""
 
-import random
 from unittest import mock
 
 import pytest
 
 from raysr.experiment import Experiment
 from raysr.training.loop import take_step
-from raysr.training.reports import Started, Validated
+from raysr.training.reports import Started
 from raysr.training.updater import Updater
 from tests.harness import assert_same_weights, experiment_from, on_ranks, train
-from tests.styles.metric.parts import COLLECTORS, HERE, TINY, built, folder_data
-
-# Batch statistics depend on the split, and unlike Adam, plain SGD shows a gradient of the wrong size.
-SPLITTABLE = (
-    "trunk.freeze=batchnorm",
-    "optimizers.trunk={type: sgd, lr: 0.05}",
-    "optimizers.embedder={type: sgd, lr: 0.05}",
-)
+from tests.styles.metric.parts import COLLECTORS, EVERY_COLLECTOR, SPLITTABLE, TINY, built, folder_data
 
 
 def gradients_of_each_step(files):
@@ -67,56 +59,15 @@ def test_two_workers_get_the_gradients_of_one_process_on_the_joint_batch(tmp_pat
         assert min(alone[f"{name} x2/2/{part}/0.weight"].abs().max() for part in ("trunk", "embedder")) > 1e-3
 
 
-@pytest.mark.parametrize("collector", COLLECTORS)
-def test_an_interrupted_run_equals_an_unbroken_one(tmp_path, collector):
-    step = random.Random(collector).randint(1, 7)
-    settings = (*folder_data(tmp_path), *COLLECTORS[collector], f"trunk={{type: '{HERE}:DropoutTrunk'}}")
-    settings += ("train.ema=0.9", "train.accumulate=2", "train.loaders=1")
-    settings += ("optimizers.trunk={lr: 0.01, after: 2, schedule: {type: plateau, every: 2, patience: 0}}",)
-    unbroken = train(experiment_from(tmp_path / "unbroken", TINY, *settings))
-    experiment = experiment_from(tmp_path / "broken", TINY, *settings)
-    first, second = train(experiment, interrupt_at=step), train(experiment)
-    assert (first.status, second.status, second.of(Started)[0].step) == ("interrupted", "finished", step)
-    assert_same_weights(second.weights(), unbroken.weights())
-    assert first.of(Validated) + second.of(Validated) == unbroken.of(Validated)
-
-
-def every_collector():
-    """One experiment whose losses use them all."""
-    return (
-        "collectors={proxies: proxy, bank: {type: memory_bank, size: 18}, fitted: global_proxy}",
-        "collectors.queue={type: moco, size: 18, momentum: 0.8}",
-        "losses.a={type: proxy_anchor, collector: proxies, weight: 0.1}",
-        "losses.b={type: contrastive, collector: bank}",
-        "losses.c={type: proxy, collector: fitted, gamma: 2}",
-        "losses.d={type: cross_entropy, collector: queue, temperature: 0.5}",
-        "train.ema=0.9",
-        "train.accumulate=2",
-    )
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("fitted", "tolerance"),
-    # The global proxies are fitted by Adam, which near its goal turns rounding into steps of its rate, 1e-3.
-    [(("collectors.fitted=null", "losses.c=null"), 1e-5), ((), 2e-3)],
-)
-def test_a_run_saved_on_two_workers_continues_on_one(tmp_path, fitted, tolerance):
-    settings = (*folder_data(tmp_path), *every_collector(), *SPLITTABLE, *fitted)
+def test_global_proxies_fitted_on_two_workers_continue_on_one(tmp_path):
+    settings = (*folder_data(tmp_path), *EVERY_COLLECTOR, *SPLITTABLE)
     unbroken = train(experiment_from(tmp_path / "unbroken", TINY, *settings))
     train(experiment_from(tmp_path / "moved", TINY, *settings, "resources.workers=2"), interrupt_at=5)
     moved = train(experiment_from(tmp_path / "moved", TINY, *settings))
     assert moved.of(Started)[0].step == 5
-    assert_same_weights(moved.weights(), unbroken.weights(), atol=tolerance)
-
-
-@pytest.mark.slow
-def test_two_workers_with_batch_norms_of_their_own_resume_exactly(tmp_path):
-    settings = (*every_collector(), "resources.workers=2", "train.validate_every=8")
-    unbroken = train(experiment_from(tmp_path / "unbroken", TINY, *settings))
-    experiment = experiment_from(tmp_path / "broken", TINY, *settings)
-    train(experiment, interrupt_at=5)
-    assert_same_weights(train(experiment).weights(), unbroken.weights())
+    # They are fitted by Adam, which near its goal turns rounding into steps of its rate, 1e-3.
+    assert_same_weights(moved.weights(), unbroken.weights(), atol=2e-3)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -124,7 +75,7 @@ def test_two_workers_with_batch_norms_of_their_own_resume_exactly(tmp_path):
 def test_mixed_precision_follows_fp32_closely_but_not_exactly(tmp_path, precision, device):
     full, mixed = (
         train(
-            experiment_from(tmp_path / name, TINY, *every_collector(), f"train.precision={name}"),
+            experiment_from(tmp_path / name, TINY, *EVERY_COLLECTOR, f"train.precision={name}"),
             device=device,
         )
         for name in ("fp32", precision)
