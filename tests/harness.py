@@ -31,7 +31,7 @@ _ranks = []
 def write_experiment(folder, values, name="experiment.yml"):
     folder.mkdir(parents=True, exist_ok=True)
     defaults = {"output": str(folder / "runs"), "tracking": False}
-    (folder / name).write_text(yaml.safe_dump(defaults | values, sort_keys=False))
+    (folder / name).write_text(yaml.dump(defaults | values, Dumper=yaml.CSafeDumper, sort_keys=False))
     return folder / name
 
 

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import spandrel
 import torch
@@ -11,7 +8,8 @@ from raysr.inference.load import load_model
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.networks.catalog import GeneratorConfig
 from raysr.networks.generators import published
-from tests.harness import Outcome, _train, experiment_from, on_ranks, train
+from tests.commands.processes import run
+from tests.harness import experiment_from, train
 from tests.networks.small import FAMILIES, PUBLISHED, OddPairs, small_network, smooth_image, supplied
 
 ODD = {"type": "tests.networks.small:OddPairs"}
@@ -30,22 +28,12 @@ def experiment(folder, name, *overrides):
     return experiment_from(folder / name, values, *overrides)
 
 
-def train_all(jobs):
-    return [_train(*job, None, "cpu") for job in jobs]
-
-
-@pytest.fixture(scope="module")
-def on_two_workers(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("two")
-    experiments = [experiment(folder, name, "resources.workers=2") for name in published.PUBLISHED]
-    jobs = [(each.document, each.folder, Outcome(each.run_folder / "t001")) for each in experiments]
-    return dict(zip(published.PUBLISHED, on_ranks(2, train_all, jobs)[0], strict=True))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", published.PUBLISHED)
-def test_it_trains_on_two_workers_validates_on_an_odd_size_and_reloads(on_two_workers, tmp_path, name):
-    outcome = on_two_workers[name]
+def test_it_trains_on_two_workers_validates_on_an_odd_size_and_reloads(tmp_path, name):
+    has_batch_norm = name.startswith("dat")  # which needs two samples, and sees only a worker's share
+    batch = f"train.batch_size={4 if has_batch_norm else 2}"
+    outcome = train(experiment(tmp_path / "two", name, batch, "resources.workers=2"))
     assert outcome.status == "finished"
     weights = outcome.weights()
     trained = [key.removeprefix("networks") for key in weights if key.startswith("networks")]
@@ -56,8 +44,8 @@ def test_it_trains_on_two_workers_validates_on_an_odd_size_and_reloads(on_two_wo
     scores = [psnr(network(pair["lr"][None])[0], pair["hr"], Protocol(border=2)) for pair in pairs]
     assert sum(scores) / 2 == pytest.approx(outcome.scores("odd/psnr")[2], abs=2e-3)
 
-    if not name.startswith("dat"):  # whose batch norm sees only a worker's share
-        alone = train(experiment(tmp_path, name))
+    if not has_batch_norm:
+        alone = train(experiment(tmp_path, name, batch))
         torch.testing.assert_close(weights, alone.weights(), atol=1e-5, rtol=1e-4)
 
 
@@ -101,8 +89,8 @@ def test_the_defaults_are_the_published_sizes(name, millions):
 def test_span_runs_its_published_size_and_saves_what_it_runs():
     network = GeneratorConfig(type="span").create()
     state = network.state_dict()
-    run = [value for key, value in state.items() if ".sk." not in key and ".conv." not in key]
-    assert sum(value.numel() for value in run) // 1000 == 426
+    used = [value for key, value in state.items() if ".sk." not in key and ".conv." not in key]
+    assert sum(value.numel() for value in used) // 1000 == 426
     image = torch.rand(1, 3, 6, 6)
     folded = torch.conv2d(image, state["conv_1.eval_conv.weight"], state["conv_1.eval_conv.bias"], padding=1)
     torch.testing.assert_close(folded, network.conv_1.train()(image))
@@ -176,6 +164,6 @@ def test_dat_says_why_it_cannot_train_on_one_sample(tmp_path):
 
 
 @pytest.mark.slow
-def test_reading_a_section_does_not_import_spandrel():
+def test_reading_a_section_does_not_import_spandrel(tmp_path):
     code = "from raysr.networks.catalog import GeneratorConfig as G; G(type='hat').describe(); import sys; "
-    subprocess.run([sys.executable, "-c", code + "assert 'spandrel' not in sys.modules"], check=True)
+    run(tmp_path, launcher=("-c", code + "assert 'spandrel' not in sys.modules"))

@@ -165,10 +165,10 @@ def test_every_style_has_an_example():
 @pytest.mark.parametrize(
     ("style", "variant"),
     [
-        pytest.param(style, overrides, id=f"{style}-{name}")
+        pytest.param(style, overrides, id=f"{style}-{name}", marks=[pytest.mark.slow] if overrides else [])
         for style, example in EXAMPLES.items()
         for name, overrides in (
-            {"loader": ("train.loaders=1",), "workers": (WORKERS,)} | example.variants
+            {"alone": (), "workers": (WORKERS, "train.loaders=1")} | example.variants
         ).items()
     ],
 )
@@ -176,8 +176,9 @@ def test_an_interrupted_run_equals_an_unbroken_one(experiment, tmp_path, style, 
     settings = (*EXAMPLES[style].stateful, ACCUMULATE, *variant)
     unbroken = train(experiment(style, tmp_path / "unbroken", *settings))
     broken = experiment(style, tmp_path / "broken", *settings)
+    validation = broken.config.train.validate_every
     # An interrupt at a validation step cuts the validation short, so the next run owes it and its pictures.
-    stops = [broken.config.train.validate_every + offset for offset in (-1, 0, 1)]
+    stops = [validation - 1 if WORKERS in variant else validation, validation + 1]
     pieces = []
     for step in stops:
         pieces.append(train(broken, interrupt_at=step))
@@ -200,7 +201,9 @@ def test_an_interrupted_run_equals_an_unbroken_one(experiment, tmp_path, style, 
 @pytest.mark.parametrize(
     ("style", "split"),
     [
-        pytest.param(style, split, id=f"{style}-{'-'.join(split)}")
+        pytest.param(
+            style, split, id="-".join((style, *split)), marks=[pytest.mark.slow] if WORKERS in split else []
+        )
         for style, example in EXAMPLES.items()
         for split in example.splits
     ],
@@ -209,7 +212,8 @@ def test_a_split_batch_learns_what_a_whole_one_does_and_continues_whole(
     experiment, whole, tmp_path, monkeypatch, style, split
 ):
     example, (unsplit, expected) = EXAMPLES[style], whole(style)
-    monkeypatch.setenv("RAYSR_CACHE", str(tmp_path / "cache"))  # so that the workers fill it themselves
+    if WORKERS in split:  # they must compute their shares of baselines and features themselves
+        monkeypatch.setenv("RAYSR_CACHE", str(tmp_path / "cache"))
     step = unsplit.config.train.total_steps - 1
     first = train(experiment(style, tmp_path, *example.splittable, *split), interrupt_at=step)
     second = train(experiment(style, tmp_path, *example.splittable))

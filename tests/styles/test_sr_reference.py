@@ -84,13 +84,11 @@ def assert_reproduces(outcome, shared, name, network="generator", logged_as=LOGG
 
 
 @pytest.mark.parametrize("name", ["sr", "srgan", "esrgan"])
-# The mean logits are no losses: the relativistic loss leaves them free, and other rounding moves them.
-@pytest.mark.parametrize(
-    ("layout", "unchecked"), [("contiguous", ()), ("channels_last", ("out_d_real", "out_d_fake"))]
-)
-def test_twelve_steps_match_basicsr(shared, tmp_path, monkeypatch, name, layout, unchecked):
+def test_twelve_steps_in_channels_last_match_basicsr(shared, tmp_path, monkeypatch, name):
+    """tests/basicsr/test_reference.py has the same runs in the contiguous format."""
     monkeypatch.setattr(SuperResolution, "training_data", lambda config: SamplesInOrder(shared))
     experiment = experiment_from(
-        tmp_path, reference_experiment(shared, name), f"train.memory_format={layout}"
+        tmp_path, reference_experiment(shared, name), "train.memory_format=channels_last"
     )
-    assert_reproduces(train(experiment), shared, name, unchecked=unchecked)
+    # The mean logits are no losses: the relativistic loss leaves them free, and other rounding moves them.
+    assert_reproduces(train(experiment), shared, name, unchecked=("out_d_real", "out_d_fake"))

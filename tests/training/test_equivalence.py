@@ -23,6 +23,7 @@ def parameters_before_and_after(document, folder):
     return before, {key: value.detach() for key, value in networks.named_parameters()}
 
 
+@pytest.mark.slow
 def test_ranks_hold_equal_weights_with_a_discriminator_and_an_unused_layer(tmp_path):
     overrides = (
         "generator={type: 'tests.parts:Upscaler'}",
@@ -51,7 +52,8 @@ def test_mixed_precision_follows_fp32_closely_but_not_exactly(tmp_path, precisio
         "train.validate_every=24",
     )
     settings += ("optimizers.generator.lr=0.01",)
-    full = train(experiment_from(tmp_path / "full", TINY, *settings, "train.precision=fp32"), device=device)
+    one_step = ("train.precision=fp32", "train.steps=1", "train.validate_every=1")
+    full = train(experiment_from(tmp_path / "full", TINY, *settings, *one_step), device=device)
     mixed = train(
         experiment_from(tmp_path / "mixed", TINY, *settings, f"train.precision={precision}"), device=device
     )

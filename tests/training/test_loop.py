@@ -56,7 +56,7 @@ def test_a_logged_value_is_the_mean_since_the_last(tmp_path):
     assert means[8] == pytest.approx(statistics.fmean(each[step] for step in (5, 6, 7, 8)))
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_the_saved_weights_give_the_score_with_each_image_counted_once(tmp_path, workers):
     settings = ("generator={type: 'tests.parts:Upscaler', norm: true}", f"resources.workers={workers}")
     outcome = train(

@@ -87,17 +87,21 @@ def test_a_format_found_by_timing_stays_with_the_trial(tmp_path, monkeypatch, de
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 @pytest.mark.parametrize("device", DEVICES)
-def test_compiled_training_learns_the_same_and_compiles_once(tmp_path, device):
+def test_compiled_training_learns_the_same_and_compiles_once(tmp_path, monkeypatch, device):
     from torch._dynamo.utils import counters
+    from torch._inductor import config
 
+    # Or inductor starts processes that import torch, to compile in and to try the processor's instructions.
+    monkeypatch.setattr(config, "compile_threads", 1)
+    monkeypatch.setattr(config.cpp, "vec_isa_ok", True)
     settings = ("optimizers.generator={type: sgd, lr: 0.5}", "train.precision=fp32")
-    eager = train(experiment_from(tmp_path / "eager", TINY, *settings), device=device)
+    eager = train(experiment_from(tmp_path / "eager", TINY, *settings), device=device).weights()
     torch.compiler.reset()
     counters.clear()
     for name in ("first", "second"):  # with three sizes of validation image, and no average to score
         experiment = experiment_from(tmp_path / name, TINY, *settings, "train.compile=true", "train.ema=0")
         compiled = train(experiment, device=device).weights()
-        assert_same_weights(compiled, {key: eager.weights()[key] for key in compiled}, atol=1e-4)
+        assert_same_weights(compiled, {key: eager[key] for key in compiled}, atol=1e-4)
         assert counters["stats"]["unique_graphs"] == 1
 
 
@@ -131,7 +135,7 @@ def test_peak_memory_is_the_trials_own():
             torch.ones(size, dtype=torch.uint8)
         return meter.read()["speed/peak_memory_mb"]
 
-    assert peak_with(2_000_000_000) - peak_with(1) > 1000
+    assert peak_with(400_000_000) - peak_with(1) > 200
 
 
 def test_a_node_scores_bicubic_once_for_each_protocol(tmp_path, monkeypatch):

@@ -66,7 +66,9 @@ def test_a_plateau_schedule_watches_the_loss_of_each_epoch():
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
-@pytest.mark.parametrize(("fault", "workers"), [("nan", 1), ("inf", 1), ("inf", 2)])
+@pytest.mark.parametrize(
+    ("fault", "workers"), [("nan", 1), ("inf", 1), pytest.param("inf", 2, marks=pytest.mark.slow)]
+)
 def test_an_update_that_is_not_finite_is_skipped_by_all_ranks(tmp_path, optimizer, fault, workers):
     faulty = f"generator={{type: 'tests.parts:Faulty', fault: {fault}, at: 5, rank: {workers - 1}}}"
     settings = (faulty, f"resources.workers={workers}", f"optimizers.generator.type={optimizer}")

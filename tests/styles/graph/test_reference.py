@@ -53,7 +53,7 @@ def test_esrgan_as_a_graph_equals_the_sr_style_bit_for_bit(tmp_path, discriminat
     features = {"type": "perceptual", "layers": {"conv1_1": 1}, "weights": str(tmp_path / "vgg.safetensors")}
     esrgan = TINY | {
         "data": TINY["data"] | {"train": {"hr": "builtin:photos/train", "patch": 32}},
-        "generator": {"type": "rrdbnet", "num_feat": 4, "num_block": 1, "num_grow_ch": 2},
+        "generator": TINY["generator"] | {"init": "basicsr"},
         "discriminator": {"type": discriminator, "num_feat": 2},
         "losses": {
             "pixel": {"type": "l1", "weight": 0.01},

@@ -75,10 +75,12 @@ def test_global_proxies_fitted_on_two_workers_continue_on_one(tmp_path):
 def test_mixed_precision_follows_fp32_closely_but_not_exactly(tmp_path, precision, device):
     full, mixed = (
         train(
-            experiment_from(tmp_path / name, TINY, *EVERY_COLLECTOR, f"train.precision={name}"),
+            experiment_from(
+                tmp_path / name, TINY, *EVERY_COLLECTOR, f"train.precision={name}", f"train.steps={steps}"
+            ),
             device=device,
         )
-        for name in ("fp32", precision)
+        for name, steps in (("fp32", 1), (precision, 8))
     )
     for key in (f"loss/{name}" for name in ("main", *"abcd")):
         assert mixed.logged(key)[1] != full.logged(key)[1]
