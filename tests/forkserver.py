@@ -38,13 +38,20 @@ MARK = uuid.uuid4().hex
 
 
 class Forked:
-    """A forked program, with the methods of `subprocess.Popen`. `arguments` are those of `python`."""
+    """A forked program, with the methods of `subprocess.Popen`. `arguments` are those of `python`.
 
-    def __init__(self, arguments, *, cwd, env, stdin=0, stdout=1, stderr=2):
+    `stdin` and `stdout` are file descriptors, and `stdout` can be `PIPE`. It takes the errors too.
+    """
+
+    def __init__(self, arguments, *, cwd, env, stdin=0, stdout=1):
         self.args, self.returncode = [str(argument) for argument in arguments], None
         self._watcher, theirs = Pipe()
-        with theirs:
-            socket.send_fds(_server(), [b"."], [theirs.fileno(), stdin, stdout, stderr])
+        with theirs, contextlib.ExitStack() as closing:
+            if stdout == subprocess.PIPE:
+                reading, stdout = os.pipe()
+                self.stdout = os.fdopen(reading, "rb")
+                closing.callback(os.close, stdout)
+            socket.send_fds(_server(), [b"."], [theirs.fileno(), stdin, stdout, stdout])
         self._watcher.send((self.args, str(cwd), dict(env)))
         self.pid = self._watcher.recv()
 

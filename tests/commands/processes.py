@@ -36,7 +36,7 @@ class Command:
     """
 
     def __init__(self, folder, *arguments, launcher=("-m", "raysr"), python=None, env=None, to=None):
-        """`to` is a file descriptor that takes the output in place of the log file."""
+        """`to`, a file descriptor or `subprocess.PIPE`, takes the output in place of the log file."""
         self.mark = uuid.uuid4().hex
         self.log = Path(folder, f"{self.mark}.log")
         inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI")}
@@ -44,17 +44,13 @@ class Command:
         ours = {"PYTHONPATH": str(ROOT), "RAYSR_TEST_MARK": self.mark, "SPT_NOENV": "1"}
         arguments = [*launcher, *map(str, arguments)]
         with self.log.open("w") as log:
-            output = log.fileno() if to is None else to
-            options = {
-                "cwd": folder,
-                "env": inherited | ours | (env or {}),
-                "stdout": output,
-                "stderr": output,
-            }
+            options = {"cwd": folder, "env": inherited | ours | (env or {})}
+            options["stdout"] = log.fileno() if to is None else to
             if python is None:
                 self.process = forkserver.Forked(arguments, **options)
             else:
-                self.process = subprocess.Popen([python, *arguments], start_new_session=True, **options)
+                options |= {"stderr": subprocess.STDOUT, "start_new_session": True}
+                self.process = subprocess.Popen([python, *arguments], **options)
 
     def __enter__(self):
         return self

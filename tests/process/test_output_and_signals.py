@@ -39,7 +39,7 @@ print("asked by", stop.signal)
 @pytest.mark.parametrize("fate", ["closed", "unread", "full"])
 def test_printing_neither_fails_nor_waits(tmp_path, fate):
     to = os.open("/dev/full", os.O_WRONLY) if fate == "full" else subprocess.PIPE
-    with Command(tmp_path, launcher=("-c", PRINTING), to=to) as command:
+    with Command(tmp_path, launcher=("-c", PRINTING), python=sys.executable, to=to) as command:
         if fate == "closed":
             command.process.stdout.close()
         command.expect(0)
@@ -47,7 +47,7 @@ def test_printing_neither_fails_nor_waits(tmp_path, fate):
 
 
 def test_output_that_is_read_arrives_whole_and_in_order(tmp_path):
-    with Command(tmp_path, launcher=("-c", PRINTING)) as command:
+    with Command(tmp_path, launcher=("-c", PRINTING), python=sys.executable) as command:
         assert command.expect(0).splitlines() == [*(f"{n} {'x' * 100}" for n in range(5000)), "the end"]
 
 
@@ -86,7 +86,7 @@ def test_one_ctrl_c_that_also_reaches_a_forked_child_is_one_request(tmp_path):
 
 
 def test_a_second_signal_ends_a_process_whose_main_thread_is_stuck(tmp_path):
-    with Command(tmp_path, "stuck", launcher=("-c", STOPPING)) as command:
+    with Command(tmp_path, "stuck", launcher=("-c", STOPPING), python=sys.executable) as command:
         command.wait_for((tmp_path / "ready").exists)
         command.process.terminate()
         time.sleep(0.6)
