@@ -124,6 +124,10 @@ def whole(experiment, tmp_path_factory):
     return run
 
 
+def marks(overrides):
+    return [pytest.mark.slow] if WORKERS in overrides else []
+
+
 def losses(*outcomes):
     return {
         (report.step, key): value
@@ -165,7 +169,7 @@ def test_every_style_has_an_example():
 @pytest.mark.parametrize(
     ("style", "variant"),
     [
-        pytest.param(style, overrides, id=f"{style}-{name}", marks=[pytest.mark.slow] if overrides else [])
+        pytest.param(style, overrides, id=f"{style}-{name}", marks=marks(overrides))
         for style, example in EXAMPLES.items()
         for name, overrides in (
             {"alone": (), "workers": (WORKERS, "train.loaders=1")} | example.variants
@@ -201,9 +205,7 @@ def test_an_interrupted_run_equals_an_unbroken_one(experiment, tmp_path, style, 
 @pytest.mark.parametrize(
     ("style", "split"),
     [
-        pytest.param(
-            style, split, id="-".join((style, *split)), marks=[pytest.mark.slow] if WORKERS in split else []
-        )
+        pytest.param(style, split, id="-".join((style, *split)), marks=marks(split))
         for style, example in EXAMPLES.items()
         for split in example.splits
     ],
