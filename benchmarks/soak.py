@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -54,7 +55,7 @@ def disturb(folder, count, chance):
     faults = [FAULTS[number % len(FAULTS)] for number in range(count)]
     chance.shuffle(faults)
     while faults:
-        with Command(folder, *SWEEP, to=subprocess.PIPE) as command:
+        with Command(folder, *SWEEP, python=sys.executable, to=subprocess.PIPE) as command:
             while faults and command.process.poll() is None:
                 fault = faults.pop()
                 if fault == "killed driver" and chance.random() < 0.5:  # while starting or recovering
