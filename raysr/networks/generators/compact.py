@@ -37,7 +37,8 @@ class Compact(nn.Module):
         require_equal_channels("compact", num_in_ch, num_out_ch)
         self.upscale = upscale
         self.body = nn.Sequential()
-        for channels in (num_in_ch, *[num_feat] * num_conv):
+        for index in range(num_conv + 1):
+            channels = num_feat if index else num_in_ch
             self.body.append(conv3x3(channels, num_feat)).append(_activation(act_type, num_feat))
         last = conv3x3(num_feat, num_out_ch * upscale**2)
         self.body.append(last)
