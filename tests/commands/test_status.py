@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import threading
 import time
 
@@ -107,7 +108,10 @@ def test_it_imports_no_torch(tmp_path):
     script = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules))\n"
     script += "from raysr.cli import main; main()"
     for place in ("runs", "runs/done"):
-        assert run(tmp_path, "status", place, launcher=("-c", script)).splitlines()[-1] == "False"
+        assert (
+            run(tmp_path, "status", place, launcher=("-c", script), python=sys.executable).splitlines()[-1]
+            == "False"
+        )
 
 
 @pytest.mark.services

@@ -131,4 +131,6 @@ def test_the_fixed_grid_keeps_its_noise_and_the_fresh_one_does_not(tmp_path):
     assert not first["fresh"].equal(second["fresh"])
     assert labels[:64] == [index % 3 for index in range(64)]
     assert first["fixed"].shape == (1, 8 * 34 + 2, 8 * 34 + 2)
-    assert (first["fixed"].min(), first["fixed"].max()) == (0, 1)
+    stretching, _ = build(tmp_path, "scoring.stretch=true")
+    with scoring(stretching):
+        assert first["fixed"].max() < stretching.pictures(1)["fixed"].max() == 1
