@@ -1,7 +1,6 @@
 """How much memory one object may take, and how running out of it shows."""
 
 import re
-import resource
 from pathlib import Path
 
 import psutil
@@ -13,10 +12,11 @@ _OUT_OF_MEMORY = re.compile("DefaultCPUAllocator|bad_alloc|out of memory|_ALLOC_
 
 def memory_allowance() -> int:
     """Half of the bytes that this process could ever use. Training needs several copies of what it holds."""
-    limits = [psutil.virtual_memory().total, resource.getrlimit(resource.RLIMIT_AS)[0]]
+    limits = [psutil.virtual_memory().total]
+    limits += [psutil.Process().rlimit(psutil.RLIMIT_AS)[0]] if psutil.LINUX else []
     container = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
     limits += [] if container == "max" else [int(container)]
-    return min(limit for limit in limits if limit != resource.RLIM_INFINITY) // 2
+    return min(limit for limit in limits if limit > 0) // 2
 
 
 def is_out_of_memory(error: BaseException) -> bool:
