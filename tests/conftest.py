@@ -111,7 +111,13 @@ def _group(item):
 
 def _order(item):
     """The longest tests start first, so that no worker is left alone with one at the end."""
-    return [not _uses_ray(item), not item.get_closest_marker("services"), not item.get_closest_marker("slow")]
+    signs = (
+        _uses_ray(item),
+        item.get_closest_marker("services"),
+        item.get_closest_marker("slow"),
+        _group(item),
+    )
+    return [not sign for sign in signs]
 
 
 @pytest.hookimpl(wrapper=True)

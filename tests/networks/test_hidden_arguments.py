@@ -58,6 +58,7 @@ def test_the_table_covers_every_type_and_is_the_one_in_the_docs():
         )
 
 
+@pytest.mark.slow
 def test_the_probe_finds_the_range(span, caplog):
     (file, network), image = span, smooth_image(20, 24)
     torch.testing.assert_close(load_model(file).module.cpu()(image), network(image))
@@ -67,6 +68,7 @@ def test_the_probe_finds_the_range(span, caplog):
     assert section.describe(**supplied())["img_range"] == 1
 
 
+@pytest.mark.slow
 def test_a_stated_value_is_kept_and_every_command_warns_of_its_result(span, raysr_command):
     Image.new("RGB", (20, 20), (200, 60, 20)).save("a.png")
     for before, after in (([], PHOTOS), (["a.png", "b.png"], []), (["b.safetensors"], [])):
@@ -77,6 +79,7 @@ def test_a_stated_value_is_kept_and_every_command_warns_of_its_result(span, rays
         assert "probe" not in said
 
 
+@pytest.mark.slow
 def test_a_run_that_has_begun_keeps_the_value_that_it_trained_with(span, tmp_path):
     values = TINY | {"generator": {"weights": str(span[0])}}
     train(experiment_from(tmp_path, values, "generator.img_range=255", "train.steps=2"), interrupt_at=1)
