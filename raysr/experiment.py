@@ -29,7 +29,7 @@ from raysr.training.style import Style, StyleConfig
 log = logging.getLogger(__name__)
 
 # These describe the run as a whole, so its trials cannot differ in them.
-_UNSWEEPABLE = ("name", "style", "output", "tracking", "tune", "extends")
+_UNSWEEPABLE = ("name", "style", "output", "tracking", "tune", "extends", "train.ship")
 _OPTIONS_TRIED = 64
 
 
@@ -97,7 +97,7 @@ class Experiment:
     def _try_space(self) -> None:
         """Try each swept key at its options or at both ends, so that a bad one does not fail hours in."""
         for key, domain in self.config.tune.space.items() if self.config.tune else ():
-            if key.partition(".")[0] in _UNSWEEPABLE:
+            if key in _UNSWEEPABLE or key.partition(".")[0] in _UNSWEEPABLE:
                 message = f"`{key}` is the same for all trials and cannot be swept"
                 raise self.locate(InputError(message, f"tune.space.{key}"))
             values = domain.extremes()

@@ -97,6 +97,22 @@ def raysr_command(tmp_path, monkeypatch, capsys):
     return command
 
 
+@pytest.fixture(scope="module")
+def page():
+    """A tab of headless Chromium."""
+    from playwright.sync_api import sync_playwright
+
+    from tests.cluster.servers import require
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=require("chromium"), args=quiet)
+        page = browser.new_page(viewport={"width": 1500, "height": 1000})
+        page.set_default_timeout(120_000)
+        yield page
+        browser.close()
+
+
 def _uses_ray(item):
     return item is not None and "shared_ray" in item.fixturenames
 

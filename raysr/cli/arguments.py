@@ -1,10 +1,31 @@
 """Arguments that several commands take."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from raysr.errors import InputError
+
+if TYPE_CHECKING:
+    from raysr.training.saved_model import SavedModel
+
+
+def _read_weights_choice(value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(r"best|last|[0-9]{1,12}", value):
+        raise typer.BadParameter("expected best, last, or a step such as 4000")
+    return value
+
+
+Weights = Annotated[
+    str | None,
+    typer.Option(
+        metavar="best|last|STEP",
+        callback=_read_weights_choice,
+        help="Which weights of a run folder to take. Default: its `train.ship`, else best.",
+    ),
+]
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The experiment file.", show_default=False)]
 Overrides = Annotated[
     list[str] | None,
@@ -25,6 +46,17 @@ ModelArgument = Annotated[
     str,
     typer.Argument(metavar="MODEL", help="A weights file, raysr's or another program's, or a run folder."),
 ]
+Models = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="MODEL...",
+        help="Weights files, raysr's or not, run folders, or `bicubic`. After another program's file, "
+        "KEY=VALUE says what its weights do not show, such as img_range=1 or weights_key=params.",
+    ),
+]
+Scale = Annotated[int | None, typer.Option(min=1, help="For bicubic; a model knows its own.")]
+Channel = Annotated[Literal["y", "rgb"] | None, typer.Option(help="Default: the model's own, else y.")]
+Border = Annotated[int | None, typer.Option(min=0, help="Default: the model's own, else the scale.")]
 ModelChanges = Annotated[
     list[str] | None,
     typer.Argument(
@@ -39,3 +71,42 @@ def parse_changes(changes: list[str] | None) -> dict[str, Any]:
     from raysr.config.composition import parse_overrides
 
     return {key: value for key, value, _ in parse_overrides(changes or ())}
+
+
+def split_models(arguments: list[str]) -> list[list[str]]:
+    """Each model, followed by its KEY=VALUE arguments."""
+    models: list[list[str]] = []
+    for argument in arguments:
+        if not re.match(r"\w+=", argument) or Path(argument).exists():
+            models.append([argument])
+        elif models and models[-1][0].lower() != "bicubic":
+            models[-1].append(argument)
+        else:
+            raise InputError(f"{argument} must come after the weights file that it is for")
+    return models
+
+
+def is_folder(model: str) -> bool:
+    from raysr.inference.load import stored_path
+
+    return model.lower() != "bicubic" and not stored_path(model).is_file()
+
+
+def load_models(
+    models: list[list[str]], trust: list[str] | None, weights: str | None
+) -> list["SavedModel | None"]:
+    """Those of `split_models`, with None for bicubic. `weights` is for the run folders among them."""
+    from raysr.inference.load import load_model
+
+    if weights is not None and not any(is_folder(model) for model, *_ in models):
+        raise InputError(
+            "--weights chooses among a run folder's files, and no MODEL is a folder. Leave it out."
+        )
+    return [
+        None
+        if model.lower() == "bicubic"
+        else load_model(
+            model, trust or (), parse_changes(changes), weights=weights if is_folder(model) else None
+        )
+        for model, *changes in models
+    ]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import Trust
+from raysr.cli.arguments import Trust, Weights
 
 
 def embed(
@@ -13,6 +13,7 @@ def embed(
     out: Annotated[str, typer.Argument(metavar="OUT", help="The .npz or .csv file to write.")],
     batch_size: Annotated[int, typer.Option(min=1, help="Images embedded at once.")] = 64,
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out unreadable images.")] = False,
+    weights: Weights = None,
     trust: Trust = None,
 ) -> None:
     """Write a unit vector for each image, with its name and class."""
@@ -22,7 +23,7 @@ def embed(
     from raysr.training.precision import strict_fp32
 
     loaded, source, target = (
-        load_model(model, trust or (), detect=False),
+        load_model(model, trust or (), detect=False, weights=weights),
         resolve_location(images),
         stored_path(out),
     )

@@ -1,13 +1,11 @@
 """`raysr eval`."""
 
 import json
-import re
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
-from raysr.cli.arguments import Trust, parse_changes
+from raysr.cli.arguments import Border, Channel, Models, Scale, Trust, Weights, load_models, split_models
 from raysr.errors import InputError
 from raysr.redaction import printable, redact
 from raysr.training.facts import baseline_name
@@ -24,14 +22,7 @@ MetricSpecs = Annotated[
 
 
 def evaluate(
-    models: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="MODEL...",
-            help="Weights files, raysr's or not, run folders, or `bicubic`. After another program's file, "
-            "KEY=VALUE says what its weights do not show, such as img_range=1 or weights_key=params.",
-        ),
-    ],
+    models: Models,
     hr: Annotated[
         str | None,
         typer.Option(
@@ -44,32 +35,25 @@ def evaluate(
         str | None, typer.Option(metavar="DIR", help="The inputs. Default: made by bicubic from --hr.")
     ] = None,
     metrics: MetricSpecs = None,
-    scale: Annotated[int | None, typer.Option(min=1, help="For bicubic; a model knows its own.")] = None,
-    channel: Annotated[
-        Literal["y", "rgb"] | None, typer.Option(help="Default: the model's own, else y.")
-    ] = None,
-    border: Annotated[
-        int | None, typer.Option(min=0, help="Default: the model's own, else the scale.")
-    ] = None,
+    scale: Scale = None,
+    channel: Channel = None,
+    border: Border = None,
     frames: Annotated[
         int | None, typer.Option(min=1, help="For a burst model. Default: as many as in training.")
     ] = None,
+    weights: Weights = None,
     trust: Trust = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score models by PSNR, SSIM and any other metrics, with their baseline beside them."""
     from raysr.data.images.problems import rewording_skip_bad
     from raysr.inference.evaluate import score_models, validation_sets
-    from raysr.inference.load import load_model
     from raysr.runs.record import as_strict_json
 
     if any(folder is not None and not folder.strip() for folder in (hr, lr)):
         raise InputError("--hr and --lr each need a folder, and one of them is empty")
-    named = _with_changes(models)
-    loaded = [
-        None if model.lower() == "bicubic" else load_model(model, trust or (), parse_changes(changes))
-        for model, *changes in named
-    ]
+    named = split_models(models)
+    loaded = load_models(named, trust, weights)
     options = {"hr": hr, "lr": lr, "channel": channel, "border": border, "frames": frames, "metrics": metrics}
     given = {key: value for key, value in options.items() if value is not None}
     with rewording_skip_bad("move them elsewhere"):
@@ -93,19 +77,6 @@ def evaluate(
             _print_comparison([" ".join(words) for words in named], reports)
         else:
             _print_images(reports[0])
-
-
-def _with_changes(arguments: list[str]) -> list[list[str]]:
-    """Each model, followed by its KEY=VALUE arguments."""
-    models: list[list[str]] = []
-    for argument in arguments:
-        if not re.match(r"\w+=", argument) or Path(argument).exists():
-            models.append([argument])
-        elif models and models[-1][0].lower() != "bicubic":
-            models[-1].append(argument)
-        else:
-            raise InputError(f"{argument} must come after the weights file that it is for")
-    return models
 
 
 def _print_images(report: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import Trust
+from raysr.cli.arguments import Trust, Weights
 
 
 def sample(
@@ -17,11 +17,14 @@ def sample(
     only: Annotated[
         str | None, typer.Option("--class", metavar="NAME", help="Default: each class in turn.")
     ] = None,
+    weights: Weights = None,
     trust: Trust = None,
 ) -> None:
     """Generate images with a generative model."""
     from raysr.inference.load import load_model, stored_path
 
     destination = stored_path(out)
-    load_model(model, trust or (), detect=False).write_samples(destination, count=count, seed=seed, only=only)
+    load_model(model, trust or (), detect=False, weights=weights).write_samples(
+        destination, count=count, seed=seed, only=only
+    )
     print(f"wrote {count:,} image{'s' if count > 1 else ''} to {destination}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import ModelArgument, ModelChanges, Trust, parse_changes
+from raysr.cli.arguments import ModelArgument, ModelChanges, Trust, Weights, parse_changes
 from raysr.errors import InputError, RunError
 from raysr.redaction import printable, redact
 
@@ -28,6 +28,7 @@ def upscale(
     ensemble: Annotated[
         bool, typer.Option("--ensemble", help="Average over eight flips and turns, in eight times as long.")
     ] = False,
+    weights: Weights = None,
     trust: Trust = None,
 ) -> None:
     """Enlarge images with a model."""
@@ -38,7 +39,7 @@ def upscale(
     from raysr.inference.load import load_model, stored_path
     from raysr.inference.upscale import Upscaler, plan_tasks
 
-    loaded, target = load_model(model, trust or (), parse_changes(changes)), stored_path(out)
+    loaded, target = load_model(model, trust or (), parse_changes(changes), weights=weights), stored_path(out)
     upscaler = Upscaler(loaded, tile=tile, ensemble=ensemble)
     tasks = plan_tasks(loaded, stored_path(source), target)
     failures: list[type[Exception]] = []

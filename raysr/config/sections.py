@@ -51,6 +51,8 @@ class TrainConfig(Section):
     metric: str | None = None
     """The score that picks the best checkpoint, such as `ssim` or `photos/psnr`. Default: `tune.metric`,
     else the style's first."""
+    ship: Literal["best", "last"] = "best"
+    """The weights that the run folder stands for, in every command and in MLflow. It can change later."""
     patience: Interval | None = None
     """Stop early when the score that picks the best checkpoint has not improved for this many steps."""
     max_skipped: Count = 50

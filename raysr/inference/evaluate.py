@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -18,9 +18,10 @@ from raysr.inference.metric_specs import chosen_metrics
 from raysr.networks.resemblance import warning_if_unlike
 from raysr.runs.record import Settings
 from raysr.styles.paired.saved_model import pair_validator
+from raysr.training.added_metrics import AddedMetric
 from raysr.training.precision import strict_fp32
 from raysr.training.saved_model import SavedModel
-from raysr.training.validator import OnOutput
+from raysr.training.validator import OnOutput, Validator
 
 log = logging.getLogger(__name__)
 
@@ -43,20 +44,43 @@ def score_models(
     and the sample, which has `hr` if the set does. The index is None for a baseline that is no listed model.
     """
     trained = [model for model in models if model is not None]
-    factor = _common_scale(trained, scale)
-    if str(Path.cwd()) not in sys.path:  # for the user's own metrics
-        sys.path.append(str(Path.cwd()))
-    if trained:
-        with importing_only(trained[0].trusts, trained[0].file):
-            validators = trained[0].validators(models, options)
-    else:
-        validators = [pair_validator([], factor, default_device(), options)] * len(models)
+    validators = open_validators(models, scale, options)
     if "set" in options and validators[0].fingerprint not in _fingerprints(trained[0]):
         log.warning(f"{trained[0].file} was validated on other images than this set has now.")
     with redirect_stdout(sys.stderr):  # torch and pyiqa print as they download, which would spoil the JSON
         added = chosen_metrics(trained, options.get("metrics", ()), validators[0])
     if not (added or validators[0].has_reference or on_output or "set" in options):
         raise InputError("PSNR and SSIM need --hr. Add that, or a score without reference: --metric niqe")
+    return report_on(models, validators, added, scale=scale, directions=directions, on_output=on_output)
+
+
+def open_validators(
+    models: Sequence[SavedModel | None], scale: int | None, options: Mapping[str, Any]
+) -> list[Validator]:
+    """One for each model. This reads and checks the images, and runs no model."""
+    trained = [model for model in models if model is not None]
+    factor = _common_scale(trained, scale)
+    if str(Path.cwd()) not in sys.path:  # for the user's own metrics
+        sys.path.append(str(Path.cwd()))
+    if trained:
+        with importing_only(trained[0].trusts, trained[0].file):
+            return trained[0].validators(models, options)
+    return [pair_validator([], factor, default_device(), options)] * len(models)
+
+
+@torch.no_grad()
+@strict_fp32()
+def report_on(
+    models: Sequence[SavedModel | None],
+    validators: Sequence[Validator],
+    added: Sequence[AddedMetric],
+    *,
+    scale: int | None,
+    directions: bool,
+    on_output: Callable[[int | None, str, Tensor, Any], None] | None,
+) -> list[dict[str, Any]]:
+    """The reports of `score_models`, from validators and metrics that are ready."""
+    factor = _common_scale([model for model in models if model is not None], scale)
 
     def receiver(index: int | None) -> OnOutput | None:
         return on_output and partial(on_output, index)

@@ -1,6 +1,7 @@
 """Trained models, from a weights file, raysr's or another program's, or from a run folder."""
 
 import importlib.util
+import json
 import os
 import sys
 from collections.abc import Collection, Mapping
@@ -12,14 +13,15 @@ import torch
 from raysr.config.fields import resolve_location
 from raysr.config.user_code import importing_only
 from raysr.errors import InputError
+from raysr.inference.choice import choose_weights
 from raysr.networks.catalog import GENERATORS, GeneratorConfig
 from raysr.networks.weights.detection import detect_generator
 from raysr.networks.weights.files import WeightsFile, read_description, read_weights
 from raysr.networks.weights.layouts import State
-from raysr.networks.weights.run_folders import find_weights
-from raysr.storage.formats import BEST_WEIGHTS
+from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE, saved_model
+from raysr.training.checkpoint.files import read_checkpoint
 from raysr.training.saved_model import SavedModel
 
 
@@ -37,32 +39,67 @@ def load_model(
     changes: Mapping[str, Any] | None = None,
     *,
     detect: bool = True,
+    weights: str | None = None,
 ) -> SavedModel:
     """`trust` lists the `module:Class` types that the file may have imported.
 
     In a file without raysr's description, an upscaler is sought if `detect` is set. `changes` are then
-    `weights_key` and arguments of the network.
+    `weights_key` and arguments of the network. In a folder, `weights` chooses `best`, `last` or a step.
     """
     given = stored_path(location)
-    file = find_weights(given)
-    content = file.local or file.read()
-    description = read_description(content)
-    if description is None or "style" not in description:
-        if not detect:
-            raise InputError(
-                f"{file} is no model that raysr saved. Name a run folder, or its {BEST_WEIGHTS}."
-            )
-        description, state = _foreign(file, content, dict(changes or {}))
-    elif changes:
-        raise InputError(f"{file} says itself which network it holds. Leave out {', '.join(changes)}.")
-    else:
-        state = read_weights(content)
+    file = given if given.is_file() else choose_weights(given, weights)
+    if weights is not None and file == given:
+        raise InputError(
+            f"--weights chooses among a run folder's files, and {given} is one file. Leave it out."
+        )
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    model = saved_model(description, file)
-    model.trusts = lambda name: name in trust or (file != given and _lies_in_current_folder(name))
-    with importing_only(model.trusts, file):
+
+    def trusts(name: str) -> bool:
+        return name in trust or (file != given and _lies_in_current_folder(name))
+
+    with importing_only(trusts, file):
+        if file != given and file.suffix == ".pt":
+            description, state = _in_checkpoint(file, changes or {})
+        else:
+            description, state = _in_file(file, changes or {}, detect)
+        model = saved_model(description, file)
+        model.trusts = trusts
         return model.load(state, default_device())
+
+
+def _in_file(file: StoredPath, changes: Mapping[str, Any], detect: bool) -> tuple[dict[str, Any], State]:
+    content = file.local or file.read()
+    description = read_description(content) or {}
+    if "style" in description:
+        _refuse_changes(file, changes)
+        return description, read_weights(content)
+    if "discriminators" in description:
+        raise InputError(
+            f"{file} holds discriminators, for `weights:` in an experiment. Name the run folder."
+        )
+    if not detect:
+        raise InputError(f"{file} is no model that raysr saved. Name a run folder, or its {BEST_WEIGHTS}.")
+    return _foreign(file, content, dict(changes))
+
+
+def _refuse_changes(file: StoredPath, changes: Mapping[str, Any]) -> None:
+    if changes:
+        raise InputError(f"{file} says itself which network it holds. Leave out {', '.join(changes)}.")
+
+
+def _in_checkpoint(file: StoredPath, changes: Mapping[str, Any]) -> tuple[dict[str, Any], State]:
+    """What the weights file of a trial's checkpoint held."""
+    _refuse_changes(file, changes)
+    saved = read_checkpoint(file)
+    if "description" in saved:
+        description = json.loads(saved["description"])
+    else:  # an earlier raysr wrote it
+        last = StoredPath(file.root, file.parts[:-2]) / LAST_WEIGHTS
+        description = read_description(last.local or last.uri) or {}
+        description |= {"step": saved["progress"]["step"], "scores": {}, **saved["yardstick"]}
+    networks = saved["workbench"]["networks"] | saved["workbench"]["averages"]
+    return description, saved_model(description, file).state_in(networks)
 
 
 def _foreign(file: StoredPath, content: WeightsFile, changes: dict[str, Any]) -> tuple[dict[str, Any], State]:

@@ -22,7 +22,12 @@ from raysr.networks.weights.detection import Detected, detect_generator
 from raysr.networks.weights.files import count_fitting, load_weights, read_weights
 from raysr.networks.weights.hidden_arguments import probe_arguments
 from raysr.networks.weights.layouts import State, fitted_to
-from raysr.networks.weights.run_folders import find_weights_of, section_of_checkpoint, trial_section
+from raysr.networks.weights.run_folders import (
+    find_weights_of,
+    saved_step,
+    section_of_checkpoint,
+    trial_section,
+)
 from raysr.networks.weights.selection import Wanted
 from raysr.storage.paths import StoredPath
 
@@ -121,7 +126,8 @@ class NetworkConfig(Part):
         name, given = name or self.catalog.kind, StoredPath(self.weights)
         file = find_weights_of(self.weights_key or name, given)
         if file != given:
-            log.info("The %s starts from %s.", name, file)
+            step = saved_step(file)  # a checkpoint has it in its name
+            log.info("The %s starts from %s%s.", name, file, "" if step is None else f", step {step}")
         if self.type == AUTO:
             section, state = self._detect(file, name, trial, supplied)
             network = section._build_network(supplied)

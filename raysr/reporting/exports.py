@@ -36,7 +36,7 @@ def trial_rows(run: RunRecord) -> list[dict[str, Any]]:
         if run.objectives:
             row["pareto"] = any(candidate.trial == trial.id for candidate in run.pareto)
         rows.append(
-            row | {"weights": trial.weights.get("best", trial.weights.get("last")), "error": trial.error}
+            row | {"weights": trial.weights.get(run.ship, trial.weights.get("last")), "error": trial.error}
         )
     return rows
 
@@ -46,12 +46,12 @@ def trials_csv(run: RunRecord) -> bytes:
     columns = list(dict.fromkeys(column for row in rows for column in row))
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(csv_cell, columns))
+    writer.writerows([csv_cell(row.get(column)) for column in columns] for row in rows)
     return text.getvalue().encode(errors="backslashreplace")
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     """A spreadsheet would run text that looks like a formula."""
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False)

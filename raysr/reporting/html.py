@@ -16,7 +16,7 @@ _ROWS_IN_A_NOTEBOOK = 20
 _CHARTS = {"sweep": ("curves", "parameters", "importance", "pareto"), "single": ("scores", "losses")}
 
 
-def _data_uri(content: bytes, kind: str) -> str:
+def data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
@@ -29,11 +29,11 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(score=format_score, value=format_value, seconds=format_seconds, uri=_data_uri)
+    templates.filters.update(score=format_score, value=format_value, seconds=format_seconds, uri=data_uri)
     return templates
 
 
-def _render(template: str, **values: object) -> str:
+def render(template: str, **values: object) -> str:
     return _templates().get_template(template).render(values)
 
 
@@ -41,7 +41,7 @@ def ranking_html(run: RunRecord, most: int | None = _ROWS_IN_A_NOTEBOOK) -> str:
     ranked = run.ranking()
     running = [trial for trial in ranked[most:] if trial.status == "running"] if most else []
     swept = list(dict.fromkeys(key for trial in ranked for key in trial.params))
-    return _render("ranking.html", run=run, trials=ranked[:most] + running, swept=swept)
+    return render("ranking.html", run=run, trials=ranked[:most] + running, swept=swept)
 
 
 def report_html(study: Study) -> bytes:
@@ -51,7 +51,7 @@ def report_html(study: Study) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
         drawn = {kind: charts.draw(kind, study) for kind in _CHARTS[study.record.kind]}
         svgs = {kind: chart._repr_svg_().encode(errors="replace") for kind, chart in drawn.items() if chart}
-    page = _render(
+    page = render(
         "report.html",
         run=study.record,
         best=study.record.best,

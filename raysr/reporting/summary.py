@@ -47,7 +47,10 @@ def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = 
             f"Best: {run.best_trial}, {run.metric} {format_score(score)}" + (against and f" ({against})")
         )
     if (weights := run.best_weights(folder)) is not None:
-        lines.append(f"Weights: {near(weights)}")
+        assert run.best is not None
+        step, last = run.shipped_step(run.best), run.best.steps
+        later = f" `--weights last` gives step {last}." if step != last and run.ship == "best" else ""
+        lines += [f"The run folder stands for step {step}.{later}", f"Weights: {near(weights)}"]
     if mlflow_hint is not None:
         lines.append(f"MLflow: {mlflow_hint}")
     if run.status == "interrupted":

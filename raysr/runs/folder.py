@@ -37,6 +37,7 @@ _NO_EFFECT_ON_LEARNING = (
     "train.pictures_every",
     "train.profile",
     "train.save_outputs",
+    "train.ship",
     "tune.keep_checkpoints",
     "tune.max_concurrent",
     "tune.step_budget",
@@ -104,7 +105,9 @@ def open_record(
                 f"Give a larger sweep a new `name`, as in name={earlier.name}-2",
                 key="tune.trials",
             )
-        record = earlier.model_copy(update=record.model_dump(include={"metric", "mode", "objectives"}))
+        record = earlier.model_copy(
+            update=record.model_dump(include={"metric", "mode", "objectives", "ship"})
+        )
         record.planned_trials = len(plan.keys() | {trial.id for trial in record.trials})
     elif earlier is not None and earlier.kind == kind:  # nothing was learned yet, so any change is fine
         record.id, record.first_name, record.output = earlier.id, earlier.first_name, earlier.output
@@ -149,6 +152,7 @@ def new_record(experiment: Experiment, kind: Kind, plan: Plan) -> RunRecord:
         objectives=config.objectives() if len(config.objectives()) > 1 else {},
         seeds=config.tune.seeds if config.tune and kind == "sweep" else 1,
         planned_trials=len(plan),
+        ship=config.train.ship,
     )
 
 

@@ -154,6 +154,8 @@ class RunRecord(BaseModel):
     baseline: Summary = {}
     facts: dict[str, Any] = {}
     best_trial: str | None = None
+    ship: Literal["best", "last"] = "best"
+    """Which of the best trial's weights the run folder stands for."""
     pareto: list[Candidate] = []
     settings: list[Setting] = []
     """Best first. Empty unless `seed` varies."""
@@ -289,9 +291,17 @@ class RunRecord(BaseModel):
         return front
 
     def best_weights(self, folder: StoredPath) -> StoredPath | None:
-        """The best trial's best weights; its last where nothing is validated."""
+        """The best trial's best weights; its last under `train.ship: last`, or where nothing is validated."""
         weights = self.best.weights if self.best else None
-        return folder / weights.get("best", weights["last"]) if weights else None
+        return folder / weights.get(self.ship, weights["last"]) if weights else None
+
+    def shipped_step(self, trial: TrialRecord) -> int:
+        """The step of the weights that the trial's folder stands for."""
+        if self.ship == "best" and trial.best:
+            return int(trial.best["step"] or 0)
+        # Training can have gone on since the last save.
+        saved = re.search(r"step-(\d+)\.pt", trial.checkpoints.get("latest", ""))
+        return int(saved[1]) if saved else trial.steps
 
     def write(self, folder: StoredPath, patience: Patience = QUICK) -> None:
         content = json.dumps(as_strict_json(redact_values(self.model_dump())), indent=1, ensure_ascii=False)

@@ -132,6 +132,18 @@ class TrialSetup:
             if self.world.is_chief:
                 style.pictures(0)
         Checkpointer(style).rehearse()
+        _warn_if_psnr_picks_a_gan(style)
+
+
+def _warn_if_psnr_picks_a_gan(style: Style[Any]) -> None:
+    train, objectives = style.config.train, [score.rpartition("/")[2] for score in style.config.objectives()]
+    choosing = train.ship == "best" and train.validation_interval < train.total_steps
+    if style.components.discriminators and choosing and objectives == ["psnr"]:
+        log.warning(
+            "PSNR alone picks this GAN's best weights, and it favours the blurriest, often the earliest. "
+            "Set `train.ship: last`, or add a perceptual score under `metrics` and let it decide. "
+            "`--weights last` takes the last weights in any command."
+        )
 
 
 def _reporting_all_sets(experiment: Experiment) -> AbstractContextManager[None]:

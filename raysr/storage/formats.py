@@ -1,6 +1,7 @@
 """The versions of what a run folder stores. Raising one needs a migration and a test of it."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -59,6 +60,12 @@ CHECKPOINT = Format("checkpoint", 1)
 # The files in a trial's folder that another run can start from.
 BEST_WEIGHTS = "best.safetensors"
 LAST_WEIGHTS = "last.safetensors"
+KEPT_WEIGHTS = re.compile(r"step-(\d{9})\.safetensors")  # in `weights/`
+
+
+def discriminators_name(weights: str) -> str:
+    """The file with the discriminators of the same step as a weights file."""
+    return f"discriminators/{weights.rpartition('/')[2]}"
 
 
 def checkpoint_name(step: int) -> str:

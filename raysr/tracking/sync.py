@@ -263,9 +263,7 @@ class Sync:
         if (weights := record.best_weights(self._folder)) is None:
             return
         best = next(trial for trial in record.trials if trial.id == record.best_trial)
-        version = digest(
-            (record.id, best.id, (best.best or {}).get("step", best.steps), record.best_score(best))
-        )
+        version = digest((record.id, best.id, record.shipped_step(best), record.best_score(best)))
         register_as = self._experiment.config.tracking.register_as
         tag, state = f"{UPLOADED}model", digest((version, register_as))
         if run.tags.get(tag) != state:

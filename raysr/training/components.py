@@ -69,6 +69,7 @@ class Components:
         self.meter = Meter(world)
         self.networks: dict[str, nn.Module] = {}
         self.averages: dict[str, MovingAverage] = {}
+        self.discriminators: list[str] = []
         self.updaters: dict[str, Updater] = {}
         self._losses: dict[str, nn.Module] = {}
         self._interrupted = interrupted
@@ -90,10 +91,21 @@ class Components:
         return module
 
     def add_network(
-        self, name: str, module: ModuleT, *, ema: float = 0.0, compilable: bool = True
+        self,
+        name: str,
+        module: ModuleT,
+        *,
+        ema: float = 0.0,
+        compilable: bool = True,
+        discriminator: bool = False,
     ) -> ModuleT:
-        """Place a module and make its parameters and buffers part of every checkpoint."""
+        """Place a module and make its parameters and buffers part of every checkpoint.
+
+        A `discriminator` is also saved beside each weights file.
+        """
         self.networks[name] = self.place(module)
+        if discriminator:
+            self.discriminators.append(name)
         if ema:
             self.averages[name] = MovingAverage(module, ema)
         if self.train.compile and compilable:

@@ -52,6 +52,10 @@ class SavedModel(ABC):
         network: nn.Module = self.NetworkSection.model_validate(self.description["network"]).build()
         return network
 
+    def state_in(self, networks: Mapping[str, State]) -> State:
+        """The module's state dict, from those of a checkpoint's networks."""
+        return networks["generator"]
+
     def load(self, state: State, device: torch.device) -> Self:
         try:
             module = self.build()

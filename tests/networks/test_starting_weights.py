@@ -1,6 +1,7 @@
 """Weights under any key or prefix, and raysr's own checkpoints and folders as `weights:`."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -107,5 +108,6 @@ def test_what_a_checkpoint_holds_beyond_the_model(tmp_path):
     with pytest.raises(InputError, match="damaged"):
         load_model(file)
     file.unlink()
+    shutil.rmtree(outcome.folder.local / "discriminators")
     with pytest.raises(InputError, match=r"holds no 'discriminator', and .*step-000000002\.pt"):
         DiscriminatorConfig(type="unet", num_feat=2, weights=outcome.folder.local).create()

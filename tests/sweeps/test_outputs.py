@@ -22,7 +22,7 @@ from raysr.reporting.summary import print_summary
 from raysr.reporting.terminal import make_display
 from raysr.runs.listener import Listener
 from raysr.runs.record import RunRecord, TrialRecord
-from tests.cluster.servers import free_port, require
+from tests.cluster.servers import free_port
 from tests.commands.processes import Command, result_of, run
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import TINY
@@ -72,19 +72,6 @@ def sweep(tmp_path_factory, mlflow_store):
     return SimpleNamespace(
         folder=folder, printed=output.getvalue(), midway=midway[0], client=client, **result_of(folder)
     )
-
-
-@pytest.fixture(scope="module")
-def page():
-    from playwright.sync_api import sync_playwright
-
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=require("chromium"), args=quiet)
-        page = browser.new_page(viewport={"width": 1500, "height": 1000})
-        page.set_default_timeout(120_000)
-        yield page
-        browser.close()
 
 
 @pytest.mark.services

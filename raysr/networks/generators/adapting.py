@@ -1,5 +1,6 @@
 """Changes to spandrel's networks, so that they train and export. The weights keep their names."""
 
+import copy
 import functools
 import importlib
 import importlib.util
@@ -104,13 +105,24 @@ class _FusedConvolution(nn.Module):
     """A SPAN layer. It trains four convolutions, and fuses them into one each time that it is evaluated."""
 
     def update_params(self: Any) -> None:
-        if not _exporting():
+        if hasattr(self, "sk") and not _exporting():
             with torch.autocast(self.sk.weight.device.type, enabled=False):
                 super().update_params()  # type: ignore[misc]
 
     def _save_to_state_dict(self, *arguments: Any, **options: Any) -> None:
         self.update_params()  # or a file would hold the fused weights of the last validation
         super()._save_to_state_dict(*arguments, **options)
+
+
+def as_deployed(network: nn.Module) -> nn.Module:
+    """The network; or, if it has SPAN's layers, a copy in which they are fused for good."""
+    if not any(isinstance(part, _FusedConvolution) for part in network.modules()):
+        return network
+    deployed = copy.deepcopy(network)
+    for part in [part for part in deployed.modules() if isinstance(part, _FusedConvolution)]:
+        part.update_params()
+        del part.sk, part.conv
+    return deployed
 
 
 class _FixedPooling(nn.Module):

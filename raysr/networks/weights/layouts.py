@@ -42,6 +42,11 @@ def under_prefix(state: State, prefix: str) -> State:
     return {key[len(prefix) + 1 :]: value for key, value in state.items() if key.startswith(f"{prefix}.")}
 
 
+def with_prefixes(states: Mapping[str, State]) -> State:
+    """Several state dicts as one, from which `under_prefix` gives each back."""
+    return {f"{prefix}.{key}": value for prefix, state in states.items() for key, value in state.items()}
+
+
 def count_under(state: Mapping[str, Tensor], prefix: str) -> int:
     """How many numbered parts a sequence has."""
     found = (re.match(rf"{re.escape(prefix)}\.(\d+)\.", key) for key in state)

@@ -4,38 +4,58 @@ from typing import Any
 
 from raysr.errors import InputError
 from raysr.networks.weights.files import read_description
-from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, RESULT, checkpoint_name
+from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, RESULT, checkpoint_name, discriminators_name
 from raysr.storage.paths import StoredPath
 
 
-def find_weights(place: StoredPath) -> StoredPath:
-    """The file itself, or a folder's best weights; its last ones where nothing was validated."""
-    if place.is_file():
-        return place
-    if (result := place / "result.json").is_file():
+def find_trial(folder: StoredPath) -> tuple[StoredPath, StoredPath]:
+    """The trial that a folder stands for, and its weights: the best, or the last under `train.ship: last`.
+
+    A trial that was never validated has only its last.
+    """
+    if (result := folder / "result.json").is_file():
         record = RESULT.read_json(result)
         try:
             trials = {trial["id"]: trial["weights"] for trial in record["trials"]}
             if weights := trials.get(record["best_trial"]):
-                return place / weights.get("best", weights["last"])
+                shipped = weights.get(record.get("ship", "best"), weights["last"])
+                return folder / record["best_trial"], folder / shipped
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{result} is damaged ({error!r}). Name one of its trials' folders.") from None
-        raise InputError(f"no trial in {place} has scored weights yet")
-    for name in (BEST_WEIGHTS, LAST_WEIGHTS):
-        if (place / name).is_file():
-            return place / name
-    raise InputError(f"cannot open {place}: it is not a weights file, a run folder or a trial's folder")
+        raise InputError(f"no trial in {folder} has scored weights yet")
+    names = [name for name in (BEST_WEIGHTS, LAST_WEIGHTS) if (folder / name).is_file()]
+    if not names:
+        raise InputError(f"cannot open {folder}: it is not a weights file, a run folder or a trial's folder")
+    return folder, folder / (LAST_WEIGHTS if _ships_last(folder) else names[0])
+
+
+def _ships_last(trial: StoredPath) -> bool:
+    address, mark, options = trial.uri.partition("?")
+    result = StoredPath(address.rstrip("/").rpartition("/")[0] + mark + options) / "result.json"
+    try:
+        return result.is_file() and RESULT.read_json(result).get("ship") == "last"
+    except InputError:  # naming a trial's folder is the way around a damaged result file
+        return False
+
+
+def saved_step(file: StoredPath) -> int | None:
+    """The step of a weights file that a trial saved. None if there is no such file."""
+    return _description(file).get("step") if file.is_file() else None
 
 
 def find_weights_of(name: str, place: StoredPath) -> StoredPath:
-    """As `find_weights`; but for a network that the saved model lacks, the checkpoint of the same step."""
-    file = find_weights(place)
-    if file == place:
-        return file
+    """The file itself, or the one that holds the named network at the step that a folder stands for."""
+    if place.is_file():
+        return place
+    trial, file = find_trial(place)
     description = _description(file)
     if recorded_section(description, name) or "step" not in description:
         return file
-    checkpoint = StoredPath(file.root, file.parts[:-1]) / checkpoint_name(description["step"])
+    step, beside = description["step"], trial / discriminators_name(file.name)
+    # A crash can leave the two files at different steps, and an earlier raysr wrote only the first.
+    if saved_step(beside) == step and name in _description(beside)["discriminators"]:
+        return beside
+    checkpoint = trial / checkpoint_name(step)
     if not checkpoint.is_file():
         raise InputError(
             f"{file} holds no '{name}', and {checkpoint}, which would, is gone. "

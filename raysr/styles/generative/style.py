@@ -69,7 +69,7 @@ class Generative(Style[GenerativeConfig]):
         generator = self._create("generator", config.generator)
         discriminator = self._create("discriminator", config.discriminator)
         self.generator = components.add_network("generator", generator, ema=config.train.ema)
-        self.discriminator = components.add_network("discriminator", discriminator)
+        self.discriminator = components.add_network("discriminator", discriminator, discriminator=True)
         self.generator_updater = components.add_updater(
             "generator", {"generator": (generator, config.optimizers.generator)}
         )

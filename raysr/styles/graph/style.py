@@ -70,7 +70,9 @@ class Graph(PairedStyle[GraphConfig]):
         with under_key(self.config.key_of(name)):
             network = section.create_as(name, self.components.folder, **supplied)
         ema = default_ema if section.ema is None and section.trainable else section.ema
-        self.networks[name] = self.components.add_network(name, network, ema=ema or 0.0)
+        self.networks[name] = self.components.add_network(
+            name, network, ema=ema or 0.0, discriminator=name in self.config.discriminators
+        )
         self._sections[name] = section.describe(**supplied)
 
     def _create_injectors(self) -> dict[str, Injector]:

@@ -1,7 +1,7 @@
 """A saved `metric` model, which embeds images."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from raysr.data.images.listing import list_images
 from raysr.data.images.problems import report_problems
 from raysr.errors import InputError
 from raysr.networks.encoder import Encoder
+from raysr.networks.weights.layouts import State, with_prefixes
 from raysr.storage.destinations import check_writable
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
@@ -36,6 +37,9 @@ class EmbeddingModel(SavedModel):
         trunk = TrunkConfig.model_validate(self.description["trunk"]).bare()
         embedder = EmbedderConfig.model_validate(self.description["embedder"]).bare()
         return Encoder(trunk.create(), embedder.create())
+
+    def state_in(self, networks: Mapping[str, State]) -> State:
+        return with_prefixes({name: networks[name] for name in ("trunk", "embedder")})
 
     @torch.no_grad()
     def write_embeddings(

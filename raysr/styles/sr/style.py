@@ -46,7 +46,7 @@ class SuperResolution(PairedStyle[SuperResolutionConfig]):
         if config.discriminator is not None:
             with under_key("discriminator"):
                 critic = config.discriminator.create(num_in_ch=channels, input_size=self.hr_patch(data))
-            self.discriminator = components.add_network("discriminator", critic)
+            self.discriminator = components.add_network("discriminator", critic, discriminator=True)
             optimizer = config.optimizers.discriminator or OptimizerConfig()
             self.discriminator_updater = components.add_updater(
                 "discriminator", {"discriminator": (critic, optimizer)}

@@ -1,17 +1,21 @@
 """Saving and restoring a trial: checkpoints, weights and history, in an order that survives a crash."""
 
 import copy
+import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from torch import Tensor
+
 from raysr.data.images.codec import encode_png
 from raysr.errors import InputError
 from raysr.networks.weights.files import encode_weights, read_description
-from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS
+from raysr.networks.weights.layouts import with_prefixes
+from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, discriminators_name
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.history import write_history
@@ -166,12 +170,31 @@ class Checkpointer:
         step, best = progress.step, progress.best.step if progress.best else None
         if step != self._latest:
             self._latest, self._previous = step, self._latest
-        weights = encode_weights(*model)
-        for name in (BEST_WEIGHTS, LAST_WEIGHTS) if best == step else (LAST_WEIGHTS,):
-            (self._folder / name).write(weights, self._patience)
-        content = checkpoints.encode_checkpoint(state | {"previous_step": self._previous})
+        # From the checkpoint's copy, so that training waits for no second one.
+        networks = state["workbench"]["networks"] | state["workbench"]["averages"]
+        self._write_weights(
+            (BEST_WEIGHTS, LAST_WEIGHTS) if best == step else (LAST_WEIGHTS,), model, networks
+        )
+        added = {"previous_step": self._previous, "description": json.dumps(model[1])}
+        content = checkpoints.encode_checkpoint(state | added)
         (self._folder / checkpoints.checkpoint_name(step)).write(content, self._patience)
         checkpoints.delete_checkpoints(self._folder, below=step, keep=(self._previous, best))
+
+    def _write_weights(self, names: Sequence[str], model: Model, networks: dict[str, Any]) -> None:
+        """The model under each name, and beside it the discriminators among `networks`."""
+        files = dict.fromkeys(names, encode_weights(*model))
+        if held := self._components.discriminators:
+            description = {"discriminators": held, "step": model[1]["step"]}
+            state = with_prefixes({name: networks[name] for name in held})
+            # A user's own can hold other values too, which only a checkpoint can store.
+            tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
+            content = encode_weights(tensors, description)
+            files |= dict.fromkeys(map(discriminators_name, names), content)
+        for name, content in files.items():
+            (self._folder / name).write(content, self._patience)
+
+    def _discriminators(self) -> dict[str, Any]:
+        return {name: self._components.scored(name).state_dict() for name in self._components.discriminators}
 
     def rehearse(self) -> None:
         """Encode a checkpoint and the weights, without writing them, to find what cannot be saved."""
@@ -203,8 +226,8 @@ class Checkpointer:
 
     def keep_weights(self, progress: Progress) -> None:
         if self._components.world.is_chief:
-            file, model = self._folder / _kept_name(progress.step), snapshot(self._model(progress))
-            self.writer.submit(lambda: file.write(encode_weights(*model), self._patience))
+            copies = snapshot((self._model(progress), self._discriminators()))
+            self.writer.submit(partial(self._write_weights, [_kept_name(progress.step)], *copies))
 
     def write_pictures(self, step: int, send: Callable[[Pictured], None]) -> Pictured:
         """`send` is called once they are on storage."""

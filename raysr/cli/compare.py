@@ -1,0 +1,110 @@
+"""`raysr compare`."""
+
+import logging
+import re
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from raysr.cli.arguments import (
+    Border,
+    Channel,
+    Models,
+    Scale,
+    Trust,
+    Weights,
+    is_folder,
+    load_models,
+    split_models,
+)
+from raysr.cli.eval import MetricSpecs
+from raysr.errors import InputError
+from raysr.redaction import redact
+
+if TYPE_CHECKING:
+    from raysr.training.saved_model import SavedModel
+
+log = logging.getLogger(__name__)
+
+
+def compare(
+    models: Models,
+    sets: Annotated[
+        list[str],
+        typer.Option(
+            "--set", metavar="DIR", help="Images, or the folders `hr` and `lr`. Repeat it for more sets."
+        ),
+    ],
+    outs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--out", "-o", metavar="OUT", help="A .md, .csv, .tex or .html file. Repeat it for more."
+        ),
+    ] = None,
+    metrics: MetricSpecs = None,
+    size: Annotated[
+        str, typer.Option(metavar="WxH", help="The input for which multiply-adds and time are given.")
+    ] = "256x256",
+    scale: Scale = None,
+    channel: Channel = None,
+    border: Border = None,
+    weights: Weights = None,
+    trust: Trust = None,
+) -> None:
+    """Score models on sets, as a table or a page of pictures. Of one run, compare its kept steps."""
+    from raysr.data.images.problems import rewording_skip_bad
+    from raysr.inference.compare import compare_models, find_sets
+    from raysr.inference.load import stored_path
+    from raysr.reporting.comparison_page import as_page
+    from raysr.reporting.comparison_table import as_csv, as_latex, as_markdown, as_text
+    from raysr.storage.destinations import check_writable, writing
+
+    formats = {".md": as_markdown, ".csv": as_csv, ".tex": as_latex, ".html": as_page}
+    targets = [stored_path(out) for out in outs or ()]
+    for target in targets:
+        check_writable(target, suffixes=formats)
+    if not (sides := re.fullmatch(r"([1-9][0-9]{0,4})x([1-9][0-9]{0,4})", size)):
+        raise InputError(f"--size must be a width and a height, such as 320x180, not '{size}'")
+    found, loaded = find_sets(sets), _load(split_models(models), trust, weights)
+    options = {"channel": channel, "border": border, "metrics": metrics}
+    with tempfile.TemporaryDirectory() as scratch, rewording_skip_bad("move them elsewhere"):
+        comparison = compare_models(
+            loaded,
+            found,
+            scale=scale,
+            options={key: value for key, value in options.items() if value is not None},
+            size=(int(sides[1]), int(sides[2])),
+            pictures=Path(scratch) if any(target.suffix == ".html" for target in targets) else None,
+        )
+        print(as_text(comparison))
+        for target in targets:
+            with writing(target) as stream:
+                stream.write(formats[target.suffix](comparison).encode(errors="backslashreplace"))
+            print(f"wrote {target}")
+
+
+def _load(
+    models: list[list[str]], trust: list[str] | None, weights: str | None
+) -> dict[str, "SavedModel | None"]:
+    """By their names in the table."""
+    from raysr.inference.choice import held_steps
+    from raysr.inference.load import stored_path
+    from raysr.networks.weights.run_folders import find_trial
+
+    if len(models) == 1 and weights is None and is_folder(models[0][0]):
+        trial, _ = find_trial(stored_path(models[0][0]))
+        kept = [held for held in held_steps(trial) if held.file.suffix == ".safetensors"]
+        if len(kept) > 1:
+            return {f"step {held}": load_models(models, trust, str(held.step))[0] for held in kept}
+        log.info("This run has weights files of one step only. `train.keep_every` keeps more.")
+    named: dict[str, SavedModel | None] = {}
+    for words, model in zip(models, load_models(models, trust, weights), strict=True):
+        name = redact(" ".join(words))
+        if model is not None and is_folder(words[0]):
+            name = f"{name.rstrip('/')} (step {model.description['step']})"
+        if name in named:
+            raise InputError(f"{name} is given twice")
+        named[name] = model
+    return named

@@ -1,0 +1,185 @@
+"""`raysr compare`: several models on several sets, with what each costs and, for the page, its outputs."""
+
+import itertools
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from raysr.config.fields import resolve_location
+from raysr.errors import InputError, RunError
+from raysr.inference.cost import Cost, device_name, measure_cost
+from raysr.inference.evaluate import open_validators, report_on
+from raysr.inference.load import default_device
+from raysr.inference.metric_specs import chosen_metrics
+from raysr.metrics.catalog import Direction
+from raysr.process.long_tasks import with_progress
+from raysr.redaction import redact
+from raysr.storage.paths import StoredPath
+from raysr.styles.paired.saved_model import ImageUpscaler
+from raysr.training.added_metrics import AddedMetric
+from raysr.training.saved_model import SavedModel
+from raysr.training.validator import Validator
+
+# A set in such a folder is named with the folder above it, as in `set5/x4`.
+_COMMON_NAME = re.compile(r"x\d+|hr|gt|lr|images|val|test", re.IGNORECASE)
+
+
+class ComparedModel(NamedTuple):
+    """A row of the table. Bicubic has only a name."""
+
+    name: str
+    file: str | None = None
+    step: int | None = None
+    cost: Cost | None = None
+
+
+class Pictures:
+    """An image's input, ground truth and outputs, HWC in 8 bits. They wait on disk until they are used."""
+
+    def __init__(self, folder: Path, models: int) -> None:
+        self._stem, self._models = folder / uuid.uuid4().hex, models
+
+    def store(self, key: str | int, image: Tensor) -> None:
+        """`key` is `lr`, `hr` or a model's index."""
+        levels = image.float().nan_to_num().clamp(0, 1).mul(255).round().byte()
+        try:
+            np.save(self._file(key), levels.permute(1, 2, 0).contiguous().cpu().numpy())
+        except OSError as error:
+            raise RunError(
+                f"could not keep the outputs in {self._stem.parent}: {error}. Set TMPDIR to a larger disk."
+            ) from error
+
+    def _file(self, key: str | int) -> Path:
+        return self._stem.with_suffix(f".{key}.npy")
+
+    def _read(self, key: str | int) -> np.ndarray:
+        return np.load(self._file(key), mmap_mode="r")
+
+    @property
+    def lr(self) -> np.ndarray:
+        return self._read("lr")
+
+    @property
+    def hr(self) -> np.ndarray | None:
+        return self._read("hr") if self._file("hr").exists() else None
+
+    @property
+    def outputs(self) -> list[np.ndarray]:
+        return [self._read(index) for index in range(self._models)]
+
+
+@dataclass
+class ComparedSet:
+    name: str
+    directions: dict[str, Direction]
+    reports: list[dict[str, Any]]
+    """For each model, what `raysr eval --json` gives."""
+    pictures: dict[str, Pictures]
+    """By the image's name. Empty unless a page is to be made."""
+
+
+@dataclass
+class Comparison:
+    models: list[ComparedModel]
+    sets: list[ComparedSet]
+    scale: int
+    size: tuple[int, int]
+    """The width and height of the input that the costs are for."""
+    device: str
+
+
+def compare_models(
+    named: Mapping[str, SavedModel | None],
+    sets: Mapping[str, dict[str, str]],
+    *,
+    scale: int | None,
+    options: dict[str, Any],
+    size: tuple[int, int],
+    pictures: Path | None,
+) -> Comparison:
+    """None is bicubic. `options` are those of `score_models`. The outputs are kept in the folder `pictures`.
+
+    Every set and metric is opened before any model runs.
+    """
+    models, upscalers = list(named.values()), {}
+    for name, model in named.items():
+        if isinstance(model, ImageUpscaler):
+            upscalers[name] = model
+        elif model is not None:
+            raise model.refusal("enlarge single images, as `raysr compare` needs")
+    validators = {name: open_validators(models, scale, options | folders) for name, folders in sets.items()}
+    # A set without ground truth takes those of the metrics that need none.
+    fullest = max((first for first, *_ in validators.values()), key=lambda each: each.has_reference)
+    added = chosen_metrics(list(upscalers.values()), options.get("metrics", ()), fullest)
+    for name, (first, *_) in validators.items():
+        if not (first.has_reference or pictures or any(not each.metric.needs_reference for each in added)):
+            raise InputError(
+                f"{name} has no `hr`, so it has no score. Add --metric niqe, or write a .html page."
+            )
+
+    rows = []
+    for name in with_progress(named, "Measuring models", len(named)):
+        model = upscalers.get(name)
+        about = (str(model.file), model.description.get("step"), measure_cost(model, *size)) if model else ()
+        rows.append(ComparedModel(name, *about))
+    scored = [_score_set(name, models, each, added, scale, pictures) for name, each in validators.items()]
+    return Comparison(rows, scored, scored[0].reports[0]["scale"], size, device_name(default_device()))
+
+
+def _score_set(
+    name: str,
+    models: Sequence[SavedModel | None],
+    validators: Sequence[Validator],
+    added: Sequence[AddedMetric],
+    scale: int | None,
+    folder: Path | None,
+) -> ComparedSet:
+    pictures: dict[str, Pictures] = {}
+    progress = with_progress(itertools.count(), f"Scoring outputs for {name}")
+
+    def receive(index: int | None, image: str, output: Tensor, sample: Any) -> None:
+        next(progress)
+        if folder is None or index is None:
+            return
+        if image not in pictures:
+            pictures[image] = Pictures(folder, len(models))
+            for key in ("lr", "hr") if validators[0].has_reference else ("lr",):
+                pictures[image].store(key, getattr(sample, key))
+        pictures[image].store(index, output)
+
+    reports = report_on(models, validators, added, scale=scale, directions=True, on_output=receive)
+    return ComparedSet(name, reports[0]["directions"], reports, pictures)
+
+
+def find_sets(locations: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Each set's `hr` and `lr` folders, as far as it has them, by a short name that no other has."""
+    if not all(location.strip() for location in locations):
+        raise InputError("--set needs a folder, and one is empty")
+    places = [resolve_location(location) for location in locations]
+    paths = [redact(place).partition("?")[0].strip("/").split("/") for place in places]
+    sets = {}
+    for place, path in zip(places, paths, strict=True):
+        if paths.count(path) > 1:
+            raise InputError(f"--set {place} is given twice")
+        length = 1
+        while length < len(path) and (
+            _COMMON_NAME.fullmatch(path[-length])
+            or sum(other[-length:] == path[-length:] for other in paths) > 1
+        ):
+            length += 1
+        sets["/".join(path[-length:])] = _folders_in(place)
+    return sets
+
+
+def _folders_in(place: str) -> dict[str, str]:
+    folder = StoredPath(place)
+    names = [] if place.startswith("builtin:") or folder.is_file() else folder.names()
+    return {name.lower(): (folder / name).uri for name in names if name.lower() in ("hr", "lr")} or {
+        "hr": place
+    }
