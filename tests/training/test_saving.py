@@ -31,7 +31,10 @@ RANDOM = (*ADVERSARIAL, "generator={type: 'tests.parts:Upscaler', dropout: 0.2, 
 
 def history(outcome):
     return [
-        (report.step, {key: value for key, value in report.values.items() if not key.startswith("speed/")})
+        (
+            report.step,
+            {key: value for key, value in report.values.items() if not key.startswith(("speed/", "system/"))},
+        )
         if isinstance(report, Logged)
         else report
         for report in read_history(outcome.folder)
