@@ -16,7 +16,7 @@ pytestmark = pytest.mark.services
 OWN_NETWORK = "from tests.parts import Faulty\n\n\nclass Net(Faulty):\n    pass\n"
 GOOD, POOR = {"type": "adam", "lr": 0.02}, {"type": "adam", "lr": 1e-6}
 NETWORK = {"type": "my_networks:Net"}
-# One at a time on one crew: a good trial, one that fails, the first again, and three poor ones.
+# One at a time on one worker group: a good trial, one that fails, the first again, and three poor ones.
 SWEEP = TINY | {
     "tracking": True,
     "generator": NETWORK,

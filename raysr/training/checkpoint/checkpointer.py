@@ -206,6 +206,7 @@ class Checkpointer:
         return {
             "style": self._style.config.style,
             "seed": self._style.config.seed,
+            # These two keys are the first format's names for the scoring rules and the components.
             "yardstick": self._scoring_rules(),
             "progress": asdict(progress),
             "workbench": self._components.state_dict(),
