@@ -12,6 +12,8 @@ import pytest
 
 # Before torch is imported, here or in any process that a test starts. The tests' tensors are tiny.
 os.environ["OMP_NUM_THREADS"] = "1"
+# The workers of a Ray that the tests start import `tests.parts`, as a cluster imports installed code.
+os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 _ray_connection = contextlib.ExitStack()
