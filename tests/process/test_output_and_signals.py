@@ -32,7 +32,7 @@ with signals.exiting_on_interrupt() as stop, stop.catching_signals(patient=True)
     pathlib.Path("ready").touch()
     while not pathlib.Path("go").exists():
         time.sleep(0.01)
-print("asked by", stop.signal)
+sys.stdout.write(f"asked by {stop.signal}\\n")  # in one piece, since a forked child writes too
 """
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 from raysr.runs.folder import open_record
 from raysr.runs.record import TrialRecord
 from raysr.runs.started import write_started
+from raysr.storage.patience import QUICK
 from raysr.tracking.store import default_uri, tracking_uri
 from raysr.tracking.tracker import Tracker
 from raysr.training.checkpoint.files import checkpoint_name
@@ -98,7 +99,7 @@ class Command:
             Validated(step, {"own/psnr": psnr}),
             Pictured(step, {"own/cat": f"pictures/{step}.png"}),
         ]
-        write_history(folder, step, reports)
+        write_history(folder, step, reports, QUICK)
         trial.steps = step
         trial.last = {"step": step, "psnr": psnr, "own/psnr": psnr}
         roles = [("latest", "last")]

@@ -5,6 +5,7 @@ import pytest
 
 from raysr.process.notices import forwarding_logs
 from raysr.tracking.connection import set_mlflow_defaults
+from raysr.tracking.tracker import Tracker
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +22,17 @@ def notes():
     shown = []
     with forwarding_logs(shown.append):
         yield shown
+
+
+@pytest.fixture(autouse=True)
+def no_tracker_left(monkeypatch):
+    """The thread of a test that has failed would go on warning during other tests."""
+    started, start = [], Tracker.start
+    monkeypatch.setattr(Tracker, "start", lambda tracker: (started.append(tracker), start(tracker)))
+    yield
+    for tracker in started:
+        tracker.close(patience=0)
+        tracker._thread.join(10)
 
 
 @pytest.fixture
