@@ -57,6 +57,30 @@ Models = Annotated[
 Scale = Annotated[int | None, typer.Option(min=1, help="For bicubic; a model knows its own.")]
 Channel = Annotated[Literal["y", "rgb"] | None, typer.Option(help="Default: the model's own, else y.")]
 Border = Annotated[int | None, typer.Option(min=0, help="Default: the model's own, else the scale.")]
+Gallery = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="For an embedding model: what the images search. Default: each other."),
+]
+Split = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="For an embedding model: a published data set's split, such as test."),
+]
+Classes = Annotated[
+    str | None,
+    typer.Option(metavar="FIRST-LAST", help="For an embedding model: only these classes, counted from 1."),
+]
+Samples = Annotated[
+    int | None,
+    typer.Option(min=1, help="For an image generator: how many images it makes. Default: as in training."),
+]
+Extractor = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SPEC",
+        help="For an image generator: the network whose features are compared, such as "
+        "'{type: inception, weights: FILE}'. Default: as in training.",
+    ),
+]
 ModelChanges = Annotated[
     list[str] | None,
     typer.Argument(

@@ -11,8 +11,13 @@ import typer
 from raysr.cli.arguments import (
     Border,
     Channel,
+    Classes,
+    Extractor,
+    Gallery,
     Models,
+    Samples,
     Scale,
+    Split,
     Trust,
     Weights,
     is_folder,
@@ -34,7 +39,10 @@ def compare(
     sets: Annotated[
         list[str],
         typer.Option(
-            "--set", metavar="DIR", help="Images, or the folders `hr` and `lr`. Repeat it for more sets."
+            "--set",
+            "--images",
+            metavar="DIR",
+            help="Images, or for upscalers the folders `hr` and `lr`. Repeat it for more sets.",
         ),
     ],
     outs: Annotated[
@@ -45,11 +53,19 @@ def compare(
     ] = None,
     metrics: MetricSpecs = None,
     size: Annotated[
-        str, typer.Option(metavar="WxH", help="The input for which multiply-adds and time are given.")
-    ] = "256x256",
+        str | None,
+        typer.Option(
+            metavar="WxH", help="For upscalers: the input of the multiply-adds and time. Default: 256x256."
+        ),
+    ] = None,
     scale: Scale = None,
     channel: Channel = None,
     border: Border = None,
+    gallery: Gallery = None,
+    split: Split = None,
+    classes: Classes = None,
+    samples: Samples = None,
+    extractor: Extractor = None,
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
@@ -65,17 +81,19 @@ def compare(
     targets = [stored_path(out) for out in outs or ()]
     for target in targets:
         check_writable(target, suffixes=formats)
-    if not (sides := re.fullmatch(r"([1-9][0-9]{0,4})x([1-9][0-9]{0,4})", size)):
+    sides = re.fullmatch(r"([1-9][0-9]{0,4})x([1-9][0-9]{0,4})", size or "")
+    if size is not None and not sides:
         raise InputError(f"--size must be a width and a height, such as 320x180, not '{size}'")
     found, loaded = find_sets(sets), _load(split_models(models), trust, weights)
-    options = {"channel": channel, "border": border, "metrics": metrics}
+    options = {"channel": channel, "border": border, "metrics": metrics, "samples": samples}
+    options |= {"gallery": gallery, "split": split, "classes": classes, "extractor": extractor}
     with tempfile.TemporaryDirectory() as scratch, rewording_skip_bad("move them elsewhere"):
         comparison = compare_models(
             loaded,
             found,
             scale=scale,
             options={key: value for key, value in options.items() if value is not None},
-            size=(int(sides[1]), int(sides[2])),
+            size=(int(sides[1]), int(sides[2])) if sides else None,
             pictures=Path(scratch) if any(target.suffix == ".html" for target in targets) else None,
         )
         print(as_text(comparison))

@@ -5,8 +5,21 @@ from typing import Annotated, Any
 
 import typer
 
-from raysr.cli.arguments import Border, Channel, Models, Scale, Trust, Weights, load_models, split_models
-from raysr.errors import InputError
+from raysr.cli.arguments import (
+    Border,
+    Channel,
+    Classes,
+    Extractor,
+    Gallery,
+    Models,
+    Samples,
+    Scale,
+    Split,
+    Trust,
+    Weights,
+    load_models,
+    split_models,
+)
 from raysr.redaction import printable, redact
 from raysr.training.facts import baseline_name
 
@@ -28,11 +41,18 @@ def evaluate(
         typer.Option(
             metavar="DIR",
             help="The ground truth; for a burst model, photographs or recorded bursts. "
-            "Without --hr and --lr, the first run's own validation sets.",
+            "Without --hr, --lr and --images, the first run's own validation sets.",
         ),
     ] = None,
     lr: Annotated[
         str | None, typer.Option(metavar="DIR", help="The inputs. Default: made by bicubic from --hr.")
+    ] = None,
+    images: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR",
+            help="For an embedding model, images with classes; for an image generator, real images.",
+        ),
     ] = None,
     metrics: MetricSpecs = None,
     scale: Scale = None,
@@ -41,39 +61,29 @@ def evaluate(
     frames: Annotated[
         int | None, typer.Option(min=1, help="For a burst model. Default: as many as in training.")
     ] = None,
+    gallery: Gallery = None,
+    split: Split = None,
+    classes: Classes = None,
+    samples: Samples = None,
+    extractor: Extractor = None,
     weights: Weights = None,
     trust: Trust = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Score models by PSNR, SSIM and any other metrics, with their baseline beside them."""
-    from raysr.data.images.problems import rewording_skip_bad
-    from raysr.inference.evaluate import score_models, validation_sets
-    from raysr.runs.record import as_strict_json
+    """Score models as their runs do, and by any other metrics, with their baseline beside them."""
+    from raysr.inference.evaluate import as_json_value, score_sets
 
-    if any(folder is not None and not folder.strip() for folder in (hr, lr)):
-        raise InputError("--hr and --lr each need a folder, and one of them is empty")
     named = split_models(models)
-    loaded = load_models(named, trust, weights)
     options = {"hr": hr, "lr": lr, "channel": channel, "border": border, "frames": frames, "metrics": metrics}
-    given = {key: value for key, value in options.items() if value is not None}
-    with rewording_skip_bad("move them elsewhere"):
-        if hr or lr:
-            tables = [score_models(loaded, scale=scale, options=given)]
-        else:
-            tables = [
-                [
-                    {"set": name, **each}
-                    for each in score_models(loaded, scale=scale, options=given | {"set": values})
-                ]
-                for name, values in validation_sets(named[0][0], loaded[0]).items()
-            ]
+    options |= {"images": images, "gallery": gallery, "split": split, "classes": classes}
+    options |= {"samples": samples, "extractor": extractor}
+    tables = score_sets(load_models(named, trust, weights), named[0][0], scale=scale, options=options)
     if as_json:
-        reports = [report for table in tables for report in table]
-        return print(json.dumps(as_strict_json(reports if len(reports) > 1 else reports[0]), indent=1))
+        return print(json.dumps(as_json_value(tables), indent=1))
     for reports in tables:
         if "set" in reports[0]:
             print(f"\nThe validation set '{reports[0]['set']}'")
-        if len(reports) > 1:
+        if len(reports) > 1 or "per_image" not in reports[0]:
             _print_comparison([" ".join(words) for words in named], reports)
         else:
             _print_images(reports[0])
@@ -92,25 +102,28 @@ def _print_images(report: dict[str, Any]) -> None:
 
 
 def _print_comparison(names: list[str], reports: list[dict[str, Any]]) -> None:
-    """Burst models can differ in their frames and their synthesis, and so in their baselines."""
+    """Models can differ in their protocols, such as a burst's frames, and so in their baselines."""
     first = reports[0]
     shared = {
         key: value
         for key, value in first["protocol"].items()
-        if all(r["protocol"][key] == value for r in reports)
+        if all(r["protocol"].get(key) == value for r in reports)
     }
     rows = []
     for name, report in zip(map(redact, names), reports, strict=True):
         own = _listed({key: value for key, value in report["protocol"].items() if key not in shared})
         rows.append((f"{name} ({own})" if own else name, report))
-    if all("baseline" in report for report in reports):  # or bicubic has a row already
+    if all(report.get("baseline") for report in reports):  # or bicubic has a row already, or there is none
         same = all(report["baseline"] == first["baseline"] for report in reports)
         rows += (
             [(baseline_name(first), first["baseline"])]
             if same
             else [(f"baseline of {n}", r["baseline"]) for n, r in rows]
         )
-    print(f"x{first['scale']}, mean of {first['images']} images")
+    if "scale" in first:
+        print(f"x{first['scale']}, mean of {first['images']} images")
+    elif counts := {key: value for key, value in first.items() if type(value) is int}:
+        print(_listed(counts))
     _print_protocol(shared, first)
     _print_rows(rows)
 
@@ -131,7 +144,10 @@ def _print_rows(rows: list[tuple[str, dict[str, Any]]]) -> None:
     if not metrics:
         return print("It has no ground truth. Add a score without reference: --metric niqe")
     table = [["", *map(str.upper, metrics)]]
-    table += [[name, *(f"{scores[metric]:z.4f}" for metric in metrics)] for name, scores in rows]
+    table += [
+        [name, *(f"{scores[metric]:z.4f}" if metric in scores else "-" for metric in metrics)]
+        for name, scores in rows
+    ]
     first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
     for name, *cells in table:
         print(printable(name).ljust(first), *map(str.rjust, cells, widths), sep="  ")

@@ -4,17 +4,18 @@ import itertools
 import re
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from raysr.config.fields import resolve_location
 from raysr.errors import InputError, RunError
 from raysr.inference.cost import Cost, device_name, measure_cost
-from raysr.inference.evaluate import open_validators, report_on
+from raysr.inference.evaluate import check_options, open_validators, report_on
 from raysr.inference.load import default_device
 from raysr.inference.metric_specs import chosen_metrics
 from raysr.metrics.catalog import Direction
@@ -23,11 +24,13 @@ from raysr.redaction import redact
 from raysr.storage.paths import StoredPath
 from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.training.added_metrics import AddedMetric
+from raysr.training.precision import strict_fp32
 from raysr.training.saved_model import SavedModel
 from raysr.training.validator import Validator
 
 # A set in such a folder is named with the folder above it, as in `set5/x4`.
 _COMMON_NAME = re.compile(r"x\d+|hr|gt|lr|images|val|test", re.IGNORECASE)
+_DEFAULT_SIZE = (256, 256)
 
 
 class ComparedModel(NamedTuple):
@@ -82,41 +85,49 @@ class ComparedSet:
     """For each model, what `raysr eval --json` gives."""
     pictures: dict[str, Pictures]
     """By the image's name. Empty unless a page is to be made."""
+    sheets: list[list[Tensor]] = field(default_factory=list)
+    """In their place, for each model that does not upscale, the CHW pictures of its validation."""
 
 
 @dataclass
 class Comparison:
     models: list[ComparedModel]
     sets: list[ComparedSet]
-    scale: int
-    size: tuple[int, int]
-    """The width and height of the input that the costs are for."""
+    scale: int | None
+    """None for models that do not upscale."""
+    size: tuple[int, int] | None
+    """The width and height of the input that upscalers' costs are for."""
     device: str
 
 
 def compare_models(
     named: Mapping[str, SavedModel | None],
-    sets: Mapping[str, dict[str, str]],
+    sets: Mapping[str, str],
     *,
     scale: int | None,
     options: dict[str, Any],
-    size: tuple[int, int],
+    size: tuple[int, int] | None,
     pictures: Path | None,
 ) -> Comparison:
     """None is bicubic. `options` are those of `score_models`. The outputs are kept in the folder `pictures`.
 
     Every set and metric is opened before any model runs.
     """
-    models, upscalers = list(named.values()), {}
-    for name, model in named.items():
-        if isinstance(model, ImageUpscaler):
-            upscalers[name] = model
-        elif model is not None:
+    models = list(named.values())
+    trained = [model for model in models if model is not None]
+    check_options(models, scale, options)
+    if all(model.upscales for model in trained):
+        size, folders = size or _DEFAULT_SIZE, {name: _folders_in(place) for name, place in sets.items()}
+        for model in (model for model in trained if not isinstance(model, ImageUpscaler)):
             raise model.refusal("enlarge single images, as `raysr compare` needs")
-    validators = {name: open_validators(models, scale, options | folders) for name, folders in sets.items()}
+    elif size is not None:
+        raise InputError(f"{trained[0].refusal('take inputs of any size')}. Leave out --size.")
+    else:
+        folders = {name: {"images": place} for name, place in sets.items()}
+    validators = {name: open_validators(models, scale, options | folders[name]) for name in sets}
     # A set without ground truth takes those of the metrics that need none.
     fullest = max((first for first, *_ in validators.values()), key=lambda each: each.has_reference)
-    added = chosen_metrics(list(upscalers.values()), options.get("metrics", ()), fullest)
+    added = chosen_metrics(trained, options.get("metrics", ()), fullest)
     for name, (first, *_) in validators.items():
         if not (first.has_reference or pictures or any(not each.metric.needs_reference for each in added)):
             raise InputError(
@@ -125,14 +136,41 @@ def compare_models(
 
     rows = []
     for name in with_progress(named, "Measuring models", len(named)):
-        model = upscalers.get(name)
-        about = (str(model.file), model.description.get("step"), measure_cost(model, *size)) if model else ()
+        model = named[name]
+        about = (str(model.file), model.description.get("step"), measure_cost(model, size)) if model else ()
         rows.append(ComparedModel(name, *about))
-    scored = [_score_set(name, models, each, added, scale, pictures) for name, each in validators.items()]
-    return Comparison(rows, scored, scored[0].reports[0]["scale"], size, device_name(default_device()))
+    scored = [
+        _score_images(name, models, each, added, scale, pictures)
+        if size
+        else _score_whole_set(name, trained, each, added, pictured=pictures is not None)
+        for name, each in validators.items()
+    ]
+    return Comparison(rows, scored, scored[0].reports[0].get("scale"), size, device_name(default_device()))
 
 
-def _score_set(
+@torch.no_grad()
+@strict_fp32()
+def _score_whole_set(
+    name: str,
+    models: Sequence[SavedModel],
+    validators: Sequence[Validator],
+    added: Sequence[AddedMetric],
+    *,
+    pictured: bool,
+) -> ComparedSet:
+    reports, sheets = [], []
+    for model, validator in with_progress(
+        zip(models, validators, strict=True), f"Scoring {name}", len(models)
+    ):
+        reports += report_on(
+            [model], [validator], added, scale=None, directions=True, on_output=None, baseline=False
+        )
+        sheets.append(list(validator.pictures(model.module, 0).values()) if pictured else [])
+    shared = {key: way for key, way in reports[0]["directions"].items() if all(key in r for r in reports)}
+    return ComparedSet(name, shared, reports, {}, sheets)
+
+
+def _score_images(
     name: str,
     models: Sequence[SavedModel | None],
     validators: Sequence[Validator],
@@ -157,8 +195,8 @@ def _score_set(
     return ComparedSet(name, reports[0]["directions"], reports, pictures)
 
 
-def find_sets(locations: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Each set's `hr` and `lr` folders, as far as it has them, by a short name that no other has."""
+def find_sets(locations: Sequence[str]) -> dict[str, str]:
+    """Each set's location, by a short name that no other has."""
     if not all(location.strip() for location in locations):
         raise InputError("--set needs a folder, and one is empty")
     places = [resolve_location(location) for location in locations]
@@ -173,11 +211,12 @@ def find_sets(locations: Sequence[str]) -> dict[str, dict[str, str]]:
             or sum(other[-length:] == path[-length:] for other in paths) > 1
         ):
             length += 1
-        sets["/".join(path[-length:])] = _folders_in(place)
+        sets["/".join(path[-length:])] = place
     return sets
 
 
 def _folders_in(place: str) -> dict[str, str]:
+    """A set's `hr` and `lr` folders, as far as it has them."""
     folder = StoredPath(place)
     names = [] if place.startswith("builtin:") or folder.is_file() else folder.names()
     return {name.lower(): (folder / name).uri for name in names if name.lower() in ("hr", "lr")} or {

@@ -12,8 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from raysr.errors import InputError, RunError
 from raysr.networks.generators.adapting import as_deployed
 from raysr.networks.tiling import is_out_of_memory
-from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.training.precision import strict_fp32
+from raysr.training.saved_model import SavedModel, TensorSignature
 
 TIMING_SECONDS = 1.0
 _MOST_TIMINGS = 20
@@ -35,16 +35,21 @@ def device_name(device: torch.device) -> str:
 
 @torch.no_grad()
 @strict_fp32()
-def measure_cost(model: ImageUpscaler, width: int, height: int) -> Cost:
+def measure_cost(model: SavedModel, size: tuple[int, int] | None) -> Cost | None:
+    """For a batch of one. `size` is the width and height of an upscaler's input."""
+    if not (signature := model.signature()):
+        return None
     module = as_deployed(model.module)
     try:
-        image = torch.rand(1, model.channels, height, width, generator=torch.Generator().manual_seed(0))
-        image = image.to(model.device)
+        inputs = [_one_input(each, size).to(model.device) for each in signature[0]]
         # The counter does not know the CPU's fused attention. This pass also warms up the timed ones.
         with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
-            module(image.clone())
-        seconds = _median_seconds(module, image)
+            module(*(each.clone() for each in inputs))
+        seconds = _median_seconds(module, inputs, model.device)
     except (RuntimeError, MemoryError) as error:
+        if size is None:
+            raise
+        width, height = size
         if is_out_of_memory(error):
             raise RunError(
                 f"memory ran out while {model.file} ran on {width}x{height} pixels. Give a smaller --size."
@@ -56,14 +61,22 @@ def measure_cost(model: ImageUpscaler, width: int, height: int) -> Cost:
     return Cost(parameters, counter.get_total_flops() // 2, seconds)
 
 
-def _median_seconds(module: nn.Module, image: Tensor) -> float:
-    device = torch.get_device_module(image.device)
+def _one_input(signature: TensorSignature, size: tuple[int, int] | None) -> Tensor:
+    shape = [abs(side) for side in signature.shape]
+    if size is not None:
+        shape[-2:] = size[::-1]
+    # As integers, such as a class, these are all 0.
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(getattr(torch, signature.dtype))
+
+
+def _median_seconds(module: nn.Module, inputs: list[Tensor], device: torch.device) -> float:
+    synchronize = torch.get_device_module(device).synchronize
     timings: list[float] = []
     while not timings or (sum(timings) < TIMING_SECONDS and len(timings) < _MOST_TIMINGS):
-        given = image.clone()  # a network may change its input
-        device.synchronize(image.device)
+        given = [each.clone() for each in inputs]  # a network may change its input
+        synchronize(device)
         began = time.perf_counter()
-        module(given)
-        device.synchronize(image.device)
+        module(*given)
+        synchronize(device)
         timings.append(time.perf_counter() - began)
     return statistics.median(timings)

@@ -30,7 +30,7 @@ def chosen_metrics(
 ) -> list[AddedMetric]:
     """A metric that was asked for must work. One that a model only recorded is left out with a note."""
     recorded = _recorded(models)
-    asked = _parse(specs)
+    asked = parse_specs(specs)
     added = []
     for name, sources in recorded.items():
         settings, model, _ = sources[0]
@@ -48,7 +48,7 @@ def chosen_metrics(
                 raise InputError(f"--metric {name}, as {model.file} records it: {error}") from None
             log.warning(f"The score '{name}' is left out, unless --metric gives it anew: {error}")
     for name, spec in asked.items():
-        if spec is not None and not (name in _ALWAYS and spec == name and validator.has_reference):
+        if spec is not None and not (spec == name and name in validator.directions):
             added.append(_build(name, spec, validator, [each.metric.name for each in added]))
     return added
 
@@ -88,18 +88,19 @@ def _build(name: str, spec: Any, validator: Validator, taken: list[str]) -> Adde
     needs_hr = InputError(
         f"{name} compares with a ground truth. Add --hr, or use another metric, such as niqe."
     )
-    if name in _ALWAYS and spec == name:
+    if name in _ALWAYS and spec == name and not validator.has_reference:
         raise needs_hr
     document = Document({"metrics": {name: spec}}, {(): "--metric"})
     section = validate(_Specs, document).metrics[name]
     if section.needs_reference and not validator.has_reference:
         raise needs_hr
     with under_key(f"--metric {name}"):
-        check_score_name(name, [*_ALWAYS, *taken])
+        validator.check_metric(section)
+        check_score_name(name, [*_ALWAYS, *validator.directions, *taken])
         return AddedMetric(name, section, validator.components.device, **validator.metric_protocol)
 
 
-def _parse(specs: Sequence[Any]) -> dict[str, Any]:
+def parse_specs(specs: Sequence[Any]) -> dict[str, Any]:
     """Each score's name and its section. A SPEC is a type, a section, or names with their sections."""
     asked: dict[str, Any] = {}
     for spec in specs:

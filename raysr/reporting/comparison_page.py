@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from raysr.data.images.codec import encode_png
 from raysr.inference.compare import ComparedSet, Comparison, Pictures
 from raysr.process.long_tasks import with_progress
 from raysr.reporting.comparison_table import Cell, columns_of, groups_of, notes_on, one_line, score_cells
@@ -36,8 +37,35 @@ class _Found(NamedTuple):
 
 
 def as_page(comparison: Comparison) -> str:
+    columns, names = columns_of(comparison), [one_line(model.name) for model in comparison.models]
+    return render(
+        "comparison.html",
+        names=names,
+        columns=columns,
+        groups=[(one_line(group), count) for group, count in groups_of(columns)],
+        notes=list(map(one_line, notes_on(comparison))),
+        **(_viewer(comparison, comparison.scale, names) if comparison.scale else _sheets(comparison, names)),
+    )
+
+
+def _sheets(comparison: Comparison, names: list[str]) -> dict[str, Any]:
+    """For models that do not upscale: the pictures of their validation, side by side for each set."""
+    sheets = {
+        one_line(scored.name): [
+            (name, data_uri(encode_png(picture), "png"))
+            for name, pictures in zip(names, scored.sheets, strict=True)
+            for picture in pictures
+        ]
+        for scored in comparison.sets
+    }
+    return {"sheets": sheets, "script": "", "script_hash": ""}
+
+
+def _viewer(comparison: Comparison, scale: int, names: list[str]) -> dict[str, Any]:
     images = [(scored, name) for scored in comparison.sets for name in scored.pictures]
-    found = [_find_crops(comparison, *each) for each in with_progress(images, "Finding crops", len(images))]
+    found = [
+        _find_crops(comparison, scale, *each) for each in with_progress(images, "Finding crops", len(images))
+    ]
     found.sort(key=lambda each: -each.crops[0].difference)
     layers = len(comparison.models) + 1
     shown = found[: max(1, MOST_PIXELS // (layers * SMALLEST_WINDOW))]
@@ -46,23 +74,21 @@ def as_page(comparison: Comparison) -> str:
             "The page has pictures of only the %d images in which the models differ most.", len(shown)
         )
     limit = _window_pixels([each.pictures.outputs[0].shape[:2] for each in shown], MOST_PIXELS // layers)
-    views = [_view(comparison, each, limit) for each in with_progress(shown, "Encoding pictures", len(shown))]
+    views = [_view(scale, each, limit) for each in with_progress(shown, "Encoding pictures", len(shown))]
     numbers = {(each.scored.name, each.name): number for number, each in enumerate(shown)}
     differences = {(each.scored.name, each.name): each.crops[0].difference for each in found}
     script = Path(__file__).with_name("comparison.js").read_text(encoding="utf-8")
-    columns, names = columns_of(comparison), [one_line(model.name) for model in comparison.models]
-    return render(
-        "comparison.html",
-        names=names,
-        columns=columns,
-        groups=[(one_line(group), count) for group, count in groups_of(columns)],
-        notes=list(map(one_line, notes_on(comparison))),
-        sets=[_image_table(scored, numbers, differences) for scored in comparison.sets],
-        views=views,
-        data={"models": names, "pair": _first_pair(comparison), "images": [view["data"] for view in views]},
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
+    return {
+        "sets": [_image_table(scored, numbers, differences) for scored in comparison.sets],
+        "views": views,
+        "data": {
+            "models": names,
+            "pair": _first_pair(comparison),
+            "images": [view["data"] for view in views],
+        },
+        "script": script,
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    }
 
 
 def _contenders(comparison: Comparison) -> list[int]:
@@ -77,13 +103,13 @@ def _first_pair(comparison: Comparison) -> list[int]:
     return [first, others[-1] if others else len(comparison.models)]
 
 
-def _find_crops(comparison: Comparison, scored: ComparedSet, name: str) -> _Found:
+def _find_crops(comparison: Comparison, scale: int, scored: ComparedSet, name: str) -> _Found:
     pictures = scored.pictures[name]
     compared = [pictures.outputs[index] for index in _contenders(comparison)]
     if len(compared) == 1:
-        enlarged = pictures.lr.repeat(comparison.scale, 0).repeat(comparison.scale, 1)
+        enlarged = pictures.lr.repeat(scale, 0).repeat(scale, 1)
         compared.append(enlarged if pictures.hr is None else pictures.hr)
-    return _Found(scored, name, pictures, differing_crops(compared, 2 * comparison.scale))
+    return _Found(scored, name, pictures, differing_crops(compared, 2 * scale))
 
 
 def _window_pixels(sizes: list[tuple[int, ...]], budget: int) -> int:
@@ -105,8 +131,8 @@ def _cells_by_metric(scored: ComparedSet, name: str) -> dict[str, list[Cell]]:
     }
 
 
-def _view(comparison: Comparison, found: _Found, limit: int) -> dict[str, Any]:
-    pictures, scale = found.pictures, comparison.scale
+def _view(scale: int, found: _Found, limit: int) -> dict[str, Any]:
+    pictures = found.pictures
     height, width, _ = pictures.outputs[0].shape
     window = window_around(found.crops[0].box, width, height, limit)
     # The input is stored at its own size, so the window must lie on its pixels.

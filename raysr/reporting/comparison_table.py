@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from raysr.inference.compare import Comparison
+from raysr.inference.compare import ComparedModel, ComparedSet, Comparison
 from raysr.metrics.catalog import Direction
 from raysr.redaction import printable
 from raysr.reporting.exports import csv_cell
@@ -87,19 +87,26 @@ def notes_on(comparison: Comparison) -> list[str]:
     """Sentences that say how the figures were made."""
     by_protocol: dict[str, list[str]] = {}
     for scored in comparison.sets:
-        report = scored.reports[0]
-        protocol = ", ".join(f"{key}: {value}" for key, value in report["protocol"].items())
-        by_protocol.setdefault(protocol, []).append(f"{scored.name} (n={report['images']})")
-    notes = [
-        f"Means at x{comparison.scale} over {', '.join(sets)}; {protocol}."
-        for protocol, sets in by_protocol.items()
-    ]
+        count = scored.reports[0].get("images")
+        name = scored.name if count is None else f"{scored.name} (n={count})"
+        by_protocol.setdefault(_protocol_of(scored, comparison.models), []).append(name)
+    what = f"Means at x{comparison.scale}" if comparison.scale else "Scores"
+    notes = [f"{what} over {', '.join(sets)}; {protocol}." for protocol, sets in by_protocol.items()]
     if any(model.cost for model in comparison.models):
-        width, height = comparison.size
-        notes.append(
-            f"Multiply-adds and time are for one input of {width}x{height}, in fp32 on {comparison.device}."
-        )
+        size = " of {}x{}".format(*comparison.size) if comparison.size else ""
+        notes.append(f"Multiply-adds and time are for one input{size}, in fp32 on {comparison.device}.")
     return notes
+
+
+def _protocol_of(scored: ComparedSet, models: Sequence[ComparedModel]) -> str:
+    """What all models share, and then what each has of its own."""
+    protocols = [[f"{key}: {value}" for key, value in each["protocol"].items()] for each in scored.reports]
+    shared = [item for item in protocols[0] if all(item in other for other in protocols)]
+    parts = [", ".join(shared)] if shared else []
+    for model, protocol in zip(models, protocols, strict=True):
+        if own := [item for item in protocol if item not in shared]:
+            parts.append(f"for {model.name}, {', '.join(own)}")
+    return "; ".join(parts)
 
 
 def one_line(name: str) -> str:
@@ -144,8 +151,9 @@ def as_csv(comparison: Comparison) -> str:
     writer = csv.writer(text)
     heading = ["model", "file", "step", "parameters", "multiply_adds", "seconds", "input_size"]
     writer.writerow(map(csv_cell, [*heading, *(f"{scored.name}/{metric}" for scored, metric in scores)]))
+    size = "{}x{}".format(*comparison.size) if comparison.size else None
     for index, model in enumerate(comparison.models):
-        cost = [*model.cost, "{}x{}".format(*comparison.size)] if model.cost else [None] * 4
+        cost = [*model.cost, size] if model.cost else [None] * 4
         values = (scored.reports[index][metric] for scored, metric in scores)
         writer.writerow(map(csv_cell, [model.name, model.file, model.step, *cost, *values]))
     return text.getvalue()

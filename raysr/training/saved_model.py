@@ -33,6 +33,8 @@ class SavedModel(ABC):
 
     NetworkSection: ClassVar[type[NetworkConfig]] = GeneratorConfig
     """The section that the description's `network` is."""
+    scoring_options: ClassVar[tuple[str, ...]] = ()
+    """The options of `raysr eval` and `raysr compare` that `validators` takes. Others are refused."""
     module: nn.Module
     """In eval mode, on `device`."""
     device: torch.device
@@ -70,9 +72,13 @@ class SavedModel(ABC):
         return InputError(f"{self.file} is a {self.description['style']} model, which does not {action}")
 
     @property
+    def upscales(self) -> bool:
+        return "scale" in self.description
+
+    @property
     def scale(self) -> int:
         """How many times a model that upscales enlarges its input."""
-        if "scale" not in self.description:
+        if not self.upscales:
             raise self.refusal("enlarge images")
         return int(self.description["scale"])
 
@@ -86,6 +92,10 @@ class SavedModel(ABC):
     ) -> list[Validator]:
         """For `raysr eval`: a validator for each model of the table that this one is in. None is bicubic."""
         raise self.refusal("work with `raysr eval`")
+
+    def own_sets(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """From its run's resolved file, each validation set by name, as `validators` gets it under `set`."""
+        return dict(values.get("data", {}).get("val", {}))
 
     def write_samples(self, out: StoredPath, *, count: int, seed: int, only: str | None) -> None:
         """For `raysr sample`. `only` is the name of a class."""

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from raysr.data.images.sheets import sheet
 from raysr.errors import InputError, RunError, under_key
-from raysr.metrics.catalog import Metric, Scorer
+from raysr.metrics.catalog import Direction, Metric, Scorer
+from raysr.metrics.config import ScoreConfig
 from raysr.networks.tiling import Network, is_out_of_memory, run_within_memory
 from raysr.process.heartbeat import beat
 from raysr.storage.paths import StoredPath
@@ -42,6 +43,8 @@ class Validator(ABC):
     memory_advice: ClassVar[str] = "Use a smaller validation set."
     has_reference = True
     """Whether the set has a ground truth."""
+    own_metrics: Sequence[Metric] = ()
+    """The scores of the whole set that it gives without being asked."""
     metric_protocol: Mapping[str, Any] = {}
     """The `channel` and `border` that an added metric takes by default."""
 
@@ -54,6 +57,16 @@ class Validator(ABC):
         self.added: list[AddedMetric] = []
         self.scorers: dict[Metric, Scorer] = {}
         """Those of single images."""
+
+    @property
+    def directions(self) -> dict[str, Direction]:
+        """Each of its scores, and which way is better."""
+        metrics = (*self.own_metrics, *self.scorers, *(each.metric for each in self.added))
+        return {metric.name: metric.direction for metric in metrics}
+
+    def check_metric(self, section: ScoreConfig) -> None:
+        """Refuses a `--metric` that it has nothing to call with."""
+        return None
 
     def add(self, metrics: Iterable[AddedMetric]) -> None:
         """Score by these too, as far as the set has what they need."""

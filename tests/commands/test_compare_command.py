@@ -144,7 +144,7 @@ def test_costs_are_those_worked_by_hand(tmp_path, monkeypatch):
     monkeypatch.setattr(cost, "_MOST_TIMINGS", 1)
 
     def measured(*trust):
-        return cost.measure_cost(load_model(tmp_path / "a.safetensors", trust), 20, 10)[:2]
+        return cost.measure_cost(load_model(tmp_path / "a.safetensors", trust), (20, 10))[:2]
 
     save_small(tmp_path / "a.safetensors", "compact", num_feat=4, num_conv=1)
     kernels = 9 * (3 * 4 + 4 * 4 + 4 * 12)

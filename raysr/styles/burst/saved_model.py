@@ -37,6 +37,7 @@ class BurstModel(FolderUpscaler):
     """Maps packed frames `[B, N, 4, h, w]` to linear RGB. It can upscale and be scored."""
 
     NetworkSection = BurstGeneratorConfig
+    scoring_options = ("hr", "lr", "channel", "border", "frames")
 
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
         return [TensorSignature("burst", (-1, -1, 4, -1, -1))], TensorSignature("image", (-1, 3, -1, -1))

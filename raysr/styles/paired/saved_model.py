@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 class ImageUpscaler(SavedModel):
     """Maps NCHW images to larger ones. It can upscale, be scored and be exported."""
 
+    scoring_options = ("hr", "lr", "channel", "border")
+
     @property
     def channels(self) -> int:
         return int(self.description["channels"])
@@ -49,8 +51,6 @@ def pair_validator(
     models: Sequence[SavedModel], scale: int, device: torch.device, options: Mapping[str, Any]
 ) -> Validator:
     """For `raysr eval`: one validator for all these upscalers and for bicubic."""
-    if "frames" in options:
-        raise InputError("--frames is for burst models; this one takes a single image. Leave it out.")
     channels = {model.description["channels"] for model in models} or {3}
     if len(channels) > 1:
         raise InputError("scores of grey and of colour models cannot be compared. Score them apart.")
