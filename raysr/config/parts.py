@@ -1,8 +1,9 @@
-"""Sections with a `type`: a name from a catalog, or a user's own `module:Class`."""
+"""Sections with a `type`: a name from a catalog, or a user's own `module:Class` or `module:function`."""
 
 import functools
 import importlib
 import inspect
+import itertools
 import pkgutil
 import traceback
 import typing
@@ -50,6 +51,8 @@ class Catalog:
     """Lower-case name to a class or function, or to its `module:Name` where importing it is slow."""
     supplied: frozenset[str] = field(default_factory=frozenset)
     """Arguments that `Part.build` is given by its caller, so that a file need not state them."""
+    called: bool = field(default=False, kw_only=True)
+    """Whether such a part is called, as a loss is. A function can then be the part itself."""
 
     def find(self, name: str) -> Factory:
         if is_reference(name):
@@ -66,16 +69,22 @@ class Catalog:
         return typing.cast(Factory, factory)
 
 
+def signature_of(function: Factory) -> inspect.Signature:
+    """With annotations evaluated where that is possible."""
+    try:
+        return inspect.signature(function, eval_str=True)
+    except NameError:  # annotations whose imports are for type checkers only
+        return inspect.signature(function)
+    except ValueError:  # a compiled function, such as torch.tanh
+        return inspect.signature(lambda first, /, *others, **named: None)
+
+
 @functools.cache
 def named_parameters(factory: Factory) -> dict[str, inspect.Parameter]:
-    """The arguments that can be passed by name, with annotations evaluated where that is possible."""
-    try:
-        signature = inspect.signature(factory, eval_str=True)
-    except NameError:  # annotations whose imports are for type checkers only
-        signature = inspect.signature(factory)
+    """The arguments that can be passed by name."""
     return {
         name: parameter
-        for name, parameter in signature.parameters.items()
+        for name, parameter in signature_of(factory).parameters.items()
         if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     }
 
@@ -83,7 +92,20 @@ def named_parameters(factory: Factory) -> dict[str, inspect.Parameter]:
 def _takes_any_name(factory: Factory) -> bool:
     if inspect.isclass(factory) and factory.__init__.__qualname__ == "Module.__init__":
         return False  # torch's default constructor declares **kwargs only to refuse them
-    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(factory).parameters.values())
+    return any(p.kind is p.VAR_KEYWORD for p in signature_of(factory).parameters.values())
+
+
+def _inputs(factory: Factory, given: Collection[str]) -> list[str]:
+    """What a function that is the part itself is called with. Empty for one that makes the part."""
+    if inspect.isclass(factory):
+        return []
+    returned = signature_of(factory).return_annotation
+    if inspect.isclass(returned) and "__call__" in dir(returned):
+        return []
+    parameters = signature_of(factory).parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    unset = itertools.takewhile(lambda p: p.default is p.empty and p.name not in given, positional)
+    return [parameter.name for parameter in unset]
 
 
 @functools.cache
@@ -115,21 +137,23 @@ def _check_argument(factory: Factory, name: str, value: Any, context: Any) -> An
         if isinstance(cause, InputError):
             path = (name, *first["loc"], cause.key) if cause.key else (name,)
             raise InputError(cause.message, key=".".join(map(str, path))) from None
+        if len(first["loc"]) > 1 and isinstance(first["loc"][0], int):  # a key of a section in a list
+            name, value = ".".join(map(str, (name, *first["loc"]))), first["input"]
         raise InputError(str(cause) if cause else f"{first['msg']}, not {value!r}", key=name) from None
 
 
 class Part(Section):
     """A section that describes an object to build, such as a network, a loss or an optimizer.
 
-    `type` names the class. Keys that the section does not declare itself are that class's arguments, and
-    are checked against its signature.
+    `type` names the class or function. Keys that the section does not declare itself are its arguments,
+    and are checked against its signature.
     """
 
     model_config = ConfigDict(extra="allow")
     catalog: ClassVar[Catalog]
 
     type: str
-    """A built-in name, or `module:Class`."""
+    """A built-in name, `module:Class` or `module:function`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -157,16 +181,17 @@ class Part(Section):
             elif not _takes_any_name(factory):
                 valid = [*parameters, *sorted(declared)]
                 raise InputError(f"unknown key for '{name}'. {suggest(key, valid)}", key=str(key))
+        known = {*checked, *declared, *cls.supplied_to(factory, checked.keys() - declared)}
         for key, parameter in parameters.items():
-            known = key in checked or key in declared or key in cls.supplied_to(factory, checked)
-            if parameter.default is parameter.empty and not known:
+            if parameter.default is parameter.empty and key not in known:
                 raise InputError(f"'{name}' needs the key `{key}`")
         return checked
 
     @classmethod
     def supplied_to(cls, factory: Factory, given: Collection[str]) -> Collection[str]:
         """The arguments that a file need not state, where it states those in `given`."""
-        return cls.catalog.supplied
+        supplied = cls.catalog.supplied
+        return {*supplied, *_inputs(factory, {*given, *supplied})} if cls.catalog.called else supplied
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -180,6 +205,17 @@ class Part(Section):
     @property
     def factory(self) -> Factory:
         return self.catalog.find(self.type)
+
+    @property
+    def is_function(self) -> bool:
+        """Whether the type is a function that is the part itself, and not one that makes it."""
+        given = {*self.arguments, *self.catalog.supplied}
+        return self.catalog.called and bool(_inputs(self.factory, given))
+
+    def is_a(self, kind: Any) -> bool:
+        """Whether the part will be of this class. A function says so by its return annotation."""
+        made = self.factory if inspect.isclass(self.factory) else signature_of(self.factory).return_annotation
+        return inspect.isclass(made) and issubclass(made, kind)
 
     def arguments_with(self, **supplied: Any) -> dict[str, Any]:
         """The file's arguments, completed by those of `supplied` that the type accepts."""
@@ -196,6 +232,8 @@ class Part(Section):
 
     def build(self, **supplied: Any) -> Any:
         factory, arguments = self.factory, self.typed_arguments(**supplied)
+        if self.is_function:
+            return functools.partial(factory, **arguments)
         try:
             with _limiting_memory():
                 return factory(**arguments)

@@ -1,7 +1,7 @@
 """A user's own dataset as a batch source."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,18 +10,20 @@ import torch
 from PIL import Image
 from torch.utils.data import IterableDataset
 
+from raysr.data.images.codec import BadImageError, pil_pixels
 from raysr.data.source import Batch, sample_seed, shuffled_indices
 from raysr.errors import InputError
 
 
 class DatasetSource:
-    """A `BatchSource` over a map-style dataset whose items are dicts of tensors, arrays and numbers.
+    """A `BatchSource` over a map-style dataset whose items are dicts of tensors, arrays, images or numbers.
 
     The global generators of torch, NumPy and `random` are seeded for each item, so augmentation that draws
     from them resumes exactly. A generator that the dataset keeps for itself is not seeded.
     """
 
-    def __init__(self, dataset: Any, seed: int) -> None:
+    def __init__(self, dataset: Any, seed: int, channels: int | None = None) -> None:
+        """PIL images are given `channels`, if that is set."""
         self._name = type(dataset).__name__
         indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
         if isinstance(dataset, IterableDataset) or not indexable:
@@ -31,17 +33,18 @@ class DatasetSource:
             raise InputError(f"{self._name} is empty: its length is 0. Check its arguments.")
         self._dataset = dataset
         self._seed = seed
+        self._channels = channels
 
     def __len__(self) -> int:
         return self._count
 
-    def batch(self, positions: range) -> Batch:
+    def batch(self, positions: Sequence[int]) -> Batch:
         indices = shuffled_indices(self._seed, positions, self._count).tolist()
         items = []
-        with _random_state_restored():
+        with random_state_restored():
             for position, index in zip(positions, indices, strict=True):
-                _seed_global_generators(self._seed, position)
-                items.append(item_tensors(self._dataset[index], f"{self._name}[{index}]"))
+                seed_global_generators(self._seed, position)
+                items.append(item_tensors(self._dataset[index], f"{self._name}[{index}]", self._channels))
         expected = _describe(items[0])
         for index, item in zip(indices, items, strict=True):
             if _describe(item) != expected:
@@ -52,18 +55,16 @@ class DatasetSource:
         return {key: torch.stack([item[key] for item in items]) for key in items[0]}
 
 
-def item_tensors(item: Any, origin: str) -> dict[str, torch.Tensor]:
-    """The numeric values of a dataset's item. Others, such as paths, are left out."""
+def item_tensors(item: Any, origin: str, channels: int | None = None) -> dict[str, torch.Tensor]:
+    """The numeric values of a dataset's item, and its PIL images as CHW. Paths and the like are left out."""
     if not isinstance(item, Mapping):
         raise InputError(
             f"{origin} is a {type(item).__name__}. Return a dict of tensors, such as {{'lr': lr, 'hr': hr}}."
         )
     tensors = {}
     for key, value in item.items():
-        if isinstance(value, Image.Image):
-            raise InputError(f"{origin}['{key}'] is a PIL image. Return it as a CHW tensor or array.")
         if _is_numeric(value):
-            tensors[str(key)] = _to_tensor(value, f"{origin}['{key}']")
+            tensors[str(key)] = _to_tensor(value, f"{origin}['{key}']", channels)
     if not tensors:
         raise InputError(f"{origin} holds no tensor, array or number. Its keys are {list(item)}.")
     return tensors
@@ -74,17 +75,22 @@ def _is_numeric(value: Any) -> bool:
         return value.dtype.kind in "biufc"
     if isinstance(value, list | tuple):
         return bool(value) and all(map(_is_numeric, value))
-    return isinstance(value, torch.Tensor | int | float)
+    return isinstance(value, torch.Tensor | Image.Image | int | float)
 
 
-def _to_tensor(value: Any, origin: str) -> torch.Tensor:
+def _to_tensor(value: Any, origin: str, channels: int | None) -> torch.Tensor:
+    if isinstance(value, Image.Image):
+        try:
+            value = pil_pixels(value, channels).transpose(2, 0, 1)
+        except BadImageError as error:
+            raise InputError(f"{origin} {error.reason}") from None
     # Always a copy: a dataset may fill the same buffer for its next item.
     if isinstance(value, torch.Tensor):
         return value.detach().to("cpu", copy=True)
     if isinstance(value, np.ndarray | np.generic):
         return torch.from_numpy(np.array(value, dtype=value.dtype.newbyteorder("="), order="C"))
     if isinstance(value, list | tuple):
-        parts = [_to_tensor(part, origin) for part in value]
+        parts = [_to_tensor(part, origin, channels) for part in value]
         if len({part.shape for part in parts}) > 1:
             raise InputError(f"{origin} is a list of differing shapes. Give each its own key.")
         return torch.stack(parts)
@@ -97,7 +103,7 @@ def _describe(item: dict[str, torch.Tensor]) -> str:
     )
 
 
-def _seed_global_generators(seed: int, position: int) -> None:
+def seed_global_generators(seed: int, position: int) -> None:
     # All three are Mersenne Twisters: one seed would give them related numbers.
     torch.default_generator.manual_seed(sample_seed(seed, position, "torch"))
     np.random.seed(divmod(sample_seed(seed, position, "numpy"), 2**32))
@@ -105,7 +111,7 @@ def _seed_global_generators(seed: int, position: int) -> None:
 
 
 @contextmanager
-def _random_state_restored() -> Iterator[None]:
+def random_state_restored() -> Iterator[None]:
     torch_state, numpy_state, python_state = torch.get_rng_state(), np.random.get_state(), random.getstate()
     try:
         yield

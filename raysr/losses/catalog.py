@@ -27,6 +27,7 @@ IMAGE_LOSSES = Catalog(
         "perceptual": PerceptualLoss,
         "style": StyleLoss,
     },
+    called=True,
 )
 ADVERSARIAL_LOSSES = Catalog(
     "adversarial loss",
@@ -39,4 +40,4 @@ ADVERSARIAL_LOSSES = Catalog(
         "relativistic": RelativisticLoss,
     },
 )
-LOSSES = Catalog("loss", {**IMAGE_LOSSES.entries, "ldl": LDLLoss, **ADVERSARIAL_LOSSES.entries})
+LOSSES = Catalog("loss", {**IMAGE_LOSSES.entries, "ldl": LDLLoss, **ADVERSARIAL_LOSSES.entries}, called=True)

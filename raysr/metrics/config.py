@@ -103,7 +103,7 @@ class ScoreConfig(Part):
 class FeatureDistanceConfig(Part):
     """A perceptual score, lower being better, with the keys of the `perceptual` loss."""
 
-    catalog: ClassVar[Catalog] = Catalog("feature distance", {"perceptual": TiledDistance})
+    catalog: ClassVar[Catalog] = Catalog("feature distance", {"perceptual": TiledDistance}, called=True)
     needs_reference: ClassVar[bool] = True
     takes_saved_levels: ClassVar[bool] = False
     checks_weights: ClassVar[bool] = False

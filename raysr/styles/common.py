@@ -1,7 +1,6 @@
 """Config sections and small functions that several styles share."""
 
 import hashlib
-import inspect
 from typing import Any
 
 import torch
@@ -18,9 +17,6 @@ class LossTerm(GatedPart):
 
     weight: NonNegative = 1.0
     """What the term is multiplied by."""
-
-    def is_a(self, kind: type) -> bool:
-        return inspect.isclass(self.factory) and issubclass(self.factory, kind)
 
     @property
     def is_adversarial(self) -> bool:

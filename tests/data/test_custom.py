@@ -58,7 +58,7 @@ def test_numbers_are_kept_and_text_is_left_out():
         ([], "is empty"),
         ([(torch.zeros(1), 0)], r"list\[0\] is a tuple. Return a dict"),
         ([{"path": "a.png"}], "no tensor"),
-        ([{"hr": Image.new("L", (1, 1))}], "PIL image"),
+        ([{"hr": Image.new("F", (1, 1))}], r"list\[0\]\['hr'\] has signed, 32-bit or floating-point"),
         ([{"a": [[1], [1, 2]]}], "differing shapes"),
         ([{"a": torch.zeros(1)}, {"a": torch.zeros(2)}], r"a: float32\[2\].*same keys, types and shapes"),
         ([{"a": 1}, {"b": 1}], "same keys"),
@@ -67,3 +67,24 @@ def test_numbers_are_kept_and_text_is_left_out():
 def test_wrong_forms_are_explained(dataset, message):
     with pytest.raises(InputError, match=message):
         DatasetSource(dataset, 0).batch(range(2))
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "channels", "expected"),
+    [
+        ("RGB", (10, 20, 30), None, [10, 20, 30]),
+        ("RGB", (255, 0, 0), 1, [76]),
+        ("RGBA", (0, 0, 0, 51), None, [204, 204, 204]),
+        ("LA", (0, 51), None, [204]),
+        ("L", 7, None, [7]),
+        ("L", 7, 3, [7, 7, 7]),
+        ("P", (9, 8, 7), None, [9, 8, 7]),
+        ("I;16", 40000, None, [40000]),
+    ],
+)
+def test_pil_images_are_read_as_files_are(mode, colour, channels, expected):
+    image = Image.new(mode, (4, 2), colour)
+    batch = DatasetSource([{"hr": image, "frames": [image] * 5}], 0, channels).batch(range(1))
+    assert batch["hr"].shape == (1, len(expected), 2, 4) and batch["frames"].shape[:2] == (1, 5)
+    assert batch["hr"][0, :, 1, 3].tolist() == expected
+    assert batch["hr"].dtype == (torch.uint16 if mode == "I;16" else torch.uint8)

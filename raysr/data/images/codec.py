@@ -51,6 +51,18 @@ def read_image(
     return np.require(_with_channels(pixels, channels), requirements=["C", "W"])
 
 
+def pil_pixels(image: Image.Image, channels: int | None = None) -> np.ndarray:
+    """The HWC pixels of an open image, by the rules of `read_image`. By default, grey stays grey."""
+    if image.mode.startswith(("I", "F")):
+        pixels = _deep_grey_pixels(image, Path("a PIL image"))
+    else:
+        pixels = _shallow_pixels(image)
+    if pixels.shape[2] in (2, 4):
+        pixels = _over_white(pixels, premultiplied=False)
+    channels = channels or (1 if image.mode == "LA" else pixels.shape[2])
+    return np.require(_with_channels(pixels, channels), requirements=["C", "W"])
+
+
 def read_picture(path: str | os.PathLike[str]) -> Picture:
     """The pixels with their alpha channel and colour profile, which `raysr upscale` keeps."""
     return _read(path, keep_alpha=True)

@@ -27,7 +27,7 @@ def charbonnier(eps: Positive = 1e-6) -> CharbonnierLoss:
 BURST_GENERATORS = Catalog(
     "burst generator", {"burstnet": BurstNet}, frozenset({"scale", "upscale", "frames"})
 )
-BURST_LOSSES = Catalog("image loss", {**IMAGE_LOSSES.entries, "charbonnier": charbonnier})
+BURST_LOSSES = Catalog("image loss", {**IMAGE_LOSSES.entries, "charbonnier": charbonnier}, called=True)
 
 
 class BurstGeneratorConfig(NetworkConfig):

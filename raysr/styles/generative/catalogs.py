@@ -63,6 +63,7 @@ LOSSES = Catalog(
         **ADVERSARIAL_LOSSES.entries,
         "gradient_penalty": GradientPenalty,
     },
+    called=True,
 )
 DATASETS = Catalog(
     "dataset", {"folder": open_folder, "cifar10": open_cifar10}, frozenset({"channels", "conditional"})

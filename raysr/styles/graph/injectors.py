@@ -1,6 +1,5 @@
 """The injectors: each turns tensors of the state into new ones."""
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raysr.config.fields import Count, NonNegative, Number, Positive
-from raysr.config.parts import Catalog, Part
+from raysr.config.parts import Catalog, Part, signature_of
 from raysr.data.degradation.filtering import sharpen
 from raysr.errors import InputError
 from raysr.styles.graph.context import Context
@@ -52,7 +51,7 @@ class Operation(Part):
 
 
 class UserInjector(Injector):
-    """A user's class, which sees only its inputs and, if it has such an argument, `step`."""
+    """A user's class or function, which sees only its inputs and, if it has such an argument, `step`."""
 
     takes = (0, math.inf)
     unpacks = True
@@ -70,7 +69,7 @@ class UserInjector(Injector):
                 "and call it with `type: generator`, or freeze them."
             )
         called = function.forward if isinstance(function, nn.Module) else function
-        self.wants_step = "step" in inspect.signature(called).parameters
+        self.wants_step = "step" in signature_of(called).parameters
 
     def forward(self, context: Context, *inputs: Tensor) -> Any:
         named = {"step": context.step} if self.wants_step else {}
@@ -278,4 +277,5 @@ INJECTORS = Operation.catalog = Catalog(
         "foreach": Foreach,
         "scheduled_scalar": ScheduledScalar,
     },
+    called=True,
 )

@@ -41,7 +41,7 @@ class RaganLoss(RelativisticLoss):
         return on_real, self.distance(fake - real.mean(), self.fake_label)
 
 
-CRITERIA = Catalog("image loss", {**IMAGE_LOSSES.entries, "cosine": CosineLoss})
+CRITERIA = Catalog("image loss", {**IMAGE_LOSSES.entries, "cosine": CosineLoss}, called=True)
 OBJECTIVES = Catalog("adversarial loss", {**ADVERSARIAL_LOSSES.entries, "ragan": RaganLoss})
 
 
@@ -238,4 +238,5 @@ GRAPH_LOSSES = Catalog(
         "geometric": Geometric,
         "translational": Translational,
     },
+    called=True,
 )

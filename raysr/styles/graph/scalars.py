@@ -51,7 +51,7 @@ class Sinusoidal:
         return self.lower_weight + (self.upper_weight - self.lower_weight) * height
 
 
-SCALARS = Catalog("scalar schedule", {"fixed": Fixed, "linear_decay": LinearDecay, "sinusoidal": Sinusoidal})
+SCALARS = Catalog("scalar schedule", {"fixed": Fixed, "linear_decay": LinearDecay, "sinusoidal": Sinusoidal}, called=True)
 
 
 class ScalarConfig(Part):

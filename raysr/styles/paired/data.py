@@ -23,7 +23,7 @@ def training_pairs(config: PairedConfig) -> BatchSource:
             if train.degradation is not None:
                 return DegradedTrainPairs(train, train.degradation, **form)
             return TrainPairs(train, **form)
-        source = DatasetSource(train.build(), config.seed)
+        source = DatasetSource(train.build(), config.seed, config.data.channels)
         _check_pair(source.batch(range(1)), config.scale)
         return source
 
@@ -36,7 +36,7 @@ def validation_pairs(config: PairedConfig, name: str) -> "ValidationSet":
 
 def open_validation_set(section: ValSet, scale: int, channels: int, min_size: int) -> "ValidationSet":
     if isinstance(section, DatasetConfig):
-        return DatasetPairs(section, scale)
+        return DatasetPairs(section, scale, channels)
     if isinstance(section, ValInputsConfig):
         return ValInputs(section, channels=channels)
     form = {"scale": scale, "channels": channels, "min_size": min_size}
@@ -65,9 +65,10 @@ def _check_pair(item: Mapping[str, Tensor], scale: int) -> None:
 class DatasetPairs:
     """A user's dataset in the form of `ValPairs`."""
 
-    def __init__(self, config: DatasetConfig, scale: int) -> None:
+    def __init__(self, config: DatasetConfig, scale: int, channels: int) -> None:
         self._dataset = config.build()
         self._scale = scale
+        self._channels = channels
         self.digests = [config.model_dump_json()]
         self.lr_digests: list[str] = []
         if not len(self):
@@ -77,7 +78,7 @@ class DatasetPairs:
         return len(self._dataset)
 
     def __getitem__(self, index: int) -> Pair:
-        batch = DatasetSource([self._dataset[index]], 0).batch(range(1))
+        batch = DatasetSource([self._dataset[index]], 0, self._channels).batch(range(1))
         _check_pair(batch, self._scale)
         return Pair(f"{index:05d}", as_float(batch["lr"][0]), as_float(batch["hr"][0]))
 
