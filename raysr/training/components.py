@@ -1,8 +1,9 @@
 """Where a style registers its parts, so that the loop can average, score, save and restore them."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self, TypeVar
 
 import torch
@@ -17,7 +18,8 @@ from raysr.storage.patience import Patience
 from raysr.training.compiling import compile_network, uncompiled
 from raysr.training.meter import Meter
 from raysr.training.optim.ema import MovingAverage
-from raysr.training.optim.optimizers import OptimizerConfig, ScheduledOptimizer
+from raysr.training.optim.optimizers import OptimizerConfig
+from raysr.training.optim.scheduled import ScheduledOptimizer
 from raysr.training.precision import choose_precision, strict_fp32
 from raysr.training.updater import Updater
 from raysr.training.world import World
@@ -40,7 +42,7 @@ def warn_if_untrained(key: str, part: object, reason: str) -> None:
     if count := sum(each.numel() for each in set(parameters) if each.requires_grad):
         log.warning(
             f"{key} has {count:,} parameter(s) that are never trained, and keep their starting values. "
-            f"{reason} Move them into a network, or freeze them with `requires_grad_(False)`."
+            f"{reason} Otherwise move them into a network, or freeze them with `requires_grad_(False)`."
         )
 
 
@@ -115,12 +117,27 @@ class Components:
     def add_losses(
         self, sections: Mapping[str, Part], key: str = "losses", prefix: str = ""
     ) -> dict[str, Any]:
-        """Build and place the losses under `key`. Those of the user's own are saved, as `prefix` + name."""
+        """Build and place the losses under `key`. Those of the user's own are saved, as `prefix` + name.
+
+        One whose section has an `optimizer` becomes a network, for an updater to train.
+        """
         losses = {}
         for name, section in sections.items():
             with under_key(f"{key}.{name}"):
                 loss = losses[name] = section.build()
-            warn_if_untrained(f"{key}.{name}", loss, "This style trains only its networks.")
+            if isinstance(getattr(section, "optimizer", None), OptimizerConfig):
+                if not isinstance(loss, nn.Module) or not any(p.requires_grad for p in loss.parameters()):
+                    raise InputError(
+                        "the loss is no nn.Module with parameters to train. Leave this out.",
+                        key=f"{key}.{name}.optimizer",
+                    )
+                self.add_network(f"{key}.{name}", loss, compilable=False)
+                continue
+            offered = "optimizer" in type(section).model_fields
+            reason = (
+                "An `optimizer` in its section would train them." if offered else "Only networks are trained."
+            )
+            warn_if_untrained(f"{key}.{name}", loss, reason)
             if isinstance(loss, nn.Module):
                 self.place(loss)
                 if section.is_user_code:  # no built-in loss has any state
@@ -158,6 +175,33 @@ class Components:
         """The network as it is scored and saved: its moving average, where it has one."""
         return self.averages[name].module if name in self.averages else self.networks[name]
 
+    def _optimizers_with_modes(self) -> list[ScheduledOptimizer]:
+        return [each for updater in self.updaters.values() for each in updater.optimizers if each.has_modes]
+
+    @contextmanager
+    def _scored_weights(self) -> Iterator[None]:
+        """An optimizer such as `schedulefree`'s trains other weights than those that are scored and saved."""
+        with ExitStack() as stack:
+            for optimizer in self._optimizers_with_modes():
+                stack.enter_context(optimizer.eval_mode())
+            yield
+
+    def scored_state(self, module: nn.Module) -> dict[str, Any]:
+        """The state dict of a module, as it is scored."""
+        if not self._optimizers_with_modes():
+            return module.state_dict()
+        with self._scored_weights():
+            return copy.deepcopy(module.state_dict())
+
+    def _average_states(self) -> dict[str, Any]:
+        """What is scored in place of each network's own state. Weights files are made from these."""
+        swapped = {parameter for each in self._optimizers_with_modes() for parameter in each.parameters}
+        return {
+            name: self.scored_state(self.scored(name))
+            for name, network in self.networks.items()
+            if name in self.averages or not swapped.isdisjoint(network.parameters())
+        }
+
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode without gradients; each module's own mode comes back afterwards."""
@@ -165,7 +209,7 @@ class Components:
         try:
             for network in self.networks.values():
                 network.eval()
-            with torch.no_grad(), strict_fp32(), uncompiled(self.train.compile):
+            with self._scored_weights(), torch.no_grad(), strict_fp32(), uncompiled(self.train.compile):
                 yield
         finally:
             for part, mode in modes.items():
@@ -190,8 +234,10 @@ class Components:
             self.world.copy_buffers_from_chief(module)
 
     def update_averages(self) -> None:
-        for average in self.averages.values():
-            average.update()
+        if self.averages:
+            with self._scored_weights():
+                for average in self.averages.values():
+                    average.update()
 
     def rates(self, step: int) -> dict[str, float]:
         optimizers = (optimizer for updater in self.updaters.values() for optimizer in updater.optimizers)
@@ -204,7 +250,7 @@ class Components:
         """Every rank must call this together."""
         return {
             "networks": {name: network.state_dict() for name, network in self.networks.items()},
-            "averages": {name: average.module.state_dict() for name, average in self.averages.items()},
+            "averages": self._average_states(),
             "updaters": {name: updater.state_dict() for name, updater in self.updaters.items()},
             "losses": {name: loss.state_dict() for name, loss in self._losses.items()},
             "meter": self.meter.totals(),

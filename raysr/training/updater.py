@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from raysr.errors import RunError
 from raysr.training.meter import Meter
-from raysr.training.optim.optimizers import ScheduledOptimizer
+from raysr.training.optim.scheduled import ScheduledOptimizer
 from raysr.training.optim.schedules import Plateau
 from raysr.training.precision import DTYPES
 from raysr.training.world import World

@@ -5,7 +5,8 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 
-from raysr.training.optim.optimizers import OptimizerConfig, ScheduledOptimizer
+from raysr.training.optim.optimizers import OptimizerConfig
+from raysr.training.optim.scheduled import ScheduledOptimizer
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import TINY
 

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from torch.optim import lr_scheduler
 
 from raysr.config.gates import Gate, busiest_steps
-from raysr.training.optim.optimizers import OptimizerConfig, ScheduledOptimizer
+from raysr.training.optim.optimizers import OptimizerConfig
+from raysr.training.optim.scheduled import ScheduledOptimizer
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
 

@@ -194,7 +194,8 @@ class Checkpointer:
             (self._folder / name).write(content, self._patience)
 
     def _discriminators(self) -> dict[str, Any]:
-        return {name: self._components.scored(name).state_dict() for name in self._components.discriminators}
+        components = self._components
+        return {name: components.scored_state(components.scored(name)) for name in components.discriminators}
 
     def rehearse(self) -> None:
         """Encode a checkpoint and the weights, without writing them, to find what cannot be saved."""
@@ -248,4 +249,4 @@ class Checkpointer:
         module, description = self._style.model()
         scores = progress.last.scores if progress.last and progress.last.step == progress.step else {}
         common = {"style": self._style.config.style, "step": progress.step, "scores": scores}
-        return module.state_dict(), {**description, **common, **self._scoring_rules()}
+        return self._components.scored_state(module), {**description, **common, **self._scoring_rules()}

@@ -1,21 +1,16 @@
-"""The built-in optimizers, their section of the file, and the class that steps one on its schedule."""
+"""The built-in optimizers, and their section of the file."""
 
-import logging
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar
 
-import torch
 from pydantic import Field, model_validator
-from torch import Tensor, nn, optim
+from torch import nn, optim
 
 from raysr.config.fields import NonNegative, Positive
 from raysr.config.gates import GatedPart
 from raysr.config.parts import Catalog, named_parameters
-from raysr.errors import InputError
 from raysr.training.optim.muon import Muon
-from raysr.training.optim.schedules import Constant, Plateau, ScheduleConfig
-
-log = logging.getLogger(__name__)
+from raysr.training.optim.schedules import ScheduleConfig
 
 Fraction = Annotated[NonNegative, Field(lt=1)]
 Betas = tuple[Fraction, Fraction]
@@ -132,7 +127,7 @@ class OptimizerConfig(GatedPart):
     catalog: ClassVar[Catalog] = OPTIMIZERS
 
     type: str = "adam"
-    """A built-in name, or `module:Class`."""
+    """A built-in name, `module:Class` or `module:function`."""
     lr: Positive = 2e-4
     """The learning rate, before the schedule."""
     schedule: ScheduleConfig = ScheduleConfig(type="constant")
@@ -148,89 +143,3 @@ class OptimizerConfig(GatedPart):
         if is_muon and values.get("lr") is None:
             return values | {"lr": named_parameters(muon)["lr"].default}
         return values
-
-
-class ScheduledOptimizer:
-    """A torch optimizer that clips its gradients and sets its rate from the schedule at each step."""
-
-    def __init__(
-        self, name: str, config: OptimizerConfig, module: nn.Module, total_steps: int, steps_per_epoch: float
-    ) -> None:
-        self.name = name
-        self.config = config
-        self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        try:
-            self.optimizer: optim.Optimizer = config.build(params=self.parameters, lr=config.lr)
-        except InputError as error:
-            raise InputError(f"the optimizer of '{name}': {error}") from error
-        self.schedule: Constant = config.schedule.build(
-            total_steps=total_steps, steps_per_epoch=steps_per_epoch
-        )
-        self._bases = self._base_rates()
-
-    def _base_rates(self) -> list[float]:
-        """Each parameter group's rate before the schedule: its own, as the optimizer was built."""
-        config = self.config
-        built = (group.get("lr") for group in self.optimizer.param_groups)
-        rates = [config.lr if rate is None else float(rate) for rate in built]
-        if "lr" in named_parameters(config.factory):
-            return rates
-        if len(set(rates)) == 1:  # it was not told the file's rate, and has only its default
-            return [config.lr] * len(rates)
-        if "lr" in config.model_fields_set:
-            log.warning("the optimizer of '%s' takes no `lr`, so its groups keep their own rates", self.name)
-        return rates
-
-    def rate(self, step: int, group: int = 0) -> float:
-        base, warmup = self._bases[group], self.config.schedule.warmup
-        return base * step / warmup if step < warmup else self.schedule.rate(step - 1, base)
-
-    def rates(self, step: int) -> dict[str, float]:
-        """The first parameter group's under the optimizer's name, and the others' with their number."""
-        groups = range(len(self._bases))
-        return {f"{self.name}/group{n + 1}" if n else self.name: self.rate(step, n) for n in groups}
-
-    def gradient_norm(self) -> Tensor:
-        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-        return nn.utils.get_total_norm(gradients).to(self.parameters[0].device)
-
-    def apply(self, step: int, norm: Tensor, skip: Tensor) -> None:
-        """Update the parameters, unless `skip` is true."""
-        if self.config.clip is not None:
-            nn.utils.clip_grads_with_norm_(self.parameters, self.config.clip, norm)
-        for group, rate in zip(self.optimizer.param_groups, self.rates(step).values(), strict=False):
-            group["lr"] = rate
-        if self.config.type in ("adam", "adamw", "muon"):
-            # These read the flag on the device, so the host need not wait for it.
-            self.optimizer.found_inf = skip.to(torch.float32)  # type: ignore[attr-defined]
-            self.optimizer.step()
-        elif not skip.item():
-            self.optimizer.step()
-
-    def _kind(self) -> str:
-        """The type, and those of its switches that need state of their own."""
-        switches = [key for key in ("amsgrad", "centered", "momentum") if self.optimizer.defaults.get(key)]
-        return " with ".join([self.config.type, *switches])
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "type": self._kind(),
-            "state": self.optimizer.state_dict()["state"],
-            "schedule": self.schedule.state if isinstance(self.schedule, Plateau) else None,
-        }
-
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        if saved["type"] != self._kind():
-            log.warning(
-                "optimizer '%s' was %s in the checkpoint, so it starts afresh", self.name, saved["type"]
-            )
-            return
-        # The file's settings win over the checkpoint's, so that an accepted change takes effect.
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": saved["state"]})
-        for parameter, state in self.optimizer.state.items():
-            for key, value in state.items():
-                # Fused kernels pair elements by their place in memory, and the format can have changed.
-                if isinstance(value, Tensor) and value.dim() == 4 and value.shape == parameter.shape:
-                    state[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
-        if isinstance(self.schedule, Plateau) and saved["schedule"]:
-            self.schedule.state = dict(saved["schedule"])

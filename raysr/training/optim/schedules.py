@@ -3,14 +3,16 @@
 import bisect
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from raysr.config.fields import Interval, Natural, NonNegative, Positive, Steps
-from raysr.config.parts import Catalog, Part
+from raysr.config.parts import Catalog, Part, named_parameters
 from raysr.errors import InputError
+from raysr.training.optim.torch_schedulers import CatalogWithTorch, TorchSchedule, is_torch_scheduler
 
 
 @dataclass(kw_only=True)
@@ -115,23 +117,53 @@ class Plateau(Constant):
         return max(min(self.eta_min, lr), lr * self.state["multiplier"])
 
 
-SCHEDULES = Catalog(
+@dataclass
+class Factor(Constant):
+    """A user's function from the number of steps taken to the factor of `lr`, as LambdaLR takes one."""
+
+    function: Callable[[int], float]
+
+    def rate(self, elapsed: int, lr: float) -> float:
+        return lr * float(self.function(elapsed))
+
+
+SCHEDULES = CatalogWithTorch(
     "schedule",
     {"constant": Constant, "linear": Linear, "multistep": MultiStep, "cosine": Cosine, "plateau": Plateau},
-    supplied=frozenset({"total_steps", "steps_per_epoch"}),
+    supplied=frozenset({"optimizer", "total_steps", "steps_per_epoch"}),
+    called=True,
 )
 
 
 class ScheduleConfig(Part):
-    """How an optimizer's rate changes."""
+    """How an optimizer's rate changes. `type` can also be one of torch's schedulers, such as `OneCycleLR`."""
 
     catalog: ClassVar[Catalog] = SCHEDULES
 
     warmup: Steps = 0
     """Before this step the rate is `lr` x step / `warmup`, whatever the schedule says."""
+    every: Interval | None = None
+    """The steps between those of a torch scheduler (default: 1), or that `plateau` averages over."""
 
     @model_validator(mode="after")
-    def _refuse_supplied(self) -> Self:
-        for key in self.arguments.keys() & self.catalog.supplied:
+    def _check_keys(self) -> Self:
+        if is_torch_scheduler(self):
+            if "optimizer" in self.arguments:
+                raise InputError("is filled in. Leave it out.", key="optimizer")
+            return self
+        for key in self.arguments.keys() & {"total_steps", "steps_per_epoch"}:
             raise InputError("comes from `train` and the data. Leave it out.", key=key)
+        if self.every is not None and "every" not in named_parameters(self.factory):
+            raise InputError("is for `plateau` and torch's schedulers. Leave it out.", key="every")
         return self
+
+    def build(self, **supplied: Any) -> Constant | TorchSchedule:
+        if is_torch_scheduler(self):
+            return TorchSchedule(self, self.every or 1, **supplied)
+        built = super().build(**supplied, **({"every": self.every} if self.every else {}))
+        if not hasattr(built, "rate") and not callable(built):
+            raise InputError(
+                f"'{self.type}' is no schedule. Give a function from the step to the factor of `lr`, or a "
+                "torch LRScheduler that takes an `optimizer`."
+            )
+        return built if hasattr(built, "rate") else Factor(built)

@@ -1,0 +1,176 @@
+"""A torch optimizer with its schedule, its clipping, its modes and its saved state."""
+
+import copy
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn, optim
+
+from raysr.config.parts import named_parameters
+from raysr.errors import InputError
+from raysr.training.optim.optimizers import OptimizerConfig
+from raysr.training.optim.schedules import Plateau
+from raysr.training.optim.torch_schedulers import SCHEDULED_KEYS, TorchSchedule
+
+log = logging.getLogger(__name__)
+
+
+def _warn_about_batch_norm(name: str, module: nn.Module) -> None:
+    if any(getattr(part, "track_running_stats", False) for part in module.modules()):
+        log.warning(
+            f"The optimizer of '{name}' is scored with other weights than it trains, but the network's "
+            "batch-norm statistics are those of the trained weights. That can lower its scores."
+        )
+
+
+class ScheduledOptimizer:
+    """A torch optimizer that clips its gradients and sets its rate from the schedule at each step."""
+
+    def __init__(
+        self, name: str, config: OptimizerConfig, module: nn.Module, total_steps: int, steps_per_epoch: float
+    ) -> None:
+        self.name = name
+        self.config = config
+        self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        try:
+            self.optimizer: optim.Optimizer = config.build(params=self.parameters, lr=config.lr)
+        except InputError as error:
+            raise InputError(f"the optimizer of '{name}': {error}") from error
+        self._bases = self._base_rates()
+        self.schedule = config.schedule.build(total_steps=total_steps, steps_per_epoch=steps_per_epoch)
+        if isinstance(self.schedule, TorchSchedule):
+            groups = zip(self.optimizer.param_groups, self._bases, strict=True)
+            try:
+                self.schedule.start([group | {"lr": base} for group, base in groups])
+            except InputError as error:
+                raise InputError(f"the schedule of '{name}': {error}") from error
+        self._modes: Any = self.optimizer
+        self.has_modes = all(callable(getattr(self.optimizer, mode, None)) for mode in ("train", "eval"))
+        """Whether it keeps other weights for evaluation than for training, as `schedulefree`'s do."""
+        self._evaluating = False
+        if self.has_modes:
+            self._modes.train()
+            _warn_about_batch_norm(name, module)
+        self._as_built = copy.deepcopy(self._group_values())
+
+    def _base_rates(self) -> list[float]:
+        """Each parameter group's rate before the schedule: its own, as the optimizer was built."""
+        config = self.config
+        built = (group.get("lr") for group in self.optimizer.param_groups)
+        rates = [config.lr if rate is None else float(rate) for rate in built]
+        if "lr" in named_parameters(config.factory):
+            return rates
+        if len(set(rates)) == 1:  # it was not told the file's rate, and has only its default
+            return [config.lr] * len(rates)
+        if "lr" in config.model_fields_set:
+            log.warning("the optimizer of '%s' takes no `lr`, so its groups keep their own rates", self.name)
+        return rates
+
+    def rate(self, step: int, group: int = 0) -> float:
+        base, warmup = self._bases[group], self.config.schedule.warmup
+        if step < warmup:
+            return base * step / warmup
+        if isinstance(self.schedule, TorchSchedule):
+            return float(self.schedule.settings(step - 1)[group]["lr"])
+        return self.schedule.rate(step - 1, base)
+
+    def rates(self, step: int) -> dict[str, float]:
+        """The first parameter group's under the optimizer's name, and the others' with their number."""
+        groups = range(len(self._bases))
+        return {f"{self.name}/group{n + 1}" if n else self.name: self.rate(step, n) for n in groups}
+
+    def gradient_norm(self) -> Tensor:
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        return nn.utils.get_total_norm(gradients).to(self.parameters[0].device)
+
+    def apply(self, step: int, norm: Tensor, skip: Tensor) -> None:
+        """Update the parameters, unless `skip` is true."""
+        if self.config.clip is not None:
+            nn.utils.clip_grads_with_norm_(self.parameters, self.config.clip, norm)
+        if isinstance(self.schedule, TorchSchedule):  # it can cycle the momentum too
+            for group, settings in zip(
+                self.optimizer.param_groups, self.schedule.settings(step - 1), strict=False
+            ):
+                group.update(settings)
+        for group, rate in zip(self.optimizer.param_groups, self.rates(step).values(), strict=False):
+            group["lr"] = rate
+        if self.config.type in ("adam", "adamw", "muon"):
+            # These read the flag on the device, so the host need not wait for it.
+            self.optimizer.found_inf = skip.to(torch.float32)  # type: ignore[attr-defined]
+            self.optimizer.step()
+        elif not skip.item():
+            self.optimizer.step()
+
+    @contextmanager
+    def eval_mode(self) -> Iterator[None]:
+        """The parameters hold the weights that are scored and saved."""
+        if not self.has_modes or self._evaluating:
+            yield
+            return
+        weights = [parameter.detach() for parameter in self.parameters]
+        trained = [weight.clone() for weight in weights]
+        self._modes.eval()
+        self._evaluating = True
+        try:
+            yield
+        finally:
+            self._evaluating = False
+            self._modes.train()
+            # Its own way back rounds, and a run must not depend on when it was scored or saved.
+            torch._foreach_copy_(weights, trained)
+
+    def _group_values(self) -> list[dict[str, Any]]:
+        """What each parameter group holds beside its parameters and what the schedule sets."""
+        others = ("params", *SCHEDULED_KEYS) if isinstance(self.schedule, TorchSchedule) else ("params", "lr")
+        groups = self.optimizer.param_groups
+        return [{key: value for key, value in group.items() if key not in others} for group in groups]
+
+    def _group_state(self) -> list[dict[str, Any]]:
+        """The numbers that the optimizer itself has changed in its groups, such as a count of its steps."""
+        return [
+            {
+                key: value.item() if isinstance(value, np.generic) else value
+                for key, value in now.items()
+                if isinstance(value, Tensor)
+                or (isinstance(value, int | float | np.generic) and value != built.get(key))
+            }
+            for now, built in zip(self._group_values(), self._as_built, strict=False)
+        ]
+
+    def _kind(self) -> str:
+        """The type, and those of its switches that need state of their own."""
+        switches = [key for key in ("amsgrad", "centered", "momentum") if self.optimizer.defaults.get(key)]
+        return " with ".join([self.config.type, *switches])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "type": self._kind(),
+            "state": self.optimizer.state_dict()["state"],
+            "groups": self._group_state(),
+            "schedule": self.schedule.state if isinstance(self.schedule, Plateau) else None,
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        if saved["type"] != self._kind():
+            log.warning(
+                "optimizer '%s' was %s in the checkpoint, so it starts afresh", self.name, saved["type"]
+            )
+            return
+        # The file's settings win over the checkpoint's, so that an accepted change takes effect.
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": saved["state"]})
+        for group, state in zip(self.optimizer.param_groups, saved.get("groups", ()), strict=False):
+            device = self.parameters[0].device
+            group.update(
+                {key: each.to(device) if isinstance(each, Tensor) else each for key, each in state.items()}
+            )
+        for parameter, state in self.optimizer.state.items():
+            for key, value in state.items():
+                # Fused kernels pair elements by their place in memory, and the format can have changed.
+                if isinstance(value, Tensor) and value.dim() == 4 and value.shape == parameter.shape:
+                    state[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+        if isinstance(self.schedule, Plateau) and saved["schedule"]:
+            self.schedule.state = dict(saved["schedule"])
