@@ -59,9 +59,9 @@ def by_raysr(images, samples, patch=PATCH):
     lr, hr, seconds = [], [], 0.0
     for first in range(0, samples, BATCH):
         positions = range(first, min(first + BATCH, samples))
-        batch = {"hr": source.batch(positions)["hr"] / 255, "position": torch.tensor(positions)}
+        batch = {"hr": source.batch(positions)["hr"] / 255}
         began = time.process_time()
-        batch = source.finish(batch)
+        batch = source.apply(batch, source.plan(positions))
         sharpen(batch["hr"][..., :PATCH, :PATCH])
         seconds += time.process_time() - began
         lr.append((batch["lr"] * 255).round().byte())

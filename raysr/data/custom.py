@@ -14,6 +14,8 @@ from raysr.data.images.codec import BadImageError, pil_pixels
 from raysr.data.source import Batch, sample_seed, shuffled_indices
 from raysr.errors import InputError
 
+_CPU = torch.device("cpu")
+
 
 class DatasetSource:
     """A `BatchSource` over a map-style dataset whose items are dicts of tensors, arrays, images or numbers.
@@ -103,19 +105,21 @@ def _describe(item: dict[str, torch.Tensor]) -> str:
     )
 
 
-def seed_global_generators(seed: int, position: int) -> None:
+def seed_global_generators(seed: int, position: int, device: torch.device = _CPU) -> None:
     # All three are Mersenne Twisters: one seed would give them related numbers.
     torch.default_generator.manual_seed(sample_seed(seed, position, "torch"))
     np.random.seed(divmod(sample_seed(seed, position, "numpy"), 2**32))
     random.seed(sample_seed(seed, position, "random"))
+    if device.type == "cuda":
+        torch.cuda.manual_seed(sample_seed(seed, position, "cuda"))
 
 
 @contextmanager
-def random_state_restored() -> Iterator[None]:
-    torch_state, numpy_state, python_state = torch.get_rng_state(), np.random.get_state(), random.getstate()
+def random_state_restored(device: torch.device = _CPU) -> Iterator[None]:
+    numpy_state, python_state = np.random.get_state(), random.getstate()
     try:
-        yield
+        with torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda"):
+            yield
     finally:
-        torch.set_rng_state(torch_state)
         np.random.set_state(numpy_state)
         random.setstate(python_state)

@@ -7,7 +7,7 @@ that position, so no sampler has a state to save and any process can draw any sa
 import functools
 import hashlib
 from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -31,13 +31,24 @@ class BatchSource(Protocol):
 
 @runtime_checkable
 class FinishedOnDevice(Protocol):
-    """A source that does part of its work on the training device, such as degrading images."""
+    """A source that does part of its work on the training device, such as rendering a burst."""
 
     def finish(self, batch: Batch) -> Batch:
         """Completes a batch that is already on the device. It counts as data time.
 
         The batch's `position` stays on the CPU, so reading it does not wait for the device.
         """
+
+
+@runtime_checkable
+class PlannedSource(Protocol):
+    """A source whose random choices are drawn where it is loaded, and carried out on the training device."""
+
+    def plan(self, positions: Sequence[int]) -> Any:
+        """Plain values and arrays, which a loading process sends along with the batch."""
+
+    def apply(self, batch: Batch, plan: Any) -> Batch:
+        """Completes a batch on the device, to one row per position. It counts as data time."""
 
 
 def shuffled_indices(

@@ -7,12 +7,13 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from raysr.data.source import Batch, BatchSource, FinishedOnDevice
+from raysr.data.source import Batch, BatchSource, FinishedOnDevice, PlannedSource
 from raysr.errors import InputError, RunError, TransientError
 from raysr.process.memory import is_out_of_memory, memory_allowance
 from raysr.process.signals import HANG_UP
@@ -21,6 +22,17 @@ _WHITE = {torch.uint8: 255.0, torch.uint16: 65535.0}
 # A larger share is measured before it is loaded, since it could exhaust the memory bit by bit.
 _MEASURED_ABOVE = 256
 _SMALLEST_SAMPLE_BYTES = 256
+
+
+@dataclass
+class _Share:
+    """A rank's part of a global batch, as it is loaded."""
+
+    batch: Batch
+    plan: Any = None
+
+    def pin_memory(self) -> "_Share":
+        return _Share({key: tensor.pin_memory() for key, tensor in self.batch.items()}, self.plan)
 
 
 class BatchStream:
@@ -71,7 +83,9 @@ class BatchStream:
             self.close()
             raise share
         positions = self._shares.positions(self.position)
-        batch = {key: self._to_device(tensor) for key, tensor in share.items()}
+        batch = {key: self._to_device(tensor) for key, tensor in share.batch.items()}
+        if isinstance(self._source, PlannedSource):
+            batch = self._source.apply(batch, share.plan)
         placed = {"position": torch.arange(positions.start, positions.stop)}
         if isinstance(self._source, FinishedOnDevice):
             batch = self._source.finish(batch | placed)
@@ -95,7 +109,7 @@ class BatchStream:
         if prefetched is not None:
             prefetched._shutdown_workers()  # torch's only public way is garbage collection
 
-    def _start_loaders(self, loaders: int) -> Iterator[Batch | Exception]:
+    def _start_loaders(self, loaders: int) -> Iterator[_Share | Exception]:
         on_child_exit = signal.getsignal(signal.SIGCHLD) if hasattr(signal, "SIGCHLD") else None
         loading = iter(
             DataLoader(
@@ -127,7 +141,7 @@ class BatchStream:
         return tensor.float().div_(self._white[tensor.dtype]) if tensor.dtype in _WHITE else tensor
 
 
-class _RankBatches(Dataset[Batch | Exception]):
+class _RankBatches(Dataset[_Share | Exception]):
     """A rank's samples, looked up by the position at which the global batch starts."""
 
     def __init__(self, source: BatchSource, size: int, rank: int) -> None:
@@ -138,7 +152,7 @@ class _RankBatches(Dataset[Batch | Exception]):
     def positions(self, start: int) -> range:
         return range(start + self._rank * self._size, start + (self._rank + 1) * self._size)
 
-    def __getitem__(self, start: int) -> Batch | Exception:
+    def __getitem__(self, start: int) -> _Share | Exception:
         try:
             batch = self._source.batch(self.positions(start))
         except (InputError, RunError) as error:
@@ -149,13 +163,15 @@ class _RankBatches(Dataset[Batch | Exception]):
             return _too_large(self._size)
         if "position" in batch:
             return InputError("the data has a key 'position', which raysr adds itself. Rename yours.")
+        if isinstance(self._source, PlannedSource):
+            return _Share(batch, self._source.plan(self.positions(start)))
         for key, tensor in batch.items():
             if tensor.shape[:1] != (self._size,):
                 raise ValueError(f"'{key}' has shape {tuple(tensor.shape)} in a batch of {self._size}")
-        return batch
+        return _Share(batch)
 
 
-def _receive(loading: Iterator[Batch | Exception]) -> Batch | Exception:
+def _receive(loading: Iterator[_Share | Exception]) -> _Share | Exception:
     try:
         return next(loading)
     except RuntimeError as error:
@@ -175,7 +191,7 @@ def _sample_bytes(source: BatchSource) -> int:
     sample = _RankBatches(source, size=1, rank=0)[0]
     if isinstance(sample, Exception):
         raise sample
-    return sum(4 * tensor.numel() for tensor in sample.values())  # as float32
+    return sum(4 * tensor.numel() for tensor in sample.batch.values())  # as float32
 
 
 def _too_large(size: int) -> InputError:

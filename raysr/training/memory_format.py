@@ -11,7 +11,7 @@ from raysr.training.style import StyleConfig
 from raysr.training.world import World
 
 _FORMATS = ("channels_last", "contiguous")
-_SEE_NO_ACTIVATIONS = ("dataset", "schedule", "metric")  # a metric gets contiguous copies
+_SEE_NO_ACTIVATIONS = ("dataset", "degradation step", "schedule", "metric")  # a metric gets copies
 
 
 def fixed_format(config: StyleConfig, device_type: str) -> str | None:

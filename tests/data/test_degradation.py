@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections import namedtuple
 
 import cv2
 import numpy as np
@@ -17,8 +18,7 @@ from raysr.data.degradation.jpeg import compress
 from raysr.data.degradation.kernels import blur_kernel, sinc
 from raysr.data.degradation.noise import Noise, add_noise
 from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
-from raysr.data.degradation.pipeline import apply_plans, degrade
-from raysr.data.degradation.plan import draw_plan
+from raysr.data.degradation.pipeline import Degrader
 from raysr.data.images.codec import to_float
 from raysr.data.pairs.datasets import TrainPairsConfig, ValPairsConfig
 from raysr.data.stream import BatchStream
@@ -32,6 +32,14 @@ IDLE = {
     "jpeg_prob": 0,
 }
 NOTHING = Degradation(sharpen=False, first=IDLE, second=IDLE, final_sinc_prob=0)
+
+
+def plans_for(images, config, scale, seed, positions):
+    return [Degrader(config, scale).plan(seed, position, images.shape[-2:]) for position in positions]
+
+
+def degrade(images, config, scale, seed, positions):
+    return Degrader(config, scale).apply(images, plans_for(images, config, scale, seed, positions))
 
 
 def rms(tensor):
@@ -96,21 +104,23 @@ def test_noise_has_its_stated_strength(grey):
 
 
 def test_the_draws_have_real_esrgans_chances():
-    plans = [draw_plan(Degradation(), 0, position) for position in range(1500)]
+    slots = "mask blur resize noise jpeg blur2 resize2 noise2 early_jpeg final sinc late_jpeg"
+    Named, degrader = namedtuple("Named", slots), Degrader(Degradation(), 4)
+    plans = [Named(*(each and each.setting for each in degrader.plan(0, n, (64, 64)))) for n in range(1500)]
     chances = [
-        (0.2, lambda plan: plan.first.factor > 1),
-        (0.35, lambda plan: plan.first.factor < 0.575),
-        (0.3, lambda plan: plan.second.factor == 1),
-        (0.2, lambda plan: plan.second.kernel is None),
-        (0.1, lambda plan: plan.first.kernel.min() < 0),
-        (0.125, lambda plan: len(plan.first.kernel) == 21),
-        (0.9 * 0.31, lambda plan: not torch.allclose(plan.first.kernel, plan.first.kernel.T, atol=1e-9)),
-        (0.25, lambda plan: plan.first.noise.poisson and plan.second.noise.poisson),
-        (0.4, lambda plan: plan.second.noise.grey),
-        (1 / 3, lambda plan: plan.first.mode == "area"),
-        (0.2, lambda plan: plan.first.quality < 43),
-        (0.2, lambda plan: plan.final_kernel is None),
-        (0.5, lambda plan: plan.jpeg_last),
+        (0.2, lambda plan: plan.resize.factor > 1),
+        (0.35, lambda plan: plan.resize.factor < 0.575),
+        (0.3, lambda plan: plan.resize2.factor == 1),
+        (0.2, lambda plan: plan.blur2 is None),
+        (0.1, lambda plan: plan.blur.min() < 0),
+        (0.125, lambda plan: len(plan.blur) == 21),
+        (0.9 * 0.31, lambda plan: not np.allclose(plan.blur, plan.blur.T, atol=1e-9)),
+        (0.25, lambda plan: plan.noise.poisson and plan.noise2.poisson),
+        (0.4, lambda plan: plan.noise2.grey),
+        (1 / 3, lambda plan: plan.resize.mode == "area"),
+        (0.2, lambda plan: plan.jpeg < 43),
+        (0.2, lambda plan: plan.sinc is None),
+        (0.5, lambda plan: plan.late_jpeg),
     ]
     shares = [np.mean([bool(holds(plan)) for plan in plans]) for _, holds in chances]
     assert shares == pytest.approx([chance for chance, _ in chances], abs=0.035)
@@ -122,7 +132,7 @@ def test_a_whole_batch_at_once_as_on_a_gpu_equals_one_image_at_a_time(channels):
     # A Poisson sampler's draws all change once one pixel rounds the other way.
     gaussian = {"gaussian_noise_prob": 1}
     config = Degradation(sharpen=False, first=gaussian, second=gaussian)
-    together = apply_plans(images, [draw_plan(config, 3, position) for position in range(12)], 2)
+    together = Degrader(config, 2).apply_together(images, plans_for(images, config, 2, 3, range(12)))
     differences = (together - degrade(images, config, 2, 3, range(12))).abs()
     assert together.shape == (12, channels, 48, 32)
     assert (differences > 1.5 / 255).float().mean() < 0.005
@@ -138,9 +148,9 @@ def test_a_gpu_degrades_as_the_cpu_does_but_for_the_noise():
     assert torch.equal(*(degrade(images.cuda(), Degradation(), 4, 0, range(8)) for _ in range(2)))
 
 
-def samples(folder, config, count, *, scale=2, patch=32, **split):
+def samples(folder, config, count, *, scale=2, patch=32, seed=5, **split):
     source = DegradedTrainPairs(
-        TrainPairsConfig(hr=str(folder), patch=patch), config, scale=scale, channels=3, seed=5
+        TrainPairsConfig(hr=str(folder), patch=patch), config, scale=scale, channels=3, seed=seed
     )
     return next(BatchStream(source, batch_size=count, **split))[0]
 
@@ -150,6 +160,13 @@ def folder(tmp_path):
     Image.fromarray(PHOTO[:50, :70]).save(tmp_path / "large.png")
     Image.fromarray(PHOTO[:9, :20]).save(tmp_path / "smaller than the patch.png")
     return tmp_path
+
+
+def test_the_samples_are_those_of_the_first_release():
+    lr = samples("builtin:photos/train", Degradation(), 8, scale=4, patch=48, seed=7)["lr"]
+    roughness = [0.0181, 0.0189, 0.0534, 0.055, 0.056, 0.0687, 0.045, 0.037]
+    # Another processor can round otherwise, and then draw other Poisson noise.
+    assert lr.diff().abs().mean((1, 2, 3)).tolist() == pytest.approx(roughness, rel=0.1)
 
 
 def test_a_sample_depends_only_on_its_position(folder):

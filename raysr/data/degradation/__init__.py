@@ -1,1 +1,1 @@
-"""Real-ESRGAN's second-order degradation (Wang et al. 2021): LR images that look like real, poor ones."""
+"""Makes LR images that look like real, poor ones: by a list of steps, or as Real-ESRGAN does."""

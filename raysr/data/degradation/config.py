@@ -1,40 +1,22 @@
-"""The keys of a degradation. The defaults are Real-ESRGAN's."""
+"""The keys of Real-ESRGAN's degradation, with its published settings as defaults."""
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, model_validator
 
-from raysr.config.fields import Count, NonNegative, Positive, Section
-from raysr.errors import InputError
+from raysr.config.fields import NonNegative, Section
+from raysr.data.ranges import (
+    Chance,
+    FactorRange,
+    KernelRange,
+    PositiveRange,
+    QualityRange,
+    Range,
+    check_some_chance,
+    complete_ranges,
+)
 
-
-def _check_ordered(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] > bounds[1]:
-        raise InputError(f"a range is [low, high], so swap the ends of {list(bounds)}")
-    return bounds
-
-
-def _check_has_odd(bounds: tuple[int, int]) -> tuple[int, int]:
-    if bounds[0] == bounds[1] and bounds[0] % 2 == 0:
-        raise InputError(f"kernels have odd sizes, and {list(bounds)} holds none")
-    return bounds
-
-
-def _check_some_chance(chances: tuple[float, ...]) -> tuple[float, ...]:
-    if not any(chances):
-        raise InputError("at least one of these chances must be above 0")
-    return chances
-
-
-_Ordered, _SomeChance = AfterValidator(_check_ordered), AfterValidator(_check_some_chance)
-_Size = Annotated[Count, Field(le=101)]
-_Factor = Annotated[Positive, Field(le=4)]
-_Quality = Annotated[Positive, Field(ge=1, le=100)]
-
-Chance = Annotated[NonNegative, Field(le=1)]
-Range = Annotated[tuple[NonNegative, NonNegative], _Ordered]
-PositiveRange = Annotated[tuple[Positive, Positive], _Ordered]
-FactorRange = Annotated[tuple[_Factor, _Factor], _Ordered]
+_SomeChance = AfterValidator(check_some_chance)
 ResizeChances = Annotated[tuple[NonNegative, NonNegative, NonNegative], _SomeChance]
 
 KERNEL_SHAPES = ("iso", "aniso", "generalized_iso", "generalized_aniso", "plateau_iso", "plateau_aniso")
@@ -47,7 +29,7 @@ class FirstRound(Section):
     """`false` skips the whole round. `first: false` and `second: false` are short for it."""
     blur_prob: Chance = 1.0
     """The chance of blurring."""
-    kernel_range: Annotated[tuple[_Size, _Size], _Ordered, AfterValidator(_check_has_odd)] = (7, 21)
+    kernel_range: KernelRange = (7, 21)
     """The kernel's side, an odd number of pixels."""
     sinc_prob: Chance = 0.1
     """The chance that the kernel is a sinc filter, which rings."""
@@ -76,24 +58,13 @@ class FirstRound(Section):
     """The chance that all channels get the same noise."""
     jpeg_prob: Chance = 1.0
     """The chance of compressing."""
-    jpeg_range: Annotated[tuple[_Quality, _Quality], _Ordered] = (30.0, 95.0)
+    jpeg_range: QualityRange = (30.0, 95.0)
     """The JPEG quality."""
 
     @model_validator(mode="before")
     @classmethod
     def _complete_from_defaults(cls, values: Any) -> Any:
-        """Setting `noise_range.1` where the file has no list gives a mapping. The default fills the rest."""
-        if not isinstance(values, dict):
-            return values
-        completed = dict(values)
-        for key, value in values.items():
-            default = cls.model_fields[key].default if key in cls.model_fields else None
-            if isinstance(default, tuple) and isinstance(value, dict):
-                entries = {str(place): entry for place, entry in enumerate(default)}
-                if not value.keys() <= entries.keys():
-                    raise InputError(f"is a list, whose positions are {', '.join(entries)}", key=key)
-                completed[key] = list((entries | value).values())
-        return completed
+        return complete_ranges(values, {key: field.default for key, field in cls.model_fields.items()})
 
 
 class SecondRound(FirstRound):

@@ -1,12 +1,16 @@
-"""Convolution with large kernels, and the unsharp mask."""
+"""Convolution with large kernels, and unsharp masks."""
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from raysr.data.degradation.kernels import blur_kernel
 
 _MASK_REACH, _MASK_SIGMA = 25, 8.0
 _BLOCK = 32
@@ -28,6 +32,26 @@ def convolve(images: Sequence[Tensor], kernels: Sequence[Tensor]) -> list[Tensor
         whole[:, 2 * margin : image.shape[-2], 2 * margin : image.shape[-1]]
         for whole, image, margin in zip(torch.fft.irfft2(spectra, size), extended, margins, strict=True)
     ]
+
+
+class UnsharpMask(NamedTuple):
+    sigma: float
+    amount: float
+    threshold: float
+
+
+def unsharp_mask(images: Sequence[Tensor], masks: Sequence[UnsharpMask]) -> list[Tensor]:
+    """As `sharpen`, for CHW images of any sizes, each with its own settings."""
+    kernels = [blur_kernel(2 * math.ceil(3 * mask.sigma) + 3, (mask.sigma, mask.sigma)) for mask in masks]
+    details = [image - blurred for image, blurred in zip(images, convolve(images, kernels), strict=True)]
+    sharp = [
+        image.add(detail, alpha=mask.amount).clamp_(0, 1)
+        for image, detail, mask in zip(images, details, masks, strict=True)
+    ]
+    if not any(mask.threshold for mask in masks):
+        return sharp
+    edges = [(detail.abs() >= mask.threshold).float() for detail, mask in zip(details, masks, strict=True)]
+    return list(map(torch.lerp, images, sharp, convolve(edges, kernels)))
 
 
 def sharpen(images: Tensor) -> Tensor:

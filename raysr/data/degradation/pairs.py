@@ -1,10 +1,14 @@
 """Pairs whose LR image is degraded from HR: anew for each training sample, once for validation."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
 from raysr.data.degradation.config import Degradation
-from raysr.data.degradation.pipeline import degrade
+from raysr.data.degradation.pipeline import Degrader
+from raysr.data.degradation.plan import Plan
+from raysr.data.degradation.steps import StepConfig
 from raysr.data.pairs.config import TrainPairsConfig, ValPairsConfig
 from raysr.data.pairs.datasets import Pair, ValPairs
 from raysr.data.pairs.opening import open_hr
@@ -13,17 +17,20 @@ from raysr.data.source import Batch, sample_seed, shuffled_indices, uniform_draw
 # LR pixels degraded beyond the patch, so that JPEG's blocks fall anywhere in it.
 _SLACK = 8
 
+AnyDegradation = Degradation | list[StepConfig]
+
 
 class DegradedTrainPairs:
-    """A `BatchSource` of HR crops, which `finish` turns into `lr` and `hr` on the training device."""
+    """A `PlannedSource` of HR crops, which `apply` turns into `lr` and `hr` on the training device."""
 
     def __init__(
-        self, config: TrainPairsConfig, degradation: Degradation, *, scale: int, channels: int, seed: int
+        self, config: TrainPairsConfig, degradation: AnyDegradation, *, scale: int, channels: int, seed: int
     ) -> None:
         self._images = open_hr(config, scale=scale, channels=channels, min_size=1)
         self._dtype = self._images.dtype
-        self._degradation = degradation
+        self._degrader = Degrader(degradation, scale)
         self._patch = config.patch
+        self._side = config.patch + _SLACK * scale
         self._scale = scale
         self._seed = seed
         self._turn_chances = 0.5 * np.array([config.flip, config.rotate, config.rotate])
@@ -35,8 +42,8 @@ class DegradedTrainPairs:
     def digests(self) -> list[str]:
         return self._images.digests
 
-    def batch(self, positions: range) -> Batch:
-        side = self._patch + _SLACK * self._scale
+    def batch(self, positions: Sequence[int]) -> Batch:
+        side = self._side
         crops = np.empty((len(positions), self._images.channels, side, side), self._dtype)
         indices = shuffled_indices(self._seed, positions, len(self)).tolist()
         draws = uniform_draws(self._seed, positions, "crop", 5)
@@ -51,16 +58,19 @@ class DegradedTrainPairs:
                 crop *= 257  # an 8-bit image among 16-bit ones
         return {"hr": torch.from_numpy(crops)}
 
-    def finish(self, batch: Batch) -> Batch:
-        positions = batch["position"].tolist()
-        degraded = degrade(batch["hr"], self._degradation, self._scale, self._seed, positions)
-        insets = self._insets(positions)
+    def plan(self, positions: Sequence[int]) -> tuple[list[Plan], np.ndarray]:
+        plans = [self._degrader.plan(self._seed, place, (self._side, self._side)) for place in positions]
+        return plans, self._insets(positions)
+
+    def apply(self, batch: Batch, plan: tuple[list[Plan], np.ndarray]) -> Batch:
+        plans, insets = plan
+        degraded = self._degrader.apply(batch["hr"], plans)
         return {
             "lr": _patches(degraded, insets, self._patch // self._scale),
             "hr": _patches(batch["hr"], insets * self._scale, self._patch),
         }
 
-    def _insets(self, positions: range | list[int]) -> np.ndarray:
+    def _insets(self, positions: Sequence[int]) -> np.ndarray:
         """Where each patch begins inside its crop, in LR pixels."""
         return (uniform_draws(self._seed, positions, "inset", 2) * _SLACK).astype(np.int64)
 
@@ -82,22 +92,27 @@ class DegradedValPairs(ValPairs):
     """A validation set degraded on the CPU. Each image's pixels seed it, so every run scores the same LR."""
 
     def __init__(
-        self, config: ValPairsConfig, degradation: Degradation, *, scale: int, channels: int, min_size: int
+        self, config: ValPairsConfig, degradation: AnyDegradation, *, scale: int, channels: int, min_size: int
     ) -> None:
         super().__init__(config, scale=scale, channels=channels, min_size=min_size)
         self._degradation = degradation
+        self._degrader = Degrader(degradation, scale)
+        self.runs_user_code = bool(self._degrader.own_steps)
         self._seeds = [sample_seed(0, 0, digest) for digest in self.digests]
         self._degraded: dict[int, torch.Tensor] = {}
 
     def __getitem__(self, index: int) -> Pair:
         pair = super().__getitem__(index)
         if index not in self._degraded:
-            lr = degrade(pair.hr[None], self._degradation, self._scale, self._seeds[index], [0])[0]
+            plan = self._degrader.plan(self._seeds[index], 0, (pair.hr.shape[1], pair.hr.shape[2]))
+            lr = self._degrader.apply(pair.hr[None], [plan])[0]
             self._degraded[index] = lr.mul(255).round().byte()
         return pair._replace(lr=self._degraded[index] / 255)
 
     @property
     def lr_digests(self) -> list[str]:
+        if isinstance(self._degradation, list):
+            return [step.model_dump_json() for step in self._degradation]
         # Runs store this hash, so a key that was added later must not change it while it has its default.
         unchanged = {
             name: {"enabled"} for name in ("first", "second") if getattr(self._degradation, name).enabled

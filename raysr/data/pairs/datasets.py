@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ class TrainPairs:
         """A hash of each HR image's pixels."""
         return self._hr.digests
 
-    def batch(self, positions: range) -> Batch:
+    def batch(self, positions: Sequence[int]) -> Batch:
         indices = shuffled_indices(self._seed, positions, len(self))
         draws = uniform_draws(self._seed, positions, "crop", 5)
         corners = (draws[:, :2] * self._corner_counts[indices]).astype(np.int64)
@@ -74,10 +75,14 @@ class Pair(NamedTuple):
     name: str
     lr: torch.Tensor
     hr: torch.Tensor
+    others: Mapping[str, torch.Tensor] = MappingProxyType({})
+    """The further tensors of a dataset's item."""
 
 
 class ValPairs:
     """A validation set: a sequence of whole pairs, with HR trimmed to scale x LR."""
+
+    runs_user_code = False
 
     def __init__(self, config: ValPairsConfig, *, scale: int, channels: int = 3, min_size: int = 1) -> None:
         side = min_size + -min_size % scale

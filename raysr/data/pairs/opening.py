@@ -40,13 +40,13 @@ def open_pairs(config: PairsConfig, *, scale: int, channels: int, min_size: int)
     return _selected(large, images), _selected(small, partners)
 
 
-def open_hr(config: PairsConfig, *, scale: int, channels: int, min_size: int) -> ImageSet:
-    """The images of a set without `lr`, each at least `min_size` a side."""
+def open_hr(config: PairsConfig, *, scale: int, channels: int, min_size: int, enlarged: int = 1) -> ImageSet:
+    """The images of a set without `lr`, each at least `min_size` a side. A patch is `enlarged` x that."""
     matches = match_files(config, scale)
     large = ImageSet(matches.hr, channels=channels)
     if config.list is None:
         warn_about_lr_copies(_sizes(large))
-    advice = _advice_for_small_images(config, large.sizes.min(axis=1).tolist(), scale)
+    advice = _advice_for_small_images(config, (enlarged * large.sizes.min(axis=1)).tolist(), scale)
     unusable = _unusable(large, min_size, advice)
     usable = [file for file in matches.images if file not in unusable]
     problems = matches.problems | {file.path: reason for file, reason in unusable.items()}

@@ -1,13 +1,24 @@
 """The keys of the styles that learn from LR/HR pairs."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, ValidationInfo, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    TypeAdapter,
+    ValidationInfo,
+    WrapValidator,
+    model_validator,
+)
 
 from raysr.config.fields import Count, Name, Section
 from raysr.config.parts import Catalog, Part
 from raysr.data.degradation.config import Degradation
+from raysr.data.degradation.steps import StepConfig, StepList
+from raysr.data.pairs.augmentation import PairAugmentConfig
 from raysr.data.pairs.config import TrainPairsConfig, ValInputsConfig, ValPairsConfig
 from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS, Metric
@@ -18,24 +29,50 @@ from raysr.training.style import StyleConfig
 
 
 class DatasetConfig(Part):
-    """A map-style dataset of your own. Each item is a dict with CHW float tensors `lr` and `hr`."""
+    """A map-style dataset of your own. Each item is a dict of CHW tensors or PIL images, `lr` and `hr`."""
 
     catalog: ClassVar[Catalog] = Catalog("dataset", {})
 
 
-def _one_source(degradation: Degradation | None, info: ValidationInfo) -> Degradation | None:
-    if degradation is not None and info.data.get("lr") is not None:
+def _read_degradation(value: Any, union: Any, info: ValidationInfo) -> Any:
+    """Chooses the form itself, so that an error speaks of that form alone."""
+    if value is None:
+        return None
+    if info.data.get("lr") is not None:
         raise InputError("makes the LR images, but `lr` names some too. Set one to null.")
-    return degradation
+    if isinstance(value, list | tuple):
+        return TypeAdapter(StepList).validate_python(value, context=info.context)
+    if isinstance(value, str) or (isinstance(value, dict) and "type" in value):
+        raise InputError("steps go in a list, such as `[{type: jpeg, quality: [10, 40]}]`")
+    return Degradation.model_validate(value, context=info.context)
+
+
+_Degradation = Annotated[Degradation | list[StepConfig] | None, WrapValidator(_read_degradation)]
 
 
 class TrainSetConfig(TrainPairsConfig):
-    degradation: Annotated[Degradation | None, AfterValidator(_one_source)] = None
-    """Makes each sample's LR by blur, resizing, noise and JPEG, in place of `lr` or bicubic."""
+    degradation: _Degradation = None
+    """Makes each sample's LR, in place of `lr` or bicubic: Real-ESRGAN's settings, or a list of steps."""
+    unpaired: bool = False
+    """For `graph`: `lr` and `hr` show different things, and are drawn independently."""
+
+    @model_validator(mode="after")
+    def _check_unpaired(self) -> Self:
+        if not self.unpaired:
+            return self
+        if self.lr is None:
+            raise InputError("needs a second set of images under `lr`", key="unpaired")
+        for key in (key for key in ("lr_names", "list") if getattr(self, key) is not None):
+            raise InputError("is for pairs, and this set is `unpaired`. Remove it.", key=key)
+        lr, hr = ([each] if isinstance(each, str) else each for each in (self.lr, self.hr))
+        for outer, inner in map(sorted, itertools.product(lr, hr)):
+            if inner.startswith(f"{outer.rstrip('/')}/"):
+                raise InputError(f"{inner} lies inside {outer}, so both sets would hold it. Move it.", "lr")
+        return self
 
 
 class ValSetConfig(ValPairsConfig):
-    degradation: Annotated[Degradation | None, AfterValidator(_one_source)] = None
+    degradation: _Degradation = None
     """Degrades each image in one fixed way, whatever the seed and the training set's degradation."""
 
 
@@ -70,6 +107,18 @@ class PairedDataConfig(Section):
     """Validation sets by name."""
     channels: Literal[1, 3] = 3
     """1 trains on grey images."""
+    augment: PairAugmentConfig | None = None
+    """Mixes training pairs, after any degradation."""
+
+    @property
+    def is_unpaired(self) -> bool:
+        return isinstance(self.train, TrainSetConfig) and self.train.unpaired
+
+    @model_validator(mode="after")
+    def _check_augment(self) -> Self:
+        if self.augment is not None and self.is_unpaired:
+            raise InputError("mixes pairs, but `data.train` is unpaired. Set this to null.", key="augment")
+        return self
 
 
 class PairedConfig(StyleConfig):

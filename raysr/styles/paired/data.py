@@ -1,28 +1,67 @@
 """Opening the training and validation pairs that a file names."""
 
+import logging
 from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from raysr.data.custom import DatasetSource
 from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
+from raysr.data.pairs.augmentation import AugmentedPairs
 from raysr.data.pairs.config import ValInputsConfig
 from raysr.data.pairs.datasets import Pair, TrainPairs, ValInputs, ValPairs
+from raysr.data.pairs.unpaired import UnpairedImages
 from raysr.data.source import BatchSource
 from raysr.errors import InputError, under_key
 from raysr.styles.common import as_float
 from raysr.styles.paired.config import DatasetConfig, PairedConfig, TrainSetConfig, ValSet
 
+log = logging.getLogger(__name__)
+
+_LEVELS = (torch.uint8, torch.uint16)  # these become floats in [0, 1], as in training
+
+
+class FurtherInput(NamedTuple):
+    """A tensor that a model takes after the LR image."""
+
+    name: str
+    source: str
+    """Its key in a validation set's items."""
+    shape: tuple[int, ...]
+    """-1 is any size."""
+    dtype: str
+
+    @classmethod
+    def like(cls, name: str, source: str, batch: Tensor) -> Self:
+        """From a batch as it is loaded. One of images may have any height and width."""
+        shape = (-1, *batch.shape[1:-2], -1, -1) if batch.dim() > 3 else (-1, *batch.shape[1:])
+        dtype = torch.float32 if batch.dtype in _LEVELS else batch.dtype
+        return cls(name, source, shape, str(dtype).removeprefix("torch."))
+
 
 def training_pairs(config: PairedConfig) -> BatchSource:
+    source, augment = _plain_pairs(config), config.data.augment
+    if augment is None:
+        return source
+    if augment.cutblur and origin_of_lr(config.data.train) == "bicubic":
+        log.warning(
+            "data.augment.cutblur pastes HR, shrunk by bicubic, into LR images that are made in just that "
+            "way, so it changes next to nothing. It needs `lr` images or a `degradation`."
+        )
+    return AugmentedPairs(source, augment, config.seed)
+
+
+def _plain_pairs(config: PairedConfig) -> BatchSource:
     train = config.data.train
     with under_key("data.train"):
         if isinstance(train, TrainSetConfig):
             form = {"scale": config.scale, "channels": config.data.channels, "seed": config.seed}
             if train.degradation is not None:
                 return DegradedTrainPairs(train, train.degradation, **form)
-            return TrainPairs(train, **form)
+            return (UnpairedImages if train.unpaired else TrainPairs)(train, **form)
         source = DatasetSource(train.build(), config.seed, config.data.channels)
         _check_pair(source.batch(range(1)), config.scale)
         return source
@@ -45,7 +84,7 @@ def open_validation_set(section: ValSet, scale: int, channels: int, min_size: in
     return ValPairs(section, **form)
 
 
-def origin_of_lr(section: ValSet) -> str:
+def origin_of_lr(section: ValSet | TrainSetConfig) -> str:
     """How a set's LR images were made, in a word for the protocol."""
     if isinstance(section, DatasetConfig):
         return "dataset"
@@ -80,7 +119,8 @@ class DatasetPairs:
     def __getitem__(self, index: int) -> Pair:
         batch = DatasetSource([self._dataset[index]], 0, self._channels).batch(range(1))
         _check_pair(batch, self._scale)
-        return Pair(f"{index:05d}", as_float(batch["lr"][0]), as_float(batch["hr"][0]))
+        item = {key: as_float(each[0]) if each.dtype in _LEVELS else each[0] for key, each in batch.items()}
+        return Pair(f"{index:05d}", as_float(item.pop("lr")), as_float(item.pop("hr")), item)
 
     def hr_pixels(self, index: int) -> np.ndarray:
         return self[index].hr.permute(1, 2, 0).numpy()

@@ -53,6 +53,8 @@ class SuperResolutionConfig(PairedConfig):
     @model_validator(mode="after")
     def _check_parts_agree(self) -> Self:
         adversarial = [name for name, loss in self.losses.items() if loss.is_adversarial]
+        if self.data.is_unpaired:
+            raise InputError("this style learns from pairs. Use `style: graph`.", key="data.train.unpaired")
         if not self.losses:
             raise InputError("needs at least one loss, such as `pixel: {type: l1}`", key="losses")
         if adversarial and self.discriminator is None:

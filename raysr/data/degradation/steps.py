@@ -1,0 +1,318 @@
+"""The steps that a list under `degradation` can name. Each draws its part of an image's plan."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from raysr.config.fields import NonNegative, Positive
+from raysr.config.parts import Catalog, Part, named_parameters
+from raysr.data.degradation.config import KERNEL_SHAPES
+from raysr.data.degradation.filtering import UnsharpMask
+from raysr.data.degradation.kernels import random_blur_kernel, sinc
+from raysr.data.degradation.noise import Noise
+from raysr.data.degradation.plan import Operation, Plan, Size, odd_within, pick, within
+from raysr.data.degradation.resizing import Resizing
+from raysr.data.ranges import (
+    Chance,
+    FactorRange,
+    KernelRange,
+    PositiveRange,
+    QualityRange,
+    Range,
+    RangeOf,
+    check_some_chance,
+    complete_ranges,
+)
+from raysr.data.source import sample_generator, sample_seed
+from raysr.errors import InputError, suggest
+
+RESIZE_MODES = ("bicubic", "bilinear", "area", "lanczos", "nearest")
+
+Choice = str | list[str] | dict[str, NonNegative]
+"""One name, several with equal chances, or a mapping from names to relative chances."""
+
+
+def _chances(choice: Choice) -> dict[str, float]:
+    names = [choice] if isinstance(choice, str) else choice
+    return names if isinstance(names, dict) else dict.fromkeys(names, 1.0)
+
+
+def _among(options: tuple[str, ...]) -> AfterValidator:
+    def check(choice: Choice) -> Choice:
+        for name in _chances(choice).keys() - options:
+            raise InputError(f"'{name}' is not known. {suggest(name, options)}")
+        check_some_chance(tuple(_chances(choice).values()))
+        return choice
+
+    return AfterValidator(check)
+
+
+def _choose(choice: Choice, share: float) -> str:
+    names, chances = zip(*sorted(_chances(choice).items()), strict=True)
+    return str(names[pick(chances, share)])
+
+
+@dataclass(frozen=True)
+class Draws:
+    """One sample's random numbers. Each step has its own, so changing one does not shift the others."""
+
+    seed: int
+    position: int
+    hr: Size
+    lr: Size
+    place: str = "degradation"
+
+    def at(self, place: object) -> Self:
+        return replace(self, place=f"{self.place}/{place}")
+
+    def shares(self, count: int) -> list[float]:
+        return list(sample_generator(self.seed, self.position, self.place).random(count).tolist())
+
+    def derived_seed(self) -> int:
+        return sample_seed(self.seed, self.position, f"{self.place}/seed")
+
+
+class Step:
+    """A step of a degradation, ready to draw."""
+
+    length = 1
+    """Of its part of every plan."""
+
+    def draw(self, draws: Draws) -> Plan:
+        raise NotImplementedError
+
+
+class StepConfig(Part):
+    """One step of a degradation. A range is `[low, high]`, drawn from uniformly, or one number."""
+
+    catalog: ClassVar[Catalog]
+
+    prob: Chance = 1.0
+    """The chance that a sample gets this step."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_from_defaults(cls, values: Any) -> Any:
+        if isinstance(values, dict) and (name := str(values.get("type")).lower()) in cls.catalog.entries:
+            parameters = named_parameters(cls.catalog.find(name))
+            return complete_ranges(values, {key: each.default for key, each in parameters.items()})
+        return values
+
+    @model_validator(mode="after")
+    def _check_arguments_agree(self) -> Self:
+        chances = self.arguments.get("chances") if self.type == "one_of" else None
+        if chances and len(chances) != (count := len(self.arguments["steps"])):
+            raise InputError(f"needs one for each of the {count} steps", key="chances")
+        return self
+
+
+def _check_list(steps: Any) -> Any:
+    if not isinstance(steps, list | tuple) or not steps:
+        raise InputError("expected a list of steps, such as `[{type: jpeg, quality: [10, 40]}]`")
+    return steps
+
+
+StepList = Annotated[list[StepConfig], BeforeValidator(_check_list)]
+
+
+@dataclass(kw_only=True)
+class Blur(Step):
+    """A kernel of `size` pixels and a width of `sigma`. `shape` is `iso` or `aniso` for a Gaussian; with
+    `generalized_` or `plateau_` before it, the exponent comes from `betag` or `betap`."""
+
+    sigma: PositiveRange = (0.2, 3.0)
+    size: KernelRange = (7, 21)
+    shape: Annotated[Choice, _among(KERNEL_SHAPES)] = "iso"
+    betag: PositiveRange = (0.5, 4.0)
+    betap: PositiveRange = (1.0, 2.0)
+
+    def draw(self, draws: Draws) -> Plan:
+        size, kind, *shares = draws.shares(7)
+        side, shape = odd_within(self.size, size), _choose(self.shape, kind)
+        kernel = random_blur_kernel(side, shape, self.sigma, self.betag, self.betap, shares)
+        return [Operation("blur", kernel.numpy())]
+
+
+@dataclass(kw_only=True)
+class Sinc(Step):
+    """An ideal low-pass filter of `size` pixels, which rings. `cutoff` is in radians a pixel."""
+
+    cutoff: PositiveRange = (1.05, 3.14)
+    size: KernelRange = (7, 21)
+
+    def draw(self, draws: Draws) -> Plan:
+        size, cutoff = draws.shares(2)
+        return [Operation("blur", sinc(odd_within(self.size, size), within(self.cutoff, cutoff)).numpy())]
+
+
+@dataclass(kw_only=True)
+class Resize(Step):
+    """To `factor` times the size `of` the `lr`, `hr` or `current` image. `mode` is `bicubic`, `bilinear`,
+    `area`, `lanczos` or `nearest`."""
+
+    factor: FactorRange = (1.0, 1.0)
+    of: Literal["lr", "hr", "current"] = "lr"
+    mode: Annotated[Choice, _among(RESIZE_MODES)] = "bicubic"
+    antialias: bool = True
+
+    def draw(self, draws: Draws) -> Plan:
+        factor, mode = draws.shares(2)
+        base = {"lr": draws.lr, "hr": draws.hr}.get(self.of)
+        resizing = Resizing(within(self.factor, factor), base, _choose(self.mode, mode), self.antialias)
+        return [Operation("resize", resizing)]
+
+
+def _draw_noise(draws: Draws, strengths: tuple[float, float], gray_prob: float, *, poisson: bool) -> Plan:
+    strength, grey = draws.shares(2)
+    noise = Noise(poisson, within(strengths, strength), grey < gray_prob, draws.derived_seed())
+    return [Operation("noise", noise)]
+
+
+@dataclass(kw_only=True)
+class GaussianNoise(Step):
+    """`sigma` is in 8-bit levels. With the chance `gray_prob`, all channels get the same noise."""
+
+    sigma: Range = (1.0, 30.0)
+    gray_prob: Chance = 0.0
+
+    def draw(self, draws: Draws) -> Plan:
+        return _draw_noise(draws, self.sigma, self.gray_prob, poisson=False)
+
+
+@dataclass(kw_only=True)
+class PoissonNoise(Step):
+    """Noise that grows with the brightness, multiplied by `scale`."""
+
+    scale: Range = (0.05, 3.0)
+    gray_prob: Chance = 0.0
+
+    def draw(self, draws: Draws) -> Plan:
+        return _draw_noise(draws, self.scale, self.gray_prob, poisson=True)
+
+
+@dataclass(kw_only=True)
+class Jpeg(Step):
+    """JPEG compression with 4:2:0 chroma, at a `quality` from 1 to 100."""
+
+    quality: QualityRange = (30.0, 95.0)
+
+    def draw(self, draws: Draws) -> Plan:
+        return [Operation("jpeg", within(self.quality, *draws.shares(1)))]
+
+
+@dataclass(kw_only=True)
+class WebP(Step):
+    """Lossy WebP compression, at a `quality` from 1 to 100. It runs on the CPU."""
+
+    quality: QualityRange = (30.0, 95.0)
+
+    def draw(self, draws: Draws) -> Plan:
+        return [Operation("webp", within(self.quality, *draws.shares(1)))]
+
+
+@dataclass(kw_only=True)
+class Sharpen(Step):
+    """An unsharp mask: adds `amount` times the difference from a Gaussian blur of `sigma`, where that is
+    above `threshold` 8-bit levels."""
+
+    sigma: RangeOf[Annotated[Positive, Field(le=32)]] = (0.5, 2.0)
+    amount: Range = (0.5, 0.5)
+    threshold: NonNegative = 0.0
+
+    def draw(self, draws: Draws) -> Plan:
+        sigma, amount = draws.shares(2)
+        mask = UnsharpMask(within(self.sigma, sigma), within(self.amount, amount), self.threshold / 255)
+        return [Operation("sharpen", mask)]
+
+
+@dataclass
+class OwnStep(Step):
+    """A user's step. Its plan is only the seed of the global generators."""
+
+    name: str
+    function: Any
+
+    def draw(self, draws: Draws) -> Plan:
+        return [Operation(draws.place, draws.derived_seed())]
+
+
+class Sequence(Step):
+    """All of its `steps`, in order."""
+
+    def __init__(self, steps: StepList) -> None:
+        self.chances = [section.prob for section in steps]
+        self.steps = [_build(section) for section in steps]
+        self.length = sum(step.length for step in self.steps)
+
+    def draw(self, draws: Draws) -> Plan:
+        return self._draw_in_turn(draws, range(len(self.steps)))
+
+    def _draw_in_turn(self, draws: Draws, indices: Iterable[int]) -> Plan:
+        plan: Plan = []
+        shares = draws.at("prob").shares(len(self.steps))
+        for index in indices:
+            step = self.steps[index]
+            plan += (
+                step.draw(draws.at(index)) if shares[index] < self.chances[index] else [None] * step.length
+            )
+        return plan
+
+    def walk(self, place: str = Draws.place) -> Iterator[tuple[str, Step]]:
+        """Every step at any depth, with the place that it draws at."""
+        for index, step in enumerate(self.steps):
+            yield f"{place}/{index}", step
+            if isinstance(step, Sequence):
+                yield from step.walk(f"{place}/{index}")
+
+
+class Shuffle(Sequence):
+    """All of its `steps`, in an order drawn for each sample."""
+
+    def draw(self, draws: Draws) -> Plan:
+        shares = draws.shares(len(self.steps))
+        return self._draw_in_turn(draws, sorted(range(len(shares)), key=shares.__getitem__))
+
+
+class OneOf(Sequence):
+    """One of its `steps`, by their relative `chances`, which are equal by default."""
+
+    def __init__(
+        self,
+        steps: StepList,
+        chances: Annotated[list[NonNegative], AfterValidator(check_some_chance)] | None = None,
+    ) -> None:
+        super().__init__(steps)
+        self.weights = chances or [1.0] * len(steps)
+        self.length = max(step.length for step in self.steps)
+
+    def draw(self, draws: Draws) -> Plan:
+        plan = self._draw_in_turn(draws, [pick(self.weights, *draws.shares(1))])
+        return plan + [None] * (self.length - len(plan))
+
+
+def _build(section: StepConfig) -> Step:
+    built = section.build()
+    if section.is_user_code and not callable(built):
+        raise InputError(f"'{section.type}' cannot be called. Give it `forward` or `__call__`.")
+    return OwnStep(section.type, built) if section.is_user_code else built
+
+
+StepConfig.catalog = Catalog(
+    "degradation step",
+    {
+        "blur": Blur,
+        "sinc": Sinc,
+        "resize": Resize,
+        "gaussian_noise": GaussianNoise,
+        "poisson_noise": PoissonNoise,
+        "jpeg": Jpeg,
+        "webp": WebP,
+        "sharpen": Sharpen,
+        "sequence": Sequence,
+        "shuffle": Shuffle,
+        "one_of": OneOf,
+    },
+    called=True,
+)
