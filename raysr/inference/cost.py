@@ -39,6 +39,8 @@ def measure_cost(model: SavedModel, size: tuple[int, int] | None) -> Cost | None
     """For a batch of one. `size` is the width and height of an upscaler's input."""
     if not (signature := model.signature()):
         return None
+    if size is not None and len(signature[0]) > 1:  # the sizes of an upscaler's other inputs are not known
+        return None
     module = as_deployed(model.module)
     try:
         inputs = [_one_input(each, size).to(model.device) for each in signature[0]]

@@ -78,6 +78,7 @@ def export_model(model: SavedModel, target: StoredPath) -> list[str]:
     """Writes the file, and says what was checked."""
     if not isinstance(model, ImageUpscaler):
         raise model.refusal("enlarge single images, and only such models are exported")
+    model.require_lr_alone()
     if identity(target) == identity(model.file):
         raise InputError(f"this would overwrite the model itself, {target}. Choose another OUT.")
     # On the CPU, where ONNX Runtime runs and where no TF32 blurs the comparison.

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -31,11 +32,11 @@ def mismatch(image: Tensor, output: Tensor) -> float:
     return float(difference.square().mean().sqrt().nan_to_num(nan=math.inf))
 
 
-def warning_if_unlike(network: Network, source: str) -> Network:
+def warning_if_unlike(network: Callable[..., Tensor], source: str) -> Network:
     """The network, with a warning for an output that is nothing like its input."""
 
-    def run(image: Tensor) -> Tensor:
-        output = network(image.clone())  # a network may change its input
+    def run(image: Tensor, *further: Tensor) -> Tensor:
+        output = network(image.clone(), *further)  # a network may change its input
         comparable = isinstance(output, Tensor) and image.ndim == 4 and output.shape[:-2] == image.shape[:-2]
         if comparable and (found := mismatch(image, output)) > UNLIKE:
             log.warning(

@@ -1,15 +1,17 @@
 """Config sections and small functions that several styles share."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from pydantic import BeforeValidator, ValidationInfo
-from torch import Tensor
+from torch import Tensor, nn
 
 from raysr.config.fields import NonNegative, Section
 from raysr.config.gates import GatedPart
 from raysr.losses.adversarial import AdversarialLoss
+from raysr.training.optim.optimizers import OptimizerConfig
 
 
 class LossTerm(GatedPart):
@@ -17,10 +19,20 @@ class LossTerm(GatedPart):
 
     weight: NonNegative = 1.0
     """What the term is multiplied by."""
+    optimizer: OptimizerConfig | None = None
+    """For a loss of your own that has parameters: trains them to lower the same sum as the network."""
 
     @property
     def is_adversarial(self) -> bool:
         return self.is_a(AdversarialLoss)
+
+
+def trained_losses(
+    sections: Mapping[str, LossTerm], losses: Mapping[str, Any], prefix: str = ""
+) -> dict[str, tuple[nn.Module, OptimizerConfig]]:
+    """Those of `losses` that have an optimizer, in the form that `Components.add_updater` takes."""
+    optimizers = {name: sections[name].optimizer for name in losses}
+    return {f"{prefix}losses/{name}": (losses[name], each) for name, each in optimizers.items() if each}
 
 
 def folders_or_dataset(folders: type[Section], dataset: type[Section]) -> BeforeValidator:

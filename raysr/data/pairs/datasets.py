@@ -2,8 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -75,8 +74,6 @@ class Pair(NamedTuple):
     name: str
     lr: torch.Tensor
     hr: torch.Tensor
-    others: Mapping[str, torch.Tensor] = MappingProxyType({})
-    """The further tensors of a dataset's item."""
 
 
 class ValPairs:

@@ -17,6 +17,7 @@ from raysr.styles.burst.data.sets import OwnBursts, TrainBursts, open_training_s
 from raysr.styles.burst.preview import preview_bursts
 from raysr.styles.burst.saved_model import BurstModel
 from raysr.styles.burst.validator import BurstValidator, burst_protocol, restore
+from raysr.styles.common import trained_losses
 from raysr.training.components import Components
 from raysr.training.style import Style
 from raysr.training.updater import Terms
@@ -54,8 +55,9 @@ class Burst(Style[BurstConfig]):
             generator = config.generator.create(**config.supplied)
         self.generator = components.add_network("generator", generator, ema=config.train.ema)
         self.losses = components.add_losses(config.losses)
+        trained = {"generator": (generator, config.optimizers.generator)}
         self.updater = components.add_updater(
-            "generator", {"generator": (generator, config.optimizers.generator)}
+            "generator", trained | trained_losses(config.losses, self.losses)
         )
 
     def _open_validator(self, name: str) -> BurstValidator:

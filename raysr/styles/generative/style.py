@@ -16,7 +16,7 @@ from raysr.losses.penalties import Penalty
 from raysr.networks.catalog import NetworkConfig
 from raysr.storage.formats import RESULT
 from raysr.storage.paths import StoredPath
-from raysr.styles.common import describe_output
+from raysr.styles.common import describe_output, trained_losses
 from raysr.styles.generative.config import SCORED_SET, GenerativeConfig
 from raysr.styles.generative.data import TrainingImages
 from raysr.styles.generative.generation import as_saved, chunks, grid, stretched
@@ -70,13 +70,20 @@ class Generative(Style[GenerativeConfig]):
         discriminator = self._create("discriminator", config.discriminator)
         self.generator = components.add_network("generator", generator, ema=config.train.ema)
         self.discriminator = components.add_network("discriminator", discriminator, discriminator=True)
+        self.losses = components.add_losses(config.losses)
+        penalties = {name: loss for name, loss in self.losses.items() if isinstance(loss, Penalty)}
+        others = {name: loss for name, loss in self.losses.items() if name not in penalties}
         self.generator_updater = components.add_updater(
-            "generator", {"generator": (generator, config.optimizers.generator)}
+            "generator",
+            {"generator": (generator, config.optimizers.generator), **trained_losses(config.losses, others)},
         )
         self.discriminator_updater = components.add_updater(
-            "discriminator", {"discriminator": (discriminator, config.optimizers.discriminator)}
+            "discriminator",
+            {
+                "discriminator": (discriminator, config.optimizers.discriminator),
+                **trained_losses(config.losses, penalties),
+            },
         )
-        self.losses = components.add_losses(config.losses)
         self.validators = {
             name: DistributionValidator(
                 config.scoring, components, data, began_stretched=_began_stretched(config)

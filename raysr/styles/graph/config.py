@@ -10,6 +10,7 @@ from raysr.styles.graph.keys import Key, Keys
 from raysr.styles.graph.networks import GraphDiscriminatorConfig, GraphGeneratorConfig, GraphNetworkConfig
 from raysr.styles.graph.plan import Layout
 from raysr.styles.graph.sections import NetworkUse, StepConfig
+from raysr.styles.graph.unpaired import check_comparisons
 from raysr.styles.graph.wiring import check_wiring
 from raysr.styles.paired.config import DatasetConfig, PairedConfig
 from raysr.training.optim.optimizers import OptimizerConfig
@@ -21,7 +22,7 @@ class EvaluateConfig(Section):
     """What is scored and saved."""
 
     key: Key
-    """The state key that is compared with HR. The saved model computes it from `lq`."""
+    """The state key that is compared with HR. The saved model computes it from the keys of the data."""
 
 
 class GraphConfig(PairedConfig):
@@ -63,6 +64,10 @@ class GraphConfig(PairedConfig):
         self._check_trained()
         self._check_called()
         check_wiring(self.layout, self.pictures, self.train.steps)
+        if self.evaluate.key in self.layout.inputs and self.evaluate.key in self.layout.further_inputs(1):
+            raise InputError("is given by the data. Name what an injector writes.", key="evaluate.key")
+        if self.data.is_unpaired:
+            check_comparisons(self.layout)
         return self
 
     def _check_inputs(self) -> None:

@@ -29,7 +29,7 @@ def inject(node: Node, injector: Injector, context: Context) -> None:
 
 
 class Pipeline(nn.Module):
-    """Maps LR images to the evaluated key. A network's weights lie under `networks.<name>.`."""
+    """Maps LR images and any `further` inputs to the evaluated key. Weights lie under `networks.<name>.`."""
 
     def __init__(
         self,
@@ -39,8 +39,10 @@ class Pipeline(nn.Module):
         key: str,
         step: int,
         seed: int,
+        further: Sequence[str] = (),
     ) -> None:
         super().__init__()
+        self.further = list(further)
         self.key, self.step, self.seed = key, step, seed
         self.nodes = [node for node, _ in chain]
         self.injectors = nn.ModuleList(injector for _, injector in chain)
@@ -49,9 +51,11 @@ class Pipeline(nn.Module):
         self.networks = nn.Module()
         self.networks._modules.update(self.called)  # a ModuleDict refuses names such as `train` or `values`
 
-    def forward(self, image: Tensor) -> Tensor:
-        positions = range(image.shape[0])
-        context = Context({"lq": image}, self.called, self.step, self.seed, positions, training=False)
+    def forward(self, image: Tensor, *further: Tensor) -> Tensor:
+        if len(further) != len(self.further):
+            raise InputError(f"this model is called with ({', '.join(['lq', *self.further])})")
+        state = {"lq": image, **dict(zip(self.further, further, strict=True))}
+        context = Context(state, self.called, self.step, self.seed, range(image.shape[0]), training=False)
         for node, injector in zip(self.nodes, self.injectors, strict=True):
             inject(node, injector, context)  # type: ignore[arg-type]
         return context.state[self.key]

@@ -84,13 +84,13 @@ class Layout:
             yield ActiveStep(name, nodes, losses, updated)
 
     def evaluation(self, step: int) -> list[Node]:
-        """The injectors that lead from `lq` to the evaluated key, in order."""
+        """The injectors that lead from the data to the evaluated key, in order."""
         usable = [node for node in self.nodes if node.config.only != "train" and node.config.spans(step)]
         needed: set[int] = set()
         wanted = [(self.evaluated, len(usable), "evaluate.key")]
         while wanted:
             key, reader, path = wanted.pop()
-            if key == "lq":
+            if key in self.inputs and not any(key in node.writes for node in usable[:reader]):
                 continue
             writer = self._writer(key, usable[:reader], step, path)
             index = next(index for index, node in enumerate(usable) if node is writer)
@@ -98,6 +98,15 @@ class Layout:
                 needed.add(index)
                 wanted += [(read, index, f"{writer.path}.{field}") for read, field in writer.reads.items()]
         return [usable[index] for index in sorted(needed)]
+
+    def further_inputs(self, step: int) -> list[str]:
+        """The keys of the data beside `lq` that evaluation reads."""
+        read, written = set(), set[str]()
+        for node in self.evaluation(step):
+            read |= node.reads.keys() - written
+            written.update(node.writes)
+        read |= {self.evaluated} - written
+        return [key for key in self.inputs if key in read and key != "lq"]
 
     def _writer(self, key: str, earlier: Sequence[Node], step: int, reader: str) -> Node:
         writers = [node for node in earlier if key in node.writes]
@@ -116,8 +125,6 @@ class Layout:
 
     def _why_absent(self, key: str, step: int) -> str:
         stand_in = f"Add an earlier injector that writes '{key}' there, such as a `copy` with `only: eval`."
-        if key in self.inputs:
-            return f"evaluation and the saved model begin with 'lq' alone, but need '{key}' here. {stand_in}"
         writers = [node for node in self.nodes if key in node.writes]
         if not writers:
             written = (written for node in self.nodes for written in node.writes)

@@ -30,7 +30,14 @@ class GraphModel(ImageUpscaler):
                 section = GraphGeneratorConfig if kind == "generator" else GraphDiscriminatorConfig
                 networks[name] = section.model_validate(self.description["networks"][name]).build()
                 call_step_hook(networks[name], graph["step"], None)
-        return Pipeline(chain, networks, key=graph["key"], step=graph["step"], seed=graph["seed"])
+        return Pipeline(
+            chain,
+            networks,
+            key=graph["key"],
+            step=graph["step"],
+            seed=graph["seed"],
+            further=[each.name for each in self.further_inputs],
+        )
 
     def state_in(self, networks: Mapping[str, State]) -> State:
         if self.description["graph"]["step"] != self.description["step"]:
@@ -46,7 +53,7 @@ class GraphModel(ImageUpscaler):
     def as_network(self) -> ImageUpscaler | None:
         sections = [injector["section"] for injector in self.description["graph"]["injectors"]]
         alone = len(sections) == 1 and sections[0]["type"] == "generator"
-        if not alone or len(sections[0]["in"]) != 1 or len(sections[0]["out"]) > 1:
+        if not alone or len(sections[0]["in"]) != 1 or len(sections[0]["out"]) > 1 or self.further_inputs:
             return None
         name = sections[0]["generator"]
         kept = {key: value for key, value in self.description.items() if key not in ("networks", "graph")}

@@ -51,7 +51,9 @@ class Sinusoidal:
         return self.lower_weight + (self.upper_weight - self.lower_weight) * height
 
 
-SCALARS = Catalog("scalar schedule", {"fixed": Fixed, "linear_decay": LinearDecay, "sinusoidal": Sinusoidal}, called=True)
+SCALARS = Catalog(
+    "scalar schedule", {"fixed": Fixed, "linear_decay": LinearDecay, "sinusoidal": Sinusoidal}, called=True
+)
 
 
 class ScalarConfig(Part):

@@ -1,5 +1,6 @@
 """The `graph` style: builds what the file wires, and runs its steps in order."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -8,22 +9,28 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from raysr.config.gates import gates_in
 from raysr.data.images.sheets import sheet
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, suggest, under_key
 from raysr.networks.tiling import Network
+from raysr.styles.common import trained_losses
 from raysr.styles.graph.config import GraphConfig
 from raysr.styles.graph.context import Context
 from raysr.styles.graph.flow import describe_flow
 from raysr.styles.graph.injectors import Injector
 from raysr.styles.graph.networks import call_step_hook
 from raysr.styles.graph.pipeline import Pipeline
+from raysr.styles.graph.plan import distinct_steps
 from raysr.styles.graph.saved_model import GraphModel
 from raysr.styles.graph.step_runner import StepRunner
+from raysr.styles.paired.data import FurtherInput
 from raysr.styles.paired.style import PairedStyle
 from raysr.training.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.updater import synchronised
+
+log = logging.getLogger(__name__)
 
 _PICTURED_SAMPLES = 16
 _PICTURE_COLUMNS = 4
@@ -63,7 +70,25 @@ class Graph(PairedStyle[GraphConfig]):
         for name in config.discriminators:
             self._add_network(name, 0.0, {"num_in_ch": channels, "input_size": self.hr_patch(data)})
         self._add_updaters()
-        self.validators = self.open_validators(data)
+        self._further = self._further_inputs(data)
+        self.validators = self.open_validators(data, list(self._further.values()))
+
+    def _further_inputs(self, data: BatchSource) -> dict[str, FurtherInput]:
+        """The keys of the data beside `lq` that evaluation reads at any step of the run."""
+        steps = distinct_steps([gate for _, gate in gates_in(dict(self.layout.steps))])
+        steps = [step for step in steps if step <= self.config.train.total_steps]
+        keys = dict.fromkeys(key for step in steps for key in self.layout.further_inputs(step))
+        batch, further = data.batch(range(1)) if keys else {}, {}
+        for key in keys:
+            source = key if key != "hq" and key in batch else "hr"
+            further[key] = FurtherInput.like(key, source, batch[source])
+            if source == "hr":
+                log.warning(
+                    f"Evaluation reads '{key}', which is the HR image that it is scored against. So the "
+                    "scores hold only where the model will be given such an image. Otherwise let an injector "
+                    f"with `only: eval` write '{key}'."
+                )
+        return further
 
     def _add_network(self, name: str, default_ema: float, supplied: dict[str, Any]) -> None:
         section = self.config.networks[name]
@@ -90,6 +115,9 @@ class Graph(PairedStyle[GraphConfig]):
         shared: dict[str, nn.Module] = {}
         for group in self.layout.trained_together():
             parameters = [p for name in group for p in self.networks[name].parameters() if p.requires_grad]
+            for name, step in config.steps.items():
+                losses = self._trained_losses(name).values() if step.trains.keys() & group else ()
+                parameters += [p for loss, _ in losses for p in loss.parameters() if p.requires_grad]
             if parameters:  # otherwise `add_updater` refuses, with the network's name
                 shared |= dict.fromkeys(group, synchronised(parameters, self.components.world))
         for name, step in config.steps.items():
@@ -103,7 +131,11 @@ class Graph(PairedStyle[GraphConfig]):
             if trained:
                 with under_key(f"steps.{name}.trains"):
                     wrapper = shared.get(next(iter(step.trains)))
+                    trained |= self._trained_losses(name)
                     self.runners[name].updater = self.components.add_updater(name, trained, wrapper)
+
+    def _trained_losses(self, step: str) -> dict[str, tuple[nn.Module, OptimizerConfig]]:
+        return trained_losses(self.config.steps[step].losses, self.runners[step].losses, f"{step}/")
 
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         self._move_to(step)
@@ -138,10 +170,14 @@ class Graph(PairedStyle[GraphConfig]):
     def _pipeline(self) -> Pipeline:
         chain = [(node, self.injectors[node.path]) for node in self.layout.evaluation(self._step)]
         scored = {name: self.components.scored(name) for name in self.networks}
-        return Pipeline(chain, scored, key=self.layout.evaluated, step=self._step, seed=self.config.seed)
+        further = self.layout.further_inputs(self._step)
+        return Pipeline(
+            chain, scored, key=self.layout.evaluated, step=self._step, seed=self.config.seed, further=further
+        )
 
-    def _upscale(self, pipeline: Pipeline, image: Tensor) -> Tensor:
-        output: Tensor = pipeline(image)
+    def _upscale(self, pipeline: Pipeline, image: Tensor, *further: Tensor) -> Tensor:
+        given = dict(zip(self._further, further, strict=True))
+        output: Tensor = pipeline(image, *(given[key] for key in pipeline.further))
         expected = [*image.shape[:2], *(side * self.config.scale for side in image.shape[2:])]
         if list(output.shape) != expected:
             raise InputError(
@@ -174,7 +210,9 @@ class Graph(PairedStyle[GraphConfig]):
 
     def model(self) -> tuple[nn.Module, dict[str, Any]]:
         pipeline = self._pipeline()
-        shape = {"scale": self.config.scale, "channels": self.config.data.channels}
+        shape: dict[str, Any] = {"scale": self.config.scale, "channels": self.config.data.channels}
+        if pipeline.further:
+            shape["further_inputs"] = [self._further[key]._asdict() for key in pipeline.further]
         return pipeline, pipeline.describe(self._sections) | shape
 
     def state_dict(self) -> dict[str, Any]:

@@ -101,6 +101,12 @@ def _check_pair(item: Mapping[str, Tensor], scale: int) -> None:
         raise InputError(f"`hr` is {list(hr)} and `lr` is {list(lr)}, which is not the scale {scale}")
 
 
+class DatasetPair(Pair):
+    """A pair with the other tensors of a dataset's item."""
+
+    others: dict[str, Tensor]
+
+
 class DatasetPairs:
     """A user's dataset in the form of `ValPairs`."""
 
@@ -120,7 +126,9 @@ class DatasetPairs:
         batch = DatasetSource([self._dataset[index]], 0, self._channels).batch(range(1))
         _check_pair(batch, self._scale)
         item = {key: as_float(each[0]) if each.dtype in _LEVELS else each[0] for key, each in batch.items()}
-        return Pair(f"{index:05d}", as_float(item.pop("lr")), as_float(item.pop("hr")), item)
+        pair = DatasetPair(f"{index:05d}", as_float(item.pop("lr")), as_float(item.pop("hr")))
+        pair.others = item
+        return pair
 
     def hr_pixels(self, index: int) -> np.ndarray:
         return self[index].hr.permute(1, 2, 0).numpy()

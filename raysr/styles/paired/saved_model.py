@@ -1,5 +1,6 @@
 """A saved model that enlarges one image."""
 
+import copy
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS
 from raysr.metrics.fidelity import Protocol
 from raysr.styles.paired.config import read_validation_set
-from raysr.styles.paired.data import open_validation_set, origin_of_lr
+from raysr.styles.paired.data import FurtherInput, open_validation_set, origin_of_lr
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.components import Components
 from raysr.training.saved_model import SavedModel, TensorSignature
@@ -28,12 +29,26 @@ class ImageUpscaler(SavedModel):
     def channels(self) -> int:
         return int(self.description["channels"])
 
+    @property
+    def further_inputs(self) -> list[FurtherInput]:
+        """What the module takes after the LR images."""
+        return [FurtherInput(**each) for each in self.description.get("further_inputs", ())]
+
+    def require_lr_alone(self) -> None:
+        if names := [each.name for each in self.further_inputs]:
+            raise InputError(
+                f"{self.file} reads {', '.join(names)} beside the LR image, which this command cannot "
+                f"give it. Call `raysr.load_model(path)(lq, {', '.join(names)})` from Python."
+            )
+
     def input_shape(self, side: int) -> tuple[int, ...]:
+        self.require_lr_alone()
         return 1, self.channels, side, side
 
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
         images = (-1, self.channels, -1, -1)
-        return [TensorSignature("lr", images)], TensorSignature("hr", images)
+        further = [TensorSignature(each.name, tuple(each.shape), each.dtype) for each in self.further_inputs]
+        return [TensorSignature("lr", images), *further], TensorSignature("hr", images)
 
     def as_network(self) -> "ImageUpscaler | None":
         """The model as one plain network, which other programs can know; None if it is more than that."""
@@ -44,12 +59,18 @@ class ImageUpscaler(SavedModel):
         for model in trained:
             if not isinstance(model, ImageUpscaler):
                 return model.validators(models, options)  # which says why they cannot be compared
-        return [pair_validator(trained, self.scale, self.device, options)] * len(models)
+        common = pair_validator(trained, self.scale, self.device, options)
+        validators: list[Validator] = [common] * len(models)
+        for index, each in enumerate(models):
+            if isinstance(each, ImageUpscaler) and each.further_inputs:
+                validators[index] = own = copy.copy(common)
+                own.further, own.scorers = each.further_inputs, dict(common.scorers)
+        return validators
 
 
 def pair_validator(
     models: Sequence[SavedModel], scale: int, device: torch.device, options: Mapping[str, Any]
-) -> Validator:
+) -> PairValidator:
     """For `raysr eval`: one validator for all these upscalers and for bicubic."""
     channels = {model.description["channels"] for model in models} or {3}
     if len(channels) > 1:

@@ -1,18 +1,18 @@
 """The base of the styles that train an upscaler on LR/HR pairs."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from torch import Tensor
 from torch.nn import functional
 
 from raysr.data.degradation.filtering import sharpen
-from raysr.data.degradation.pairs import DegradedTrainPairs
 from raysr.data.images.sheets import contact_sheet
-from raysr.data.pairs.datasets import TrainPairs, ValPairs, warn_about_overlap
+from raysr.data.pairs.datasets import ValPairs, warn_about_overlap
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError
 from raysr.styles.paired.config import PairedConfig, TrainSetConfig, ValSetConfig
-from raysr.styles.paired.data import origin_of_lr, training_pairs, validation_pairs
+from raysr.styles.paired.data import FurtherInput, origin_of_lr, training_pairs, validation_pairs
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.style import Style
 from raysr.training.validator import create_scorers
@@ -41,15 +41,19 @@ class PairedStyle(Style[ConfigT]):
         columns |= {"sharpened": sharpen(batch["hr"])} if config.sharpens else {}
         return contact_sheet(list(zip(*columns.values(), strict=True)), [list(columns)] * len(batch["hr"]))
 
-    def open_validators(self, data: BatchSource) -> dict[str, PairValidator]:
+    def open_validators(
+        self, data: BatchSource, further: Sequence[FurtherInput] = ()
+    ) -> dict[str, PairValidator]:
         config, validators = self.config, {}
         protocol = config.scoring.for_scale(config.scale)
         scorers = create_scorers(config.scored_metrics(), protocol)
         for name in config.set_names():
             pairs = validation_pairs(config, name)
-            if isinstance(pairs, ValPairs) and isinstance(data, TrainPairs | DegradedTrainPairs):
-                warn_about_overlap(data.digests, pairs, name)
-            validators[name] = PairValidator(name, self.components, pairs, scorers, protocol, config.scale)
+            if isinstance(pairs, ValPairs):
+                warn_about_overlap(getattr(data, "digests", []), pairs, name)
+            validators[name] = PairValidator(
+                name, self.components, pairs, scorers, protocol, config.scale, further
+            )
         return validators
 
     def hr_patch(self, data: BatchSource) -> int:

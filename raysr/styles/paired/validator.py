@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,14 +13,14 @@ from torch.nn import functional
 from raysr.data.images.codec import encode_png
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.pairs.datasets import Input, Pair, ValInputs, ValPairs
-from raysr.errors import under_key
+from raysr.errors import InputError, under_key
 from raysr.metrics.cache import read_baseline, write_baseline
 from raysr.metrics.catalog import Metric, Scorer
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.networks.tiling import Network
 from raysr.process.heartbeat import beat
 from raysr.styles.common import fingerprint
-from raysr.styles.paired.data import ValidationSet
+from raysr.styles.paired.data import DatasetPair, FurtherInput, ValidationSet
 from raysr.training.components import Components
 from raysr.training.randomness import seeded
 from raysr.training.reports import Scores
@@ -45,7 +45,10 @@ class PairValidator(ImageValidator[Pair | Input]):
         scorers: Mapping[Metric, Scorer],
         protocol: Protocol,
         scale: int,
+        further: Sequence[FurtherInput] = (),
     ) -> None:
+        self.further = further
+        """What the network is called with after the LR image."""
         self.has_reference = not isinstance(pairs, ValInputs)
         super().__init__(name, components, pairs, scorers if self.has_reference else {})
         self.pairs = pairs
@@ -85,14 +88,31 @@ class PairValidator(ImageValidator[Pair | Input]):
     def output(self, network: Network | None, sample: Pair | Input) -> Tensor:
         if network is None:
             return self.interpolate(partial(resize_bicubic, factor=self.scale), sample.lr, self.scale)
+        if self.further:  # whole, since nothing says how the other inputs would be cut into tiles
+            inputs = [sample.lr, *(self._further_input(each, sample) for each in self.further)]
+            called: Callable[..., Tensor] = network
+            return called(*(tensor[None].to(self.components.device) for tensor in inputs))[0]
         return self.run(network, sample.lr, self.scale)
+
+    def _further_input(self, wanted: FurtherInput, sample: Pair | Input) -> Tensor:
+        held = {"hr": sample.hr} if isinstance(sample, Pair) else {}
+        held |= sample.others if isinstance(sample, DatasetPair) else {}
+        if wanted.source not in held:
+            advice = (
+                "Give it `hr`." if wanted.source == "hr" else "Use a dataset (`type`) whose items have it."
+            )
+            raise InputError(
+                f"the model reads '{wanted.name}', which this set lacks. {advice}", self.key or None
+            )
+        return held[wanted.name if wanted.name in held else wanted.source]
 
     def encode(self, output: Tensor, sample: Pair | Input) -> dict[str, bytes]:
         return {".png": encode_png(output.cpu())}
 
     def baseline(self) -> Scores:
-        # A user's dataset or an added metric can change without a trace, so their scores are never cached.
-        cached = isinstance(self.pairs, ValPairs) and not self.added and self.components.world.is_chief
+        # A user's code or an added metric can change without a trace, so their scores are never cached.
+        built_in = isinstance(self.pairs, ValPairs) and not self.pairs.runs_user_code
+        cached = built_in and not self.added and self.components.world.is_chief
         key = repr(
             (self.fingerprint, self.protocol, self.scale, self.left_out, [m.name for m in self.scorers])
         )
@@ -105,11 +125,17 @@ class PairValidator(ImageValidator[Pair | Input]):
 
     def panels(self, network: Network, sample: Pair | Input) -> list[Tensor]:
         side = _PICTURED_SIDE // self.scale
-        lr, *hr = _middle(sample[1:], sample.lr.shape[-2:], side + 2 * _PICTURE_CONTEXT)
+        whole = [sample.lr, sample.hr] if isinstance(sample, Pair) else [sample.lr]
+        crop = partial(_middle, lr_size=sample.lr.shape[-2:], side=side + 2 * _PICTURE_CONTEXT)
+        lr, *hr = crop(whole)
+        if self.further:
+            (output,) = crop([self.output(network, sample)])
+        else:
+            output = network(lr[None].to(self.components.device))[0]
         panels = [
             functional.interpolate(lr[None], scale_factor=self.scale)[0],
             resize_bicubic(lr, self.scale),
-            network(lr[None].to(self.components.device))[0].cpu(),
+            output.cpu(),
             *hr,
         ]
         return _middle(panels, lr.shape[-2:], side)

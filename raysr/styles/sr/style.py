@@ -12,7 +12,7 @@ from raysr.errors import InputError, under_key
 from raysr.losses.adversarial import AdversarialLoss
 from raysr.losses.artifacts import LDLLoss
 from raysr.networks.discriminators.vgg import VGGDiscriminator
-from raysr.styles.common import describe_output
+from raysr.styles.common import describe_output, trained_losses
 from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.styles.paired.style import PairedStyle
 from raysr.styles.sr.config import SuperResolutionConfig
@@ -40,8 +40,9 @@ class SuperResolution(PairedStyle[SuperResolutionConfig]):
         self.generator = components.add_network("generator", generator, ema=config.train.ema)
         self.losses = components.add_losses(config.losses)
         self._real = next((loss.target for loss in config.losses.values() if loss.is_adversarial), "hr")
+        trained = {"generator": (generator, config.optimizers.generator)}
         self.generator_updater = components.add_updater(
-            "generator", {"generator": (generator, config.optimizers.generator)}
+            "generator", trained | trained_losses(config.losses, self.losses)
         )
         if config.discriminator is not None:
             with under_key("discriminator"):

@@ -27,7 +27,7 @@ FROZEN = "generators.spare={type: compact, trainable: false}"
         (["steps.restore.every=2", "steps.judge.every=3"], "gan.fake: at step 3 'sr' is read here"),
         ([f"{INJECTORS}.noisy.only=eval"], "clean.in: 'noisy' is written only in evaluation"),
         ([f"{INJECTORS}.noisy.only=train"], "clean.in: evaluation at step 1 needs 'noisy'"),
-        ([f"{INJECTORS}.noisy.in=hq"], "noisy.in: evaluation and the saved model begin with 'lq' alone"),
+        (["evaluate.key=ref"], "evaluate.key: is given by the data"),
         ([f"{INJECTORS}.x={{type: copy, in: lq, out: hq}}"], "'hq' is written twice: by the data"),
         (
             ["steps.judge.injectors={sr: {type: copy, in: hq, every: 5, only: train}}"],
