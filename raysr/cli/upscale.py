@@ -1,26 +1,41 @@
 """`raysr upscale`."""
 
 import sys
-from functools import partial
 from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import ModelArgument, ModelChanges, Trust, Weights, parse_changes
-from raysr.errors import InputError, RunError
+from raysr.cli.arguments import ModelChanges, Trust, Weights, load_models
+from raysr.errors import InputError
 from raysr.redaction import printable, redact
 
 
 def upscale(
-    model: ModelArgument,
+    model: Annotated[
+        str,
+        typer.Argument(metavar="MODEL", help="A weights file, raysr's or not, a run folder, or `bicubic`."),
+    ],
     source: Annotated[
         str,
-        typer.Argument(metavar="IN", help="An image, or a folder and its sub-folders. Or bursts' folders."),
+        typer.Argument(
+            metavar="IN", help="An image, a video, or a folder and its sub-folders. Or bursts' folders."
+        ),
     ],
     out: Annotated[
-        str, typer.Argument(metavar="OUT", help="A folder for PNGs, or one .png, .tif, .jpg or .webp file.")
+        str,
+        typer.Argument(
+            metavar="OUT",
+            help="A folder, or one file: .png, .tif, .jpg, .webp, .gif, .mp4, .mov, .mkv or .webm.",
+        ),
     ],
     changes: ModelChanges = None,
+    scale: Annotated[
+        float | None, typer.Option(metavar="F", help="The final factor, such as 1.5. Default: the model's.")
+    ] = None,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="WxH", help="The final size. With one side, as in x1080, the proportions stay."),
+    ] = None,
     tile: Annotated[
         int | None,
         typer.Option(min=16, help="Input pixels from one tile to the next. Default: by the network."),
@@ -28,40 +43,54 @@ def upscale(
     ensemble: Annotated[
         bool, typer.Option("--ensemble", help="Average over eight flips and turns, in eight times as long.")
     ] = False,
+    codec: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="For videos: an encoder of FFmpeg's. Default: libx264, or libvpx-vp9 in .webm.",
+        ),
+    ] = None,
+    crf: Annotated[
+        int | None, typer.Option(metavar="N", help="For videos: lower is better and larger. Default: 17.")
+    ] = None,
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
-    """Enlarge images with a model."""
+    """Enlarge images, videos or bursts with a model."""
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
-    from raysr.inference.load import load_model, stored_path
-    from raysr.inference.upscale import Upscaler, plan_tasks
+    from raysr.inference.load import stored_path
+    from raysr.inference.sizing import FinalSize
+    from raysr.inference.upscale import run_tasks, skipping_error
+    from raysr.inference.upscale_plan import plan_tasks
+    from raysr.inference.upscaler import Upscaler
+    from raysr.inference.video.formats import VideoEncoding
 
-    loaded, target = load_model(model, trust or (), parse_changes(changes), weights=weights), stored_path(out)
-    upscaler = Upscaler(loaded, tile=tile, ensemble=ensemble)
+    final, target = FinalSize.asked(scale, size), stored_path(out)
+    if changes and model.lower() == "bicubic":
+        raise InputError(f"bicubic has no arguments. Leave out {changes[0]}.")
+    (loaded,) = load_models([[model, *(changes or ())]], trust, weights)
+    upscaler = Upscaler(loaded, final=final, tile=tile, ensemble=ensemble)
     tasks = plan_tasks(loaded, stored_path(source), target)
-    failures: list[type[Exception]] = []
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    # A frame of a video can take longer than rich's usual half a minute, which would leave no estimate.
+    with Progress(
+        console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=600
+    ) as progress:
         bar = progress.add_task("", total=len(tasks))
 
-        def advance(done: int, share: float) -> None:
-            progress.update(bar, completed=done + share)
+        def advance(index: int, share: float) -> None:
+            label = escape(printable(f"{index + 1}/{len(tasks)} {tasks[index].name}"))
+            progress.update(bar, completed=index + share, description=label)
 
-        for done, task in enumerate(tasks):
-            progress.update(bar, completed=done, description=escape(f"{done + 1}/{len(tasks)} {task.name}"))
-            try:
-                upscaler.run(task, partial(advance, done))
-            except (InputError, RunError) as error:
-                if len(tasks) == 1:
-                    raise type(error)(f"{task.name}: {error}") from error
-                print(printable(redact(f"skipped {task.name}: {error}")), file=sys.stderr)
-                failures.append(type(error))
-    written = len(tasks) - len(failures)
-    outcome = tasks[0].target if len(tasks) == 1 else f"{written:,} image(s) to {target}"
+        def say(text: str) -> None:
+            print(printable(redact(text)), file=sys.stderr)
+
+        failures = run_tasks(upscaler, tasks, VideoEncoding(codec, crf), advance, say)
+    kind = "file" if any(task.is_clip for task in tasks) else "image"
+    outcome = tasks[0].target if len(tasks) == 1 else f"{len(tasks) - len(failures):,} {kind}(s) to {target}"
     print(printable(f"wrote {outcome}"))
     if failures:
-        kind = InputError if all(issubclass(failure, InputError) for failure in failures) else RunError
-        raise kind(f"{len(failures):,} of the {len(tasks):,} inputs were skipped, as listed above")
+        raise skipping_error(failures, len(tasks), ", as listed above")

@@ -1,143 +1,86 @@
-"""`raysr upscale`: choosing each input's output file, and writing it."""
+"""`raysr upscale`: writing each input's output."""
 
-import logging
-from collections import Counter
-from collections.abc import Callable
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
 
-import torch
-
-from raysr.data.images.codec import BadImageError, read_picture
-from raysr.data.images.listing import EXTENSIONS, list_images
 from raysr.errors import InputError, RunError
-from raysr.inference.encoding import ENCODERS
-from raysr.inference.pictures import enlarging, self_ensemble
-from raysr.networks.resemblance import warning_if_unlike
-from raysr.networks.tiling import (
-    PROBE_SIDE,
-    Enlargement,
-    choose_tile,
-    enlarged_strips,
-    retry_with_smaller_tiles,
-)
-from raysr.storage.destinations import check_writable, identity, writing
-from raysr.storage.mirror import local_copy
+from raysr.inference.encoding import ENCODERS, Output
+from raysr.inference.upscale_plan import Task
+from raysr.inference.upscaler import Progress, Upscaler
+from raysr.inference.video.formats import VideoEncoding, is_video
+from raysr.networks.tiling import Enlargement
+from raysr.storage.destinations import writing
 from raysr.storage.paths import StoredPath
-from raysr.styles.paired.saved_model import ImageUpscaler
-from raysr.training.precision import strict_fp32
-from raysr.training.saved_model import FolderUpscaler, SavedModel
 
-log = logging.getLogger(__name__)
-
-_LISTED = 10
+Failures = dict[str, InputError | RunError]
+"""By the name of the input."""
 
 
-class Task(NamedTuple):
-    """One input, and the file that it becomes."""
+def run_tasks(
+    upscaler: Upscaler,
+    tasks: Sequence[Task],
+    encoding: VideoEncoding,
+    progress: Callable[[int, float], None] = lambda index, share: None,
+    on_failure: Callable[[str], None] = lambda text: None,
+) -> Failures:
+    """Of several tasks, one that fails is skipped. `progress` is told the present task, and its share."""
+    videos = {task.target.suffix for task in tasks if is_video(task.target.suffix)}
+    if not videos:
+        encoding.refuse()
+    for suffix in videos:
+        from raysr.inference.video.writing import check_encoding
 
-    name: str
-    source: Path
-    """An image, or a burst's folder."""
-    target: StoredPath
-
-
-def plan_tasks(model: SavedModel, source: StoredPath, out: StoredPath) -> list[Task]:
-    """Refuses, before anything is written, a plan that would overwrite an input."""
-    root = Path(local_copy(source.root))
-    if isinstance(model, FolderUpscaler):
-        frames = model.find_inputs(root)
-        found = {folder.relative_to(root).as_posix(): folder for folder in frames}
-        alone, stems = list(found) == ["."], {name: root.name if name == "." else name for name in found}
-        inputs = [file for files in frames.values() for file in files]
-    else:
-        if not root.exists() and not source.root.lower().startswith("builtin:"):
-            raise InputError(f"{source} does not exist. IN is an image, or a folder of images.")
-        alone = root.is_file()
-        found = {root.name: root} if alone else _images_in(root)
-        stems, inputs = _stems(list(found)), list(found.values())
-    if _names_a_file(out, alone):
-        if not alone:
-            raise InputError(f"{source} is a folder of inputs, so OUT must be a folder too, not {out.name}")
-        tasks = [Task(root.name, only, out) for only in found.values()]
-    else:
-        tasks = [
-            Task(root.name if alone else name, found[name], out / f"{stems[name]}.png") for name in found
-        ]
-    if source.local is None:
-        protected = {
-            identity(source / file.relative_to(root).as_posix() if file != root else source)
-            for file in inputs
-        }
-    else:
-        protected = {identity(StoredPath(str(file))) for file in inputs}
-    for task in tasks:
-        if identity(task.target) in protected:
-            raise InputError(
-                f"this would overwrite {task.target}, which is an input. Choose an OUT outside IN."
-            )
-        check_writable(task.target, suffixes=ENCODERS)
-    return tasks
-
-
-def _images_in(folder: Path) -> dict[str, Path]:
-    others: list[str] = []
-    images = {file.name: file.path for file in list_images(folder, others)}
-    if others:
-        names = ", ".join(sorted(others)[:_LISTED]) + (" and more" if len(others) > _LISTED else "")
-        log.warning(f"Skipping {len(others):,} file(s) that are not {', '.join(EXTENSIONS)}: {names}")
-    return images
-
-
-def _names_a_file(out: StoredPath, alone: bool) -> bool:
-    if out.local is not None and out.local.is_dir():
-        return False
-    return bool(out.suffix) if alone else out.suffix in EXTENSIONS
-
-
-def _stems(names: list[str]) -> dict[str, str]:
-    """Each name without its extension, but with it where `a.jpg` and `a.png` would become one file."""
-    stems = {name: str(PurePosixPath(name).with_suffix("")) for name in names}
-    while True:
-        uses = Counter(stem.casefold() for stem in stems.values())
-        clashing = [name for name, stem in stems.items() if uses[stem.casefold()] > 1 and stem != name]
-        if not clashing:
-            return stems
-        stems |= {name: name for name in clashing}
-
-
-class Upscaler:
-    def __init__(self, model: SavedModel, *, tile: int | None, ensemble: bool) -> None:
-        if not isinstance(model, ImageUpscaler | FolderUpscaler):
-            raise model.refusal("enlarge images")
-        if ensemble and isinstance(model, FolderUpscaler):
-            raise InputError("a flipped burst is no longer RGGB, so leave out --ensemble")
-        shape = model.input_shape(PROBE_SIDE)
-        self._model = model
-        network = self_ensemble(model.module) if ensemble else model.module
-        self._network = warning_if_unlike(network, str(model.file))
-        self._tile = tile or choose_tile(model.module, torch.zeros(shape, device=model.device))
-
-    @strict_fp32()
-    def run(self, task: Task, progress: Callable[[float], None]) -> None:
-        """Halves the tile, for this and all later tasks, whenever memory runs out."""
-        job = self._read(task.source)
-
-        def write(tile: int) -> None:
-            with writing(task.target) as file:
-                ENCODERS[task.target.suffix](file, job, enlarged_strips(job, tile, progress))
-
-        _, self._tile = retry_with_smaller_tiles(write, job.size, self._tile)
-
-    def _read(self, source: Path) -> Enlargement:
-        model = self._model
-        if isinstance(model, FolderUpscaler):
-            return model.enlargement(source)
+        check_encoding(encoding, suffix)
+    failures: Failures = {}
+    for index, task in enumerate(tasks):
+        progress(index, 0)
         try:
-            picture = read_picture(source)
-        except BadImageError as error:
-            raise InputError(error.reason) from error
-        except OSError as error:
-            raise RunError(f"cannot be read ({error.strerror})") from error
-        scale = model.scale
-        return enlarging(picture, self._network, scale=scale, channels=model.channels, device=model.device)
+            if task.is_clip:
+                _write_clip(upscaler, task, encoding, partial(progress, index))
+            else:
+                write_picture(upscaler, upscaler.read(task.source), task.target, partial(progress, index))
+        except (InputError, RunError) as error:
+            kind = InputError if isinstance(error, InputError) else RunError
+            if len(tasks) == 1:
+                raise kind(f"{task.name}: {error}") from error
+            on_failure(f"skipped {task.name}: {error}")
+            failures[task.name] = kind(str(error))  # without the traceback, which holds the picture
+    return failures
+
+
+def skipping_error(failures: Failures, total: int, details: str) -> InputError | RunError:
+    kind = InputError if all(isinstance(failure, InputError) for failure in failures.values()) else RunError
+    return kind(f"{len(failures):,} of the {total:,} inputs were skipped{details}")
+
+
+def write_picture(
+    upscaler: Upscaler, job: Enlargement, target: StoredPath, progress: Progress = lambda share: None
+) -> None:
+    def write(output: Output) -> None:
+        with writing(target) as file:
+            ENCODERS[target.suffix](file, output)
+
+    upscaler.run(job, write, progress)
+
+
+def _write_clip(upscaler: Upscaler, task: Task, encoding: VideoEncoding, progress: Progress) -> None:
+    from raysr.inference.video.reading import Frame, open_clip
+    from raysr.inference.video.writing import clip_writer
+
+    video, final = is_video(task.target.suffix), upscaler.final
+    with open_clip(task.source) as clip:
+        # A stated size is in square pixels, and an animation has no others.
+        squared = clip.pixel_aspect if final.scale is None or not video else 1
+        size = final.of(clip.height, float(clip.width * squared), multiple=2 if video else 1)
+        with (
+            writing(task.target) as file,
+            clip_writer(
+                file, task.target.suffix, clip, size, clip.pixel_aspect / squared, encoding
+            ) as writer,
+        ):
+            for item in clip.items():
+                if isinstance(item, Frame):
+                    writer.add_frame(item._replace(pixels=upscaler.enlarge_array(item.pixels, size)))
+                    progress(item.share)
+                else:
+                    writer.add_packet(item)

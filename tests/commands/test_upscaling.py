@@ -12,7 +12,8 @@ import torch
 from PIL import Image, ImageCms, ImageOps
 from torch import nn
 
-from raysr.data.images.codec import read_picture
+from raysr.data.images.codec import read_picture, to_float
+from raysr.data.images.resize import resize_bicubic
 from raysr.networks.weights.files import encode_weights
 from raysr.styles.burst.config import BurstGeneratorConfig
 from raysr.styles.burst.data.camera import Camera, to_srgb
@@ -137,7 +138,8 @@ def test_a_grey_png_keeps_its_transparent_level(tmp_path, bits):
         assert (alpha == 0).tolist() == [level == clear for level in levels]
 
 
-def test_other_frames_and_other_files_are_named(upscale, tmp_path):
+def test_other_frames_and_other_files_are_named_without_pyav(upscale, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
     first, second = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
     for name in ("moving.png", "film.webp", "pages.tif", "old.gif"):
         first.save(f"in/{name}", save_all=True, append_images=[second])
@@ -148,7 +150,8 @@ def test_other_frames_and_other_files_are_named(upscale, tmp_path):
     said = upscale("in", "out").err
     assert all(f"{name} has several frames" in said for name in ("moving.png", "film.webp", "pages.tif"))
     assert "Skipping 2 file(s)" in said and "old.gif, sub/phone.heic" in said
-    assert "camera" not in said
+    assert "camera" not in said and "raysr[video]" in said
+    assert "raysr[video]" in upscale("in/old.gif", "new.gif", status=2).err
     assert Image.open("out/moving.png").getpixel((0, 0)) == (255, 0, 0)
 
 
@@ -322,3 +325,51 @@ def test_one_burst_needs_no_ground_truth(raysr_command, tmp_path, burst_network)
 def test_bad_arguments_for_a_burst_model(raysr_command, tmp_path, burst_network, arguments, message):
     write_synthetic_burst(tmp_path / "set", count=1)
     assert message in raysr_command("upscale", "burst.safetensors", *arguments, status=2).err
+
+
+@pytest.mark.parametrize("scale", [3, 0.25, 1.5])
+def test_bicubic_is_the_one_that_scores_are_compared_with(raysr_command, monkeypatch, scale):
+    monkeypatch.setattr("raysr.inference.sizing._VALUES_AT_ONCE", 900)  # a few rows at a time
+    pixels = random_pixels(3, np.uint16, (132, 40))
+    cv2.imwrite("a.png", pixels)
+    raysr_command("upscale", "bicubic", "a.png", "b.png", "--scale", scale, "--tile", 16)
+    expected = resize_bicubic(to_float(pixels), scale).clamp(0, 1).permute(1, 2, 0).numpy() * 65535
+    assert np.abs(cv2.imread("b.png", cv2.IMREAD_UNCHANGED) - expected).max() < 0.55
+
+
+@pytest.mark.parametrize(
+    ("options", "size"),
+    [(("--scale", 1.5), (45, 30)), (("--size", "70x33"), (70, 33)), (("--size", "x50"), (75, 50))],
+)
+def test_a_final_size_is_the_models_output_resized(upscale, options, size):
+    pixels = random_pixels(3, size=(20, 30)) // 2 + 64
+    Image.fromarray(pixels).save("a.png")
+    upscale("a.png", "b.png", *options)
+    expected = np.asarray(Image.fromarray(doubled(pixels)).resize(size, Image.Resampling.BICUBIC)).astype(int)
+    assert np.abs(np.asarray(Image.open("b.png")) - expected)[2:-2, 2:-2].max() <= 1
+
+
+def test_resizing_does_not_mix_in_hidden_colours(raysr_command):
+    disc = np.hypot(*np.ogrid[-40:40, -40:40]) < 30
+    Image.fromarray(np.where(disc[..., None], (255, 255, 255, 255), (0, 200, 0, 0)).astype(np.uint8)).save(
+        "a.png"
+    )
+    raysr_command("upscale", "bicubic", "a.png", "b.png", "--scale", 0.4)
+    result = np.asarray(Image.open("b.png"))
+    assert len(np.unique(result[..., 3])) > 9 and (result[result[..., 3] > 0, :3] == 255).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ((), "needs a --scale or a --size"),
+        (("--scale", 2, "--size", "x9"), "Leave out one"),
+        (("--scale", 0), "above 0"),
+        (("--scale", 1e9), "a smaller one"),
+        (("--size", "1080p"), "a width and a height"),
+        (("--scale", 2, "--crf", 20), "are for videos"),
+    ],
+)
+def test_bad_sizes(raysr_command, options, message):
+    Image.fromarray(random_pixels(3)).save("a.png")
+    assert message in raysr_command("upscale", "bicubic", "a.png", "b.png", *options, status=2).err

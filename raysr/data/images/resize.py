@@ -33,7 +33,7 @@ def shrink_pixels(pixels: np.ndarray, scale: int) -> np.ndarray:
 def _resize_rows(image: torch.Tensor, factor: float) -> torch.Tensor:
     # Separate products and sums, unlike a matrix product, give the same bits on any machine, with any
     # number of threads and under autocast. Cached LR images therefore equal those made on demand.
-    rows, weights = _taps(image.shape[-2], factor)
+    rows, weights = bicubic_taps(image.shape[-2], factor)
     image = image.contiguous()
     resized = image.new_zeros(*image.shape[:-2], rows.shape[1], image.shape[-1])
     for row, weight in zip(rows.to(image.device), weights.to(image), strict=True):
@@ -41,7 +41,7 @@ def _resize_rows(image: torch.Tensor, factor: float) -> torch.Tensor:
     return resized
 
 
-def _taps(size: int, factor: float) -> tuple[torch.Tensor, torch.Tensor]:
+def bicubic_taps(size: int, factor: float) -> tuple[torch.Tensor, torch.Tensor]:
     """The input rows behind each output row, and their weights, both as `[taps, outputs]`."""
     outputs = math.ceil(round(size * factor, 9))  # 35 * (1 / 5) is a hair over 7
     stretch = max(1.0, 1 / factor)

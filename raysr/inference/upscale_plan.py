@@ -1,0 +1,144 @@
+"""`raysr upscale`: finding the inputs, and choosing each one's output file."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from raysr.data.images.listing import EXTENSIONS, list_images
+from raysr.errors import InputError
+from raysr.inference.encoding import ENCODERS
+from raysr.inference.video.formats import (
+    CLIP_EXTENSIONS,
+    CONTAINERS,
+    NEEDS_PYAV,
+    has_pyav,
+    is_animated_image,
+)
+from raysr.storage.destinations import check_writable, identity
+from raysr.storage.mirror import local_copy
+from raysr.storage.paths import StoredPath
+from raysr.training.saved_model import FolderUpscaler, SavedModel
+
+log = logging.getLogger(__name__)
+
+_LISTED = 10
+
+
+class Task(NamedTuple):
+    """One input, and the file that it becomes."""
+
+    name: str
+    source: Path
+    """An image, a video, or a burst's folder."""
+    target: StoredPath
+    is_clip: bool
+    """Whether it is enlarged frame by frame."""
+
+
+def plan_tasks(model: SavedModel | None, source: StoredPath, out: StoredPath) -> list[Task]:
+    """Refuses, before anything is written, a plan that would overwrite an input."""
+    root = Path(local_copy(source.root))
+    if isinstance(model, FolderUpscaler):
+        frames = model.find_inputs(root)
+        found = {folder.relative_to(root).as_posix(): folder for folder in frames}
+        alone, names = (
+            list(found) == ["."],
+            {name: f"{root.name if name == '.' else name}.png" for name in found},
+        )
+        inputs = [file for files in frames.values() for file in files]
+    else:
+        if not root.exists() and not source.root.lower().startswith("builtin:"):
+            raise InputError(f"{source} does not exist. IN is an image, a video, or a folder of them.")
+        alone = root.is_file()
+        found = {root.name: root} if alone else _files_in(root)
+        names, inputs = _output_names(found), list(found.values())
+    if _names_a_file(out, alone):
+        if not alone:
+            raise InputError(f"{source} is a folder of inputs, so OUT must be a folder too, not {out.name}")
+        targets = dict.fromkeys(found, out)
+    else:
+        targets = {name: out / names[name] for name in found}
+    tasks = [
+        Task(root.name if alone else name, found[name], target, _is_clip(found[name], target))
+        for name, target in targets.items()
+    ]
+    if source.local is None:
+        protected = {
+            identity(source / file.relative_to(root).as_posix() if file != root else source)
+            for file in inputs
+        }
+    else:
+        protected = {identity(StoredPath(str(file))) for file in inputs}
+    for task in tasks:
+        if identity(task.target) in protected:
+            raise InputError(
+                f"this would overwrite {task.target}, which is an input. Choose an OUT outside IN."
+            )
+        check_writable(task.target, suffixes=CONTAINERS if task.is_clip else ENCODERS)
+    return tasks
+
+
+def _is_clip(source: Path, target: StoredPath) -> bool:
+    if source.is_dir():
+        return False
+    if source.suffix.lower() in CLIP_EXTENSIONS:
+        if not has_pyav():
+            raise InputError(NEEDS_PYAV)
+        return True
+    if target.suffix not in CONTAINERS or not is_animated_image(source):
+        return False
+    if not has_pyav():
+        if target.suffix not in ENCODERS:
+            raise InputError(NEEDS_PYAV)
+        log.warning(f"To be enlarged beyond their first frame, {NEEDS_PYAV}")
+    return has_pyav()
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    others: list[str] = []
+    try:
+        files = {file.name: file.path for file in list_images(folder, others)}
+    except InputError as error:
+        # With a cause, listing failed. Without one, it found no image.
+        if error.__cause__ or not any(name.lower().endswith(CLIP_EXTENSIONS) for name in others):
+            raise
+        files = {}
+    clips = [name for name in others if name.lower().endswith(CLIP_EXTENSIONS)]
+    if has_pyav() or not files:
+        files |= {name: folder / name for name in clips}
+    elif clips:
+        log.warning(f"To be enlarged too, {NEEDS_PYAV}")
+    if skipped := sorted(set(others) - set(files)):
+        names = ", ".join(skipped[:_LISTED]) + (" and more" if len(skipped) > _LISTED else "")
+        log.warning(
+            f"Skipping {len(skipped):,} file(s) that are not {', '.join(EXTENSIONS)} or videos: {names}"
+        )
+    return dict(sorted(files.items()))
+
+
+def _names_a_file(out: StoredPath, alone: bool) -> bool:
+    if out.local is not None and out.local.is_dir():
+        return False
+    return bool(out.suffix) if alone else out.suffix in (*EXTENSIONS, *CLIP_EXTENSIONS)
+
+
+def _output_names(found: Mapping[str, Path]) -> dict[str, str]:
+    """Each name with its new extension; after the old one where `a.jpg` and `a.png` would become one file."""
+    suffixes = {name: _output_suffix(file.suffix.lower()) for name, file in found.items()}
+    outputs = {name: str(PurePosixPath(name).with_suffix(suffixes[name])) for name in found}
+    while True:
+        uses = Counter(output.casefold() for output in outputs.values())
+        longer = {
+            name: name + suffixes[name] for name, output in outputs.items() if uses[output.casefold()] > 1
+        }
+        if longer.items() <= outputs.items():
+            return outputs
+        outputs |= longer
+
+
+def _output_suffix(suffix: str) -> str:
+    if suffix not in CLIP_EXTENSIONS:
+        return ".png"
+    return suffix if suffix in CONTAINERS else ".mkv"

@@ -1,0 +1,1 @@
+"""Videos and animations, frame by frame. Only `formats` can be imported without PyAV."""

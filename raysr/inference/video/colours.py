@@ -1,0 +1,125 @@
+"""A video's frames as RGB, and back.
+
+FFmpeg only resamples the chroma. Its own matrices tint full-range video, and keep 16-bit white below 65535.
+"""
+
+from typing import NamedTuple
+
+import av
+import cv2
+import numpy as np
+from av.video.plane import VideoPlane
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
+
+from raysr.errors import InputError
+
+# Matrices, primaries and curves go by their numbers in ITU-T H.273.
+_RGB, _BT709, _UNSPECIFIED, _BT601, _SRGB = 0, 1, 2, 6, 13
+_RED_AND_BLUE_IN_LUMA = {
+    1: (0.2126, 0.0722),
+    4: (0.30, 0.11),
+    5: (0.299, 0.114),
+    6: (0.299, 0.114),
+    7: (0.212, 0.087),
+    9: (0.2627, 0.0593),
+}
+_HDR_CURVES = (16, 18)
+_ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND
+
+
+class Colour(NamedTuple):
+    """How a video's numbers stand for colours. The defaults are for a picture that was sRGB."""
+
+    pixel_format: str = "yuv420p"
+    matrix: int = _BT709
+    range: int = ColorRange.MPEG
+    primaries: int = _BT709
+    curve: int = _SRGB
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "Colour":
+        if _is_rgb(frame.format):
+            return cls(frame.format.name, primaries=frame.color_primaries, curve=frame.color_trc)
+        matrix = frame.colorspace
+        if matrix in (_RGB, _UNSPECIFIED):
+            # Players guess by the size, and would guess differently for the output.
+            matrix = _BT709 if frame.width >= 1280 or frame.height > 576 else _BT601
+        if matrix not in _RED_AND_BLUE_IN_LUMA:
+            raise InputError(f"has the rare colour matrix {matrix}. Convert it to BT.709 or BT.2020 first.")
+        full = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
+        name = frame.format.name.replace("yuvj", "yuv").replace("yuva", "yuv")
+        levels = ColorRange.JPEG if full else ColorRange.MPEG
+        return cls(name, matrix, levels, frame.color_primaries, frame.color_trc)
+
+    @property
+    def is_hdr(self) -> bool:
+        return self.curve in _HDR_CURVES
+
+    def stored_as(self, pixel_format: av.VideoFormat) -> "Colour":
+        if _is_rgb(pixel_format):
+            return self._replace(pixel_format=pixel_format.name, matrix=_RGB, range=ColorRange.JPEG)
+        return self._replace(pixel_format=pixel_format.name)
+
+
+class ColourConverter:
+    """For the frames of one video, in one direction."""
+
+    def __init__(self, colour: Colour) -> None:
+        self._colour, self._reformatter = colour, VideoReformatter()
+
+    def to_rgb(self, frame: av.VideoFrame) -> np.ndarray:
+        """HWC. YUV gives 16 bits, so that the way to RGB and back adds no rounding."""
+        bits = depth(frame.format)
+        if _is_rgb(frame.format):
+            return self._reformat(frame, "rgb24" if bits <= 8 else "rgb48le").to_ndarray()
+        frame.color_range = self._colour.range
+        planes = [_samples(plane, bits) for plane in self._reformat(frame, _full_chroma(bits)).planes]
+        matrix = np.linalg.inv(np.vstack((self._rgb_to_yuv(bits, 65535), [0, 0, 0, 1])))[:3]
+        return cv2.transform(np.dstack(planes).astype(np.uint16), matrix)
+
+    def from_rgb(self, pixels: np.ndarray) -> av.VideoFrame:
+        colour = self._colour
+        if colour.matrix == _RGB:
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24" if pixels.dtype == np.uint8 else "rgb48le")
+        else:
+            bits = depth(av.VideoFormat(colour.pixel_format))
+            matrix = self._rgb_to_yuv(bits, np.iinfo(pixels.dtype).max)
+            levels = np.minimum(cv2.transform(pixels.astype(np.uint16, copy=False), matrix), 2**bits - 1)
+            frame = av.VideoFrame(pixels.shape[1], pixels.shape[0], _full_chroma(bits))
+            for index, plane in enumerate(frame.planes):
+                _samples(plane, bits)[:] = levels[..., index]
+        frame.colorspace, frame.color_range = colour.matrix, colour.range
+        frame.color_primaries, frame.color_trc = colour.primaries, colour.curve
+        return self._reformat(frame, colour.pixel_format)
+
+    def _reformat(self, frame: av.VideoFrame, pixel_format: str) -> av.VideoFrame:
+        return self._reformatter.reformat(frame, format=pixel_format, interpolation=_ACCURATE)
+
+    def _rgb_to_yuv(self, bits: int, white: int) -> np.ndarray:
+        """3x4, with the offsets in the last column."""
+        red, blue = _RED_AND_BLUE_IN_LUMA[self._colour.matrix]
+        luma = np.array([red, 1 - red - blue, blue])
+        rows = np.stack((luma, (np.eye(3)[2] - luma) / (2 - 2 * blue), (np.eye(3)[0] - luma) / (2 - 2 * red)))
+        step = 2 ** (bits - 8)
+        if self._colour.range == ColorRange.JPEG:
+            spans, black = np.full(3, 2**bits - 1), 0
+        else:
+            spans, black = np.array([219, 224, 224]) * step, 16 * step
+        return np.column_stack((rows * spans[:, None] / white, [black, 128 * step, 128 * step]))
+
+
+def depth(pixel_format: av.VideoFormat) -> int:
+    return max(component.bits for component in pixel_format.components)
+
+
+def _is_rgb(pixel_format: av.VideoFormat) -> bool:
+    return pixel_format.is_rgb or pixel_format.has_palette
+
+
+def _full_chroma(bits: int) -> str:
+    return "yuv444p" if bits == 8 else f"yuv444p{bits}le"
+
+
+def _samples(plane: VideoPlane, bits: int) -> np.ndarray:
+    stored = np.frombuffer(memoryview(plane), np.uint8 if bits == 8 else "<u2")
+    return stored.reshape(plane.height, -1)[:, : plane.width]
