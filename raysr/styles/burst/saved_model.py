@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from raysr.config.fields import resolve_location
 from raysr.errors import InputError
-from raysr.networks.tiling import Enlargement
+from raysr.networks.tiling import Enlargement, Render
 from raysr.styles.burst.config import BurstDatasetConfig, BurstGeneratorConfig, ValBurstsConfig
 from raysr.styles.burst.data.camera import Camera, auto_exposure, to_srgb
 from raysr.styles.burst.data.layouts import BurstSR, Layout, SyntheticBurst, find_layout
+from raysr.styles.burst.data.raw_files import RawBurst, raw_files_in
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
 from raysr.styles.burst.validator import BurstValidator, restore
 from raysr.training.components import Components
@@ -88,36 +90,68 @@ class BurstModel(FolderUpscaler):
         if not root.is_dir():
             raise InputError(f"a burst model takes a folder of frames, which {root} is not")
         firsts = (*root.rglob("im_raw_*.png"), *root.rglob("samsung_[0-9]*"))
-        folders = {first.parent for first in firsts}
+        found = {folder: list(folder.rglob("im_r*.png")) for folder in {first.parent for first in firsts}}
+        found |= {folder: files for folder in root.glob("**/") if (files := raw_files_in(folder))}
         visible = [
-            one for one in folders if not any(part.startswith(".") for part in one.relative_to(root).parts)
+            one for one in found if not any(part.startswith(".") for part in one.relative_to(root).parts)
         ]
         if not visible:
             raise InputError(
-                f"there is no burst in {root} or below it. A burst model takes a folder with im_raw_00.png, "
-                "im_raw_01.png and so on, or with samsung_00/, samsung_01/ and so on."
+                f"there is no burst in {root} or below it. A burst model takes a folder of a camera's RAW "
+                "files, or one with im_raw_00.png, im_raw_01.png and so on, or with samsung_00/, samsung_01/ "
+                "and so on."
             )
-        return {folder: list(folder.rglob("im_r*.png")) for folder in sorted(visible)}
+        return {folder: found[folder] for folder in sorted(visible)}
 
     def enlargement(self, folder: Path) -> Enlargement:
         """As 16-bit sRGB, from as many frames as the network was trained with."""
+        if files := raw_files_in(folder):
+            raw = RawBurst(files[: self._frames_used(len(files))])
+            return self._picture(raw.size, raw.part, _raw_camera(raw), raw.flips)
         layout = BurstSR(folder.parent) if any(folder.glob("samsung_*")) else _LooseBursts(folder.parent)
-        count, trained = layout.frame_count(folder.name), self.description["frames"]
+        count = layout.frame_count(folder.name)
         if count < self.description["network"].get("frames", 1):
             raise InputError(f"{layout.frame_file(folder.name, count)} is missing")
-        used = min(count, trained)
+        burst = layout.read_frames(folder.name, range(self._frames_used(count)))
+        size, camera = (burst.shape[-2], burst.shape[-1]), _camera(layout, folder.name, burst[0])
+        return self._picture(size, lambda rows, columns: burst[..., rows, columns], camera)
+
+    def _frames_used(self, count: int) -> int:
+        trained = self.description["frames"]
+        if count < self.description["network"].get("frames", 1):
+            raise InputError(f"this network was built for {trained} frames, and the burst has {count}")
+        used: int = min(count, trained)
         if count != trained:
             log.warning(f"The model was trained on {trained} frames, and gets {used} of a burst's {count}.")
-        burst = layout.read_frames(folder.name, range(used))
-        camera, scale = _camera(layout, folder.name, burst[0]), self.scale
+        return used
+
+    def _picture(
+        self, size: tuple[int, int], part: Render, camera: Camera, flips: Sequence[int] = ()
+    ) -> Enlargement:
+        """`part` gives packed frames, mirrored along the axes `flips`."""
+        scale = self.scale
 
         def render(rows: slice, columns: slice) -> Tensor:
-            return to_srgb(
-                restore(self.module, burst[None, ..., rows, columns].to(self.device), scale)[0].float(),
-                camera,
-            )
+            linear = restore(self.module, part(rows, columns)[None].to(self.device), scale)[0].float()
+            for axis in flips:
+                # Sample i lands on pixel `scale` * i, which is the other end of its cell once it is mirrored.
+                places = torch.arange(linear.shape[axis] - 1, -1, -1, device=self.device) - (scale - 1)
+                linear = linear.index_select(axis, places.clamp(min=0))
+            return to_srgb(linear, camera)
 
-        return Enlargement((burst.shape[-2], burst.shape[-1]), 2 * scale, 3, np.dtype(np.uint16), render)
+        return Enlargement(size, 2 * scale, 3, np.dtype(np.uint16), render)
+
+
+def _raw_camera(raw: RawBurst) -> Camera:
+    if raw.rgb2cam is None:
+        log.warning("The camera's colour matrix is not known, so the colours will be pale.")
+    gains = raw.white_balance
+    if gains is None:
+        log.warning("The files hold no white balance, so each picture is balanced to a grey average.")
+        means = raw.thumbnails[0, [0, 1, 3]].mean(dim=(1, 2)).clamp(min=1e-6)
+        gains = means[1] / means
+    # With a gain below 1, what saturated the sensor would not be white.
+    return Camera(torch.eye(3) if raw.rgb2cam is None else raw.rgb2cam, gains / gains.min())
 
 
 def _camera(layout: Layout, name: str, frame: Tensor) -> Camera:

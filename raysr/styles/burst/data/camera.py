@@ -32,11 +32,16 @@ class Camera(NamedTuple):
     """What red, green and blue are multiplied by to balance and brighten them."""
 
 
+def sensor_matrix(xyz2cam: np.ndarray) -> Tensor:
+    """`rgb2cam` for a sensor with this map from XYZ. It keeps white."""
+    rgb2cam = xyz2cam @ _RGB_TO_XYZ
+    return torch.from_numpy(rgb2cam / rgb2cam.sum(axis=1, keepdims=True)).float()
+
+
 def draw_camera(random: np.random.Generator) -> Camera:
-    rgb2cam = np.tensordot(random.random(len(_XYZ_TO_CAMERAS)), _XYZ_TO_CAMERAS, 1) @ _RGB_TO_XYZ
-    rgb2cam /= rgb2cam.sum(axis=1, keepdims=True)
+    rgb2cam = sensor_matrix(np.tensordot(random.random(len(_XYZ_TO_CAMERAS)), _XYZ_TO_CAMERAS, 1))
     gains = np.array([random.uniform(1.9, 2.4), 1, random.uniform(1.5, 1.9)]) / random.normal(0.8, 0.1)
-    return Camera(torch.from_numpy(rgb2cam).float(), torch.from_numpy(gains).float())
+    return Camera(rgb2cam, torch.from_numpy(gains).float())
 
 
 def draw_noise_levels(random: np.random.Generator) -> tuple[float, float]:
