@@ -15,8 +15,8 @@ from raysr.redaction import printable, redact
 
 # Each is the function of its name in the module of its name, unless that name is a built-in's.
 _COMMANDS = (
-    "tune train submit check preview convert eval compare upscale export list sample embed report status "
-    "init ui"
+    "tune train submit check preview convert eval compare upscale export blend list sample embed report "
+    "status init ui"
 )
 _FUNCTIONS = {"eval": "evaluate", "list": "show"}
 

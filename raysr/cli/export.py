@@ -1,6 +1,6 @@
 """`raysr export`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,15 +11,27 @@ def export(
     model: ModelArgument,
     out: Annotated[str, typer.Argument(metavar="OUT", help="A .safetensors, .pth or .onnx file.")],
     changes: ModelChanges = None,
+    precision: Annotated[
+        Literal["fp32", "fp16"], typer.Option(help="For .onnx: of the weights, the input and the output.")
+    ] = "fp32",
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="WxH", help="For .onnx: an upscaler's one size of input. Default: any."),
+    ] = None,
+    opset: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="For .onnx. Default: 17, unless the network needs a later one."),
+    ] = None,
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
-    """Write an upscaler for other programs, and check the file against the model."""
+    """Write a model for other programs, and check the file against the model."""
     from raysr.inference.export import check_format, export_model
     from raysr.inference.load import load_model, stored_path
+    from raysr.inference.onnx_export import OnnxOptions
 
-    target = stored_path(out)
-    check_format(target)
+    target, options = stored_path(out), OnnxOptions.asked(precision, size, opset)
+    check_format(target, options)
     loaded = load_model(model, trust or (), parse_changes(changes), weights=weights)
-    checks = export_model(loaded, target)
+    checks = export_model(loaded, target, options)
     print(f"wrote {target}", *checks, sep="\n  ")

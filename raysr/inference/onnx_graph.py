@@ -1,22 +1,41 @@
-"""A network as an ONNX graph for images of any size, and running that graph."""
+"""A network as an ONNX graph, and running that graph."""
 
 import importlib.util
-import tempfile
+import io
+import os
+import sys
 import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from raysr.errors import InputError, RunError
-from raysr.networks.tiling import Network
+from raysr.inference.reference import Function
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+OPSETS = range(11, 24)
+"""Below 11, ONNX's resizing is not torch's."""
 
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
-_AXES = {
-    "input": {0: "batch", 2: "height", 3: "width"},
-    "output": {0: "batch", 2: "output_height", 3: "output_width"},
-}
+_USUAL_OPSET = 17
+_TRACER_UP_TO = 20
+_EXPORTER_FROM = 18
+
+Axes = Mapping[str, Mapping[int, str]]
+"""For each input in order and then the output, the names of its axes that can have any size."""
+
+
+class Graph(NamedTuple):
+    model: "ModelProto"
+    frozen_at: list[str]
+    """The lines of the network's code at which tracing turned a size or a value into a constant."""
 
 
 def require_onnx() -> None:
@@ -24,53 +43,118 @@ def require_onnx() -> None:
         raise InputError(f"ONNX export needs {', '.join(missing)}: pip install 'raysr[onnx]'")
 
 
-def encode_onnx(network: nn.Module, example: Tensor) -> bytes:
-    """The caller must check the graph: of a branch on the image's size, it holds only the example's side."""
+def make_graph(network: nn.Module, example: Sequence[Tensor], axes: Axes, opset: int | None) -> Graph:
+    """The caller must check the graph: of a branch on the input's size, it holds only the example's side."""
     # Tracing is several times faster than torch.export, which knows more operators.
-    exporters: list[dict[str, Any]] = [
-        {"dynamo": False, "opset_version": 17, "dynamic_axes": _AXES},
-        {"dynamo": True, "external_data": False, "dynamic_shapes": ({2: "height", 3: "width"},)},
-    ]
+    ways = [_traced] if (opset or _USUAL_OPSET) <= _TRACER_UP_TO else []
+    ways += [_exported] if (opset or _EXPORTER_FROM) >= _EXPORTER_FROM else []
     errors = []
-    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        file = Path(scratch, "model.onnx")
-        for options in exporters:
-            try:
-                torch.onnx.export(
-                    network,
-                    (example,),
-                    file,
-                    input_names=["input"],
-                    output_names=["output"],
-                    verbose=False,
-                    **options,
-                )
-                return file.read_bytes()
-            except RuntimeError as error:
-                errors.append(f"\n  {error.__cause__ or error!s:.300}")
-    raise RunError(f"neither of torch's exporters can turn this network into ONNX:{''.join(errors)}")
+    for way in ways:
+        try:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                model = way(network, tuple(each.clone() for each in example), axes, opset)
+        except RuntimeError as error:
+            errors.append(f"\n  {error.__cause__ or error!s:.300}")
+            continue
+        if opset in (None, opset_of(model)):
+            frozen = (each for each in caught if each.category is torch.jit.TracerWarning)
+            places = (f"{'/'.join(Path(each.filename).parts[-3:])}:{each.lineno}" for each in frozen)
+            return Graph(model, list(dict.fromkeys(places)))
+        errors.append(f"\n  it can be written only at opset {opset_of(model)}")
+    if opset is None:
+        raise RunError(f"neither of torch's exporters can turn this network into ONNX:{''.join(errors)}")
+    raise RunError(
+        f"torch cannot turn this network into ONNX of opset {opset}. Try it without --opset.{''.join(errors)}"
+    )
 
 
-def for_single_images(content: bytes) -> bytes:
-    """The same graph, declared to take batches of one."""
+def _traced(network: nn.Module, example: tuple[Tensor, ...], axes: Axes, opset: int | None) -> "ModelProto":
     import onnx
 
-    model = onnx.load_from_string(content)
-    for end in (*model.graph.input, *model.graph.output):
-        end.type.tensor_type.shape.dim[0].dim_value = 1
-    return bytes(model.SerializeToString())
+    *inputs, output = axes
+    file = io.BytesIO()
+    with _TracedSizes(), _without_stdout():
+        torch.onnx.export(
+            network,
+            example,
+            file,  # type: ignore[arg-type]
+            input_names=inputs,
+            output_names=[output],
+            opset_version=opset or _USUAL_OPSET,
+            dynamic_axes={name: dict(free) for name, free in axes.items() if free},
+            dynamo=False,
+        )
+    return onnx.load_from_string(file.getvalue())
 
 
-def open_onnx(content: bytes) -> Network:
-    """The graph as a function. Any failure of ONNX Runtime, now or in a call, is a `RunError`."""
+class _TracedSizes(TorchFunctionMode):
+    """Keeps DySample's `torch.tensor([width, height])` a variable, where tracing would make a constant."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        values, kwargs = args[0] if args else None, kwargs or {}
+        if (
+            func is torch.tensor
+            and isinstance(values, list | tuple)
+            and values
+            and all(map(torch.is_tensor, values))
+        ):
+            return torch.stack(list(values)).to(kwargs.get("dtype") or values[0].dtype)
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def _without_stdout() -> Iterator[None]:
+    """When the tracer fails, its C++ prints the whole graph."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _exported(network: nn.Module, example: tuple[Tensor, ...], axes: Axes, opset: int | None) -> "ModelProto":
+    *inputs, output = axes
+    # torch.export takes an axis of one for a constant.
+    free = tuple(
+        {axis: label for axis, label in axes[name].items() if tensor.shape[axis] > 1}
+        for name, tensor in zip(inputs, example, strict=True)
+    )
+    program = torch.onnx.export(
+        network,
+        example,
+        input_names=inputs,
+        output_names=[output],
+        opset_version=opset,
+        dynamic_shapes=free if any(free) else None,
+        dynamo=True,
+        verbose=False,
+    )
+    assert program is not None
+    return program.model_proto
+
+
+def opset_of(model: "ModelProto") -> int:
+    return next(int(each.version) for each in model.opset_import if each.domain in ("", "ai.onnx"))
+
+
+def open_onnx(model: "ModelProto") -> Function:
+    """The graph as a function on float32. Any failure of ONNX Runtime, now or in a call, is a `RunError`."""
     import onnxruntime
 
     def failure(error: Exception) -> RunError:
         return RunError(f"ONNX Runtime cannot run the exported model: {error!s:.500}")
 
-    def run(image: Tensor) -> Tensor:
+    def run(*inputs: Tensor) -> Tensor:
+        feeds = {
+            wanted.name: (tensor.half() if wanted.type == "tensor(float16)" else tensor).numpy()
+            for wanted, tensor in zip(session.get_inputs(), inputs, strict=True)
+        }
         try:
-            return torch.from_numpy(session.run(["output"], {"input": image.numpy()})[0])
+            return torch.from_numpy(session.run(None, feeds)[0]).float()
         except Exception as error:  # its exceptions share no base class
             raise failure(error) from error
 
@@ -78,6 +162,7 @@ def open_onnx(content: bytes) -> Network:
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = 4  # its errors are raised as well
     try:
+        content = model.SerializeToString()
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise failure(error) from error

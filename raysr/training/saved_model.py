@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from pydantic import ValidationError
-from torch import nn
+from torch import Tensor, nn
 
 from raysr.errors import InputError
 from raysr.networks.catalog import GeneratorConfig, NetworkConfig
-from raysr.networks.tiling import Enlargement
+from raysr.networks.tiling import PROBE_SIDE, Enlargement
 from raysr.networks.weights.files import load_weights
 from raysr.networks.weights.layouts import State, fitted_to
 from raysr.storage.paths import StoredPath
@@ -48,6 +48,20 @@ class SavedModel(ABC):
     @abstractmethod
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
         """The module's arguments in order, and its output."""
+
+    def example_inputs(self, count: int) -> list[Tensor]:
+        """A batch of the module's arguments on the CPU, drawn from torch's global generator."""
+        if not (signature := self.signature()):
+            raise self.refusal(
+                "say what its inputs are, so no file of it can be checked. Give it a `signature`."
+            )
+        return [
+            # As integers, these are all 0.
+            torch.rand(count, *(PROBE_SIDE if side < 0 else side for side in shape[1:])).to(
+                getattr(torch, kind)
+            )
+            for _, shape, kind in signature[0]
+        ]
 
     def build(self) -> nn.Module:
         """The module of `Style.model`, ready for its state dict. Reads no other file."""
@@ -114,6 +128,9 @@ class FolderUpscaler(SavedModel):
     @abstractmethod
     def input_shape(self, side: int) -> tuple[int, ...]:
         """The shape of a batch of one square input."""
+
+    def example_inputs(self, count: int) -> list[Tensor]:
+        return [torch.rand(count, *self.input_shape(PROBE_SIDE)[1:])]
 
     @abstractmethod
     def find_inputs(self, root: Path) -> dict[Path, list[Path]]:

@@ -28,6 +28,11 @@ class GenerativeModel(SavedModel):
         labels = [TensorSignature("label", (-1,), "int64")] if self.description["class_names"] else []
         return [noise, *labels], TensorSignature("image", (-1, -1, -1, -1))
 
+    def example_inputs(self, count: int) -> list[Tensor]:
+        classes = len(self.description["class_names"])
+        labels = [torch.randint(classes, (count,))] if classes else []
+        return [torch.randn(count, self.description["noise_size"]), *labels]
+
     def write_samples(self, out: StoredPath, *, count: int, seed: int, only: str | None) -> None:
         """A `.png` gets one grid. A folder gets a file for each image, in a sub-folder for each class."""
         class_names = self.description["class_names"]
