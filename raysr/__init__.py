@@ -4,16 +4,30 @@ The names in `__all__` are the public interface. Everything in the submodules ca
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from raysr.api import build_tuner, run
     from raysr.errors import InputError, RunError
     from raysr.experiment import Experiment, load
+    from raysr.inference.interface import evaluate, export, load_model, upscale
     from raysr.result import Result, open_run
 
 __version__ = "0.1.0"
-__all__ = ["Experiment", "InputError", "Result", "RunError", "build_tuner", "load", "open_run", "run"]
+__all__ = [
+    "Experiment",
+    "InputError",
+    "Result",
+    "RunError",
+    "build_tuner",
+    "evaluate",
+    "export",
+    "load",
+    "load_model",
+    "open_run",
+    "run",
+    "upscale",
+]
 
 # Imported on first use, so that `raysr --help` and Ray's helper processes do not wait for torch.
 _HOMES = {
@@ -22,13 +36,23 @@ _HOMES = {
     "Result": "result",
     "RunError": "errors",
     "build_tuner": "api",
+    "evaluate": "inference.interface",
+    "export": "inference.interface",
     "load": "experiment",
+    "load_model": "inference.interface",
     "open_run": "result",
     "run": "api",
+    "upscale": "inference.interface",
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'raysr' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"raysr.{_HOMES[name]}"), name)
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'raysr' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"raysr.{_HOMES[name]}"), name)

@@ -175,8 +175,8 @@ class Experiment:
         return f"Experiment(name={self.name!r}, style={self.config.style!r})"
 
 
-def load(path: str | os.PathLike[str], overrides: Overrides = ()) -> Experiment:
-    """Read an experiment file, or translate a BasicSR option file.
+def load(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Experiment:
+    """Read an experiment file or a mapping of its keys, or translate a BasicSR option file.
 
     `overrides` are `key.path=value` texts, or a mapping from dotted keys. A mistake that only a sweep
     would meet is logged here, and raised when a sweep is started.
@@ -191,13 +191,14 @@ def load_sweep(path: str | os.PathLike[str], overrides: Overrides = ()) -> Exper
     return _with_warnings(experiment)
 
 
-def _read(path: str | os.PathLike[str], overrides: Overrides) -> Experiment:
+def _read(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides) -> Experiment:
     folder = Path.cwd()
-    file = folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-    document = composition.override(
-        as_experiment(composition.read_file(file, folder), folder), composition.parse_overrides(overrides)
-    )
-    name = re.sub(r"[^\w\-.]+", "-", file.stem).strip("-.")
+    if isinstance(path, Mapping):
+        written, name = composition.read_mapping(path, folder), "experiment"
+    else:
+        file = folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+        written, name = composition.read_file(file, folder), re.sub(r"[^\w\-.]+", "-", file.stem).strip("-.")
+    document = composition.override(as_experiment(written, folder), composition.parse_overrides(overrides))
     for key, default in {"name": name, "style": DEFAULT_STYLE, "output": "runs"}.items():
         if document.values.get(key) is None:
             document.values[key] = default

@@ -8,7 +8,8 @@ from torch import nn
 
 from raysr.config.user_code import references_in
 from raysr.errors import InputError, suggest
-from raysr.inference.load import load_model, stored_path
+from raysr.inference.interface import Trust, load_model, references
+from raysr.inference.load import stored_path
 from raysr.reporting.exports import trial_rows
 from raysr.reporting.html import ranking_html
 from raysr.reporting.study import Study
@@ -66,12 +67,14 @@ class Result:
             raise InputError(f"the plot '{kind}' needs {needs[kind]}, which {self.name} lacks")
         return chart
 
-    def best_model(self, device: str = "cpu", trust: Collection[str] = ()) -> nn.Module:
-        """In eval mode and without gradients. `trust` lists `module:Class` types that it may import."""
+    def best_model(self, device: str = "cpu", trust: Trust = ()) -> nn.Module:
+        """In eval mode and without gradients. `trust` is as for `raysr.load_model`."""
         # Nothing is imported for a class of this very notebook or script.
         named = references_in([self._study.file, [trial.params for trial in self.trials]])
         own = [reference for reference in named if reference.startswith("__main__:")]
-        return load_model(self._study.folder.uri, [*self._trusted, *trust, *own]).module.to(device)
+        return load_model(
+            self._study.folder.uri, trust=[*self._trusted, *references(trust), *own], device=device
+        )
 
 
 def open_run(path: str | os.PathLike[str]) -> Result:

@@ -24,19 +24,28 @@ def read_file(path: Path, folder: Path, extending: tuple[Path, ...] = ()) -> Doc
     document = read_yaml(_read_text(path, shown), shown)
     if not isinstance(document.values, dict):
         raise InputError(f"{shown}: expected keys such as `name:` and `data:`. `raysr init` writes examples.")
+    return _extended(document, path.parent, folder, (*extending, path.resolve()))
+
+
+def read_mapping(values: Mapping[str, Any], folder: Path) -> Document:
+    """`read_file` for what a file would hold, given as Python values."""
+    return _extended(Document(as_written(values), {(): "the mapping"}), folder, folder, ())
+
+
+def _extended(document: Document, beside: Path, folder: Path, extending: tuple[Path, ...]) -> Document:
     parent = document.values.pop("extends", None)
     if parent is None:
         return document
     where = document.locate(("extends",))
     if not isinstance(parent, str) or not parent.strip():
         raise InputError(f"{where}: `extends` takes the path of one file")
-    candidates = [Path(resolve_location(parent, base)).resolve() for base in (path.parent, folder)]
+    candidates = [Path(resolve_location(parent, base)).resolve() for base in (beside, folder)]
     found = next((candidate for candidate in candidates if candidate.is_file()), None)
     if found is None:
         raise InputError(f"{where}: there is no '{parent}' beside this file or in {folder}")
-    if found in (*extending, path.resolve()):
+    if found in extending:
         raise InputError(f"{where}: '{parent}' leads back to this file. Remove one `extends`.")
-    base = read_file(found, folder, (*extending, path.resolve()))
+    base = read_file(found, folder, extending)
     return Document(_merge(base.values, document.values, ()), base.origins | document.origins)
 
 
@@ -65,7 +74,7 @@ def _merge(base: Any, over: Any, path: KeyPath) -> Any:
 def parse_overrides(overrides: Overrides) -> list[tuple[str, Any, str]]:
     """The key, value and origin of each override."""
     if isinstance(overrides, Mapping):
-        return [(key, _as_written(value), f"override of {key}") for key, value in overrides.items()]
+        return [(key, as_written(value), f"override of {key}") for key, value in overrides.items()]
     parsed = []
     for text in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, written = text.partition("=")
@@ -79,12 +88,12 @@ def parse_overrides(overrides: Overrides) -> list[tuple[str, Any, str]]:
     return parsed
 
 
-def _as_written(value: Any) -> Any:
+def as_written(value: Any) -> Any:
     """A Python value in the form that a file would give it. A class becomes `module:Name`."""
     if isinstance(value, Mapping):
-        return {key: _as_written(each) for key, each in value.items()}
+        return {key: as_written(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_written(each) for each in value]
+        return [as_written(each) for each in value]
     if inspect.isclass(value) or inspect.isfunction(value):
         if not value.__qualname__.isidentifier():
             raise InputError(f"{value.__qualname__} must be defined at the top of a module or cell")

@@ -6,7 +6,7 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -47,6 +47,12 @@ def importing_only(is_trusted: Callable[[str], bool], source: object) -> Iterato
     try:
         yield
     except _Untrusted as reference:
+        module, _, name = str(reference).partition(":")
+        if module == "__main__":
+            raise InputError(
+                f"{source} was trained with {name}, which a script or notebook defined. In Python, pass "
+                f"trust={name}. For a command, put it in a file such as mine.py, and add --trust mine:{name}"
+            ) from None
         raise InputError(
             f"{source} was trained with {reference}, and importing that runs its code. "
             f"If you know the code, add --trust {reference}"
@@ -59,6 +65,18 @@ def check_trusted(reference: str) -> None:
     """To be called before importing what a file names."""
     if not _is_trusted.get()(reference):
         raise _Untrusted(reference)
+
+
+def with_stand_ins(values: Any, trusted: Collection[str]) -> Any:
+    """The values, with each `__main__:Name` replaced by a trusted `module:Name` of that name, if any."""
+    if isinstance(values, dict):
+        return {key: with_stand_ins(value, trusted) for key, value in values.items()}
+    if isinstance(values, list):
+        return [with_stand_ins(value, trusted) for value in values]
+    if isinstance(values, str) and values.startswith("__main__:"):
+        name = values.removeprefix("__main__")
+        return next((each for each in trusted if each.endswith(name) and each != values), values)
+    return values
 
 
 def definitions_in_main(values: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from raysr.config.fields import resolve_location
-from raysr.config.user_code import importing_only
+from raysr.config.user_code import importing_only, with_stand_ins
 from raysr.errors import InputError
 from raysr.inference.choice import choose_weights
 from raysr.networks.catalog import GENERATORS, GeneratorConfig
@@ -41,7 +41,8 @@ def load_model(
     detect: bool = True,
     weights: str | None = None,
 ) -> SavedModel:
-    """`trust` lists the `module:Class` types that the file may have imported.
+    """`trust` lists the `module:Class` types that the file may have imported. One of them stands in for
+    a class of its name that a script or notebook defined.
 
     In a file without raysr's description, an upscaler is sought if `detect` is set. `changes` are then
     `weights_key` and arguments of the network. In a folder, `weights` chooses `best`, `last` or a step.
@@ -56,14 +57,19 @@ def load_model(
         sys.path.append(str(Path.cwd()))
 
     def trusts(name: str) -> bool:
-        return name in trust or (file != given and _lies_in_current_folder(name))
+        module, _, attribute = name.partition(":")
+        if module != "__main__":
+            return name in trust or (file != given and _lies_in_current_folder(name))
+        found = getattr(sys.modules[module], attribute, None)
+        is_own = file != given and getattr(found, "__module__", None) == module
+        return found is not None and (name in trust or is_own)
 
     with importing_only(trusts, file):
         if file != given and file.suffix == ".pt":
-            description, state = _in_checkpoint(file, changes or {})
+            description, state = _in_checkpoint(file, changes or {}, trust)
         else:
             description, state = _in_file(file, changes or {}, detect)
-        model = saved_model(description, file)
+        model = saved_model(with_stand_ins(description, trust), file)
         model.trusts = trusts
         return model.load(state, default_device())
 
@@ -88,7 +94,9 @@ def _refuse_changes(file: StoredPath, changes: Mapping[str, Any]) -> None:
         raise InputError(f"{file} says itself which network it holds. Leave out {', '.join(changes)}.")
 
 
-def _in_checkpoint(file: StoredPath, changes: Mapping[str, Any]) -> tuple[dict[str, Any], State]:
+def _in_checkpoint(
+    file: StoredPath, changes: Mapping[str, Any], trust: Collection[str]
+) -> tuple[dict[str, Any], State]:
     """What the weights file of a trial's checkpoint held."""
     _refuse_changes(file, changes)
     saved = read_checkpoint(file)
@@ -99,7 +107,7 @@ def _in_checkpoint(file: StoredPath, changes: Mapping[str, Any]) -> tuple[dict[s
         description = read_description(last.local or last.uri) or {}
         description |= {"step": saved["progress"]["step"], "scores": {}, **saved["yardstick"]}
     networks = saved["workbench"]["networks"] | saved["workbench"]["averages"]
-    return description, saved_model(description, file).state_in(networks)
+    return description, saved_model(with_stand_ins(description, trust), file).state_in(networks)
 
 
 def _foreign(file: StoredPath, content: WeightsFile, changes: dict[str, Any]) -> tuple[dict[str, Any], State]:
