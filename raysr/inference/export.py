@@ -11,7 +11,7 @@ from raysr.errors import InputError, RunError
 from raysr.inference.onnx_export import OnnxOptions, as_onnx
 from raysr.inference.onnx_graph import require_onnx
 from raysr.inference.reference import TOLERANCE, Reference, agreement, photo_like, usual_inputs
-from raysr.networks.generators.published import rcan
+from raysr.networks.generators.families import rcan
 from raysr.networks.resemblance import warning_if_unlike
 from raysr.networks.weights.files import encode_weights, read_description, read_weights
 from raysr.networks.weights.layouts import State, as_basicsr_rcan

@@ -10,9 +10,11 @@ from raysr.losses.adversarial import (
     WassersteinLoss,
 )
 from raysr.losses.artifacts import LDLLoss
-from raysr.losses.perceptual import PerceptualLoss, StyleLoss
-from raysr.losses.pixel import CharbonnierLoss, ColourLoss, FFTLoss, L1Loss, MSELoss, TotalVariationLoss
-from raysr.losses.structural import MultiScaleSSIMLoss
+from raysr.losses.colour import ColourLoss, CosineLoss, HSLuvLoss, LightnessLoss
+from raysr.losses.perceptual import DISTSLoss, PerceptualLoss, StyleLoss
+from raysr.losses.pixel import CharbonnierLoss, L1Loss, MSELoss, PSNRLoss, SobelLoss, TotalVariationLoss
+from raysr.losses.spectrum import FFTLoss, FocalFrequencyLoss
+from raysr.losses.structural import MSSIMLoss, MultiScaleSSIMLoss
 
 IMAGE_LOSSES = Catalog(
     "image loss",
@@ -20,12 +22,20 @@ IMAGE_LOSSES = Catalog(
         "l1": L1Loss,
         "mse": MSELoss,
         "charbonnier": CharbonnierLoss,
+        "psnr": PSNRLoss,
         "ms_ssim": MultiScaleSSIMLoss,
+        "mssim": MSSIMLoss,
         "fft": FFTLoss,
+        "focal_frequency": FocalFrequencyLoss,
+        "sobel": SobelLoss,
         "tv": TotalVariationLoss,
         "color": ColourLoss,
+        "cosine": CosineLoss,
+        "lightness": LightnessLoss,
+        "hsluv": HSLuvLoss,
         "perceptual": PerceptualLoss,
         "style": StyleLoss,
+        "dists": DISTSLoss,
     },
     called=True,
 )

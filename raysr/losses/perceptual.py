@@ -8,8 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from raysr.config.fields import Location, NonNegative
-from raysr.losses.pixel import as_float_pair
+from raysr.errors import InputError
+from raysr.losses.pixel import as_float_pair, penalty
 from raysr.networks.backbones import VGG19, FeatureExtractor
+from raysr.networks.distances import as_rgb, dists_network
 
 
 def _cosine_distance(output: Tensor, target: Tensor) -> Tensor:
@@ -20,6 +22,7 @@ _CRITERIA: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "l1": F.l1_loss,
     "l2": F.mse_loss,
     "mse": F.mse_loss,
+    "charbonnier": lambda output, target: penalty(output - target, "charbonnier").mean(),
     "cosine": _cosine_distance,
 }
 
@@ -31,11 +34,17 @@ class PerceptualLoss(nn.Module):
         self,
         backbone: str = VGG19,
         layers: dict[str | int, NonNegative] | None = None,
-        criterion: Literal["l1", "l2", "mse", "cosine"] = "l1",
+        criterion: Literal["l1", "l2", "mse", "charbonnier", "cosine"] = "l1",
         weights: Location | None = None,
+        padding: Literal["zeros", "replicate"] = "zeros",
     ) -> None:
         super().__init__()
         self.extractor = FeatureExtractor(backbone, None if layers is None else list(layers), weights)
+        if padding != "zeros":
+            first = next((part for part in self.extractor.modules() if isinstance(part, nn.Conv2d)), None)
+            if first is None or not any(first.padding):
+                raise InputError(f"{backbone} does not pad the image. Leave this out.", key="padding")
+            first.padding_mode = padding
         if layers is None:
             self.layers = dict.fromkeys(self.extractor.taps, 1 / len(self.extractor.taps))
         else:
@@ -63,3 +72,17 @@ class StyleLoss(PerceptualLoss):
     def summarise(self, features: Tensor) -> Tensor:
         rows = features.reshape(*features.shape[:2], -1)
         return rows @ rows.mT / rows[0].numel()
+
+
+class DISTSLoss(nn.Module):
+    """The `dists` score as a loss: structure and texture in VGG16's features (Ding et al. 2020)."""
+
+    def __init__(self, weights: Location | None = None) -> None:
+        super().__init__()
+        self.network = dists_network(weights)[0].requires_grad_(False)
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        output, target = as_float_pair(output, target)
+        with torch.autocast(output.device.type, enabled=False):
+            distances: Tensor = self.network(as_rgb(output), as_rgb(target.detach()), require_grad=True)
+        return distances.mean()

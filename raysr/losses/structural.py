@@ -1,6 +1,6 @@
-"""A loss on the structure of images at several sizes."""
+"""Losses on the structure of images at several sizes."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from raysr.config.fields import Count
 from raysr.errors import InputError
-from raysr.losses.pixel import as_float_pair
+from raysr.losses.pixel import as_float_pair, luma
 from raysr.networks.filters import SSIM_WINDOW, similarity_maps
 
 _EXPONENTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang et al. 2003
@@ -45,3 +45,28 @@ class MultiScaleSSIMLoss(nn.Module):
                 f"ms_ssim with {scales} scale(s) needs images of {SSIM_WINDOW << scales - 1} pixels a side, "
                 f"but got {side}. Use a larger patch" + (f", or set `scales: {fitting}`." if fitting else ".")
             )
+
+
+class MSSIMLoss(nn.Module):
+    """traiNNer-redux's 1 - MS-SSIM: at five scales for any patch, and by default blind to brightness."""
+
+    def __init__(self, channel: Literal["y", "rgb"] = "y", luminance: bool = False) -> None:
+        super().__init__()
+        self.channel = channel
+        self.luminance = luminance
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        pair = torch.cat(as_float_pair(output, target)).clamp(0, 1)
+        pair = luma(pair) if self.channel == "y" else pair
+        factors = []
+        for level, exponent in enumerate(_EXPONENTS, start=1):
+            height, width = pair.shape[-2:]
+            margin = SSIM_WINDOW // 2 if min(height, width) < SSIM_WINDOW else 0
+            luminance, factor = similarity_maps(*F.pad(pair, [margin] * 4).chunk(2))
+            factor = factor.relu()
+            if level < len(_EXPONENTS):
+                pair = F.avg_pool2d(F.pad(pair, (width % 2, 0, height % 2, 0)), 2)
+            elif self.luminance:
+                factor = factor * luminance
+            factors.append(factor.mean(dim=(1, 2, 3)).clamp(min=_SMALLEST_FACTOR) ** exponent)
+        return 1 - torch.stack(factors).prod(dim=0).mean()

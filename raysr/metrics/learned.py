@@ -1,20 +1,16 @@
 """Scores that were fitted to people's judgements: LPIPS and DISTS from torchmetrics, and pyiqa's."""
 
 import importlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import ModuleType, SimpleNamespace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from raysr.config.fields import Location
-from raysr.errors import InputError, suggest, under_key
+from raysr.errors import InputError, suggest
 from raysr.metrics.fidelity import digest_of
-from raysr.networks.weights.files import compare_keys, read_weights
+from raysr.networks.distances import as_rgb, dists_network, lpips_network
 
-_BACKBONES = {"alex": "alexnet", "vgg": "vgg16"}
 _SMALLEST_SIDES = {"alex": 31, "vgg": 16}
 _PYIQA_OF_SETS = ("fid", "inception_score")
 
@@ -26,9 +22,7 @@ class LPIPS(nn.Module):
 
     def __init__(self, net: Literal["alex", "vgg"] = "alex", weights: Location | None = None) -> None:
         super().__init__()
-        library, layers = _torchmetrics("lpips"), _pretrained_layers(_BACKBONES[net], weights)
-        with _replacing(library, "_get_tv_model_features", lambda *_, **__: layers):
-            self.network = library._LPIPS(net=net)
+        self.network, layers = lpips_network(net, weights)
         self.smallest_side = _SMALLEST_SIDES[net]
         self.digest = digest_of(layers.parameters())
 
@@ -38,7 +32,7 @@ class LPIPS(nn.Module):
                 f"a {output.shape[-1]}x{output.shape[-2]} image is too small for LPIPS, which needs "
                 f"{self.smallest_side} pixels a side. Use larger images."
             )
-        distance: Tensor = self.network(_as_rgb(output), _as_rgb(target), normalize=True)
+        distance: Tensor = self.network(as_rgb(output), as_rgb(target), normalize=True)
         return distance
 
 
@@ -49,13 +43,11 @@ class DISTS(nn.Module):
 
     def __init__(self, weights: Location | None = None) -> None:
         super().__init__()
-        library, layers = _torchmetrics("dists"), _pretrained_layers("vgg16", weights)
-        with _replacing(library, "vgg16", lambda **_: SimpleNamespace(features=layers)):
-            self.network = library.DISTSNetwork()
+        self.network, layers = dists_network(weights)
         self.digest = digest_of(layers.parameters())
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        distance: Tensor = self.network(_as_rgb(output), _as_rgb(target))
+        distance: Tensor = self.network(as_rgb(output), as_rgb(target))
         return distance
 
 
@@ -84,12 +76,8 @@ class PyIQA(nn.Module):
         return dict(known[name])
 
     def forward(self, *images: Tensor) -> Tensor:
-        score: Tensor = self.metric(*map(_as_rgb, images))
+        score: Tensor = self.metric(*map(as_rgb, images))
         return score
-
-
-def _as_rgb(images: Tensor) -> Tensor:
-    return images.expand(-1, 3, -1, -1)
 
 
 def _pyiqa(module: str = "pyiqa") -> Any:
@@ -100,48 +88,3 @@ def _pyiqa(module: str = "pyiqa") -> Any:
             f"cannot import pyiqa ({error}). Install it with `pip install pyiqa`, if its licence, which "
             "excludes commercial use, suits you."
         ) from error
-
-
-def _torchmetrics(metric: str) -> Any:
-    try:
-        return importlib.import_module(f"torchmetrics.functional.image.{metric}")
-    except ImportError:
-        raise InputError(f"{metric.upper()} needs torchmetrics: pip install 'raysr[metrics]'") from None
-
-
-@contextmanager
-def _replacing(module: ModuleType, name: str, replacement: object) -> Iterator[None]:
-    """torchmetrics always downloads its backbones, so it is handed ours in place of torchvision's."""
-    original = getattr(module, name)
-    setattr(module, name, replacement)
-    try:
-        yield
-    finally:
-        setattr(module, name, original)
-
-
-def _pretrained_layers(name: str, weights: str | None) -> nn.Module:
-    """The convolutions of torchvision's model of that name."""
-    from torchvision import models
-
-    published = models.get_model_weights(name).IMAGENET1K_V1
-    if weights:
-        with under_key("weights"):
-            state = read_weights(weights)
-    else:
-        try:
-            state = published.get_state_dict(progress=False, check_hash=True, weights_only=True)
-        except Exception as error:
-            raise InputError(
-                f"cannot get the weights of {name} from {published.url} ({type(error).__name__}: {error}). "
-                "Fetch the file on a machine with access, and give its path as `weights`."
-            ) from error
-    with torch.device("meta"):  # its classifier is large, and is never used
-        layers: nn.Module = models.get_model(name).features
-    state = {key.removeprefix("features."): state[key] for key in state if not key.startswith("classifier.")}
-    if not compare_keys(layers.to_empty(device="cpu"), state).exact:
-        raise InputError(
-            f"{weights} does not hold the weights of torchvision's {name}. Use {published.url}", key="weights"
-        )
-    layers.load_state_dict(state)
-    return layers

@@ -11,6 +11,7 @@ from raysr.config.fields import Location
 from raysr.config.parts import Catalog, Part, named_parameters
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError
+from raysr.networks.discriminators.dunet import DUNetDiscriminator
 from raysr.networks.discriminators.unet import UNetDiscriminator
 from raysr.networks.discriminators.vgg import VGGDiscriminator
 from raysr.networks.generators.compact import Compact
@@ -66,7 +67,11 @@ GENERATORS = Catalog(
     },
     _SUPPLIED | frozenset(_SYNONYMS),
 )
-DISCRIMINATORS = Catalog("discriminator", {"unet": UNetDiscriminator, "vgg": VGGDiscriminator}, _SUPPLIED)
+DISCRIMINATORS = Catalog(
+    "discriminator",
+    {"unet": UNetDiscriminator, "dunet": DUNetDiscriminator, "vgg": VGGDiscriminator},
+    _SUPPLIED,
+)
 
 
 def _recorded(section: dict[str, Any], found: Detected) -> dict[str, Any]:

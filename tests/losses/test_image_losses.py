@@ -71,7 +71,7 @@ def test_feature_losses_follow_their_formulas(vgg_start, name, criterion):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", IMAGE_LOSSES.entries)
+@pytest.mark.parametrize("name", [name for name in IMAGE_LOSSES.entries if name != "dists"])  # needs VGG16
 def test_autocast_does_not_change_a_loss(vgg_start, name, device):
     arguments = {"perceptual": vgg_start[1], "style": vgg_start[1], "ms_ssim": {"scales": 2}}.get(name, {})
     loss = LossConfig(type=name, **arguments).build().to(device)

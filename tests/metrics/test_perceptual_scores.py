@@ -16,8 +16,10 @@ from PIL import Image
 from skimage import color, data
 
 from raysr.errors import InputError
+from raysr.losses.catalog import LOSSES
 from raysr.metrics import niqe
 from raysr.metrics.config import ScoreConfig
+from raysr.metrics.learned import DISTS
 from raysr.training.added_metrics import AddedMetric
 
 
@@ -77,6 +79,17 @@ def test_dists_agrees_with_torchmetrics(backbones, monkeypatch):
     output, target = noisy_photograph(48)
     expected = library.deep_image_structure_and_texture_similarity(output[None], target[None]).item()
     assert expected > 0.01 and ours.of_image(output, target) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_dists_loss_is_the_mean_score_and_has_a_gradient_under_autocast(backbones):
+    output, target = torch.rand(2, 2, 3, 32, 32).unbind()
+    loss = LOSSES.find("dists")(backbones["vgg16"].file)
+    with torch.autocast("cpu", torch.bfloat16):
+        value = loss(output.requires_grad_(), target)
+    score = DISTS(backbones["vgg16"].file)(output.detach(), target)
+    assert value.item() == pytest.approx(score.mean().item(), rel=1e-5)
+    assert torch.autograd.grad(value, output)[0].norm() > 0
+    assert not any(parameter.requires_grad for parameter in loss.parameters())
 
 
 def test_weights_that_are_wrong_or_out_of_reach_are_explained(backbones, monkeypatch, tmp_path):

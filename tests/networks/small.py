@@ -31,13 +31,37 @@ PUBLISHED = {
         "arguments": {"dim": 8, "n_blocks": 1, "upscaling_factor": 2, "kernel_size": 5},
     },
 }
-FAMILIES = ("swinir", "hat", "dat", "rcan", "span", "realplksr", "safmn", "omnisr")
-SMALL = PUBLISHED | {
-    "compact": {"num_feat": 8, "num_conv": 2, "init": "basicsr"},
-    "rrdbnet": {"num_feat": 8, "num_block": 1},
-    "edsr": {"num_feat": 4, "num_block": 1},
-    "msrresnet": {"num_feat": 4, "num_block": 1},
+# One name of each further family. A bare weights file of these loads as `type: spandrel`.
+_GRL = {"embed_dim": 8, "depths": [2], "num_heads_window": [2], "num_heads_stripe": [2], "drop_path_rate": 0}
+FURTHER = {
+    "atd": {"embed_dim": 8, "depths": [2], "num_heads": [2], "num_tokens": 4, "reducted_dim": 2},
+    "craft": {"embed_dim": 16, "depths": [1], "num_heads": [2]},
+    "dctlsa": {"nf": 20},
+    "ditn_real": {"dim": 8, "ITL_blocks": 1, "SAL_blocks": 1},
+    "drct": _SWIN | {"depths": [6], "gc": 4, "use_checkpoint": True},
+    "esrgan_lite": {"num_filters": 8, "num_blocks": 1, "use_pixel_unshuffle": False},
+    "fdat_tiny": {"embed_dim": 24, "num_groups": 1, "depth_per_group": 1, "mid_dim": 8, "drop_path_rate": 0},
+    "grl_t": _GRL,
+    "moesr2": {"dim": 8, "n_blocks": 1, "n_block": 1},
+    "mosr_t": {"dim": 8, "n_block": 1},
+    "plksr_tiny": {"dim": 8, "n_blocks": 1, "kernel_size": 5},
+    "realcugan": {"pro": True},
+    "rgt_s": {"embed_dim": 32, "depth": [2], "num_heads": [2], "split_size": [4, 8], "drop_path_rate": 0},
+    "seemore_t": {"embedding_dim": 8, "num_layers": 1},
+    "swin2sr_s": _SWIN,
+    "ultracompact": {"num_feat": 8, "num_conv": 2, "init": "basicsr"},
 }
+FAMILIES = ("swinir", "hat", "dat", "rcan", "span", "realplksr", "safmn", "omnisr")
+SMALL = (
+    PUBLISHED
+    | FURTHER
+    | {
+        "compact": {"num_feat": 8, "num_conv": 2, "init": "basicsr"},
+        "rrdbnet": {"num_feat": 8, "num_block": 1},
+        "edsr": {"num_feat": 4, "num_block": 1},
+        "msrresnet": {"num_feat": 4, "num_block": 1},
+    }
+)
 
 
 def supplied(scale=2, channels=3):

@@ -16,7 +16,7 @@ from raysr.networks.catalog import GENERATORS, GeneratorConfig
 from raysr.networks.resemblance import UNLIKE, mismatch
 from raysr.networks.weights.hidden_arguments import HIDDEN_ARGUMENTS
 from tests.harness import experiment_from, train
-from tests.networks.small import small_network, smooth_image, supplied
+from tests.networks.small import FAMILIES, small_network, smooth_image, supplied
 from tests.parts import TINY
 
 PHOTOS = ("--hr", "builtin:photos/val")
@@ -46,10 +46,10 @@ def span(tmp_path_factory):
     return file, network
 
 
-def test_the_table_covers_every_type_and_is_the_one_in_the_docs():
+def test_the_table_covers_every_detected_type_and_is_the_one_in_the_docs():
     page = (Path(__file__).parents[2] / "docs/models.md").read_text()
     rows = page.partition("### Arguments that weights do not show")[2].partition("\n#")[0].splitlines()
-    assert {name.partition("_")[0] for name in GENERATORS.entries} - {"auto"} == HIDDEN_ARGUMENTS.keys()
+    assert {*FAMILIES, "msrresnet", "edsr", "rrdbnet", "compact", "spandrel"} == HIDDEN_ARGUMENTS.keys()
     for name, hidden in HIDDEN_ARGUMENTS.items():
         (row,) = (row for row in rows if row.startswith("|") and f"`{name}`" in row.split("|")[1])
         assert re.findall(r"`(\w+)` \(", row) == list(hidden)

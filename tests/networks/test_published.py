@@ -7,10 +7,9 @@ from raysr.errors import InputError
 from raysr.inference.load import load_model
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.networks.catalog import GeneratorConfig
-from raysr.networks.generators import published
 from tests.commands.processes import run
 from tests.harness import experiment_from, train
-from tests.networks.small import FAMILIES, PUBLISHED, OddPairs, small_network, smooth_image, supplied
+from tests.networks.small import FAMILIES, FURTHER, PUBLISHED, OddPairs, small_network, smooth_image, supplied
 
 ODD = {"type": "tests.networks.small:OddPairs"}
 EXPERIMENT = {
@@ -29,7 +28,7 @@ def experiment(folder, name, *overrides):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", published.PUBLISHED)
+@pytest.mark.parametrize("name", PUBLISHED)
 def test_it_trains_on_two_workers_validates_on_an_odd_size_and_reloads(tmp_path, name):
     has_batch_norm = name.startswith("dat")  # which needs two samples, and sees only a worker's share
     batch = f"train.batch_size={4 if has_batch_norm else 2}"
@@ -117,6 +116,8 @@ def test_checkpointing_keeps_less_and_gives_the_same_gradients(name, key):
         ("hat", {}),
         ("dat", {}),
         ("omnisr", {}),
+        ("mosr_t", {}),
+        ("swin2sr_s", {}),
         ("rcan", {"norm": False}),
         ("span", {"norm": False}),
     ],
@@ -139,17 +140,23 @@ def test_scale_and_channels_are_filled_in(name, changes):
         ("rcan", {}, {"scale": 5}, "cannot enlarge 5 times"),
         ("rcan", {}, {"channels": 1}, "norm: subtracts an RGB mean"),
         ("safmn", {}, {"channels": 1}, "only RGB"),
+        ("plksr_tiny", {}, {"channels": 1}, "plksr takes only RGB"),
+        ("grl_t", {"num_heads_stripe": [3]}, {}, "num_heads_stripe: each count must divide"),
+        ("realcugan", {}, {"scale": 1}, "enlarges 2, 3 or 4 times"),
+        ("realcugan", {"fast": True}, {}, "fast: needs `scale: 2` and `pro: false`"),
         ("spandrel", {"architecture": "os.system"}, {}, "spandrel has no network"),
     ],
 )
 def test_arguments_that_cannot_work_are_refused(name, changes, style, message):
     with pytest.raises(InputError, match=message):
-        GeneratorConfig(type=name, **PUBLISHED[name] | changes).create(**supplied(**style))
+        GeneratorConfig(type=name, **(PUBLISHED | FURTHER)[name] | changes).create(**supplied(**style))
 
 
 def test_a_misspelt_argument_is_refused_when_the_file_is_read():
     with pytest.raises(ValidationError, match="Did you mean 'embed_dim'"):
         GeneratorConfig(type="hat_s", embed_dims=8)
+    with pytest.raises(ValidationError, match="'gps', 'ps' or 'dys'"):
+        GeneratorConfig(type="mosr_t", upsampler="nearest")
 
 
 def test_cropping_does_not_hide_a_wrong_scale():

@@ -1,294 +1,260 @@
-"""The generators that spandrel implements, with its argument names and the papers' sizes as defaults.
+"""The table of published networks: each name, its family in spandrel, and its size."""
 
-spandrel is imported only when one is built.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field
 from torch import nn
 
-from raysr.config.fields import Count, NonNegative, Number, Positive
-from raysr.errors import InputError
-from raysr.networks.generators.adapting import build_adapted
+from raysr.networks.generators import families
+from raysr.networks.generators.compact import Compact
+from raysr.networks.generators.families import SIX_SIXES, SMALLEST_SIDE, family
 
-Counts = Annotated[tuple[Count, ...], Field(min_length=1)]
-Rate = Annotated[NonNegative, Field(lt=1)]
+Factory = Callable[..., nn.Module]
 
-_SIX_SIXES = (6,) * 6
-# spandrel pads smaller images to this size for every network with window attention.
-_SMALLEST_SIDE = 16
+_Upsampler = Literal["pixelshuffle", "pixelshuffledirect", "nearest+conv"]
+_TRANSFORMER: dict[str, Any] = {"img_size": 64, "mlp_ratio": 2.0, "img_range": 1.0, "qkv_bias": True}
+_DROPOUT: dict[str, Any] = {"drop_rate": 0.0, "attn_drop_rate": 0.0, "drop_path_rate": 0.1}
+_SMALL_SWIN = {"embed_dim": 60, "depths": (6,) * 4, "num_heads": (6,) * 4, "upsampler": "pixelshuffledirect"}
+_LARGE_SWIN = {
+    "embed_dim": 240,
+    "depths": (6,) * 9,
+    "num_heads": (8,) * 9,
+    "upsampler": "nearest+conv",
+    "resi_connection": "3conv",
+}
+_SMALL_GRL = {
+    "depths": (4,) * 4,
+    "num_heads_window": (2,) * 4,
+    "num_heads_stripe": (2,) * 4,
+    "local_connection": False,
+}
+_TINY_PLKSR = {"n_blocks": 12, "kernel_size": 13, "use_ea": False}
 
-
-def swinir(
-    upscale: Count = 4,
-    in_chans: Count = 3,
-    embed_dim: Count = 180,
-    depths: Counts = _SIX_SIXES,
-    num_heads: Counts = _SIX_SIXES,
-    window_size: Count = 8,
-    img_size: Count = 64,
-    mlp_ratio: Positive = 2.0,
-    upsampler: Literal["pixelshuffle", "pixelshuffledirect", "nearest+conv", ""] = "pixelshuffle",
-    resi_connection: Literal["1conv", "3conv"] = "1conv",
-    img_range: Positive = 1.0,
-    qkv_bias: bool = True,
-    qk_scale: Positive | None = None,
-    patch_norm: bool = True,
-    drop_rate: Rate = 0.0,
-    attn_drop_rate: Rate = 0.0,
-    drop_path_rate: Rate = 0.1,
-    use_checkpoint: bool = False,
-) -> nn.Module:
-    """SwinIR (Liang et al. 2021), in its size for classical super-resolution."""
-    arguments = {**locals(), "use_checkpoint": False}
-    _check_heads(embed_dim, depths, num_heads)
-    _check_windows(img_size, [window_size])
-    if upscale not in {"nearest+conv": (2, 4, 8), "": (1,)}.get(upsampler, (upscale,)):
-        raise InputError(f"'{upsampler}' cannot enlarge {upscale} times. Use pixelshuffle.", key="upsampler")
-    return _build_transformer("SwinIR.SwinIR", arguments, multiple_of=window_size, recompute=use_checkpoint)
-
-
-def hat(
-    upscale: Count = 4,
-    in_chans: Count = 3,
-    embed_dim: Count = 180,
-    depths: Counts = _SIX_SIXES,
-    num_heads: Counts = _SIX_SIXES,
-    window_size: Count = 16,
-    img_size: Count = 64,
-    compress_ratio: Count | Positive = 3,
-    squeeze_factor: Count | Positive = 30,
-    conv_scale: NonNegative = 0.01,
-    overlap_ratio: NonNegative = 0.5,
-    mlp_ratio: Positive = 2.0,
-    num_feat: Count = 64,
-    upsampler: Literal["pixelshuffle"] = "pixelshuffle",
-    resi_connection: Literal["1conv", "identity"] = "1conv",
-    img_range: Positive = 1.0,
-    qkv_bias: bool = True,
-    qk_scale: Positive | None = None,
-    patch_norm: bool = True,
-    drop_rate: Rate = 0.0,
-    attn_drop_rate: Rate = 0.0,
-    drop_path_rate: Rate = 0.1,
-    use_checkpoint: bool = False,
-) -> nn.Module:
-    """The hybrid attention transformer (Chen et al. 2023)."""
-    arguments = {**locals(), "use_checkpoint": False}
-    _check_heads(embed_dim, depths, num_heads)
-    if img_size < window_size:
-        raise InputError(f"must be at least the window's side, {window_size}", key="img_size")
-    _check_narrowing(embed_dim, compress_ratio=compress_ratio, squeeze_factor=squeeze_factor)
-    if int(window_size * overlap_ratio) % 2:
-        raise InputError("must add an even number of pixels to `window_size`", key="overlap_ratio")
-    return _build_transformer("HAT.HAT", arguments, multiple_of=window_size, recompute=use_checkpoint)
-
-
-def dat(
-    upscale: Count = 4,
-    in_chans: Count = 3,
-    embed_dim: Annotated[Count, Field(ge=32)] = 180,
-    depth: Counts = _SIX_SIXES,
-    num_heads: Counts = _SIX_SIXES,
-    split_size: tuple[Count, Count] = (8, 32),
-    img_size: Count = 64,
-    expansion_factor: Positive = 4.0,
-    upsampler: Literal["pixelshuffle", "pixelshuffledirect"] = "pixelshuffle",
-    resi_connection: Literal["1conv", "3conv"] = "1conv",
-    img_range: Positive = 1.0,
-    qkv_bias: bool = True,
-    qk_scale: Positive | None = None,
-    drop_rate: Rate = 0.0,
-    attn_drop_rate: Rate = 0.0,
-    drop_path_rate: Rate = 0.1,
-    use_chk: bool = False,
-) -> nn.Module:
-    """The dual aggregation transformer (Chen et al. 2023)."""
-    arguments = {**locals(), "use_chk": False}
-    _check_heads(embed_dim, depth, num_heads)
-    _check_windows(img_size, split_size)
-    if any(heads % 2 for heads in num_heads):
-        raise InputError("must be even: half of the heads go to each shape of window", key="num_heads")
-    return _build_transformer("DAT.DAT", arguments, recompute=use_chk)
-
-
-def rcan(
-    scale: Count = 4,
-    n_colors: Count = 3,
-    n_feats: Count = 64,
-    n_resgroups: Count = 10,
-    n_resblocks: Count = 20,
-    reduction: Count = 16,
-    kernel_size: Count = 3,
-    act_mode: Literal["relu", "leaky_relu", "elu", "silu", "gelu", "none"] = "relu",
-    norm: bool = True,
-    rgb_range: Positive = 255,
-    res_scale: Positive = 1,
-    unshuffle_mod: bool = False,
-) -> nn.Module:
-    """The residual channel attention network (Zhang et al. 2018)."""
-    arguments = dict(locals())
-    _check_narrowing(n_feats, reduction=reduction)
-    _check_odd(kernel_size)
-    _check_mean(norm, n_colors)
-    if res_scale != 1:
-        raise InputError("spandrel's RCAN does not scale its residuals. Leave this at 1.", key="res_scale")
-    network = build_adapted("RCAN.RCAN", arguments, scale=scale)
-    for name in ("sub_mean", "add_mean"):  # constants, which spandrel leaves trainable
-        network.get_submodule(name).requires_grad_(False)
-    return network
-
-
-def span(
-    upscale: Count = 4,
-    num_in_ch: Count = 3,
-    num_out_ch: Count = 3,
-    feature_channels: Count = 48,
-    norm: bool = True,
-    img_range: Positive = 255.0,
-    rgb_mean: tuple[Number, Number, Number] = (0.4488, 0.4371, 0.4040),
-) -> nn.Module:
-    """The swift parameter-free attention network (Wan et al. 2024)."""
-    arguments = dict(locals())
-    _check_mean(norm, num_in_ch)
-    network = build_adapted("SPAN.SPAN", arguments, scale=upscale)
-    for name, parameter in network.named_parameters():
-        parameter.requires_grad = ".eval_conv." not in name  # it is computed from the other layers
-    return network
-
-
-def realplksr(
-    upscaling_factor: Count = 4,
-    num_in_ch: Count = 3,
-    dim: Count = 64,
-    n_blocks: Count = 28,
-    kernel_size: Count = 17,
-    split_ratio: Annotated[Positive, Field(le=1)] = 0.25,
-    use_ea: bool = True,
-    norm_groups: Count = 4,
-    layer_norm: bool = False,
-    dysample: bool = False,
-    dropout: Rate = 0.0,
-) -> nn.Module:
-    """Partial large kernels (Lee et al. 2024), in the variant for real-world images."""
-    arguments = _rgb_only("realplksr", locals())
-    _check_odd(kernel_size)
-    if dim * split_ratio < 1:
-        raise InputError(f"leaves none of the {dim} channels to the large kernel", key="split_ratio")
-    return build_adapted("PLKSR.RealPLKSR", arguments, scale=upscaling_factor)
-
-
-def safmn(
-    upscaling_factor: Count = 4,
-    num_in_ch: Count = 3,
-    dim: Annotated[Count, Field(multiple_of=4)] = 36,
-    n_blocks: Count = 8,
-    ffn_scale: Positive = 2.0,
-) -> nn.Module:
-    """Spatially-adaptive feature modulation (Sun et al. 2023)."""
-    return build_adapted("SAFMN.SAFMN", _rgb_only("safmn", locals()), scale=upscaling_factor, multiple_of=8)
-
-
-def omnisr(
-    up_scale: Count = 4,
-    num_in_ch: Count = 3,
-    num_out_ch: Count = 3,
-    num_feat: Annotated[Count, Field(multiple_of=4)] = 64,
-    res_num: Count = 5,
-    block_num: Count = 1,
-    window_size: Count = 8,
-    pe: bool = True,
-    bias: bool = True,
-) -> nn.Module:
-    """Omni-SR, with attention across both space and channels (Wang et al. 2023)."""
-    return build_adapted("OmniSR.OmniSR", dict(locals()), scale=up_scale, minimum=_SMALLEST_SIDE)
-
-
-def spandrel_network(
-    architecture: str,
-    arguments: dict[str, Any],
-    scale: Count = 4,
-    minimum: Count = 1,
-    multiple_of: Count = 1,
-) -> nn.Module:
-    """Any other network of spandrel's, as `auto` finds it. The last two keys say how images are padded."""
-    return build_adapted(architecture, arguments, scale=scale, minimum=minimum, multiple_of=multiple_of)
-
-
-def _build_transformer(architecture: str, arguments: dict[str, Any], **options: Any) -> nn.Module:
-    scale = arguments["upscale"]
-    return build_adapted(architecture, arguments, scale=scale, minimum=_SMALLEST_SIDE, **options)
-
-
-def _rgb_only(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    if arguments["num_in_ch"] != 3:
-        raise InputError(f"{name} takes only RGB. Use `data.channels: 3`, or another network.")
-    return {key: value for key, value in arguments.items() if key != "num_in_ch"}
-
-
-def _check_heads(embed_dim: int, depths: Sequence[int], num_heads: Sequence[int]) -> None:
-    if len(num_heads) != len(depths):
-        raise InputError(f"needs one count for each of the {len(depths)} groups of blocks", key="num_heads")
-    if any(embed_dim % heads for heads in num_heads):
-        raise InputError(f"each count must divide `embed_dim`, {embed_dim}", key="num_heads")
+_atd = family(
+    "ATD.ATD",
+    "The adaptive token dictionary (Zhang et al. 2024).",
+    ("upscale", "in_chans"),
+    minimum=8,
+    recompute="use_checkpoint",
+    embed_dim=210,
+    depths=SIX_SIXES,
+    num_heads=SIX_SIXES,
+    window_size=16,
+    category_size=256,
+    num_tokens=128,
+    reducted_dim=20,
+    convffn_kernel_size=5,
+    upsampler=_Upsampler,
+    resi_connection=Literal["1conv", "3conv"],
+    norm=True,
+    **_TRANSFORMER,
+)
+_craft = family(
+    "CRAFT.CRAFT",
+    "The cross-refinement adaptive feature modulation transformer (Li et al. 2023).",
+    ("upscale", "in_chans"),
+    minimum=SMALLEST_SIDE,
+    multiple_of="window_size",
+    embed_dim=48,
+    depths=(2,) * 4,
+    num_heads=(6,) * 4,
+    window_size=16,
+    split_size_0=4,
+    split_size_1=16,
+    mlp_ratio=2.0,
+    img_range=1.0,
+    qkv_bias=True,
+    resi_connection=Literal["1conv", "identity"],
+)
+_dctlsa = family(
+    "DCTLSA.DCTLSA",
+    "A densely connected transformer with linear self-attention (Zeng et al. 2023).",
+    ("upscale", "in_nc", "out_nc"),
+    minimum=SMALLEST_SIDE,
+    nf=55,
+    num_head=5,
+)
+_ditn = family(
+    "DITN.DITN",
+    "The deployment-friendly inner-patch transformer (Liu et al. 2023).",
+    ("upscale", "inp_channels"),
+    multiple_of="patch_size",
+    dim=60,
+    ITL_blocks=4,
+    SAL_blocks=4,
+    UFONE_blocks=1,
+    ffn_expansion_factor=2.0,
+    bias=False,
+    LayerNorm_type=Literal["WithBias", "BiasFree"],
+    patch_size=8,
+)
+_drct = family(
+    "DRCT.DRCT",
+    "The dense-residual-connected transformer (Hsu et al. 2024).",
+    ("upscale", "in_chans"),
+    multiple_of="window_size",
+    recompute="use_checkpoint",
+    embed_dim=180,
+    depths=SIX_SIXES,
+    num_heads=SIX_SIXES,
+    window_size=16,
+    gc=32,
+    upsampler=Literal["pixelshuffle"],
+    resi_connection=Literal["1conv", "identity"],
+    **_TRANSFORMER,
+    **_DROPOUT,
+)
+_fdat = family(
+    "FDAT.FDAT",
+    "FDAT, a faster relative of `dat`.",
+    ("scale", "num_in_ch", "num_out_ch"),
+    embed_dim=120,
+    num_groups=4,
+    depth_per_group=3,
+    num_heads=4,
+    window_size=8,
+    ffn_expansion_ratio=2.0,
+    aim_reduction_ratio=8,
+    drop_path_rate=0.1,
+    mid_dim=64,
+    upsampler_type=Literal["transpose+conv", _Upsampler, "dysample", "lda", "pa_up"],
+    unshuffle_mod=False,
+)
+_grl = family(
+    "GRL.GRL",
+    "GRL-B: attention at global, regional and local range (Li et al. 2023).",
+    ("upscale", "in_channels", "out_channels"),
+    embed_dim=180,
+    depths=(4, 4, 8, 8, 8, 4, 4),
+    num_heads_window=(3,) * 7,
+    num_heads_stripe=(3,) * 7,
+    window_size=32,
+    stripe_size=(64, 64),
+    stripe_shift=True,
+    anchor_window_down_factor=4,
+    local_connection=True,
+    upsampler=_Upsampler,
+    conv_type=Literal["1conv", "3conv", "1conv1x1", "linear"],
+    **_TRANSFORMER,
+    **_DROPOUT,
+)
+_moesr = family(
+    "MoESR.MoESR",
+    "MoESR, a larger relative of `mosr`.",
+    ("scale", "in_ch", "out_ch"),
+    minimum=2,
+    dim=64,
+    n_blocks=9,
+    n_block=4,
+    expansion_factor=2.65625,
+    expansion_msg=1.5,
+    upsampler=Literal["pixelshuffledirect", "pixelshuffle", "nearest+conv", "dysample"],
+    upsample_dim=64,
+)
+_mosr = family(
+    "MoSR.MoSR",
+    "MoSR, a stack of gated convolutions.",
+    ("upscale", "in_ch", "out_ch"),
+    dim=64,
+    n_block=24,
+    kernel_size=7,
+    expansion_ratio=1.5,
+    conv_ratio=1.0,
+    drop_path=0.0,
+    upsampler=Literal["gps", "ps", "dys"],
+)
+_plksr = family(
+    "PLKSR.PLKSR",
+    "Partial large kernels (Lee et al. 2024).",
+    ("upscaling_factor",),
+    dim=64,
+    n_blocks=28,
+    kernel_size=17,
+    split_ratio=0.25,
+    ccm_type=Literal["DCCM", "CCM", "ICCM"],
+    lk_type=Literal["PLK", "SparsePLK", "RectSparsePLK"],
+    use_max_kernel=False,
+    sparse_kernels=(5, 5, 5, 5),
+    sparse_dilations=(1, 2, 3, 4),
+    with_idt=False,
+    use_ea=True,
+)
+_rgt = family(
+    "RGT.RGT",
+    "The recursive generalization transformer (Chen et al. 2024).",
+    ("upscale", "in_chans"),
+    minimum=SMALLEST_SIDE,
+    recompute="use_chk",
+    embed_dim=180,
+    depth=(6,) * 8,
+    num_heads=(6,) * 8,
+    split_size=(8, 32),
+    c_ratio=0.5,
+    resi_connection=Literal["1conv", "3conv"],
+    **_TRANSFORMER,
+    **_DROPOUT,
+)
+_seemore = family(
+    "SeemoRe.SeemoRe",
+    "SeemoRe-T, a mixture of low-rank experts (Zamfir et al. 2024).",
+    ("scale", "in_chans"),
+    minimum=SMALLEST_SIDE,
+    embedding_dim=36,
+    num_layers=6,
+    num_experts=3,
+    topk=1,
+    global_kernel_size=11,
+    recursive=2,
+    lr_space=Literal["exp", "linear", "double"],
+    use_shuffle=True,
+    img_range=1.0,
+)
+_swin2sr = family(
+    "Swin2SR.Swin2SR",
+    "Swin2SR (Conde et al. 2022), in its size for classical super-resolution.",
+    ("upscale", "in_chans"),
+    minimum=SMALLEST_SIDE,
+    recompute="use_checkpoint",
+    embed_dim=180,
+    depths=SIX_SIXES,
+    num_heads=SIX_SIXES,
+    window_size=8,
+    upsampler=_Upsampler,
+    resi_connection=Literal["1conv", "3conv"],
+    **_TRANSFORMER,
+    **_DROPOUT,
+)
 
 
-def _check_windows(img_size: int, sides: Sequence[int]) -> None:
-    if any(img_size % side for side in sides):
-        raise InputError(f"must be a multiple of the window's side, {max(sides)}", key="img_size")
-
-
-def _check_narrowing(channels: int, **divisors: float) -> None:
-    for key, divisor in divisors.items():
-        if divisor > channels:
-            raise InputError(f"would leave none of the {channels} channels. Lower it.", key=key)
-
-
-def _check_odd(kernel_size: int) -> None:
-    if kernel_size % 2 == 0:
-        raise InputError("must be odd", key="kernel_size")
-
-
-def _check_mean(norm: bool, channels: int) -> None:
-    if norm and channels != 3:
-        raise InputError(f"subtracts an RGB mean. Set it to false for {channels} channel(s).", key="norm")
-
-
-def _variant(factory: Callable[..., nn.Module], summary: str, **sizes: Any) -> Callable[..., nn.Module]:
+def _size(factory: Factory, summary: str, **sizes: Any) -> Factory:
     variant = partial(factory, **sizes)
     variant.__doc__ = summary
     return variant
 
 
-PUBLISHED: dict[str, Callable[..., nn.Module]] = {
-    "swinir": swinir,
-    "swinir_s": _variant(
-        swinir,
-        "SwinIR for lightweight super-resolution.",
-        embed_dim=60,
-        depths=(6,) * 4,
-        num_heads=(6,) * 4,
-        upsampler="pixelshuffledirect",
-    ),
-    "swinir_l": _variant(
-        swinir,
-        "The large SwinIR, for real-world images.",
-        embed_dim=240,
-        depths=(6,) * 9,
-        num_heads=(8,) * 9,
-        upsampler="nearest+conv",
-        resi_connection="3conv",
-    ),
-    "hat": hat,
-    "hat_s": _variant(hat, "HAT-S.", embed_dim=144, compress_ratio=24, squeeze_factor=24),
-    "hat_l": _variant(hat, "HAT-L.", depths=(6,) * 12, num_heads=(6,) * 12),
-    "dat": dat,
-    "dat_s": _variant(dat, "DAT-S.", split_size=(8, 16), expansion_factor=2.0),
-    "dat_light": _variant(
-        dat,
+def _groups(count: int, depths: str = "depths") -> dict[str, tuple[int, ...]]:
+    """So many groups of six blocks with six heads."""
+    return {depths: (6,) * count, "num_heads": (6,) * count}
+
+
+PUBLISHED: dict[str, Factory] = {
+    "swinir": families.swinir,
+    "swinir_s": _size(families.swinir, "SwinIR for lightweight super-resolution.", **_SMALL_SWIN),
+    "swinir_m": _size(families.swinir, "`swinir` as trained on 48 pixels a side.", img_size=48),
+    "swinir_l": _size(families.swinir, "The large SwinIR, for real-world images.", **_LARGE_SWIN),
+    "swin2sr_s": _size(_swin2sr, "Swin2SR for lightweight super-resolution.", **_SMALL_SWIN),
+    "swin2sr_m": _swin2sr,
+    "swin2sr_l": _size(_swin2sr, "Swin2SR in the size of `swinir_l`.", **_LARGE_SWIN),
+    "hat": families.hat,
+    "hat_s": _size(families.hat, "HAT-S.", embed_dim=144, compress_ratio=24, squeeze_factor=24),
+    "hat_m": _size(families.hat, "Another name for `hat`."),
+    "hat_l": _size(families.hat, "HAT-L.", **_groups(12)),
+    "dat": families.dat,
+    "dat_2": _size(families.dat, "DAT-2.", expansion_factor=2.0),
+    "dat_s": _size(families.dat, "DAT-S.", split_size=(8, 16), expansion_factor=2.0),
+    "dat_light": _size(
+        families.dat,
         "DAT-light.",
         embed_dim=60,
         depth=(18,),
@@ -297,11 +263,57 @@ PUBLISHED: dict[str, Callable[..., nn.Module]] = {
         upsampler="pixelshuffledirect",
         resi_connection="3conv",
     ),
-    "rcan": rcan,
-    "span": span,
-    "realplksr": realplksr,
-    "safmn": safmn,
-    "safmn_l": _variant(safmn, "SAFMN-L.", dim=128, n_blocks=16),
-    "omnisr": omnisr,
-    "spandrel": spandrel_network,
+    "fdat_tiny": _size(
+        _fdat,
+        "The smallest FDAT.",
+        embed_dim=96,
+        num_groups=2,
+        depth_per_group=2,
+        num_heads=3,
+        ffn_expansion_ratio=1.5,
+    ),
+    "fdat_light": _size(_fdat, "A light FDAT.", embed_dim=108, num_groups=3, depth_per_group=2),
+    "fdat_medium": _fdat,
+    "fdat_large": _size(_fdat, "A large FDAT.", embed_dim=180, depth_per_group=4, num_heads=6),
+    "fdat_xl": _size(_fdat, "The largest FDAT.", embed_dim=180, num_groups=6, depth_per_group=6, num_heads=6),
+    "atd": _atd,
+    "craft": _craft,
+    "dctlsa": _dctlsa,
+    "ditn_real": _ditn,
+    "drct": _drct,
+    "drct_l": _size(_drct, "DRCT-L.", **_groups(12)),
+    "drct_xl": _size(_drct, "DRCT-XL.", **_groups(14)),
+    "grl_t": _size(_grl, "GRL-T.", embed_dim=64, upsampler="pixelshuffledirect", **_SMALL_GRL),
+    "grl_s": _size(_grl, "GRL-S.", embed_dim=128, **_SMALL_GRL),
+    "grl_b": _grl,
+    "rgt": _rgt,
+    "rgt_s": _size(_rgt, "RGT-S.", **_groups(6, "depth")),
+    "omnisr": families.omnisr,
+    "rcan": families.rcan,
+    "rcan_unshuffle": _size(
+        families.rcan, "RCAN that folds its input at x1 and x2.", norm=False, unshuffle_mod=True
+    ),
+    "esrgan": families.esrgan,
+    "esrgan_lite": _size(families.esrgan, "A narrower, shallower `esrgan`.", num_filters=32, num_blocks=12),
+    "ultracompact": _size(Compact, "`compact` at half the depth.", num_conv=8),
+    "superultracompact": _size(Compact, "A narrow `ultracompact`.", num_feat=24, num_conv=8),
+    "span": families.span,
+    "span_s": _size(families.span, "`span` without the mean shift.", norm=False),
+    "plksr": _plksr,
+    "plksr_tiny": _size(_plksr, "PLKSR-tiny.", **_TINY_PLKSR),
+    "realplksr": families.realplksr,
+    "realplksr_tiny": _size(
+        families.realplksr,
+        "`realplksr` in PLKSR-tiny's size, with layer norm.",
+        layer_norm=True,
+        **_TINY_PLKSR,
+    ),
+    "mosr": _mosr,
+    "mosr_t": _size(_mosr, "A tiny MoSR.", dim=48, n_block=5),
+    "moesr2": _moesr,
+    "realcugan": families.realcugan,
+    "safmn": families.safmn,
+    "safmn_l": _size(families.safmn, "SAFMN-L.", dim=128, n_blocks=16),
+    "seemore_t": _seemore,
+    "spandrel": families.spandrel_network,
 }

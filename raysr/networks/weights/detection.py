@@ -13,9 +13,10 @@ import torch
 
 from raysr.config.parts import named_parameters
 from raysr.errors import InputError, RunError
-from raysr.networks.generators.published import PUBLISHED, spandrel_network
+from raysr.networks.generators.families import spandrel_network
+from raysr.networks.generators.published import PUBLISHED
 from raysr.networks.weights.files import WeightsFile, read_description, read_weights
-from raysr.networks.weights.hidden_arguments import hidden_arguments
+from raysr.networks.weights.hidden_arguments import HIDDEN_ARGUMENTS, hidden_arguments
 from raysr.networks.weights.layouts import State, as_rrdbnet, count_under, is_basicsr_rcan, under_prefix
 from raysr.networks.weights.selection import Wanted
 
@@ -181,7 +182,8 @@ def _by_spandrel(state: State, source: str) -> Detected:
     defaults = {key: value.default for key, value in inspect.signature(type(network)).parameters.items()}
     arguments = network.hyperparameters
     changed = {key: value for key, value in arguments.items() if key in defaults and value != defaults[key]}
-    offered = named_parameters(PUBLISHED[kind.lower()]) if kind.lower() in PUBLISHED else None
+    is_named = kind.lower() in PUBLISHED.keys() & HIDDEN_ARGUMENTS.keys()
+    offered = named_parameters(PUBLISHED[kind.lower()]) if is_named else None
     if offered is not None and changed.keys() <= offered.keys():
         section = {"type": kind.lower(), **{key: arguments[key] for key in offered if key in arguments}}
     else:

@@ -66,7 +66,7 @@ def as_rrdbnet(state: State) -> State:
 
 def fitted_to(kind: str, network: nn.Module, state: State) -> State:
     """A file's weights under the names that a built-in type has for them."""
-    if kind == "rrdbnet":
+    if kind == "rrdbnet" or (kind.startswith("esrgan") and hasattr(network, "conv_body")):
         return as_rrdbnet(state)
     if kind == "omnisr":  # its authors' files hold a profiler's counters
         return {key: value for key, value in state.items() if not key.endswith(("total_ops", "total_params"))}
