@@ -13,7 +13,7 @@ PARALLEL ?= -n logical --maxprocesses 8
 # The tests start Python many times, so its bytecode is cached whatever the environment says.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
 
-.PHONY: install demo test test-cluster test-fast test-ray test-rays lint reference soak bench bench-degradation bench-search bench-driver
+.PHONY: install demo test test-cluster test-fast test-ray test-rays lint reference soak bench bench-degradation bench-search bench-driver bench-resizing
 
 install: $(VENV)/installed
 
@@ -75,6 +75,9 @@ bench-degradation: install
 
 bench-search: install
 	$(SANDBOX) $(BIN)/python benchmarks/search.py --train $(DATA)/bsds200 --val $(DATA)/set5/x4 $(OPTIONS)
+
+bench-resizing: install
+	$(BIN)/python -m benchmarks.resizing
 
 bench-driver: install
 	$(SANDBOX) $(BIN)/python benchmarks/driver.py

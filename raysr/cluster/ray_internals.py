@@ -5,6 +5,7 @@ Small helper processes import this file, so it imports Ray's larger modules, and
 
 import pkgutil
 import subprocess
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -116,17 +117,32 @@ def torch_trainer(on_controller: Callable[[Any], None], *arguments: Any, **optio
     return Trainer(*arguments, **options)
 
 
-def placement_groups_of(actor: Any) -> list[PlacementGroup]:
-    """Those that the actor has asked for. The public table does not say who did."""
+def _placement_groups() -> list[Any]:
+    """The public table does not say who asked for each."""
     from ray._private.state import state
     from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
 
     table = state._connect_and_get_accessor().get_placement_group_table()
+    return [PlacementGroupTableData.FromString(row) for row in table]
+
+
+def placement_groups_of(actor: Any) -> list[PlacementGroup]:
+    """Those that the actor has asked for."""
     return [
         PlacementGroup(ray.PlacementGroupID(row.placement_group_id))
-        for row in map(PlacementGroupTableData.FromString, table)
+        for row in _placement_groups()
         if row.creator_actor_id == actor._actor_id.binary()
     ]
+
+
+def resources_held_by_this_job() -> Counter[str]:
+    """The sum of the bundles that its placement groups have on nodes."""
+    job, held = ray.get_runtime_context().get_job_id(), Counter[str]()
+    for row in _placement_groups():
+        if row.creator_job_id.hex() == job and row.state != row.REMOVED:
+            for bundle in row.bundles:
+                held.update(dict(bundle.unit_resources) if bundle.node_id else {})
+    return held
 
 
 def found_no_room(failure: Exception) -> bool:

@@ -16,7 +16,6 @@ from raysr.errors import InputError, RunError
 from raysr.process.sessions import kill_sessions, killed_with_us
 from raysr.process.variables import temporary_variables
 from raysr.redaction import redact
-from raysr.sweep.resources import NodeGroup
 
 _ANY_CLUSTER = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
@@ -43,7 +42,6 @@ _EMBEDDED = {
     "RAY_raylet_check_gc_period_milliseconds": "1000",
 }
 _OBJECT_STORE_BYTES = 200_000_000  # only small messages go through it
-_UNLIMITED_NODES = 10_000
 
 
 @contextmanager
@@ -113,12 +111,3 @@ def _embedded() -> Iterator[None]:
         finally:
             ray.shutdown()  # it returns while workers and agents are still exiting
             kill_sessions(sessions)
-
-
-def node_groups() -> list[NodeGroup]:
-    """What the cluster can grow to if it has an autoscaler, else what it has."""
-    groups = [
-        (each.resources, each.max_count if each.max_count >= 0 else _UNLIMITED_NODES)
-        for each in ray_internals.autoscaler_node_types()
-    ] or [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-    return [NodeGroup(resources.get("CPU", 0), resources.get("GPU", 0), count) for resources, count in groups]

@@ -4,7 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ray import tune
@@ -17,6 +17,7 @@ from raysr.cluster.early_stopping import EarlyStopper, UserScheduler, check_sche
 from raysr.cluster.node_checks import marked, paths_in, survey_nodes
 from raysr.cluster.queues import MessageQueues
 from raysr.cluster.ray_search import SearcherProposer
+from raysr.cluster.room import ClusterRoom, node_groups
 from raysr.cluster.trial_proxy import TRIAL_KEY, TrialProxy
 from raysr.cluster.tune_adapter import TuneCallback, TuneSearcher
 from raysr.cluster.worker_pool import WorkerPool, pickled_definitions
@@ -27,7 +28,7 @@ from raysr.launch.run import RunOptions, open_driver
 from raysr.runs.plan import representative_trials
 from raysr.runs.record import RunRecord, TrialRecord
 from raysr.sweep import events as ev
-from raysr.sweep.resources import Capacity, capacity_for
+from raysr.sweep.resources import Capacity, capacity_for, places
 from raysr.sweep.state import Sweep
 
 
@@ -127,9 +128,7 @@ class ExperimentTuner(tune.Tuner):
         stopper = EarlyStopper(sweep.tune.scheduler, sweep.experiment.config.objectives())
         if parts.scheduler is not None:
             stopper = UserScheduler(parts.scheduler)
-        capacity = capacity_for(
-            sweep.experiment, sweep.remaining, record.planned_trials, session.node_groups()
-        )
+        capacity = _capacity(sweep)
         with marked(driver.folder) as marker, closing(MessageQueues.start()) as queues:
             if not sweep.exhausted and not self._embedded:
                 _check_nodes(sweep, marker, capacity)
@@ -165,6 +164,17 @@ class ExperimentTuner(tune.Tuner):
                     driver.send(ev.Stop())
         results.raysr_scratch = self._scratch  # type: ignore[attr-defined]  # the grid reads from there
         return results
+
+
+def _capacity(sweep: Sweep) -> Capacity:
+    nodes, resources = node_groups(), sweep.experiment.config.resources
+    capacity = capacity_for(sweep.experiment, sweep.remaining, sweep.record.planned_trials, nodes)
+    if not resources.is_range:
+        return capacity
+    worker = capacity.allocation(resources)
+    return replace(
+        capacity, room=ClusterRoom().count(worker), most_room=places(nodes, worker.cpus, worker.gpus)
+    )
 
 
 def _check_nodes(sweep: Sweep, marker: bytes, capacity: Capacity) -> None:

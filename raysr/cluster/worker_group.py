@@ -36,7 +36,6 @@ class WorkerGroup:
         self.allocation = allocation
         self._queues = queues
         self._abandoned = False
-        resources = {"CPU": allocation.cpus} | ({"GPU": allocation.gpus} if allocation.gpus else {})
         self._controllers: list[Any] = []  # Ray Train's controller actor, once `fit` has started it
         self._trainer = ray_internals.torch_trainer(
             self._controllers.append,
@@ -44,7 +43,9 @@ class WorkerGroup:
             train_loop_config={"queues": queues, "number": number, "cpus": allocation.cpus},
             torch_config=ProcessGroupConfig(),
             scaling_config=ScalingConfig(
-                num_workers=allocation.workers, use_gpu=bool(allocation.gpus), resources_per_worker=resources
+                num_workers=allocation.workers,
+                use_gpu=bool(allocation.gpus),
+                resources_per_worker=allocation.bundle,
             ),
             run_config=RunConfig(
                 name=f"group-{number}",

@@ -10,6 +10,7 @@ from ray import cloudpickle
 
 from raysr.cluster.messages import Job
 from raysr.cluster.queues import DRIVER, MessageQueues
+from raysr.cluster.room import ClusterRoom
 from raysr.cluster.worker_group import WorkerGroup
 from raysr.config.user_code import definitions_in_main
 from raysr.errors import InputError
@@ -43,6 +44,7 @@ class WorkerPool:
         self._marker = marker
         self._definitions = pickled_definitions(driver.sweep.experiment)
         self._groups: dict[int, WorkerGroup] = {}
+        self._room = ClusterRoom()
         self._ready: set[int] = set()
         self._closing = self._closed = False
 
@@ -58,6 +60,10 @@ class WorkerPool:
                 self._groups[action.group].tell(self._job(action))
             case ev.SendVerdict(group, verdict):
                 self._groups[group].tell(verdict)
+            case ev.CheckRoom(worker):
+                return ev.Room(self._room.count(worker))
+            case ev.AskForNodes(allocation):
+                self._room.ask_for(allocation)
             case ev.CheckPlacement():
                 states = {group["state"] for group in ray.util.placement_group_table().values()}
                 return ev.Placement(waiting_for_nodes=bool(states & {"PENDING", "RESCHEDULING"}))
@@ -100,6 +106,7 @@ class WorkerPool:
                 for group in list(self._groups.values()):
                     group.abandon(0)
                     group.kill()
+                self._room.withdraw()
 
     def _wait_for_exits(self) -> None:
         deadline = time.monotonic() + _EXIT_SECONDS

@@ -1,8 +1,8 @@
 """The sections that mean the same in every style."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from raysr.config.fields import Auto, Count, Interval, Name, Natural, NonNegative, Positive, Seconds, Section
 from raysr.errors import InputError
@@ -76,11 +76,22 @@ class TrainConfig(Section):
         return self.validate_every or max(1, self.total_steps // 10)
 
 
+def _check_range(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        if len(value) != 2 or not all(type(end) is int for end in value) or not 1 <= value[0] <= value[1]:
+            raise InputError("give a number, or the fewest and the most workers, such as [1, 8]")
+        return tuple(value)
+    return TypeAdapter(Count).validate_python(value)
+
+
 class ResourcesConfig(Section):
     """The processes, cores and GPUs of one trial."""
 
-    workers: Count = 1
-    """Processes that train together, with DistributedDataParallel."""
+    worker_range: Annotated[Count | tuple[Count, Count], BeforeValidator(_check_range)] = Field(
+        1, alias="workers"
+    )
+    """Processes that train together, with DistributedDataParallel. With a range, such as `[1, 8]`, a trial
+    grows and shrinks with the room that there is."""
     cpus_per_worker: Annotated[Positive | None, Auto] = None
     """`auto` shares all the cores among the workers of the trials that can run at once."""
     gpus_per_worker: Annotated[Annotated[NonNegative, Field(le=1)] | None, Auto] = None
@@ -92,9 +103,22 @@ class ResourcesConfig(Section):
     max_wait: Seconds = 1800.0
     """How long to wait for nodes while no trial can run: seconds, or such as `2h`."""
 
+    @property
+    def workers(self) -> int:
+        """The fewest of a range. A trial is trained with a config that has the number it was given."""
+        return self.worker_range if isinstance(self.worker_range, int) else self.worker_range[0]
+
+    @property
+    def most_workers(self) -> int:
+        return self.worker_range if isinstance(self.worker_range, int) else self.worker_range[1]
+
+    @property
+    def is_range(self) -> bool:
+        return self.most_workers > self.workers
+
     @model_validator(mode="after")
     def _check_fraction(self) -> Self:
-        if self.gpus_per_worker and self.gpus_per_worker < 1 and self.workers > 1:
+        if self.gpus_per_worker and self.gpus_per_worker < 1 and self.most_workers > 1:
             raise InputError(
                 "a fraction of a GPU needs `workers: 1`, since two workers of a trial cannot share a GPU",
                 key="gpus_per_worker",

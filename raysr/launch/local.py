@@ -1,5 +1,6 @@
 """Training in this process, without Ray."""
 
+import logging
 import math
 from dataclasses import replace
 
@@ -18,6 +19,8 @@ from raysr.sweep.resources import Allocation, Capacity
 from raysr.training.loop import Verdict
 from raysr.training.reports import Ended, Report
 from raysr.training.world import World
+
+log = logging.getLogger(__name__)
 
 
 class _LocalEngine:
@@ -82,6 +85,8 @@ def _choose_device(resources: ResourcesConfig) -> torch.device:
         raise InputError(
             "--local is one process. Add resources.workers=1, or leave out --local.", key="resources.workers"
         )
+    if resources.is_range:
+        log.warning("--local is one process, so the trial stays at the low end of `resources.workers`")
     if resources.gpus_per_worker and not torch.cuda.is_available():
         raise InputError("needs a GPU, but this machine has none", key="resources.gpus_per_worker")
     cores = usable_cores()

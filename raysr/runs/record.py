@@ -5,6 +5,7 @@ import math
 import re
 import statistics
 import uuid
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -41,6 +42,20 @@ class Inheritance(BaseModel):
     parent: str
     before: dict[str, Any]
     params: dict[str, Any]
+
+
+class Resize(BaseModel):
+    """From this step on the trial had another number of workers."""
+
+    step: int
+    before: int
+    workers: int
+    accumulate: int
+
+    def __str__(self) -> str:
+        return (
+            f"step {self.step}: from {self.before} to {self.workers} worker(s), accumulate {self.accumulate}"
+        )
 
 
 class Candidate(BaseModel):
@@ -86,6 +101,9 @@ class TrialRecord(BaseModel):
     stopped_by: Limit | None = None
     """Set where the sweep's end cut it short, and no verdict on the trial itself."""
     lineage: list[Inheritance] = []
+    workers: int | None = None
+    """How many it has, or had last."""
+    resizes: list[Resize] = []
     pruned: bool = False
     """Its checkpoints were deleted, as `tune.keep_checkpoints` asked."""
     error: str | None = None
@@ -94,6 +112,10 @@ class TrialRecord(BaseModel):
     @property
     def done(self) -> bool:
         return self.status in ("finished", "stopped")
+
+    @property
+    def first_workers(self) -> int | None:
+        return self.resizes[0].before if self.resizes else self.workers
 
     @property
     def best_params(self) -> dict[str, Any]:
@@ -110,7 +132,7 @@ class TrialRecord(BaseModel):
         match report:
             case Started():
                 self.steps, self.planned_steps = report.step, report.steps
-                self.steps_per_epoch = report.steps_per_epoch
+                self.steps_per_epoch, self.workers = report.steps_per_epoch, report.workers
             case Logged():
                 self.steps = report.step
             case Validated(step=0):
@@ -190,7 +212,7 @@ class RunRecord(BaseModel):
     def baseline_name(self) -> str:
         return baseline_name(self.facts)
 
-    def ranking(self) -> list[TrialRecord]:
+    def ranking(self, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
         """Best first. Trials that failed or have no score come last."""
 
         def place(trial: TrialRecord) -> tuple[bool, float]:
@@ -199,7 +221,7 @@ class RunRecord(BaseModel):
                 return True, math.inf
             return trial.status == "failed", -self.sign * score
 
-        return sorted(self.trials, key=place)
+        return sorted(self.trials if trials is None else trials, key=place)
 
     def choose_best(self) -> None:
         unscored = self.metric == NO_METRIC

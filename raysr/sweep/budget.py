@@ -1,5 +1,7 @@
 """What ends a sweep before its trials run out: its time, its steps, or a score that is good enough."""
 
+import math
+
 from raysr.config.search import TuneConfig
 from raysr.runs.record import Limit, RunRecord
 
@@ -22,6 +24,10 @@ class Budget:
                 trial.status, trial.stopped_by = "stopped", record.ended_by
             elif not record.ended_by and trial.stopped_by and not trial.pruned:  # the limit was raised
                 trial.status, trial.stopped_by = "interrupted", None
+
+    @property
+    def seconds_left(self) -> float:
+        return (self._tune.time_budget or math.inf) - self._record.seconds
 
     def start_clock(self, now: float) -> None:
         """Called when a trial trains, so that the start of Ray and the wait for nodes are free."""

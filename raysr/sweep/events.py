@@ -112,6 +112,12 @@ class Placement(Event):
     waiting_for_nodes: bool
 
 
+class Room(Event):
+    """The answer to `CheckRoom`. It counts the sweep's own workers too."""
+
+    workers: int
+
+
 class CheckpointsCopied(Event):
     """The answer to `CopyCheckpoints`."""
 
@@ -185,6 +191,18 @@ class KillGroup(Action):
 
 class CheckPlacement(Action):
     """Find out whether any group is waiting for nodes."""
+
+
+class CheckRoom(Action):
+    """Find out how many workers of this size the cluster has room for now."""
+
+    worker: Allocation
+
+
+class AskForNodes(Action):
+    """Have the autoscaler make room for this many more workers, in place of the last request."""
+
+    allocation: Allocation
 
 
 class RunTrial(Action):

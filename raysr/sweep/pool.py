@@ -2,12 +2,12 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from raysr.config.sections import ResourcesConfig
 from raysr.errors import RunError
-from raysr.redaction import redact
 from raysr.sweep.events import Action, CheckPlacement, GroupEnded, KillGroup, RetireGroup, StartGroup
 from raysr.sweep.resources import Allocation
 
@@ -22,6 +22,7 @@ _SHORTEST_START_LIMIT = 600  # importing torch from a slow disk can take minutes
 class _Group:
     number: int
     allocation: Allocation
+    asked_at: float
     ready: bool = False
     placed_at: float | None = None
 
@@ -34,20 +35,24 @@ class Pool:
 
     def __init__(self, settings: ResourcesConfig, emit: Callable[[Action], None]) -> None:
         self.size = 0
+        self.room = math.inf
+        """How many workers fit. It matters only where groups differ in size."""
+        self.start_seconds = math.inf
+        """The shortest time that a group has taken to get ready."""
         self._settings = settings
         self._emit = emit
         self._groups: dict[int, _Group] = {}
         self._free: dict[int, _Group] = {}
         self._numbers = itertools.count()
         self._failed_starts = 0
-        self._checked_at = self._all_ready_at = self._any_ready_at = 0.0
+        self._now = self._checked_at = self._all_ready_at = self._any_ready_at = 0.0
 
     def __len__(self) -> int:
         return len(self._groups)
 
     def start(self, allocation: Allocation) -> None:
         if len(self._groups) < self.size:
-            group = _Group(next(self._numbers), allocation)
+            group = _Group(next(self._numbers), allocation, self._now)
             self._groups[group.number] = self._free[group.number] = group
             self._emit(StartGroup(group.number, allocation))
 
@@ -56,18 +61,27 @@ class Pool:
         if self._groups.pop(number, None):
             self._emit(KillGroup(number) if kill else RetireGroup(number))
 
-    def lend(self, wanted: Sequence[Allocation]) -> Iterator[int | None]:
+    def lend(self, wanted: Sequence[Allocation]) -> list[int | None]:
         """For each waiting trial a group that is ready, or None while one is on its way."""
-        free = self._ready_first()
+        free, lent, lacking = self._ready_first(), [], []
         for allocation in wanted:
             group = next((group for group in free if group.allocation == allocation), None)
-            if group is not None:
-                free.remove(group)
+            if group is None:
+                lacking.append(allocation)
             else:
-                if free:
-                    self.retire(free.pop().number)
-                self.start(allocation)
-            yield self._free.pop(group.number).number if group and group.ready else None
+                free.remove(group)
+            lent.append(self._free.pop(group.number).number if group and group.ready else None)
+        for allocation in lacking:
+            while free:
+                # One that is not ready may be waiting for nodes, and would take them when they come.
+                self.retire(free[-1].number, kill=not free.pop().ready)
+                if (
+                    sum(each.allocation.workers for each in self._groups.values()) + allocation.workers
+                    <= self.room
+                ):
+                    break
+            self.start(allocation)
+        return lent
 
     def give_back(self, number: int) -> None:
         if number in self._groups:
@@ -85,17 +99,22 @@ class Pool:
         self._failed_starts = 0
         if number in self._groups:
             self._groups[number].ready = True
+            self.start_seconds = min(self.start_seconds, self._now - self._groups[number].asked_at)
 
-    def mark_ended(self, ended: GroupEnded) -> None:
+    def mark_ended(self, ended: GroupEnded) -> bool:
+        """Whether too many groups in a row have now failed to start."""
         self._free.pop(ended.group, None)
         group = self._groups.pop(ended.group, None)
         if group is not None and not group.ready and not ended.unplaced:
             self._failed_starts += 1
             if self._failed_starts > self._settings.max_restarts:
-                raise RunError(redact(f"the workers could not start: {ended.error}"))
+                self._failed_starts = 0
+                return True
+        return False
 
     def tick(self, now: float) -> None:
         """Now and then, ask why groups are not ready."""
+        self._now = now
         unready = sum(not group.ready for group in self._free.values())
         if not unready:
             self._all_ready_at = now

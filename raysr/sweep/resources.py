@@ -33,6 +33,11 @@ class Allocation:
     cpus: float
     gpus: float
 
+    @property
+    def bundle(self) -> dict[str, float]:
+        """One worker's resources, under Ray's names."""
+        return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
+
 
 @dataclass(frozen=True)
 class Capacity:
@@ -40,6 +45,10 @@ class Capacity:
 
     trials: int
     allocation: Callable[[ResourcesConfig], Allocation]
+    room: int = 0
+    """With a range of workers: how many fit now."""
+    most_room: int = 0
+    """The same, once the cluster has grown as far as it may."""
 
 
 def capacity_for(experiment: Experiment, plan: Plan, planned: int, nodes: Sequence[NodeGroup]) -> Capacity:
@@ -52,7 +61,7 @@ def capacity_for(experiment: Experiment, plan: Plan, planned: int, nodes: Sequen
     return Capacity(trials, functools.cache(lambda resources: allocate(resources, nodes, trials)[0]))
 
 
-def _places(nodes: Sequence[NodeGroup], cpus: float, gpus: float) -> int:
+def places(nodes: Sequence[NodeGroup], cpus: float, gpus: float) -> int:
     """How many workers of this size fit. A worker cannot span nodes, nor a fraction two GPUs."""
 
     def on_one(node: NodeGroup) -> int:
@@ -65,12 +74,12 @@ def _places(nodes: Sequence[NodeGroup], cpus: float, gpus: float) -> int:
 def allocate(
     asked: ResourcesConfig, nodes: Sequence[NodeGroup], wanted_trials: int
 ) -> tuple[Allocation, int]:
-    """The size of a trial's workers, and how many of `wanted_trials` fit at once."""
+    """A trial's fewest workers and their size, and how many of `wanted_trials` fit at once."""
     gpus = asked.gpus_per_worker
     if gpus is None:
         gpus = 1 if any(node.gpus and node.count for node in nodes) else 0
     cpus = asked.cpus_per_worker or 1
-    fitting = _places(nodes, cpus, gpus)
+    fitting = places(nodes, cpus, gpus)
     if fitting < asked.workers:
         has = " + ".join(f"{n.count} x ({n.cpus:g} CPUs, {n.gpus:g} GPUs)" for n in nodes)
         raise InputError(
@@ -80,7 +89,8 @@ def allocate(
             key="resources",
         )
     concurrent = min(wanted_trials, fitting // asked.workers)
+    busy = min(fitting, concurrent * asked.most_workers) if asked.is_range else concurrent * asked.workers
     if asked.cpus_per_worker is None:
-        while _places(nodes, cpus + 1, gpus) >= concurrent * asked.workers:
+        while places(nodes, cpus + 1, gpus) >= busy:
             cpus += 1
     return Allocation(asked.workers, cpus, gpus), concurrent

@@ -5,13 +5,14 @@ import itertools
 import logging
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from raysr.config.composition import under_any
 from raysr.config.search import SchedulerConfig, TuneConfig
-from raysr.errors import InputError
+from raysr.errors import InputError, RunError
 from raysr.experiment import Experiment
+from raysr.redaction import redact
 from raysr.runs.folder import changed_scoring
 from raysr.runs.plan import Params, Plan, trial_id, trial_index
 from raysr.runs.record import Inheritance, RunRecord, TrialRecord, summarise
@@ -19,10 +20,12 @@ from raysr.sweep import events as ev
 from raysr.sweep import schedulers
 from raysr.sweep.budget import Budget
 from raysr.sweep.pool import Pool
+from raysr.sweep.resizing import Resizer, TrialSize, largest_fitting, worker_counts
+from raysr.sweep.resources import Allocation
 from raysr.sweep.search import NoMoreProposals, Proposer
 from raysr.sweep.watchdog import Watchdog
 from raysr.training.facts import metric_facts
-from raysr.training.reports import Ended, Failure, Notice, Report, Saved, Started, Validated
+from raysr.training.reports import Ended, Failure, Logged, Notice, Report, Saved, Started, Validated
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +50,10 @@ class _Trial:
     released: Literal["stop", "interrupt"] | None = None
     restarts: int = 0
     saved_step: int = -1
+    lent_at: float = 0
+    """When it was last given workers."""
+    resizing: bool = False
+    """Its workers have been told to save, so that it can go on with another number of them."""
 
 
 class Sweep:
@@ -98,7 +105,7 @@ class Sweep:
         self._emit = self._actions.append
         self._pool = Pool(experiment.config.resources, self._emit)
         self._stopping = self._over = False
-        self._watched_at = 0.0
+        self._now = self._watched_at = 0.0
 
     @property
     def idle(self) -> bool:
@@ -116,10 +123,16 @@ class Sweep:
         """The trials that Tune has been handed and has not released."""
         return {trial.id for trial in self._active.values() if not trial.released}
 
+    @property
+    def _unbegun(self) -> int:
+        """The trials that will ask for workers next."""
+        return len(self._queue) + sum(trial.phase == "offered" for trial in self._active.values())
+
     def handle(self, event: ev.Event, now: float) -> list[ev.Action]:
         """`now` is in seconds, on any clock that does not go back. An error stops the sweep, in `error`."""
         if self._over:
             return []
+        self._now = now
         try:
             self._apply(event, now)
             if not self._over and (limit := self._budget.check(now)) and not self._stopping:
@@ -156,25 +169,36 @@ class Sweep:
             case ev.GroupReady(group):
                 self._pool.mark_ready(group)
             case ev.GroupEnded(group, error):
-                self._pool.mark_ended(event)
+                if self._pool.mark_ended(event):
+                    problem = redact(f"the workers could not start: {error}")
+                    if not sum(self._resizer.sizes[name].fall_back(problem) for name in self._waiting):
+                        raise RunError(problem)
                 if group in self._running:
                     self._restart(self._running[group], Failure(_WORKER_DIED, "lost", traceback=error or ""))
             case ev.CheckpointsCopied():
                 self._begin_round()
             case ev.Tick():
                 self._pool.tick(now)
-                self._watch_for_stalls(now)
+                if now - self._watched_at >= 1:
+                    self._watch_for_stalls(now)
+                    self._resize_trials(now)
+            case ev.Room(workers):
+                self._pool.room = workers
+                self._resizer.set_room(workers, self._waiting, self._unbegun)
             case ev.Placement(waiting_for_nodes=True):
                 self._pool.wait_for_nodes(now)
             case ev.Placement():
                 self._pool.kill_stuck_starts(now)
             case ev.Start(capacity, early_stopping):
                 self._allocation, self._early_stopping = capacity.allocation, early_stopping
+                self._resizer = Resizer(capacity, self.experiment.config.resources, self._emit)
                 self._pool.size = capacity.trials
                 self._pool.tick(now)
                 # The workers start while Tune does.
                 for params in itertools.islice(self.remaining.values(), capacity.trials):
-                    self._pool.start(capacity.allocation(self.experiment.for_trial(params).config.resources))
+                    trial = self.experiment.for_trial(params)
+                    workers = largest_fitting(worker_counts(trial), self._resizer.share(len(self.remaining)))
+                    self._pool.start(self._allocate(trial, workers))
             case ev.Stop(error):
                 self._stop(error)
             case ev.End(failed):
@@ -254,6 +278,7 @@ class Sweep:
         self._waiting[trial.id] = trial
         try:
             trial.experiment = self.experiment.for_trial(record.params)
+            self._resizer.admit(TrialSize(trial.experiment, record), self._unbegun)
         except InputError as error:  # values that are each valid can still clash
             failure = Failure(str(error))
         self._emit(ev.SaveRecord())
@@ -261,16 +286,25 @@ class Sweep:
         if failure is not None:
             self._end(trial, Ended("failed", failure))
 
+    def _allocate(self, trial: Experiment, workers: int) -> Allocation:
+        return replace(self._allocation(trial.config.resources), workers=workers)
+
     def _assign_workers(self) -> None:
-        waiting = list(self._waiting.values())
-        wanted = [self._allocation(trial.experiment.config.resources) for trial in waiting]
+        # A verdict that is still to come is on the step of the checkpoint, so no new workers may pass that.
+        waiting = [
+            trial
+            for trial in self._waiting.values()
+            if trial.released or not (trial.unanswered and self._early_stopping)
+        ]
+        wanted = [self._allocate(each.experiment, self._resizer.sizes[each.id].workers) for each in waiting]
         for trial, group in zip(waiting, self._pool.lend(wanted), strict=True):
             if group is not None:
                 trial.group, self._running[group] = group, self._waiting.pop(trial.id)
-                resources = trial.experiment.config.resources
+                trial.lent_at, sized = self._now, self._resizer.sizes[trial.id].sized_experiment()
+                resources = sized.config.resources
                 self._watchdogs[group] = Watchdog(resources.workers, resources.max_stall)
                 round_after = self.record.round_step if self.tune.scheduler.in_rounds else None
-                self._emit(ev.RunTrial(group, trial.id, trial.experiment, self._early_stopping, round_after))
+                self._emit(ev.RunTrial(group, trial.id, sized, self._early_stopping, round_after))
                 if trial.released:
                     self._send_verdict(trial, trial.released)
         # In rounds, the trials that run now will need workers again.
@@ -279,10 +313,20 @@ class Sweep:
         self._pool.keep_free(0 if self._stopping else upcoming)
 
     def _take_report(self, trial: _Trial, report: Report, now: float) -> None:
+        size = self._resizer.sizes[trial.id]
         if isinstance(report, Ended):
-            if report.failure is not None and report.failure.kind in ("lost", "transient"):
-                return self._restart(trial, report.failure)
+            failure = report.failure
+            if failure is not None and failure.kind in ("lost", "transient"):
+                return self._restart(trial, failure)
+            if failure is not None and failure.kind != "node":
+                return self._fail(trial, failure)
+            if trial.resizing and report.status == "interrupted" and not self._stopping:
+                return self._wait_for_workers(trial)
             return self._end(trial, report)
+        if isinstance(report, Started):
+            size.note_start(report.step, now - trial.lent_at)
+        elif isinstance(report, Logged) and len(size.counts) > 1 and not trial.resizing:
+            size.time(report)
         self._record(self.trials[trial.id], report)
         if isinstance(report, Started):
             self._budget.start_clock(now)
@@ -314,8 +358,6 @@ class Sweep:
                 raise self.experiment.locate(schedulers.unequal_rounds(self._round_steps))
 
     def _watch_for_stalls(self, now: float) -> None:
-        if now - self._watched_at < 1:
-            return
         seconds, self._watched_at = min(now - self._watched_at, _LONGEST_TICK_SECONDS), now
         for group, trial in list(self._running.items()):
             if trial.unanswered and not (trial.released or self._stopping):  # it may be waiting for Tune
@@ -324,10 +366,40 @@ class Sweep:
                 self._pool.retire(group, kill=True)
                 self._restart(trial, Failure(f"the workers {stall}", "transient"))
 
+    def _resize_trials(self, now: float) -> None:
+        if self._stopping or self.idle or not self.experiment.config.resources.is_range:
+            return
+        self._resizer.check_room(now)
+        seconds_left = {}
+        for record in self.record.ranking(self.trials[trial.id] for trial in self._running.values()):
+            trial, pace = self._active[record.id], self._resizer.sizes[record.id].step_seconds
+            if trial.results and pace and not (trial.resizing or trial.released):
+                config = trial.results.experiment.config
+                ends = config.round_ends() if self.tune.scheduler.in_rounds else ()
+                end = next((end for end in ends if end > self.record.round_step), config.train.total_steps)
+                seconds_left[record.id] = min((end - record.steps) * pace, self._budget.seconds_left)
+        for name, workers in self._resizer.plan(
+            seconds_left, self._pool.start_seconds, self._unbegun
+        ).items():
+            self._resizer.sizes[name].resize(workers)
+            self._active[name].resizing = True
+            self._send_verdict(self._active[name], "interrupt")
+
+    def _wait_for_workers(self, trial: _Trial) -> None:
+        self._take_workers(trial)
+        self._waiting[trial.id] = trial
+        self._end_if_stopped(trial)
+
+    def _end_if_stopped(self, trial: _Trial) -> bool:
+        """A trial without workers needs no new ones to stop at a step that it has saved."""
+        if trial.released == "stop" and self.trials[trial.id].awaits_verdict_at(trial.saved_step):
+            self._end(trial, Ended("stopped"))
+        return trial.phase == "ended"
+
     def _restart(self, trial: _Trial, failure: Failure) -> None:
         limit = trial.experiment.config.resources.max_restarts
-        if trial.released == "stop" and self.trials[trial.id].awaits_verdict_at(trial.saved_step):
-            return self._end(trial, Ended("stopped"))
+        if self._end_if_stopped(trial):
+            return None
         cause = (
             " lost a worker" if failure.kind == "lost" else f": {failure.message.splitlines()[0].rstrip('.')}"
         )
@@ -335,18 +407,25 @@ class Sweep:
             log.warning("%s%s; it will continue from its last checkpoint", trial.id, cause)
             return self._end(trial, Ended("interrupted"))
         if trial.restarts >= limit:
-            return self._end(trial, Ended("failed", failure))
-        self._take_workers(trial)
-        self._waiting[trial.id] = trial
+            return self._fail(trial, failure)
+        self._wait_for_workers(trial)
         trial.restarts += 1
         since = f"step {trial.saved_step}" if trial.saved_step >= 0 else "its last checkpoint"
         log.warning("%s%s; restart %d of %d from %s", trial.id, cause, trial.restarts, limit, since)
+
+    def _fail(self, trial: _Trial, failure: Failure) -> None:
+        size = self._resizer.sizes[trial.id]
+        if trial.results is None and not self._stopping and size.fall_back(failure.message):
+            return self._wait_for_workers(trial)
+        self._end(trial, Ended("failed", failure))
 
     def _release(self, trial: _Trial, verdict: Literal["stop", "interrupt"]) -> None:
         trial.released = verdict
         if trial.phase == "begun":
             self._send_verdict(trial, verdict)
             self.proposer.complete(trial.id, trial.result if verdict == "stop" else None)
+            if trial.group is None:
+                self._end_if_stopped(trial)
         else:
             del self._active[trial.id]
 
@@ -356,6 +435,7 @@ class Sweep:
             return
         trial.phase, record, failure = "ended", self.trials[trial.id], ended.failure
         self._take_workers(trial)
+        self._resizer.remove(trial.id)
         if ended.status == "interrupted" and self.tune.scheduler.in_rounds and not self._stopping:
             if trial.released:  # Tune has lost it in mid-round, so it has yet to reach the round's end
                 self._queue.append(trial.id)
@@ -376,7 +456,7 @@ class Sweep:
         if trial.group is not None:
             del self._running[trial.group], self._watchdogs[trial.group]
             self._pool.give_back(trial.group)
-        trial.group = trial.results = None
+        trial.group, trial.results, trial.resizing = None, None, False
 
     def _send_verdict(self, trial: _Trial, verdict: Literal["continue", "stop", "interrupt"]) -> None:
         if trial.group is not None:

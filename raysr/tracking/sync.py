@@ -218,6 +218,10 @@ class Sync:
     def _send_setup(self, run: MlflowRun, trial: TrialRecord, values: dict[str, Any]) -> None:
         if (started := read_started(self._folder / trial.id)) is not None:
             setup = flatten({name: getattr(started, name) for name in _SETUP}, "setup.")
+            if trial.resizes:
+                setup["setup.resizes"] = "; ".join(
+                    map(str, trial.resizes[-100:])
+                )  # a tag's length is limited
             run.set_tags({**setup, "facts.training_data": started.training_data})
             _send_scoring(run, started.facts, started.baseline)
             run.log_datasets(datasets_of(values, started))

@@ -33,6 +33,8 @@ class StyleConfig(Section):
 
     harmless_keys: ClassVar[tuple[str, ...]] = ()
     """The style's own keys that can change between commands, since they do not affect learning."""
+    accumulation_is_neutral: ClassVar[bool] = True
+    """False if `train.accumulate` changes what a loss compares. A resize then leaves it as it is."""
     scoring_keys: ClassVar[tuple[str, ...]] = ("data.val", "scale", "scoring", "metrics")
     """Keys whose change makes earlier scores incomparable."""
     metric_catalog: ClassVar[Sequence[Metric]] = ()
@@ -114,6 +116,12 @@ class StyleConfig(Section):
                 f"a batch of {self.train.batch_size} cannot be split evenly among {workers} worker(s) x "
                 f"{accumulate} micro-batch(es). The batch is global: use a multiple of {shares}.",
                 key="train.batch_size",
+            )
+        swept = [key for key in self.tune.space if key.startswith("resources")] if self.tune else []
+        if swept and self.resources.is_range:
+            raise InputError(
+                "cannot be swept while `resources.workers` is a range. Make that a number.",
+                key=f"tune.space.{swept[0]}",
             )
         return self
 

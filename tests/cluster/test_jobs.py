@@ -15,7 +15,7 @@ from raysr.networks.weights.files import read_weights
 from tests.cluster.servers import ACCESS_KEY, Nodes, mlflow_server, postgres_server, s3_server
 from tests.commands.processes import ROOT, Command, run, wait_until
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
-from tests.parts import TINY
+from tests.parts import SGD, TINY
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
@@ -27,7 +27,7 @@ import time
 import raysr
 
 
-def net(upscale: int, hold: str = "/nothing", seen: str = "", nodes: int = 1):
+def net(upscale: int, hold: str = "/nothing", seen: str = "", nodes: int = 1, dropout: float = 0.1):
     from helpers.parts import Held  # a late import, which must be shipped all the same
 
     if seen:
@@ -41,7 +41,7 @@ def net(upscale: int, hold: str = "/nothing", seen: str = "", nodes: int = 1):
         while len(os.listdir(seen)) < nodes:
             assert time.monotonic() < deadline, "no trial began on another node while this one ran"
             time.sleep(0.1)
-    return Held(upscale, hold)
+    return Held(upscale, hold, dropout=dropout)
 """
 BASE = TINY | {
     "output": "s3://bucket/runs",
@@ -122,12 +122,12 @@ def result_of(rig, name):
         return {"trials": []}
 
 
-def assert_as_undisturbed(rig, trial, folder, *overrides):
+def assert_as_undisturbed(rig, trial, folder, *overrides, atol=0.0):
     """Against a run without Ray, S3 or a fault."""
     network = {"type": "tests.parts:Held", "hold": "/nothing"}
     plain = train(experiment_from(folder, TINY | {"generator": network}, *overrides))
     theirs = read_weights(stored(rig, f"{trial}/last.safetensors"))
-    assert_same_weights(theirs, read_weights(f"{plain.folder}/last.safetensors"))
+    assert_same_weights(theirs, read_weights(f"{plain.folder}/last.safetensors"), atol=atol)
 
 
 def assert_complete_in_mlflow(rig, name, steps):
@@ -214,6 +214,36 @@ def test_a_trial_across_two_nodes_survives_the_loss_of_one(rig, tmp_path):
         output = command.expect(0)
     assert "lost a worker" in output and "continues from step" in output and len(list(seen.iterdir())) == 3
     assert_as_undisturbed(rig, "wide/t001", tmp_path / "plain", *longer)
+
+
+def test_a_trial_with_a_range_goes_on_without_a_lost_node_and_widens_onto_a_new_one(rig, tmp_path):
+    def resizes():
+        return [
+            (each["workers"], each["accumulate"]) for each in result_of(rig, "range")["trials"][0]["resizes"]
+        ]
+
+    hold = tmp_path / "hold"
+    hold.touch()
+    longer = ("train.steps=1000", "train.validate_every=500", "generator.dropout=0", SGD[0], f"{LR}=0.05")
+    changes = (
+        "resources.workers=[1, 2]",
+        "train.checkpoint_after=2s",
+        f"generator.hold={hold}",
+        "tracking=false",
+    )
+    with Command(rig.project, *submitting(rig, "name=range", *longer, *changes), env=rig.env) as command:
+        command.wait_for(lambda: any(trial["checkpoints"] for trial in result_of(rig, "range")["trials"]))
+        assert result_of(rig, "range")["trials"][0]["workers"] == 2
+        rig.nodes.remove(rig.nodes.workers[0])
+        command.wait_for(resizes)
+        alone_from = result_of(rig, "range")["trials"][0]["steps"]
+        command.wait_for(lambda: result_of(rig, "range")["trials"][0]["steps"] > alone_from + 4)
+        rig.nodes.add()
+        command.wait_for(lambda: len(resizes()) == 2)
+        hold.unlink()
+        output = command.expect(0)
+    assert resizes() == [(1, 2), (2, 1)] and "from 1 to 2 worker(s)" in output
+    assert_as_undisturbed(rig, "range/t001", tmp_path / "plain", *longer, atol=1e-5)
 
 
 def test_two_hundred_trials_leave_the_drivers_memory_flat(rig):

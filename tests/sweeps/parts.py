@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import torch
 from torch import nn
@@ -34,6 +35,16 @@ class Level(nn.Module):
 
     def forward(self, image):
         return self.level.expand(len(image), 3, 2 * image.shape[2], 2 * image.shape[3]) * 1
+
+
+class SlowAlone(Level):
+    """Above a level of 0.1, a step takes seconds unless there are several workers."""
+
+    def forward(self, image):
+        alone = not torch.distributed.is_initialized() or torch.distributed.get_world_size() == 1
+        if self.training and alone and self.level > 0.1:
+            time.sleep(2)
+        return super().forward(image)
 
 
 CLIMB = TINY | {

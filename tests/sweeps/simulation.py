@@ -3,6 +3,7 @@
 A score is a level that climbs by the trial's rate at each step, so every outcome can be worked by hand.
 """
 
+import math
 import random
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
@@ -19,8 +20,9 @@ from raysr.sweep.resources import Allocation, Capacity
 from raysr.sweep.schedulers import TrialResults
 from raysr.sweep.state import Sweep
 from raysr.training.checkpoint.files import checkpoint_name
-from raysr.training.reports import Ended, Saved, Started, Validated
-from tests.sweeps.parts import LR
+from raysr.training.reports import Ended, Logged, Saved, Started, Validated
+from tests.harness import experiment_from
+from tests.sweeps.parts import CLIMB, LR
 
 SCORE = "grey/psnr"
 SECONDS_PER_TURN = 0.01
@@ -49,10 +51,29 @@ class TrialFolder:
     saves: list = field(default_factory=list)
 
 
+@dataclass
+class Gpus:
+    """A cluster on which things take time, in seconds. Without `step_seconds` a step takes a turn."""
+
+    count: int
+    step_seconds: float
+    """On one worker."""
+    efficiency: float = 1.0
+    """Each doubling of the workers gives this share of twice the speed."""
+    start_seconds: float = 0
+    setup_seconds: float = 0
+    save_seconds: float = 0
+    turn_seconds: float = SECONDS_PER_TURN
+
+    def pace(self, workers):
+        return self.step_seconds / workers / self.efficiency ** math.log2(workers)
+
+
 class Simulation:
     """What outlives a command: the run folder, and the count of kills."""
 
-    def __init__(self, experiment, *, at_once=1, seed=0, kill_chance=0.0):
+    def __init__(self, experiment, *, at_once=1, seed=0, kill_chance=0.0, gpus=None):
+        self.gpus = gpus or Gpus(at_once, 0)
         self.experiment = Unvaried(experiment.document, experiment.folder)
         self.at_once, self.kill_chance = at_once, kill_chance
         self.chance = random.Random(seed)
@@ -87,7 +108,7 @@ class Command(Driver):
         self.engine = self.perform
         self.stopper = EarlyStopper(self.sweep.tune.scheduler, experiment.config.objectives())
         self.inbox, self.mail, self.results = [], {}, defaultdict(deque)
-        self.actors, self.workers, self.jobs = [], {}, {}
+        self.actors, self.workers, self.jobs, self.placed = [], {}, {}, {}
         self.live, self.most_at_once, self.searching = 0, 0, True
 
     def clock(self):
@@ -108,7 +129,7 @@ class Command(Driver):
             for name in sweep.trials.keys() - sweep.remaining.keys():
                 self.stopper.recall(PastTrial(name), self.stored_results(name))
             if sweep.remaining:
-                capacity = Capacity(world.at_once, lambda _: Allocation(1, 1, 0))
+                capacity = Capacity(world.at_once, lambda _: Allocation(1, 1, 0), world.gpus.count)
                 self.send(ev.Start(capacity, self.stopper.stops_trials))
             for _ in range(1_000_000):
                 if not (self.searching or self.live) and sweep.idle:
@@ -120,7 +141,7 @@ class Command(Driver):
 
     def turn(self):
         world = self.world
-        world.now += SECONDS_PER_TURN
+        world.now += world.gpus.turn_seconds
         while self.searching and self.live < world.at_once:
             before = self.live
             self.send(ev.TrialWanted())
@@ -128,15 +149,19 @@ class Command(Driver):
                 break
         if self.workers and world.unlucky():
             group = world.chance.choice(list(self.workers))
-            self.workers.pop(group).close()
-            self.jobs.pop(group, None)
-            self.inbox.append(ev.GroupEnded(group, "killed", False))
+            self.kill(group)
             world.kills["worker"] += 1
         world.chance.shuffle(self.actors)
         self.actors = [each for each in self.actors if world.chance.random() < 0.3 or next(each, 0) is None]
         arrived = world.chance.randint(0, len(self.inbox))
         events, self.inbox = self.inbox[:arrived], self.inbox[arrived:]
         self.send(*events, ev.Tick())
+
+    def kill(self, group):
+        self.workers.pop(group).close()
+        self.jobs.pop(group, None)
+        self.placed.pop(group, None)
+        self.inbox.append(ev.GroupEnded(group, "killed", False))
 
     def _perform(self, action):
         self.maybe_die()
@@ -161,8 +186,12 @@ class Command(Driver):
                 self.searching = False
             case ev.SendResult(name, result):
                 self.results[name].append(result)
-            case ev.StartGroup(group):
-                self.mail[group], self.workers[group] = deque(), self.worker(group)
+            case ev.CheckRoom():
+                return ev.Room(self.world.gpus.count)
+            case ev.KillGroup(group) if group in self.workers:
+                self.kill(group)
+            case ev.StartGroup(group, allocation):
+                self.mail[group], self.workers[group] = deque(), self.worker(group, allocation.workers)
                 self.actors.append(self.workers[group])
             case ev.RunTrial(group, name) if group in self.workers:
                 assert name not in self.jobs.values(), f"{name} is given to two groups at once"
@@ -199,15 +228,23 @@ class Command(Driver):
         self.live -= 1
         self.send(ev.Release(name))
 
-    def worker(self, group):
+    def until(self, moment):
+        while self.world.now < moment:
+            yield
+
+    def worker(self, group, size):
         yield
+        while sum(self.placed.values()) + size > self.world.gpus.count:
+            yield
+        self.placed[group] = size
+        yield from self.until(self.world.now + self.world.gpus.start_seconds)
         self.inbox.append(ev.GroupReady(group))
         while True:
             while not self.mail[group]:
                 yield
             message = self.mail[group].popleft()
             if message == "retire":
-                del self.workers[group]
+                del self.workers[group], self.placed[group]
                 return self.inbox.append(ev.GroupEnded(group, None, False))
             if isinstance(message, tuple):
                 job, params = message
@@ -237,11 +274,16 @@ class Command(Driver):
             files = {"latest": checkpoint_name(step)}, {"last": "last", "best": "best"}
             report(Saved(step, *files, last, last, {}, 0))
 
-        report(Started(step, total, 1, {}, "CPU", "fp32", "contiguous", 1, {}, {}))
-        verdict = "continue"
+        gpus, size = self.world.gpus, self.placed[job.group]
+        yield from self.until(self.world.now + gpus.setup_seconds)
+        report(Started(step, total, 1, {}, "CPU", "fp32", "contiguous", size, {}, {}))
+        verdict, due = "continue", self.world.now
         while step < pause and verdict == "continue":
-            yield
+            due += gpus.pace(size)
+            yield from self.until(due) if gpus.step_seconds else [None]
             step, level = step + 1, level + rate
+            if gpus.step_seconds and step % config.train.log_every == 0:
+                report(Logged(step, {"speed/samples_per_second": config.train.batch_size / gpus.pace(size)}))
             if step % config.train.validation_interval == 0:
                 report(validated := Validated(step, {SCORE: level}))
                 yield
@@ -250,7 +292,20 @@ class Command(Driver):
                 while job.waits_for_verdicts and step < total and not mail:
                     yield
                 verdict = mail.popleft() if mail and step < total and mail[0] != "retire" else "continue"
+                due = self.world.now
             elif "interrupt" in mail:
                 verdict = "interrupt"
+        yield from self.until(self.world.now + gpus.save_seconds)
         save()
         return "finished" if step == total else "stopped" if verdict == "stop" else "interrupted"
+
+
+def hours_of_asha(folder, workers, grace, seed=0):
+    """For 64 trials on 64 GPUs. A whole trial is 400 steps, which take four hours on one."""
+    tune = {"trials": 64, "scheduler": {"grace": grace}, "space": {LR: {"loguniform": [1e-3, 4e-2]}}}
+    train = {"steps": 400, "batch_size": 64, "validate_every": 25, "log_every": 1}
+    values = CLIMB | {"seed": seed, "tune": tune, "train": train, "resources": {"workers": workers}}
+    gpus = Gpus(64, 36, efficiency=0.9, start_seconds=25, setup_seconds=25, save_seconds=10, turn_seconds=3)
+    world = Simulation(experiment_from(folder, values), at_once=64, seed=seed, gpus=gpus)
+    assert world.run().status == "finished"
+    return world.now / 3600

@@ -36,6 +36,22 @@ def test_halving_continues_after_an_interrupt_and_gives_each_trial_once(tmp_path
     assert level == pytest.approx(16 * 0.04, rel=1e-4)
 
 
+def test_the_last_trial_of_a_sweep_takes_the_idle_core(tmp_path):
+    values = {
+        "generator": {"type": "tests.sweeps.parts:SlowAlone"},
+        "optimizers": {"generator": {"type": "sgd", "lr": 1e-4, "momentum": 0}},
+        "train": {"steps": 400, "batch_size": 2, "log_every": 1},
+        "resources": {"workers": [1, 2], "cpus_per_worker": ray.cluster_resources()["CPU"] // 2},
+        "tune": {"scheduler": "none", "space": {"generator.start": {"grid": [0.0, 0.2]}}},
+    }
+    raysr.run(experiment_from(tmp_path, CLIMB | values))
+    quick, slow = result_of(tmp_path)["trials"]
+    assert (quick["workers"], quick["resizes"], slow["workers"]) == (1, [], 2)
+    assert [(each["before"], each["workers"]) for each in slow["resizes"]] == [(1, 2)]
+    level = read_weights(tmp_path / "runs/tiny/t002/last.safetensors")["level"].item()
+    assert level == pytest.approx(0.2 + 400 * 1e-4, abs=2e-5)
+
+
 def test_a_request_that_cannot_fit_is_refused(tmp_path):
     with pytest.raises(
         raysr.InputError, match=r"needs 1 worker\(s\) x \(4096 CPUs, 0 GPUs\).*Available are 1 x"

@@ -91,9 +91,10 @@ def test_the_answer_to_a_dead_workers_score_does_not_let_its_successor_go_on(tmp
     machine = Machine(tmp_path)
     machine.send(ev.GroupReady(0))
     machine.report(0, STARTED, SCORED)
-    machine.send(ev.GroupEnded(0, "killed", False), ev.GroupReady(1))
-    machine.report(1, STARTED, SCORED)
-    assert machine.send(ev.Advance("t001")) == []
+    assert machine.send(ev.GroupEnded(0, "killed", False)) == []
+    assert machine.send(ev.Advance("t001")) == [ev.StartGroup(1, Allocation(1, 1, 0))]
+    machine.send(ev.GroupReady(1))
+    assert not of(ev.SendVerdict, machine.report(1, STARTED, SCORED))
     assert machine.send(ev.Advance("t001")) == [ev.SendVerdict(1, "continue")]
 
 

@@ -38,6 +38,7 @@ class RetrievalScoring(Section):
 
 
 class MetricConfig(StyleConfig):
+    accumulation_is_neutral: ClassVar[bool] = False
     metric_catalog: ClassVar[Sequence[Metric]] = RETRIEVAL_METRICS
     metric_types: ClassVar[Sequence[str]] = ()
 
