@@ -100,11 +100,7 @@ class Experiment:
             if key in _UNSWEEPABLE or key.partition(".")[0] in _UNSWEEPABLE:
                 message = f"`{key}` is the same for all trials and cannot be swept"
                 raise self.locate(InputError(message, f"tune.space.{key}"))
-            values = domain.extremes()
-            if domain.uniform or domain.loguniform:
-                # Try a fraction too, which a key that takes whole numbers refuses.
-                values.append(values[0] + (values[1] - values[0]) / 3.1416)
-            for value in values[:_OPTIONS_TRIED]:
+            for value in domain.examples()[:_OPTIONS_TRIED]:
                 trial = self.for_trial({key: value})
                 if value is None:
                     warn_about_nulls(trial.config, trial.document)

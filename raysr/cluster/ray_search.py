@@ -9,7 +9,8 @@ from ray import tune
 from ray.tune.search import Searcher, sample
 from ray.tune.utils import flatten_dict
 
-from raysr.config.search import Domain, TuneConfig
+from raysr.config.domains import Domain
+from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.runs.plan import Params
@@ -33,13 +34,22 @@ def with_space(experiment: Experiment, space: Mapping[str, Any]) -> Experiment:
     """The experiment with this space in place of its own. Plain values are overrides, as in Ray."""
     fixed, swept = {}, {}
     for key, value in flat_space(space):
-        if isinstance(value, Mapping) and value:
-            swept[key] = {"grid": list(value["grid_search"])}
-        elif isinstance(value, sample.Domain):
-            swept[key] = _as_file_domain(key, value, experiment.config.seed)
+        if isinstance(value, sample.Domain) or (isinstance(value, Mapping) and value):
+            swept[key] = _as_written(key, value, experiment.config.seed)
         else:
             fixed[key] = value
     return experiment.with_overrides(fixed | {"tune.space": swept})
+
+
+def _as_written(key: str, value: Any, seed: int) -> Any:
+    """The value with each of Ray's ranges in it as a file would give it."""
+    if isinstance(value, sample.Domain):
+        return _as_file_domain(key, value, seed)
+    if isinstance(value, Mapping) and "grid_search" in value:
+        return {"grid": _as_written(key, list(value["grid_search"]), seed)}
+    if isinstance(value, Mapping):
+        return {name: _as_written(key, each, seed) for name, each in value.items()}
+    return [_as_written(key, each, seed) for each in value] if isinstance(value, list | tuple) else value
 
 
 def _as_file_domain(key: str, domain: sample.Domain, seed: int) -> dict[str, list[Any]]:
@@ -50,7 +60,7 @@ def _as_file_domain(key: str, domain: sample.Domain, seed: int) -> dict[str, lis
         )
     sampler = domain.get_sampler()
     if isinstance(domain, sample.Categorical):
-        return {"choice": list(domain.categories)}
+        return {"choice": _as_written(key, list(domain.categories), seed)}
     if isinstance(domain, sample.Float) and isinstance(sampler, sample.Uniform | sample.LogUniform):
         kind = "uniform" if isinstance(sampler, sample.Uniform) else "loguniform"
         return {kind: [domain.lower, domain.upper]}
@@ -82,6 +92,11 @@ class SearcherProposer(Proposer):
         self._searcher = searcher
         self._record = record
         self._proposed: set[str] = set()
+        for key in (key for key, domain in settings.space.items() if domain.is_conditional):
+            raise InputError(
+                f"the options of {key} hold ranges, which a searcher of Ray's is not given. "
+                "Leave out `search_alg`, and use the override tune.search=optuna."
+            )
         own = dict(flat_space(given))
         self._space = {
             key: own.get(key) or _as_ray_domain(domain)
@@ -93,7 +108,7 @@ class SearcherProposer(Proposer):
                 "the searcher must be a new one without a `space` of its own, and needs a range to search. "
                 "Give the ranges as `param_space`, or in the file's `tune.space`."
             )
-        for trial in record.trials:
+        for trial in record.included:
             if trial.done:
                 self._tell(trial.id, trial.last or {})
 

@@ -91,7 +91,7 @@ class TuneCallback(tune.Callback):
         self._stopper = stopper
 
     def setup(self, *args: Any, **info: Any) -> None:
-        for trial in self._driver.sweep.record.trials:
+        for trial in self._driver.sweep.record.included:
             if trial.id not in self._driver.sweep.remaining:
                 self._stopper.recall(PastTrial(trial.id), _stored_results(self._driver, trial))
 

@@ -90,11 +90,11 @@ class ExperimentTuner(tune.Tuner):
         self._options.stop.signal = None  # an interrupted Tuner can be fitted again
         with self._open_driver() as driver, session.connected(self._options.address):
             sweep, callbacks = driver.sweep, self._parts.callbacks
-            ended = [trial for trial in sweep.record.trials if trial.id not in sweep.remaining]
+            ended = [trial for trial in sweep.record.included if trial.id not in sweep.remaining]
             if sweep.tune.scheduler.in_rounds and sweep.remaining:
                 # To Tune each round is a trial, so the grid is made afterwards, from replays alone.
                 self._fit(driver, callbacks, [])
-                ended, callbacks = sweep.record.trials, ()
+                ended, callbacks = sweep.record.included, ()
             return self._fit(driver, callbacks, ended)
 
     def run(self) -> RunRecord:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from raysr.config.domains import DOMAIN_KINDS
 from raysr.config.fields import resolve_location
-from raysr.config.reader import MAX_BYTES, Document, KeyPath, decode_text, read_yaml
-from raysr.config.search import DOMAIN_KINDS
+from raysr.config.reader import MAX_BYTES, Document, KeyPath, decode_text, read_yaml, value_at
 from raysr.errors import InputError
 from raysr.redaction import redact
 
@@ -131,15 +131,6 @@ def split_key(values: Any, key: str) -> KeyPath:
         path += (name,)
         values = value_at(values, (name,))
     return path
-
-
-def value_at(values: Any, path: KeyPath) -> Any:
-    for name in path:
-        if isinstance(values, list) and name.isdecimal() and int(name) < len(values):
-            values = values[int(name)]
-        else:
-            values = values.get(name) if isinstance(values, dict) else None
-    return values
 
 
 def _assign(container: Any, path: KeyPath, value: Any) -> None:

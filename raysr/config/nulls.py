@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from raysr.config.composition import split_key, value_at
+from raysr.config.composition import split_key
 from raysr.config.fields import Section, sections_in
 from raysr.config.parts import Part, argument_adapter, named_parameters
-from raysr.config.reader import Document
+from raysr.config.reader import Document, value_at
 
 log = logging.getLogger(__name__)
 

@@ -45,6 +45,15 @@ class Document:
         return redact(": ".join(part for part in (self.locate(path), ".".join(path)[:200], message) if part))
 
 
+def value_at(values: Any, path: KeyPath) -> Any:
+    for name in path:
+        if isinstance(values, list) and name.isdecimal() and int(name) < len(values):
+            values = values[int(name)]
+        else:
+            values = values.get(name) if isinstance(values, dict) else None
+    return values
+
+
 def decode_text(content: bytes, source: object) -> str:
     """Decodes UTF-8, or the UTF-16 that PowerShell's `>` writes."""
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

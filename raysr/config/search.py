@@ -1,79 +1,15 @@
 """The `tune` section: what a sweep varies, and how it compares trials."""
 
 import math
-import random
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from raysr.config.fields import Count, Interval, Natural, Number, Positive, Seconds, Section
+from raysr.config.domains import Domain
+from raysr.config.fields import Count, Interval, Natural, Number, Seconds, Section
 from raysr.errors import InputError
 
-DOMAIN_KINDS = ("choice", "grid", "uniform", "loguniform", "randint")
 MAX_TRIALS = 100_000
-_REDRAWN_SHARE, _NUDGE = 0.25, 0.15
-
-Options = Annotated[list[Any], Field(min_length=1)]
-
-
-class Domain(Section):
-    """The values that one key takes in a sweep. Give exactly one of these."""
-
-    choice: Options | None = None
-    """One of these, at random."""
-    grid: Options | None = None
-    """Each of these, combined with each value of every other grid."""
-    uniform: tuple[Number, Number] | None = None
-    """A number from `[low, high]`."""
-    loguniform: tuple[Positive, Positive] | None = None
-    """A number from `[low, high]`, uniform in its logarithm."""
-    randint: tuple[int, int] | None = None
-    """A whole number from `[low, high]`; as in Ray Tune, `high` itself is left out."""
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if sum(getattr(self, kind) is not None for kind in DOMAIN_KINDS) != 1:
-            raise InputError(f"give exactly one of {', '.join(DOMAIN_KINDS)}")
-        bounds = self.uniform or self.loguniform or self.randint
-        if bounds and bounds[0] >= bounds[1]:
-            raise InputError(f"the first bound must be below the second, not {list(bounds)}")
-        return self
-
-    def draw(self, generator: random.Random) -> Any:
-        # Only random() is promised to give the same numbers in every Python version.
-        share = generator.random()
-        if self.uniform:
-            return self.uniform[0] + share * (self.uniform[1] - self.uniform[0])
-        if self.loguniform:
-            return self.loguniform[0] * (self.loguniform[1] / self.loguniform[0]) ** share
-        options = range(*self.randint) if self.randint else self.extremes()
-        return options[int(share * len(options))]
-
-    @property
-    def is_continuous(self) -> bool:
-        numbers = all(type(value) in (int, float) for value in self.choice or ())
-        fractions = numbers and any(isinstance(value, float) for value in self.choice or ())
-        return bool(self.uniform or self.loguniform or fractions)
-
-    def perturb(self, value: float, generator: random.Random) -> Any:
-        """The next value under `pbt`: usually a small step from this one, sometimes a new draw."""
-        if generator.random() < _REDRAWN_SHARE:
-            return self.draw(generator)
-        way = 1 if generator.random() < 0.5 else -1
-        if self.choice:
-            beyond = [option for option in self.choice if way * option > way * value]
-            return min(beyond, key=lambda option: abs(option - value), default=value)
-        low, high = self.extremes()
-        moved = (
-            value * (high / low) ** (way * _NUDGE) if self.loguniform else value + way * _NUDGE * (high - low)
-        )
-        return min(max(moved, low), high)
-
-    def extremes(self) -> list[Any]:
-        """The values that are validated before a sweep starts: every option, or both ends."""
-        if self.randint:
-            return [self.randint[0], self.randint[1] - 1]
-        return list(self.choice or self.grid or self.uniform or self.loguniform or ())
 
 
 class SchedulerConfig(Section):
@@ -117,7 +53,7 @@ class TuneConfig(Section):
     `photos/psnr` names a set. Default: the style's first score. A list of two scores gives two
     objectives, and the first picks the best trial."""
     trials: Annotated[Count, Field(le=MAX_TRIALS)] | None = None
-    """How many trials run. Default: the whole grid, or 8 if anything is drawn at random."""
+    """How many trials run, each with other values. Default: the whole grid, or 8 if anything is drawn."""
     search: Literal["random", "optuna"] = "random"
     """How values are chosen. `optuna` learns from the trials so far."""
     scheduler: SchedulerConfig = SchedulerConfig()
@@ -173,5 +109,9 @@ class TuneConfig(Section):
         return [self.metric] if isinstance(self.metric, str) else self.metric or []
 
     @property
+    def is_drawn(self) -> bool:
+        return any(domain.is_drawn for domain in self.space.values())
+
+    @property
     def grid_size(self) -> int:
-        return math.prod(len(domain.grid) for domain in self.space.values() if domain.grid)
+        return math.prod(domain.grid_size for domain in self.space.values())

@@ -28,13 +28,13 @@ def check_inputs(experiment: Experiment, plan: Plan, resume_from: StoredPath | N
             Checkpointer(style).start_from(resume_from)
 
 
-def check_continuation(experiment: Experiment, plan: Plan, opening: Opening, remaining: Plan) -> None:
+def check_continuation(experiment: Experiment, opening: Opening, remaining: Plan) -> None:
     record, folder = opening.record, experiment.run_folder
     begun = {trial: params for trial, params in remaining.items() if checkpoint_steps(folder / trial)}
     check_inputs(experiment, remaining, opening.resume_from if len(begun) < len(remaining) else None)
     for trial_id, params in representative_trials(begun).items() if opening.changed else ():
         Checkpointer(build_style(experiment, trial_id, params)).try_to_restore()
-    first = next((trial for trial in record.trials if trial.id == next(iter(plan))), None)
+    first = next((trial for trial in record.trials if trial.id == next(iter(opening.plan))), None)
     if record.kind == "sweep" and first is not None and first.best is not None:
         facts = build_style(experiment, first.id, first.params).all_facts
         if record.scored_otherwise(facts):

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def repair_weights(experiment: Experiment, record: RunRecord) -> None:
     """Damaged files are written again from their checkpoints, and so is the run's result if it is missing."""
     result = record.best_weights(experiment.run_folder)
-    for trial in (trial for trial in record.trials if trial.done):
+    for trial in (trial for trial in record.included if trial.done):
         for role, name in trial.weights.items():
             file = experiment.run_folder / name
             if weights_are_whole(file) or not (file.is_file() or file == result):

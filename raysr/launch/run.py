@@ -84,9 +84,9 @@ def open_driver(options: RunOptions, *, data_is_here: bool) -> Iterator[Driver]:
                 resume_from=options.resume_from,
                 shared_store=uri not in (None, default_uri(experiment.config.output)),
             )
-            sweep = Sweep(experiment, opening.record, plan)
+            sweep = Sweep(experiment, opening.record, opening.plan)
             if data_is_here and continuing and sweep.remaining:
-                check_continuation(experiment, plan, opening, sweep.remaining)
+                check_continuation(experiment, opening, sweep.remaining)
             repair_weights(experiment, opening.record)
             opening.write(experiment)
             driver = Driver(sweep, options.stop, opening.resume_from)

@@ -58,7 +58,7 @@ def _baseline(axes: Any, study: Study, score: str | None = None) -> None:
 
 
 def _curves(study: Study) -> Chart | None:
-    curves = {trial.id: curve for trial in study.record.trials if (curve := study.curve(trial))}
+    curves = {trial.id: curve for trial in study.record.included if (curve := study.curve(trial))}
     if not curves:
         return None
     chart, colours = Chart(10, 4), _colours(study)
@@ -95,15 +95,16 @@ def _parameters(study: Study) -> Chart | None:
     if not columns:
         return None
     across, down = min(len(columns), _COLUMNS), math.ceil(len(columns) / _COLUMNS)
-    chart, scores = Chart(1.5 + 2.9 * across, 3 * down), [study.record.best_score(trial) for trial in trials]
-    edges = [colours.get(trial.id, _GREY) for trial in trials]
-    fills = ["none" if trial.status == "stopped" else edge for trial, edge in zip(trials, edges, strict=True)]
+    chart = Chart(1.5 + 2.9 * across, 3 * down)
     for number, (key, values) in enumerate(columns.items()):
+        shown = [trial for trial in trials if trial.id in values]
+        scores = np.array([study.record.best_score(trial) for trial in shown])
+        edges = [colours.get(trial.id, _GREY) for trial in shown]
+        fills = ["none" if t.status == "stopped" else edge for t, edge in zip(shown, edges, strict=True)]
         axes = chart.add_subplot(down, across, number + 1, xlabel=key)
         axes.set_ylabel("" if number % across else f"best {study.record.metric}")
-        axes.scatter(
-            _positions(axes, values), np.array(scores), edgecolors=edges, facecolors=fills, linewidths=1.4
-        )
+        positions = _positions(axes, [values[trial.id] for trial in shown])
+        axes.scatter(positions, scores, edgecolors=edges, facecolors=fills, linewidths=1.4)
         _baseline(axes, study)
     return chart
 

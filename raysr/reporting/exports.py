@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from raysr.config.composition import override
+from raysr.config.composition import flatten, override
 from raysr.config.reader import Document
 from raysr.redaction import redact_values
 from raysr.reporting.study import Study
@@ -20,10 +20,14 @@ _LONGEST_NAME = 95
 
 def trial_rows(run: RunRecord) -> list[dict[str, Any]]:
     """One for each trial, best first. The scores under `best/` are all those of its best step."""
-    rows = []
+    rows, excludes = [], any(trial.excluded for trial in run.trials)
     for trial in run.ranking():
         row: dict[str, Any] = {"trial": trial.id, "status": trial.status, "steps": trial.steps}
         row |= {run.metric: run.best_score(trial)} | redact_values(trial.best_params)
+        # A mapping's values have columns of their own too, so that they can be sorted and plotted.
+        row = row | flatten(redact_values(trial.best_params)) | row
+        if excludes:
+            row["excluded"] = trial.excluded
         for role, summary in (("best", trial.best), ("last", trial.last)):
             row |= {
                 f"{role}/{key}": value

@@ -51,7 +51,7 @@ class RunStatus:
         if (record := self.record) is None:
             return "-"
         if record.kind == "sweep":
-            return f"{sum(trial.done for trial in record.trials)}/{record.planned_trials} trials"
+            return f"{record.done_trials}/{record.planned_trials} trials"
         planned = record.trials[0].planned_steps if record.trials else None
         return f"{record.steps:,}/{planned:,} steps" if planned else "-"
 
@@ -64,7 +64,7 @@ class RunStatus:
         found |= {"age": round(self.age, 1), "error": self.error, "best_score": self.best_score}
         if (record := self.record) is not None:
             found |= record.model_dump(include={"kind", "style", "metric", "best_trial", "planned_trials"})
-            found |= {"steps": record.steps, "done_trials": sum(trial.done for trial in record.trials)}
+            found |= {"steps": record.steps, "done_trials": record.done_trials}
         return found
 
 

@@ -48,9 +48,8 @@ class Study:
     @property
     def scored(self) -> list[TrialRecord]:
         """The winner, then the others by their score."""
-        usable = (
-            t for t in self.record.ranking() if t.status != "failed" and self.record.best_score(t) is not None
-        )
+        ranked = (trial for trial in self.record.ranking() if not trial.excluded)
+        usable = (t for t in ranked if t.status != "failed" and self.record.best_score(t) is not None)
         return sorted(usable, key=lambda trial: trial.id != self.record.best_trial)
 
     def curve(self, trial: TrialRecord) -> dict[int, float]:
@@ -76,6 +75,6 @@ class Study:
 
     def steps_saved(self) -> tuple[int, int]:
         """The steps that early stops saved, and those that all the trials would have taken in full."""
-        begun = [trial for trial in self.record.trials if trial.planned_steps and not trial.stopped_by]
+        begun = [trial for trial in self.record.included if trial.planned_steps and not trial.stopped_by]
         saved = sum((trial.planned_steps or 0) - trial.steps for trial in begun if trial.status == "stopped")
         return saved, sum(trial.planned_steps or 0 for trial in begun)

@@ -19,6 +19,7 @@ STATUS_COLOURS = {
     "stopped": "dim",
     "failed": "red",
     "interrupted": "yellow",
+    "excluded": "dim",
 }
 
 
@@ -45,11 +46,9 @@ def trial_table(
             known = trial.status == "running" and trial.id in seconds_left
             cells.append(format_seconds(seconds_left[trial.id]) if known else "")
         cells += [format_score(run.best_score(trial)), str((trial.best or {}).get("step", "-"))]
-        cells += [
-            format_value((trial.params if seconds_left is not None else trial.best_params).get(key))
-            for key in swept
-        ]
-        status = Text(trial.status, style=STATUS_COLOURS[trial.status])
+        params = trial.params if seconds_left is not None else trial.best_params
+        cells += [format_value(params[key]) if key in params else "" for key in swept]
+        status = Text(trial.shown_status, style=STATUS_COLOURS[trial.shown_status])
         table.add_row(
             trial.id, status, *map(Text, cells), style="bold" if trial.id == run.best_trial else None
         )

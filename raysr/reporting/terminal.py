@@ -53,7 +53,7 @@ class Display(Listener):
 
     def run_began(self, run: RunRecord) -> None:
         self.run = run
-        done = sum(trial.done for trial in run.trials)
+        done = run.done_trials
         what = f"a sweep of {run.planned_trials} trials" if run.kind == "sweep" else "one run"
         if run.ended_by and done < run.planned_trials:
             self.say(f"{run.name}: already ended by tune.{run.ended_by}. Raise that to go on.")
@@ -75,7 +75,7 @@ class Display(Listener):
                 self.seconds_left[trial.id] = pace * (trial.planned_steps - report.step)
         elif isinstance(report, Ended) and trial.error:
             kind = report.failure and report.failure.kind
-            ends_the_command = kind == "node" or (kind == "input" and trial is self.run.trials[0])
+            ends_the_command = kind == "node" or (kind == "input" and trial is self.run.included[0])
             self.say(f"{trial.id} failed" + ("" if ends_the_command else f": {trial.error}"), "red")
 
     def _describe(self, started: Started) -> None:
@@ -145,7 +145,7 @@ class LiveTable(Display):
         run = self.run
         room = max(3, self.console.height - _LINES_AROUND_THE_TABLE)
         chosen = sorted(run.ranking(), key=lambda trial: trial.status != "running")[:room]
-        ended = sum(trial.status not in ("running", "interrupted") for trial in run.trials)
+        ended = sum(trial.status not in ("running", "interrupted") for trial in run.included)
         footer = (
             f"{ended} of {run.planned_trials} trials done, {format_seconds(time.monotonic() - self._since)}"
         )

@@ -35,7 +35,18 @@ def format_age(seconds: float) -> str:
 
 
 def format_value(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.3g}"
-    text = printable(redact(value if isinstance(value, str) else json.dumps(value).replace('"', "")))
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:12]}...{text[15 - _LONGEST_VALUE :]}"
+    """A mapping is its type and then its arguments, as in `edsr(num_block=4, res_scale=0.125)`."""
+    text, longest = printable(redact(_spelled(value))), _LONGEST_VALUE * (1 + isinstance(value, dict))
+    return text if len(text) <= longest else f"{text[:12]}...{text[15 - longest :]}"
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, dict):
+        named = isinstance(value.get("type"), str)
+        keys = ", ".join(f"{k}={_spelled(each)}" for k, each in value.items() if not (named and k == "type"))
+        return value["type"] + (keys and f"({keys})") if named else f"({keys})"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_spelled, value))}]"
+    return (
+        value if isinstance(value, str) else f"{value:.3g}" if isinstance(value, float) else json.dumps(value)
+    )

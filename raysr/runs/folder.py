@@ -12,6 +12,7 @@ from raysr.config.fields import sections_in
 from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.networks.catalog import NetworkConfig
+from raysr.runs.growth import grow_sweep, swept_keys
 from raysr.runs.identity import settle_identity
 from raysr.runs.plan import Plan
 from raysr.runs.record import NO_METRIC, RunRecord, Settings
@@ -59,6 +60,8 @@ class Opening:
     """A folder's record as this command would have it. Nothing is written before `write`."""
 
     record: RunRecord
+    plan: Plan
+    """The trials that the record has and that still count, and those that it lacks."""
     resume_from: StoredPath | None
     """Where trials without a checkpoint begin: what the run's first command was given."""
     changed: bool
@@ -96,25 +99,26 @@ def open_record(
             resume_from = StoredPath(began) if began else None
         changes = _changes(settings.values, experiment, kind)
         changes = _without_free_metrics(changes, settings.values, experiment, earlier, record)
+        # A swept key's value is part of what a trial is, so a change to it makes other trials.
+        swept = swept_keys(settings, experiment) if kind == "sweep" and experiment.config.tune else ()
+        shared = {key: change for key, change in changes.items() if not under_any(key, swept)}
         if changes:
-            _take_changes(changes, earlier, experiment, accepted=accept_changes)
+            _check_changes(changes, shared, earlier, experiment, accepted=accept_changes)
+        if swept:
+            plan = grow_sweep(earlier, experiment, plan, settings, shared)
+        elif changes:
+            earlier.reopen_trials()
         _check_checkpoints_remain(earlier, folder)
-        if earlier.round_step and len(plan) > len(earlier.trials):
-            raise InputError(
-                "this sweep's scheduler has compared all its trials at once, so no more can join. "
-                f"Give a larger sweep a new `name`, as in name={earlier.name}-2",
-                key="tune.trials",
-            )
         record = earlier.model_copy(
-            update=record.model_dump(include={"metric", "mode", "objectives", "ship"})
+            update=record.model_dump(include={"metric", "mode", "objectives", "ship", "seeds"})
         )
-        record.planned_trials = len(plan.keys() | {trial.id for trial in record.trials})
+        record.planned_trials = len(plan)
     elif earlier is not None and earlier.kind == kind:  # nothing was learned yet, so any change is fine
         record.id, record.first_name, record.output = earlier.id, earlier.first_name, earlier.output
         record.trials = [t.model_copy(update={"params": plan[t.id]}) for t in earlier.trials if t.id in plan]
     elif earlier is None and any(name in plan for name in folder.names()):
         raise InputError(f"{folder} holds trials but no result.json. Restore it, or use a new `name`.")
-    return Opening(record, resume_from, moved or bool(changes))
+    return Opening(record, plan, resume_from, moved or bool(changes))
 
 
 def changed_scoring(record: RunRecord, facts: dict[str, Any], folder: StoredPath) -> InputError:
@@ -126,7 +130,7 @@ def changed_scoring(record: RunRecord, facts: dict[str, Any], folder: StoredPath
 
 
 def _check_checkpoints_remain(run: RunRecord, folder: StoredPath) -> None:
-    for trial in run.trials:
+    for trial in run.included:
         place = folder / trial.id
         if not trial.done and trial.checkpoints and not checkpoint_steps(place) and place.names():
             raise InputError(
@@ -223,7 +227,10 @@ def _reorderings(before: Any, now: Any, key: str = "") -> Iterator[tuple[str, tu
         yield from _reorderings(before[name], now[name], f"{key}.{name}".lstrip("."))
 
 
-def _take_changes(changes: Changes, record: RunRecord, experiment: Experiment, *, accepted: bool) -> None:
+def _check_changes(
+    changes: Changes, shared: Changes, record: RunRecord, experiment: Experiment, *, accepted: bool
+) -> None:
+    """`shared` are those of the changes that apply to every trial."""
     folder = experiment.run_folder
     listing = "".join(
         f"\n  {key}: {json.dumps(old)} -> {json.dumps(new)}" for key, (old, new) in changes.items()
@@ -237,22 +244,15 @@ def _take_changes(changes: Changes, record: RunRecord, experiment: Experiment, *
         rescoring = rescoring - {"metrics", "feature_distance"} | {*_deciding_keys(record)}
     if record.kind == "sweep" and any(under_any(key, rescoring) for key in changes):
         raise InputError(f"{refusal}The scores of earlier and later trials could not be compared. {new_name}")
-    if "tune.seeds" in changes:
-        raise InputError(f"{refusal}The trials so far would belong to other settings. {new_name}")
     for key, section in sections_in(experiment.config):
         added = changes.get(f"{key}.type", (True,))[0] is None
         if (
             isinstance(section, NetworkConfig)
             and section.weights
-            and f"{key}.weights" in changes
+            and f"{key}.weights" in shared
             and not added
         ):
             raise InputError(
                 f"{refusal}The run continues from its checkpoint, so it cannot start from other weights. "
                 f"{new_name}, or set {key}.weights to null."
             )
-    for trial in record.trials:
-        # It goes on if the run has become longer or more patient. A scheduler's verdict stands.
-        open_ended = trial.status == "finished" or (trial.status == "stopped" and record.kind == "single")
-        if open_ended and not trial.pruned:
-            trial.status = "interrupted"

@@ -106,6 +106,8 @@ class TrialRecord(BaseModel):
     resizes: list[Resize] = []
     pruned: bool = False
     """Its checkpoints were deleted, as `tune.keep_checkpoints` asked."""
+    excluded: bool = False
+    """Its values or its seed are no longer in the sweep. It is kept as it is, and cannot win."""
     error: str | None = None
     mlflow_run_id: str | None = None
 
@@ -116,6 +118,10 @@ class TrialRecord(BaseModel):
     @property
     def first_workers(self) -> int | None:
         return self.resizes[0].before if self.resizes else self.workers
+
+    @property
+    def shown_status(self) -> str:
+        return "excluded" if self.excluded else self.status
 
     @property
     def best_params(self) -> dict[str, Any]:
@@ -199,6 +205,15 @@ class RunRecord(BaseModel):
         return sum(trial.steps for trial in self.trials)
 
     @property
+    def included(self) -> list[TrialRecord]:
+        """The trials that belong to the sweep as its file now is."""
+        return [trial for trial in self.trials if not trial.excluded]
+
+    @property
+    def done_trials(self) -> int:
+        return sum(trial.done for trial in self.included)
+
+    @property
     def best(self) -> TrialRecord | None:
         return next((trial for trial in self.trials if trial.id == self.best_trial), None)
 
@@ -213,13 +228,13 @@ class RunRecord(BaseModel):
         return baseline_name(self.facts)
 
     def ranking(self, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
-        """Best first. Trials that failed or have no score come last."""
+        """Best first. Trials that failed or have no score come last, and after them the excluded ones."""
 
-        def place(trial: TrialRecord) -> tuple[bool, float]:
+        def place(trial: TrialRecord) -> tuple[bool, bool, float]:
             score = self.best_score(trial)
             if score is None:
-                return True, math.inf
-            return trial.status == "failed", -self.sign * score
+                return trial.excluded, True, math.inf
+            return trial.excluded, trial.status == "failed", -self.sign * score
 
         return sorted(self.trials if trials is None else trials, key=place)
 
@@ -228,15 +243,23 @@ class RunRecord(BaseModel):
         usable = [
             trial
             for trial in self.ranking()
-            if trial.status != "failed" and trial.weights and (unscored or self.best_score(trial) is not None)
+            if trial.status != "failed" and not trial.excluded
+            if trial.weights and (unscored or self.best_score(trial) is not None)
         ]
         self.settings = self._settings(usable)
         self.best_trial = self.settings[0].trials[0] if self.settings else next((t.id for t in usable), None)
         self.pareto = self._front()
 
+    def reopen_trials(self) -> None:
+        """Each goes on if the run has become longer or more patient. A scheduler's verdict stands."""
+        for trial in self.included:
+            open_ended = trial.status == "finished" or (trial.status == "stopped" and self.kind == "single")
+            if open_ended and not trial.pruned:
+                trial.status = "interrupted"
+
     def conclude(self, *, failed: bool, keep_checkpoints: int | None) -> None:
         """Set the final status, and mark the trials whose checkpoints are to be deleted."""
-        statuses = [trial.status for trial in self.trials]
+        statuses = [trial.status for trial in self.included]
         expected = len(statuses) if self.ended_by else self.planned_trials
         if failed or statuses.count("failed") == expected:
             self.status = "failed"
@@ -249,7 +272,7 @@ class RunRecord(BaseModel):
             ranked = sorted(self.ranking(), key=lambda trial: trial.id != self.best_trial)
             front = {candidate.trial for candidate in self.pareto}
             for trial in ranked[keep_checkpoints:]:
-                if trial.done and not trial.stopped_by and trial.id not in front:
+                if trial.done and not (trial.stopped_by or trial.excluded) and trial.id not in front:
                     trial.pruned, trial.checkpoints = True, {}
 
     def _settings(self, ranked: list[TrialRecord]) -> list[Setting]:
@@ -258,14 +281,16 @@ class RunRecord(BaseModel):
         inherited = any(trial.lineage for trial in self.trials)
         for trial in ranked:
             if "seed" in trial.params and not inherited:  # a setting that was drawn twice counts once
-                groups.setdefault(repr(_without_seed(trial)), {}).setdefault(trial.params["seed"], trial)
+                groups.setdefault(repr(without_seed(trial.params)), {}).setdefault(
+                    trial.params["seed"], trial
+                )
         settings = []
         for trials in (list(by_seed.values()) for by_seed in groups.values()):
             scores = [self.best_score(trial) or 0.0 for trial in trials]
             spread = len(scores) > 1 and all(map(math.isfinite, scores))
             settings.append(
                 Setting(
-                    params=_without_seed(trials[0]),
+                    params=without_seed(trials[0].params),
                     trials=[trial.id for trial in trials],
                     mean=statistics.fmean(scores),
                     deviation=statistics.stdev(scores) if spread else None,
@@ -276,7 +301,7 @@ class RunRecord(BaseModel):
     def candidates(self) -> list[Candidate]:
         """With two objectives, each trial's best and last weights: a GAN's sharpest are often its last."""
         found: dict[tuple[str, int], Candidate] = {}
-        for trial in self.trials if self.objectives else ():
+        for trial in self.included if self.objectives else ():
             saved = trial.checkpoints.get("latest")
             for role, summary in (("best", trial.best or {}), ("last", trial.last or {})):
                 scores = {score: summary.get(score) for score in self.objectives}
@@ -366,8 +391,8 @@ class Settings(BaseModel):
         return SETTINGS.read_model(folder / "settings.json", cls)
 
 
-def _without_seed(trial: TrialRecord) -> dict[str, Any]:
-    return {key: value for key, value in trial.params.items() if key != "seed"}
+def without_seed(params: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in params.items() if key != "seed"}
 
 
 def as_strict_json(value: Any) -> Any:

@@ -15,11 +15,11 @@ class Budget:
         self._steps = record.steps
         self._zero: float | None = None
         record.ended_by = None
-        for trial in record.trials:
+        for trial in record.included:
             if trial.status != "failed":
                 self.count(0, record.best_score(trial))
         self.check(now=0)
-        for trial in record.trials:
+        for trial in record.included:
             if record.ended_by and trial.status == "interrupted":
                 trial.status, trial.stopped_by = "stopped", record.ended_by
             elif not record.ended_by and trial.stopped_by and not trial.pruned:  # the limit was raised

@@ -3,20 +3,22 @@
 import math
 import random
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from raysr.config.search import Domain, TuneConfig
+from raysr.config.domains import Branch, Domain, signature
+from raysr.config.search import TuneConfig
 from raysr.runs.plan import Params
 from raysr.runs.record import RunRecord, TrialRecord
 from raysr.sweep.search import Proposer
 
 # Optuna's own ten would make most sweeps random from end to end.
 _FEWEST_SCORED = 4
+_DRAWS_TRIED = 1000
 
 
 class OptunaProposer(Proposer):
@@ -25,10 +27,10 @@ class OptunaProposer(Proposer):
     def __init__(self, record: RunRecord, tune: TuneConfig, seed: int) -> None:
         self._record = record
         self._seed = seed
-        self._space = {key: domain for key, domain in tune.space.items() if not domain.grid}
-        self._distributions = {key: _distribution(domain) for key, domain in self._space.items()}
+        self._tune = tune
+        self._proposed: list[Params] = []
+        """Also those of trials that have not begun, and so are not on record."""
         self._objectives = record.objectives or {record.metric: record.mode}
-        self._random_until = max(_FEWEST_SCORED, len(self._space) + 1) * tune.seeds
 
     def propose(self, trial: str, drawn: Params, running: Collection[str]) -> Params:
         verbosity = optuna.logging.get_verbosity()
@@ -36,30 +38,60 @@ class OptunaProposer(Proposer):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-                study = self.study(trial, running)
-                if len(study.get_trials(False, [TrialState.COMPLETE])) < self._random_until:
-                    return drawn
-                asked = study.ask(self._distributions).params
+                earlier = [*self._proposed, *(each.params for each in self._record.included)]
+                tried, proposals = set(map(self._signature, earlier)), self._proposals(trial, drawn, running)
+                self._proposed.append(next((p for p in proposals if self._signature(p) not in tried), drawn))
+                return self._proposed[-1]
         finally:
             optuna.logging.set_verbosity(verbosity)
-        choices = {key: domain.choice[asked[key]] for key, domain in self._space.items() if domain.choice}
-        return drawn | asked | choices
+
+    def _proposals(self, trial: str, drawn: Params, running: Collection[str]) -> Iterator[Params]:
+        """TPE's choice first. Among whole numbers and options it repeats itself, so random ones follow."""
+        study = self.study(trial, running)
+        fewest = max(_FEWEST_SCORED, len(self._parameters(drawn) or self._tune.space) + 1) * self._tune.seeds
+        if len(study.get_trials(False, [TrialState.COMPLETE])) >= fewest:
+            asked = study.ask()
+            yield drawn | {key: _suggest(asked, *source) for key, source in self._sources(drawn).items()}
+        yield drawn
+        draws = random.Random(f"{self._seed}/{trial}")
+        for _ in range(_DRAWS_TRIED):
+            yield drawn | {key: source.draw(draws) for key, (_, source) in self._sources(drawn).items()}
+
+    def _signature(self, params: Params) -> str:
+        return signature([params.get(key) for key in self._tune.space])
+
+    def _sources(self, params: Params) -> dict[str, tuple[str, Domain | Branch]]:
+        """For each key, Optuna's name for it and what is searched. Of a grid, that is the trial's branch."""
+        sources: dict[str, tuple[str, Domain | Branch]] = {}
+        for key, domain in self._tune.space.items():
+            if not domain.grid:
+                sources[key] = key, domain
+            for at in domain.branches_with(params.get(key))[:1] if domain.grid else ():
+                sources[key] = f"{key}/{at}", domain.branches[at]
+        return sources
+
+    def _parameters(self, params: Params) -> dict[str, tuple[Any, BaseDistribution]] | None:
+        """A trial's values as Optuna sees them. None for the file's own, if they lie outside the space."""
+        sources = self._sources(params)
+        if not all(source.holds(params.get(key)) for key, (_, source) in sources.items()):
+            return None
+        found = (_as_optuna(params[key], *source) for key, source in sources.items())
+        return {name: parameter for each in found for name, parameter in each.items()}
 
     def study(self, trial: str, running: Collection[str]) -> optuna.Study:
         seed = int(random.Random(f"{self._seed}/{trial}").random() * 2**32)
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0, constant_liar=True)
         ways: list[Any] = ["maximize" if mode == "max" else "minimize" for mode in self._objectives.values()]
         study = optuna.create_study(directions=ways, sampler=sampler)
-        for earlier in list(self._record.trials):
-            params = {key: _as_optuna(earlier.params.get(key), each) for key, each in self._space.items()}
-            if None in params.values():  # the file's own values can lie outside the space
+        for earlier in self._record.included:
+            if (parameters := self._parameters(earlier.params)) is None:
                 continue
             ended = earlier.id not in running and earlier.status != "interrupted"
             study.add_trial(
                 optuna.trial.create_trial(
                     state=TrialState.COMPLETE if ended else TrialState.RUNNING,
-                    params=params,
-                    distributions=self._distributions,
+                    params={name: value for name, (value, _) in parameters.items()},
+                    distributions={name: distribution for name, (_, distribution) in parameters.items()},
                     values=self._values(earlier) if ended else None,
                 )
             )
@@ -77,17 +109,30 @@ class OptunaProposer(Proposer):
         return values
 
 
-def _distribution(domain: Domain) -> BaseDistribution:
-    if domain.choice:  # by position, since an option can be a whole section
-        return CategoricalDistribution(range(len(domain.choice)))
-    if domain.randint:
-        return IntDistribution(*domain.extremes())
-    low, high = domain.extremes()
-    return FloatDistribution(low, high, log=domain.loguniform is not None)
+def _suggest(trial: optuna.Trial, name: str, source: Domain | Branch) -> Any:
+    """The ranges of each option have names of their own, so that TPE learns them apart."""
+    if isinstance(source, Branch):
+        return source.filled({p: _suggest(trial, f"{name}/{p}", inner) for p, inner in source.ranges.items()})
+    if source.choice:  # by position, since an option can be a whole section
+        at = trial.suggest_categorical(name, range(len(source.branches)))
+        return _suggest(trial, f"{name}/{at}", source.branches[at])
+    low, high = source.extremes()
+    if source.randint:
+        return trial.suggest_int(name, low, high)
+    return trial.suggest_float(name, low, high, log=source.loguniform is not None)
 
 
-def _as_optuna(value: Any, domain: Domain) -> Any:
-    if domain.choice:
-        return domain.choice.index(value) if value in domain.choice else None
-    low, high = domain.extremes()
-    return value if isinstance(value, int | float) and low <= value <= high else None
+def _as_optuna(value: Any, name: str, source: Domain | Branch) -> dict[str, tuple[Any, BaseDistribution]]:
+    """What `_suggest` would have been told to give this value."""
+    if isinstance(source, Branch):
+        values = source.inner_values(value)
+        found = (_as_optuna(values[p], f"{name}/{p}", inner) for p, inner in source.ranges.items())
+        return {key: parameter for each in found for key, parameter in each.items()}
+    if source.choice:
+        at = source.branches_with(value)[0]
+        inner = _as_optuna(value, f"{name}/{at}", source.branches[at])
+        return {name: (at, CategoricalDistribution(range(len(source.branches)))), **inner}
+    low, high = source.extremes()
+    if source.randint:
+        return {name: (value, IntDistribution(low, high))}
+    return {name: (value, FloatDistribution(low, high, log=source.loguniform is not None))}

@@ -11,8 +11,8 @@ import random
 from typing import Any
 
 from raysr.config.composition import under_any
+from raysr.config.domains import Domain
 from raysr.config.fields import sections_in
-from raysr.config.search import Domain
 from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.networks.catalog import NetworkConfig

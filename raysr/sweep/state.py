@@ -14,7 +14,7 @@ from raysr.errors import InputError, RunError
 from raysr.experiment import Experiment
 from raysr.redaction import redact
 from raysr.runs.folder import changed_scoring
-from raysr.runs.plan import Params, Plan, trial_id, trial_index
+from raysr.runs.plan import Params, Plan, repeats_in, trial_index
 from raysr.runs.record import Inheritance, RunRecord, TrialRecord, summarise
 from raysr.sweep import events as ev
 from raysr.sweep import schedulers
@@ -75,7 +75,7 @@ class Sweep:
                 trial.status = "interrupted"
         self._budget = Budget(record, self.tune)
         done = {trial.id for trial in record.trials if trial.done}
-        planned = {} if record.ended_by else plan | {trial.id: trial.params for trial in record.trials}
+        planned = {} if record.ended_by else plan | {trial.id: trial.params for trial in record.included}
         self.remaining: Plan = {trial: params for trial, params in planned.items() if trial not in done}
         """What this command has to run."""
         self.proposer = Proposer()
@@ -86,6 +86,7 @@ class Sweep:
 
                 self.proposer = OptunaProposer(record, self.tune, experiment.config.seed)
         self._first = next(iter(plan))
+        self._repeats = repeats_in(planned, self.trials) if self.tune.seeds > 1 else {}
         swept_data = any(
             under_any(key, (*experiment.config.scoring_keys, "data")) for key in plan[self._first]
         )
@@ -219,13 +220,12 @@ class Sweep:
     def _choose_values(self, name: str) -> Params | None:
         if name in self.trials:
             return self.trials[name].params
-        drawn, index = self.remaining[name], trial_index(name)
-        first = trial_id(index - index % self.tune.seeds)
-        if first != name:  # it repeats that trial under another seed
+        drawn = self.remaining[name]
+        if first := self._repeats.get(name):
             values = self.trials[first].params if first in self.trials else self.remaining[first]
             return values | {"seed": drawn["seed"]}
         try:
-            return self.proposer.propose(name, drawn, self.held_by_tune) if index else drawn
+            return self.proposer.propose(name, drawn, self.held_by_tune) if trial_index(name) else drawn
         except NoMoreProposals:
             self.record.planned_trials -= len(self._queue)
             self._queue.clear()

@@ -137,6 +137,9 @@ class MlflowRun:
                 self._client.log_inputs(self.id, inputs)
         self._datasets.update((each.name, each.digest) for each in news)
 
+    def has_params(self, params: dict[str, str]) -> bool:
+        return params.keys() <= self._params.keys()
+
     def set_params(self, params: dict[str, str]) -> None:
         """MLflow never changes a param, so a continued run's new values go in tags."""
         from mlflow.entities import Param

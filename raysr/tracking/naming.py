@@ -7,6 +7,7 @@ from typing import Any
 
 from raysr.config import composition
 from raysr.redaction import redact, redact_values
+from raysr.reporting.wording import format_value
 
 MAX_KEY = 250
 MAX_VALUE = 6000
@@ -54,5 +55,5 @@ def trial_name(trial_id: str, params: dict[str, Any]) -> str:
         endings = (".".join(parts[start:]) for start in reversed(range(len(parts))))
         others = [f".{other}" for other in params if other != key]
         short = next((end for end in endings if not any(o.endswith(f".{end}") for o in others)), key)
-        words.append(f"{short}={f'{value:.3g}' if isinstance(value, float) else as_text(value, 40)}")
+        words.append(f"{short}={as_text(value, 40) if isinstance(value, str) else format_value(value)}")
     return as_text(" ".join(words), MAX_KEY)

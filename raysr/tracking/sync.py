@@ -135,7 +135,11 @@ class Sync:
             return
         name = trial_name(trial.id, trial.params) if parent else self._record.name
         run = self._open_run(trial.id, name, trial.mlflow_run_id)
-        run.set_tags(self._parent_tag)
+        run.set_tags({**self._parent_tag, "raysr.excluded": "true" if trial.excluded else None})
+        swept = flatten(trial.params, "swept.")
+        if not run.has_params(swept):  # the sweep has a new key, which the name should show
+            run.set_tags({"mlflow.runName": name})
+        run.set_params(swept)
         reports = state.buffer.copy()  # the tracker goes on appending
         self._send_reports(run, trial, reports)
         for _ in reports:
@@ -154,7 +158,12 @@ class Sync:
 
     def _send_run(self, record: RunRecord) -> None:
         parent = self._runs.get(None)
-        outcome = (record.steps, record.best_trial, [trial.status for trial in record.trials])
+        outcome: tuple[object, ...] = (
+            record.steps,
+            record.best_trial,
+            [trial.status for trial in record.trials],
+        )
+        outcome += tuple(trial.id for trial in record.trials if trial.excluded)
         if parent is not None and not _is_complete(parent, record.status, outcome):
             with self._updating(parent, record.status, outcome):
                 parent.set_tags({"raysr.metric": as_text(record.metric), "raysr.mode": record.mode})
@@ -179,7 +188,6 @@ class Sync:
 
     def _send_folder(self, run: MlflowRun, state: TrialState, since: int) -> None:
         trial, folder = state.record, self._folder / state.record.id
-        run.set_params(flatten(trial.params, "swept."))
         with run.attempt("the settings", reading=True):
             state.values = state.values or self._experiment.for_trial(trial.params).values
             _send_settings(run, state.values)

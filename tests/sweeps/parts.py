@@ -73,9 +73,10 @@ def rates(*values):
     return {LR: {"grid": list(values)}}
 
 
-def sweep(folder, tune, *overrides, interrupt_when=None):
+def sweep(folder, tune, *overrides, interrupt_when=None, accept_changes=False):
     """`result.json` after the command, which runs one trial at a time in this process."""
     options = RunOptions(experiment_from(folder, CLIMB | {"tune": {"max_concurrent": 1} | tune}, *overrides))
+    options.accept_changes = accept_changes
     options.listeners = [Interrupter(options, interrupt_when)] if interrupt_when else []
     run_here(options)
     return json.loads((options.experiment.run_folder / "result.json").read())
