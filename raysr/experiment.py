@@ -19,7 +19,8 @@ from raysr.config.reader import Document
 from raysr.config.search import TuneConfig
 from raysr.config.validation import point_at, validate
 from raysr.errors import InputError, under_key
-from raysr.importers.basicsr.translation import as_experiment
+from raysr.importers.reading import read_known_file
+from raysr.importers.translation import as_experiment
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import DEFAULT_STYLE, find_style
@@ -172,7 +173,7 @@ class Experiment:
 
 
 def load(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Experiment:
-    """Read an experiment file or a mapping of its keys, or translate a BasicSR option file.
+    """Read an experiment file or a mapping of its keys, or translate another program's option file.
 
     `overrides` are `key.path=value` texts, or a mapping from dotted keys. A mistake that only a sweep
     would meet is logged here, and raised when a sweep is started.
@@ -180,20 +181,22 @@ def load(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides 
     return _with_warnings(_read(path, overrides))
 
 
-def load_sweep(path: str | os.PathLike[str], overrides: Overrides = ()) -> Experiment:
+def load_sweep(path: str | os.PathLike[str] | Document, overrides: Overrides = ()) -> Experiment:
     """`load` for a command that uses the `tune` section, and so refuses a mistake in it."""
     experiment = _read(path, overrides)
     experiment.check_sweep()
     return _with_warnings(experiment)
 
 
-def _read(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides) -> Experiment:
+def _read(path: str | os.PathLike[str] | Mapping[str, Any] | Document, overrides: Overrides) -> Experiment:
     folder = Path.cwd()
-    if isinstance(path, Mapping):
+    if isinstance(path, Document):
+        written, name = path, "experiment"
+    elif isinstance(path, Mapping):
         written, name = composition.read_mapping(path, folder), "experiment"
     else:
         file = folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-        written, name = composition.read_file(file, folder), re.sub(r"[^\w\-.]+", "-", file.stem).strip("-.")
+        written, name = read_known_file(file, folder), re.sub(r"[^\w\-.]+", "-", file.stem).strip("-.")
     document = composition.override(as_experiment(written, folder), composition.parse_overrides(overrides))
     for key, default in {"name": name, "style": DEFAULT_STYLE, "output": "runs"}.items():
         if document.values.get(key) is None:

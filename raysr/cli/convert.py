@@ -8,37 +8,60 @@ import typer
 from raysr.cli.arguments import Overrides
 from raysr.errors import InputError
 
+# What an experiment cannot do without, with an example of each.
+_NEEDED = {"generator": '{type: "my_package.archs:MyNet"}', "losses": "{pixel: l1}"}
+
 
 def convert(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A BasicSR or Real-ESRGAN training file.")],
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", help="An option file of BasicSR, a fork of it, or traiNNer-redux."),
+    ],
     overrides: Overrides = None,
     out: Annotated[
         str | None, typer.Option("--out", "-o", metavar="OUT", help="The file to write. Default: print it.")
     ] = None,
+    skip_unsupported: Annotated[
+        bool,
+        typer.Option(
+            "--skip-unsupported",
+            help="Leave out what cannot be carried over, though that changes the training.",
+        ),
+    ] = False,
 ) -> None:
-    """Translate a BasicSR option file into an experiment. The data need not be present."""
-    from raysr.config import composition
+    """Translate an option file into an experiment, or one for testing into a command. No data is needed."""
     from raysr.experiment import load_sweep
-    from raysr.importers.basicsr.translation import is_option_file, translate
-    from raysr.importers.basicsr.writing import experiment_text
+    from raysr.importers.reading import read_known_file
+    from raysr.importers.translation import is_for_testing, is_option_file, translate, translate_test
+    from raysr.importers.writing import experiment_text
     from raysr.inference.load import stored_path
     from raysr.storage.destinations import check_writable, identity
 
     folder, source = Path.cwd(), Path(str(stored_path(file)))
-    options = composition.read_file(source, folder)
+    options = read_known_file(source, folder)
     if not is_option_file(options):
         raise InputError(
-            f"{file} has no `model_type`, so it is no BasicSR option file and needs no converting"
+            f"{file} has no `network_g`, so it is no BasicSR option file, nor one of traiNNer-redux, "
+            "and needs no converting"
         )
     destination = stored_path(out) if out else None
     if destination is not None:
         check_writable(destination)
         if identity(destination) == identity(stored_path(file)):
             raise InputError(f"{out} is the option file itself. Give the experiment another name.")
-    experiment = load_sweep(file, overrides or ())  # validates the translation, and logs its notes
-    text = experiment_text(experiment.document.values, file.name, translate(options, folder)[1])
+    if is_for_testing(options):
+        if overrides:
+            raise InputError(f"{file} is for testing and becomes a command, which takes no overrides")
+        text, following = translate_test(options, folder, skip_unsupported=skip_unsupported), f"sh {out}"
+    else:
+        translated, notes = translate(options, folder, skip_unsupported=skip_unsupported)
+        for key, example in _NEEDED.items():
+            if not translated.values.get(key) and not any(each.startswith(key) for each in overrides or ()):
+                raise InputError(f"nothing is left of `{key}`. Give it as an override: '{key}={example}'")
+        experiment = load_sweep(translated, overrides or ())  # validates the translation
+        text, following = experiment_text(experiment.document.values, file.name, notes), f"raysr check {out}"
     if destination is None:
         print(text, end="")
     else:
         destination.write(text.encode())
-        print(f"wrote {destination}\nNext: raysr check {out}")
+        print(f"wrote {destination}\nNext: {following}")

@@ -18,10 +18,12 @@ Overrides = Iterable[str] | Mapping[str, Any]
 _SPACE = ("tune", "space")
 
 
-def read_file(path: Path, folder: Path, extending: tuple[Path, ...] = ()) -> Document:
+def read_file(
+    path: Path, folder: Path, extending: tuple[Path, ...] = (), *, repeats: list[str] | None = None
+) -> Document:
     """`path` merged over the file that it extends. `folder` is where the command was started."""
     shown = os.path.relpath(path, folder) if path.is_relative_to(folder) else str(path)
-    document = read_yaml(_read_text(path, shown), shown)
+    document = read_yaml(_read_text(path, shown), shown, repeats=repeats)
     if not isinstance(document.values, dict):
         raise InputError(f"{shown}: expected keys such as `name:` and `data:`. `raysr init` writes examples.")
     return _extended(document, path.parent, folder, (*extending, path.resolve()))

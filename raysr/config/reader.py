@@ -64,9 +64,10 @@ def decode_text(content: bytes, source: object) -> str:
         raise InputError(f"{source}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def read_yaml(text: str, source: str, *, numbered: bool = True) -> Document:
+def read_yaml(text: str, source: str, *, numbered: bool = True, repeats: list[str] | None = None) -> Document:
+    """A repeated key is an error. With `repeats`, it is told there instead, and its last value holds."""
     try:
-        reader = _Reader(text, source, numbered)
+        reader = _Reader(text, source, numbered, repeats)
         reader.check_size(text)
         root = reader.get_single_node()
         values = None if root is None else reader.convert(root, ())
@@ -82,10 +83,11 @@ def read_yaml(text: str, source: str, *, numbered: bool = True) -> Document:
 class _Reader(yaml.SafeLoader):
     """Parses one YAML text and converts its nodes, within the limits on depth and size."""
 
-    def __init__(self, text: str, source: str, numbered: bool) -> None:
+    def __init__(self, text: str, source: str, numbered: bool, repeats: list[str] | None) -> None:
         super().__init__(text)
         self.source = source
         self.numbered = numbered
+        self.repeats = repeats
         self.origins: dict[KeyPath, str] = {}
         self.visited = self.characters = 0
 
@@ -176,7 +178,10 @@ class _Reader(yaml.SafeLoader):
             if _NO_BREAK_SPACE in key and key_node.style is None:
                 raise InputError(f"{where}: {_RETYPE_SPACES}")
             if key in own:
-                raise InputError(f"{where}: `{key}` is already set on line {lines[key]}. Remove one of them.")
+                repeat = f"{where}: `{key}` is already set on line {lines[key]}."
+                if self.repeats is None:
+                    raise InputError(f"{repeat} Remove one of them.")
+                self.repeats.append(repeat)
             lines[key] = key_node.start_mark.line + 1
             self.origins[(*path, key)] = where
             own[key] = self.convert(value_node, (*path, key), depth + 1)

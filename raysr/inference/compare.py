@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysr.config.fields import resolve_location
+from raysr.config.fields import Section, resolve_location
+from raysr.config.reader import Document, read_yaml
+from raysr.config.validation import validate
 from raysr.errors import InputError, RunError
 from raysr.inference.cost import Cost, device_name, measure_cost
 from raysr.inference.evaluate import check_options, open_validators, report_on
@@ -22,6 +24,7 @@ from raysr.metrics.catalog import Direction
 from raysr.process.long_tasks import with_progress
 from raysr.redaction import redact
 from raysr.storage.paths import StoredPath
+from raysr.styles.paired.config import ValSet
 from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.training.added_metrics import AddedMetric
 from raysr.training.precision import strict_fp32
@@ -31,6 +34,10 @@ from raysr.training.validator import Validator
 # A set in such a folder is named with the folder above it, as in `set5/x4`.
 _COMMON_NAME = re.compile(r"x\d+|hr|gt|lr|images|val|test", re.IGNORECASE)
 _DEFAULT_SIZE = (256, 256)
+
+
+class _GivenSet(Section):
+    set: ValSet
 
 
 class ComparedModel(NamedTuple):
@@ -102,7 +109,7 @@ class Comparison:
 
 def compare_models(
     named: Mapping[str, SavedModel | None],
-    sets: Mapping[str, str],
+    sets: Mapping[str, str | Section],
     *,
     scale: int | None,
     options: dict[str, Any],
@@ -122,6 +129,8 @@ def compare_models(
             raise model.refusal("enlarge single images, as `raysr compare` needs")
     elif size is not None:
         raise InputError(f"{trained[0].refusal('take inputs of any size')}. Leave out --size.")
+    elif not all(isinstance(place, str) for place in sets.values()):
+        raise InputError(f"{trained[0].refusal('take pairs of folders')}. Give --set one folder.")
     else:
         folders = {name: {"images": place} for name, place in sets.items()}
     validators = {name: open_validators(models, scale, options | folders[name]) for name in sets}
@@ -195,10 +204,33 @@ def _score_images(
     return ComparedSet(name, reports[0]["directions"], reports, pictures)
 
 
-def find_sets(locations: Sequence[str]) -> dict[str, str]:
-    """Each set's location, by a short name that no other has."""
+def find_sets(locations: Sequence[str]) -> dict[str, str | Section]:
+    """Each set's location, or the keys of one given as a mapping, by a short name that no other has."""
     if not all(location.strip() for location in locations):
         raise InputError("--set needs a folder, and one is empty")
+    folders = iter(_name_folders([each for each in locations if not _is_mapping(each)]).items())
+    sets: dict[str, str | Section] = {}
+    for location in locations:
+        name, place = _read_mapping(location) if _is_mapping(location) else next(folders)
+        if name in sets:
+            raise InputError(f"two sets are named '{name}'. Give one another `name`.")
+        sets[name] = place
+    return sets
+
+
+def _is_mapping(location: str) -> bool:
+    return location.startswith("{") and location.endswith("}") and ": " in location
+
+
+def _read_mapping(text: str) -> tuple[str, Section]:
+    keys = read_yaml(text, f"--set {text}", numbered=False).values
+    if not isinstance(keys, dict) or not keys.get("name") or len(keys) == 1:
+        raise InputError(f"--set {redact(text)} needs a `name`, and `hr`, `lr` or both")
+    name = str(keys.pop("name"))
+    return name, validate(_GivenSet, Document({"set": keys}, {(): f"--set {name}"}), folder=Path.cwd()).set
+
+
+def _name_folders(locations: Sequence[str]) -> dict[str, str]:
     places = [resolve_location(location) for location in locations]
     paths = [redact(place).partition("?")[0].strip("/").split("/") for place in places]
     sets = {}
@@ -215,8 +247,10 @@ def find_sets(locations: Sequence[str]) -> dict[str, str]:
     return sets
 
 
-def _folders_in(place: str) -> dict[str, str]:
+def _folders_in(place: str | Section) -> dict[str, Any]:
     """A set's `hr` and `lr` folders, as far as it has them."""
+    if isinstance(place, Section):
+        return {"set": place}
     folder = StoredPath(place)
     names = [] if place.startswith("builtin:") or folder.is_file() else folder.names()
     return {name.lower(): (folder / name).uri for name in names if name.lower() in ("hr", "lr")} or {

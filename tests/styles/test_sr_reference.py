@@ -85,7 +85,7 @@ def assert_reproduces(outcome, shared, name, network="generator", logged_as=LOGG
 
 @pytest.mark.parametrize("name", ["sr", "srgan", "esrgan"])
 def test_twelve_steps_in_channels_last_match_basicsr(shared, tmp_path, monkeypatch, name):
-    """tests/basicsr/test_reference.py has the same runs in the contiguous format."""
+    """tests/importers/test_reference.py has the same runs in the contiguous format."""
     monkeypatch.setattr(SuperResolution, "training_data", lambda config: SamplesInOrder(shared))
     experiment = experiment_from(
         tmp_path, reference_experiment(shared, name), "train.memory_format=channels_last"

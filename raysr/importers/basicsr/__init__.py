@@ -1,1 +1,1 @@
-"""Reading BasicSR's and Real-ESRGAN's option files as experiments."""
+"""What is particular to the option files of BasicSR, Real-ESRGAN and their forks."""

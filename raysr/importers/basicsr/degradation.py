@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from raysr.config.fields import NonNegative
 from raysr.data.degradation.config import KERNEL_SHAPES
-from raysr.errors import suggest
-from raysr.importers.basicsr.options import REQUIRED, Options
+from raysr.importers.chances import kernel_chances
+from raysr.importers.options import REQUIRED, Options
 
 _KERNEL_KEYS = ("sinc_prob", "blur_sigma", "betag_range", "betap_range")
 _MODEL_KEYS = (
@@ -17,6 +16,20 @@ _MODEL_KEYS = (
     "gray_noise_prob",
     "jpeg_range",
 )
+DEGRADATION_KEYS = (
+    *(
+        key + suffix
+        for key in (*_KERNEL_KEYS, *_MODEL_KEYS, "blur_kernel_size", "kernel_list", "kernel_prob")
+        for suffix in ("", "2")
+    ),
+    *("second_blur_prob", "final_sinc_prob", "queue_size"),
+)
+
+
+def ignore_degradation(root: Options, dataset: Options) -> None:
+    """For a file that switches it off."""
+    root.ignore(*DEGRADATION_KEYS)
+    dataset.ignore(*DEGRADATION_KEYS)
 
 
 def translate_degradation(root: Options, dataset: Options, model: str) -> dict[str, Any]:
@@ -36,23 +49,13 @@ def _round(root: Options, dataset: Options, suffix: str) -> dict[str, Any]:
             f"blur_kernel_size{suffix}",
             "is left out: BasicSR ignores it and draws sizes from 7 to 21. Here `kernel_range` sets them.",
         )
+    chances = kernel_chances(dataset, suffix)
     return (
-        {"kernel_prob": dataset.located(_kernel_chances(dataset, suffix), f"kernel_prob{suffix}")}
+        {
+            "kernel_prob": dataset.located(
+                [chances.get(shape, 0.0) for shape in KERNEL_SHAPES], f"kernel_prob{suffix}"
+            )
+        }
         | {key: dataset.copy(key + suffix) for key in _KERNEL_KEYS}
         | {key: root.copy(key + suffix) for key in _MODEL_KEYS}
     )
-
-
-def _kernel_chances(dataset: Options, suffix: str) -> list[float] | None:
-    listed, weighed = f"kernel_list{suffix}", f"kernel_prob{suffix}"
-    if listed not in dataset and weighed not in dataset:
-        return None
-    shapes, chances = dataset.get(listed, list[str]), dataset.get(weighed, list[NonNegative])
-    if len(shapes) != len(chances):
-        raise dataset.error(weighed, f"needs {len(shapes)} chances, one for each entry of `{listed}`")
-    totals = dict.fromkeys(KERNEL_SHAPES, 0.0)
-    for shape, chance in zip(shapes, chances, strict=True):
-        if shape not in totals:
-            raise dataset.error(listed, f"unknown kernel '{shape}'. {suggest(shape, totals)}")
-        totals[shape] += chance
-    return list(totals.values())

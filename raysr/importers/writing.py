@@ -13,6 +13,10 @@ _WIDTH = 110
 _SHORT_MAPPING = 80
 
 
+def _has_mapping(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_has_mapping, value)))
+
+
 class _Dumper(yaml.SafeDumper):
     """Writes short mappings on one line, but never the outermost."""
 
@@ -20,7 +24,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_mapping(self, tag: str, mapping: Any, flow_style: bool | None = None) -> yaml.MappingNode:
-        flat = not any(isinstance(value, dict) for value in mapping.values())
+        flat = not any(map(_has_mapping, mapping.values()))
         return super().represent_mapping(tag, mapping, flat and len(str(mapping)) <= _SHORT_MAPPING)
 
     def serialize(self, node: Any) -> None:

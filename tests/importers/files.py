@@ -1,8 +1,10 @@
-"""Option files in BasicSR's format."""
+"""Option files in the formats of BasicSR and traiNNer-redux, and images for them."""
 
 import copy
 
 import yaml
+from PIL import Image
+from skimage import data as photos
 
 from raysr.config.composition import override, parse_overrides
 from raysr.config.reader import Document
@@ -81,3 +83,46 @@ def write_options(folder, *changes, base=PLAIN):
     values = override(Document(copy.deepcopy(base)), parse_overrides(changes)).values
     (folder / "options.yml").write_text(yaml.safe_dump(values, sort_keys=False))
     return folder / "options.yml"
+
+
+REDUX = yaml.safe_load("""
+name: 2x_mine
+scale: 2
+use_amp: false
+num_gpu: 1
+datasets:
+  train:
+    name: Train
+    type: pairedimagedataset
+    dataroot_gt: [images/hr]
+    dataroot_lq: [images/lr]
+    lq_size: 16
+    batch_size_per_gpu: 2
+  val: {name: Held, type: pairedimagedataset, dataroot_gt: [held/hr], dataroot_lq: [held/lr]}
+network_g: {type: superultracompact, num_feat: 4, num_conv: 1}
+network_d: {type: dunet, num_feat: 2}
+path: {param_key_g: null}
+train:
+  optim_g: {type: AdamW, lr: 0.001, weight_decay: 0}
+  optim_d: {type: AdamW, lr: 0.002}
+  total_iter: 3
+  losses:
+    - {type: charbonnierloss, loss_weight: 1}
+    - {type: fliploss, loss_weight: 0}
+val:
+  val_enabled: true
+  val_freq: 3
+  metrics_enabled: true
+  metrics:
+    psnr: {type: calculate_psnr, crop_border: 2}
+logger: {print_freq: 1, save_checkpoint_freq: 3}
+""")
+
+
+def write_images(folder, lr_name="{}"):
+    for side in ("hr", "lr"):
+        (folder / side).mkdir(parents=True)
+    for name, photo in {"a": photos.astronaut(), "b": photos.coffee()}.items():
+        image = Image.fromarray(photo[100:148, 200:248] if folder.name == "images" else photo[:48, :48])
+        image.save(folder / "hr" / f"{name}.png")
+        image.resize((24, 24)).save(folder / "lr" / f"{lr_name.format(name)}.png")

@@ -6,11 +6,9 @@ import re
 import pytest
 import torch
 import yaml
-from PIL import Image
-from skimage import data as photos
 
-from tests.basicsr.files import ADVERSARIAL, DEGRADED, REAL_GAN, write_options
 from tests.harness import write_experiment
+from tests.importers.files import ADVERSARIAL, DEGRADED, REAL_GAN, write_images, write_options
 from tests.parts import TINY
 
 PERCEPTUAL = "train.perceptual_opt={type: PerceptualLoss, layer_weights: {conv1_2: 0.1, conv5_4: 1}}"
@@ -47,20 +45,18 @@ def test_the_batch_is_global(convert, gpus, batch, workers, each):
     "change",
     [
         "my_switch=1",
-        "datasets.train.mean=[0.5, 0.5, 0.5]",
-        "datasets.train.color=y",
+        "noise_range=[1, 30]",
+        "datasets.val.mean=[0.5, 0.5, 0.5]",
         "datasets.train.io_backend.colour=red",
         "datasets.train.num_worker_per_gpu=3",
         "datasets.test_1={type: PairedImageDataset}",
         "datasets.val_2={type: SingleImageDataset, dataroot_lq: x}",
-        "network_g.drop=0.5",
         "network_g.upscale=4",
         "network_d={type: UNetDiscriminatorSN}",
         "path.resume_state=x.state",
         "path.pretrain_network_g=absent.pth",
         "train.optim_g.foreach=true",
         "train.scheduler.last_epoch=3",
-        "train.pixel_opt.blur=1",
         "train.ldl_opt={type: L1Loss}",
         "val.metrics.niqe={type: calculate_niqe, crop_border: 0}",
         "val.metrics.ssim={type: calculate_ssim, crop_border: 3, test_y_channel: true}",
@@ -79,17 +75,27 @@ def test_whatever_is_left_out_is_listed_on_the_terminal_and_in_the_file(convert,
     [
         (["model_type=EDVRModel"], "model_type: EDVRModel is a video model"),
         (["model_type=HiFaceGANModel"], "model_type: HiFaceGANModel is a face model"),
-        (["model_type=MyModel"], "model_type: 'MyModel' cannot be converted"),
+        (["datasets.train.mean=[0.5, 0.5, 0.5]"], "datasets.train.mean: images stay in [0, 1]"),
+        (["datasets.train.color=y"], "datasets.train.color: "),
+        (["network_g.drop=0.5"], "network_g.drop: 'compact' has no such argument"),
+        (["train.pixel_opt.blur=1"], "train.pixel_opt.blur: 'l1' has no such argument"),
+        (["train.edge_opt={type: EdgeLoss, loss_weight: 1}"], "train.edge_opt: has no counterpart"),
+        (["train.fft_opt={type: FFTLoss, reduction: sum}"], "train.fft_opt.reduction: can only be mean"),
+        (["train.use_moa=true"], "train.use_moa: has no counterpart"),
+        ([*DEGRADED, "motion_blur_prob=0.2"], "motion_blur_prob: has no counterpart"),
+        (
+            [PERCEPTUAL, "train.perceptual_opt.range_norm=true"],
+            "train.perceptual_opt.range_norm: can only be",
+        ),
         (["network_g.type=ECBSR"], "network_g.type: there is no generator 'ECBSR'"),
         (["network_g.num_in_ch=4"], "network_g.num_in_ch: images are read with 1 or 3"),
         (["datasets.train.type=REDSDataset"], "datasets.train.type: 'REDSDataset'"),
         (["datasets.train.batch_size_per_gpu=many"], "datasets.train.batch_size_per_gpu: Input should be"),
         (["datasets=[1]"], "datasets: Input should be"),
-        (["train=null"], "train: is missing, so this is a file for testing"),
         (["train.total_iter=null"], "train.total_iter: BasicSR needs this key"),
         (["train.pixel_opt=null"], "train: has no loss"),
         (["train.pixel_opt.type=MyLoss"], "train.pixel_opt.type: 'MyLoss'"),
-        (["train.scheduler.type=StepLR"], "train.scheduler.type: Input should be 'MultiStepLR'"),
+        (["train.scheduler.type=KneeLR"], "train.scheduler.type: 'KneeLR' has no counterpart"),
         ([PERCEPTUAL, "train.perceptual_opt.criterion=fro"], "train.perceptual_opt.criterion"),
         ([*ADVERSARIAL, "model_type=ESRGANModel", "train.gan_opt.gan_type=lsgan"], "train.gan_opt.gan_type"),
         ([*DEGRADED, "datasets.train.kernel_list2=[skew]"], "datasets.train.kernel_list2: unknown kernel"),
@@ -221,15 +227,6 @@ def test_the_starting_weights_are_the_entry_that_basicsr_reads(convert, tmp_path
 def test_a_class_of_the_users_own_keeps_its_arguments(convert):
     config, _ = convert("network_g={type: 'tests.parts:Upscaler', upscale: 2, dropout: 0.5}")
     assert config.generator.create().body[2].p == 0.5
-
-
-def write_images(folder, lr_name="{}"):
-    for side in ("hr", "lr"):
-        (folder / side).mkdir(parents=True)
-    for name, photo in {"a": photos.astronaut(), "b": photos.coffee()}.items():
-        image = Image.fromarray(photo[100:148, 200:248] if folder.name == "images" else photo[:48, :48])
-        image.save(folder / "hr" / f"{name}.png")
-        image.resize((24, 24)).save(folder / "lr" / f"{lr_name.format(name)}.png")
 
 
 @pytest.mark.parametrize("changes", [(), (*REAL_GAN, "train.ldl_opt={type: L1Loss}", "train.ema_decay=0.5")])

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,11 +25,15 @@ class Located:
 
 @dataclass
 class KeyUsage:
-    """Which keys of a file were read, which were ignored as harmless, and the notes for the user."""
+    """What became of a file's keys, and the notes for the user."""
 
+    program: str
+    """The one that the file was written for."""
     read: set[KeyPath] = field(default_factory=set)
     ignored: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unsupported: list[str] = field(default_factory=list)
+    """A message for each key without which something else would be trained."""
 
 
 _adapter = functools.cache(TypeAdapter)
@@ -58,11 +62,19 @@ class Options:
     def is_null(self, key: str) -> bool:
         return key in self._written and key not in self
 
+    def peek(self, key: str) -> Any:
+        """The value as it is written, or None. The key stays unread."""
+        return self._values.get(key)
+
+    def is_loss(self, key: str) -> bool:
+        value = self._values[key]
+        return isinstance(value, dict) and (key.endswith("_opt") or "loss_weight" in value)
+
     def get(self, key: str, kind: Any = Any, default: Any = REQUIRED) -> Any:
         self._usage.read.add((*self._path, key))
         if key not in self:
             if default is REQUIRED:
-                raise self.error(key, "BasicSR needs this key too. Add it.")
+                raise self.error(key, f"{self._usage.program} needs this key too. Add it.")
             return default
         try:
             return _adapter(kind).validate_python(self._values[key])
@@ -83,6 +95,14 @@ class Options:
         self._usage.read.remove((*self._path, key))  # its keys are tracked one by one
         return Options(self._document, values, (*self._path, key), self._usage)
 
+    def entries(self, key: str) -> list["Options"]:
+        """The sections in a list."""
+        listed = self.get(key, list[dict[str, Any]])
+        return [
+            Options(self._document, values, (*self._path, key, str(place)), self._usage)
+            for place, values in enumerate(listed)
+        ]
+
     def ignore(self, *keys: str) -> None:
         """Marks keys that raysr has no use for and that do not affect learning."""
         for key in keys:
@@ -93,20 +113,57 @@ class Options:
         self._usage.read.add((*self._path, key))
         self._usage.notes.append(self._document.describe((*self._path, key), message))
 
+    def refuse(self, key: str, message: str) -> None:
+        """Marks a key that affects learning and cannot be carried over. The translation goes on."""
+        self._usage.read.add((*self._path, key))
+        self._usage.unsupported.append(self._document.describe((*self._path, key), message))
+
+    @property
+    def has_refusals(self) -> bool:
+        """Whether any key of the file has been refused so far."""
+        return bool(self._usage.unsupported)
+
     def error(self, key: str, message: str) -> InputError:
         return InputError(self._document.describe((*self._path, key), message))
 
+    def unread(self) -> list[str]:
+        """The keys that nothing has looked at, or into."""
+        depth = len(self._path)
+        seen = {path[depth] for path in self._usage.read if path[:depth] == self._path and path[depth:]}
+        return [key for key in self if key not in seen]
+
+    def discard(self) -> None:
+        """Says nothing of the remaining keys, since the whole section has been dealt with."""
+        self._usage.read.update((*self._path, key) for key in self)
+
+    def refuse_unread(self, keys: Iterable[str] | None = None) -> None:
+        """Refuses these keys, by default all unread ones, unless they are switched off."""
+        for key in self.unread() if keys is None else keys:
+            value = self._values[key]
+            if value and (not isinstance(value, dict) or value.get("loss_weight", 1) != 0):
+                self.refuse(key, "has no counterpart here")
+
     def note_unread(self) -> None:
-        for key, value in self._values.items():
-            path = (*self._path, key)
-            if path in self._usage.read:
-                continue
-            if isinstance(value, dict) and any(read[: len(path)] == path for read in self._usage.read):
-                self.section(key).note_unread()
-            else:
+        unread = self.unread()
+        for key in self:
+            if key in unread:
                 self.note(key, "has no counterpart here, so it is left out")
+            elif (*self._path, key) not in self._usage.read:
+                self.section(key).note_unread()
 
 
 def as_name(text: object) -> str | None:
     """BasicSR takes any text as a name; here names become folders and MLflow keys."""
     return re.sub(r"[^\w\-.]+", "-", str(text))[:_LONGEST_NAME].strip("-.") or None
+
+
+def unwrap(value: Any, path: KeyPath = (), origins: dict[KeyPath, str] | None = None) -> Any:
+    """Plain values without the keys that are None. Their lines go into `origins`."""
+    origins = {} if origins is None else origins
+    if isinstance(value, Located):
+        origins[path], value = value.origin, value.value
+    if isinstance(value, dict):
+        return {key: unwrap(one, (*path, key), origins) for key, one in value.items() if one is not None}
+    if isinstance(value, list | tuple):
+        return [unwrap(one, (*path, str(place)), origins) for place, one in enumerate(value)]
+    return value

@@ -6,8 +6,8 @@ import pytest
 
 import raysr
 from raysr.styles.sr.style import SuperResolution
-from tests.basicsr.files import PLAIN
 from tests.harness import train
+from tests.importers.files import PLAIN
 from tests.styles.test_sr_reference import SamplesInOrder, assert_reproduces
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import raysr
-from tests.basicsr.files import write_options
+from tests.importers.files import write_options
 
 
 @pytest.fixture

@@ -1,0 +1,73 @@
+"""Translates the folders of `datasets`, which both programs name alike."""
+
+from typing import Any, Literal
+
+from raysr.importers.options import REQUIRED, Options, as_name
+
+LOADER_KEYS = (
+    "num_worker_per_gpu",
+    "num_worker",
+    "dataset_enlarge_ratio",
+    "prefetch_mode",
+    "prefetch_factor",
+    "num_prefetch_queue",
+    "pin_memory",
+    "persistent_workers",
+    "use_shuffle",
+    "phase",
+    "scale",
+)
+_NOT_ONE_IMAGE = ("video", "stereo", "burst")
+
+
+def dataset_type(options: Options) -> str:
+    return str(options.get("type", str)).removesuffix("_basicsr")
+
+
+def holds_pairs(options: Options) -> bool:
+    """Forks copy `PairedImageDataset` under names such as `ImageNetPairedDataset`."""
+    kind = dataset_type(options).lower()
+    return "paired" in kind and not any(word in kind for word in _NOT_ONE_IMAGE)
+
+
+def images(options: Options, *, paired: bool, exact: bool = False) -> dict[str, Any]:
+    """With `exact`, what would be read differently is refused, and else only noted."""
+    found = {"hr": options.copy("dataroot_gt", str | list[str], REQUIRED)}
+    if paired:
+        found["lr"] = options.copy("dataroot_lq", str | list[str], REQUIRED)
+    tell = options.refuse if exact else options.note
+    for key, neutral in {"mean": 0, "std": 1}.items():
+        if any(value != neutral for value in options.get(key, list[float], [])):
+            tell(key, "images stay in [0, 1] here")
+    if options.get("color", default=None) == "y":
+        tell("color", "`data.channels: 1` gives full-range grey, not YCbCr's Y")
+    is_basicsrs = dataset_type(options) == "PairedImageDataset"
+    listed = "meta_info_file" if is_basicsrs else options.spelling("meta_info", "meta_info_file")
+    backend = options.section("io_backend", required=False)
+    storage = backend.get("type", Literal["disk", "lmdb", "memcached"], "disk")
+    if storage == "lmdb":  # the database's own list decides, and its keys are the same on both sides
+        options.ignore(listed, "filename_tmpl")
+        return found
+    if storage == "memcached":
+        options.note("io_backend", "is left out: the folders are read directly, into raysr's own cache")
+    if options.get("filename_tmpl", str, "{}") != "{}" and paired:
+        found["lr_names"] = options.copy("filename_tmpl")
+    return found | {"list": options.copy(listed, str)}
+
+
+def validation_sets(root: Options) -> dict[str, Any]:
+    datasets, sets = root.section("datasets"), {}
+    for key in (key for key in datasets if key.partition("_")[0] == "val"):
+        options = datasets.section(key)
+        if not holds_pairs(options):
+            datasets.note(
+                key,
+                f"a {dataset_type(options)} has no pairs to score, so it is left out. To score on degraded "
+                "images, add 'data.val.mine={hr: FOLDER, degradation: {}}'.",
+            )
+            continue
+        name = as_name(options.get("name", default=key)) or key
+        options.ignore("batch_size_per_gpu", "task", *LOADER_KEYS)
+        found = images(options, paired="dataroot_lq" in options)
+        sets[f"{name}-{key}" if name in sets else name] = options.located(found)
+    return sets

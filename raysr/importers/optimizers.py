@@ -1,0 +1,96 @@
+"""Translates `optim_g`, `optim_d` and their shared scheduler into `optimizers`."""
+
+from typing import Any
+
+from torch import optim
+
+from raysr.config.fields import Count, Natural
+from raysr.config.parts import named_parameters
+from raysr.config.user_code import is_reference
+from raysr.importers.arguments import as_written
+from raysr.importers.options import REQUIRED, Options
+from raysr.training.optim.optimizers import OPTIMIZERS
+
+# Muon is not among them: each program's splits the weights and sets their rates in its own way.
+_BUILT_IN = ("adam", "adamw", "adamax", "sgd", "asgd", "rmsprop", "rprop")
+_FROM_LIBRARIES = {
+    **{name.lower(): f"torch.optim:{name}" for name in ("NAdam", "RAdam", "Adagrad", "Adadelta")},
+    **{f"{name}ScheduleFree".lower(): f"schedulefree:{name}ScheduleFree" for name in ("AdamW", "RAdam")},
+}
+_TORCH_SCHEDULERS = {
+    name.lower(): name
+    for name in optim.lr_scheduler.__all__
+    if name.endswith(("LR", "Restarts")) and not name.startswith(("Lambda", "Multiplicative", "Sequential"))
+}
+
+
+def translate_optimizers(train: Options, *, adversarial: bool, clip: Any = None) -> dict[str, Any]:
+    shared = {"schedule": train.located(_schedule(train), "scheduler"), "clip": clip}
+    generator = _optimizer(train.section("optim_g")) | shared
+    if not adversarial:
+        train.ignore("optim_d", "net_d_iters", "net_d_init_iters")
+        return {"generator": train.located(generator, "optim_g")}
+    if train.get("net_d_iters", Count, 1) > 1:
+        generator["every"] = train.copy("net_d_iters", Count)
+    if waiting := train.get("net_d_init_iters", Natural, 0):
+        generator["after"] = train.located(waiting + 1, "net_d_init_iters")
+    return {
+        "generator": train.located(generator, "optim_g"),
+        "discriminator": train.located(_optimizer(train.section("optim_d")) | shared, "optim_d"),
+    }
+
+
+def _optimizer(options: Options) -> dict[str, Any]:
+    kind, rate = options.get("type", str), {"lr": options.copy("lr", default=REQUIRED)}
+    if is_reference(kind):
+        return as_written(options) | rate
+    if kind.lower() in _FROM_LIBRARIES:
+        return as_written(options) | rate | {"type": options.located(_FROM_LIBRARIES[kind.lower()], "type")}
+    if kind.lower() not in _BUILT_IN:
+        options.refuse("type", f"'{kind}' has no counterpart here. Without it, Adam trains at this rate.")
+        options.discard()
+        return rate
+    accepted = named_parameters(OPTIMIZERS.find(kind))
+    return {"type": kind.lower()} | rate | {key: options.copy(key) for key in options if key in accepted}
+
+
+def _schedule(train: Options) -> dict[str, Any]:
+    schedule = _scheduler(train.section("scheduler")) if "scheduler" in train else {"type": "constant"}
+    warming = train.get("warmup_iter", int, -1) > 0
+    return schedule | {"warmup": train.copy("warmup_iter", int) if warming else None}
+
+
+def _scheduler(options: Options) -> dict[str, Any]:
+    kind = options.get("type", str).lower()
+    if kind == "cosineannealingrestartlr":
+        return {
+            "type": "cosine",
+            "periods": options.copy("periods", list[Count], REQUIRED),
+            "restart_weights": options.copy("restart_weights"),
+            "eta_min": options.copy("eta_min"),
+        }
+    if kind in ("multisteplr", "multisteprestartlr"):
+        return _multistep(options)
+    if kind in _TORCH_SCHEDULERS:
+        name = f"torch.optim.lr_scheduler:{_TORCH_SCHEDULERS[kind]}"
+        return as_written(options) | {"type": options.located(name, "type")}
+    options.refuse(
+        "type", f"'{options.get('type')}' has no counterpart here. Without it, the rate is constant."
+    )
+    options.discard()
+    return {"type": "constant"}
+
+
+def _multistep(options: Options) -> dict[str, Any]:
+    schedule = {
+        "type": "multistep",
+        "milestones": options.copy("milestones", list[Natural], REQUIRED),
+        "gamma": options.copy("gamma", default=0.1),
+    }
+    restarts = {
+        "restarts": options.get("restarts", list[Natural], [0]),
+        "restart_weights": options.get("restart_weights", default=[1]),
+    }
+    if restarts != {"restarts": [0], "restart_weights": [1]}:
+        schedule |= {key: options.located(value, key) for key, value in restarts.items()}
+    return schedule
