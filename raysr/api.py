@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from raysr.config.user_code import references_in
-from raysr.experiment import Experiment
+from raysr.errors import InputError
+from raysr.experiment import Experiment, StagedExperiment
 from raysr.inference.load import stored_path
 from raysr.launch.run import RunOptions
 from raysr.process.importing import without_collecting
@@ -14,6 +15,7 @@ from raysr.redaction import redact
 from raysr.reporting.study import Study
 from raysr.result import Result
 from raysr.runs.record import RunRecord
+from raysr.runs.stages import StagedRun
 
 if TYPE_CHECKING:
     from ray.tune import Callback
@@ -25,15 +27,18 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def execute(options: RunOptions, *, local: bool) -> RunRecord:
+def execute(options: RunOptions, *, local: bool) -> RunRecord | StagedRun:
+    staged = options.experiment if isinstance(options.experiment, StagedExperiment) else None
     if local:
-        from raysr.launch.local import run_here
+        from raysr.launch.local import LocalRunner, run_here
+        from raysr.launch.stages import run_stages
 
-        return run_here(options)
+        return run_stages(options, staged, LocalRunner()) if staged else run_here(options)
     with without_collecting():
+        from raysr.cluster.stages import run_stages_on_ray
         from raysr.cluster.tuner import ExperimentTuner
 
-    return ExperimentTuner(options).run()
+    return run_stages_on_ray(options, staged) if staged else ExperimentTuner(options).run()
 
 
 def run(
@@ -53,8 +58,9 @@ def run(
         log.warning("local=True runs without Ray, so the address %s is not used", redact(address))
     checkpoint = stored_path(resume_from) if resume_from else None
     options = RunOptions(experiment, sweep and not local, address, accept_changes, checkpoint)
-    study = Study(experiment.run_folder, execute(options, local=local))
-    return Result(study, trusted=references_in(experiment.document.values))
+    outcome = execute(options, local=local)
+    found = outcome if isinstance(outcome, StagedRun) else Study(experiment.run_folder, outcome)
+    return Result(found, trusted=references_in(experiment.document.values))
 
 
 def build_tuner(
@@ -74,6 +80,11 @@ def build_tuner(
     from raysr.cluster.ray_search import with_space
     from raysr.cluster.tuner import ExperimentTuner, RayParts
 
+    if isinstance(experiment, StagedExperiment):
+        raise InputError(
+            f"a Tuner is one sweep, and {experiment.name} has stages. Use raysr.run, or leave them out "
+            "with experiment.with_overrides({'stages': None})."
+        )
     if param_space is not None:
         experiment = with_space(experiment, param_space)
     options = RunOptions(experiment, address=address, accept_changes=accept_changes)

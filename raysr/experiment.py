@@ -12,15 +12,17 @@ from typing import Any
 
 from raysr.config import composition
 from raysr.config.composition import Overrides
-from raysr.config.fields import in_epochs
+from raysr.config.fields import in_epochs, sections_in
 from raysr.config.gates import gates_in
 from raysr.config.nulls import warn_about_nulls
 from raysr.config.reader import Document
 from raysr.config.search import TuneConfig
+from raysr.config.stages import Outline, Stage, StagedFile, StageFile
 from raysr.config.validation import point_at, validate
-from raysr.errors import InputError, under_key
+from raysr.errors import InputError, RunError, under_key
 from raysr.importers.reading import read_known_file
 from raysr.importers.translation import as_experiment
+from raysr.networks.catalog import NetworkConfig
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import DEFAULT_STYLE, find_style
@@ -30,7 +32,7 @@ from raysr.training.style import Style, StyleConfig
 log = logging.getLogger(__name__)
 
 # These describe the run as a whole, so its trials cannot differ in them.
-_UNSWEEPABLE = ("name", "style", "output", "tracking", "tune", "extends", "train.ship")
+_UNSWEEPABLE = ("name", "style", "output", "tracking", "tune", "extends", "stages", "train.ship")
 _OPTIONS_TRIED = 64
 
 
@@ -120,6 +122,10 @@ class Experiment:
         return self.config.name
 
     @property
+    def has_sweep(self) -> bool:
+        return self.config.tune is not None
+
+    @property
     def run_folder(self) -> StoredPath:
         return StoredPath(self.config.output) / self.config.name
 
@@ -137,7 +143,7 @@ class Experiment:
 
     def with_overrides(self, overrides: Overrides) -> "Experiment":
         changed = composition.override(self.document, composition.parse_overrides(overrides))
-        return _with_warnings(Experiment(changed, self.folder))
+        return _with_warnings(from_document(changed, self.folder))
 
     def for_trial(self, params: Mapping[str, Any]) -> "Experiment":
         """A copy with the swept keys set to one trial's values."""
@@ -155,6 +161,10 @@ class Experiment:
         """A copy with every duration that was given in epochs converted to steps."""
         return Experiment(self.document, self.folder, steps_per_epoch)
 
+    def warn(self) -> None:
+        """Log what is valid, but probably not meant."""
+        warn_about_nulls(self.config, self.document)
+
     def locate(self, error: InputError) -> InputError:
         """The error with the file and line of its key."""
         return InputError(point_at(self.document, error.key, error.message)) if error.key else error
@@ -170,6 +180,72 @@ class Experiment:
 
     def __repr__(self) -> str:
         return f"Experiment(name={self.name!r}, style={self.config.style!r})"
+
+
+class StagedExperiment(Experiment):
+    """A file with `stages`. Its `config` is the last stage's, under the name and output of the whole run."""
+
+    def __init__(self, document: Document, folder: Path) -> None:
+        self.document, self.folder = document, folder
+        self._file = StagedFile(document, self._outline, folder=folder)
+        self.stages = self._file.stages
+        self.files: dict[str, StageFile] = {}
+        """Each stage as it would be if every earlier sweep were won by the file's own values."""
+        self.experiments: dict[str, Experiment] = {}
+        """Those files, validated."""
+        for name, stage in self.stages.items():
+            with self.naming_stage(name):
+                self.files[name] = self.compose(stage, self.files)
+                self.experiments[name] = last = self.experiment_of(self.files[name])
+        self.style = last.style
+        self.config = last.config.model_copy(update={"name": self._file.name, "output": self._file.output})
+
+    def compose(self, stage: Stage, earlier: Mapping[str, StageFile]) -> StageFile:
+        return self._file.compose(stage, earlier)
+
+    def experiment_of(self, file: StageFile) -> Experiment:
+        return Experiment(file.document, self.folder)
+
+    def _outline(self, document: Document) -> Outline:
+        config = Experiment(document, self.folder).config
+        keys = (key for key, section in sections_in(config) if isinstance(section, NetworkConfig))
+        return Outline({key.rpartition(".")[2]: key for key in keys}, getattr(config, "scale", None))
+
+    @contextmanager
+    def naming_stage(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, RunError) as error:
+            # A stage is a run under its own name, but the name that a user can change is the file's.
+            message = str(error).replace(f"name={name}-2", f"name={self._file.name}-2")
+            kind = InputError if isinstance(error, InputError) else RunError
+            raise kind(f"stage '{name}': {message}") from error
+
+    @property
+    def has_sweep(self) -> bool:
+        return any(each.has_sweep for each in self.experiments.values())
+
+    def check_sweep(self) -> None:
+        for name, experiment in self.experiments.items():
+            with self.naming_stage(name):
+                experiment.check_sweep()
+
+    def warn(self) -> None:
+        self._file.warn_about_overrides()
+        for experiment in self.experiments.values():
+            experiment.warn()
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        stages = {name: each.values for name, each in self.experiments.items()}
+        return dict(redact_values({"name": self.name, "output": self.config.output, "stages": stages}))
+
+
+def from_document(document: Document, folder: Path) -> Experiment:
+    if document.values.get("stages") is not None:
+        return StagedExperiment(document, folder)
+    values = {key: value for key, value in document.values.items() if key != "stages"}
+    return Experiment(Document(values, document.origins), folder)
 
 
 def load(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Experiment:
@@ -201,11 +277,11 @@ def _read(path: str | os.PathLike[str] | Mapping[str, Any] | Document, overrides
     for key, default in {"name": name, "style": DEFAULT_STYLE, "output": "runs"}.items():
         if document.values.get(key) is None:
             document.values[key] = default
-    return Experiment(document, folder)
+    return from_document(document, folder)
 
 
 def _with_warnings(experiment: Experiment) -> Experiment:
-    warn_about_nulls(experiment.config, experiment.document)
+    experiment.warn()
     try:
         experiment.check_sweep()
     except InputError as error:

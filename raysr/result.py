@@ -12,8 +12,12 @@ from raysr.inference.interface import Trust, load_model, references
 from raysr.inference.load import stored_path
 from raysr.reporting.exports import trial_rows
 from raysr.reporting.html import ranking_html
+from raysr.reporting.stage_table import stage_table
+from raysr.reporting.stages_report import stages_html
 from raysr.reporting.study import Study
-from raysr.reporting.tables import trial_text
+from raysr.reporting.tables import as_text, trial_text
+from raysr.runs.stages import StagedRun
+from raysr.storage.stages import is_staged
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,16 +25,24 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """What `result.json` says, and where the files are. Get one from `raysr.run` or `raysr.open_run`."""
+    """What `result.json` says, and where the files are. Get one from `raysr.run` or `raysr.open_run`.
 
-    def __init__(self, study: Study, trusted: Collection[str] = ()) -> None:
-        self._study = study
+    Of a run in stages, `folder`, `name` and `status` are the whole run's, and the rest is that of the last
+    finished stage.
+    """
+
+    def __init__(self, run: Study | StagedRun, trusted: Collection[str] = ()) -> None:
+        self._staged = run if isinstance(run, StagedRun) else None
+        self._study = study = Study.open(run.folder) if isinstance(run, StagedRun) else run
         self._trusted = trusted
         record = study.record
         weights = record.best_weights(study.folder)
-        self.folder = str(study.folder)
-        self.name = record.name
-        self.status: str = record.status
+        self.folder = str(run.folder)
+        self.name = run.folder.name if self._staged else record.name
+        self.status: str = (self._staged or record).status
+        begun = self._staged.begun if self._staged else {}
+        self.stages = {name: Result(Study(run.folder / name, each), trusted) for name, each in begun.items()}
+        """The result of each stage that has begun."""
         self.metric = record.metric
         self.baseline = record.baseline
         self.trials = record.trials
@@ -38,10 +50,11 @@ class Result:
         self.best_weights = str(weights) if weights else None
 
     def __repr__(self) -> str:
-        return f"{self.name}: {self.status}\n{trial_text(self._study.record)}"
+        table = as_text(stage_table(self._staged)) if self._staged else trial_text(self._study.record)
+        return f"{self.name}: {self.status}\n{table}"
 
     def _repr_html_(self) -> str:
-        return ranking_html(self._study.record)
+        return stages_html(self._staged) if self._staged else ranking_html(self._study.record)
 
     def dataframe(self) -> "DataFrame":
         """The rows of `trials.csv`, best first."""
@@ -79,4 +92,5 @@ class Result:
 
 def open_run(path: str | os.PathLike[str]) -> Result:
     """Read a run's folder, local or remote, finished or not. Starts neither Ray nor MLflow."""
-    return Result(Study.open(stored_path(path)))
+    folder = stored_path(path)
+    return Result(StagedRun.read(folder) if is_staged(folder) else Study.open(folder))

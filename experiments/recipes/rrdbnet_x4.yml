@@ -1,4 +1,4 @@
-# ESRGAN's generator on the pixel loss alone: the starting point of esrgan_x4.yml. For a GPU.
+# ESRGAN's generator on the pixel loss alone, as in the first stage of esrgan_x4.yml. For a GPU.
 extends: msrresnet_x4.yml
 name: rrdbnet_x4
 

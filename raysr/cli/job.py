@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 def _options(stop: StopRequest) -> "RunOptions":
     from raysr.cluster.jobs.spec import SPEC_FILE, JobSpec
-    from raysr.experiment import Experiment
+    from raysr.experiment import from_document
     from raysr.launch.run import RunOptions
     from raysr.storage.paths import StoredPath
 
     spec = JobSpec.decode((environment.package_root() / SPEC_FILE).read_bytes())
-    experiment = Experiment(spec.document, spec.folder)
+    experiment = from_document(spec.document, spec.folder)
     written = str(spec.document.values["output"])
     if experiment.run_folder.local and not written.startswith(("/", "~")) and not spec.folder.is_dir():
         message = (

@@ -9,7 +9,15 @@ def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folde
     """Write the run's report.html, trials.csv and best.yml anew. The sweep may still be running."""
     from raysr.inference.load import stored_path
     from raysr.reporting.reporter import write_reports
+    from raysr.reporting.stages_report import write_stages_report
     from raysr.reporting.study import Study
+    from raysr.runs.stages import StagedRun
+    from raysr.storage.stages import is_staged
 
-    for file in write_reports(Study.open(stored_path(run))):
-        print(f"wrote {file}")
+    folder = stored_path(run)
+    staged = StagedRun.read(folder) if is_staged(folder) else None
+    for each in [folder / name for name in staged.begun] if staged else [folder]:
+        for file in write_reports(Study.open(each)):
+            print(f"wrote {file}")
+    if staged:
+        print(f"wrote {write_stages_report(staged)}")

@@ -57,19 +57,25 @@ def _only_live_run(runs: list["RunStatus"]) -> "RunStatus":
 
 
 def _show_run(run: "RunStatus") -> None:
+    from raysr.reporting.stage_table import stage_table
     from raysr.reporting.tables import trial_table
     from raysr.reporting.terminal import make_console
     from raysr.reporting.wording import format_age
 
-    if run.record is None:
-        raise InputError(str(run.error))
+    if run.error is not None:
+        raise InputError(run.error)
     console = make_console()
     console.print(
         printable(f"{run.folder.name}: {run.status}, {run.progress}, updated {format_age(run.age)}\n")
     )
-    for trial in run.record.trials:
-        if run.status == "died" and trial.status == "running":
-            trial.status = "interrupted"
-    console.print(trial_table(run.record, run.record.ranking()))
+    if run.staged is not None:
+        console.print(stage_table(run.staged, running=run.status))
+    if (record := run.record) is not None:
+        if run.staged is not None:
+            console.print(f"\nThe trials of {record.name}:\n")
+        for trial in record.trials:
+            if run.status == "died" and trial.status == "running":
+                trial.status = "interrupted"
+        console.print(trial_table(record, record.ranking()))
     if run.status == "died":
         console.print("\nIts command was killed, or its machine is gone. Run that again to continue.")

@@ -70,11 +70,15 @@ def run_to_exit(prepare: Callable[[StopRequest], "RunOptions"], *, local: bool) 
     with exiting_on_interrupt() as stop:
         import_torch()
         from raysr.api import execute
-        from raysr.reporting.summary import print_summary
+        from raysr.reporting.summary import print_stages_summary, print_summary
+        from raysr.runs.stages import StagedRun
 
         options = prepare(stop)
         record = execute(options, local=local)
-    print_summary(record, options.experiment.run_folder, options.mlflow_hint())
+    if isinstance(record, StagedRun):
+        print_stages_summary(record, options.mlflow_hint())
+    else:
+        print_summary(record, options.experiment.run_folder, options.mlflow_hint())
     if record.status == "interrupted" and stop.signal:
         sys.exit(128 + stop.signal)
     if record.status != "finished":

@@ -47,8 +47,7 @@ def _extended(document: Document, beside: Path, folder: Path, extending: tuple[P
         raise InputError(f"{where}: there is no '{parent}' beside this file or in {folder}")
     if found in extending:
         raise InputError(f"{where}: '{parent}' leads back to this file. Remove one `extends`.")
-    base = read_file(found, folder, extending)
-    return Document(_merge(base.values, document.values, ()), base.origins | document.origins)
+    return merge(read_file(found, folder, extending), document)
 
 
 def _read_text(path: Path, shown: str) -> str:
@@ -62,15 +61,27 @@ def _read_text(path: Path, shown: str) -> str:
     return decode_text(content, shown)
 
 
+def merge(base: Document, over: Document) -> Document:
+    return Document(_merge(base.values, over.values, ()), base.origins | over.origins)
+
+
+def _is_space(path: KeyPath) -> bool:
+    """The file's `tune.space`, or a stage's."""
+    return (path[2:] if path[:1] == ("stages",) else path) == _SPACE
+
+
 def _merge(base: Any, over: Any, path: KeyPath) -> Any:
-    is_domain = path[:-1] == _SPACE  # replaced whole, since a key cannot have a range and a choice
+    is_domain = _is_space(path[:-1])  # replaced whole, since a key cannot have a range and a choice
     if isinstance(base, str) and isinstance(over, dict) and not is_domain:
         base = {"type": base}
     if not (isinstance(base, dict) and isinstance(over, dict)) or is_domain:
         return over
     if path[-1:] == ("schedule",) and over.get("type", base.get("type")) != base.get("type"):
         return over  # schedules of different types share no arguments
-    return base | {key: _merge(base.get(key), value, (*path, key)) for key, value in over.items()}
+    merged = base | {key: _merge(base.get(key), value, (*path, key)) for key, value in over.items()}
+    if path == ("stages",):  # null removes an earlier file's stage. Any other empty one is a mistake
+        return {name: stage for name, stage in merged.items() if stage is not None or name not in base}
+    return merged
 
 
 def parse_overrides(overrides: Overrides) -> list[tuple[str, Any, str]]:
@@ -124,7 +135,7 @@ def split_key(values: Any, key: str) -> KeyPath:
     rest = key.split(".")
     path: KeyPath = ()
     while rest:
-        if path == _SPACE:
+        if _is_space(path):
             length = len(rest) - (len(rest) > 1 and rest[-1] in DOMAIN_KINDS)
         else:
             written = values if isinstance(values, dict) else {}

@@ -16,7 +16,7 @@ from raysr.errors import InputError
 
 _IGNORED_FOLDERS = ("__pycache__", "node_modules", "mlflow-artifacts", "mlruns")
 # A folder that holds one of these is a Python environment or a run.
-_MARKER_FILES = ("pyvenv.cfg", "conda-meta", "result.json", "mlflow.db")
+_MARKER_FILES = ("pyvenv.cfg", "conda-meta", "result.json", "stages.json", "mlflow.db")
 
 
 def is_reference(text: str) -> bool:

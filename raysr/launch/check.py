@@ -35,11 +35,7 @@ def check_experiment(experiment: Experiment) -> Iterator[str]:
             trial = experiment.for_trial(params)
             with trial.locating_errors():
                 TrialSetup.load(trial, World(default_device()), folder / trial_id).build()
-        setup = TrialSetup.load(experiment, World(default_device()), folder / next(iter(plan)))
-        # One process stands in for all the workers, so its micro-batches must be as small as theirs.
-        shares = config.train.accumulate * config.resources.workers
-        alone = experiment.for_trial({"resources.workers": 1, "train.accumulate": shares})
-        setup.experiment = alone.in_steps(setup.steps_per_epoch)
+        setup = _alone(experiment, World(default_device()))
         steps = setup.experiment.config.train.total_steps
         epochs = steps / setup.steps_per_epoch
         yield f"data: {len(setup.data):,} samples; {steps:,} steps are {epochs:,.1f} epochs"
@@ -47,11 +43,29 @@ def check_experiment(experiment: Experiment) -> Iterator[str]:
         yield from (f"{name}: {count:,} parameters" for name, count in parameter_counts(style).items())
         yield from style.describe()
         del style
-        try:
-            setup.rehearse()
-        except InputError:
-            raise
-        except Exception as error:
-            failure = describe_failure(error)
-            raise RunError(f"the trial step failed: {failure.message}\n\n{failure.traceback}") from error
+        _rehearse(setup)
         yield f"tried on {setup.world.device.type}: training and validation"
+
+
+def rehearse_alone(experiment: Experiment, world: World) -> None:
+    _rehearse(_alone(experiment, world))
+
+
+def _alone(experiment: Experiment, world: World) -> TrialSetup:
+    """One process stands in for all the workers, so its micro-batches must be as small as theirs."""
+    config = experiment.config
+    setup = TrialSetup.load(experiment, world, experiment.run_folder / "t001")
+    shares = config.train.accumulate * config.resources.workers
+    alone = experiment.for_trial({"resources.workers": 1, "train.accumulate": shares})
+    setup.experiment = alone.in_steps(setup.steps_per_epoch)
+    return setup
+
+
+def _rehearse(setup: TrialSetup) -> None:
+    try:
+        setup.rehearse()
+    except InputError:
+        raise
+    except Exception as error:
+        failure = describe_failure(error)
+        raise RunError(f"the trial step failed: {failure.message}\n\n{failure.traceback}") from error

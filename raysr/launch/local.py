@@ -2,14 +2,18 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
 
 from raysr.config.sections import ResourcesConfig
+from raysr.config.stages import StageFile
 from raysr.errors import InputError
+from raysr.experiment import Experiment, StagedExperiment
 from raysr.launch.driver import Driver
 from raysr.launch.run import RunOptions, open_driver
+from raysr.launch.stage_check import rehearse_stages
 from raysr.process.cores import usable_cores
 from raysr.process.signals import StopRequest
 from raysr.runs.record import RunRecord
@@ -106,3 +110,21 @@ def run_here(options: RunOptions) -> RunRecord:
     with open_driver(options, data_is_here=True) as driver, options.stop.catching_signals(patient=True):
         _LocalEngine(driver, world, options.stop).run()
     return driver.sweep.record
+
+
+class LocalRunner:
+    """Trains stages in this process. Each finds the threads that the process had at first."""
+
+    def __init__(self) -> None:
+        self._threads = torch.get_num_threads()
+
+    def rehearse(self, experiment: StagedExperiment, settled: Mapping[str, StageFile]) -> None:
+        rehearse_stages(experiment, settled, self._device_for, sweep=False)
+
+    def _device_for(self, stage: Experiment) -> torch.device:
+        torch.set_num_threads(self._threads)
+        return _choose_device(stage.config.resources)
+
+    def run(self, options: RunOptions) -> RunRecord:
+        torch.set_num_threads(self._threads)
+        return run_here(options)

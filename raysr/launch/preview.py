@@ -1,14 +1,31 @@
 """The first training samples of an experiment as one picture. Builds no network."""
 
+import logging
 from contextlib import closing
 
 from torch import Tensor
 
 from raysr.data.stream import BatchStream
-from raysr.experiment import Experiment
+from raysr.errors import InputError, suggest
+from raysr.experiment import Experiment, StagedExperiment
 from raysr.inference.load import default_device
 from raysr.runs.trial import TrialSetup
 from raysr.training.world import World
+
+log = logging.getLogger(__name__)
+
+
+def choose_stage(experiment: Experiment, name: str | None) -> Experiment:
+    if not isinstance(experiment, StagedExperiment):
+        if name is not None:
+            raise InputError("--stage is for a file with `stages`. Leave it out.")
+        return experiment
+    if name is None:
+        name = next(iter(experiment.stages))
+        log.info("These are the samples of the stage '%s'. --stage chooses another.", name)
+    if name not in experiment.stages:
+        raise InputError(f"there is no stage '{name}'. {suggest(name, experiment.stages)}")
+    return experiment.experiments[name]
 
 
 def preview_samples(experiment: Experiment, count: int) -> Tensor:

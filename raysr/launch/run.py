@@ -17,12 +17,15 @@ from raysr.process.signals import StopRequest
 from raysr.reporting.reporter import Reporter
 from raysr.reporting.run_log import RunLog
 from raysr.reporting.terminal import make_display
-from raysr.runs.folder import open_record
+from raysr.runs.folder import Opening, open_record
 from raysr.runs.listener import Listener
+from raysr.runs.plan import Plan
 from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath
+from raysr.storage.stages import is_staged
 from raysr.sweep.schedulers import checked_plan
 from raysr.sweep.state import Sweep
+from raysr.tracking.naming import StageOf
 from raysr.tracking.store import default_uri, how_to_open, tracking_uri
 from raysr.tracking.tracker import Tracker
 from raysr.training.checkpoint.files import delete_checkpoints
@@ -42,24 +45,50 @@ class RunOptions:
     stop: StopRequest = field(default_factory=StopRequest)
     source_tags: dict[str, str] | None = None
     """The git commit, where the code was packed on another machine."""
+    stage_of: StageOf | None = None
+    """Set where the experiment is one stage of a larger run, whose MLflow store it shares."""
 
     def __post_init__(self) -> None:
         if self.sweep:
             self.experiment.check_sweep()
-        self.sweep = self.sweep and self.experiment.config.tune is not None
+        self.sweep = self.sweep and self.experiment.has_sweep
         self.address = self.address or os.environ.get("RAY_ADDRESS") or None
 
+    def show(self, text: str) -> None:
+        for listener in self.listeners:
+            listener.notice(text)
+
+    @property
+    def output(self) -> str:
+        """The folder of MLflow's default store."""
+        return self.stage_of.output if self.stage_of else self.experiment.config.output
+
     def tracking_uri(self) -> str | None:
-        return tracking_uri(self.experiment.config)
+        return tracking_uri(self.experiment.config, self.output)
 
     def mlflow_hint(self) -> str | None:
         uri = self.tracking_uri()
-        return how_to_open(uri, StoredPath(self.experiment.config.output)) if uri else None
+        return how_to_open(uri, StoredPath(self.output)) if uri else None
+
+    def open_record(self, plan: Plan) -> Opening:
+        """It writes nothing."""
+        uri, renamed = self.tracking_uri(), self.stage_of is not None and self.stage_of.renamed
+        return open_record(
+            self.experiment,
+            "sweep" if self.sweep else "single",
+            plan,
+            accept_changes=self.accept_changes,
+            resume_from=self.resume_from,
+            shared_store=renamed or uri not in (None, default_uri(self.output)),
+        )
 
 
 @contextmanager
-def open_driver(options: RunOptions, *, data_is_here: bool) -> Iterator[Driver]:
-    """Check the input and take the run folder. However the block ends, the run gets a true final status."""
+def open_driver(options: RunOptions, *, data_is_here: bool, finished: bool = False) -> Iterator[Driver]:
+    """Check the input and take the run folder. However the block ends, the run gets a true final status.
+
+    A run that is known to be `finished` does not try its failed trials again.
+    """
     experiment, folder = options.experiment, options.experiment.run_folder
 
     listeners = [*options.listeners, Reporter(folder)]
@@ -69,22 +98,20 @@ def open_driver(options: RunOptions, *, data_is_here: bool) -> Iterator[Driver]:
             listener.notice(text)
 
     with harmless_output(), experiment.locating_errors(), forwarding_logs(show):
-        _check_lasting(folder)
+        check_lasting(folder)
         uri = options.tracking_uri()
         plan = checked_plan(experiment, sweep=options.sweep)
+        if is_staged(folder):
+            message = f"{folder} holds a run in stages, and this file has none. Give it another `name`."
+            raise InputError(message, key="name")
         continuing = (folder / "result.json").is_file()
         if data_is_here and not continuing:  # so that bad input leaves no folder behind
             check_inputs(experiment, plan, options.resume_from)
         with locked(folder, options.stop.ask):
-            opening = open_record(
-                experiment,
-                "sweep" if options.sweep else "single",
-                plan,
-                accept_changes=options.accept_changes,
-                resume_from=options.resume_from,
-                shared_store=uri not in (None, default_uri(experiment.config.output)),
-            )
+            opening = options.open_record(plan)
             sweep = Sweep(experiment, opening.record, opening.plan)
+            if finished:
+                sweep.remaining, sweep.record.status = {}, "finished"
             if data_is_here and continuing and sweep.remaining:
                 check_continuation(experiment, opening, sweep.remaining)
             repair_weights(experiment, opening.record)
@@ -101,7 +128,7 @@ def open_driver(options: RunOptions, *, data_is_here: bool) -> Iterator[Driver]:
                     delete_checkpoints(folder / trial.id)
 
 
-def _check_lasting(folder: StoredPath) -> None:
+def check_lasting(folder: StoredPath) -> None:
     if folder.local is not None and {"runtime_resources", "working_dir_files"} <= set(folder.local.parts):
         raise InputError(
             f"{folder} lies in the job's temporary folder, which Ray deletes. Use output=s3://bucket/runs, "
@@ -128,7 +155,9 @@ def _tracking(uri: str | None, driver: Driver, options: RunOptions) -> Iterator[
     if uri is None:
         yield []
         return
-    tracker = Tracker(options.experiment, uri, driver.set_mlflow_run_id, options.source_tags)
+    tracker = Tracker(
+        options.experiment, uri, driver.set_mlflow_run_id, options.source_tags, stage_of=options.stage_of
+    )
     tracker.start()
     try:
         yield [tracker]

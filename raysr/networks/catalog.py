@@ -139,6 +139,8 @@ class NetworkConfig(Part):
             state = section._fitted(network, state)
         else:
             network = self._build_network(supplied)
+            if not network.state_dict():  # such as an identity, of which no file holds anything
+                return network
             count = count_fitting(network)
             wanted = Wanted(lambda state: count(self._fitted(network, state)), name)
             state = self._fitted(network, read_weights(file.local or file.uri, self.weights_key, wanted))

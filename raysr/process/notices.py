@@ -35,11 +35,17 @@ def notes_so_far() -> dict[Hashable, str]:
 
 
 @contextmanager
-def forwarding_logs(show: Callable[[str], None]) -> Iterator[None]:
-    """Inside the block, what raysr's modules log goes to `show`, without credentials and without repeats."""
+def forwarding_logs(show: Callable[[str], None], *, forget: bool = False) -> Iterator[None]:
+    """Inside the block, what raysr's modules log goes to `show`, without credentials and without repeats.
+
+    With `forget`, what is said inside can be said again afterwards.
+    """
     logger = logging.getLogger("raysr")
     before = logger.handlers, logger.level, logger.propagate
-    logger.handlers, logger.propagate = [_Notices(show, notes_so_far())], False
+    logger.handlers, logger.propagate = (
+        [_Notices(show, dict(notes_so_far()) if forget else notes_so_far())],
+        False,
+    )
     logger.setLevel(logging.INFO)
     try:
         yield

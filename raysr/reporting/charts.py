@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import matplotlib
@@ -16,6 +16,7 @@ from raysr.reporting.study import Study
 from raysr.training.reports import Logged, Validated
 
 LEADER_COLOURS = ("#0072b2", "#d55e00", "#009e73")
+_STAGE_COLOURS = (*LEADER_COLOURS, "#cc79a7", "#e69f00", "#56b4e9")
 _GREY, _INK = "#a0a4ab", "#30343b"
 _COLUMNS = 3
 _MOST_POINTS = 300
@@ -229,3 +230,31 @@ def draw(kind: str, study: Study) -> Chart | None:
     """None where the run has nothing to show of this kind."""
     with matplotlib.rc_context(_STYLE):
         return CHARTS[kind](study)
+
+
+def draw_stages(studies: Mapping[str, Study], offsets: Mapping[str, int]) -> Chart | None:
+    """Each score of each stage's best trial. `offsets` are the steps that led to its starting weights."""
+    bests = {name: (study, trial) for name, study in studies.items() if (trial := study.record.best)}
+    series = {name: study.series(trial, Validated) for name, (study, trial) in bests.items()}
+    scores = list(dict.fromkeys(score for each in series.values() for score in each))
+    if not scores:
+        return None
+    with matplotlib.rc_context(_STYLE):
+        (chart, panels), legend = _panels(scores), {}
+        for number, (name, (study, trial)) in enumerate(bests.items()):
+            colour, shipped = _STAGE_COLOURS[number % len(_STAGE_COLOURS)], study.record.shipped_step(trial)
+            for axes, score in zip(panels, scores, strict=True):
+                if not (points := series[name].get(score)):
+                    continue
+                steps = [offsets[name] + step for step in points]
+                (legend[name],) = axes.plot(steps, list(points.values()), ".-", color=colour)
+                if shipped in points:
+                    look: Any = {"facecolors": "none", "edgecolors": _INK, "s": 70, "zorder": 3}
+                    legend["its weights"] = axes.scatter(offsets[name] + shipped, points[shipped], **look)
+                if math.isfinite(baseline := study.record.baseline.get(score) or math.nan):
+                    look = {"color": _INK, "linestyle": "--", "linewidth": 1}
+                    span = [offsets[name], steps[-1]]
+                    (legend[study.record.baseline_name],) = axes.plot(span, [baseline] * 2, **look)
+        labels = sorted(legend, key=lambda each: each not in bests)
+        chart.legend([legend[each] for each in labels], labels, loc="outside right upper")
+        return chart

@@ -1,13 +1,14 @@
 """The best trials' pictures, side by side."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from raysr.reporting.study import Study
+from raysr.runs.record import TrialRecord
 
 _LEADERS = 3
 
@@ -20,14 +21,26 @@ class Panel(NamedTuple):
 
 def side_by_side(study: Study) -> Iterator[tuple[str, list[Panel]]]:
     """Each picture's key and its panels. What all trials share, such as the input, is shown once."""
+    return _compared({trial.id: (study, trial, None) for trial in study.scored[:_LEADERS]})
+
+
+def stages_side_by_side(studies: Mapping[str, Study]) -> Iterator[tuple[str, list[Panel]]]:
+    """The same for the weights that each stage stands for."""
+    bests = {name: (study, trial) for name, study in studies.items() if (trial := study.record.best)}
+    return _compared({name: (s, trial, s.record.shipped_step(trial)) for name, (s, trial) in bests.items()})
+
+
+def _compared(
+    trials: Mapping[str, tuple[Study, TrialRecord, int | None]],
+) -> Iterator[tuple[str, list[Panel]]]:
     sheets: dict[str, dict[str, np.ndarray]] = {}
-    for trial in study.scored[:_LEADERS]:
-        if (pictured := study.pictures(trial)) is None:
+    for label, (study, trial, step) in trials.items():
+        if (pictured := study.pictures(trial, step)) is None:
             continue
         for key, name in pictured.files.items():
             if (file := study.folder / trial.id / name).is_file():  # people delete pictures to save room
                 with Image.open(io.BytesIO(file.read())) as image:
-                    sheets.setdefault(key, {})[f"{trial.id}, step {pictured.step}"] = np.array(
+                    sheets.setdefault(key, {})[f"{label}, step {pictured.step}"] = np.array(
                         image.convert("RGB")
                     )
     for key, by_trial in sheets.items():

@@ -11,11 +11,14 @@ from rich.text import Text
 
 from raysr.errors import InputError
 from raysr.redaction import printable
+from raysr.reporting.stage_table import WAITING, best_of, progress_of
 from raysr.reporting.tables import STATUS_COLOURS
-from raysr.reporting.wording import format_age, format_score
+from raysr.reporting.wording import format_age
 from raysr.runs.record import RunRecord
+from raysr.runs.stages import StagedRun
 from raysr.storage.lock import is_locked
 from raysr.storage.paths import StoredPath
+from raysr.storage.stages import STAGES_FILE, is_staged
 
 _FOLLOW_SECONDS = 1.0
 _REMOTE_FOLLOW_SECONDS = 10.0
@@ -31,12 +34,15 @@ class RunStatus:
     age: float
     """Seconds since it last wrote its record or its log."""
     record: RunRecord | None = None
+    """Of a run in stages, that of the latest stage that has one."""
     error: str | None = None
+    staged: StagedRun | None = None
 
     @classmethod
     def read(cls, folder: StoredPath) -> "RunStatus":
-        written = max(file.modified() for file in (folder / "result.json", *_logs(folder)[-1:]))
-        age = max(0.0, time.time() - written)
+        if is_staged(folder):
+            return cls._read_stages(folder)
+        age = _age(folder / "result.json", *_logs(folder)[-1:])
         try:
             record = RunRecord.read(folder)
             if record.status == "running" and not is_locked(folder):
@@ -46,14 +52,31 @@ class RunStatus:
             return cls(folder, "damaged", age, error=str(error))
         return cls(folder, record.status, age, record)
 
+    @classmethod
+    def _read_stages(cls, folder: StoredPath) -> "RunStatus":
+        try:
+            run = StagedRun.read(folder)
+            # Between two stages, no record says `running`.
+            if run.status != "finished" and is_locked(folder):
+                status = "running"
+            else:
+                run = StagedRun.read(folder)  # it may have ended in the meantime
+                status = "died" if run.status == "running" else run.status
+        except InputError as error:
+            return cls(folder, "damaged", _age(folder / STAGES_FILE), error=str(error))
+        latest = run.current if run.current in run.begun else next(reversed(run.begun), None)
+        if latest is None:
+            return cls(folder, status, _age(folder / STAGES_FILE), staged=run)
+        age = _age(folder / latest / "result.json", *_logs(folder / latest)[-1:])
+        return cls(folder, status, age, run.begun[latest], staged=run)
+
     @property
     def progress(self) -> str:
-        if (record := self.record) is None:
-            return "-"
-        if record.kind == "sweep":
-            return f"{record.done_trials}/{record.planned_trials} trials"
-        planned = record.trials[0].planned_steps if record.trials else None
-        return f"{record.steps:,}/{planned:,} steps" if planned else "-"
+        if (run := self.staged) is None:
+            return progress_of(self.record) if self.record else "-"
+        names, record = list(run.records), run.records[run.current]
+        place = f"stage {names.index(run.current) + 1}/{len(names)}"
+        return f"{place} ({run.current})" + (f", {progress_of(record)}" if record else "")
 
     @property
     def best_score(self) -> float | None:
@@ -65,11 +88,20 @@ class RunStatus:
         if (record := self.record) is not None:
             found |= record.model_dump(include={"kind", "style", "metric", "best_trial", "planned_trials"})
             found |= {"steps": record.steps, "done_trials": record.done_trials}
+        if (run := self.staged) is not None:
+            found["stages"] = [
+                RunStatus.read(run.folder / name).as_json() if record else {"name": name, "status": WAITING}
+                for name, record in run.records.items()
+            ]
         return found
 
 
+def _age(*files: StoredPath) -> float:
+    return max(0.0, time.time() - max(file.modified() for file in files))
+
+
 def is_run(folder: StoredPath) -> bool:
-    return (folder / "result.json").is_file()
+    return (folder / "result.json").is_file() or is_staged(folder)
 
 
 def runs_in(output: StoredPath) -> list[RunStatus]:
@@ -83,12 +115,13 @@ def runs_table(runs: list[RunStatus]) -> Table:
         "run", "status", "progress", "best", "updated", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
     )
     for run in runs:
-        best = (
-            f"{run.record.metric} {format_score(run.best_score)}" if run.record and run.record.best else "-"
-        )
         status = Text(run.status, style=STATUS_COLOURS.get(run.status, "red"))
         table.add_row(
-            Text(printable(run.folder.name)), status, run.progress, Text(printable(best)), format_age(run.age)
+            Text(printable(run.folder.name)),
+            status,
+            Text(run.progress),
+            Text(printable(best_of(run.record))),
+            format_age(run.age),
         )
     return table
 
@@ -99,15 +132,16 @@ def _logs(folder: StoredPath) -> list[StoredPath]:
 
 def follow_log(folder: StoredPath, recent: int = 10) -> Iterator[str]:
     """The last lines of the run's log, and then each new one for as long as the run goes on."""
-    shown: dict[str, int] = {}
+    newest: StoredPath | None = None
+    shown = 0
     while True:
-        running = RunStatus.read(folder).status == "running"
-        newest = max(shown, default=None)
-        for file in _logs(folder)[-1:] if newest is None else _logs(folder):
-            if newest is None or file.name >= newest:
-                *lines, _unfinished = file.read().decode(errors="replace").split("\n")
-                yield from lines[shown.get(file.name, 0) :] if newest else lines[-recent:]
-                shown[file.name] = len(lines)
-        if not running:
+        run = RunStatus.read(folder)
+        places = [folder / name for name in run.staged.begun] if run.staged else [folder]
+        files = sorted((file for place in places for file in _logs(place)), key=lambda file: file.name)
+        for file in files[files.index(newest) :] if newest in files else files[-1:]:
+            *lines, _unfinished = file.read().decode(errors="replace").split("\n")
+            yield from lines[shown if file == newest else 0 :] if newest else lines[-recent:]
+            newest, shown = file, len(lines)
+        if run.status != "running":
             return
         time.sleep(_FOLLOW_SECONDS if folder.local else _REMOTE_FOLLOW_SECONDS)

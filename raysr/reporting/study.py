@@ -8,6 +8,7 @@ from typing import Any
 from raysr.errors import InputError
 from raysr.runs.record import RunRecord, Settings, TrialRecord, summarise
 from raysr.storage.paths import StoredPath
+from raysr.storage.stages import standing_stage
 from raysr.training.checkpoint.history import read_history
 from raysr.training.reports import Logged, Pictured, Validated
 
@@ -23,6 +24,7 @@ class Study:
 
     @classmethod
     def open(cls, folder: StoredPath) -> "Study":
+        folder = standing_stage(folder)
         if not (folder / "result.json").is_file():
             runs = [name for name in folder.names() if (folder / name / "result.json").is_file()]
             hint = f" Name one of its runs: {', '.join(runs[:10])}." if runs else ""
@@ -67,9 +69,9 @@ class Study:
                     found.setdefault(key, {})[report.step] = value
         return found
 
-    def pictures(self, trial: TrialRecord) -> Pictured | None:
-        """Those nearest to its best step."""
-        step = (trial.best or {}).get("step") or trial.steps
+    def pictures(self, trial: TrialRecord, near: int | None = None) -> Pictured | None:
+        """Those nearest to that step, or else to its best."""
+        step = near or (trial.best or {}).get("step") or trial.steps
         drawn = (each for each in self._histories[trial.id] if isinstance(each, Pictured))
         return min(drawn, key=lambda each: abs(each.step - step), default=None)
 

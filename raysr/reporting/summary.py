@@ -4,13 +4,16 @@ import math
 
 from raysr.redaction import printable
 from raysr.reporting.reporter import REPORT, WINNER
+from raysr.reporting.stage_table import stage_table
 from raysr.reporting.tables import short_keys, trial_table
 from raysr.reporting.terminal import make_console
 from raysr.reporting.wording import format_difference, format_score, format_value
 from raysr.runs.record import RunRecord
+from raysr.runs.stages import StagedRun
 from raysr.storage.paths import StoredPath, near
 
 _RANKED = 20
+_INTERRUPTED = "Interrupted. Run the same command again to continue."
 
 
 def print_summary(run: RunRecord, folder: StoredPath, mlflow_hint: str | None) -> None:
@@ -21,6 +24,22 @@ def print_summary(run: RunRecord, folder: StoredPath, mlflow_hint: str | None) -
     console.print()
     for line in summary_lines(run, folder, mlflow_hint):
         console.print(line, soft_wrap=True)
+
+
+def print_stages_summary(run: StagedRun, mlflow_hint: str | None) -> None:
+    """The summary of the stage at which the command ended, and then all the stages."""
+    console = make_console()
+    if record := run.records[run.current]:
+        print_summary(record, run.folder / run.current, None)
+    console.print()
+    console.print(stage_table(run))
+    console.print()
+    lines = [f"{near(run.folder)} stands for the stage '{name}'." for name in run.finished[-1:]]
+    lines += [f"Report of all stages: {near(file)}" for file in [run.folder / REPORT] if file.is_file()]
+    lines += [f"MLflow: {mlflow_hint}"] if mlflow_hint else []
+    lines += [] if record else [_INTERRUPTED]
+    for line in lines:
+        console.print(printable(line), soft_wrap=True)
 
 
 def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = None) -> list[str]:
@@ -54,7 +73,7 @@ def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = 
     if mlflow_hint is not None:
         lines.append(f"MLflow: {mlflow_hint}")
     if run.status == "interrupted":
-        lines.append("Interrupted. Run the same command again to continue.")
+        lines.append(_INTERRUPTED)
     return [printable(line) for line in lines]
 
 

@@ -56,7 +56,11 @@ def trial_table(
 
 
 def trial_text(run: RunRecord) -> str:
+    return as_text(trial_table(run, run.ranking()[:_ROWS_AS_TEXT]))
+
+
+def as_text(table: Table) -> str:
     text = io.StringIO()
     console = Console(file=text, width=200, force_terminal=False, force_jupyter=False, color_system=None)
-    console.print(trial_table(run, run.ranking()[:_ROWS_AS_TEXT]))
+    console.print(table)
     return text.getvalue().rstrip()

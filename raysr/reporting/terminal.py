@@ -52,7 +52,7 @@ class Display(Listener):
         self.say(f"note: {text}", "yellow")
 
     def run_began(self, run: RunRecord) -> None:
-        self.run = run
+        self.run, self.seconds_left, self._described = run, {}, False
         done = run.done_trials
         what = f"a sweep of {run.planned_trials} trials" if run.kind == "sweep" else "one run"
         if run.ended_by and done < run.planned_trials:

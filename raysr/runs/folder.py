@@ -55,6 +55,14 @@ _UNUSED_BY_A_SINGLE_RUN = (
 )
 
 
+class ChangedFile(InputError):
+    """The file differs from the one that the run began with. `listing` has a line for each key."""
+
+    def __init__(self, message: str, listing: str) -> None:
+        super().__init__(message)
+        self.listing = listing
+
+
 @dataclass(frozen=True)
 class Opening:
     """A folder's record as this command would have it. Nothing is written before `write`."""
@@ -238,7 +246,9 @@ def _check_changes(
     refusal = f"the experiment differs from the one that {folder} began with:{listing}\n"
     new_name = f"Give this run a new `name`, as in name={record.name}-2"
     if not accepted:
-        raise InputError(f"{refusal}{new_name}, or pass --accept-changes to go on with the new values.")
+        raise ChangedFile(
+            f"{refusal}{new_name}, or pass --accept-changes to go on with the new values.", listing
+        )
     rescoring = {"train.metric", "tune.metric", *experiment.config.scoring_keys}
     if _deciding_keys(record) == _deciding_keys(new_record(experiment, record.kind, {})):
         rescoring = rescoring - {"metrics", "feature_distance"} | {*_deciding_keys(record)}

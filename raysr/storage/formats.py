@@ -56,6 +56,8 @@ HISTORY = Format("history file", 1)
 LAYOUT = Format("layout file", 1)
 MLFLOW_MODEL = Format("MLflow model", 1)
 CHECKPOINT = Format("checkpoint", 1)
+STAGES = Format("list of stages", 1)
+STAGE = Format("stage file", 1)
 
 # The files in a trial's folder that another run can start from.
 BEST_WEIGHTS = "best.safetensors"

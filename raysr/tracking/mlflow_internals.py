@@ -42,14 +42,14 @@ def picture_artifacts(key: str, step: int, timestamp: int) -> tuple[str, str]:
     return f"{stem}.png", f"{stem}+compressed.webp"
 
 
-def charts_page(experiment: str | None, run: str | None, parent: str | None) -> str:
-    """The UI's route to a run's charts or, if it has a parent, to those of all that parent's runs."""
+def charts_page(experiment: str | None, run: str | None, group: tuple[str, str] | None) -> str:
+    """The UI's route to a run's charts or, with a `group`, to those of all runs with that tag and value."""
     query = {"workflowType": "machine_learning"}  # the default layout is for language models
     if experiment is None:
         return f"experiments?{urlencode(query)}"
-    if parent is None:
+    if group is None:
         return f"experiments/{experiment}/runs/{run}/model-metrics?{urlencode(query)}"
-    query |= {"compareRunsMode": "CHART", "searchFilter": f"tags.mlflow.parentRunId='{parent}'"}
+    query |= {"compareRunsMode": "CHART", "searchFilter": f"tags.{group[0]}='{group[1]}'"}
     # In the order of their dates, the trials would be folded into their parent and have no curves.
     query |= {"orderByKey": "tags.`mlflow.runName`", "orderByAsc": "true"}
     return f"experiments/{experiment}/runs?{urlencode(query)}"

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from raysr.config import composition
 from raysr.redaction import redact, redact_values
@@ -13,6 +13,23 @@ MAX_KEY = 250
 MAX_VALUE = 6000
 TRIAL_TAG = "raysr.trial_id"
 PARENT_TAG = "mlflow.parentRunId"
+STAGE_OF_TAG = "raysr.stage_of"
+
+
+class StageOf(NamedTuple):
+    """The run that a stage belongs to. All its stages share a store and an experiment."""
+
+    name: str
+    first_name: str
+    """Its name before any renaming, which the experiment keeps."""
+    output: str
+    position: int
+    """The stage's, from 1."""
+    renamed: bool
+    """Whether the stage last ran in a run of another name, which may be the original of a copy."""
+
+    def tags(self, stage: str) -> dict[str, str]:
+        return {STAGE_OF_TAG: self.name, "raysr.stage": stage, "raysr.stage_position": str(self.position)}
 
 
 def digest(content: object) -> str:

@@ -20,11 +20,11 @@ _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _KEY = "tracking.uri"
 
 
-def tracking_uri(config: "StyleConfig") -> str | None:
-    """The store of an experiment's runs; None if tracking is off."""
+def tracking_uri(config: "StyleConfig", output: str | None = None) -> str | None:
+    """The store of an experiment's runs; None if tracking is off. A stage gives its whole run's `output`."""
     if not config.tracking.enabled:
         return None
-    uri = resolve_uri(config.tracking.uri, config.output)
+    uri = resolve_uri(config.tracking.uri, output or config.output)
     if _scheme(uri) == "databricks" and not (config.tracking.experiment or "").startswith("/"):
         raise InputError(
             "Databricks takes only an absolute path in its workspace as an experiment's name. Set one, "

@@ -29,6 +29,7 @@ from raysr.tracking.naming import (
     MAX_KEY,
     PARENT_TAG,
     TRIAL_TAG,
+    StageOf,
     as_text,
     digest,
     flatten,
@@ -86,6 +87,7 @@ class Sync:
         trial_ids: Collection[str],
         code_tags: dict[str, str],
         on_run_id: Callable[[str | None, str], None],
+        stage_of: StageOf | None = None,
     ) -> None:
         connection.open()
         self._connection = connection
@@ -95,8 +97,11 @@ class Sync:
         self._record = record
         self._code_tags = code_tags
         self._on_run_id = on_run_id
+        self._name = f"{stage_of.name}/{record.name}" if stage_of else record.name
+        self._stage_tags = stage_of.tags(record.name) if stage_of else {}
+        self._output = StoredPath(stage_of.output if stage_of else experiment.config.output)
         self._experiment_id = self._open_experiment(
-            experiment.config.tracking.experiment or record.first_name or record.name
+            experiment.config.tracking.experiment or (stage_of or record).first_name or record.name
         )
         self._runs: dict[str | None, MlflowRun] = {}
         """By trial id. None is the parent."""
@@ -107,7 +112,7 @@ class Sync:
         self._find_runs(trial_ids)
         self._parent_tag: dict[str, str] = {}
         if record.kind == "sweep":
-            self._parent_tag = {PARENT_TAG: self._open_run(None, record.name, record.mlflow_run_id).id}
+            self._parent_tag = {PARENT_TAG: self._open_run(None, self._name, record.mlflow_run_id).id}
 
     def send(self, trials: Iterable[TrialState], record: RunRecord | None) -> None:
         """The run as a whole, if given, goes last: it points at its trials."""
@@ -133,7 +138,7 @@ class Sync:
         deleted = parent is not None and (trial.id, parent) in self._deleted and trial.id not in self._runs
         if deleted and trial.status != "running":  # an ended trial that was deleted from a sweep stays so
             return
-        name = trial_name(trial.id, trial.params) if parent else self._record.name
+        name = trial_name(trial.id, trial.params) if parent else self._name
         run = self._open_run(trial.id, name, trial.mlflow_run_id)
         run.set_tags({**self._parent_tag, "raysr.excluded": "true" if trial.excluded else None})
         swept = flatten(trial.params, "swept.")
@@ -289,6 +294,7 @@ class Sync:
             tags |= {"mlflow.user": _user(), **self._parent_tag} | ({TRIAL_TAG: trial_id} if trial_id else {})
             created = self._client.create_run(self._experiment_id, tags=tags, run_name=as_text(name, MAX_KEY))
             self._runs[trial_id] = MlflowRun(self._connection, created)
+        self._runs[trial_id].set_tags(self._stage_tags)
         if self._runs[trial_id].id != known_id:
             self._on_run_id(trial_id, self._runs[trial_id].id)
         return self._runs[trial_id]
@@ -304,7 +310,7 @@ class Sync:
             log.warning("The MLflow experiment '%s' was deleted, so this run goes in '%s'.", wanted, name)
         if experiment is not None:
             return str(experiment.experiment_id)
-        output = self._folder.local.parent if self._folder.local else None
+        output = self._output.local
         tags = {"mlflow.experimentKind": "custom_model_development"}  # opens the UI on runs, not on traces
         try:
             return str(

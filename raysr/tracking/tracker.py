@@ -12,6 +12,7 @@ from raysr.redaction import redact
 from raysr.runs.listener import Listener
 from raysr.runs.record import RunRecord, TrialRecord
 from raysr.tracking.connection import Connection, StartOver, is_temporary, reason, set_mlflow_defaults
+from raysr.tracking.naming import StageOf
 from raysr.tracking.provenance import code_tags
 from raysr.tracking.sync import Sync, TrialState, now
 from raysr.training.reports import Ended, Measured, Report, Saved, Started
@@ -34,12 +35,14 @@ class Tracker(Listener):
         on_run_id: Callable[[str | None, str], None],
         git_tags: dict[str, str] | None = None,
         interval: float = 5.0,
+        stage_of: StageOf | None = None,
     ) -> None:
         set_mlflow_defaults()
         self._experiment = experiment
         self._connection = Connection(uri)
         self._on_run_id = on_run_id
         self._git_tags = git_tags
+        self._stage_of = stage_of
         self._code_tags: dict[str, str] = {}
         self._interval = interval
         self._record: RunRecord | None = None
@@ -143,7 +146,13 @@ class Tracker(Listener):
         if self._sync is None:
             self._code_tags = self._code_tags or code_tags(self._experiment.folder, self._git_tags)
             self._sync = Sync(
-                self._connection, self._experiment, record, trials, self._code_tags, self._note_run_id
+                self._connection,
+                self._experiment,
+                record,
+                trials,
+                self._code_tags,
+                self._note_run_id,
+                self._stage_of,
             )
         self._sync.send(trials.values(), record if None in changed else None)
 

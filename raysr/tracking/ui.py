@@ -16,7 +16,7 @@ from raysr.redaction import redact
 from raysr.tracking.connection import set_mlflow_defaults
 from raysr.tracking.local_store import follow_move
 from raysr.tracking.mlflow_internals import charts_page, server_app
-from raysr.tracking.naming import PARENT_TAG, TRIAL_TAG
+from raysr.tracking.naming import PARENT_TAG, STAGE_OF_TAG, TRIAL_TAG
 from raysr.tracking.store import artifact_location, is_server, sqlite_file
 
 log = logging.getLogger(__name__)
@@ -86,14 +86,15 @@ def _serve(uri: str, listener: socket.socket, browser: bool) -> int:
 
 
 def newest_charts(uri: str) -> str:
-    """The UI's page with the charts of the newest single run, or of all the trials of the newest sweep."""
+    """The UI's page with the charts of the newest single run, or of all its sweep's trials or stages."""
     from mlflow import MlflowClient
 
     client = MlflowClient(uri)
     experiments = [each.experiment_id for each in client.search_experiments()]
     query, order = f"tags.`{TRIAL_TAG}` LIKE '%'", ["attributes.start_time DESC"]
     for run in client.search_runs(experiments, query, max_results=1, order_by=order) if experiments else ():
-        return charts_page(run.info.experiment_id, run.info.run_id, run.data.tags.get(PARENT_TAG))
+        groups = ((tag, run.data.tags[tag]) for tag in (STAGE_OF_TAG, PARENT_TAG) if tag in run.data.tags)
+        return charts_page(run.info.experiment_id, run.info.run_id, next(groups, None))
     return charts_page(None, None, None)
 
 

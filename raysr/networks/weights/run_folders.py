@@ -6,6 +6,7 @@ from raysr.errors import InputError
 from raysr.networks.weights.files import read_description
 from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, RESULT, checkpoint_name, discriminators_name
 from raysr.storage.paths import StoredPath
+from raysr.storage.stages import standing_stage
 
 
 def find_trial(folder: StoredPath) -> tuple[StoredPath, StoredPath]:
@@ -13,6 +14,7 @@ def find_trial(folder: StoredPath) -> tuple[StoredPath, StoredPath]:
 
     A trial that was never validated has only its last.
     """
+    folder = standing_stage(folder)
     if (result := folder / "result.json").is_file():
         record = RESULT.read_json(result)
         try:

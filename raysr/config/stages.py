@@ -1,0 +1,253 @@
+"""The `stages` section, and the ordinary experiment file that each stage amounts to."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from pydantic import ConfigDict, Field
+
+from raysr.config.composition import flatten, merge, override, split_key, under_any
+from raysr.config.fields import Location, Name, RunName, Section
+from raysr.config.reader import Document, value_at
+from raysr.config.validation import validate
+from raysr.errors import InputError, suggest
+from raysr.storage.paths import StoredPath
+
+log = logging.getLogger(__name__)
+
+Change = tuple[str, Any, str]
+"""A dotted key, its value and its origin."""
+
+_EXAMPLE = "`stages: {psnr: {}, gan: {train: {steps: 400}}}`"
+_OF_THE_WHOLE_RUN = ("name", "output", "extends", "stages")
+_FILES_BESIDE_THE_STAGES = ("stages.json", "report.html")
+
+
+class StageKeys(Section):
+    """One entry of `stages`. Its other keys are merged over the file's, as with `extends`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    best_of: Name | None = None
+    """An earlier stage that is a sweep. This stage trains its winner's settings at the file's length."""
+    start_from: bool | Name | None = None
+    """The earlier stage whose weights this one starts from; `false` for none. Default: the stage before,
+    or with `best_of` the one that the sweep started from."""
+
+
+class _WholeRun(Section):
+    model_config = ConfigDict(extra="allow")
+
+    name: RunName
+    output: Location
+    stages: dict[Name, StageKeys] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One entry of `stages`, read."""
+
+    name: str
+    own: Document
+    """The keys that it sets."""
+    source: str | None
+    """The stage that it takes weights from."""
+    best_of: str | None
+    repeats_start: bool
+    """Whether it starts as the sweep of `best_of` did."""
+
+    @property
+    def needs(self) -> list[str]:
+        return [name for name in dict.fromkeys([self.source, self.best_of]) if name]
+
+
+class Outline(NamedTuple):
+    """What only validation tells of a file."""
+
+    networks: dict[str, str]
+    """Each network's dotted key, by its name."""
+    scale: int | None
+
+
+@dataclass(frozen=True)
+class StageFile:
+    """A stage as an ordinary experiment file."""
+
+    settings: Document
+    """The file, but for `inherited`."""
+    inherited: list[Change]
+    """The keys that make its networks start from an earlier stage's."""
+    swept: list[str]
+    """The keys that its own sweep or an earlier one has decided."""
+    folder: StoredPath
+    """Where later stages find its weights."""
+    note: str | None
+    """What it starts from, in words."""
+
+    @property
+    def document(self) -> Document:
+        return override(self.settings, self.inherited)
+
+    def won_by(self, params: Mapping[str, Any], folder: StoredPath | None = None) -> "StageFile":
+        """The file of the trial with these values."""
+        changes = [
+            (key, value, self.settings.locate(("tune", "space", key))) for key, value in params.items()
+        ]
+        settings, swept = override(self.settings, changes), [*self.swept, *params]
+        return replace(self, settings=settings, swept=swept, folder=folder or self.folder)
+
+
+class StagedFile:
+    """A file with `stages`. The part above them need not be a whole experiment by itself."""
+
+    def __init__(self, document: Document, outline: Callable[[Document], Outline], **context: Any) -> None:
+        _check_entries(document)
+        whole = validate(_WholeRun, document, **context)
+        self.name, self.output = whole.name, whole.output
+        self.folder = StoredPath(whole.output) / whole.name
+        self.stages: dict[str, Stage] = {}
+        self._outline = outline
+        self._common = Document({k: v for k, v in document.values.items() if k != "stages"}, document.origins)
+        written = [name for name, entry in document.values["stages"].items() if entry is not None]
+        if len({name.casefold() for name in whole.stages}) < len(written):
+            raise InputError(document.describe(("stages",), "two names would be one folder. Rename one."))
+        for key, (name, keys) in zip(written, whole.stages.items(), strict=True):
+            self.stages[name] = self._read(document, key, name, keys)
+
+    def _read(self, document: Document, key: str, name: str, keys: StageKeys) -> Stage:
+        def refuse(message: str, *inner: str) -> InputError:
+            return InputError(document.describe(("stages", key, *inner), message))
+
+        values, earlier = dict(keys.model_extra or {}), list(self.stages)
+        if name.casefold() in _FILES_BESIDE_THE_STAGES:
+            raise refuse("this is the name of a file in the run folder. Choose another.")
+        for fixed in values.keys() & _OF_THE_WHOLE_RUN:
+            raise refuse("is the same for all stages. Set it above `stages`.", fixed)
+        for word, named in (("best_of", keys.best_of), ("start_from", keys.start_from)):
+            if named and named not in earlier:
+                advice = suggest(named, earlier) if earlier else "This is the first."
+                raise refuse(f"'{named}' is no earlier stage. {advice}", word)
+        if keys.start_from is not None:
+            source = str(keys.start_from) if keys.start_from else None
+        else:
+            source = self.stages[keys.best_of].source if keys.best_of else next(reversed(earlier), None)
+        origins = {p[2:]: o for p, o in document.origins.items() if p[:2] == ("stages", key)}
+        repeats = keys.best_of is not None and keys.start_from is None
+        return Stage(name, Document(values, origins), source, keys.best_of, repeats)
+
+    def compose(self, stage: Stage, earlier: Mapping[str, StageFile]) -> StageFile:
+        """`earlier` has the stages that it needs, each as its winner's file."""
+        base, swept = self._common, []
+        if stage.best_of:
+            base, swept = self._at_full_length(stage, earlier[stage.best_of]), earlier[stage.best_of].swept
+        base = self._placed(base, stage)
+        settings, folder = merge(base, stage.own), self.folder / stage.name
+        if stage.source is None:
+            return StageFile(settings, [], swept, folder, None)
+        source = earlier[stage.source]
+        theirs, ours = self._outline(source.settings), self._outline(settings)
+        shared = {
+            name: key
+            for name, key in ours.networks.items()
+            if name in theirs.networks and "weights" not in self._own_section(stage, key)
+        }
+        # The winner's weights fit only the winner's network.
+        carried: list[Change] = []
+        for name, key in () if stage.repeats_start else shared.items():
+            for decided in (each for each in source.swept if under_any(each, [theirs.networks[name]])):
+                path = split_key(source.settings.values, decided)
+                value, origin = value_at(source.settings.values, path), source.settings.locate(path)
+                carried.append((key + decided.removeprefix(theirs.networks[name]), value, origin))
+        settings = merge(override(base, carried), stage.own)
+        rescaled = None not in (ours.scale, theirs.scale) and ours.scale != theirs.scale
+        inherited = [
+            change
+            for key in shared.values()
+            for change in self._inherit(stage, settings, key, source.folder, rescaled)
+        ]
+        note = f"takes its {' and '.join(shared)} from '{stage.source}'" if shared else None
+        if note and rescaled:
+            note += (
+                f". The scale changes from {theirs.scale} to {ours.scale}, so only layers that fit are kept"
+            )
+        return StageFile(settings, inherited, [*swept, *(key for key, _, _ in carried)], folder, note)
+
+    def _placed(self, base: Document, stage: Stage) -> Document:
+        changes: dict[str, Any] = {"name": stage.name, "output": self.folder.uri}
+        # The registry gets the model that the whole run stands for.
+        model = value_at(self._common.values, ("tracking", "register_as"))
+        if model and isinstance(base.values.get("tracking"), dict):
+            changes["tracking.register_as"] = model if stage.name == next(reversed(self.stages)) else None
+        return override(base, [(k, v, self._common.locate(tuple(k.split(".")))) for k, v in changes.items()])
+
+    def _at_full_length(self, stage: Stage, winner: StageFile) -> Document:
+        values, origins = dict(winner.settings.values), winner.settings.origins
+        if not (tune := values.pop("tune", None)):
+            raise InputError(f"{stage.own.locate(('best_of',))}: best_of: '{stage.best_of}' has no `tune`")
+        common = self._common.values.get("train")
+        values["train"] = {key: value for key, value in values["train"].items() if not _is_duration(key)}
+        values["train"] |= {key: value for key, value in dict(common or {}).items() if _is_duration(key)}
+        if (metric := tune.get("metric")) and not stage.own.values.get("tune"):
+            values["train"]["metric"] = metric[0] if isinstance(metric, list) else metric
+        return Document(values, origins)
+
+    def _own_section(self, stage: Stage, key: str) -> dict[str, Any]:
+        """What the stage itself, or the sweep that it repeats, says of a network."""
+        section = value_at(stage.own.values, split_key(stage.own.values, key))
+        repeated = self._own_section(self.stages[str(stage.best_of)], key) if stage.repeats_start else {}
+        return repeated | (section if isinstance(section, dict) else {})
+
+    def _inherit(
+        self, stage: Stage, settings: Document, key: str, source: StoredPath, rescaled: bool
+    ) -> list[Change]:
+        for swept, domain in dict(value_at(settings.values, ("tune", "space")) or {}).items():
+            if domain is not None and under_any(key, [swept]):
+                message = (
+                    f"this would replace `{key}`, which starts from the weights of '{stage.source}'. "
+                    f"Leave it out of this stage's sweep, or give the stage `{key}.weights: null`."
+                )
+                raise InputError(settings.describe(("tune", "space", swept), message))
+        section = value_at(settings.values, split_key(settings.values, key))
+        changes: dict[str, Any] = {}
+        if isinstance(section, dict) and section.get("weights"):  # these two speak of the file's weights
+            changes = {
+                word: value for word, value in (("weights_key", None), ("strict", True)) if word in section
+            }
+        changes |= {"strict": False} if rescaled else {}
+        own = self._own_section(stage, key)
+        changes = {word: value for word, value in changes.items() if word not in own} | {
+            "weights": source.uri
+        }
+        return [(f"{key}.{word}", value, stage.own.locate(())) for word, value in changes.items()]
+
+    def warn_about_overrides(self) -> None:
+        """An override changes the file, so a stage's own value still comes before it."""
+        for stage in self.stages.values():
+            if stage.own.locate(()).startswith("override"):
+                log.warning("The %s adds the stage '%s'.", stage.own.locate(()), stage.name)
+            for key in flatten(stage.own.values):
+                path = split_key(stage.own.values, key)
+                origin, own = self._common.locate(path), stage.own.locate(path)
+                hidden = origin.startswith("override") and value_at(self._common.values, path) is not None
+                if hidden and not own.startswith("override"):
+                    log.warning(
+                        f"The {origin} does not reach the stage '{stage.name}', which sets {key} itself. "
+                        f"For that one, write stages.{stage.name}.{key}=..."
+                    )
+
+
+def _is_duration(key: str) -> bool:
+    """The keys of `train` that a brief search shortens."""
+    return key in ("steps", "epochs", "patience") or key.endswith("_every")
+
+
+def _check_entries(document: Document) -> None:
+    entries = document.values["stages"]
+    for name, entry in entries.items() if isinstance(entries, dict) else ():
+        # `psnr:` alone is null, which elsewhere removes an entry. Here that would skip days of training.
+        if entry is None and not document.locate(("stages", name)).startswith("override"):
+            raise InputError(document.describe(("stages", name), "is empty. For no changes, write `{}`."))
+    if not isinstance(entries, dict) or all(entry is None for entry in entries.values()):
+        message = f"expected each stage under its name, in order, as in {_EXAMPLE}"
+        raise InputError(document.describe(("stages",), message))

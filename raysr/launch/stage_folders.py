@@ -1,0 +1,174 @@
+"""Holding a file's stages against what their folders have learned, before anything is trained."""
+
+import json
+from dataclasses import replace
+
+from raysr.config.composition import flatten, override, under_any
+from raysr.config.reader import Document
+from raysr.config.stages import Stage, StageFile
+from raysr.errors import InputError
+from raysr.experiment import StagedExperiment
+from raysr.launch.run import RunOptions
+from raysr.runs.folder import ChangedFile
+from raysr.runs.record import RunRecord, Settings
+from raysr.runs.stages import Shipped, StageStart, read_record
+from raysr.storage.formats import SETTINGS
+from raysr.storage.paths import StoredPath, near
+from raysr.storage.stages import StageList, is_staged
+from raysr.sweep.schedulers import checked_plan
+from raysr.tracking.naming import StageOf
+from raysr.training.checkpoint.files import checkpoint_steps
+
+_WITHOUT_EFFECT_ON_THE_WINNER = ("tune.keep_checkpoints", "tune.max_concurrent")
+
+
+class StageFolders:
+    """The folder of a staged run, as one command finds it."""
+
+    def __init__(self, options: RunOptions, experiment: StagedExperiment) -> None:
+        self._options, self._experiment = options, experiment
+        self.folder = folder = experiment.run_folder
+        if (folder / "result.json").is_file():
+            first = next(iter(experiment.stages))
+            message = (
+                f"{folder} holds a run without stages. To keep it as the stage '{first}', move all that it "
+                f"holds into {folder / first}. Or give this run a new `name`, as in name={experiment.name}-2"
+            )
+            raise experiment.locate(InputError(message, "stages"))
+        self._earlier = StageList.read(folder) if is_staged(folder) else None
+        self.list = StageList(
+            name=experiment.name, first_name=self._first_name(), stages=[*experiment.stages]
+        )
+        self._begun = {name: record for name in experiment.stages if (record := self._learned(name))}
+        listed = self._earlier.stages if self._earlier else []
+        self.left_out = [name for name in listed if name not in experiment.stages and self._learned(name)]
+        """Stages that have trained, and that the file no longer has."""
+        self._added = [name for name in experiment.stages if name not in (*listed, *self._begun)]
+
+    def _first_name(self) -> str:
+        earlier, name = self._earlier, self._experiment.name
+        output = StoredPath(self._experiment.config.output)
+        is_copy = earlier and earlier.name != name and is_staged(output / earlier.name)
+        return earlier.first_name if earlier and not is_copy else name
+
+    def _learned(self, name: str) -> RunRecord | None:
+        """The stage's record, if it has saved anything. Before that, any change is fine."""
+        folder = self.folder / name
+        record = read_record(folder)
+        saved = record and any(t.weights or checkpoint_steps(folder / t.id) for t in record.trials)
+        return record if saved else None
+
+    def options_for(self, stage: Stage, file: StageFile) -> RunOptions:
+        options, whole, record = self._options, self._experiment, self._begun.get(stage.name)
+        names = list(whole.stages)
+        # `raysr train` can go on behind a sweep that has ended.
+        swept = record and record.kind == "sweep" and record.status == "finished" and stage.name != names[-1]
+        # A copy of the whole run under another name shares the store with its original.
+        renamed = record and record.output and StoredPath(record.output).name != whole.name
+        place = names.index(stage.name) + 1
+        return replace(
+            options,
+            experiment=whole.experiment_of(file),
+            sweep=options.sweep or bool(swept),
+            resume_from=options.resume_from if place == 1 else None,
+            stage_of=StageOf(whole.name, self.list.first_name, whole.config.output, place, bool(renamed)),
+        )
+
+    def start_of(self, stage: Stage, file: StageFile) -> StageStart:
+        inherited = [key for key, _, _ in file.inherited if key.endswith(".weights")]
+        if stage.source is None or not inherited:
+            return StageStart(best_of=stage.best_of)
+        shipped = Shipped.of(read_record(self.folder / stage.source))
+        return StageStart(source=stage.source, shipped=shipped, best_of=stage.best_of, inherited=inherited)
+
+    def settled(self) -> dict[str, StageFile]:
+        """The stages that are not to be trained again, each as its winner's file. Refuses what cannot be."""
+        self._refuse_renaming()
+        stages, settled = self._experiment.stages, dict[str, StageFile]()
+        for name, record in self._begun.items():
+            with self._experiment.naming_stage(name):
+                file = self._standing_as_it_began(stages[name], settled)
+                options = self.options_for(stages[name], file)
+                difference = _difference(options, record)
+                later = [other for other in self._begun if name in stages[other].needs]
+                if difference and later:
+                    raise InputError(
+                        f"it differs from the one that {file.folder} began with:{difference}\n"
+                        f"'{later[0]}' has begun from it, so it cannot change. Put those values back, and "
+                        f"set them in a later stage alone. {self._way_out(later[0])}"
+                    )
+                # As in any sweep, the same command tries failed trials again, but only in the last stage.
+                retried = name == list(stages)[-1] and any(t.status == "failed" for t in record.included)
+                if record.status == "finished" and record.best and not difference and not retried:
+                    settled[name] = file.won_by(record.best.best_params)
+                else:
+                    options.open_record(checked_plan(options.experiment, sweep=options.sweep))
+        return settled
+
+    def _refuse_renaming(self) -> None:
+        if self.left_out and self._added and not self._options.accept_changes:
+            old, new = self.folder / self.left_out[0], self.folder / self._added[0]
+            raise InputError(
+                f"{old} has trained, but the file now has '{new.name}' and no '{old.name}'. If you renamed "
+                f"the stage, rename its folder to {near(new)} too. To train '{new.name}' anew, pass "
+                "--accept-changes."
+            )
+
+    def _standing_as_it_began(self, stage: Stage, settled: dict[str, StageFile]) -> StageFile:
+        began = StageStart.read(self.folder / stage.name)
+        if waiting := [name for name in stage.needs if name not in settled]:
+            now = f"'{waiting[0]}', which has not finished"
+        else:
+            file = self._experiment.compose(stage, settled)
+            if (start := self.start_of(stage, file)).shipped == began.shipped:
+                _follow_source(file, {*began.inherited} & {*start.inherited})
+                return file
+            now = _in_words(start)
+        raise InputError(
+            f"it began from {_in_words(began)}, but would now start from {now}. Put the stages back as they "
+            f"were. {self._way_out(stage.name)}"
+        )
+
+    def _way_out(self, name: str) -> str:
+        return (
+            f"Or move {near(self.folder / name)} away to train it anew, or give this run a new `name`, as in "
+            f"name={self._experiment.name}-2"
+        )
+
+
+def _in_words(start: StageStart) -> str:
+    if (shipped := start.shipped) is None:
+        return "no other stage's weights"
+    return f"step {shipped.step} of {start.source}/{shipped.trial}"
+
+
+def _follow_source(file: StageFile, keys: set[str]) -> None:
+    """The same weights under another path, after a move or a renaming, are no change of the file."""
+    stored = SETTINGS.read_json(file.folder / "settings.json")
+    before = flatten(stored.get("values"))
+    paths = ((key, str(StoredPath(uri)), "") for key, uri, _ in file.inherited if key in keys)
+    if moved := [change for change in paths if before.get(change[0]) != change[1]]:
+        stored |= {part: override(Document(stored[part]), moved).values for part in ("values", "file")}
+        (file.folder / "settings.json").write(json.dumps(stored, indent=1).encode())
+
+
+def _difference(options: RunOptions, record: RunRecord) -> str:
+    """A line for each change that would train a stage further, or make it stand for other weights."""
+    experiment = options.experiment
+    try:
+        opening = replace(options, accept_changes=False).open_record(
+            checked_plan(experiment, sweep=options.sweep)
+        )
+    except ChangedFile as changed:
+        return changed.listing
+    # An ordinary run takes these without a word.
+    watched = ["tune"] if record.kind == "sweep" else []
+    if record.best and opening.record.shipped_step(record.best) != record.shipped_step(record.best):
+        watched.append("train.ship")
+    before, now = flatten(Settings.read(experiment.run_folder).values), flatten(experiment.values)
+    return "".join(
+        f"\n  {key}: {json.dumps(before.get(key))} -> {json.dumps(now.get(key))}"
+        for key in before | flatten(experiment.written_values)
+        if under_any(key, watched) and key not in _WITHOUT_EFFECT_ON_THE_WINNER
+        if before.get(key) != now.get(key)
+    )

@@ -1,0 +1,59 @@
+"""The page that shows a run's stages together."""
+
+import logging
+import warnings
+
+from raysr.reporting.html import render
+from raysr.reporting.reporter import REPORT
+from raysr.reporting.stage_table import TITLES, stage_rows
+from raysr.reporting.study import Study
+from raysr.runs.stages import StagedRun
+from raysr.storage.paths import StoredPath
+
+log = logging.getLogger(__name__)
+
+
+def stages_html(run: StagedRun, linked: frozenset[str] = frozenset()) -> str:
+    """The table alone. The names in `linked` lead to their stages' own reports."""
+    return render("stage_table.html", titles=TITLES, rows=stage_rows(run), linked=linked, report=REPORT)
+
+
+def write_stages_report(run: StagedRun) -> StoredPath:
+    from raysr.reporting import charts, crops
+
+    studies = {name: Study(run.folder / name, record) for name, record in run.begun.items()}
+    offsets: dict[str, int] = {}
+    for name, start in run.starts.items():
+        offsets[name] = offsets.get(start.source or "", 0) + (start.shipped.step if start.shipped else 0)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
+        chart = charts.draw_stages(studies, offsets)
+        svg = chart._repr_svg_().encode(errors="replace") if chart else None
+    shipped = {name: scores for name, study in studies.items() if (scores := _shipped_scores(study))}
+    page = render(
+        "stages.html",
+        run=run,
+        seconds=sum(record.seconds for record in run.begun.values()),
+        table=stages_html(run, frozenset(name for name in studies if (run.folder / name / REPORT).is_file())),
+        shipped=shipped,
+        scores=list(dict.fromkeys(score for each in shipped.values() for score in each if "/" in score)),
+        chart=svg,
+        pictures=list(crops.stages_side_by_side(studies)),
+    )
+    (run.folder / REPORT).write(page.encode(errors="backslashreplace"))
+    return run.folder / REPORT
+
+
+def _shipped_scores(study: Study) -> dict[str, int | float | None] | None:
+    trial = study.record.best
+    return (trial.best if study.record.ship == "best" else trial.last) if trial else None
+
+
+def report_stages(folder: StoredPath) -> None:
+    try:
+        write_stages_report(StagedRun.read(folder))
+    except Exception as error:  # the run itself is safe, and later stages must still train
+        log.warning(
+            f"could not write the report ({type(error).__name__}: {error}). "
+            f"Try again with `raysr report {folder}`."
+        )

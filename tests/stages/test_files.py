@@ -1,0 +1,151 @@
+"""What each stage of a file amounts to. Nothing is trained."""
+
+from pathlib import Path
+
+import pytest
+
+import raysr
+from raysr.cluster.jobs.spec import JobSpec
+from raysr.experiment import from_document
+from tests.harness import write_experiment
+from tests.stages.files import GAN, TWO, staged
+
+ROOT = Path(__file__).parents[2]
+SEARCH = {
+    "train": {"steps": 2, "validate_every": 1, "batch_size": 2},
+    "tune": {
+        "metric": "ssim",
+        "space": {"generator.num_feat": {"grid": [4, 6]}, "optimizers.generator.lr": {"grid": [0.1]}},
+    },
+}
+WINNER = {"generator.num_feat": 6, "optimizers.generator.lr": 0.1}
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def configs(file, *overrides, winners=None):
+    """Each stage's config, if its sweeps are won by these values."""
+    whole, files = raysr.load(file, overrides), {}
+    found = {}
+    for name, stage in whole.stages.items():
+        composed = whole.compose(stage, files)
+        found[name], files[name] = (
+            whole.experiment_of(composed).config,
+            composed.won_by((winners or {}).get(name, {})),
+        )
+    return found
+
+
+def test_each_stage_is_the_file_with_its_own_keys_alone(tmp_path):
+    stages = {"psnr": {"seed": 5}, "gan": GAN, "more": GAN}
+    psnr, gan, more = configs(staged(tmp_path, stages)).values()
+    assert [(each.name, each.seed) for each in (psnr, gan)] == [("psnr", 5), ("gan", 0)]
+    assert (gan.optimizers.generator.type, gan.optimizers.generator.lr) == ("adam", 5e-4)
+    runs = tmp_path / "runs/tiny"
+    assert (psnr.generator.weights, gan.generator.weights) == (None, str(runs / "psnr"))
+    assert (gan.discriminator.weights, more.discriminator.weights) == (None, str(runs / "gan"))
+
+
+def test_a_stages_own_weights_come_first_and_the_files_are_for_the_first_stage(tmp_path):
+    generator = {"type": "compact", "weights": "a.pth", "weights_key": "params", "strict": False}
+    stages = {
+        "a": {},
+        "b": {},
+        "c": {"generator": {"weights": "c.pth"}},
+        "d": {"generator": {"weights": None}},
+        "e": {"start_from": "a"},
+        "f": {"start_from": False},
+    }
+    found = {
+        name: each.generator for name, each in configs(staged(tmp_path, stages, generator=generator)).items()
+    }
+    names = [each.weights and Path(each.weights).name for each in found.values()]
+    assert names == ["a.pth", "a", "c.pth", None, "a", "a.pth"]
+    assert [(found[name].weights_key, found[name].strict) for name in "ab"] == [
+        ("params", False),
+        (None, True),
+    ]
+
+
+def test_after_a_sweep_the_winners_network_is_kept_and_its_other_values_are_not(tmp_path):
+    file = staged(tmp_path, {"search": SEARCH, "gan": GAN, "last": {}})
+    _, gan, last = configs(file, winners={"search": WINNER}).values()
+    assert [each.generator.arguments["num_feat"] for each in (gan, last)] == [6, 6]
+    assert last.optimizers.generator.lr == 1e-3
+
+
+def test_best_of_is_the_winner_at_the_files_length_from_the_sweeps_own_start(tmp_path):
+    stages = {"psnr": {}, "search": SEARCH, "long": {"best_of": "search"}}
+    stages["on"] = {"best_of": "search", "start_from": "search", "train": {"steps": 20}}
+    _, _, long, on = configs(staged(tmp_path, stages), winners={"search": WINNER}).values()
+    assert (long.tune, long.optimizers.generator.lr, long.generator.arguments["num_feat"]) == (None, 0.1, 6)
+    train = long.train
+    assert (train.steps, train.validate_every, train.batch_size, train.metric) == (8, 4, 2, "ssim")
+    assert [Path(each.generator.weights).name for each in (long, on)] == ["psnr", "search"]
+    assert on.train.steps == 20
+
+
+def test_only_the_last_stage_is_registered(tmp_path):
+    found = configs(staged(tmp_path, tracking={"register_as": "upscaler"}))
+    assert [each.tracking.register_as for each in found.values()] == [None, "upscaler"]
+
+
+def test_overrides_reach_a_stage_and_say_where_they_do_not(tmp_path, caplog):
+    file = staged(tmp_path, {"search": SEARCH, "gan": GAN})
+    space = "stages.search.tune.space.optimizers.generator.lr={grid: [0.5]}"
+    found = configs(file, "train.steps=3", space, "stages.gna.seed=1")
+    assert [each.train.steps for each in found.values()] == [2, 3, 3]
+    assert found["search"].tune.space["optimizers.generator.lr"].grid == [0.5]
+    assert "does not reach the stage 'search'" in caplog.text and "stages.search.train.steps=" in caplog.text
+    assert "adds the stage 'gna'" in caplog.text and len(caplog.records) == 2
+
+
+def test_null_removes_a_stage_or_all_of_them(tmp_path):
+    file = staged(tmp_path)
+    assert configs(file, "stages.psnr=null")["gan"].generator.weights is None
+    child = write_experiment(tmp_path, {"extends": "tiny.yml", "stages": {"gan": None}}, "child.yml")
+    assert list(raysr.load(child).values["stages"]) == ["psnr"]
+    assert raysr.load(file).with_overrides({"stages": None}).values["train"]["steps"] == 8
+
+
+@pytest.mark.parametrize(
+    ("stages", "expected"),
+    [
+        ([{"seed": 1}], r"tiny.yml:\d+: stages: expected each stage under its name"),
+        ({}, "expected each stage under its name"),
+        ({"psnr": None, "gan": GAN}, r"stages.psnr: is empty. For no changes, write `\{\}`"),
+        ({"psnr": 3}, "stages.psnr: expected a mapping"),
+        ({"../up": {}}, "cannot be a name"),
+        ({"gan": {}, "GAN": {}}, "would be one folder"),
+        ({"stages.json": {}}, "name of a file"),
+        ({"a": {"output": "elsewhere"}}, "stages.a.output: is the same for all stages"),
+        ({"a": {}, "b": {"train": {"step": 3}}}, r"stage 'b': tiny.yml:\d+: train.step: .*'steps'"),
+        ({"a": {"start_from": "b"}, "b": {}}, "'b' is no earlier stage"),
+        ({"a": {}, "b": {"start_from": True}}, "is no earlier stage"),
+        ({"search": SEARCH, "b": {"best_of": "serch"}}, "Did you mean 'search'"),
+        ({"a": {}, "b": {"best_of": "a"}}, "'a' has no `tune`"),
+        ({"a": {}, "b": {"tune": {"space": {"generator": {"grid": ["edsr"]}}}}}, "would replace `generator`"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, stages, expected):
+    with pytest.raises(raysr.InputError, match=expected):
+        raysr.load(staged(tmp_path, stages))
+
+
+def test_a_job_gets_the_same_stages(tmp_path):
+    sent = raysr.load(staged(tmp_path), ["stages.gan.seed=3"])
+    spec = JobSpec.decode(JobSpec(sent.document, sent.folder, True, False, None, {}).encode())
+    assert from_document(spec.document, spec.folder).values == sent.values
+    assert list(sent.values["stages"]) == list(TWO)
+
+
+def test_the_esrgan_recipe_is_the_two_files_of_the_release():
+    stages = raysr.load(ROOT / "experiments/recipes/esrgan_x4.yml").values["stages"]
+    for stage, name in (("psnr", "rrdbnet_x4"), ("gan", "esrgan_x4")):
+        released = raysr.load(ROOT / f"tests/released/project/experiments/recipes/{name}.yml").values
+        for values in (released, stages[stage]):
+            del values["name"], values["output"], values["generator"]["weights"], values["train"]["ship"]
+        assert stages[stage] == released
