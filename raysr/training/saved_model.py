@@ -64,7 +64,7 @@ class SavedModel(ABC):
         ]
 
     def build(self) -> nn.Module:
-        """The module of `Style.model`, ready for its state dict. Reads no other file."""
+        """The module of `Style.saved_model`, ready for its state dict. Reads no other file."""
         network: nn.Module = self.NetworkSection.model_validate(self.description["network"]).build()
         return network
 

@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -19,13 +19,11 @@ from raysr.errors import InputError, suggest, under_key
 from raysr.metrics.catalog import Direction, Metric
 from raysr.metrics.config import METRICS, FeatureDistanceConfig, ScoreConfig, check_score_name
 from raysr.networks.catalog import NetworkConfig
-from raysr.networks.tiling import Network
 from raysr.training.added_metrics import AddedMetric
 from raysr.training.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.reports import Scores
 from raysr.training.saved_model import SavedModel
-from raysr.training.validator import Validator
 
 
 class StyleConfig(Section):
@@ -209,19 +207,14 @@ class Style(ABC, Generic[ConfigT]):
     def __init__(self, config: ConfigT, components: Components, data: BatchSource) -> None:
         self.config = config
         self.components = components
-        self.validators: Mapping[str, Validator] = {}
-        """By set name. A style fills this, or overrides `evaluate`."""
         self.added: list[AddedMetric] = []
 
-    def add_metrics(self) -> None:
-        """Build the file's added metrics, once `validators` is filled, and hand them to each."""
+    def add_metrics(self, **protocol: Any) -> None:
+        """Build the file's added metrics. It is called after `__init__`."""
         for key, section in self.config.added_metrics().items():
-            protocol = next(iter(self.validators.values())).metric_protocol
             with under_key(key):
                 name = key.removeprefix("metrics.")
                 self.added.append(AddedMetric(name, section, self.components.device, **protocol))
-        for validator in self.validators.values():
-            validator.add(self.added)
 
     @classmethod
     @abstractmethod
@@ -251,31 +244,19 @@ class Style(ABC, Generic[ConfigT]):
 
         `brief` is the rehearsal: go through the same code on as little data as will do, and write nothing.
         """
-        network = self.scored_network()
-        return self.scores_by_set(lambda validator: validator.evaluate(network, step, brief=brief))
+        return {}
 
     def baseline(self) -> Scores:
         """The scores of a method that needs no training, such as bicubic. Called on every rank."""
-        return self.scores_by_set(lambda validator: validator.baseline())
+        return {}
 
     def starting_scores(self, baseline: Scores) -> Scores:
         """The scores before step 1. Called on every rank."""
         return self.evaluate(0)
 
-    def scores_by_set(self, score: Callable[[Validator], Scores]) -> Scores:
-        scores: Scores = {}
-        for name, validator in self.validators.items():
-            with validator.explaining_memory():
-                scores |= {f"{name}/{metric}": value for metric, value in score(validator).items()}
-        return scores
-
     def pictures(self, step: int) -> dict[str, Tensor]:
         """CHW images in [0, 1], by a key of letters, digits, `_` and `-`. Called on the chief alone."""
-        pictures: dict[str, Tensor] = {}
-        for validator in self.validators.values():
-            with validator.explaining_memory():
-                pictures |= validator.pictures(self.scored_network(), step)
-        return pictures
+        return {}
 
     def describe(self) -> list[str]:
         """Lines for `raysr check` to print."""
@@ -294,14 +275,8 @@ class Style(ABC, Generic[ConfigT]):
         return self.facts() | ({"metrics": added} if added else {})
 
     @abstractmethod
-    def model(self) -> tuple[nn.Module, dict[str, Any]]:
+    def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
         """The module that is scored and saved, and the JSON values that `Model` rebuilds it from."""
-
-    def scored_network(self) -> Network:
-        return self.model()[0]
-
-    def fingerprints(self) -> dict[str, str]:
-        return {name: validator.fingerprint for name, validator in self.validators.items()}
 
     def state_dict(self) -> dict[str, Any]:
         """State that is in no registered network: tensors and plain values, the chief's."""

@@ -246,7 +246,9 @@ def test_the_saved_model_and_the_checkpoint_both_give_what_was_scored(whole, sty
     assert (loaded.description["style"], step) == (unsplit.config.style, unsplit.config.train.total_steps)
     with scoring(restored):
         assert restored.evaluate(step) == outcome.of(Validated)[-1].scores
-        torch.testing.assert_close(loaded.module.cpu()(*example.inputs), restored.model()[0](*example.inputs))
+        torch.testing.assert_close(
+            loaded.module.cpu()(*example.inputs), restored.saved_model()[0](*example.inputs)
+        )
 
 
 @pytest.mark.parametrize("style", EXAMPLES)

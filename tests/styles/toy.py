@@ -50,5 +50,5 @@ class Line(Style[LineConfig]):
         x = X.to(self.components.device)
         return {"val/error": (self.line(x) - self.config.slope * x).abs().mean().item()}
 
-    def model(self):
+    def saved_model(self):
         return self.line, {}

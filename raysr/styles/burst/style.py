@@ -19,13 +19,13 @@ from raysr.styles.burst.saved_model import BurstModel
 from raysr.styles.burst.validator import BurstValidator, burst_protocol, restore
 from raysr.styles.common import trained_losses
 from raysr.training.components import Components
-from raysr.training.style import Style
 from raysr.training.updater import Terms
+from raysr.training.validated_style import ValidatedStyle
 
 log = logging.getLogger(__name__)
 
 
-class Burst(Style[BurstConfig]):
+class Burst(ValidatedStyle[BurstConfig]):
     """Trains one network to merge a burst of raw frames into a larger RGB image."""
 
     Config = BurstConfig
@@ -106,7 +106,7 @@ class Burst(Style[BurstConfig]):
             for key, bursts in sets.items()
         ]
 
-    def model(self) -> tuple[nn.Module, dict[str, Any]]:
+    def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
         config = self.config
         return self.components.scored("generator"), {
             "network": config.generator.describe(**config.supplied),

@@ -25,14 +25,14 @@ from raysr.styles.generative.validator import DistributionValidator
 from raysr.training.components import Components
 from raysr.training.randomness import seeded
 from raysr.training.reports import Scores
-from raysr.training.style import Style
 from raysr.training.updater import Terms
+from raysr.training.validated_style import ValidatedStyle
 
 _PICTURED = 64
 _CLASSES_LISTED = 12
 
 
-class Generative(Style[GenerativeConfig]):
+class Generative(ValidatedStyle[GenerativeConfig]):
     """Trains a generator of images from noise against a discriminator."""
 
     Config = GenerativeConfig
@@ -215,7 +215,7 @@ class Generative(Style[GenerativeConfig]):
         validator = self.validators[SCORED_SET]
         return {"protocol": validator.protocol, "real_features": validator.features_key[:16]}
 
-    def model(self) -> tuple[nn.Module, dict[str, Any]]:
+    def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.components.scored("generator"), {
             "network": self.config.generator.describe(**self._supplied),
             "noise_size": self.config.noise_size,

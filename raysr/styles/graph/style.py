@@ -208,7 +208,7 @@ class Graph(PairedStyle[GraphConfig]):
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"evaluate": self.config.evaluate.model_dump(mode="json")}
 
-    def model(self) -> tuple[nn.Module, dict[str, Any]]:
+    def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
         pipeline = self._pipeline()
         shape: dict[str, Any] = {"scale": self.config.scale, "channels": self.config.data.channels}
         if pipeline.further:

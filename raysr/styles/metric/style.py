@@ -26,11 +26,11 @@ from raysr.training.components import Components, warn_if_untrained
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.precision import strict_fp32
 from raysr.training.randomness import seeded
-from raysr.training.style import Style
 from raysr.training.updater import Terms
+from raysr.training.validated_style import ValidatedStyle
 
 
-class MetricLearning(Style[MetricConfig]):
+class MetricLearning(ValidatedStyle[MetricConfig]):
     """Trains an encoder whose embeddings lie close together for images of one class."""
 
     Config = MetricConfig
@@ -197,5 +197,5 @@ class MetricLearning(Style[MetricConfig]):
     def facts(self) -> dict[str, Any]:
         return {"protocol": self.config.data.as_values(), "validation_sets": self.fingerprints()}
 
-    def model(self) -> tuple[nn.Module, dict[str, Any]]:
+    def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self._scored, self._built.description

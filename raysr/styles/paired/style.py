@@ -14,13 +14,13 @@ from raysr.errors import InputError
 from raysr.styles.paired.config import PairedConfig, TrainSetConfig, ValSetConfig
 from raysr.styles.paired.data import FurtherInput, origin_of_lr, training_pairs, validation_pairs
 from raysr.styles.paired.validator import PairValidator
-from raysr.training.style import Style
+from raysr.training.validated_style import ValidatedStyle
 from raysr.training.validator import create_scorers
 
 ConfigT = TypeVar("ConfigT", bound=PairedConfig)
 
 
-class PairedStyle(Style[ConfigT]):
+class PairedStyle(ValidatedStyle[ConfigT]):
     """Supplies the data, the preview and validation. A subclass builds the networks and takes the step."""
 
     validators: dict[str, PairValidator]

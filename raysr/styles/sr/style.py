@@ -147,7 +147,7 @@ class SuperResolution(PairedStyle[SuperResolutionConfig]):
             "discriminator/fake": torch.stack(on_fake).sum(),
         }
 
-    def model(self) -> tuple[nn.Module, dict[str, Any]]:
+    def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.components.scored("generator"), {
             "network": self.config.generator.describe(**self._supplied),
             "scale": self.config.scale,

@@ -246,7 +246,7 @@ class Checkpointer:
         return pictured
 
     def _model(self, progress: Progress) -> Model:
-        module, description = self._style.model()
+        module, description = self._style.saved_model()
         scores = progress.last.scores if progress.last and progress.last.step == progress.step else {}
         common = {"style": self._style.config.style, "step": progress.step, "scores": scores}
         return self._components.scored_state(module), {**description, **common, **self._scoring_rules()}

@@ -179,7 +179,7 @@ def test_steps_that_take_turns_are_evaluated_in_turn(tmp_path):
     style, take = style_and_stepper(experiment_from(tmp_path, GRAPH, *overrides))
     for step, networks in ((4, ["denoiser", "upscaler"]), (5, ["upscaler"])):
         take(step)
-        assert list(style.model()[1]["networks"]) == networks
+        assert list(style.saved_model()[1]["networks"]) == networks
     assert set(style.components.rates(5)) == {"denoiser", "critic", "restore/upscaler", "direct/upscaler"}
 
 
