@@ -16,9 +16,10 @@ from raysr.reporting.study import Study
 from raysr.result import Result
 from raysr.runs.record import RunRecord
 from raysr.runs.stages import StagedRun
+from raysr.training.callbacks import Callback, named_callbacks
 
 if TYPE_CHECKING:
-    from ray.tune import Callback
+    from ray.tune import Callback as TuneCallback
     from ray.tune.schedulers import TrialScheduler
     from ray.tune.search import Searcher
 
@@ -49,15 +50,18 @@ def run(
     address: str | None = None,
     accept_changes: bool = False,
     resume_from: str | os.PathLike[str] | None = None,
+    callbacks: Sequence[Callback] | Mapping[str, Callback] = (),
 ) -> Result:
     """Do what `raysr tune` does. `sweep=False` is `raysr train`, and `local=True` is `raysr train --local`.
 
-    Failed and interrupted runs return too: look at `status`.
+    Failed and interrupted runs return too: look at `status`. `callbacks` run after the file's; on Ray,
+    each trial gets copies of them.
     """
     if local and address:
         log.warning("local=True runs without Ray, so the address %s is not used", redact(address))
     checkpoint = stored_path(resume_from) if resume_from else None
     options = RunOptions(experiment, sweep and not local, address, accept_changes, checkpoint)
+    options.callbacks = named_callbacks(callbacks, taken=experiment.config.callbacks)
     outcome = execute(options, local=local)
     found = outcome if isinstance(outcome, StagedRun) else Study(experiment.run_folder, outcome)
     return Result(found, trusted=references_in(experiment.document.values))
@@ -69,7 +73,7 @@ def build_tuner(
     param_space: Mapping[str, Any] | None = None,
     search_alg: "Searcher | None" = None,
     scheduler: "TrialScheduler | None" = None,
-    callbacks: Sequence["Callback"] = (),
+    callbacks: Sequence["TuneCallback"] = (),
     address: str | None = None,
     accept_changes: bool = False,
 ) -> "ExperimentTuner":

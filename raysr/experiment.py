@@ -25,7 +25,7 @@ from raysr.importers.translation import as_experiment
 from raysr.networks.catalog import NetworkConfig
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
-from raysr.styles.catalog import DEFAULT_STYLE, find_style
+from raysr.styles.catalog import DEFAULT_STYLE, find_style, style_name
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import Style, StyleConfig
 
@@ -51,7 +51,7 @@ class Experiment:
             sys.path.append(str(folder))
         with self.locating_errors():
             self.style: type[Style[Any]] = find_style(document.values.get("style"))
-        values = {**document.values, "style": document.values["style"].lower()}
+        values = {**document.values, "style": style_name(document.values["style"])}
         self._tune_error: InputError | None = None
         try:
             self.config: StyleConfig = self._validate(values, steps_per_epoch)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from raysr.config.user_code import define_in_main, references_in
 from raysr.inference.load import load_model
@@ -24,15 +25,24 @@ class Predictor:
             define_in_main(pickle.loads((folder / DEFINITIONS_FILE).read_bytes()))
         weights = folder / WEIGHTS_FILE
         self._model = load_model(weights, references_in(read_description(weights)))
-        self._inputs = [spec.name for spec in self._model.signature()[0]]
+        forms = self._model.signature()
+        self._inputs = [form[0] for form in forms[0]] if forms else None
 
-    def predict(self, model_input: np.ndarray | dict[str, np.ndarray], params: Any = None) -> np.ndarray:
-        arrays = (
-            [model_input[name] for name in self._inputs] if isinstance(model_input, dict) else [model_input]
-        )
+    def predict(self, model_input: np.ndarray | dict[str, np.ndarray], params: Any = None) -> Any:
+        """A dict holds the inputs of the signature, or without one the module's arguments by name."""
         with torch.no_grad(), strict_fp32():
-            output = self._model.module(*(torch.tensor(array, device=self._model.device) for array in arrays))
-        return np.asarray(output.float().cpu())
+            if not isinstance(model_input, dict):
+                output = self._model.module(self._tensor(model_input))
+            elif self._inputs is None:
+                output = self._model.module(**{key: self._tensor(each) for key, each in model_input.items()})
+            else:
+                output = self._model.module(*(self._tensor(model_input[name]) for name in self._inputs))
+        return tree_map_only(torch.Tensor, lambda each: np.asarray(each.float().cpu()), output)
+
+    def _tensor(self, values: Any) -> torch.Tensor:
+        tensor = torch.tensor(np.asarray(values), device=self._model.device)
+        # Without a signature, MLflow reads JSON's numbers as doubles.
+        return tensor.float() if self._inputs is None and tensor.is_floating_point() else tensor
 
 
 def _load_pyfunc(data_path: str) -> Predictor:

@@ -1,7 +1,9 @@
 """`raysr list`."""
 
 import shutil
+import sys
 import textwrap
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -20,12 +22,13 @@ def show(
     from raysr.styles.catalog import DEFAULT_STYLE
     from raysr.styles.inventory import take_inventory
 
+    sys.path.append(str(Path.cwd()))  # for a style of the user's own
     groups = [
         group
         for group in take_inventory(DEFAULT_STYLE if style is None else style)
         if what in (None, group.topic)
     ]
-    indent = " " * (4 + max(len(entry.name) for group in groups for entry in group.entries))
+    indent = " " * (4 + max((len(entry.name) for group in groups for entry in group.entries), default=0))
     width = max(min(shutil.get_terminal_size().columns, 120), 60)
     for group in groups:
         print(group.title if group is groups[0] else f"\n{group.title}")

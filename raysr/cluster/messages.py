@@ -32,6 +32,8 @@ class Job:
     round_after: int | None
     """In a sweep in rounds: pause at the end of the round that follows this step."""
     heartbeat_seconds: float
+    callbacks: bytes
+    """The pickled callbacks that were given from Python."""
 
 
 class Retire:

@@ -144,7 +144,8 @@ def _run(channel: _JobChannel, world: World) -> None:
         paths = {path: key for key, path in paths_in(experiment.values)}
         if job.marker and (lack := what_this_node_lacks(job.run_folder, job.marker, paths)):
             raise _UnfitNode(*lack)
-        status = run_trial(experiment, folder, world, channel, job.resume_from, job.round_after)
+        callbacks = pickle.loads(job.callbacks) if world.is_chief else None
+        status = run_trial(experiment, folder, world, channel, job.resume_from, job.round_after, callbacks)
     world.any(False)  # the trial has ended only when every rank is through
     if world.is_chief:
         channel.send(Ended(status))

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import ray
 from ray import cloudpickle
@@ -24,7 +25,10 @@ _HEARTBEAT_SECONDS = 10
 
 
 def pickled_definitions(experiment: Experiment) -> bytes:
-    definitions = definitions_in_main(experiment.document.values)
+    return pickled(definitions_in_main(experiment.document.values))
+
+
+def pickled(definitions: Mapping[str, Any]) -> bytes:
     try:
         return bytes(cloudpickle.dumps(definitions))
     except Exception as error:
@@ -43,6 +47,7 @@ class WorkerPool:
         self._scratch = scratch
         self._marker = marker
         self._definitions = pickled_definitions(driver.sweep.experiment)
+        self._callbacks = pickled(driver.callbacks)
         self._groups: dict[int, WorkerGroup] = {}
         self._room = ClusterRoom()
         self._ready: set[int] = set()
@@ -81,6 +86,7 @@ class WorkerPool:
             waits_for_verdicts=order.waits_for_verdicts,
             round_after=order.round_after,
             heartbeat_seconds=min(_HEARTBEAT_SECONDS, order.experiment.config.resources.max_stall / 5),
+            callbacks=self._callbacks,
         )
 
     @contextmanager

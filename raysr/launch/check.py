@@ -11,6 +11,7 @@ from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
 from raysr.sweep.schedulers import checked_plan
 from raysr.tracking.store import sqlite_file, tracking_uri
+from raysr.training.callbacks import Callbacks
 from raysr.training.precision import configure_device
 from raysr.training.world import World
 
@@ -42,6 +43,9 @@ def check_experiment(experiment: Experiment) -> Iterator[str]:
         style = setup.build()
         yield from (f"{name}: {count:,} parameters" for name, count in parameter_counts(style).items())
         yield from style.describe()
+        if config.callbacks:
+            Callbacks(style)
+            yield f"callbacks: {', '.join(config.callbacks)}; built, but not called"
         del style
         _rehearse(setup)
         yield f"tried on {setup.world.device.type}: training and validation"

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from raysr.errors import RunError
@@ -11,6 +11,7 @@ from raysr.process.signals import StopRequest
 from raysr.runs.listener import Listener
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK, Patience
+from raysr.training.callbacks import Callback
 from raysr.sweep import events as ev
 from raysr.sweep.state import Sweep
 from raysr.training.checkpoint.files import checkpoint_name, inherited_name
@@ -31,6 +32,8 @@ class Driver:
         self.sweep = sweep
         self.folder = sweep.experiment.run_folder
         self.resume_from = resume_from
+        self.callbacks: Mapping[str, Callback] = {}
+        """Those that were given from Python, for each trial."""
         self.engine: Engine = lambda action: None
         self._listeners: Sequence[Listener] = ()
         self._stop = stop

@@ -49,7 +49,7 @@ class _LocalEngine:
             self._group, folder = job.group, driver.folder / job.trial
             try:
                 status = run_trial(
-                    job.experiment, folder, self._world, self, driver.resume_from, job.round_after
+                    job.experiment, folder, self._world, self, driver.resume_from, job.round_after, driver.callbacks
                 )
                 ended = Ended(status)
             except Exception as error:

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from torch import Tensor
 
-from raysr.data.stream import BatchStream
+from raysr.data.plain import as_given, open_stream
 from raysr.errors import InputError, suggest
 from raysr.experiment import Experiment, StagedExperiment
 from raysr.inference.load import default_device
@@ -32,6 +32,6 @@ def preview_samples(experiment: Experiment, count: int) -> Tensor:
     device = default_device()
     with experiment.locating_errors():
         setup = TrialSetup.load(experiment, World(device), experiment.run_folder)
-        with closing(BatchStream(setup.data, batch_size=count, device=device)) as batches:
+        with closing(open_stream(setup.data, batch_size=count, device=device)) as batches:
             (batch,) = next(batches)
-        return experiment.style.preview(setup.experiment.config, setup.data, batch)
+        return experiment.style.preview(setup.experiment.config, as_given(setup.data), batch)

@@ -2,7 +2,7 @@
 
 import os
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
@@ -28,6 +28,7 @@ from raysr.sweep.state import Sweep
 from raysr.tracking.naming import StageOf
 from raysr.tracking.store import default_uri, how_to_open, tracking_uri
 from raysr.tracking.tracker import Tracker
+from raysr.training.callbacks import Callback
 from raysr.training.checkpoint.files import delete_checkpoints
 
 
@@ -47,6 +48,8 @@ class RunOptions:
     """The git commit, where the code was packed on another machine."""
     stage_of: StageOf | None = None
     """Set where the experiment is one stage of a larger run, whose MLflow store it shares."""
+    callbacks: Mapping[str, Callback] = field(default_factory=dict)
+    """Those that were given from Python, beside the file's."""
 
     def __post_init__(self) -> None:
         if self.sweep:
@@ -117,6 +120,7 @@ def open_driver(options: RunOptions, *, data_is_here: bool, finished: bool = Fal
             repair_weights(experiment, opening.record)
             opening.write(experiment)
             driver = Driver(sweep, options.stop, opening.resume_from)
+            driver.callbacks = options.callbacks
             with (
                 _logging(folder, listeners) if sweep.remaining else nullcontext(),
                 _tracking(uri, driver, options) as trackers,

@@ -72,8 +72,12 @@ class Study:
     def pictures(self, trial: TrialRecord, near: int | None = None) -> Pictured | None:
         """Those nearest to that step, or else to its best."""
         step = near or (trial.best or {}).get("step") or trial.steps
-        drawn = (each for each in self._histories[trial.id] if isinstance(each, Pictured))
-        return min(drawn, key=lambda each: abs(each.step - step), default=None)
+        drawn: dict[int, dict[str, str]] = {}
+        for each in self._histories[trial.id]:
+            if isinstance(each, Pictured):
+                drawn.setdefault(each.step, {}).update(each.files)
+        nearest = min(drawn, key=lambda other: abs(other - step), default=None)
+        return None if nearest is None else Pictured(nearest, drawn[nearest])
 
     def steps_saved(self) -> tuple[int, int]:
         """The steps that early stops saved, and those that all the trials would have taken in full."""

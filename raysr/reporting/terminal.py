@@ -113,7 +113,7 @@ class PlainLines(Display):
             self._line(trial, f"continues from {position}")
         elif isinstance(report, Validated) and report.step and report.scores:
             self._line(trial, f"{position}: {_list_scores(report.scores)}; {left}")
-        elif isinstance(report, Logged):
+        elif isinstance(report, Logged) and "train/skipped_updates" in report.values:  # not a callback's
             if time.monotonic() - self._last_line[trial.id] >= _SECONDS_BETWEEN_LINES:
                 losses = [
                     f"{key} {value:.4g}" for key, value in report.values.items() if key.startswith("loss/")

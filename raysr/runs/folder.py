@@ -25,6 +25,7 @@ Changes = dict[str, tuple[Any, Any]]
 """Each dotted key, with its value before and now."""
 
 _NO_EFFECT_ON_LEARNING = (
+    "callbacks",
     "name",
     "output",
     "resources",

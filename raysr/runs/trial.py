@@ -6,6 +6,7 @@ import hashlib
 import logging
 import time
 import traceback
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import partial
@@ -14,22 +15,27 @@ from typing import Any
 import torch
 
 from raysr.config.gates import busiest_steps, gates_in
+from raysr.config.user_code import is_reference
 from raysr.data.images.problems import reporting_together
+from raysr.data.plain import as_given, as_source, open_stream
 from raysr.data.source import BatchSource
 from raysr.data.stream import BatchStream, check_batch_fits
-from raysr.errors import InputError, RunError, TransientError
+from raysr.errors import InputError, RunError, TransientError, under_key
 from raysr.experiment import Experiment
 from raysr.networks.tiling import is_out_of_memory
 from raysr.redaction import redact
 from raysr.runs.started import write_started
+from raysr.runs.style_checks import check_attributes, rehearse_own
 from raysr.storage.paths import StoredPath
+from raysr.training.callbacks import Callback, Callbacks
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.components import Components, Interruption
-from raysr.training.loop import Channel, Loop, scoring, take_step
+from raysr.training.loop import Channel, Loop, draw, scoring, take_step
 from raysr.training.memory_format import fixed_format, timed_format
 from raysr.training.precision import configure_device
 from raysr.training.randomness import seed_everything
 from raysr.training.reports import Failure, Started, Status, Validated
+from raysr.training.scores import as_scores
 from raysr.training.style import Style
 from raysr.training.world import World
 
@@ -59,9 +65,11 @@ class TrialSetup:
         check_batch_fits(config.train.batch_size // config.resources.workers)
         try:
             with _reporting_all_sets(experiment):
-                data = style.training_data(config)
+                given = style.training_data(config)
         except MemoryError:
             raise InputError("does not fit in this machine's memory. Lower the sizes here.", "data") from None
+        with under_key("style"):
+            data = as_source(given, config.seed)
         steps_per_epoch = len(data) / (config.train.batch_size * style.batches_per_step(config))
         memory_format = fixed_format(config, world.device.type) or "channels_last"
         return cls(experiment.in_steps(steps_per_epoch), data, steps_per_epoch, world, folder, memory_format)
@@ -80,7 +88,8 @@ class TrialSetup:
         )
         seed_everything(self.world.device, config.seed, "build")
         with _reporting_all_sets(self.experiment):
-            style = self.experiment.style(config, components, self.data)
+            style = self.experiment.style(config, components, as_given(self.data))
+        check_attributes(style)
         style.add_metrics()
         return style
 
@@ -88,7 +97,7 @@ class TrialSetup:
         train, world = self.experiment.config.train, self.world
         if loaders is None:
             loaders = min(_MOST_LOADERS, torch.get_num_threads() - 1) if world.device.type == "cuda" else 0
-        return BatchStream(
+        return open_stream(
             self.data,
             batch_size=train.batch_size,
             accumulate=train.accumulate,
@@ -124,15 +133,20 @@ class TrialSetup:
                 )
         style = self.build()
         with closing(self.stream(position=0, loaders=0)) as batches:
-            for step in busiest_steps(list(gates.values()), total):
-                take_step(style, step, batches)
-        with scoring(style):
-            if config.set_names():
-                style.evaluate(0, brief=True)
-            if self.world.is_chief:
-                style.pictures(0)
+            rehearse = rehearse_own if is_reference(config.style) else _rehearse_built_in
+            rehearse(style, busiest_steps(list(gates.values()), total), batches)
+        if self.world.is_chief:
+            draw(style, 0)
         Checkpointer(style).rehearse()
         _warn_if_psnr_picks_a_gan(style)
+
+
+def _rehearse_built_in(style: Style[Any], steps: Sequence[int], batches: BatchStream) -> None:
+    for step in steps:
+        take_step(style, step, batches)
+    if style.config.set_names():
+        with scoring(style):
+            style.evaluate(0, brief=True)
 
 
 def _warn_if_psnr_picks_a_gan(style: Style[Any]) -> None:
@@ -159,23 +173,27 @@ def run_trial(
     channel: Channel,
     resume_from: StoredPath | None = None,
     round_after: int | None = None,
+    callbacks: Mapping[str, Callback] | None = None,
 ) -> Status:
-    """With `round_after`, the trial is interrupted at the end of the round that follows that step."""
+    """With `round_after`, the trial is interrupted at the end of the round that follows that step.
+
+    `callbacks` run after those of the file.
+    """
     configure_device(world.device, experiment.config.train.deterministic)
     setup = TrialSetup.load(experiment, world, folder)
     if fixed_format(experiment.config, world.device.type) is None:
         setup.memory_format = timed_format(folder, world, setup.seconds_in)
     setup.rehearse()
     style = setup.build(channel)
-    checkpointer = Checkpointer(style)
+    checkpointer = Checkpointer(style, Callbacks(style, callbacks) if world.is_chief else None)
     progress = checkpointer.restore(resume_from)
     initial = None
     try:
         with scoring(style):
-            baseline = style.baseline()
+            baseline = as_scores(style, "baseline", style.baseline())
         if not progress.step and style.config.starts_from_weights and style.config.set_names():
             with scoring(style):
-                initial = Validated(0, style.starting_scores(baseline))
+                initial = Validated(0, as_scores(style, "evaluate", style.starting_scores(baseline)))
     except Interruption:
         return "interrupted"
     train, device = style.config.train, world.device

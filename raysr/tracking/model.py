@@ -73,14 +73,14 @@ def _save(weights: StoredPath, scratch: Path) -> Path:
     for name, file in own_files(parts).items():
         (code / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, code / name)
-    inputs, output = saved_model(description, weights).signature()
+    forms = saved_model(description, weights).signature()
     warnings.filterwarnings("ignore", ".*An input example was not provided")  # the signature is given
     pyfunc.save_model(
         str(scratch / _NAME),
         loader_module="raysr.serving",
         data_path=str(data),
         code_paths=[str(path) for path in code.glob("*")] or None,
-        signature=ModelSignature(_schema(inputs), _schema([output])),
+        signature=ModelSignature(_schema(forms[0]), _schema([forms[1]])) if forms else None,
         # Not raysr itself, since pip would look for that name on PyPI.
         pip_requirements=[f"torch=={metadata.version('torch').partition('+')[0]}"],
     )
@@ -91,4 +91,5 @@ def _schema(forms: list[TensorSignature]) -> Any:
     """A lone tensor has no name, so that a bare array is accepted."""
     from mlflow.types import Schema, TensorSpec
 
+    forms = [TensorSignature(*form) for form in forms]  # a user's style gives plain tuples
     return Schema([TensorSpec(np.dtype(f.dtype), f.shape, f.name if len(forms) > 1 else None) for f in forms])

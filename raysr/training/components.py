@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Self, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from raysr.config.parts import Part
 from raysr.config.sections import TrainConfig
@@ -105,6 +105,8 @@ class Components:
 
         A `discriminator` is also saved beside each weights file.
         """
+        if name in self.networks:
+            raise InputError(f"two networks are called '{name}'", key="style")
         self.networks[name] = self.place(module)
         if discriminator:
             self.discriminators.append(name)
@@ -147,10 +149,23 @@ class Components:
     def add_updater(
         self,
         name: str,
-        trained: Mapping[str, tuple[nn.Module, OptimizerConfig]],
+        trained: OptimizerConfig | Mapping[str, tuple[nn.Module, OptimizerConfig]],
         shared: nn.Module | None = None,
     ) -> Updater:
-        """`trained` maps each optimizer's name, unique in the trial, to its module and settings."""
+        """`trained` is the optimizer of the network `name`.
+
+        For several optimizers, it maps the name of each, unique in the trial, to its module and settings.
+        """
+        if name in self.updaters:
+            raise InputError(f"two updaters are called '{name}'", key="style")
+        if isinstance(trained, OptimizerConfig):
+            if name not in self.networks:
+                problem = f"the network '{name}' was never registered. Call components.add_network first."
+                raise InputError(problem, key="style")
+            trained = {name: (self.networks[name], trained)}
+        if not isinstance(trained, Mapping):
+            problem = f"add_updater takes a raysr.OptimizerConfig, not a {type(trained).__name__}"
+            raise InputError(problem, key="style")
         optimizers = []
         for optimizer_name, (module, config) in trained.items():
             if not any(parameter.requires_grad for parameter in module.parameters()):
@@ -202,8 +217,23 @@ class Components:
             if name in self.averages or not swapped.isdisjoint(network.parameters())
         }
 
+    def saved_parameters(self) -> set[nn.Parameter]:
+        """Those that a checkpoint holds."""
+        modules = (*self.networks.values(), *self._losses.values())
+        return {parameter for module in modules for parameter in module.parameters()}
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Record the mean of a value over the steps until the next log, and over ranks."""
+        self.meter.add(name, value)
+
     @contextmanager
     def evaluating(self) -> Iterator[None]:
+        """The networks as they are scored."""
+        with self.eval_mode():
+            yield
+
+    @contextmanager
+    def eval_mode(self) -> Iterator[None]:
         """Eval mode without gradients; each module's own mode comes back afterwards."""
         modes = {part: part.training for network in self.networks.values() for part in network.modules()}
         try:

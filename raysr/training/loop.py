@@ -1,19 +1,25 @@
 """The training loop, which all styles share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any, Literal, Protocol
 
 import torch
+from torch import Tensor
 
 from raysr.data.stream import BatchStream
+from raysr.errors import InputError, under_key
 from raysr.process.heartbeat import beat
+from raysr.storage.formats import checkpoint_name
+from raysr.training.callbacks import Callbacks
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.components import Interruption
+from raysr.training.pictures import as_picture
 from raysr.training.profiling import StepTracer
 from raysr.training.progress import Progress
 from raysr.training.randomness import seed_everything, seeded
 from raysr.training.reports import Logged, Measured, Report, Status, Validated
+from raysr.training.scores import as_scores
 from raysr.training.speed import Speedometer
 from raysr.training.style import Style
 
@@ -40,7 +46,7 @@ def scoring(style: Style[Any]) -> Iterator[None]:
         yield
 
 
-def take_step(style: Style[Any], step: int, batches: BatchStream) -> None:
+def take_step(style: Style[Any], step: int, batches: Iterator[list[Any]]) -> None:
     components = style.components
     seed_everything(components.device, style.config.seed, "step", step, components.world.rank)
     if components.train.compile:  # CUDA graphs may now overwrite the last step's outputs, and only those
@@ -48,6 +54,20 @@ def take_step(style: Style[Any], step: int, batches: BatchStream) -> None:
     style.step(step, batches)
     components.update_averages()
     beat()
+
+
+def draw(style: Style[Any], step: int) -> dict[str, Tensor]:
+    """The style's pictures. For the chief alone."""
+    with scoring(style):
+        pictures = style.pictures(step)
+    with under_key("style"):
+        if not isinstance(pictures, Mapping):
+            raise InputError(f"`pictures` must return a dict of images, not a {type(pictures).__name__}")
+        return {name: as_picture(name, image) for name, image in pictures.items()}
+
+
+class _CallbackFailed(Exception):
+    """Raised on every rank at once, so that together they can save the trial before it fails."""
 
 
 class Loop:
@@ -73,29 +93,56 @@ class Loop:
         self.channel = channel
         self.speed = Speedometer(batches, self.components.device)
         self.tracer = StepTracer(self.components, progress.step)
+        self.callbacks = callbacks = checkpointer.callbacks
+        """None but on the chief."""
+        asked = (callbacks.hooks, callbacks.stopping) if callbacks else (set(), False)
+        self._hooks, self._stopping = self.world.from_chief(asked)
+        self._callback_error: Exception | None = None
+        self._announced = progress.step
 
     def run(self) -> Status:
+        try:
+            with self.checkpointer.writer, closing(self.tracer):
+                try:
+                    return self._train()
+                except _CallbackFailed:  # the networks are sound, so no step need be lost
+                    if self.progress.step:
+                        self.checkpointer.save(self.progress, self.channel.send)
+            if self._callback_error is not None:
+                raise self._callback_error
+        except Exception:
+            if self.callbacks is not None:
+                self.callbacks.end_in_failure(self.progress.step)
+            raise
+        return "failed"
+
+    def _train(self) -> Status:
         progress = self.progress
-        with self.checkpointer.writer, closing(self.tracer):
-            # An interrupt may have saved this step before its validation, which is then done now.
-            status = self._after_step() if progress.step else None
-            while status is None:
-                with self.tracer.tracing(progress.step + 1), self.speed.timing(steps=1):
-                    take_step(self.style, progress.step + 1, self.batches)
-                progress.step += 1
-                progress.samples = self.batches.position
-                if self._due(self.train.log_every):
-                    self._log()
-                status = self._after_step()
-            self.checkpointer.save(progress, self.channel.send)
+        self._call("on_start")
+        # An interrupt may have saved this step before its validation, which is then done now.
+        status = self._after_step() if progress.step else None
+        while status is None:
+            with self.tracer.tracing(progress.step + 1), self.speed.timing(steps=1):
+                take_step(self.style, progress.step + 1, self.batches)
+            progress.step += 1
+            progress.samples = self.batches.position
+            self._call("on_step")
+            if self._due(self.train.log_every):
+                self._log()
+            status = self._after_step()
+        self._save(final=True)
+        self._call("on_end", status)
+        if self.checkpointer.has_unsaved_history:
+            self._save()
         return status
 
     def _due(self, interval: int) -> bool:
-        return self.progress.step % interval == 0 or self.progress.step == self.train.total_steps
+        step = self.progress.step
+        return step % interval == 0 or step == self.train.total_steps or self._stopping
 
     def _after_step(self) -> Status | None:
         """Do what is due after a step. Gives the trial's final status, or None to go on."""
-        train, progress = self.train, self.progress
+        train, progress, stopping = self.train, self.progress, self._stopping
         keeping = train.keep_every and progress.step % train.keep_every == 0
         scored = progress.last is not None and progress.last.step == progress.step
         validating = self._due(train.validation_interval) and not scored and self.style.config.set_names()
@@ -113,10 +160,12 @@ class Loop:
         if drawing:
             self._draw()
         if improved or saving:
-            self.checkpointer.save(progress, self.channel.send)
+            self._save()
         if progress.step == train.total_steps:
             return "finished"
-        verdict = "stop" if progress.has_stalled(train.patience) else "continue"
+        if self._stopping and not stopping:  # a callback has only just asked, which makes everything due
+            return self._after_step()
+        verdict = "stop" if stopping or progress.has_stalled(train.patience) else "continue"
         if validating and verdict == "continue":
             verdict = self.world.from_chief(self.channel.verdict() if self.world.is_chief else "continue")
         if verdict == "stop":
@@ -129,8 +178,55 @@ class Loop:
         interrupted, overdue = self.world.any_of_each(interrupted, self.checkpointer.overdue)
         if overdue and not interrupted:
             self.checkpointer.writer.catch_up()
-            self.checkpointer.save(progress, self.channel.send)
+            self._save()
+            if self._stopping:
+                return self._after_step()
         return "interrupted" if interrupted else None
+
+    def _save(self, *, final: bool = False) -> None:
+        step, writer = self.progress.step, self.checkpointer.writer
+        self._call("state_dict")
+        self.checkpointer.save(self.progress, self.channel.send)
+        if final and self._hooks:
+            writer.finish()
+        if "on_checkpoint" in self._hooks and step != self._announced:
+            writer.catch_up()
+            if self.world.from_chief(writer.idle):  # else the storage is away, and training goes on
+                self._announced = step
+                self._call("on_checkpoint", str(self.components.folder / checkpoint_name(step)))
+
+    def _call(self, hook: str, *arguments: Any) -> None:
+        """The chief runs the callbacks, and every rank learns what came of it."""
+        if hook not in self._hooks:
+            return
+        step, reports = self.progress.step, []
+        if self.callbacks is not None:
+            try:
+                self.callbacks.call(hook, step, *arguments)
+            except Exception as error:
+                self._callback_error = error
+            reports = self._callback_reports(self.callbacks, averaged=hook == "on_step")
+        outcome = (reports, bool(self.callbacks and self.callbacks.stopping), bool(self._callback_error))
+        reports, self._stopping, failed = self.world.from_chief(outcome)
+        for report in reports:
+            self.checkpointer.add_to_history(report)
+        if failed:
+            raise _CallbackFailed
+
+    def _callback_reports(self, callbacks: Callbacks, *, averaged: bool) -> list[Measured]:
+        """Sends what was logged. Values that are `averaged` wait for the next log, as the losses do."""
+        step, (values, pictures) = self.progress.step, callbacks.take_records()
+        reports: list[Measured] = []
+        if averaged:
+            for key, value in values:
+                self.components.meter.add(key, value)
+        elif values:
+            reports.append(logged := Logged(step, {key: float(value) for key, value in values}))
+            self.channel.send(logged)
+        if pictures:
+            self.checkpointer.writer.catch_up()
+            reports.append(self.checkpointer.write_pictures(step, pictures, self.channel.send))
+        return reports
 
     def _report(self, report: Measured) -> None:
         self.checkpointer.add_to_history(report)
@@ -153,9 +249,14 @@ class Loop:
         config, step = self.style.config, self.progress.step
         self.components.share_buffers()
         with scoring(self.style):
-            validated = Validated(step, self.style.evaluate(step))
-        self._report(validated)
-        return self.progress.record(validated, config.directions(), config.deciding_score())
+            given = self.style.evaluate(step, brief=False)
+        # The chief's, so that rounding cannot make ranks differ on when to save or stop.
+        scores = self.world.from_chief(as_scores(self.style, "evaluate", given, config.objectives()))
+        self._report(validated := Validated(step, scores))
+        improved = self.progress.record(validated, config.directions(), config.deciding_score())
+        if scores:
+            self._call("on_validation", scores)
+        return improved
 
     def _draw(self) -> None:
         step = self.progress.step
@@ -164,8 +265,7 @@ class Loop:
         self.progress.pictured = step
         pictured = None
         if self.world.is_chief:
-            with scoring(self.style):
-                pictured = self.checkpointer.write_pictures(step, self.channel.send)
+            pictured = self.checkpointer.write_pictures(step, draw(self.style, step), self.channel.send)
         pictured = self.world.from_chief(pictured)
         if pictured is not None and pictured.files:
             self.checkpointer.add_to_history(pictured)

@@ -21,12 +21,15 @@ class Meter:
         self._world = world
         self._pending: dict[str, list[Tensor]] = {}
         self._totals: Totals = {}
+        self.latest: dict[str, Tensor] = {}
+        """The last tensor that was added under each key."""
 
     def add(self, key: str, value: Tensor | float) -> None:
         if not isinstance(value, Tensor):
             return _add(self._totals, key, [value])
         pending = self._pending.setdefault(key, [])
-        pending.append(value.detach().float().mean())
+        self.latest[key] = value.detach().float().mean()
+        pending.append(self.latest[key])
         if len(pending) >= _MOST_PENDING:
             _add(self._totals, key, torch.stack(self._pending.pop(key)).tolist())
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import torch
 from pydantic import ValidationError
@@ -17,6 +17,9 @@ from raysr.networks.weights.layouts import State, fitted_to
 from raysr.storage.paths import StoredPath
 from raysr.training.validator import Validator
 
+if TYPE_CHECKING:
+    from raysr.training.style import Style
+
 
 class TensorSignature(NamedTuple):
     name: str
@@ -25,10 +28,10 @@ class TensorSignature(NamedTuple):
     dtype: str = "float32"
 
 
-class SavedModel(ABC):
+class SavedModel:
     """A weights file of one style. Each command's method refuses, unless the style's subclass overrides it.
 
-    It is made from the description alone, which imports none of the user's code. `load` adds the module.
+    It is made from the description alone, importing no user's code but a style. `load` adds the module.
     """
 
     NetworkSection: ClassVar[type[NetworkConfig]] = GeneratorConfig
@@ -38,6 +41,7 @@ class SavedModel(ABC):
     module: nn.Module
     """In eval mode, on `device`."""
     device: torch.device
+    style: "type[Style[Any]]"
 
     def __init__(self, description: dict[str, Any], file: StoredPath) -> None:
         self.description = description
@@ -45,9 +49,14 @@ class SavedModel(ABC):
         self.trusts: Callable[[str], bool] = lambda reference: False
         """Whether a `module:Name` that the description holds may be imported."""
 
-    @abstractmethod
-    def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
-        """The module's arguments in order, and its output."""
+    @classmethod
+    def record(cls, style: "Style[Any]", module: nn.Module) -> dict[str, Any]:
+        """What the description holds beside the values of `Style.saved_model`."""
+        return {}
+
+    def signature(self) -> tuple[list[TensorSignature], TensorSignature] | None:
+        """The module's arguments in order, and its output. None where they are not known."""
+        return None
 
     def example_inputs(self, count: int) -> list[Tensor]:
         """A batch of the module's arguments on the CPU, drawn from torch's global generator."""
@@ -122,7 +131,7 @@ class SavedModel(ABC):
         raise self.refusal("give embeddings")
 
 
-class FolderUpscaler(SavedModel):
+class FolderUpscaler(SavedModel, ABC):
     """A model for which `raysr upscale` makes each picture from a folder of frames."""
 
     @abstractmethod

@@ -1,29 +1,35 @@
 """What a trainer style provides to the loop."""
 
 import math
+import re
+import statistics
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import Field, model_validator
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from raysr.config.fields import Location, Name, Natural, RunName, Section, sections_in
 from raysr.config.gates import gates_in
 from raysr.config.search import TuneConfig
 from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
-from raysr.data.source import Batch, BatchSource
+from raysr.data.images.sheets import contact_sheet
 from raysr.errors import InputError, suggest, under_key
 from raysr.metrics.catalog import Direction, Metric
 from raysr.metrics.config import METRICS, FeatureDistanceConfig, ScoreConfig, check_score_name
 from raysr.networks.catalog import NetworkConfig
 from raysr.training.added_metrics import AddedMetric
+from raysr.training.callbacks import CallbackConfig
 from raysr.training.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
+from raysr.training.pictures import is_image
 from raysr.training.reports import Scores
 from raysr.training.saved_model import SavedModel
+from raysr.training.style_model import StyleModel
 
 
 class StyleConfig(Section):
@@ -35,6 +41,8 @@ class StyleConfig(Section):
     """False if `train.accumulate` changes what a loss compares. A resize then leaves it as it is."""
     scoring_keys: ClassVar[tuple[str, ...]] = ("data.val", "scale", "scoring", "metrics")
     """Keys whose change makes earlier scores incomparable."""
+    scores: ClassVar[Mapping[str, str]] = {}
+    """Short for `metric_catalog`: each score's name, and whether `higher` or `lower` is better."""
     metric_catalog: ClassVar[Sequence[Metric]] = ()
     """The metrics that the style can report. The first is the default objective."""
     metric_types: ClassVar[Sequence[str]] = tuple(METRICS.entries)
@@ -43,7 +51,7 @@ class StyleConfig(Section):
     name: RunName
     """The run's name, and its folder in `output`. Default: the file's name."""
     style: str
-    """The trainer style. Default: `sr`."""
+    """The trainer style: a built-in name, or `module:Class`. Default: `sr`."""
     seed: Natural = 0
     """Decides the starting weights, the order and augmentation of samples, and a sweep's draws."""
     output: Location
@@ -51,13 +59,21 @@ class StyleConfig(Section):
     train: TrainConfig
     metrics: dict[Name, ScoreConfig] = Field(default_factory=dict)
     """Scores beside the style's own, under names of your choice."""
+    callbacks: dict[Name, CallbackConfig] = Field(default_factory=dict)
+    """Your own code that watches each trial, under names of your choice."""
     resources: ResourcesConfig = ResourcesConfig()
     tracking: TrackingConfig = TrackingConfig()
     tune: TuneConfig | None = None
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        if "scores" in vars(cls):
+            cls.metric_catalog = _declared_metrics(cls.scores)
+
     def set_names(self) -> list[str]:
         """The names of the validation sets."""
-        return ["val"]
+        return ["val"] if self.metric_catalog or self.metrics else []
 
     def scored_metrics(self) -> Sequence[Metric]:
         """Those of the style's own metrics that this file asks for."""
@@ -181,6 +197,18 @@ class StyleConfig(Section):
         return max((step for step in steps if step <= self.train.total_steps), default=0)
 
 
+def _declared_metrics(scores: object) -> list[Metric]:
+    if not isinstance(scores, Mapping) or not all(way in ("higher", "lower") for way in scores.values()):
+        raise InputError(f"`scores` must say what is better, as {{'error': 'lower'}} does, not {scores!r}")
+    metrics: list[Metric] = []
+    for name, way in scores.items():
+        if not re.fullmatch(r"\w[\w\-.]*", name):
+            raise InputError(f"'{name}' cannot name a score. Use letters, digits, '_' and '-'.")
+        check_score_name(name, [metric.name for metric in metrics])
+        metrics.append(Metric(name, "max" if way == "higher" else "min", f"{way.capitalize()} is better."))
+    return metrics
+
+
 def _find_score(asked: str, scores: list[str], key: str) -> str:
     asked = unicodedata.normalize("NFC", asked)  # as the names of sets are
     for score in scores:
@@ -192,6 +220,18 @@ def _find_score(asked: str, scores: list[str], key: str) -> str:
 
 ConfigT = TypeVar("ConfigT", bound=StyleConfig)
 
+HOOKS: tuple[str, ...] = (
+    "__init__",
+    "training_data",
+    "validation_data",
+    "batches_per_step",
+    "preview",
+    "step",
+    "evaluate",
+)
+HOOKS += ("baseline", "starting_scores", "pictures", "describe", "facts", "saved_model")
+"""What a style may override, beside `state_dict` and `load_state_dict`."""
+
 
 class Style(ABC, Generic[ConfigT]):
     """One way of training. It builds its networks, takes a step and scores; the loop does everything else.
@@ -201,10 +241,11 @@ class Style(ABC, Generic[ConfigT]):
     `pictures` run in eval mode without gradients, with the generators seeded alike at every call.
     """
 
-    Config: ClassVar[type[StyleConfig]]
-    Model: ClassVar[type[SavedModel]]
+    Config: ClassVar[type[StyleConfig]] = StyleConfig
+    Model: ClassVar[type[SavedModel]] = StyleModel
 
-    def __init__(self, config: ConfigT, components: Components, data: BatchSource) -> None:
+    def __init__(self, config: ConfigT, components: Components, data: Any) -> None:
+        """`data` is what `training_data` gave."""
         self.config = config
         self.components = components
         self.added: list[AddedMetric] = []
@@ -218,8 +259,11 @@ class Style(ABC, Generic[ConfigT]):
 
     @classmethod
     @abstractmethod
-    def training_data(cls, config: ConfigT) -> BatchSource:
-        """Called first, since its length turns epochs into steps: durations in `config` are not final."""
+    def training_data(cls, config: ConfigT) -> Any:
+        """A map-style dataset, or a batch source.
+
+        It is called first, since its length turns epochs into steps: durations in `config` are not final.
+        """
 
     @classmethod
     def validation_data(cls, config: ConfigT, name: str) -> object:
@@ -227,35 +271,57 @@ class Style(ABC, Generic[ConfigT]):
         return None
 
     @classmethod
-    def preview(cls, config: ConfigT, data: BatchSource, batch: Batch) -> Tensor:
-        """A CHW picture of a training batch, for `raysr preview`."""
-        raise InputError(f"the style {config.style} has no preview")
+    def preview(cls, config: ConfigT, data: Any, batch: Any) -> Tensor:
+        """A CHW picture of a training batch, for `raysr preview`. By default, of the images in it."""
+        images = [
+            each for each in tree_leaves(batch) if each is not None and each.dim() == 4 and is_image(each)
+        ]
+        if not images:
+            raise InputError(f"the style {config.style} has no preview")
+        return contact_sheet(list(zip(*images, strict=True)), [[]] * len(images[0]))
 
     @classmethod
     def batches_per_step(cls, config: ConfigT) -> int:
+        """How many batches `step` draws, so that epochs are counted rightly."""
         return 1
 
     @abstractmethod
-    def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
+    def step(self, step: int, batches: Iterator[list[Any]]) -> None:
         """Train one step. Each item of `batches` is this rank's share of a batch, as micro-batches."""
 
-    def evaluate(self, step: int, *, brief: bool = False) -> Scores:
-        """The scores of `config.directions()`, equal on every rank.
+    def evaluate(self, step: int, *, brief: bool = False) -> Mapping[str, Any]:
+        """The scores that the config declares, as numbers that are equal on every rank.
 
         `brief` is the rehearsal: go through the same code on as little data as will do, and write nothing.
         """
         return {}
 
-    def baseline(self) -> Scores:
+    def score_metrics(self, output: Tensor, target: Tensor | None = None) -> Scores:
+        """The scores of the file's `metrics`. NCHW images are scored one by one; anything else as a whole."""
+        scores = {}
+        for each in self.added:
+            name = each.metric.name
+            if target is None and each.metric.needs_reference:
+                raise InputError("compares with a target, and this style gives none", key=f"metrics.{name}")
+            first, second = (
+                one.to(self.components.device) for one in (output, output if target is None else target)
+            )
+            if output.dim() == 4:
+                scores[name] = statistics.fmean(map(each.of_image, first, second))
+            else:
+                scores[name] = each.of_set(first, second)
+        return scores
+
+    def baseline(self) -> Mapping[str, Any]:
         """The scores of a method that needs no training, such as bicubic. Called on every rank."""
         return {}
 
-    def starting_scores(self, baseline: Scores) -> Scores:
-        """The scores before step 1. Called on every rank."""
-        return self.evaluate(0)
+    def starting_scores(self, baseline: Scores) -> Mapping[str, Any]:
+        """The scores before step 1, where a network starts from `weights`. Called on every rank."""
+        return self.evaluate(0, brief=False)
 
     def pictures(self, step: int) -> dict[str, Tensor]:
-        """CHW images in [0, 1], by a key of letters, digits, `_` and `-`. Called on the chief alone."""
+        """CHW or NCHW images in [0, 1], by name. Called on the chief alone."""
         return {}
 
     def describe(self) -> list[str]:
@@ -274,9 +340,12 @@ class Style(ABC, Generic[ConfigT]):
         }
         return self.facts() | ({"metrics": added} if added else {})
 
-    @abstractmethod
     def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
-        """The module that is scored and saved, and the JSON values that `Model` rebuilds it from."""
+        """The module that is scored and saved, and the JSON values that `Model` rebuilds it from.
+
+        By default it is the first network that was registered, or its moving average.
+        """
+        return self.components.scored(next(iter(self.components.networks))), {}
 
     def state_dict(self) -> dict[str, Any]:
         """State that is in no registered network: tensors and plain values, the chief's."""

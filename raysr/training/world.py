@@ -16,9 +16,10 @@ COLLECTIVE_TIMEOUT = timedelta(hours=2)
 class World:
     """This process's device and rank. Rank 0 is the chief. All ranks must make it, and call it, together."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, *, alone: bool = False) -> None:
+        """With `alone`, this process is the only rank, even inside a process group."""
         self.device = device
-        together = dist.is_available() and dist.is_initialized()
+        together = not alone and dist.is_available() and dist.is_initialized()
         self.rank = dist.get_rank() if together else 0
         self.size = dist.get_world_size() if together else 1
         # Flags and Python objects go by the CPU, so that they never wait for a GPU's queue.

@@ -17,6 +17,7 @@ from raysr.networks.weights.files import encode_weights, read_description
 from raysr.networks.weights.layouts import with_prefixes
 from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, discriminators_name
 from raysr.storage.paths import StoredPath
+from raysr.training.callbacks import Callbacks
 from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.history import write_history
 from raysr.training.checkpoint.writer import BackgroundWriter, snapshot
@@ -39,8 +40,9 @@ class Checkpointer:
 
     clock = staticmethod(time.monotonic)
 
-    def __init__(self, style: Style[Any]) -> None:
+    def __init__(self, style: Style[Any], callbacks: Callbacks | None = None) -> None:
         self._style = style
+        self.callbacks = callbacks
         self._components = style.components
         self._folder = style.components.folder
         self._patience = style.components.patience
@@ -57,6 +59,10 @@ class Checkpointer:
         """Whether `train.checkpoint_after` has passed since the last save, by this rank's clock."""
         return self.clock() - self._saved_at >= self._style.config.train.checkpoint_after
 
+    @property
+    def has_unsaved_history(self) -> bool:
+        return bool(self._unsaved)
+
     def add_to_history(self, report: Measured) -> None:
         self._unsaved.append(report)
 
@@ -69,6 +75,8 @@ class Checkpointer:
         if world.is_chief:
             self._repair_weights(state)
         progress = self._load(state)
+        if self.callbacks is not None:
+            self.callbacks.load_state_dict(state.get("callbacks", {}))
         self._saved_step, self._latest, self._previous = progress.step, progress.step, state["previous_step"]
         best = world.from_chief(self._stored_best() if world.is_chief else None)
         progress.adopt_best(best, self._style.config.deciding_score())
@@ -200,7 +208,9 @@ class Checkpointer:
     def rehearse(self) -> None:
         """Encode a checkpoint and the weights, without writing them, to find what cannot be saved."""
         state, model = snapshot((self._state(Progress()), self._model(Progress())))
-        checkpoints.check_readable(checkpoints.encode_checkpoint(state))
+        checkpoints.check_readable(
+            checkpoints.encode_checkpoint(state), "a network's, optimizer's or style's state"
+        )
         encode_weights(*model)
 
     def _state(self, progress: Progress) -> dict[str, Any]:
@@ -212,6 +222,7 @@ class Checkpointer:
             "progress": asdict(progress),
             "workbench": self._components.state_dict(),
             "style_state": self._style.state_dict(),
+            "callbacks": self.callbacks.state_dict() if self.callbacks else {},
         }
 
     def _describe(self, progress: Progress, skipped: int) -> Saved:
@@ -231,9 +242,11 @@ class Checkpointer:
             copies = snapshot((self._model(progress), self._discriminators()))
             self.writer.submit(partial(self._write_weights, [_kept_name(progress.step)], *copies))
 
-    def write_pictures(self, step: int, send: Callable[[Pictured], None]) -> Pictured:
+    def write_pictures(
+        self, step: int, pictures: dict[str, Tensor], send: Callable[[Pictured], None]
+    ) -> Pictured:
         """`send` is called once they are on storage."""
-        pictures = snapshot(self._style.pictures(step))
+        pictures = snapshot(pictures)
         pictured = Pictured(step, {key: f"pictures/{key}/step-{step:09d}.png" for key in pictures})
 
         def write() -> None:
@@ -249,4 +262,5 @@ class Checkpointer:
         module, description = self._style.saved_model()
         scores = progress.last.scores if progress.last and progress.last.step == progress.step else {}
         common = {"style": self._style.config.style, "step": progress.step, "scores": scores}
-        return self._components.scored_state(module), {**description, **common, **self._scoring_rules()}
+        description = description | self._style.Model.record(self._style, module)
+        return self._components.scored_state(module), description | common | self._scoring_rules()

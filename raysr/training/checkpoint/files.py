@@ -53,10 +53,10 @@ def encode_checkpoint(state: dict[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
-def check_readable(content: bytes) -> None:
+def check_readable(content: bytes, holder: str) -> None:
     if refused := torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content)):
         raise InputError(
-            f"a network's or optimizer's state holds {', '.join(refused)}, which could not be read back "
+            f"{holder} holds {', '.join(refused)}, which could not be read back "
             "without running code. Keep state in tensors, numbers, text, lists and dicts."
         )
 

@@ -57,9 +57,12 @@ def _readable_reports(file: StoredPath) -> list[Measured]:
 
 def read_history(trial: StoredPath) -> Iterator[Measured]:
     """Every stored report, in order and once, even where a stretch was trained twice."""
-    reached: dict[type, int] = {}
+    reached: dict[type, tuple[int, set[str]]] = {}
     for file in history_files(trial):
         for report in _readable_reports(file):
-            if report.step > reached.get(type(report), -1):
-                reached[type(report)] = report.step
+            step, seen = reached.get(type(report), (-1, set()))
+            # At one step, callbacks can add reports with keys of their own.
+            added = set(report.values if isinstance(report, Logged) else getattr(report, "files", ()))
+            if report.step > step or (report.step == step and added and not added & seen):
+                reached[type(report)] = report.step, added | (seen if report.step == step else set())
                 yield report

@@ -78,6 +78,17 @@ class BackgroundWriter:
             while self._jobs and not (self._patience.failing and len(self._jobs) < _MOST_WAITING):
                 self._changed.wait(_POLL_SECONDS)
 
+    def finish(self) -> None:
+        """Wait until all is written, even for storage that is away."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._jobs)
+        self.raise_if_failed()
+
+    @property
+    def idle(self) -> bool:
+        """Whether all that was submitted is on storage."""
+        return not self._jobs and self._error is None
+
     def __enter__(self) -> None:
         return None
 
