@@ -81,12 +81,13 @@ class FlowMatching(raysr.Style):
         return self.components.scored("flow")(noise.to(device), labels.to(device)).cpu()
 
     def evaluate(self, step, brief):
-        """The energy distance to the held-out digits, and how often the nearest one is the digit asked for."""
+        """The energy distance to the held-out digits, and how often the nearest is the digit asked for."""
         real = Digits(held_out=True)
         written, images = self.write(real.labels).flatten(1), real.images.flatten(1)
         across = torch.cdist(written, images)
         distance = 2 * across.mean() - torch.pdist(written).mean() - torch.pdist(images).mean()
-        return {"distance": distance, "legible": (real.labels[across.argmin(1)] == real.labels).float().mean()}
+        legible = real.labels[across.argmin(1)] == real.labels
+        return {"distance": distance, "legible": legible.float().mean()}
 
     def pictures(self, step):
         return {"digits": self.write(torch.arange(100) % 10)}

@@ -8,17 +8,33 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from raysr.api import build_tuner, run
+    from raysr.config.fields import Section
     from raysr.errors import InputError, RunError
     from raysr.experiment import Experiment, load
     from raysr.inference.interface import evaluate, export, load_model, upscale
+    from raysr.networks.catalog import NetworkConfig
     from raysr.result import Result, open_run
+    from raysr.training.callbacks import Callback, Trial
+    from raysr.training.components import Components
+    from raysr.training.optim.optimizers import OptimizerConfig
+    from raysr.training.style import Style, StyleConfig
+    from raysr.training.style_model import StyleModel
 
 __version__ = "0.1.0"
 __all__ = [
+    "Callback",
+    "Components",
     "Experiment",
     "InputError",
+    "NetworkConfig",
+    "OptimizerConfig",
     "Result",
     "RunError",
+    "Section",
+    "Style",
+    "StyleConfig",
+    "StyleModel",
+    "Trial",
     "build_tuner",
     "evaluate",
     "export",
@@ -31,10 +47,19 @@ __all__ = [
 
 # Imported on first use, so that `raysr --help` and Ray's helper processes do not wait for torch.
 _HOMES = {
+    "Callback": "training.callbacks",
+    "Components": "training.components",
     "Experiment": "experiment",
     "InputError": "errors",
+    "NetworkConfig": "networks.catalog",
+    "OptimizerConfig": "training.optim.optimizers",
     "Result": "result",
     "RunError": "errors",
+    "Section": "config.fields",
+    "Style": "training.style",
+    "StyleConfig": "training.style",
+    "StyleModel": "training.style_model",
+    "Trial": "training.callbacks",
     "build_tuner": "api",
     "evaluate": "inference.interface",
     "export": "inference.interface",

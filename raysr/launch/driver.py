@@ -11,9 +11,9 @@ from raysr.process.signals import StopRequest
 from raysr.runs.listener import Listener
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK, Patience
-from raysr.training.callbacks import Callback
 from raysr.sweep import events as ev
 from raysr.sweep.state import Sweep
+from raysr.training.callbacks import Callback
 from raysr.training.checkpoint.files import checkpoint_name, inherited_name
 from raysr.training.reports import Ended
 

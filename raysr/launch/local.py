@@ -49,7 +49,13 @@ class _LocalEngine:
             self._group, folder = job.group, driver.folder / job.trial
             try:
                 status = run_trial(
-                    job.experiment, folder, self._world, self, driver.resume_from, job.round_after, driver.callbacks
+                    job.experiment,
+                    folder,
+                    self._world,
+                    self,
+                    driver.resume_from,
+                    job.round_after,
+                    driver.callbacks,
                 )
                 ended = Ended(status)
             except Exception as error:

@@ -187,7 +187,7 @@ class Callbacks:
                 self._ended.add(name)
             self._trials[name].step = step
             seed_everything(components.device, seed, "callback", name, hook, step)
-            with components.eval_mode(), _blaming(name, hook):
+            with components.evaluating(), _blaming(name, hook):
                 getattr(callback, hook)(self._trials[name], *copy.deepcopy(arguments))
             beat()
 

@@ -228,12 +228,6 @@ class Components:
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """The networks as they are scored."""
-        with self.eval_mode():
-            yield
-
-    @contextmanager
-    def eval_mode(self) -> Iterator[None]:
         """Eval mode without gradients; each module's own mode comes back afterwards."""
         modes = {part: part.training for network in self.networks.values() for part in network.modules()}
         try:

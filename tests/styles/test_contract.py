@@ -16,6 +16,7 @@ from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.checkpoint.history import read_history
 from raysr.training.loop import scoring
 from raysr.training.reports import Logged, Pictured, Started, Validated
+from raysr.training.scores import as_scores
 from raysr.training.world import World
 from tests import parts as sr
 from tests.harness import assert_same_weights, experiment_from, train
@@ -23,6 +24,7 @@ from tests.styles.burst import parts as burst
 from tests.styles.generative import parts as generative
 from tests.styles.graph import parts as graph
 from tests.styles.metric import parts as metric
+from tests.styles.toy import FLOW
 
 WORKERS, ACCUMULATE = "resources.workers=2", "train.accumulate=2"
 
@@ -100,6 +102,14 @@ EXAMPLES = {
         splits=((WORKERS,),),  # samples are compared within a micro-batch, so accumulation changes the loss
         inputs=(images(2, 1, 8, 8),),
     ),
+    "own": Example(
+        FLOW,
+        stateful=(),
+        splittable=("optimizer={type: sgd, lr: 0.1}",),
+        tolerance=1e-6,
+        inputs=(images(2, 1, 8, 8), torch.tensor([0, 2])),
+        trust=(FLOW["style"],),
+    ),
 }
 
 
@@ -163,7 +173,7 @@ def built(experiment, folder):
 
 
 def test_every_style_has_an_example():
-    assert {example.values.get("style", "sr") for example in EXAMPLES.values()} == set(STYLES)
+    assert {example.values.get("style", "sr") for example in EXAMPLES.values()} == {*STYLES, FLOW["style"]}
 
 
 @pytest.mark.parametrize(
@@ -245,10 +255,20 @@ def test_the_saved_model_and_the_checkpoint_both_give_what_was_scored(whole, sty
     loaded = load_model(str(outcome.folder / "last.safetensors"), example.trust)
     assert (loaded.description["style"], step) == (unsplit.config.style, unsplit.config.train.total_steps)
     with scoring(restored):
-        assert restored.evaluate(step) == outcome.of(Validated)[-1].scores
+        scored = as_scores(restored, "evaluate", restored.evaluate(step, brief=False))
+        assert scored == outcome.of(Validated)[-1].scores
         torch.testing.assert_close(
             loaded.module.cpu()(*example.inputs), restored.saved_model()[0](*example.inputs)
         )
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_built_in_style_is_one_that_a_user_could_have_written(experiment, whole, tmp_path, style):
+    """Named as `module:Class`, it passes the checks of a user's style and trains to the same weights."""
+    settings = (*EXAMPLES[style].splittable, f"style={STYLES[style]}")
+    layout = whole(style)[1].of(Started)[0].memory_format
+    outcome = train(experiment(style, tmp_path, *settings, f"train.memory_format={layout}"))
+    assert_same_weights(outcome.weights(), whole(style)[1].weights())
 
 
 @pytest.mark.parametrize("style", EXAMPLES)

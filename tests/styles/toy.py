@@ -1,54 +1,43 @@
-"""A whole style in one file: it fits a line to noisy points."""
+"""The least that a style needs: it fits a line to noisy points. And the shipped example, made tiny."""
 
 import torch
 from torch import nn
 
-from raysr.data.custom import DatasetSource
-from raysr.metrics.catalog import Metric
-from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.saved_model import SavedModel, TensorSignature
-from raysr.training.style import Style, StyleConfig
+import raysr
 
 X = torch.linspace(-1, 1, 32)[:, None]
+LINE = {"style": "tests.styles.toy:Line", "slope": 3, "train": {"steps": 8, "batch_size": 8}}
+FLOW = {
+    "style": "experiments.own_style:FlowMatching",
+    "width": 16,
+    "sampling_steps": 2,
+    "train": {"steps": 8, "batch_size": 4, "ema": 0.5, "validate_every": 4, "log_every": 1},
+}
 
 
-class LineConfig(StyleConfig):
-    metric_catalog = (Metric("error", "min", "The mean distance from the true line."),)
+class Line(raysr.Style):
+    class Config(raysr.StyleConfig):
+        scores = {"error": "lower"}
 
-    slope: float = 2.0
-    optimizer: OptimizerConfig = OptimizerConfig(type="adam", lr=0.1)
-
-
-class LineModel(SavedModel):
-    def build(self):
-        return nn.Linear(1, 1)
-
-    def signature(self):
-        return [TensorSignature("x", (-1, 1))], TensorSignature("y", (-1, 1))
-
-
-class Line(Style[LineConfig]):
-    Config, Model = LineConfig, LineModel
+        slope: float = 2.0
+        optimizer: raysr.OptimizerConfig = raysr.OptimizerConfig(lr=0.1)
 
     @classmethod
     def training_data(cls, config):
-        return DatasetSource([{"x": x, "y": config.slope * x} for x in X], config.seed)
+        return torch.utils.data.TensorDataset(X, config.slope * X)
 
     def __init__(self, config, components, data):
         super().__init__(config, components, data)
-        self.line = components.add_network("line", nn.Linear(1, 1))
-        self.updater = components.add_updater("line", {"line": (self.line, config.optimizer)})
+        self.model = components.add_network("line", nn.Linear(1, 1), ema=config.train.ema)
+        self.updater = components.add_updater("line", config.optimizer)
 
     def step(self, step, batches):
-        def terms(batch):
-            noisy = batch["y"] + 0.1 * torch.randn_like(batch["y"])
-            return {"squared": (self.line(batch["x"]) - noisy).square().mean()}
+        self.updater.update(step, next(batches), self.losses)
 
-        self.updater.update(step, next(batches), terms)
+    def losses(self, batch):
+        x, y = batch
+        return {"squared": (self.model(x) - y - 0.1 * torch.randn_like(y)).square().mean()}
 
-    def evaluate(self, step, *, brief=False):
+    def evaluate(self, step, brief):
         x = X.to(self.components.device)
-        return {"val/error": (self.line(x) - self.config.slope * x).abs().mean().item()}
-
-    def saved_model(self):
-        return self.line, {}
+        return {"error": (self.components.scored("line")(x) - self.config.slope * x).abs().mean()}

@@ -1,0 +1,202 @@
+"""The mistakes of a first author are named before step 1."""
+
+import random
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import raysr
+from raysr.runs.trial import TrialSetup
+from raysr.training.world import World
+from tests.harness import experiment_from, on_ranks, train
+from tests.styles.toy import LINE, Line, X
+
+
+def also(change):
+    """An `__init__` that does this after the line's own."""
+
+    def __init__(self, config, components, data):
+        Line.__init__(self, config, components, data)
+        change(self, data)
+
+    return {"__init__": __init__}
+
+
+def holding(name, make):
+    return also(lambda self, data: setattr(self, name, make(self)))
+
+
+def scoring(**scores):
+    return {"evaluate": lambda self, step, brief: scores}
+
+
+def unregistered(self, config, components, data):
+    raysr.Style.__init__(self, config, components, data)
+    self.updater = components.add_updater("line", {"line": (nn.Linear(1, 1), config.optimizer)})
+
+
+def counting(self, step, batches):
+    self.count = getattr(self, "count", 0) + 1
+    Line.step(self, step, batches)
+
+
+class TypedScores(raysr.StyleConfig):
+    slope: float = 2.0
+
+
+MISTAKES = {
+    "must define step": {"step": raysr.Style.step},
+    "must begin with super().__init__": {"__init__": lambda self, config, components, data: None},
+    "must be written as __init__(self, config, components, data)": {"__init__": lambda self, config: None},
+    "must be written as evaluate(self, step, brief)": {"evaluate": lambda self, step: {}},
+    "training_data is called on the class": {"training_data": lambda self, config: X},
+    "Config must be a class that extends raysr.StyleConfig": {"Config": dict},
+    "declares no score": {"Config": TypedScores},
+    "both state_dict and load_state_dict": {"state_dict": lambda self: {}},
+    "DataLoader must be a map-style dataset": {
+        "training_data": staticmethod(lambda config: torch.utils.data.DataLoader(X))
+    },
+    "`self.step` of Mine hides the method": holding("step", lambda self: 0),
+    "`self.head` of Mine has parameters, but was never registered": holding(
+        "head", lambda _: nn.Linear(1, 1)
+    ),
+    "`self.more['a'][0]` of Mine has parameters": holding("more", lambda _: {"a": [nn.Parameter(X.clone())]}),
+    "must pass each network that it trains to components.add_network": {"__init__": unregistered},
+    "the network 'other' was never registered": also(
+        lambda self, _: self.components.add_updater("other", self.config.optimizer)
+    ),
+    "two networks are called 'line'": also(lambda self, _: self.components.add_network("line", nn.ReLU())),
+    "`self.adam` of Mine is an optimizer": holding("adam", lambda s: torch.optim.Adam(s.model.parameters())),
+    "keeps no moving average": also(lambda self, _: self.components.averages.clear()),
+    "Mine.step draws no batch": {
+        "step": lambda self, step, batches: self.updater.update(step, [(X, X)], self.losses)
+    },
+    "is a list of micro-batches, and has no 'x'": {"step": lambda self, step, batches: next(batches)["x"]},
+    "takes a list of micro-batches, not a Tensor": {
+        "step": lambda self, step, batches: self.updater.update(step, next(batches)[0][0], self.losses)
+    },
+    "must return a dict of tensors": {"losses": lambda self, batch: self.model(batch[0]).mean()},
+    "Mine.evaluate gave no 'error'": scoring(),
+    "gave 'eror', which is not among its config's `scores`. Did you mean 'error'?": scoring(eror=1),
+    "must give one number as 'error', but it is of shape [32, 1]": scoring(error=X),
+    "must return a dict of scores, not a float": {"evaluate": lambda self, step, brief: 1.0},
+    "scores 'line' itself, but its moving average is what is saved": {
+        "evaluate": lambda self, step, brief: {"error": self.model(X).mean()}
+    },
+    "gives 'line' itself, but its moving average": {"saved_model": lambda self: (self.model, {})},
+    "must return a module and a dict": {"saved_model": lambda self: self.model},
+    "the key 'step', which raysr writes itself": {"saved_model": lambda self: (nn.ReLU(), {"step": 1})},
+    "must give JSON values": {"facts": lambda self: {"x": X}},
+    "is built with None as its data, and that failed (TypeError": also(lambda self, data: len(data)),
+    "the picture 'line' is of shape [32, 1]": {"pictures": lambda self, step: {"line": X}},
+    "style's state holds numpy": {
+        "state_dict": lambda self: {"seen": np.zeros(1)},
+        "load_state_dict": lambda self, saved: None,
+    },
+}
+DOUBTS = {
+    "No updater trains all of the network 'idle'": also(
+        lambda self, _: self.components.add_network("idle", nn.Linear(1, 1))
+    ),
+    "drew 4 batches in 2 step(s), but its `batches_per_step` is 1": {
+        "step": lambda self, step, batches: (next(batches), Line.step(self, step, batches))
+    },
+    "called no updater's `update`": {"step": lambda self, step, batches: next(batches)},
+    "changes self.count, which no checkpoint holds": {"step": counting},
+}
+
+
+@pytest.fixture
+def mine(tmp_path, monkeypatch):
+    def experiment(members, *overrides):
+        monkeypatch.setattr(sys.modules[__name__], "Mine", type("Mine", (Line,), members), raising=False)
+        return experiment_from(tmp_path, LINE, f"style={__name__}:Mine", "train.ema=0.5", *overrides)
+
+    return experiment
+
+
+@pytest.mark.parametrize("said", MISTAKES)
+def test_a_mistake_is_named_and_nothing_is_written(mine, tmp_path, said):
+    with pytest.raises(raysr.InputError) as raised:
+        train(mine(MISTAKES[said]))
+    assert said in str(raised.value) and not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("said", DOUBTS)
+def test_what_may_be_meant_draws_one_note(mine, caplog, said):
+    assert train(mine(DOUBTS[said])).status == "finished"
+    assert [said in message for message in caplog.messages] == [True]
+
+
+def test_a_sound_style_draws_none(mine, caplog):
+    train(mine(holding("teacher", lambda _: nn.Linear(1, 1).requires_grad_(False))))
+    assert caplog.messages == []
+
+
+def test_a_metric_of_the_file_is_not_passed_over(mine):
+    with pytest.raises(raysr.InputError, match=r"gave no 'ms'.*self\.score_metrics"):
+        train(mine({}, "metrics.ms=ms_ssim"))
+
+
+@pytest.mark.parametrize(
+    ("style", "said"),
+    [("torch.nn:Linear", "must be a class that extends raysr.Style"), ("Line", "write module:Class")],
+)
+def test_what_is_no_style_is_refused_at_its_line(tmp_path, style, said):
+    with pytest.raises(raysr.InputError, match=rf"experiment.yml:\d+: style: .*{said}"):
+        experiment_from(tmp_path, LINE | {"style": style})
+
+
+@pytest.mark.parametrize("scores", [["error"], {"error": "min"}, {"step": "lower"}, {"a/b": "lower"}])
+def test_scores_are_checked_where_they_are_declared(scores):
+    with pytest.raises(raysr.InputError):
+        type("Config", (raysr.StyleConfig,), {"scores": scores, "__module__": __name__})
+
+
+class Branching(Line):
+    def step(self, step, batches):
+        micro_batches = next(batches)
+        if random.random() < 0.5:
+            self.updater.update(step, micro_batches, self.losses)
+
+
+class Nudging(Line):
+    def step(self, step, batches):
+        super().step(step, batches)
+        self.model.bias.data += torch.rand(1)
+
+
+class Sharded(Line):
+    def evaluate(self, step, brief):
+        return {"error": self.model(X.chunk(2)[self.components.world.rank]).mean()}
+
+
+def complaint(experiment):
+    try:
+        TrialSetup.load(experiment, World(torch.device("cpu")), experiment.run_folder).rehearse()
+    except raysr.InputError as error:
+        return str(error)
+
+
+def complaint_about(folder, style):
+    return complaint(
+        raysr.load(folder / "experiment.yml", [f"style={__name__}:{style}", "resources.workers=2"])
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("style", "said"),
+    [
+        ("Branching", "in Branching.step: at step"),
+        ("Nudging", "on the weights"),
+        ("Sharded", "on 'val/error'"),
+    ],
+)
+def test_ranks_that_disagree_all_say_so_and_none_hangs(tmp_path, style, said):
+    experiment_from(tmp_path, LINE)
+    first, second = on_ranks(2, complaint_about, tmp_path, style)
+    assert first == second and f"the ranks disagree {said}" in first
