@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from raysr.training.callbacks import Callback, Trial
     from raysr.training.components import Components
     from raysr.training.optim.optimizers import OptimizerConfig
+    from raysr.training.saved_model import TensorSignature
     from raysr.training.style import Style, StyleConfig
     from raysr.training.style_model import StyleModel
 
@@ -34,6 +35,7 @@ __all__ = [
     "Style",
     "StyleConfig",
     "StyleModel",
+    "TensorSignature",
     "Trial",
     "build_tuner",
     "evaluate",
@@ -59,6 +61,7 @@ _HOMES = {
     "Style": "training.style",
     "StyleConfig": "training.style",
     "StyleModel": "training.style_model",
+    "TensorSignature": "training.saved_model",
     "Trial": "training.callbacks",
     "build_tuner": "api",
     "evaluate": "inference.interface",

@@ -26,7 +26,7 @@ class Predictor:
         weights = folder / WEIGHTS_FILE
         self._model = load_model(weights, references_in(read_description(weights)))
         forms = self._model.signature()
-        self._inputs = [form[0] for form in forms[0]] if forms else None
+        self._inputs = [form.name for form in forms[0]] if forms else None
 
     def predict(self, model_input: np.ndarray | dict[str, np.ndarray], params: Any = None) -> Any:
         """A dict holds the inputs of the signature, or without one the module's arguments by name."""

@@ -72,6 +72,11 @@ DISCRIMINATORS = Catalog(
     {"unet": UNetDiscriminator, "dunet": DUNetDiscriminator, "vgg": VGGDiscriminator},
     _SUPPLIED,
 )
+# For a user's own style, which supplies no argument.
+NETWORKS = Catalog(
+    "network",
+    {name: entry for name, entry in {**GENERATORS.entries, **DISCRIMINATORS.entries}.items() if name != AUTO},
+)
 
 
 def _recorded(section: dict[str, Any], found: Detected) -> dict[str, Any]:
@@ -88,6 +93,8 @@ def _listed(values: dict[str, Any]) -> str:
 
 class NetworkConfig(Part):
     """A network: its type, the type's own arguments, and the weights that it starts from."""
+
+    catalog: ClassVar[Catalog] = NETWORKS
 
     weights: Location | None = None
     """A weights file, checkpoint or run folder to start from, in place of random weights."""

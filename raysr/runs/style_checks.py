@@ -53,6 +53,7 @@ def rehearse_own(style: Style[Any], steps: Sequence[int], batches: Iterator[list
     _check_steps(style, sorted({*steps, *range(1, min(first, style.config.train.total_steps) + 1)}), batches)
     _warn_about_unsaved_state(style, before)
     _check_parts(style)  # a step may have made more
+    _warn_about_untrained(style)
     _check_same_weights(style)
     _check_scores(style)
     if style.components.world.is_chief:
@@ -68,10 +69,14 @@ def _held(value: Any, path: str) -> Iterator[tuple[str, Any]]:
             yield from _held(item, f"{path}[{key!r}]")
 
 
+def _trained(components: Components) -> set[nn.Parameter]:
+    optimizers = (optimizer for updater in components.updaters.values() for optimizer in updater.optimizers)
+    return {parameter for optimizer in optimizers for parameter in optimizer.parameters}
+
+
 def _check_parts(style: Style[Any]) -> None:
     components, name = style.components, type(style).__name__
     saved = components.saved_parameters()
-    trained = {each for u in components.updaters.values() for o in u.optimizers for each in o.parameters}
     for path, part in (found for key, value in vars(style).items() for found in _held(value, f"self.{key}")):
         if isinstance(part, torch.optim.Optimizer):
             raise _mistake(
@@ -84,19 +89,23 @@ def _check_parts(style: Style[Any]) -> None:
                 f"`{path}` of {name} has parameters, but was never registered, so no checkpoint would hold "
                 "them. Pass their module to components.add_network, or freeze it with requires_grad_(False)."
             )
-    if not components.networks or not trained <= saved:
+    if not components.networks or not _trained(components) <= saved:
         raise _mistake(f"{name} must pass each network that it trains to components.add_network.")
-    for key, network in components.networks.items():
-        if any(each.requires_grad and each not in trained for each in network.parameters()):
-            log.warning(
-                f"No updater trains all of the network '{key}'. Pass it to components.add_updater, or freeze "
-                "it with requires_grad_(False)."
-            )
     if style.config.train.ema and not components.averages:
         raise InputError(
             f"{name} keeps no moving average. Pass ema=config.train.ema to components.add_network.",
             "train.ema",
         )
+
+
+def _warn_about_untrained(style: Style[Any]) -> None:
+    trained = _trained(style.components)
+    for key, network in style.components.networks.items():
+        if any(each.requires_grad and each not in trained for each in network.parameters()):
+            log.warning(
+                f"No updater trains all of the network '{key}'. Pass it to components.add_updater, or freeze "
+                "it with requires_grad_(False)."
+            )
 
 
 class _MicroBatches(list[Any]):

@@ -91,5 +91,4 @@ def _schema(forms: list[TensorSignature]) -> Any:
     """A lone tensor has no name, so that a bare array is accepted."""
     from mlflow.types import Schema, TensorSpec
 
-    forms = [TensorSignature(*form) for form in forms]  # a user's style gives plain tuples
     return Schema([TensorSpec(np.dtype(f.dtype), f.shape, f.name if len(forms) > 1 else None) for f in forms])

@@ -220,7 +220,7 @@ def _find_score(asked: str, scores: list[str], key: str) -> str:
 
 ConfigT = TypeVar("ConfigT", bound=StyleConfig)
 
-HOOKS: tuple[str, ...] = (
+HOOKS = (
     "__init__",
     "training_data",
     "validation_data",
@@ -228,8 +228,13 @@ HOOKS: tuple[str, ...] = (
     "preview",
     "step",
     "evaluate",
+    "baseline",
+    "starting_scores",
+    "pictures",
+    "describe",
+    "facts",
+    "saved_model",
 )
-HOOKS += ("baseline", "starting_scores", "pictures", "describe", "facts", "saved_model")
 """What a style may override, beside `state_dict` and `load_state_dict`."""
 
 
@@ -289,7 +294,7 @@ class Style(ABC, Generic[ConfigT]):
     def step(self, step: int, batches: Iterator[list[Any]]) -> None:
         """Train one step. Each item of `batches` is this rank's share of a batch, as micro-batches."""
 
-    def evaluate(self, step: int, *, brief: bool = False) -> Mapping[str, Any]:
+    def evaluate(self, step: int, *, brief: bool) -> Mapping[str, Any]:
         """The scores that the config declares, as numbers that are equal on every rank.
 
         `brief` is the rehearsal: go through the same code on as little data as will do, and write nothing.

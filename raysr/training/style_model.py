@@ -13,7 +13,7 @@ from raysr.config.fields import sections_in
 from raysr.config.reader import Document
 from raysr.config.user_code import references_in
 from raysr.errors import InputError
-from raysr.networks.catalog import AUTO, NetworkConfig
+from raysr.networks.catalog import NetworkConfig
 from raysr.networks.weights.layouts import State
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
@@ -82,6 +82,5 @@ class StyleModel(SavedModel):
 def _as_saved(section: object) -> dict[str, Any] | None:
     """What stands for a section that loading must do without. None keeps it."""
     if isinstance(section, NetworkConfig):
-        own = {"type": section.type, **section.arguments}
-        return section.describe() if section.type == AUTO else own
+        return {"type": section.type, **section.arguments}
     return {} if isinstance(section, OptimizerConfig) and references_in(section.model_dump()) else None

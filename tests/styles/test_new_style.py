@@ -59,7 +59,7 @@ def test_the_example_is_short_and_has_a_preview_and_a_report(raysr_command, tmp_
 class Served(Line):
     class Model(raysr.StyleModel):
         def signature(self):
-            return [("x", (-1, 1))], ("y", (-1, 1))
+            return [raysr.TensorSignature("x", (-1, 1))], raysr.TensorSignature("y", (-1, 1))
 
 
 @pytest.mark.services
