@@ -172,6 +172,8 @@ def test_degraded_validation_ignores_the_seed_and_the_training_set(tmp_path):
         (["data.train.degradation=[{type: shuffle, steps: [blur, {type: jpeg, q: 2}]}]"], "0.steps.1.q: unk"),
         (["data.train.degradation=[{type: one_of, steps: [jpeg], chances: [1, 2]}]"], "chances: needs one"),
         (["data.augment={mixup: 0.6, cutmix: 0.6}"], "data.augment: .*add up to 1.2"),
+        (["data.train.degradation=[{type: blur, shape: {iso: -1}}]"], "0.shape: expected a name, a list"),
+        (["data.train.degradation=[blur, null]"], "degradation.1: is null"),
         (["data.augment={}"], "data.augment: names no method"),
         (["data.train.unpaired=true", "data.train.lr=other"], "unpaired: this style learns from pairs"),
         (["losses.ldl=ldl", "train.ema=0"], "losses.ldl: compares with the generator's moving average"),

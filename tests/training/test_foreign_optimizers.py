@@ -125,12 +125,20 @@ def test_a_scheduler_trains_as_in_plain_torch_though_restored_at_every_step(sche
             "{type: SequentialLR, schedulers: [cosine], milestones: []}",
             "schedulers.0.type: unknown scheduler",
         ),
+        ("{type: StepLR, step_size: 0}", "'steplr' would fail at step 2"),
         ("{type: cosine, every: 2}", "schedule.every: is for `plateau` and torch's"),
     ],
 )
 def test_a_scheduler_that_cannot_work_is_refused_before_step_1(tmp_path, schedule, said):
     with pytest.raises(InputError, match=said):
         train(experiment_from(tmp_path, TINY, f"optimizers.generator.schedule={schedule}"), interrupt_at=0)
+
+
+def test_a_scheduler_that_is_meant_for_epochs_draws_a_warning(caplog):
+    for every, warned in ((100, False), (1, True)):
+        config = OptimizerConfig(schedule={"type": "StepLR", "step_size": 30, "every": every})
+        ScheduledOptimizer("net", config, nn.Linear(1, 1), 9000, 100)
+        assert ("add `every: 1 epoch`" in caplog.text) == warned
 
 
 @pytest.mark.parametrize(

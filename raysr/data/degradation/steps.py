@@ -4,7 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from raysr.config.fields import NonNegative, Positive
 from raysr.config.parts import Catalog, Part, named_parameters
@@ -39,14 +47,20 @@ def _chances(choice: Choice) -> dict[str, float]:
     return names if isinstance(names, dict) else dict.fromkeys(names, 1.0)
 
 
-def _among(options: tuple[str, ...]) -> AfterValidator:
-    def check(choice: Choice) -> Choice:
+def _among(options: tuple[str, ...]) -> WrapValidator:
+    def check(value: Any, read: ValidatorFunctionWrapHandler) -> Choice:
+        try:
+            choice: Choice = read(value)
+        except ValidationError:
+            raise InputError(
+                f"expected a name, a list of names, or a mapping from names to chances, not {value!r:.80}"
+            ) from None
         for name in _chances(choice).keys() - options:
             raise InputError(f"'{name}' is not known. {suggest(name, options)}")
         check_some_chance(tuple(_chances(choice).values()))
         return choice
 
-    return AfterValidator(check)
+    return WrapValidator(check)
 
 
 def _choose(choice: Choice, share: float) -> str:
@@ -111,6 +125,8 @@ class StepConfig(Part):
 def _check_list(steps: Any) -> Any:
     if not isinstance(steps, list | tuple) or not steps:
         raise InputError("expected a list of steps, such as `[{type: jpeg, quality: [10, 40]}]`")
+    if None in steps:
+        raise InputError("is null. To switch a step off, set its `prob` to 0.", key=str(steps.index(None)))
     return steps
 
 

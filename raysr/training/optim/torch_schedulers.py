@@ -5,6 +5,7 @@ function of the step like any other schedule, and has no state to save.
 """
 
 import itertools
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,10 +21,14 @@ from raysr.config.parts import Catalog, Factory, Part, named_parameters
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError, suggest, under_key
 
+log = logging.getLogger(__name__)
+
 SCHEDULED_KEYS = ("lr", "betas", "momentum", "weight_decay")
 """The settings of a parameter group that a scheduler can change."""
 
 _NAMES = [name for name in lr_scheduler.__all__ if name != "LRScheduler"]
+_VANISHED = 1e-6  # of the highest rate
+_tried: set[str] = set()
 _TAKES_A_FUNCTION = "takes a function. Name that as the `type` itself: it gives the factor of `lr` at a step."
 _REFUSALS = {
     lr_scheduler.ReduceLROnPlateau: "needs a score after each of its steps. Use `type: plateau`, which "
@@ -142,6 +147,27 @@ class TorchSchedule:
         """`groups` has the settings of each parameter group, before any schedule."""
         self._initial = [{key: group[key] for key in SCHEDULED_KEYS if key in group} for group in groups]
         self._rewind()
+        # A trial builds its optimizers several times, and a long run takes seconds to go through.
+        if (key := repr((self._section, self._initial, self._lengths))) not in _tried:
+            self._try_whole_run()
+            _tried.add(key)
+
+    def _try_whole_run(self) -> None:
+        """So that a scheduler which fails at some step, or is meant for epochs, shows before step 1."""
+        name, length = self._section.type, self._lengths[0]
+        rates = [self._optimizer.param_groups[0]["lr"]]
+        for self._taken in range(1, length):
+            try:
+                self._scheduler.step()
+            except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+                step = self._taken * self._every + 1
+                raise InputError(f"'{name}' would fail at step {step}: {error}") from error
+            rates.append(self._optimizer.param_groups[0]["lr"])
+        if max(rates[length // 2 :]) < _VANISHED * max(rates):
+            log.warning(
+                f"The schedule '{name}' leaves next to no learning rate for the second half of the run. It is "
+                f"stepped once in {self._every} training step(s). If it counts epochs, add `every: 1 epoch`."
+            )
 
     def _rewind(self) -> None:
         groups = [{**group, "params": [torch.empty(0)]} for group in self._initial]
