@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 HALF_TOLERANCE = 1e-2
 
 _TRACED_SHAPE = (1, 37, 43)
+# Beyond the 64 pixels a side to which some networks pad all the other images.
+_LARGER_SHAPE = (1, 70, 66)
 _BATCH_SHAPE = (2, 32, 32)
 _TRACED_COUNT = 3
 _ANY_SIZE: Axes = {
@@ -66,6 +68,8 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
     else:
         example, axes = [photo_like(model.channels, _TRACED_SHAPE)], _ANY_SIZE
         takes = "batches of images of any size"
+        larger = Reference.of(model, [[photo_like(model.channels, _LARGER_SHAPE)]])
+        reference = Reference([*reference.inputs, *larger.inputs], [*reference.outputs, *larger.outputs])
     graph = make_graph(model.module, example, axes, options.opset)
     try:
         network = open_onnx(graph.model)
@@ -76,7 +80,7 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
         try:
             pair = [photo_like(example[0].shape[1], _BATCH_SHAPE)]
             Reference.of(model, [pair]).confirm("a batch", network)
-        except RunError:  # window attention turns the batch's size into a constant
+        except RuntimeError:  # window attention turns the batch's size into a constant
             for end in (*graph.model.graph.input, *graph.model.graph.output):
                 end.type.tensor_type.shape.dim[0].dim_value = 1
             takes = "one image at a time, of any size"

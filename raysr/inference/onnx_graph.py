@@ -4,10 +4,12 @@ import importlib.util
 import io
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -51,14 +53,12 @@ def make_graph(network: nn.Module, example: Sequence[Tensor], axes: Axes, opset:
     errors = []
     for way in ways:
         try:
-            with warnings.catch_warnings(record=True, action="always") as caught:
+            with _noting_constants() as places:
                 model = way(network, tuple(each.clone() for each in example), axes, opset)
         except RuntimeError as error:
             errors.append(f"\n  {error.__cause__ or error!s:.300}")
             continue
         if opset in (None, opset_of(model)):
-            frozen = (each for each in caught if each.category is torch.jit.TracerWarning)
-            places = (f"{'/'.join(Path(each.filename).parts[-3:])}:{each.lineno}" for each in frozen)
             return Graph(model, list(dict.fromkeys(places)))
         errors.append(f"\n  it can be written only at opset {opset_of(model)}")
     if opset is None:
@@ -68,12 +68,33 @@ def make_graph(network: nn.Module, example: Sequence[Tensor], axes: Axes, opset:
     )
 
 
+@contextmanager
+def _noting_constants() -> Iterator[list[str]]:
+    """Hides torch's warnings, and lists the line of the network behind each of the tracer's."""
+    places: list[str] = []
+
+    def note(message: Any, category: type[Warning], *rest: Any) -> None:
+        if category is torch.jit.TracerWarning:
+            frames = (frame for frame, _ in traceback.walk_stack(None) if not _is_plumbing(frame))
+            frame = next(frames)
+            places.append(f"{'/'.join(Path(frame.f_code.co_filename).parts[-2:])}:{frame.f_lineno}")
+
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = note  # type: ignore[assignment]
+        yield places
+
+
+def _is_plumbing(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    return module == __name__ or module.partition(".")[0] in ("torch", "warnings", "_py_warnings")
+
+
 def _traced(network: nn.Module, example: tuple[Tensor, ...], axes: Axes, opset: int | None) -> "ModelProto":
     import onnx
 
     *inputs, output = axes
     file = io.BytesIO()
-    with _TracedSizes(), _without_stdout():
+    with _TraceableCalls(), _without_stdout():
         torch.onnx.export(
             network,
             example,
@@ -87,11 +108,12 @@ def _traced(network: nn.Module, example: tuple[Tensor, ...], axes: Axes, opset: 
     return onnx.load_from_string(file.getvalue())
 
 
-class _TracedSizes(TorchFunctionMode):
-    """Keeps DySample's `torch.tensor([width, height])` a variable, where tracing would make a constant."""
+class _TraceableCalls(TorchFunctionMode):
+    """Rewrites the calls in published networks that the tracer gets wrong."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         values, kwargs = args[0] if args else None, kwargs or {}
+        # DySample's `torch.tensor([width, height])` would become a constant.
         if (
             func is torch.tensor
             and isinstance(values, list | tuple)
@@ -99,6 +121,8 @@ class _TracedSizes(TorchFunctionMode):
             and all(map(torch.is_tensor, values))
         ):
             return torch.stack(list(values)).to(kwargs.get("dtype") or values[0].dtype)
+        if func is torch.sort:  # the tracer lacks this argument of ATD's, and ONNX always sorts stably
+            kwargs.pop("stable", None)
         return func(*args, **kwargs)
 
 

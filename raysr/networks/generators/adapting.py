@@ -150,8 +150,46 @@ class _NeedsTwoSamples(nn.Module):
         return super().forward(image)
 
 
+class _AllExperts(nn.Module):
+    """SeemoRe's experts as in training, where all run and the unchosen weigh 0. The output is the same.
+
+    Its own evaluation takes no batch, and tracing it would keep the expert that one image chose.
+    """
+
+    def forward(self, features: Tensor, *others: Tensor) -> Tensor:
+        training = self.training
+        self.training = training or _exporting() or len(features) > 1
+        try:
+            return super().forward(features, *others)
+        finally:
+            self.training = training
+
+
+class _TraceablePadding(nn.Module):
+    """GRL's padding: by mirroring, or with zeros where the image is too small for that.
+
+    Its own finds that out by catching an error, which crashes the tracer.
+    """
+
+    def check_image_size(self: Any, image: Tensor) -> Tensor:
+        padded = _pad_by_mirroring(_pad_by_mirroring(image, 2, 1, self.pad_size), 3, 1, self.pad_size)
+        (height, width), (rows, columns) = (
+            image.shape[-2:],
+            (torch.arange(side, device=image.device) for side in padded.shape[-2:]),
+        )
+        can_mirror = (rows[-1] < 2 * height - 1) & (columns[-1] < 2 * width - 1)
+        return padded * (can_mirror | ((rows < height)[:, None] & (columns < width)))
+
+    def get_table_index_mask(self: Any, device: torch.device, size: tuple[int, int]) -> dict[str, Tensor]:
+        if _exporting():  # the stored tables are for one size
+            return dict(self.set_table_index_mask(size))
+        return super().get_table_index_mask(device, size)  # type: ignore[misc]
+
+
 _MIXINS: dict[tuple[str, str], type[nn.Module]] = {
     ("SPAN.SPAN", "Conv3XC"): _FusedConvolution,
     ("SAFMN.SAFMN", "SAFM"): _FixedPooling,
     ("DAT.DAT", "DAT"): _NeedsTwoSamples,
+    ("SeemoRe.SeemoRe", "MoELayer"): _AllExperts,
+    ("GRL.GRL", "GRL"): _TraceablePadding,
 }
