@@ -12,6 +12,8 @@ from PIL import Image
 from scipy import ndimage, special, stats
 from skimage import data as photos
 
+from raysr.data.degradation.batched import filtering
+from raysr.data.degradation.batched.canvas import Canvas
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.filtering import convolve, sharpen
 from raysr.data.degradation.jpeg import compress
@@ -62,11 +64,14 @@ def test_kernels_follow_their_formulas():
         np.testing.assert_allclose(made, expected / expected.sum(), atol=1e-6)
 
 
-def test_a_batch_of_unequal_images_and_kernels_is_convolved_as_scipy_does():
+def test_unequal_images_and_kernels_are_convolved_as_scipy_does():
     images = [to_float(PHOTO[:height, :width]) for height, width in [(40, 57), (23, 11), (4, 4), (1, 1)]]
     kernels = [blur_kernel(21, (3, 1), 1), sinc(7, 2), blur_kernel(21, (3, 2), 2), sinc(9, 1)]
-    for image, kernel, made in zip(images, kernels, convolve(images, kernels), strict=True):
-        np.testing.assert_allclose(made, ndimage.correlate(image, kernel[None], mode="mirror"), atol=1e-5)
+    kernels = [kernel.numpy() for kernel in kernels]
+    together = filtering.convolve(Canvas.of(images), kernels).images()
+    for image, kernel, batched in zip(images, kernels, together, strict=True):
+        for made in (convolve(image, kernel), batched):
+            np.testing.assert_allclose(made, ndimage.correlate(image, kernel[None], mode="mirror"), atol=1e-5)
 
 
 def test_sharpening_is_the_unsharp_mask_of_opencvs_blur():
@@ -85,7 +90,7 @@ def test_jpeg_loses_what_libjpeg_loses(quality, grey):
     source, file = Image.fromarray(PHOTO[:155, :149]).convert("L" if grey else "RGB"), io.BytesIO()
     source.save(file, "JPEG", quality=quality)
     image, real = (to_float(np.atleast_3d(np.array(one))) for one in (source, Image.open(file)))
-    made, _ = compress([image, image[:, :9, :20]], [quality, 90])
+    made = compress(image, quality)
     assert rms(made - image) == pytest.approx(rms(real - image), rel=0.06)
     # libjpeg rounds its tables and its samples, and smooths the chroma as it enlarges it.
     assert rms(made - real) < 0.5 * rms(real - image)
@@ -129,9 +134,8 @@ def test_the_draws_have_real_esrgans_chances():
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_whole_batch_at_once_as_on_a_gpu_equals_one_image_at_a_time(channels):
     images = torch.stack([to_float(PHOTO[shift : shift + 96, :64]) for shift in range(12)])[:, :channels]
-    # A Poisson sampler's draws all change once one pixel rounds the other way.
-    gaussian = {"gaussian_noise_prob": 1}
-    config = Degradation(sharpen=False, first=gaussian, second=gaussian)
+    quiet = {"gaussian_noise_prob": 1, "noise_range": [0, 0]}  # the two draw different noise
+    config = Degradation(first=quiet, second=quiet)
     together = Degrader(config, 2).apply_together(images, plans_for(images, config, 2, 3, range(12)))
     differences = (together - degrade(images, config, 2, 3, range(12))).abs()
     assert together.shape == (12, channels, 48, 32)

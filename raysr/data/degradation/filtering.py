@@ -2,56 +2,42 @@
 
 import functools
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-
-from raysr.data.degradation.kernels import blur_kernel
 
 _MASK_REACH, _MASK_SIGMA = 25, 8.0
 _BLOCK = 32
 _AMOUNT, _THRESHOLD = 0.5, 10 / 255
 
 
-def convolve(images: Sequence[Tensor], kernels: Sequence[Tensor]) -> list[Tensor]:
-    """CHW images of any sizes, each with its own kernel and with mirrored borders.
-
-    One FFT does the whole batch, at a cost that does not depend on the kernels' size.
-    """
-    margins = [len(kernel) // 2 for kernel in kernels]
-    extended = [_mirrored(image, margin) for image, margin in zip(images, margins, strict=True)]
-    size = [_fast_length(max(image.shape[axis] for image in extended)) for axis in (-2, -1)]
-    side = max(map(len, kernels))
-    filters = _stacked(kernels, [side, side])[:, None].to(images[0].device, non_blocking=True)
-    spectra = torch.fft.rfft2(_stacked(extended, size)).mul_(torch.fft.rfft2(filters, size))
-    return [
-        whole[:, 2 * margin : image.shape[-2], 2 * margin : image.shape[-1]]
-        for whole, image, margin in zip(torch.fft.irfft2(spectra, size), extended, margins, strict=True)
-    ]
+def convolve(image: Tensor, kernel: np.ndarray) -> Tensor:
+    """A CHW image, with mirrored borders. An FFT does it, at a cost that does not depend on the kernel."""
+    margin = len(kernel) // 2
+    extended = _mirrored(image, margin)
+    size = [fast_length(length) for length in extended.shape[-2:]]
+    spectrum = torch.fft.rfft2(extended, size).mul_(torch.fft.rfft2(torch.from_numpy(kernel), size))
+    whole: Tensor = torch.fft.irfft2(spectrum, size)
+    return whole[:, 2 * margin : extended.shape[-2], 2 * margin : extended.shape[-1]]
 
 
 class UnsharpMask(NamedTuple):
-    sigma: float
+    kernel: np.ndarray
     amount: float
     threshold: float
 
 
-def unsharp_mask(images: Sequence[Tensor], masks: Sequence[UnsharpMask]) -> list[Tensor]:
-    """As `sharpen`, for CHW images of any sizes, each with its own settings."""
-    kernels = [blur_kernel(2 * math.ceil(3 * mask.sigma) + 3, (mask.sigma, mask.sigma)) for mask in masks]
-    details = [image - blurred for image, blurred in zip(images, convolve(images, kernels), strict=True)]
-    sharp = [
-        image.add(detail, alpha=mask.amount).clamp_(0, 1)
-        for image, detail, mask in zip(images, details, masks, strict=True)
-    ]
-    if not any(mask.threshold for mask in masks):
+def unsharp_mask(image: Tensor, mask: UnsharpMask) -> Tensor:
+    """As `sharpen`, for a CHW image and with any settings."""
+    detail = image - convolve(image, mask.kernel)
+    sharp = image.add(detail, alpha=mask.amount).clamp_(0, 1)
+    if not mask.threshold:
         return sharp
-    edges = [(detail.abs() >= mask.threshold).float() for detail, mask in zip(details, masks, strict=True)]
-    return list(map(torch.lerp, images, sharp, convolve(edges, kernels)))
+    return image.lerp(sharp, convolve((detail.abs() >= mask.threshold).float(), mask.kernel))
 
 
 def sharpen(images: Tensor) -> Tensor:
@@ -97,14 +83,7 @@ def _mirrored(image: Tensor, margin: int) -> Tensor:
     return image
 
 
-def _stacked(planes: Sequence[Tensor], size: Sequence[int]) -> Tensor:
-    canvas = planes[0].new_zeros(len(planes), *planes[0].shape[:-2], *size)
-    for index, plane in enumerate(planes):
-        canvas[index, ..., : plane.shape[-2], : plane.shape[-1]] = plane
-    return canvas
-
-
 @functools.cache
-def _fast_length(least: int) -> int:
+def fast_length(least: int) -> int:
     """A multiple of 16 without a prime factor above 5: quick to transform, and few plans for cuFFT."""
     return next(16 * n for n in itertools.count(-(-least // 16)) if 30**16 % n == 0)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -25,22 +24,31 @@ _RED, _GREEN, _BLUE = 0.299, 0.587, 0.114
 _BLUE_SPAN, _RED_SPAN = 2 * (1 - _BLUE), 2 * (1 - _RED)
 
 
-def compress(images: Sequence[Tensor], qualities: Sequence[float]) -> list[Tensor]:
-    """RGB or grey CHW images of any sizes, as one batch. Qualities run from 1 to 100, as in libjpeg."""
-    sizes = [image.shape[-2:] for image in images]
-    height, width = (max(sides) + -max(sides) % (2 * _BLOCK) for sides in zip(*sizes, strict=True))
-    padded = [
-        F.pad(one, (0, width - one.shape[-1], 0, height - one.shape[-2]), "replicate") for one in images
-    ]
-    levels = torch.stack(padded).clamp_(0, 1).mul_(255).sub_(128)
-    factors = torch.tensor([50 / quality if quality < 50 else 2 - quality / 50 for quality in qualities])
-    factors = factors.to(levels.device, non_blocking=True)
+def compress(image: Tensor, quality: float) -> Tensor:
+    """An RGB or grey CHW image. The quality runs from 1 to 100, as in libjpeg."""
+    height, width = image.shape[-2:]
+    padding = (0, whole_blocks(width) - width, 0, whole_blocks(height) - height)
+    padded = F.pad(image, padding, "replicate")[None]
+    return compress_blocks(padded, torch.tensor([step_factor(quality)]))[0, :, :height, :width]
+
+
+def whole_blocks(length: int) -> int:
+    """Rounded up to what a block of the halved chroma covers."""
+    return length + -length % (2 * _BLOCK)
+
+
+def step_factor(quality: float) -> float:
+    return 50 / quality if quality < 50 else 2 - quality / 50
+
+
+def compress_blocks(images: Tensor, factors: Tensor) -> Tensor:
+    """NCHW images whose sides are `whole_blocks`, each with its `step_factor`. It overwrites them."""
+    levels = images.clamp_(0, 1).mul_(255).sub_(128)
     if levels.shape[1] == 1:
         restored = _quantised(levels, factors, chroma=False)
     else:
         restored = _compress_colours(levels, factors)
-    restored = restored.add_(128).div_(255).clamp_(0, 1)
-    return [image[:, :rows, :columns] for image, (rows, columns) in zip(restored, sizes, strict=True)]
+    return restored.add_(128).div_(255).clamp_(0, 1)
 
 
 def _compress_colours(levels: Tensor, factors: Tensor) -> Tensor:

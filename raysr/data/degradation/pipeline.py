@@ -10,6 +10,10 @@ from torch import Tensor, nn
 
 from raysr.data.custom import random_state_restored, seed_global_generators
 from raysr.data.degradation import real_esrgan, steps
+from raysr.data.degradation.batched import filtering as batched_filtering
+from raysr.data.degradation.batched import noise as batched_noise
+from raysr.data.degradation.batched import resizing as batched_resizing
+from raysr.data.degradation.batched.canvas import Canvas
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.filtering import convolve, sharpen, unsharp_mask
 from raysr.data.degradation.jpeg import compress
@@ -19,22 +23,24 @@ from raysr.data.degradation.resizing import Resizing, resize
 from raysr.data.degradation.webp import compress_webp
 from raysr.errors import InputError, under_key
 
-BatchFunction = Callable[[list[Tensor], list[Any]], list[Tensor]]
-"""Takes CHW images of any sizes, and a setting for each."""
-
-
-def _each(function: Callable[[Tensor, Any], Tensor]) -> BatchFunction:
-    return lambda images, settings: list(map(function, images, settings))
-
-
-_OPERATIONS: dict[str, BatchFunction] = {
-    "blur": lambda images, kernels: convolve(images, list(map(torch.from_numpy, kernels))),
-    "resize": _each(resize),
-    "noise": _each(add_noise),
+# For each kind, what takes one CHW image and its setting.
+_ALONE: dict[str, Callable[[Tensor, Any], Tensor]] = {
+    "blur": convolve,
+    "resize": resize,
+    "noise": add_noise,
     "jpeg": compress,
-    "webp": _each(compress_webp),
+    "webp": compress_webp,
     "sharpen": unsharp_mask,
-    "sharpen_hr": lambda images, _: list(sharpen(torch.stack(images))),
+    "sharpen_hr": lambda image, _: sharpen(image[None])[0],
+}
+# What takes a whole batch, with a setting for each image.
+_BATCHED: dict[str, Callable[[Canvas, list[Any]], Canvas]] = {
+    "blur": batched_filtering.convolve,
+    "resize": batched_resizing.resize,
+    "noise": batched_noise.add_noise,
+    "jpeg": batched_filtering.compress,
+    "sharpen": batched_filtering.unsharp_mask,
+    "sharpen_hr": lambda canvas, _: Canvas.filled(sharpen(canvas.pixels)),
 }
 
 
@@ -63,24 +69,36 @@ class Degrader:
         if images.device.type != "cpu":
             return self.apply_together(images, plans)
         # One image at a time stays in the cache, and rounds alike however the batch is split.
-        return torch.cat(
-            [self.apply_together(images[i : i + 1], plans[i : i + 1]) for i in range(len(plans))]
-        )
+        return _rounded(torch.stack(list(map(self._apply_alone, images, plans))))
+
+    def _apply_alone(self, image: Tensor, plan: Plan) -> Tensor:
+        for kind, setting in filter(None, plan):
+            image = self._function(kind)(image, setting)
+        return image
 
     def apply_together(self, hr: Tensor, plans: Sequence[Plan]) -> Tensor:
-        """The images are kept as a list, since their sizes differ between the steps."""
-        images = list(hr)
+        """As on a GPU. It differs from the CPU's way in rounding, and draws other noise."""
+        canvas = Canvas.filled(hr)
         for operations in zip(*plans, strict=True):
             settings: dict[str, dict[int, Any]] = defaultdict(dict)
-            for index, operation in enumerate(operations):
+            for row, operation in enumerate(operations):
                 if operation is not None:
-                    settings[operation.kind][index] = operation.setting
+                    settings[operation.kind][row] = operation.setting
             for kind, chosen in settings.items():
-                function = _OPERATIONS.get(kind) or _each(partial(_call_own, self.own_steps[kind]))
-                results = function([images[index] for index in chosen], list(chosen.values()))
-                for index, result in zip(chosen, results, strict=True):
-                    images[index] = result
-        return torch.stack(images).clamp_(0, 1).mul_(255).round_().div_(255)
+                part = canvas.select(list(chosen))
+                if kind in _BATCHED:
+                    part = _BATCHED[kind](part, list(chosen.values()))
+                else:
+                    part = Canvas.of(list(map(self._function(kind), part.images(), chosen.values())))
+                canvas = canvas.replace(list(chosen), part)
+        return _rounded(canvas.cropped())
+
+    def _function(self, kind: str) -> Callable[[Tensor, Any], Tensor]:
+        return _ALONE.get(kind) or partial(_call_own, self.own_steps[kind])
+
+
+def _rounded(images: Tensor) -> Tensor:
+    return images.clamp(0, 1).mul_(255).round_().div_(255)
 
 
 @torch.no_grad()

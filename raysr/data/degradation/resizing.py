@@ -1,5 +1,6 @@
 """Resizing one image, by torch's modes or by Lanczos' filter."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -18,17 +19,18 @@ class Resizing(NamedTuple):
     mode: str
     antialias: bool = False
 
+    def size_from(self, old: Sequence[int]) -> list[int]:
+        return [max(1, int(side * self.factor)) for side in self.base or old]
+
 
 def resize(image: Tensor, resizing: Resizing) -> Tensor:
     """A CHW image by size and not by factor, which would shift LR against HR wherever a side is rounded."""
-    factor, base, mode, antialias = resizing
-    size = [max(1, int(side * factor)) for side in base or image.shape[-2:]]
+    size, mode, antialias = resizing.size_from(image.shape[-2:]), resizing.mode, resizing.antialias
     if list(image.shape[-2:]) == size:
         return image
     if mode == "lanczos":
         rows, columns = (
-            _lanczos_weights(old, new, antialias, image.device)
-            for old, new in zip(image.shape[-2:], size, strict=True)
+            _lanczos_weights(old, new, antialias) for old, new in zip(image.shape[-2:], size, strict=True)
         )
         return rows @ image @ columns.T
     antialias = antialias and mode in ("bilinear", "bicubic")
@@ -36,9 +38,13 @@ def resize(image: Tensor, resizing: Resizing) -> Tensor:
     return F.interpolate(image[None], size, mode=mode, antialias=antialias)[0]
 
 
-def _lanczos_weights(old: int, new: int, antialias: bool, device: torch.device) -> Tensor:
+def lanczos(distances: Tensor) -> Tensor:
+    return distances.sinc() * (distances / _LOBES).sinc() * (distances.abs() < _LOBES)
+
+
+def _lanczos_weights(old: int, new: int, antialias: bool) -> Tensor:
     """A row for each new pixel. At the borders the filter is cut short and rescaled, as in Pillow."""
-    centres = (torch.arange(new, device=device) + 0.5) * (old / new) - 0.5
-    distances = (torch.arange(old, device=device) - centres[:, None]) / max(1, antialias * old / new)
-    weights = distances.sinc() * (distances / _LOBES).sinc() * (distances.abs() < _LOBES)
+    centres = (torch.arange(new) + 0.5) * (old / new) - 0.5
+    distances = (torch.arange(old) - centres[:, None]) / max(1, antialias * old / new)
+    weights = lanczos(distances)
     return weights / weights.sum(1, keepdim=True)

@@ -1,5 +1,6 @@
 """The steps that a list under `degradation` can name. Each draws its part of an image's plan."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -18,7 +19,7 @@ from raysr.config.fields import NonNegative, Positive
 from raysr.config.parts import Catalog, Part, named_parameters
 from raysr.data.degradation.config import KERNEL_SHAPES
 from raysr.data.degradation.filtering import UnsharpMask
-from raysr.data.degradation.kernels import random_blur_kernel, sinc
+from raysr.data.degradation.kernels import blur_kernel, random_blur_kernel, sinc
 from raysr.data.degradation.noise import Noise
 from raysr.data.degradation.plan import Operation, Plan, Size, odd_within, pick, within
 from raysr.data.degradation.resizing import Resizing
@@ -239,7 +240,9 @@ class Sharpen(Step):
 
     def draw(self, draws: Draws) -> Plan:
         sigma, amount = draws.shares(2)
-        mask = UnsharpMask(within(self.sigma, sigma), within(self.amount, amount), self.threshold / 255)
+        sigma = within(self.sigma, sigma)
+        kernel = blur_kernel(2 * math.ceil(3 * sigma) + 3, (sigma, sigma))
+        mask = UnsharpMask(kernel.numpy(), within(self.amount, amount), self.threshold / 255)
         return [Operation("sharpen", mask)]
 
 

@@ -165,8 +165,8 @@ class TorchSchedule:
             rates.append(self._optimizer.param_groups[0]["lr"])
         if max(rates[length // 2 :]) < _VANISHED * max(rates):
             log.warning(
-                f"The schedule '{name}' leaves next to no learning rate for the second half of the run. It is "
-                f"stepped once in {self._every} training step(s). If it counts epochs, add `every: 1 epoch`."
+                f"The schedule '{name}' leaves next to no learning rate for the second half of the run. "
+                f"It is stepped every {self._every} step(s). If it counts epochs, add `every: 1 epoch`."
             )
 
     def _rewind(self) -> None:
