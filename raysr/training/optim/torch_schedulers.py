@@ -155,14 +155,12 @@ class TorchSchedule:
     def _try_whole_run(self) -> None:
         """So that a scheduler which fails at some step, or is meant for epochs, shows before step 1."""
         name, length = self._section.type, self._lengths[0]
-        rates = [self._optimizer.param_groups[0]["lr"]]
-        for self._taken in range(1, length):
+        rates = [self.settings(0)[0]["lr"]]
+        for elapsed in range(self._every, length * self._every, self._every):
             try:
-                self._scheduler.step()
+                rates.append(self.settings(elapsed)[0]["lr"])
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-                step = self._taken * self._every + 1
-                raise InputError(f"'{name}' would fail at step {step}: {error}") from error
-            rates.append(self._optimizer.param_groups[0]["lr"])
+                raise InputError(f"'{name}' would fail at step {elapsed + 1}: {error}") from error
         if max(rates[length // 2 :]) < _VANISHED * max(rates):
             log.warning(
                 f"The schedule '{name}' leaves next to no learning rate for the second half of the run. "

@@ -17,6 +17,8 @@ _MARGIN = 2
 def resize(canvas: Canvas, resizings: Sequence[Resizing]) -> Canvas:
     olds = canvas.sizes.tolist()
     news = [resizing.size_from(old) for resizing, old in zip(resizings, olds, strict=True)]
+    if news == olds:
+        return canvas
     axes = [
         (resizing.mode, resizing.antialias, *lengths)
         for resizing, old, new in zip(resizings, olds, news, strict=True)
