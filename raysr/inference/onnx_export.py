@@ -1,11 +1,15 @@
 """A model as an ONNX file, checked in ONNX Runtime."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from raysr.errors import InputError, RunError
 from raysr.inference.onnx_graph import OPSETS, Axes, Graph, make_graph, open_onnx, opset_of
-from raysr.inference.reference import TOLERANCE, Mismatch, Reference, example_inputs, photo_like
+from raysr.inference.reference import TOLERANCE, Function, Mismatch, Reference, example_inputs, photo_like
 from raysr.inference.sizing import Size, parse_size
 from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.training.saved_model import FolderUpscaler, SavedModel
@@ -16,7 +20,7 @@ if TYPE_CHECKING:
 HALF_TOLERANCE = 1e-2
 
 _TRACED_SHAPE = (1, 37, 43)
-# Beyond the 64 pixels a side to which some networks pad all the other images.
+# Some networks pad all the other tried images to 64 pixels a side.
 _LARGER_SHAPE = (1, 70, 66)
 _BATCH_SHAPE = (2, 32, 32)
 _TRACED_COUNT = 3
@@ -71,15 +75,26 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
         larger = Reference.of(model, [[photo_like(model.channels, _LARGER_SHAPE)]])
         reference = Reference([*reference.inputs, *larger.inputs], [*reference.outputs, *larger.outputs])
     graph = make_graph(model.module, example, axes, options.opset)
+    original: Function = model.module
+    notes = []
+    if _has_operator(graph, "TopK"):
+        original = _sorting_stably(original)
+        if (difference := reference.difference(original)) > 0:
+            reference = Reference.of(model, reference.inputs, original)
+            notes.append(
+                "the network sorts equal values, whose order ONNX keeps and torch leaves open; it was "
+                f"checked with that order kept, which changes its output here by up to {difference:.1e}"
+            )
     try:
         network = open_onnx(graph.model)
         checks = [reference.confirm("ONNX Runtime", network)]
     except RunError as error:
-        raise RunError(f"{error} {_cause(model, graph, Reference.of(model, [example]))}".strip()) from error
+        cause = _cause(model, graph, Reference.of(model, [example], original))
+        raise RunError(f"{error} {cause}") from error
     if axes is _ANY_SIZE:
         try:
             pair = [photo_like(example[0].shape[1], _BATCH_SHAPE)]
-            Reference.of(model, [pair]).confirm("a batch", network)
+            Reference.of(model, [pair], original).confirm("a batch", network)
         except RuntimeError:  # window attention turns the batch's size into a constant
             for end in (*graph.model.graph.input, *graph.model.graph.output):
                 end.type.tensor_type.shape.dim[0].dim_value = 1
@@ -92,7 +107,30 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
     if options.half:
         final, checks = _in_half(final, reference)
     precision = "fp16" if options.half else "fp32"
-    return final.SerializeToString(), [*checks, f"it takes {takes}; {precision}, opset {opset_of(final)}"]
+    return final.SerializeToString(), [
+        *checks,
+        *notes,
+        f"it takes {takes}; {precision}, opset {opset_of(final)}",
+    ]
+
+
+class _StableSort(TorchFunctionMode):
+    """ATD groups its pixels by sorting their classes."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}) | ({"stable": True} if func is torch.sort else {}))
+
+
+def _sorting_stably(network: Function) -> Function:
+    def run(*inputs: Tensor) -> Tensor:
+        with _StableSort():
+            return network(*inputs)
+
+    return run
+
+
+def _has_operator(graph: Graph, *names: str) -> bool:
+    return any(node.op_type.startswith(names) for node in graph.model.graph.node)
 
 
 def _in_half(model: "ModelProto", reference: Reference) -> tuple["ModelProto", list[str]]:
@@ -116,12 +154,14 @@ def _in_half(model: "ModelProto", reference: Reference) -> tuple["ModelProto", l
 
 def _cause(model: SavedModel, graph: Graph, traced: Reference) -> str:
     """Why a graph failed its check. `traced` holds the input that it was made with."""
-    if any(
-        node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) for node in graph.model.graph.node
-    ):
+    if _has_operator(graph, "Random", "Bernoulli", "Multinomial"):
         return "The network draws random numbers, so no file of it can be checked."
     try:
         if traced.difference(open_onnx(graph.model)) > TOLERANCE:
+            if _has_operator(graph, "TopK", "ArgM"):
+                return (
+                    "The network chooses among values that are nearly equal, and rounding changes its choice."
+                )
             return "ONNX Runtime and torch compute one of its operators differently. Try another --opset."
     except RunError:
         return "Try another --opset."

@@ -121,6 +121,8 @@ class _TraceableCalls(TorchFunctionMode):
             and all(map(torch.is_tensor, values))
         ):
             return torch.stack(list(values)).to(kwargs.get("dtype") or values[0].dtype)
+        if func == Tensor.data.__get__:  # type: ignore[attr-defined]
+            return values  # DITN's `x.data.size()` would become a constant too
         if func is torch.sort:  # the tracer lacks this argument of ATD's, and ONNX always sorts stably
             kwargs.pop("stable", None)
         return func(*args, **kwargs)

@@ -8,7 +8,7 @@ from torch import nn
 from raysr.inference.load import load_model
 from raysr.networks.weights.files import encode_weights
 from tests.harness import experiment_from, train
-from tests.networks.small import FAMILIES, save_small, small_network, smooth_image
+from tests.networks.small import FAMILIES, FURTHER, save_small, small_network, smooth_image
 from tests.networks.test_detection import basicsr_rcan
 from tests.parts import TINY
 
@@ -35,13 +35,15 @@ def test_exported_weights_load_in_spandrel(raysr_command, tmp_path, name, scale,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["compact", "rrdbnet", "edsr", "msrresnet", *FAMILIES])
-def test_onnx_matches_at_any_size(raysr_command, tmp_path, name):
+@pytest.mark.parametrize("name", ["compact", "rrdbnet", "edsr", "msrresnet", *FAMILIES, *FURTHER])
+def test_onnx_matches_at_any_size(raysr_command, tmp_path, monkeypatch, name):
     pytest.importorskip("onnxruntime")
     network = save_small(tmp_path / "net.safetensors", name)
     said = raysr_command("export", "net.safetensors", "out.onnx").out
     pair = torch.cat([smooth_image(20, 33, seed=seed) for seed in (1, 2)])
-    if name in ("swinir", "hat", "dat"):
+    assert ("sorts equal values" in said) == (name == "atd")
+    monkeypatch.setattr(torch, "sort", lambda values, dim, stable: values.sort(dim=dim, stable=True))
+    if name in ("swinir", "hat", "dat", "atd", "craft", "dctlsa", "drct", "grl_t", "rgt_s", "swin2sr_s"):
         assert "one image at a time" in said
         with pytest.raises(Exception, match="Expected: 1"):
             run_onnx("out.onnx", pair)
@@ -49,7 +51,9 @@ def test_onnx_matches_at_any_size(raysr_command, tmp_path, name):
         torch.testing.assert_close(run_onnx("out.onnx", pair), network(pair), atol=1e-4, rtol=1e-4)
     for size in ((27, 50), (64, 64), (5, 9)):
         image = smooth_image(*size)
-        torch.testing.assert_close(run_onnx("out.onnx", image), network(image), atol=1e-4, rtol=1e-4)
+        # Untrained, dctlsa magnifies rounding.
+        tolerance = 2e-3 if name == "dctlsa" else 1e-4
+        torch.testing.assert_close(run_onnx("out.onnx", image), network(image), atol=tolerance, rtol=1e-4)
     assert [file.name for file in tmp_path.glob("out*")] == ["out.onnx"]
 
 

@@ -35,7 +35,7 @@ PUBLISHED = {
 _GRL = {"embed_dim": 8, "depths": [2], "num_heads_window": [2], "num_heads_stripe": [2], "drop_path_rate": 0}
 FURTHER = {
     "atd": {"embed_dim": 8, "depths": [2], "num_heads": [2], "num_tokens": 4, "reducted_dim": 2},
-    "craft": {"embed_dim": 16, "depths": [1], "num_heads": [2]},
+    "craft": {"embed_dim": 32, "depths": [1], "num_heads": [2]},
     "dctlsa": {"nf": 20},
     "ditn_real": {"dim": 8, "ITL_blocks": 1, "SAL_blocks": 1},
     "drct": _SWIN | {"depths": [6], "gc": 4, "use_checkpoint": True},
