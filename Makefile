@@ -13,7 +13,7 @@ PARALLEL ?= -n logical --maxprocesses 8
 # The tests start Python many times, so its bytecode is cached whatever the environment says.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
 
-.PHONY: install demo test test-cluster test-fast test-ray test-rays lint reference soak bench bench-degradation bench-search bench-driver bench-resizing
+.PHONY: install demo test test-cluster test-fast test-ray test-rays lint reference soak bench bench-degradation bench-search bench-driver bench-resizing bench-retrieval
 
 install: $(VENV)/installed
 
@@ -78,6 +78,9 @@ bench-search: install
 
 bench-resizing: install
 	$(BIN)/python -m benchmarks.resizing
+
+bench-retrieval: install
+	$(BIN)/python -m benchmarks.retrieval $(OPTIONS)
 
 bench-driver: install
 	$(SANDBOX) $(BIN)/python benchmarks/driver.py

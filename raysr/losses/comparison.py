@@ -1,6 +1,7 @@
 """What a collector hands to selectors and losses: embeddings, and what each is to be compared with."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,6 +11,12 @@ from torch.nn import functional as F
 
 Picks = tuple[Tensor, ...]
 """Triplets as (rows, positives, negatives), or pairs as (rows, positives, rows, negatives)."""
+Log = Callable[[str, Tensor | float], None]
+"""Logs the mean of a value under a name."""
+
+
+def no_log(name: str, value: Tensor | float) -> None:
+    """Outside a run there is nowhere to log to."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,9 @@ class Comparison:
     negative: Tensor
     picks: Picks | None = None
     """What a selector chose. The masks then hold only those pairs."""
+    extras: Mapping[str, Tensor] = field(default_factory=dict, kw_only=True)
+    """The batch's further keys, each with a row for each of the B."""
+    log: Log = field(default=no_log, kw_only=True)
 
     @classmethod
     def by_label(

@@ -1,13 +1,17 @@
-"""pytorch-metric-learning's losses and miners, by their class names, on a `Comparison`."""
+"""pytorch-metric-learning's losses and miners on a `Comparison`, and what they are built with, by name."""
 
 import inspect
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
-from pytorch_metric_learning import losses, miners
+import torch
+from pytorch_metric_learning import distances, losses, miners, reducers, regularizers
 from torch import Tensor, nn
 
-from raysr.errors import InputError, suggest
+from raysr.config.parts import import_object
+from raysr.config.user_code import is_reference
+from raysr.errors import InputError, suggest, under_key
 from raysr.losses.comparison import Comparison, Picks
 
 # Base classes, and classes that take no labels or keep state outside their state dict.
@@ -19,8 +23,12 @@ _UNUSABLE = {
     "DynamicSoftMarginLoss",
     "BaseMiner",
     "EmbeddingsAlreadyPackagedAsTriplets",
+    "BaseDistance",
+    "BaseReducer",
+    "DoNothingReducer",
+    "BaseRegularizer",
 }
-_OBJECT_ARGUMENTS = ("distance", "reducer", "embedding_regularizer", "weight_regularizer", "weight_init_func")
+_FUNCTION_ARGUMENTS = ("weight_init_func", "aggregation_func")
 _SIZES = {
     "num_classes": "num_classes",
     "embedding_size": "embedding_size",
@@ -43,6 +51,14 @@ def _offered(module: Any, base: type) -> dict[str, type]:
 
 LIBRARY_LOSSES = _offered(losses, losses.BaseMetricLossFunction)
 LIBRARY_MINERS = _offered(miners, miners.BaseMiner)
+# The classes that each of these arguments takes.
+_OBJECTS = {
+    "distance": _offered(distances, distances.BaseDistance),
+    **dict.fromkeys(("reducer", "default_reducer"), _offered(reducers, reducers.BaseReducer)),
+    **dict.fromkeys(
+        ("embedding_regularizer", "weight_regularizer"), _offered(regularizers, regularizers.BaseRegularizer)
+    ),
+}
 
 
 def is_from_library(factory: Any) -> bool:
@@ -62,7 +78,7 @@ def takes_any_columns(loss: type) -> bool:
 def _argument_names(part: type) -> list[str]:
     """The constructor's arguments, with those of the bases that it passes `**kwargs` to."""
     names: list[str] = []
-    for base in part.__mro__[: part.__mro__.index(nn.Module)]:
+    for base in itertools.takewhile(lambda base: base not in (nn.Module, object), part.__mro__):
         if "__init__" in vars(base):
             parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
             names += [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
@@ -73,20 +89,54 @@ def _argument_names(part: type) -> list[str]:
 
 def build_from_library(part: type, arguments: Mapping[str, Any], **sizes: int) -> nn.Module:
     """The loss or miner, taking a `Comparison`. `sizes` are `num_classes` and `embedding_size`."""
+    built = _build(part, arguments, sizes)
+    return _Miner(built) if isinstance(built, miners.BaseMiner) else _Loss(built)
+
+
+def _build(part: type, arguments: Mapping[str, Any], sizes: Mapping[str, int]) -> nn.Module:
     names = _argument_names(part)
-    for key in arguments:
-        if key in _OBJECT_ARGUMENTS:
-            raise InputError("is a Python object. Set it in a subclass, named as module:Class.", key=key)
-        if key in _SIZES:
-            raise InputError("is filled in. Leave it out.", key=key)
-        if key not in names:
-            valid = [name for name in names if name not in (*_OBJECT_ARGUMENTS, *_SIZES)]
-            raise InputError(f"unknown key for '{part.__name__}'. {suggest(key, valid)}", key=key)
+    given: dict[str, Any] = {name: sizes[size] for name, size in _SIZES.items() if name in names}
+    for key, value in arguments.items():
+        with under_key(key):
+            if key in _FUNCTION_ARGUMENTS:
+                raise InputError("is a Python object. Set it in a subclass, named as module:Class.")
+            if key in _SIZES:
+                raise InputError("is filled in. Leave it out.")
+            if key not in names:
+                valid = [name for name in names if name not in (*_FUNCTION_ARGUMENTS, *_SIZES)]
+                raise InputError(f"unknown key for '{part.__name__}'. {suggest(key, valid)}")
+            given[key] = _argument(part, key, value, sizes)
     try:
-        built = part(**{name: sizes[size] for name, size in _SIZES.items() if name in names}, **arguments)
+        built: nn.Module = part(**given)
     except (TypeError, ValueError, AssertionError) as error:
         raise InputError(f"{part.__name__} refuses these arguments: {error}") from error
-    return _Miner(built) if isinstance(built, miners.BaseMiner) else _Loss(built)
+    return built
+
+
+def _argument(part: type, key: str, value: Any, sizes: Mapping[str, int]) -> Any:
+    if key in _OBJECTS and value is not None:
+        return _named_object(_OBJECTS[key], value, sizes)
+    if issubclass(part, reducers.MultipleReducers) and key == "reducers" and isinstance(value, dict):
+        return {term: _named_object(_OBJECTS["reducer"], each, sizes) for term, each in value.items()}
+    if issubclass(part, reducers.ClassWeightedReducer) and key == "weights":
+        if not (isinstance(value, list) and all(isinstance(weight, int | float) for weight in value)):
+            raise InputError("expected a list with a number for each class")
+        if len(value) < sizes["num_classes"]:
+            raise InputError(f"has {len(value):,} numbers for {sizes['num_classes']:,} classes")
+        return torch.tensor(value, dtype=torch.float32)
+    return value
+
+
+def _named_object(offered: Mapping[str, type], section: Any, sizes: Mapping[str, int]) -> nn.Module:
+    """From a class's name or a `module:Class`, alone or as the `type` beside its arguments."""
+    arguments = dict(section) if isinstance(section, dict) else {"type": section}
+    if not isinstance(name := arguments.pop("type", None), str):
+        raise InputError(f"needs a `type`. Choose from: {', '.join(offered)}.")
+    known = {each.lower(): part for each, part in offered.items()}
+    part = import_object(name) if is_reference(name) else known.get(name.lower())
+    if not inspect.isclass(part):
+        raise InputError(f"'{name}' is no such class. {suggest(name, offered)}")
+    return _build(part, arguments, sizes)
 
 
 class _Loss(nn.Module):

@@ -74,6 +74,7 @@ RETRIEVAL_METRICS = (
     Metric("precision_at_K", "max", "The share of the K nearest that are of the query's class."),
     Metric("r_precision", "max", "The same, with K the size of the rest of the class."),
     Metric("map_at_r", "max", "Mean average precision over that many neighbours."),
+    Metric("map", "max", "Mean average precision over the whole gallery."),
     Metric("nmi", "max", "Normalised mutual information of k-means clusters and classes."),
     Metric("ami", "max", "The same, adjusted for chance."),
     Metric("f1", "max", "Pairwise F1 of those clusters."),

@@ -12,7 +12,10 @@ from raysr.errors import InputError, suggest
 
 
 class Encoder(nn.Module):
-    """A trunk and an embedder, for images in [0, 1]. A timm trunk gets RGB, normalised as it expects."""
+    """A trunk and an embedder, for images in [0, 1].
+
+    A trunk with a `pretrained_cfg`, as timm's have, gets them normalised by its `mean` and `std`.
+    """
 
     mean: Tensor
     std: Tensor
@@ -46,7 +49,7 @@ class ConvTrunk(nn.Sequential):
 
 def timm_trunk(
     model: str,
-    input_size: int,
+    input_size: int | list[int],
     pretrained: bool = True,
     pool: str | None = None,
     drop_path: Annotated[NonNegative, Field(lt=1)] = 0.0,

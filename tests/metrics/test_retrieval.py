@@ -100,3 +100,64 @@ def test_degenerate_embeddings_and_labels():
     assert all(map(math.isnan, retrieval_scores(torch.full((4, 2), math.nan), labels).values()))
     with pytest.raises(InputError, match="no class has two images"):
         retrieval_scores(torch.eye(3), torch.arange(3))
+
+
+@pytest.mark.parametrize("gallery_holds_queries", [False, True])
+def test_queries_and_a_gallery_agree_with_pytorch_metric_learning(gallery_holds_queries):
+    points, labels = blobs(noise=1.0)
+    everyone = torch.arange(len(labels))
+    queries, rest = everyone[everyone % 3 == 0], everyone[everyone % 3 > 0]
+    gallery = torch.cat([queries, rest]) if gallery_holds_queries else rest
+    names = {
+        "recall_at_1": "precision_at_1",
+        "r_precision": "r_precision",
+        "map_at_r": "mean_average_precision_at_r",
+        "map": "mean_average_precision",
+        "nmi": "NMI",
+    }
+    calculator = AccuracyCalculator(
+        include=tuple(names.values()),
+        knn_func=CustomKNN(LpDistance()),
+        kmeans_func=lambda x, count: clustering.k_means(torch.nn.functional.normalize(x), count),
+        device=torch.device("cpu"),
+    )
+    expected = calculator.get_accuracy(
+        points[queries], labels[queries], points[gallery], labels[gallery], gallery_holds_queries
+    )
+    found = retrieval_scores(points, labels, list(names), queries, gallery)
+    assert found == pytest.approx({ours: expected[theirs] for ours, theirs in names.items()}, abs=1e-6)
+    assert found["map_at_r"] + 0.05 < found["map"] < 0.9
+
+
+def test_full_map_by_hand():
+    # As above, the matches have the ranks (2, 4), (3), (3, 4), (2) and (2, 4).
+    points, labels = on_a_circle(0, 10, 25, 45, 100), torch.tensor([7, 3, 7, 3, 7])
+    expected = (1 / 2 + 1 / 3 + (1 / 3 + 2 / 4) / 2 + 1 / 2 + 1 / 2) / 5
+    assert retrieval_scores(points, labels, ["map"]) == pytest.approx({"map": expected})
+
+
+def test_the_nearest_in_a_large_gallery_are_those_of_a_plain_search():
+    unit = torch.nn.functional.normalize(torch.randn(17_011, 8, generator=torch.Generator().manual_seed(0)))
+    unit[-1] = unit[3]  # among the columns that fill no group
+    (found,) = retrieval.nearest_others(unit, torch.arange(50), 20)
+    assert torch.equal(found.cosines, (unit[:50] @ unit.T).fill_diagonal_(-2).topk(20).values)
+    assert torch.equal(found.everything.gather(1, found.indices), found.cosines)
+    assert found.indices[3, 0] == len(unit) - 1
+
+
+@pytest.mark.parametrize("queries", [None, torch.arange(100, 1500)])
+def test_the_shortcuts_for_many_clusters_change_no_score(monkeypatch, queries):
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(1500) // 5
+    points = torch.randn(300, 16, generator=generator)[labels] + torch.randn(1500, 16, generator=generator)
+    plain = retrieval_scores(points, labels, ["nmi", "f1", "map_at_r"], queries)
+    monkeypatch.setattr(clustering, "_MANY_CLUSTERS", 10)
+    monkeypatch.setattr(clustering, "_NEIGHBOURS", 12)
+    assert retrieval_scores(points, labels, list(plain), queries) == pytest.approx(plain, abs=1e-6)
+
+
+def test_k_means_ends_where_scikit_learns_does_from_the_same_start():
+    points = torch.randn(1500, 8, generator=torch.Generator().manual_seed(0))
+    start, _ = clustering._spread_centres(points, 150, None)
+    expected = KMeans(150, init=start.numpy(), n_init=1, tol=0).fit(points.numpy())
+    assert expected.n_iter_ > 5
+    assert clustering.k_means(points, 150).tolist() == expected.labels_.tolist()

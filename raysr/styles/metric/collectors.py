@@ -1,8 +1,8 @@
 """Collectors: what the embeddings of a batch are compared with."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from raysr.config.fields import Count, Interval, NonNegative
-from raysr.losses.comparison import Comparison
+from raysr.losses.comparison import Comparison, Log, no_log
 from raysr.networks.encoder import Encoder
 from raysr.styles.metric.gathering import joined
 from raysr.styles.metric.proxy_fit import fit_proxies
@@ -30,6 +30,9 @@ class Embedded:
     labels: Tensor
     second_view: Tensor | None = None
     """This rank's images, augmented anew, if a collector has `needs_second_view`."""
+    extras: Mapping[str, Tensor] = field(default_factory=dict, kw_only=True)
+    """The batch's further keys, each with a row for each embedding."""
+    log: Log = field(default=no_log, kw_only=True)
 
 
 class Collector(nn.Module):

@@ -34,7 +34,21 @@ class RetrievalScoring(Section):
     metrics: Annotated[list[Annotated[str, AfterValidator(check_metric)]], Field(min_length=1)] = Field(
         default=list(DEFAULT_METRICS)
     )
-    """Of `recall_at_K`, `precision_at_K`, `r_precision`, `map_at_r`, `nmi`, `ami`, `f1`; the first leads."""
+    """Of `recall_at_K`, `precision_at_K`, `r_precision`, `map_at_r`, `map`, `nmi`, `ami`, `f1`. The first
+    leads."""
+
+
+def retrieval_metric(name: str) -> Metric:
+    kind = re.sub(r"(?<=_at_)\d+", "K", name)
+    return next(replace(metric, name=name) for metric in RETRIEVAL_METRICS if metric.name == kind)
+
+
+def refuse_image_metric(section: ScoreConfig) -> None:
+    if not section.is_user_code:
+        raise InputError(
+            "scores images, and this style gives embeddings. Name a built-in one in `scoring.metrics`, "
+            "or here a function of your own that takes (embeddings, labels)."
+        )
 
 
 class MetricConfig(StyleConfig):
@@ -59,17 +73,10 @@ class MetricConfig(StyleConfig):
         return list(self.data.val)
 
     def scored_metrics(self) -> Sequence[Metric]:
-        known = {metric.name: metric for metric in self.metric_catalog}
-        return [
-            replace(known[re.sub(r"(?<=_at_)\d+", "K", name)], name=name) for name in self.scoring.metrics
-        ]
+        return [retrieval_metric(name) for name in self.scoring.metrics]
 
     def check_metric(self, section: ScoreConfig) -> None:
-        if not section.is_user_code:
-            raise InputError(
-                "scores images, and this style gives embeddings. Name a built-in one in `scoring.metrics`, "
-                "or here a function of your own that takes (embeddings, labels)."
-            )
+        refuse_image_metric(section)
 
     @property
     def compared_batch(self) -> int:
@@ -83,6 +90,12 @@ class MetricConfig(StyleConfig):
     @property
     def uses_labels(self) -> bool:
         return any(part.type != "moco" for part in self.collectors_in_use().values())
+
+    @property
+    def has_own_parts(self) -> bool:
+        """Whether any part could read a batch's extra keys."""
+        parts = (*self.collectors.values(), *self.selectors.values(), *self.losses.values())
+        return any(part.is_user_code for part in parts)
 
     def pair_losses(self) -> list[str]:
         """The losses that surely need both kinds of pair within the batch."""

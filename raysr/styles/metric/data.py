@@ -1,4 +1,4 @@
-"""The training batches and the validation sets."""
+"""The training batches."""
 
 import logging
 
@@ -9,9 +9,13 @@ from raysr.data.source import Batch, shuffled_indices
 from raysr.errors import InputError, under_key
 from raysr.styles.metric.balanced import BalancedOrder
 from raysr.styles.metric.config import MetricConfig
-from raysr.styles.metric.datasets import ClassSet, open_set
+from raysr.styles.metric.datasets import open_set
+from raysr.styles.metric.sampling import SampledOrder
 
 log = logging.getLogger(__name__)
+
+EXTRA = "extra/"
+"""Begins the batch's key for each further value of a dataset's item or a list's row."""
 
 
 class ClassBatches:
@@ -19,16 +23,29 @@ class ClassBatches:
 
     def __init__(self, config: MetricConfig) -> None:
         section = config.data.train
-        self.images = open_set(section, config.data, config.uses_labels)
+        with under_key("data.train"):
+            self.images = open_set(section, config.data, config.uses_labels)
+            if len(self.images.class_names) == 1 and config.uses_labels:
+                raise InputError(f"there is only one class. {self.images.advice}")
         self.digests = self.images.digests
         _check_pairs(config, self.images.labels)
+        self._with_extras = config.has_own_parts
         self._seed = config.seed
         self._views = ["image"]
         if any(collector.needs_second_view for collector in config.collectors.values()):
             self._views.append("second_view")
-        self._balanced = None
-        if section.per_class is not None:
-            self._balanced = BalancedOrder(
+        self._order: BalancedOrder | SampledOrder | None = None
+        if (sampler := config.data.sampler) is not None:
+            with under_key("data.sampler"):
+                self._order = SampledOrder(
+                    sampler,
+                    self.images.labels,
+                    self.images.extras,
+                    batch_size=config.train.batch_size,
+                    seed=config.seed,
+                )
+        elif section.per_class is not None:
+            self._order = BalancedOrder(
                 self.images.labels,
                 per_class=section.per_class,
                 batch_size=config.train.batch_size,
@@ -43,37 +60,27 @@ class ClassBatches:
         )
 
     def __len__(self) -> int:
-        return len(self._balanced or self.images.labels)
+        return len(self._order or self.images.labels)
 
     def batch(self, positions: range) -> Batch:
         batches, places = np.divmod(np.asarray(positions), len(self._batch_order))
         samples = batches * len(self._batch_order) + self._batch_order[places]
-        if self._balanced is None:
+        if self._order is None:
             indices = shuffled_indices(self._seed, samples, len(self))
         else:
-            indices = self._balanced.indices(samples)
-        views = {
-            view: self.images.augmented(indices.tolist(), samples, self._seed, view) for view in self._views
-        }
-        return {**views, "label": torch.from_numpy(self.images.labels[indices])}
-
-
-def open_validation_set(config: MetricConfig, name: str) -> ClassSet:
-    with under_key(f"data.val.{name}"):
-        images = open_set(config.data.val[name], config.data)
-        if len(images.class_names) == 1:
-            raise InputError("there is only one class. Put each class's images in a sub-folder.")
-        if len(images.class_names) == len(images.labels):
-            raise InputError("no class has two images, so there is nothing to retrieve. Add more.")
-    return images
+            indices = self._order.indices(samples)
+        batch = {"label": torch.from_numpy(self.images.labels[indices])}
+        for view in self._views:
+            batch[view], extras = self.images.augmented(indices.tolist(), samples, self._seed, view)
+            if view == "image" and self._with_extras:
+                batch |= {EXTRA + key: values for key, values in extras.items()}
+        return batch
 
 
 def _check_pairs(config: MetricConfig, labels: np.ndarray) -> None:
     sizes = np.bincount(labels)
-    if len(sizes) == 1 and config.uses_labels:
-        raise InputError("there is only one class. Put each class's images in a sub-folder of its own.")
     needy, per_class = config.pair_losses(), config.data.train.per_class
-    if not needy:
+    if not needy or config.data.sampler:
         return
     positives = (config.compared_batch - 1) * float((sizes * (sizes - 1.0)).sum()) / len(labels) ** 2
     if per_class is None and positives < 1:

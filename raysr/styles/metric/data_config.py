@@ -1,27 +1,82 @@
 """The `data` keys of the `metric` style."""
 
+import inspect
+import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from raysr.config.fields import Count, Location, Name, Section
 from raysr.config.parts import Catalog, Part
-from raysr.errors import InputError
+from raysr.errors import InputError, under_key
 from raysr.styles.common import folders_or_dataset
-from raysr.styles.metric.views import Augmentation
+from raysr.styles.metric.views import Augmentation, Sides
+
+
+def _read_range(value: Any) -> Any:
+    written = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", value) if isinstance(value, str) else None
+    ends = [int(end) for end in written.groups()] if written else value
+    if not (isinstance(ends, list | tuple) and len(ends) == 2 and all(type(end) is int for end in ends)):
+        raise InputError(f"expected a first and a last class, such as 101-200, not {value!r:.80}")
+    if not 1 <= ends[0] <= ends[1]:
+        raise InputError("classes are counted from 1, whatever they are called, and the first comes first")
+    return ends
+
+
+def _check_sides(value: Any) -> Any:
+    sides = value if isinstance(value, list | tuple) and len(value) == 2 else [value]
+    if not all(re.fullmatch(r"[1-9]\d*(\.0)?", str(side)) for side in sides):
+        raise InputError(f"expected a number of pixels, or [height, width], not {value!r:.80}")
+    return value
+
+
+Size = Annotated[Count | tuple[Count, Count], BeforeValidator(_check_sides)]
 
 
 class ClassFolders(Section):
     images: Location
-    """A folder with a folder for each class, or `builtin:digits/train` or `builtin:digits/val`."""
+    """A folder with a folder for each class, a CSV or text list of path and label, the unpacked archive of
+    CUB-200 or Stanford Online Products, or `builtin:digits/train` or `builtin:digits/val`."""
+    split: Name | None = None
+    """`train` or `test` of such an archive, a value of a list's column `split`, or a sub-folder."""
+    classes: Annotated[tuple[int, int], BeforeValidator(_read_range)] | None = None
+    """Only these, such as `101-200`, counted from 1 in the order of their names."""
+    root: Location | None = None
+    """Where a list's paths start. Default: the list's folder."""
     skip_bad: bool = False
     """Leave out unreadable images with a warning, instead of refusing to start."""
 
 
 class ClassDataset(Part):
-    """A map-style dataset of your own. Each item has a CHW `image` in [0, 1] and an integer `label`."""
+    """A map-style dataset of your own. Each item has an `image`, PIL or CHW, and an integer `label`."""
 
+    # A new key here would change the fingerprint of every recorded set.
     catalog: ClassVar[Catalog] = Catalog("dataset", {})
+
+
+def _read_side(values: Any, info: ValidationInfo) -> Any:
+    values = values if isinstance(values, dict | Section) else {"images": values}
+    return folders_or_dataset(ClassFolders, ClassDataset).func(values, info)  # type: ignore[call-arg]
+
+
+_Side = Annotated[SerializeAsAny[ClassFolders | ClassDataset], BeforeValidator(_read_side)]
+
+
+class QueriesAndGallery(Section):
+    """A validation set in two parts. Each is a path, or a section as for a whole set."""
+
+    query: _Side
+    """The images that search."""
+    gallery: _Side
+    """The images that they search among. A class is the same in both if its name is."""
 
 
 class Sampling(Section):
@@ -44,42 +99,105 @@ class Sampling(Section):
         return self
 
 
+class SamplerConfig(Part):
+    """A sampler of your own, which gives an epoch's indices or batches of them, as torch's do."""
+
+    catalog: ClassVar[Catalog] = Catalog("sampler", {}, frozenset({"labels", "batch_size", "extras"}))
+
+
 class TrainFolders(Augmentation, Sampling, ClassFolders):
     pass
 
 
 class TrainDataset(ClassDataset, Sampling):
+    """A dataset with `**kwargs`, or with an argument named as one of the augmentation's keys."""
+
     model_config = ConfigDict(extra="allow")
 
 
+class AugmentedDataset(TrainDataset, Augmentation):
+    """Any other dataset of your own."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+def _read_training_set(values: Any, info: ValidationInfo) -> Any:
+    model: type[Section] = TrainFolders
+    if isinstance(values, Section):
+        model = type(values)
+    elif isinstance(values, dict) and values.get("type"):
+        with under_key("type"):
+            arguments = inspect.signature(ClassDataset.catalog.find(str(values["type"]))).parameters.values()
+        own = any(
+            each.kind is each.VAR_KEYWORD or each.name in Augmentation.model_fields for each in arguments
+        )
+        model = TrainDataset if own else AugmentedDataset
+    return model.model_validate(values, context=info.context)
+
+
+def _read_validation_set(values: Any, info: ValidationInfo) -> Any:
+    keys = {key for key in values if values[key] is not None} if isinstance(values, dict) else set()
+    if isinstance(values, QueriesAndGallery) or (keys & {"query", "gallery"} and "type" not in keys):
+        if "images" in keys:
+            raise InputError("a set has `images`, or else `query` and `gallery`", key="images")
+        return QueriesAndGallery.model_validate(values, context=info.context)
+    return folders_or_dataset(ClassFolders, ClassDataset).func(values, info)  # type: ignore[call-arg]
+
+
+ValidationSection = Annotated[
+    SerializeAsAny[ClassFolders | QueriesAndGallery | ClassDataset], BeforeValidator(_read_validation_set)
+]
+
+
 class InputFormat(Section):
-    size: Count
-    """The side of the square images that the trunk sees."""
-    resize: Count | None = None
-    """The length that an image's shorter side is brought to before its middle is cut. Default: `size`."""
+    size: Size
+    """The side of the images that the trunk sees, or `[height, width]`."""
+    resize: Size | None = None
+    """An image is scaled, in proportion, to just cover this before its middle is cut. Default: `size`."""
     channels: Literal[1, 3] = 3
     """1 trains on grey images."""
 
+    @property
+    def sides(self) -> Sides:
+        return _as_sides(self.size)
+
+    @property
+    def resized(self) -> Sides:
+        return _as_sides(self.resize or self.size)
+
     @model_validator(mode="after")
     def _check_resize(self) -> Self:
-        if self.resize is not None and self.resize < self.size:
-            raise InputError(f"must be at least `size`, {self.size}, which is cut from it", key="resize")
+        if isinstance(self.resize, int) and len(set(self.sides)) > 1:
+            raise InputError("must be [height, width], as `size` is", key="resize")
+        if any(resized < side for resized, side in zip(self.resized, self.sides, strict=True)):
+            size = self.as_values()["size"]
+            raise InputError(f"must be at least `size`, {size}, which is cut from it", key="resize")
         return self
 
-    def as_values(self) -> dict[str, int]:
-        return {"size": self.size, "resize": self.resize or self.size, "channels": self.channels}
+    def as_values(self) -> dict[str, Any]:
+        """Each size is one number if both are squares, and else a height and a width."""
+        square = all(height == width for height, width in (self.sides, self.resized))
+        size, resize = (sides[0] if square else list(sides) for sides in (self.sides, self.resized))
+        return {"size": size, "resize": resize, "channels": self.channels}
+
+
+def _as_sides(size: int | Sides) -> Sides:
+    return (size, size) if isinstance(size, int) else size
 
 
 class MetricDataConfig(InputFormat):
-    """Folders of classes, or `type: module:Class` for a dataset of your own."""
+    """Images with classes, or `type: module:Class` for a dataset of your own."""
 
     train: Annotated[
-        SerializeAsAny[TrainFolders | TrainDataset], folders_or_dataset(TrainFolders, TrainDataset)
+        SerializeAsAny[TrainFolders | AugmentedDataset | TrainDataset], BeforeValidator(_read_training_set)
     ]
-    val: dict[
-        Name,
-        Annotated[
-            SerializeAsAny[ClassFolders | ClassDataset], folders_or_dataset(ClassFolders, ClassDataset)
-        ],
-    ] = Field(default_factory=dict)
+    sampler: SamplerConfig | None = None
+    """Decides which images make up the batches, in place of `train.per_class`."""
+    val: dict[Name, ValidationSection] = Field(default_factory=dict)
     """Validation sets by name, of classes that are not trained on."""
+
+    @model_validator(mode="after")
+    def _check_sampler(self) -> Self:
+        if self.sampler is not None and self.train.per_class is not None:
+            raise InputError("`data.train.per_class` makes the batches too. Set one to null.", key="sampler")
+        return self

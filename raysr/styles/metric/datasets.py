@@ -1,28 +1,38 @@
-"""Labelled images in the trunk's format, from folders or from a user's dataset."""
+"""Labelled images in the trunk's format, from files or from a user's dataset."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, Protocol
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from raysr.data.classes import open_classes
+from raysr.data.class_lists import CUB, is_list, published_as
+from raysr.data.classes import open_classes, splits_of
 from raysr.data.custom import DatasetSource, item_tensors
 from raysr.data.imageset import ImageSet
-from raysr.data.source import uniform_draws
+from raysr.data.source import Batch, uniform_draws
 from raysr.errors import InputError
 from raysr.process.heartbeat import beat
+from raysr.redaction import redact
 from raysr.styles.common import as_float, fingerprint
 from raysr.styles.metric.data_config import ClassDataset, ClassFolders, InputFormat
 from raysr.styles.metric.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
 from raysr.training.randomness import seeded
 
+log = logging.getLogger(__name__)
+
 _OVERSHOOT = 0.5  # resampling can leave [0, 1] a little; normalised or 8-bit values leave it far
 
 
-class ClassSet(Protocol):
+class ClassSet(ABC):
+    """Images with a class each, as a validation needs them."""
+
     labels: np.ndarray
     """Indices into `class_names`. No class is empty."""
     class_names: list[str]
@@ -30,19 +40,43 @@ class ClassSet(Protocol):
     digests: list[str]
     """Of each image's pixels, where they are known."""
     fingerprint: str
+    queries: Tensor | None = None
+    """The indices of the images that search. Default: all."""
+    gallery: Tensor | None = None
+    """The indices of the images that can be found. Default: all."""
 
+    @abstractmethod
     def plain(self, indices: Sequence[int]) -> Tensor:
-        """NCHW floats in [0, 1], the same at every call."""
+        """NCHW, uint8 or floats in [0, 1]. The same at every call."""
 
-    def augmented(self, indices: Sequence[int], positions: np.ndarray, seed: int, view: str) -> Tensor:
-        """NCHW, uint8 or floats in [0, 1]. Each depends only on its index, position, the seed and `view`."""
+
+class SourceSet(ClassSet):
+    """The images of one location or dataset, which can also be trained on."""
+
+    extras: Mapping[str, np.ndarray] = {}
+    """Further values of each image, as far as they are known without reading it."""
+    advice = "Put each class's images in a sub-folder of its own."
+    """For a set that turns out to have one class."""
+
+    @abstractmethod
+    def origins(self) -> list[Hashable]:
+        """What tells that an image of another set is the very same one."""
+
+    @abstractmethod
+    def augmented(
+        self, indices: Sequence[int], positions: np.ndarray, seed: int, view: str
+    ) -> tuple[Tensor, Batch]:
+        """Images as `plain` gives them, and their extra keys.
+
+        Each depends only on its index, position, the seed and `view`.
+        """
 
 
 def open_set(
     section: ClassFolders | ClassDataset, shape: InputFormat, labels_matter: bool = True
-) -> ClassSet:
+) -> SourceSet:
     if isinstance(section, ClassFolders):
-        return _Folders(section, shape, labels_matter)
+        return _Files(section, shape, labels_matter)
     return _OwnDataset(section, shape)
 
 
@@ -51,67 +85,113 @@ def as_batch(images: Sequence[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.stack([image.transpose(2, 0, 1) for image in images])).contiguous()
 
 
-class _Folders:
+def on_device(images: Tensor, device: torch.device) -> Tensor:
+    """As floats in [0, 1]. Levels are converted there, since they are a quarter of the bytes to move."""
+    images = images.to(device)
+    # By a tensor, since CUDA turns division by a plain number into an inexact multiplication.
+    return images if images.is_floating_point() else images.float().div_(torch.tensor(255.0, device=device))
+
+
+def _check_split(section: ClassFolders, labels_matter: bool) -> None:
+    """Before any image is decoded: a location with splits is seldom meant as a whole."""
+    if section.split is not None:
+        return
+    place, published = redact(section.images), published_as(section.images)
+    if published == CUB and labels_matter and section.classes is None:
+        raise InputError(
+            f"{place} is {CUB} as it is published. Add `split: train` for the first half of its classes or "
+            f"`split: test` for the second, or name {place}/images for them all."
+        )
+    if published not in (None, CUB):  # its folders are classes too, so this cannot be refused
+        log.warning(
+            f"{place} is {published} as it is published, whose folders are kinds of product. For a class "
+            "for each product, add `split: train` or `split: test`."
+        )
+    if is_list(section.images) and len(splits := splits_of(section.images)) > 1:
+        raise InputError(f"{place} has the splits {', '.join(splits)}. Add one, as in `split: {splits[-1]}`.")
+
+
+class _Files(SourceSet):
     def __init__(self, section: ClassFolders, shape: InputFormat, labels_matter: bool) -> None:
+        _check_split(section, labels_matter)
         found = open_classes(
-            section.images, channels=shape.channels, skip_bad=section.skip_bad, labels_matter=labels_matter
+            section.images,
+            channels=shape.channels,
+            skip_bad=section.skip_bad,
+            labels_matter=labels_matter,
+            split=section.split,
+            classes=section.classes,
+            root=section.root,
         )
         self.labels, self.class_names, self.names = found.labels, found.class_names, found.names
-        self.digests = found.digests
+        self.digests, self.extras = found.digests, found.extras
         self.fingerprint = fingerprint(repr((self.digests, self.labels.tolist())))
-        self._originals = found.images
-        self._size, self._resize = shape.size, shape.resize or shape.size
+        if section.classes or is_list(section.images):
+            self.advice = "Choose more classes." if section.classes else "Check the list's labels."
+        elif len(self.class_names) == 1 and all(name.count("/") > 1 for name in self.names):
+            self.advice = f"Did you mean {redact(section.images)}/{self.class_names[0]}?"
+        self._originals, self._shape = found.images, shape
         self._augmentation = section if isinstance(section, Augmentation) else Augmentation()
         if self._augmentation.crop is None:  # made now, so that background loaders do not each make them
             _ = self._middles
 
     @functools.cached_property
     def _middles(self) -> ImageSet | np.ndarray:
-        view = functools.partial(middle_view, size=self._size, resize=self._resize)
+        view = functools.partial(middle_view, size=self._shape.sides, resize=self._shape.resized)
         if isinstance(self._originals, ImageSet):
-            return self._originals.derive(f"middle {self._size} of {self._resize}", view)
+            return self._originals.derive("middle {size} of {resize}".format(**self._shape.as_values()), view)
         return np.stack([view(pixels) for pixels in self._originals])
 
-    def plain(self, indices: Sequence[int]) -> Tensor:
-        return as_batch([self._middles[index] for index in indices]) / 255
+    def origins(self) -> list[Hashable]:
+        if isinstance(self._originals, ImageSet):
+            return [os.path.realpath(file.path) for file in self._originals.files]
+        return list(self.names)
 
-    def augmented(self, indices: Sequence[int], positions: np.ndarray, seed: int, view: str) -> Tensor:
+    def plain(self, indices: Sequence[int]) -> Tensor:
+        return as_batch([self._middles[index] for index in indices])
+
+    def augmented(
+        self, indices: Sequence[int], positions: np.ndarray, seed: int, view: str
+    ) -> tuple[Tensor, Batch]:
         draws, crop = uniform_draws(seed, positions, view, DRAWS_PER_VIEW), self._augmentation.crop
         images = [
             self._middles[index]
             if crop is None
-            else random_crop(self._originals[index], self._size, crop, row)
+            else random_crop(self._originals[index], self._shape.sides, crop, row)
             for index, row in zip(indices, draws, strict=True)
         ]
-        return flip_and_warp(as_batch(images), self._augmentation, draws)
+        extras = {key: torch.from_numpy(values[indices]) for key, values in self.extras.items()}
+        return flip_and_warp(as_batch(images), self._augmentation, draws), extras
 
 
-class _OwnDataset:
+class _OwnDataset(SourceSet):
     """The global generators are seeded for each item, so the dataset's own augmentation resumes exactly."""
+
+    advice = "Check the dataset's labels."
 
     def __init__(self, section: ClassDataset, shape: InputFormat) -> None:
         self._dataset = dataset = section.build()
-        self._name = type(dataset).__name__
-        self._shape = [shape.channels, shape.size, shape.size]
+        self._name, self._shape = type(dataset).__name__, shape
+        self._augmentation = section if isinstance(section, Augmentation) else Augmentation()
         DatasetSource(dataset, 0)  # refuses one that is empty or not map-style
         given = self._read_labels()
         classes, self.labels = np.unique(given, return_inverse=True)
-        self.class_names = [str(label) for label in classes]
+        self.class_names = _class_names(getattr(dataset, "classes", None), classes.tolist())
         self.names = [f"{label}/{index}" for index, label in enumerate(given)]
-        self.digests: list[str] = []
+        self.digests = []
         self.fingerprint = fingerprint(repr((section.model_dump_json(), given.tolist())))
         first = self.plain([0])
         if first.min() < -_OVERSHOOT or first.max() > 1 + _OVERSHOOT:
             raise InputError(
-                f"{self._name}[0] has values from {first.min():.3g} to {first.max():.3g}. "
-                "Return images in [0, 1]: they are normalised for the trunk afterwards."
+                f"{self._name}[0] has values from {first.min():.3g} to {first.max():.3g}. Return images in "
+                "[0, 1]. They are normalised afterwards for a timm trunk; any other gets them as they are."
             )
 
     def _read_labels(self) -> np.ndarray:
         count = len(self._dataset)
         listed = getattr(self._dataset, "labels", getattr(self._dataset, "targets", None))
         if listed is None:
-            listed = [self._item(index, "plain", index)["label"].tolist() for index in range(count)]
+            listed = [self._item(index, "plain", index)[1]["label"].tolist() for index in range(count)]
         labels = np.asarray(listed)
         if labels.shape != (count,) or labels.dtype.kind not in "iu":
             raise InputError(
@@ -120,27 +200,70 @@ class _OwnDataset:
             )
         return labels
 
-    def _item(self, index: int, *seed: object) -> dict[str, Tensor]:
+    def _item(self, index: int, *seed: object) -> tuple[np.ndarray | Tensor, Batch]:
+        """The HWC pixels of a PIL image, or else CHW floats that are ready; and the item's other keys."""
         beat()
         with seeded(torch.device("cpu"), *seed):
             item: Any = self._dataset[index]
         if isinstance(item, tuple | list) and len(item) == 2:
             item = {"image": item[0], "label": item[1]}
         origin = f"{self._name}[{index}]"
+        picture = item.get("image") if isinstance(item, Mapping) else None
+        if isinstance(picture, Image.Image):
+            item = {**item, "image": 0}
         tensors = item_tensors(item, origin) if not isinstance(item, Tensor | tuple | list) else {}
         if not {"image", "label"} <= tensors.keys():
             raise InputError(f"{origin} must be (image, integer label), or a dict with `image` and `label`.")
-        image = tensors["image"]
-        if list(image.shape) != self._shape:
+        image, wanted = tensors.pop("image"), [self._shape.channels, *self._shape.sides]
+        if isinstance(picture, Image.Image):
+            pixels = item_tensors({"image": picture}, origin, self._shape.channels)["image"]
+            return pixels.numpy().transpose(1, 2, 0), tensors
+        if list(image.shape) != wanted:
             raise InputError(
                 f"{origin} has shape {list(image.shape)}, but `data.channels` and `data.size` ask for "
-                f"{self._shape}."
+                f"{wanted}. A PIL image can have any size."
             )
-        return {"image": as_float(image), "label": tensors["label"]}
+        return as_float(image), tensors
+
+    def _middle(self, image: np.ndarray | Tensor) -> Tensor:
+        if isinstance(image, Tensor):
+            return image
+        return as_batch([middle_view(image, self._shape.sides, self._shape.resized)])[0] / 255
+
+    def origins(self) -> list[Hashable]:
+        return [(self.fingerprint, index) for index in range(len(self.labels))]
 
     def plain(self, indices: Sequence[int]) -> Tensor:
-        return torch.stack([self._item(index, "plain", index)["image"] for index in indices])
+        return torch.stack([self._middle(self._item(index, "plain", index)[0]) for index in indices])
 
-    def augmented(self, indices: Sequence[int], positions: np.ndarray, seed: int, view: str) -> Tensor:
+    def augmented(
+        self, indices: Sequence[int], positions: np.ndarray, seed: int, view: str
+    ) -> tuple[Tensor, Batch]:
         pairs = zip(indices, positions.tolist(), strict=True)
-        return torch.stack([self._item(index, seed, view, position)["image"] for index, position in pairs])
+        images, others = zip(*(self._item(index, seed, view, at) for index, at in pairs), strict=True)
+        extras = {
+            key: torch.stack([each[key] for each in others])
+            for key, first in others[0].items()
+            if key != "label" and all(key in each and each[key].shape == first.shape for each in others)
+        }
+        if not self._augmentation.is_random:
+            return torch.stack([self._middle(image) for image in images]), extras
+        draws = uniform_draws(seed, positions, view, DRAWS_PER_VIEW)
+        views = [self._cropped(image, row) for image, row in zip(images, draws, strict=True)]
+        return flip_and_warp(as_batch(views), self._augmentation, draws), extras
+
+    def _cropped(self, image: np.ndarray | Tensor, draws: np.ndarray) -> np.ndarray:
+        sides, resized = self._shape.sides, self._shape.resized
+        if isinstance(image, Tensor):  # it has the trunk's size already
+            image, resized = image.clamp(0, 1).mul(255).round().byte().permute(1, 2, 0).numpy(), sides
+        crop = self._augmentation.crop
+        return middle_view(image, sides, resized) if crop is None else random_crop(image, sides, crop, draws)
+
+
+def _class_names(listed: Any, labels: list[int]) -> list[str]:
+    """From a dataset's `classes`, as torchvision's have them, or else the labels' digits."""
+    if isinstance(listed, list | tuple) and 0 <= labels[0] <= labels[-1] < len(listed):
+        names = [listed[label] for label in labels]
+        if all(isinstance(name, str) for name in names) and len(set(names)) == len(names):
+            return names
+    return [str(label) for label in labels]

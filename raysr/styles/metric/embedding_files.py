@@ -3,29 +3,26 @@
 import csv
 import io
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 
-def _classes(names: Sequence[str]) -> list[str]:
-    return [name.partition("/")[0] if "/" in name else "" for name in names]
-
-
-def encode_npz(embeddings: np.ndarray, names: Sequence[str]) -> bytes:
+def encode_npz(embeddings: np.ndarray, names: Sequence[str], classes: Sequence[str], **more: Any) -> bytes:
     content = io.BytesIO()
-    np.savez(content, embeddings=embeddings, names=np.array(names), classes=np.array(_classes(names)))
+    np.savez(content, embeddings=embeddings, names=np.array(names), classes=np.array(classes), **more)
     return content.getvalue()
 
 
-def encode_csv(embeddings: np.ndarray, names: Sequence[str]) -> bytes:
+def encode_csv(embeddings: np.ndarray, names: Sequence[str], classes: Sequence[str]) -> bytes:
     content = io.StringIO()
     table = csv.writer(content, lineterminator="\n")
     table.writerow(["name", "class", *range(embeddings.shape[1])])
-    table.writerows([*row, *vector] for *row, vector in zip(names, _classes(names), embeddings, strict=True))
+    table.writerows([*row, *vector] for *row, vector in zip(names, classes, embeddings, strict=True))
     return content.getvalue().encode(errors="surrogateescape")
 
 
-FILE_FORMATS: dict[str, Callable[[np.ndarray, Sequence[str]], bytes]] = {
+FILE_FORMATS: dict[str, Callable[[np.ndarray, Sequence[str], Sequence[str]], bytes]] = {
     ".npz": encode_npz,
     ".csv": encode_csv,
 }

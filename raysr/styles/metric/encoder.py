@@ -28,10 +28,10 @@ class BuiltEncoder:
 
 def build_encoder(trunk: TrunkConfig, embedder: EmbedderConfig, shape: InputFormat) -> BuiltEncoder:
     """In training mode, but for what `trunk.freeze` names."""
-    supplied = {"num_in_ch": shape.channels, "input_size": shape.size}
+    supplied = {"num_in_ch": shape.channels, "input_size": shape.as_values()["size"]}
     with under_key("trunk"):
         encoder = Encoder(trunk.create(**supplied), nn.Identity()).eval()
-        features = _checked_output(encoder.features, torch.zeros(2, shape.channels, shape.size, shape.size))
+        features = _checked_output(encoder.features, torch.zeros(2, shape.channels, *shape.sides))
     with under_key("embedder"):
         encoder.embedder = embedder.create(in_features=features.shape[1]).eval()
         embeddings = _checked_output(encoder.embedder, features)

@@ -1,13 +1,15 @@
 """A saved `metric` model, which embeds images."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from raysr.data.class_lists import ClassList, is_list, read_list
 from raysr.data.classes import open_classes
 from raysr.data.images.codec import BadImageError, read_image
 from raysr.data.images.listing import list_images
@@ -19,19 +21,27 @@ from raysr.storage.destinations import check_writable
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
 from raysr.styles.metric.data_config import InputFormat
-from raysr.styles.metric.datasets import as_batch
+from raysr.styles.metric.datasets import as_batch, on_device
 from raysr.styles.metric.embedding_files import FILE_FORMATS
+from raysr.styles.metric.evaluation import retrieval_validators
 from raysr.styles.metric.parts import EmbedderConfig, TrunkConfig
 from raysr.styles.metric.views import middle_view
 from raysr.training.saved_model import SavedModel, TensorSignature
+from raysr.training.validator import Validator
 
 
 class EmbeddingModel(SavedModel):
-    """Maps square images to unit vectors."""
+    """Maps images of one size to unit vectors."""
+
+    scoring_options = ("images", "gallery", "split", "classes")
+
+    @property
+    def shape(self) -> InputFormat:
+        return InputFormat.model_validate(self.description["input"])
 
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
-        channels, size = (self.description["input"][key] for key in ("channels", "size"))
-        return [TensorSignature("image", (-1, channels, size, size))], TensorSignature("embedding", (-1, -1))
+        images = (-1, self.shape.channels, *self.shape.sides)
+        return [TensorSignature("image", images)], TensorSignature("embedding", (-1, -1))
 
     def build(self) -> nn.Module:
         trunk = TrunkConfig.model_validate(self.description["trunk"]).bare()
@@ -41,34 +51,43 @@ class EmbeddingModel(SavedModel):
     def state_in(self, networks: Mapping[str, State]) -> State:
         return with_prefixes({name: networks[name] for name in ("trunk", "embedder")})
 
+    def validators(self, models: Sequence[SavedModel | None], options: Mapping[str, Any]) -> list[Validator]:
+        return retrieval_validators([model for model in models if model is not None], options)
+
     @torch.no_grad()
     def write_embeddings(
         self, images: str, out: StoredPath, *, batch_size: int, skip_bad: bool
     ) -> tuple[int, int]:
         check_writable(out, suffixes=FILE_FORMATS)
-        shape = InputFormat.model_validate(self.description["input"])
-        found = _read(images, shape.channels, skip_bad)
-        views = (
-            (name, middle_view(pixels, shape.size, shape.resize or shape.size)) for name, pixels in found
-        )
+        shape = self.shape
+        listed = read_list(images) if is_list(images) else None
+        found = _read(images, listed, shape.channels, skip_bad)
+        views = ((name, middle_view(pixels, shape.sides, shape.resized)) for name, pixels in found)
         names, parts = [], []
         while batch := dict(itertools.islice(views, batch_size)):
             names += list(batch)
-            parts.append(self.module((as_batch(list(batch.values())) / 255).to(self.device)).cpu())
-        out.write(FILE_FORMATS[out.suffix](torch.cat(parts).numpy(), names))
+            parts.append(self.module(on_device(as_batch(list(batch.values())), self.device)).cpu())
+        labels = {row.path: row.label for row in listed.rows} if listed else {}
+        classes = [labels.get(name, name.partition("/")[0] if "/" in name else "") for name in names]
+        out.write(FILE_FORMATS[out.suffix](torch.cat(parts).numpy(), names, classes))
         return len(names), parts[0].shape[1]
 
 
-def _read(location: str, channels: int, skip_bad: bool) -> Iterator[tuple[str, np.ndarray]]:
+def _read(
+    location: str, listed: ClassList | None, channels: int, skip_bad: bool
+) -> Iterator[tuple[str, np.ndarray]]:
     """One image at a time and past the cache, since each is needed only once."""
     if location.lower().startswith("builtin:"):
         builtin = open_classes(location, channels=channels)
         yield from zip(builtin.names, builtin, strict=True)
         return
-    place = Path(local_copy(location))
+    place = Path(local_copy(listed.folder if listed else location))
     if not place.exists():
         raise InputError(f"there is no image or folder {place}. Check the path.")
-    files = {place.name: place} if place.is_file() else {file.name: file.path for file in list_images(place)}
+    if listed:
+        files = {row.path: place / row.path for row in listed.rows}
+    else:
+        files = {place.name: place} if place.is_file() else {f.name: f.path for f in list_images(place)}
     problems = {}
     for name, path in files.items():
         try:

@@ -1,5 +1,6 @@
 """The `metric` style's step: trunk, joining the ranks, embedder, collectors, selectors, losses."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,12 +16,14 @@ from raysr.losses.comparison import Comparison
 from raysr.networks.encoder import Encoder
 from raysr.styles.metric.collectors import Collector, Embedded
 from raysr.styles.metric.config import MetricConfig
-from raysr.styles.metric.data import ClassBatches, open_validation_set
+from raysr.styles.metric.data import EXTRA, ClassBatches
+from raysr.styles.metric.datasets import ClassSet
 from raysr.styles.metric.encoder import build_encoder
-from raysr.styles.metric.gathering import joined
+from raysr.styles.metric.gathering import JoinedExtras, joined
 from raysr.styles.metric.parts import has_parameters
 from raysr.styles.metric.saved_model import EmbeddingModel
-from raysr.styles.metric.validator import RetrievalValidator, embedding_jobs, warn_about_overlap
+from raysr.styles.metric.validation_sets import open_validation_set, warn_about_overlap
+from raysr.styles.metric.validator import RetrievalValidator, embedding_jobs
 from raysr.styles.metric.wiring import describe_wiring
 from raysr.training.components import Components, warn_if_untrained
 from raysr.training.optim.optimizers import OptimizerConfig
@@ -39,12 +42,12 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
 
     @classmethod
     def training_data(cls, config: MetricConfig) -> BatchSource:
-        with under_key("data.train"):
-            return ClassBatches(config)
+        return ClassBatches(config)
 
     @classmethod
-    def validation_data(cls, config: MetricConfig, name: str) -> object:
-        return open_validation_set(config, name)
+    def validation_data(cls, config: MetricConfig, name: str) -> ClassSet:
+        with under_key(f"data.val.{name}"):
+            return open_validation_set(config.data.val[name], config.data)
 
     @classmethod
     def preview(cls, config: MetricConfig, data: BatchSource, batch: Batch) -> Tensor:
@@ -57,10 +60,14 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
     def __init__(self, config: MetricConfig, components: Components, data: ClassBatches) -> None:
         super().__init__(config, components, data)
         self.trained_on = data.images
+        self._scoring: dict[str, Any] = {
+            "metrics": config.scoring.metrics,
+            "batch_size": config.compared_batch // components.world.size,
+        }
         for name in config.data.val:
-            images = open_validation_set(config, name)
+            images = self.validation_data(config, name)
             warn_about_overlap(name, images, data.images)
-            self.validators[name] = RetrievalValidator(name, components, images, config)
+            self.validators[name] = RetrievalValidator(name, components, images, config.data, **self._scoring)
         self._built = build_encoder(config.trunk, config.embedder, config.data)
         self.encoder = components.place(self._built.encoder)
         for name in ("trunk", "embedder"):
@@ -146,11 +153,20 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
         with seeded(world.device, self.config.seed, "joint", step, number):
             embeddings = self.encoder.embedder(joined(features, world)).float()
             self.components.meter.add("embedder/norm", embeddings.norm(dim=1))
-            embedded = Embedded(embeddings, joined(batch["label"], world), batch.get("second_view"))
-            comparisons = {name: self.collectors[name](embedded) for name in collectors}
+            shares = {key.removeprefix(EXTRA): batch[key] for key in batch if key.startswith(EXTRA)}
+            given: dict[str, Any] = {"extras": JoinedExtras(shares, world), "log": self._log}
+            embedded = Embedded(embeddings, joined(batch["label"], world), batch.get("second_view"), **given)
+            comparisons = {name: replace(self.collectors[name](embedded), **given) for name in collectors}
             # 16 bits, and TF32 too, are too coarse for cosines x 64.
             with torch.autocast(world.device.type, enabled=False), strict_fp32():
                 return self._weighted_losses(losses, comparisons)
+
+    def _log(self, name: str, value: Tensor | float) -> None:
+        if not re.fullmatch(r"\w[\w-]*(/\w[\w-]*)*", name):
+            raise InputError(
+                f"a part logs '{name}'. Use letters, digits, '_' and '-', with '/' between words."
+            )
+        self.components.meter.add(f"own/{name}", value)
 
     def _trunk_is_idle(self, step: int) -> bool:
         """Whether the backward pass can end at the embedder, as during a warm-up."""
@@ -190,7 +206,8 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
             self.components.meter.add(f"cosine/{name}/{kind}", (cosines * mask).sum() / mask.sum())
 
     def describe(self) -> list[str]:
-        sets = {"data.train": self.trained_on} | {each.key: each.images for each in self.validators.values()}
+        sets: dict[str, ClassSet] = {"data.train": self.trained_on}
+        sets |= {each.key: each.images for each in self.validators.values()}
         optimizers = {key: self._optimizers[name] for name, key in self._optimized.items()}
         return describe_wiring(self.config, self._built, sets, optimizers)
 
@@ -198,4 +215,4 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
         return {"protocol": self.config.data.as_values(), "validation_sets": self.fingerprints()}
 
     def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
-        return self._scored, self._built.description
+        return self._scored, self._built.description | {"scoring": self._scoring}

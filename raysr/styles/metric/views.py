@@ -1,4 +1,4 @@
-"""Square views of an image of any size: its middle for scoring, random ones for training."""
+"""Views of an image of any size: its middle for scoring, random ones for training."""
 
 import math
 from typing import Annotated
@@ -12,6 +12,9 @@ from torch.nn import functional as F
 
 from raysr.config.fields import NonNegative, Positive, Section
 
+Sides = tuple[int, int]
+"""A height and a width."""
+
 DRAWS_PER_VIEW = 10
 
 _WIDEST_CROP = 4 / 3
@@ -19,7 +22,8 @@ _WIDEST_CROP = 4 / 3
 
 class Augmentation(Section):
     crop: Annotated[Positive, Field(le=1)] | None = None
-    """Take a random crop of at least this share of the area, at 3:4 to 4:3. Default: the middle."""
+    """Take a random crop of at least this share of the area, 3/4 to 4/3 as wide as `size` would
+    be. Default: the middle."""
     flip: bool = False
     """Mirror half of the images left to right."""
     rotate: Annotated[NonNegative, Field(le=180)] = 0
@@ -38,24 +42,25 @@ class Augmentation(Section):
         return self.warps or self.flip or self.crop is not None
 
 
-def middle_view(pixels: np.ndarray, size: int, resize: int) -> np.ndarray:
-    """The middle `size` pixels, were the shorter side `resize` long. HWC, 8 bits."""
+def middle_view(pixels: np.ndarray, size: Sides, resize: Sides) -> np.ndarray:
+    """The middle `size` pixels, were the image scaled to just cover `resize`. HWC, 8 bits."""
     height, width = pixels.shape[:2]
-    side = min(height, width) * size / resize
-    return _resampled(pixels, (width - side) / 2, (height - side) / 2, side, side, size)
+    side, resized = (height, resize[0]) if height * resize[1] <= width * resize[0] else (width, resize[1])
+    down, across = (side * each / resized for each in size)
+    return _resampled(pixels, (width - across) / 2, (height - down) / 2, across, down, size)
 
 
-def random_crop(pixels: np.ndarray, size: int, least_area: float, draws: np.ndarray) -> np.ndarray:
+def random_crop(pixels: np.ndarray, size: Sides, least_area: float, draws: np.ndarray) -> np.ndarray:
     """`draws` is one view's row of numbers in [0, 1). A crop that would overhang is cut to the image."""
     height, width = pixels.shape[:2]
     area = height * width * (least_area + (1 - least_area) * draws[0])
-    aspect = _WIDEST_CROP ** (2 * draws[1] - 1)
+    aspect = _WIDEST_CROP ** (2 * draws[1] - 1) * (size[1] / size[0])
     across, down = min(width, math.sqrt(area * aspect)), min(height, math.sqrt(area / aspect))
     return _resampled(pixels, draws[2] * (width - across), draws[3] * (height - down), across, down, size)
 
 
 def flip_and_warp(images: Tensor, augmentation: Augmentation, draws: np.ndarray) -> Tensor:
-    """Square NCHW uint8 images, each by its row of `draws`. Edge pixels fill what comes into view."""
+    """NCHW uint8 images, each by its row of `draws`. Edge pixels fill what comes into view."""
     if augmentation.flip:
         images = torch.where(torch.from_numpy(draws[:, 4] < 0.5).view(-1, 1, 1, 1), images.flip(-1), images)
     if not augmentation.warps:
@@ -65,17 +70,19 @@ def flip_and_warp(images: Tensor, augmentation: Augmentation, draws: np.ndarray)
     rows = [np.cos(angles), np.sin(angles), *(2 * augmentation.shift * signed[1:3])]
     rows += list((1 + augmentation.stretch) ** signed[3:5])
     cos, sin, right, down, wide, tall = torch.from_numpy(np.stack(rows)).float()[..., None, None]
-    steps = (2 * torch.arange(images.shape[-1]) + 1) / images.shape[-1] - 1
-    x, y = (steps - right) * wide, (steps[:, None] - down) * tall
-    grid = torch.stack([cos * x - sin * y, sin * x + cos * y], dim=-1)
+    height, width = images.shape[-2:]
+    across, along = ((2 * torch.arange(side) + 1) / side - 1 for side in (width, height))
+    x, y = (across - right) * wide, (along[:, None] - down) * tall
+    # Both axes run from -1 to 1, so a turn that keeps angles needs the ratio of the sides.
+    grid = torch.stack([cos * x - sin * y * (height / width), sin * x * (width / height) + cos * y], dim=-1)
     return F.grid_sample(images.float(), grid, padding_mode="border", align_corners=False).round().byte()
 
 
 def _resampled(
-    pixels: np.ndarray, left: float, top: float, across: float, down: float, size: int
+    pixels: np.ndarray, left: float, top: float, across: float, down: float, size: Sides
 ) -> np.ndarray:
     if pixels.dtype == np.uint16:
         pixels = np.rint(pixels / 257).astype(np.uint8)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    box = (left, top, min(left + across, image.width), min(top + down, image.height))
-    return np.array(image.resize((size, size), Image.Resampling.BILINEAR, box)).reshape(size, size, -1)
+    box = (max(left, 0), max(top, 0), min(left + across, image.width), min(top + down, image.height))
+    return np.array(image.resize(size[::-1], Image.Resampling.BILINEAR, box)).reshape(*size, -1)

@@ -18,10 +18,15 @@ def describe_wiring(
 ) -> list[str]:
     """`optimizers` are by the key of the part that they train."""
     data, collectors = config.data, config.collectors_in_use()
-    lines = [f"{key}: {len(s.labels):,} images of {len(s.class_names):,} classes" for key, s in sets.items()]
+    lines = [f"{key}: {_contents(images)}" for key, images in sets.items()]
+    mean, std = (
+        [round(value, 4) for value in each.ravel().tolist()] for each in built.encoder.buffers(False)
+    )
+    normalised = "" if (mean, std) == ([0], [1]) else f", less {mean} and over {std}"
     frozen = "" if config.trunk.freeze == "nothing" else f", {config.trunk.freeze} frozen"
     lines.append(
-        f"images {data.channels}x{data.size}x{data.size} -> trunk ({config.trunk.type}{frozen}) -> "
+        f"images {data.channels}x{data.sides[0]}x{data.sides[1]} in [0, 1]{normalised} -> "
+        f"trunk ({config.trunk.type}{frozen}) -> "
         f"{built.feature_size} features -> embedder ({config.embedder.type}) -> {built.embedding_size} values"
     )
     for name, loss in config.losses.items():
@@ -34,6 +39,13 @@ def describe_wiring(
         settings = f"{optimizer.type} at {optimizer.lr:g}, {optimizer.schedule.type}{clip}{_when(optimizer)}"
         lines.append(f"{key} learns by {settings}")
     return lines
+
+
+def _contents(images: ClassSet) -> str:
+    whole = f"{len(images.labels):,} images of {len(images.class_names):,} classes"
+    if images.queries is None or images.gallery is None:
+        return whole
+    return f"{whole}; {len(images.queries):,} queries search a gallery of {len(images.gallery):,}"
 
 
 def _named(name: str, part: Part) -> str:

@@ -102,6 +102,58 @@ class OwnCollector(Collector):
         return torch.tensor(0.25)
 
 
+class Pictures:
+    """PIL images of several sizes and modes, each with the number of its camera."""
+
+    def __init__(self, count: int = 24):
+        self.targets = [index // 4 for index in range(count)]
+
+    def __len__(self):
+        return len(self.targets)
+
+    def __getitem__(self, index):
+        pixels = np.random.default_rng(index).integers(0, 256, (12 + index % 3, 15, 3), dtype=np.uint8)
+        image = Image.fromarray(pixels).convert(("RGB", "L", "P")[index % 3])
+        return {"image": image, "label": self.targets[index], "camera": index % 3, "file": f"{index}.png"}
+
+
+class OtherCameras:
+    """Pulls together only the positive pairs that two cameras took."""
+
+    def __init__(self, key: str = "camera", name: str = "cameras/pairs"):
+        self.key, self.name = key, name
+
+    def __call__(self, comparison):
+        cameras = comparison.extras[self.key]
+        pairs = comparison.positive & (cameras[:, None] != cameras)
+        comparison.log(self.name, pairs.sum())
+        return (comparison.distances * pairs).sum()
+
+
+class LoggingCollector(Collector):
+    def forward(self, batch):
+        batch.log("camera", batch.extras["camera"].float())
+        assert batch.extras.get("weather") is None
+        return OwnBatch()(batch)
+
+
+def rows(embeddings, labels):
+    return len(embeddings)
+
+
+def listed_batches(batches):
+    return batches
+
+
+def unseeded_order(labels):
+    return np.random.default_rng().permutation(len(labels))
+
+
+def one_camera_a_batch(extras, batch_size):
+    for camera in np.random.permutation(3):
+        yield np.random.permutation(np.flatnonzero(extras["camera"] == camera))[:batch_size]
+
+
 def write_classes(folder, classes, images=4, seed=0):
     random = np.random.default_rng(seed)
     for name in classes:
