@@ -1,12 +1,12 @@
 # Proxy Anchor on CUB-200-2011, with the settings of GeDML's example but ResNet-50 for its BN-Inception,
-# which timm lacks. For a GPU. `train` holds the folders of the first 100 species, `test` the other 100.
+# which timm lacks. For a GPU. The archive is read as it unpacks: 100 species train, the other 100 are scored.
 name: proxy_anchor_cub
 style: metric
 
 data:
-  train: {images: datasets/CUB_200_2011/train, crop: 0.16, flip: true}
+  train: {images: datasets/CUB_200_2011, split: train, crop: 0.16, flip: true}
   val:
-    cub: {images: datasets/CUB_200_2011/test}
+    cub: {images: datasets/CUB_200_2011, split: test}
   size: 224
   resize: 256
 

@@ -1,9 +1,11 @@
 """Lists of images with their classes: CSV and text files, CUB-200 and Stanford Online Products."""
 
 import csv
+import logging
 import posixpath
 import re
 import unicodedata
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -11,6 +13,8 @@ from typing import NamedTuple
 from raysr.config.reader import decode_text
 from raysr.errors import InputError, suggest
 from raysr.storage.paths import StoredPath
+
+log = logging.getLogger(__name__)
 
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".lst")
 CUB = "CUB-200"
@@ -52,6 +56,8 @@ class ClassList:
             raise InputError(f"{self.file} has no column `split`. Leave this out.", key="split")
         if split.lower() not in self.splits:
             raise InputError(f"{self.file} has no '{split}'. {suggest(split, self.splits)}", key="split")
+        if lines := [row.line for row in self.rows if not row.split]:
+            log.warning(f"{self.file}:{lines[0]}: {len(lines):,} row(s) have no split, and are left out.")
         return [row for row in self.rows if row.split == split.lower()]
 
 
@@ -120,10 +126,13 @@ def read_list(location: str) -> ClassList:
     file = StoredPath(location)
     lines = _lines(file)
     first, separator = _first_row(file, [text for _, text in lines])
-    rows = [(line, cells) for line, text in lines[first:] if any(cells := _cells(text, separator))]
+    rows = [(line, cells) for line, cells in _records(file, lines[first:], separator) if any(cells)]
     path_at = next(place for place, cell in enumerate(rows[0][1]) if _PATH.fullmatch(cell))
-    above = next((cells for _, text in reversed(lines[:first]) if any(cells := _cells(text, separator))), [])
-    headings = [re.sub(r"\W+", "_", cell.lower()).strip("_") for cell in above]
+    above = (
+        [re.sub(r"\W+", "_", cell.lower()).strip("_") for cell in _cells(text, separator)]
+        for _, text in reversed(lines[:first])
+    )
+    headings = next((cells for cells in above if {*cells} & {*_LABEL_COLUMNS}), [])
     label_at = next((headings.index(name) for name in _LABEL_COLUMNS if name in headings), None)
     if label_at is None or label_at == path_at:
         headings, label_at = [], _only_other_column(file, *rows[0], path_at)
@@ -140,8 +149,8 @@ def read_list(location: str) -> ClassList:
             raise InputError(f"{file}:{line}: expected an image's path, not {cells[path_at]!r:.80}")
         if not cells[label_at]:
             raise InputError(f"{file}:{line}: {cells[path_at]} has no label. Give it one, or delete the row.")
-        split = "" if split_at is None else cells[split_at].lower()
-        found.append(Row(line, _normal(cells[path_at]), unicodedata.normalize("NFC", cells[label_at]), split))
+        split = "" if split_at is None else unicodedata.normalize("NFKC", cells[split_at]).lower().rstrip(".")
+        found.append(Row(line, _normal(cells[path_at]), _label(cells[label_at], f"{file}:{line}"), split))
     columns = {
         name: {line: cells[place] for line, cells in rows}
         for place, name in enumerate(headings)
@@ -159,6 +168,33 @@ def _first_row(file: StoredPath, lines: list[str]) -> tuple[int, str]:
             if len(cells) > 1 and any(map(_PATH.fullmatch, cells)):
                 return index, separator
     raise InputError(f"{file} has no row with an image's path and a label, such as `cats/1.jpg,cat`.")
+
+
+def _records(
+    file: StoredPath, lines: list[tuple[int, str]], separator: str
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line and its cells. A spreadsheet's quoted cell can span lines."""
+    if separator == " ":
+        yield from ((line, _cells(text, separator)) for line, text in lines)
+        return
+    reader = csv.reader((f"{text}\n" for _, text in lines), delimiter=separator, skipinitialspace=True)
+    while reader.line_num < len(lines):
+        line, cells = lines[reader.line_num][0], None
+        with suppress(csv.Error):  # the cell has outgrown the reader's limit
+            cells = [cell.strip() for cell in next(reader)]
+        if cells is None or any(_PATH.match(part) for cell in cells for part in cell.split("\n")[1:]):
+            raise InputError(f"{file}:{line}: a quote is not closed. Close it, or delete it.")
+        yield line, cells
+
+
+def _label(cell: str, origin: str) -> str:
+    """The same for the ways in which one label gets typed and saved."""
+    if re.fullmatch(r"\d[.,]\d+E\+\d\d", cell) and int(cell[-2:]) > cell.index("E") - 2:
+        raise InputError(
+            f"{origin}: the label {cell} is a long number that a spreadsheet has rounded, which would merge "
+            "classes. Format that column as text, and save the list again."
+        )
+    return re.sub(r"^(\d+)\.0+$", r"\1", " ".join(unicodedata.normalize("NFC", cell).split()))
 
 
 def _cells(text: str, separator: str) -> list[str]:

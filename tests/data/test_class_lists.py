@@ -23,6 +23,7 @@ def rows_of(tmp_path, content):
         "a/1 x.jpg cat\n./b/2.PNG   dög\n",
         "\ufeffPath;Label\r\na\\1 x.jpg;cat\r\n;\r\nb\\2.PNG;dög\r\n",
         'Pets,,\n\nid,"Class ID",file\n1, "cat" , "a/1 x.jpg"\n2,dög,b/2.PNG\n,,\n',
+        'path,label,note\n(file),(text),\na/1 x.jpg,cat,"one\n\ntwo"\nb/2.PNG,dög,\n',
         "image\tlabel\tnote\na/1 x.jpg\tcat\tone, two\nb/2.PNG\tdo\u0308g\n".encode("utf-16"),
     ],
 )
@@ -38,6 +39,8 @@ def test_the_ways_of_writing_a_list_give_the_same_rows(tmp_path, content):
         ("a.jpg,cat\nb.jpg,\n", r"list.csv:2: b.jpg has no label"),
         ("a.jpg,cat\n\nb,dog\n", r"list.csv:3: expected an image's path, not 'b'"),
         ("a.jpg,cat\nb.jpg,dog,big\n", r"list.csv:2: has more than 2 columns"),
+        ('a.jpg,cat\nb.jpg,"dog\nc.jpg,dog\n', r"list.csv:2: a quote is not closed"),
+        ("a.jpg;7\nb.jpg;1,11085E+11\n", r"list.csv:2: .*a spreadsheet has rounded"),
         ("1,a.jpg,cat\n", r"list.csv:1: it is not clear which column"),
         ("a.jpg,d\xf6g\n".encode("cp1252"), r"list.csv:1: not UTF-8"),
     ],
@@ -45,6 +48,17 @@ def test_the_ways_of_writing_a_list_give_the_same_rows(tmp_path, content):
 def test_a_list_that_is_wrong_or_ambiguous_is_refused_with_its_line(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         rows_of(tmp_path, content)
+
+
+def test_one_label_typed_in_two_ways_is_one_class(tmp_path):
+    rows = rows_of(tmp_path, "a.jpg,12.0\nb.jpg,12\nc.jpg,Black\xa0Tern\nd.jpg,Black  Tern\ne.jpg,1.05\n")
+    assert [label for _, label in rows] == ["12", "12", "Black Tern", "Black Tern", "1.05"]
+
+
+def test_rows_without_a_split_are_warned_of(tmp_path, caplog):
+    (tmp_path / "list.csv").write_text("path,label,split\na.jpg,1,Test.\nb.jpg,1,\n")
+    assert [row.path for row in read_list(str(tmp_path / "list.csv")).rows_of("test")] == ["a.jpg"]
+    assert "list.csv:3: 1 row(s) have no split" in caplog.text
 
 
 @pytest.fixture

@@ -131,7 +131,7 @@ def test_the_wiring_is_described(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "file", ["experiments/metric.yml", "experiments/recipes/proxy_anchor_cub.yml", "benchmarks/omniglot.yml"]
+    "file", ["experiments/metric.yml", "experiments/recipes/proxy_anchor_sop.yml", "benchmarks/omniglot.yml"]
 )
 def test_the_shipped_files_load_for_two_workers(file):
     assert raysr.load(ROOT / file, ["resources.workers=2"]).config.style == "metric"

@@ -60,7 +60,7 @@ def test_a_weights_file_scores_the_same_images_in_any_layout(project, raysr_comm
     ]:
         report = json.loads(raysr_command("eval", file, "--json", "--images", *options).out)
         assert [report[score] for score in SCORES] == [last[f"{name}/{score}"] for score in SCORES], options
-    assert "split test" in raysr_command("eval", file, "--images", cub).out
+    assert "split: test" in raysr_command("eval", file, "--images", cub).out
     assert raysr.evaluate(file, images=cub, classes=(7, 12))["map"] == last["whole/map"]
 
 
