@@ -3,36 +3,47 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torch.utils._pytree import TreeSpec, keystr, tree_flatten_with_path, tree_unflatten
+
 from raysr.data.custom import DatasetSource
 from raysr.data.source import Batch, BatchSource
 from raysr.data.stream import BatchStream
 
 
 class PlainSource(DatasetSource):
-    """A `DatasetSource` whose items can also be tuples, or single tensors."""
+    """A `DatasetSource` whose items can also be single tensors, or nested tuples, lists and dicts."""
 
     def __init__(self, dataset: Any, seed: int) -> None:
         super().__init__(dataset, seed)
         self.dataset = dataset
         self._first = dataset[0]
-        self._dataset = dataset if isinstance(self._first, Mapping) else _Numbered(dataset)
+        self._dataset = _Flattened(dataset)
 
     def as_item(self, batch: Batch) -> Any:
         """A place that holds no number, such as a path, becomes None."""
-        if isinstance(self._first, tuple | list):
-            return tuple(batch.get(str(place)) for place in range(len(self._first)))
-        return batch if isinstance(self._first, Mapping) else batch["0"]
+        places, form = _flatten(self._first)
+        return tree_unflatten([batch.get(place) for place in places], form)
 
 
-class _Numbered:
-    """Gives each item as a mapping from its places."""
+class _Flattened:
+    """Gives each item as one mapping from its places."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
 
-    def __getitem__(self, index: int) -> dict[int, Any]:
-        item = self._dataset[index]
-        return dict(enumerate(item if isinstance(item, tuple | list) else [item]))
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return _flatten(self._dataset[index])[0]
+
+
+def _flatten(item: Any) -> tuple[dict[str, Any], TreeSpec]:
+    """A list of numbers inside an item, such as of tokens, stays whole and becomes one tensor."""
+    item = dict(item) if isinstance(item, Mapping) else item
+    leaves, form = tree_flatten_with_path(item, lambda part: part is not item and _is_numbers(part))
+    return {keystr(path) or "item": leaf for path, leaf in leaves}, form
+
+
+def _is_numbers(part: Any) -> bool:
+    return all(map(_is_numbers, part)) if isinstance(part, list) else isinstance(part, int | float)
 
 
 class _PlainStream(BatchStream):

@@ -19,6 +19,7 @@ from raysr.runs.record import NO_METRIC, RunRecord, Settings
 from raysr.storage.formats import SETTINGS
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.files import checkpoint_name, checkpoint_steps
+from raysr.training.style import may_continue
 
 Kind = Literal["sweep", "single"]
 Changes = dict[str, tuple[Any, Any]]
@@ -119,7 +120,7 @@ def open_record(
             earlier.reopen_trials()
         _check_checkpoints_remain(earlier, folder)
         record = earlier.model_copy(
-            update=record.model_dump(include={"metric", "mode", "objectives", "ship", "seeds"})
+            update=record.model_dump(include={"metric", "mode", "objectives", "ship", "seeds", "style"})
         )
         record.planned_trials = len(plan)
     elif earlier is not None and earlier.kind == kind:  # nothing was learned yet, so any change is fine
@@ -170,7 +171,7 @@ def new_record(experiment: Experiment, kind: Kind, plan: Plan) -> RunRecord:
 
 
 def _check_same_kind(earlier: RunRecord, wanted: RunRecord, folder: StoredPath) -> None:
-    if (earlier.kind, earlier.style) != (wanted.kind, wanted.style):
+    if earlier.kind != wanted.kind or not may_continue(earlier.style, wanted.style):
         holds = f"a {earlier.style} sweep" if earlier.kind == "sweep" else f"a single {earlier.style} run"
         raise InputError(
             f"{folder} holds {holds}, which this command cannot continue. "

@@ -13,14 +13,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.utils._pytree import tree_leaves
 
 from raysr.errors import InputError
 from raysr.styles.catalog import saved_model
 from raysr.training.components import Components
 from raysr.training.loop import scoring, take_step
+from raysr.training.saved_model import SavedModel, TensorSignature
 from raysr.training.scores import as_scores
 from raysr.training.style import Style
 from raysr.training.validated_style import ValidatedStyle
+from raysr.training.world import World
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +58,7 @@ def rehearse_own(style: Style[Any], steps: Sequence[int], batches: Iterator[list
     _check_parts(style)  # a step may have made more
     _warn_about_untrained(style)
     _check_same_weights(style)
+    _warn_about_differing_state(style)
     _check_scores(style)
     if style.components.world.is_chief:
         _check_model(style)
@@ -148,7 +152,12 @@ def _check_steps(style: Style[Any], steps: list[int], batches: Iterator[list[Any
     for key, updater in components.updaters.items():
         updater.update = partial(update, key, updater.update)  # type: ignore[method-assign]
     for step in steps:
-        take_step(style, step, drawing())
+        try:
+            take_step(style, step, drawing())
+        except ValueError as error:
+            if acts[-1:] == ["draws a batch"] and "values to unpack" in str(error):
+                error.add_note("next(batches) is a list of micro-batches. Unpack each in the objective.")
+            raise
         together("has ended the step")
 
     drawn, declared = acts.count("draws a batch"), style.batches_per_step(style.config)
@@ -200,16 +209,39 @@ def _warn_about_unsaved_state(style: Style[Any], before: dict[str, Any]) -> None
         )
 
 
+def _differs(state: Any, world: World) -> bool:
+    """Whether the numbers in it differ between ranks, by more than rounding."""
+    if world.size == 1:
+        return False
+    numbers = (torch.as_tensor(each) for each in tree_leaves(state) if isinstance(each, Tensor | int | float))
+    sums = [each.detach().nan_to_num().cpu().abs().double().sum().item() for each in numbers]
+    first, *others = world.gather(sums)
+    return any(len(each) != len(first) or not np.allclose(each, first, rtol=1e-6, atol=0) for each in others)
+
+
 def _check_same_weights(style: Style[Any]) -> None:
     for name, network in style.components.networks.items():
-        sums = [each.detach().nan_to_num().cpu().double().abs().sum().item() for each in network.parameters()]
-        if any(
-            not np.allclose(sums, other, rtol=1e-6, atol=0) for other in style.components.world.gather(sums)
-        ):
+        if _differs(list(network.parameters()), style.components.world):
             raise _mistake(
                 f"the ranks disagree on the weights of '{name}' after a few steps. Change parameters only "
                 "through an updater, which averages the gradients over ranks."
             )
+
+
+def _warn_about_differing_state(style: Style[Any]) -> None:
+    """Batch-norm statistics differ too, but training does not read them."""
+    states: dict[str, Any] = {f"{type(style).__name__}.state_dict": style.state_dict()}
+    for name, network in style.components.networks.items():
+        states[f"a buffer of '{name}'"] = [
+            list(module.buffers(recurse=False))
+            for module in network.modules()
+            if not getattr(module, "track_running_stats", False)
+        ]
+    for what in [what for what, state in states.items() if _differs(state, style.components.world)]:
+        log.warning(
+            f"The ranks disagree on {what}, and a checkpoint holds only rank 0's, so a continued run may "
+            "differ. Keep it equal with components.world.gather or components.world.mean."
+        )
 
 
 @contextmanager
@@ -265,8 +297,20 @@ def _check_model(style: Style[Any]) -> None:
     except TypeError as error:
         raise _mistake(f"{name}.saved_model and {name}.facts must give JSON values: {error}.") from None
     try:
-        saved_model(description, style.components.folder / "last.safetensors").load(
-            module.state_dict(), torch.device("cpu")
-        )
+        model = saved_model(description, style.components.folder / "last.safetensors")
+        model.load(module.state_dict(), torch.device("cpu"))
     except InputError as error:
         raise _mistake(f"its saved model would not load again: {error}") from error
+    _check_signature(model, name)
+
+
+def _check_signature(model: SavedModel, name: str) -> None:
+    """MLflow first asks for it when the run has ended."""
+    match model.signature():
+        case None:
+            return
+        case [[*inputs], TensorSignature()] if all(isinstance(each, TensorSignature) for each in inputs):
+            return
+    raise _mistake(
+        f"{name}.Model.signature must give a list of inputs and an output, each a raysr.TensorSignature."
+    )

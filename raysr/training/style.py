@@ -17,6 +17,7 @@ from raysr.config.fields import Location, Name, Natural, RunName, Section, secti
 from raysr.config.gates import gates_in
 from raysr.config.search import TuneConfig
 from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
+from raysr.config.user_code import is_reference
 from raysr.data.images.sheets import contact_sheet
 from raysr.errors import InputError, suggest, under_key
 from raysr.metrics.catalog import Direction, Metric
@@ -195,6 +196,11 @@ class StyleConfig(Section):
         warmups = [gate.schedule.warmup for gate in gates if isinstance(gate, OptimizerConfig)]
         steps = (*warmups, *(gate.first_step for gate in gates))
         return max((step for step in steps if step <= self.train.total_steps), default=0)
+
+
+def may_continue(earlier: str, style: str) -> bool:
+    """A user's style may have been renamed, or moved from a notebook into a module."""
+    return earlier == style or (is_reference(earlier) and is_reference(style))
 
 
 def _declared_metrics(scores: object) -> list[Metric]:

@@ -16,6 +16,7 @@ from tests.cluster.servers import ACCESS_KEY, Nodes, mlflow_server, postgres_ser
 from tests.commands.processes import ROOT, Command, run, wait_until
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import SGD, TINY
+from tests.styles.toy import FLOW
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
@@ -165,6 +166,20 @@ def test_a_sweep_from_another_folder_with_its_data_and_output_on_s3(rig, tmp_pat
     everything = output + "".join(file.read_text(errors="replace") for file in logs if file.is_file())
     assert "runtime_env" in everything
     assert [name for name, secret in vars(rig.hidden).items() if secret in everything] == []
+
+
+def test_the_example_style_is_shipped_and_swept_across_two_nodes(rig, tmp_path):
+    shutil.copy(ROOT / "experiments/own_style.py", rig.project / "flow.py")  # a name that no node has
+    common = {key: BASE[key] for key in ("output", "tracking", "resources")}
+    write_experiment(rig.project, FLOW | common | {"style": "flow:FlowMatching"}, "flow.yml")
+    workers, tune = "resources.workers=2", "tune={scheduler: none, space: {width: {grid: [8, 16]}}}"
+    run(rig.project, "submit", "flow.yml", workers, tune, "--address", rig.nodes.address, env=rig.env)
+    result = result_of(rig, "flow")
+    assert [trial["status"] for trial in result["trials"]] == ["finished"] * 2
+    plain = train(experiment_from(tmp_path, FLOW, workers))
+    theirs = read_weights(stored(rig, "flow/t002/last.safetensors"))
+    assert_same_weights(theirs, read_weights(f"{plain.folder}/last.safetensors"))
+    assert rig.mlflow.get_run(result["mlflow_run_id"]).data.tags["raysr.model_uri"].startswith("models:/")
 
 
 def test_commands_read_a_model_from_s3(rig, raysr):

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -47,7 +48,13 @@ class TypedScores(raysr.StyleConfig):
     slope: float = 2.0
 
 
+class Unsigned(raysr.StyleModel):
+    def signature(self):
+        return [("x", (-1, 1))], ("y", (-1, 1))
+
+
 MISTAKES = {
+    "each a raysr.TensorSignature": {"Model": Unsigned},
     "must define step": {"step": raysr.Style.step},
     "must begin with super().__init__": {"__init__": lambda self, config, components, data: None},
     "must be written as __init__(self, config, components, data)": {"__init__": lambda self, config: None},
@@ -136,6 +143,14 @@ def test_a_sound_style_draws_none(mine, caplog):
     assert caplog.messages == []
 
 
+def test_unpacking_the_micro_batches_is_explained(mine):
+    def step(self, step, batches):
+        _x, _y = next(batches)
+
+    with pytest.raises(ValueError, match="is a list of micro-batches"):
+        train(mine({"step": step}))
+
+
 def test_a_metric_of_the_file_is_not_passed_over(mine):
     with pytest.raises(raysr.InputError, match=r"gave no 'ms'.*self\.score_metrics"):
         train(mine({}, "metrics.ms=ms_ssim"))
@@ -172,6 +187,39 @@ class Nudging(Line):
 class Sharded(Line):
     def evaluate(self, step, brief):
         return {"error": self.model(X.chunk(2)[self.components.world.rank]).mean()}
+
+
+class Hoarding(Line):
+    """Each rank keeps its own samples, in a buffer and in its state. Its batch norm is sound."""
+
+    def __init__(self, config, components, data):
+        super().__init__(config, components, data)
+        self.model.register_buffer("latest", torch.zeros(()))
+        self.norm = components.add_network("norm", nn.BatchNorm1d(1, affine=False))
+
+    def losses(self, batch):
+        self.model.latest.copy_(batch[0].sum())
+        return super().losses((self.norm(batch[0]), batch[1]))
+
+    def state_dict(self):
+        return {"latest": [self.model.latest.item()]}
+
+    def load_state_dict(self, saved): ...
+
+
+def notes_about(folder, style):
+    with mock.patch("raysr.runs.style_checks.log") as log:
+        assert complaint_about(folder, style) is None
+    return [call.args[0].partition(",")[0] for call in log.warning.call_args_list]
+
+
+@pytest.mark.slow
+def test_state_that_only_one_rank_would_keep_draws_a_note(tmp_path):
+    experiment_from(tmp_path, LINE)
+    assert on_ranks(2, notes_about, tmp_path, "Hoarding")[0] == [
+        "The ranks disagree on Hoarding.state_dict",
+        "The ranks disagree on a buffer of 'line'",
+    ]
 
 
 def complaint(experiment):

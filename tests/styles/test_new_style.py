@@ -56,6 +56,19 @@ def test_the_example_is_short_and_has_a_preview_and_a_report(raysr_command, tmp_
     assert "distance" in page and "digits" in page
 
 
+class Moved(Line):
+    pass
+
+
+def test_a_run_continues_after_its_style_has_moved(raysr_command, tmp_path):
+    command = ("train", write_experiment(tmp_path, LINE), "--local")
+    raysr_command(*command)
+    moved = (f"style={HERE}:Moved", "train.steps=9")
+    assert "--accept-changes" in raysr_command(*command, *moved, status=2).err
+    assert "continues from step 8/9" in raysr_command(*command, *moved, "--accept-changes").out
+    assert json.loads((tmp_path / "runs/experiment/result.json").read_text())["style"] == f"{HERE}:Moved"
+
+
 class Served(Line):
     class Model(raysr.StyleModel):
         def signature(self):
@@ -96,7 +109,8 @@ class Items:
 
     def __getitem__(self, index):
         x = X[index]
-        return {"dict": {"x": x, "path": "a.png"}, "tuple": ("a.png", x), "tensor": x}[self.form]
+        nested = ([-x, x], {"tokens": [index, 7, 7]})
+        return {"dict": {"x": x, "path": "a.png"}, "tuple": ("a.png", x), "nested": nested}.get(self.form, x)
 
 
 class Formed(Line):
@@ -108,13 +122,16 @@ class Formed(Line):
         return Items(config.form)
 
     def losses(self, batch):
+        if self.config.form == "nested":
+            batch, tokens = batch[0], batch[1]["tokens"]
+            assert isinstance(batch, list) and torch.equal(X[tokens[:, 0]], batch[1])
         if self.config.form == "tuple":
             assert len(batch) == 2 and batch[0] is None
         x = batch if self.config.form == "tensor" else batch["x" if self.config.form == "dict" else 1]
         return super().losses((x, self.config.slope * x))
 
 
-@pytest.mark.parametrize("form", ["dict", "tuple", "tensor"])
+@pytest.mark.parametrize("form", ["dict", "tuple", "nested", "tensor"])
 def test_a_batch_has_the_form_of_an_item(tmp_path, form):
     settings = (LINE, "train.accumulate=2")
     formed = train(experiment_from(tmp_path / "formed", *settings, f"style={HERE}:Formed", f"form={form}"))

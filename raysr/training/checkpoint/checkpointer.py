@@ -24,7 +24,7 @@ from raysr.training.checkpoint.writer import BackgroundWriter, snapshot
 from raysr.training.facts import metric_facts, scored_alike
 from raysr.training.progress import Progress
 from raysr.training.reports import Measured, Pictured, Saved, Validated
-from raysr.training.style import Style
+from raysr.training.style import Style, may_continue
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ class Checkpointer:
 
     def _load(self, state: dict[str, Any]) -> Progress:
         config = self._style.config
-        if state["style"] != config.style:
+        if not may_continue(state["style"], config.style):
             raise InputError(f"the checkpoint is of the style {state['style']}, not {config.style}")
         progress = Progress.from_state_dict(state["progress"])
         if progress.step > config.train.total_steps:
