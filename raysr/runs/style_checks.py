@@ -123,7 +123,8 @@ class _MicroBatches(list[Any]):
 
 
 def _check_steps(style: Style[Any], steps: list[int], batches: Iterator[list[Any]]) -> None:
-    components, name, acts = style.components, type(style).__name__, []
+    components, name = style.components, type(style).__name__
+    acts: list[str] = []
 
     def together(act: str) -> None:
         """Ranks that did otherwise would wait for each other forever in the next collective."""

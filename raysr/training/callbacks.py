@@ -132,7 +132,8 @@ class CallbackConfig(Part):
 
 def named_callbacks(given: Iterable[Any] | Mapping[str, Any], taken: Iterable[str]) -> dict[str, Callback]:
     """The callbacks of `raysr.run`, checked. One without a name is called as its class, in lower case."""
-    named, taken = {}, set(taken)
+    named: dict[str, Any] = {}
+    taken = set(taken)
     given = [given] if isinstance(given, Callback) else given
     for name, each in given.items() if isinstance(given, Mapping) else ((None, each) for each in given):
         callback = each() if inspect.isclass(each) and issubclass(each, Callback) else each
@@ -201,7 +202,8 @@ class Callbacks:
 
     def take_records(self) -> tuple[list[tuple[str, Tensor | float]], dict[str, Tensor]]:
         """The values and pictures that were logged since the last call."""
-        values, pictures = [], {}
+        values: list[tuple[str, Tensor | float]] = []
+        pictures: dict[str, Tensor] = {}
         for trial in self._trials.values():
             values, trial._values = values + trial._values, []
             pictures, trial._pictures = pictures | trial._pictures, {}

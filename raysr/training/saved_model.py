@@ -58,18 +58,21 @@ class SavedModel:
         """The module's arguments in order, and its output. None where they are not known."""
         return None
 
-    def example_inputs(self, count: int) -> list[Tensor]:
-        """A batch of the module's arguments on the CPU, drawn from torch's global generator."""
+    def known_signature(self) -> tuple[list[TensorSignature], TensorSignature]:
         if not (signature := self.signature()):
             raise self.refusal(
-                "say what its inputs are, so no file of it can be checked. Give it a `signature`."
+                "say what its inputs are, so no export can be checked. Give it a `Model` with a `signature`."
             )
+        return signature
+
+    def example_inputs(self, count: int) -> list[Tensor]:
+        """A batch of the module's arguments on the CPU, drawn from torch's global generator."""
         return [
             # As integers, these are all 0.
             torch.rand(count, *(PROBE_SIDE if side < 0 else side for side in shape[1:])).to(
                 getattr(torch, kind)
             )
-            for _, shape, kind in signature[0]
+            for _, shape, kind in self.known_signature()[0]
         ]
 
     def build(self) -> nn.Module:

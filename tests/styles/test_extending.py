@@ -44,7 +44,9 @@ def test_the_pages_commands_and_scripts(command, capsys, caplog, mlflow_store, t
     for line in (line for line in COMMANDS if line not in SWEEPS):
         command(line)
     assert caplog.messages == []
-    assert result_of("autoencoder")["trials"][0]["best"]["error"] < 0.12  # the mean digit has 0.19
+    digits = sys.modules["autoencoder"].DIGITS
+    of_the_mean_digit = (digits[1500:] - digits[:1500].mean(0)).abs().mean()
+    assert result_of("autoencoder")["trials"][0]["best"]["error"] < 0.6 * of_the_mean_digit
     (watched,) = result_of("watched")["trials"]
     assert (watched["status"], watched["steps"]) == ("stopped", 100)
     history = read_history(raysr.load("autoencoder.yml", ["name=watched"]).run_folder / "t001")

@@ -260,4 +260,5 @@ def test_nothing_outside_the_styles_names_one():
             names = STYLES.keys() if isinstance(node, ast.Compare) else STYLES.keys() - {"metric"}
             texts = {each.value for each in ast.iter_child_nodes(node) if isinstance(each, ast.Constant)}
             found += [f"{file}: {name}" for name in texts & names]
-    assert not found
+    # There the word is a kind of another program's dataset.
+    assert set(found) <= {f"{PACKAGE / 'importers/datasets.py'}: burst"}
