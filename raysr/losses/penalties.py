@@ -12,6 +12,9 @@ Critic = Callable[[Tensor], Tensor]
 class Penalty(nn.Module, ABC):
     """The base class of penalties: terms of the discriminator's loss that call the discriminator."""
 
+    lazy: bool = False
+    """Whether its weight is multiplied by its `every`, so that applying it rarely keeps its strength."""
+
     @abstractmethod
     def forward(
         self, critic: Critic, real: Tensor, fake: Tensor, mix: Tensor, scaler: torch.amp.GradScaler
@@ -27,6 +30,17 @@ class GradientPenalty(Penalty):
     ) -> Tensor:
         between = torch.lerp(fake.detach().float(), real.detach().float(), mix[:, None, None, None])
         return (gradient_norms(critic, between, scaler) - 1).square().mean()
+
+
+class R1Penalty(Penalty):
+    """Half the squared gradient norm at real images. `weight` is gamma, and is multiplied by `every`."""
+
+    lazy = True
+
+    def forward(
+        self, critic: Critic, real: Tensor, fake: Tensor, mix: Tensor, scaler: torch.amp.GradScaler
+    ) -> Tensor:
+        return gradient_norms(critic, real.float(), scaler).square().mean() / 2
 
 
 def gradient_norms(critic: Critic, images: Tensor, scaler: torch.amp.GradScaler) -> Tensor:

@@ -64,6 +64,10 @@ DISTRIBUTION_METRICS = (
     ),
     Metric("kid", "min", "Kernel distance; `kernel_NAME` with another extractor than Inception.", "scoring"),
     Metric("inception_score", "max", "Only with the Inception extractor.", "scoring", needs_reference=False),
+    Metric(
+        "precision", "max", "The share of generated images near real ones; or `precision_NAME`.", "scoring"
+    ),
+    Metric("recall", "max", "The share of real images near generated ones; or `recall_NAME`.", "scoring"),
 )
 RETRIEVAL_METRICS = (
     Metric(

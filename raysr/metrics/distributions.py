@@ -9,6 +9,10 @@ from torch import Tensor
 SUBSETS = 10
 """How many subsets the kernel distance, and how many splits the Inception Score, average over."""
 
+_NEIGHBOURS = 3
+_MOST_NEIGHBOURED = 10_000  # the time grows with the square of this
+_ROWS_AT_ONCE = 1000
+
 
 class Gaussian(NamedTuple):
     mean: Tensor
@@ -54,6 +58,28 @@ def kernel_distance(first: Tensor, second: Tensor, seed: int = 0) -> float:
         ]
 
     return sum(squared_mmd(tenth(first), tenth(second)) for _ in range(SUBSETS)) / SUBSETS
+
+
+def precision_and_recall(real: Tensor, fake: Tensor) -> tuple[float, float]:
+    """The share of each set that lies among the other (Kynkaanniemi et al. 2019), from their first rows.
+
+    Both give equally many rows: a larger set has nearer neighbours, and so would cover less.
+    """
+    count = min(len(real), len(fake), _MOST_NEIGHBOURED)
+    real, fake = real[:count].double(), fake[:count].double()
+    return _share_within(fake, real), _share_within(real, fake)
+
+
+def _share_within(points: Tensor, centres: Tensor) -> float:
+    """Of points that are no further from some centre than that centre's third nearest neighbour is."""
+    nearest = min(_NEIGHBOURS + 1, len(centres))  # with the centre itself
+    radii = [
+        torch.cdist(rows, centres).topk(nearest, largest=False).values[:, -1]
+        for rows in centres.split(_ROWS_AT_ONCE)
+    ]
+    reach = torch.cat(radii)
+    inside = [(torch.cdist(rows, centres) <= reach).any(1) for rows in points.split(_ROWS_AT_ONCE)]
+    return float(torch.cat(inside).double().mean())
 
 
 def inception_score(logits: Tensor) -> float:

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from raysr.losses.penalties import GradientPenalty, gradient_norms
+from raysr.losses.penalties import GradientPenalty, R1Penalty, gradient_norms
 
 
 def test_the_penalty_and_its_gradient_match_the_formula():
@@ -15,6 +15,16 @@ def test_the_penalty_and_its_gradient_match_the_formula():
     torch.testing.assert_close(penalty, (0.7 * lengths - 1).square().mean())
     penalty.backward()
     torch.testing.assert_close(a.grad, (2 * (0.7 * lengths - 1) * lengths).mean())
+
+
+def test_r1_and_its_gradient_match_a_case_worked_by_hand():
+    # The slope of a * |x|^2 is 2ax, so R1 is 2 a^2 mean |x|^2. With |x|^2 of 25, 5 and 0, that is 20 a^2.
+    real = torch.tensor([[3.0, 4.0], [1.0, -2.0], [0.0, 0.0]]).view(3, 1, 1, 2)
+    a = torch.tensor(0.5, requires_grad=True)
+    scaler = torch.amp.GradScaler("cpu", enabled=False)
+    penalty = R1Penalty()(lambda x: a * x.square().sum((1, 2, 3)), real, real + 9, torch.rand(3), scaler)
+    penalty.backward()
+    assert (penalty.item(), a.grad.item()) == pytest.approx((5, 20))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -9,6 +9,7 @@ from raysr.metrics.distributions import (
     frechet_distance,
     inception_score,
     kernel_distance,
+    precision_and_recall,
     squared_mmd,
 )
 
@@ -82,3 +83,15 @@ def test_the_inception_score_agrees_with_scipy_and_counts_certain_classes():
     expected = np.mean([np.exp(scipy.special.rel_entr(p, p.mean(0)).sum(1).mean()) for p in splits])
     assert inception_score(logits) == pytest.approx(expected, rel=1e-9)
     assert inception_score(torch.eye(4).repeat(10, 1) * 1e4) == pytest.approx(4)
+
+
+@pytest.mark.parametrize(("spread", "shift"), [(1, 0), (0.4, 0.5), (1.8, 0)])
+def test_precision_and_recall_are_torch_fidelity_s_on_equally_many_rows(spread, shift):
+    from torch_fidelity.metric_prc import prc_features_to_metric
+
+    generator = torch.Generator().manual_seed(0)
+    real = torch.randn(1100, 6, generator=generator).double()
+    fake = torch.randn(1500, 6, generator=generator).double() * spread + shift
+    expected = prc_features_to_metric(fake[:1100], real, verbose=False)
+    assert precision_and_recall(real, fake) == pytest.approx((expected["precision"], expected["recall"]))
+    assert 0.05 < min(precision_and_recall(real, fake)) < 0.99

@@ -87,6 +87,7 @@ def test_the_discriminator_computes_the_published_layers(kind, pool):
     ("size", "generator_widths", "discriminator_widths"),
     [
         (32, [256] * 3, [128] * 4),
+        (48, [256, 128, 64], [64, 128, 256, 512, 1024]),
         (64, [512, 256, 128, 64], [64, 128, 256, 512, 1024]),
         (128, [1024, 512, 256, 128, 64], [64, 128, 256, 512, 1024, 1024]),
     ],
@@ -100,7 +101,7 @@ def test_the_default_widths_are_the_published_ones(size, generator_widths, discr
     assert widths == [generator_widths, discriminator_widths]
 
 
-@pytest.mark.parametrize("size", [8, 16, 32, 64, 128])
+@pytest.mark.parametrize("size", [8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512])
 def test_any_width_works_at_every_size(size):
     images = ResNetGenerator(5, image_size=size, num_out_ch=1, num_classes=3)(torch.randn(3, 128), LABELS)
     assert images.shape == (3, 1, size, size)
@@ -108,6 +109,14 @@ def test_any_width_works_at_every_size(size):
         3,
         1,
     )
+
+
+def test_at_48_pixels_the_layers_have_torch_mimicry_s_names_and_shapes():
+    with torch.device("meta"):
+        generator, discriminator = ResNetGenerator(image_size=48), ResNetDiscriminator(image_size=48)
+    assert (generator.l1.out_features, generator.c5.in_channels) == (6 * 6 * 512, 64)
+    assert (discriminator.block5.c_sc.weight.shape, discriminator.l5.in_features) == ((1024, 512, 1, 1), 1024)
+    assert [discriminator.block4.pools, discriminator.block5.pools] == [True, False]
 
 
 def test_starting_weights_have_the_published_spread():

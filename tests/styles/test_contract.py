@@ -79,8 +79,13 @@ EXAMPLES = {
     ),
     "generative": Example(
         generative.TINY,
-        stateful=(generative.PENALTY, "data.train.flip=true"),
-        splittable=(generative.PENALTY, generative.WITHOUT_BATCH_NORM, *generative.SGD),
+        stateful=(generative.PENALTY, *generative.SMALL_DATA),
+        splittable=(
+            generative.PENALTY,
+            *generative.SMALL_DATA,
+            generative.WITHOUT_BATCH_NORM,
+            *generative.SGD,
+        ),
         inputs=(images(2, 4), torch.tensor([0, 2])),
         trust=(f"{generative.HERE}:Painter",),
     ),

@@ -10,13 +10,16 @@ from raysr.config.fields import Count
 from raysr.errors import InputError
 from raysr.networks.discriminators.spectral import SpectralLayer
 
-# For each image size: the published width, how often it is halved in each block, and how many blocks pool.
+# For each image size: the default width, how often it is halved in each block, and how many blocks pool.
 _LAYOUTS = {
     8: (128, (0, 0), 1),
     16: (128, (0, 0, 0), 2),
     32: (128, (0, 0, 0, 0), 2),
-    64: (1024, (4, 3, 2, 1, 0), 5),
-    128: (1024, (4, 3, 2, 1, 0, 0), 5),
+    48: (1024, (4, 3, 2, 1, 0), 4),
+    **dict.fromkeys((64, 96), (1024, (4, 3, 2, 1, 0), 5)),
+    **dict.fromkeys((128, 192), (1024, (4, 3, 2, 1, 0, 0), 5)),
+    **dict.fromkeys((256, 384), (1024, (4, 3, 2, 1, 1, 0, 0), 6)),
+    512: (1024, (4, 4, 3, 2, 1, 1, 0, 0), 7),
 }
 
 _Layer = nn.Conv2d | nn.Linear | nn.Embedding
@@ -40,7 +43,8 @@ class _Block(nn.Module):
         hidden = width_out if first else width_in
         self.c1 = prepare(nn.Conv2d(width_in, hidden, 3, padding=1), math.sqrt(2))
         self.c2 = prepare(nn.Conv2d(hidden, width_out, 3, padding=1), math.sqrt(2))
-        self.c_sc = prepare(nn.Conv2d(width_in, width_out, 1), shortcut_gain) if pools else nn.Identity()
+        learned = pools or width_in != width_out
+        self.c_sc = prepare(nn.Conv2d(width_in, width_out, 1), shortcut_gain) if learned else nn.Identity()
 
     def forward(self, features: Tensor) -> Tensor:
         if not self.first:
@@ -82,7 +86,8 @@ class ResNetDiscriminator(nn.Module):
                 shortcut_gain=self.shortcut_gain,
             )
             self.add_module(f"block{index + 1}", block)
-        self.add_module(f"l{self.depth + 1}", self._prepare(nn.Linear(widths[-1], 1), 1.0))
+        last = "l5" if image_size == 48 else f"l{self.depth + 1}"  # torch-mimicry's names
+        self.add_module(last, self._prepare(nn.Linear(widths[-1], 1), 1.0))
         if num_classes:
             self.l_y = self._prepare(nn.Embedding(num_classes, widths[-1]), 1.0)
 

@@ -9,15 +9,18 @@ from torch.nn import functional as F
 from raysr.config.fields import Count
 from raysr.errors import InputError
 
-# For each image size: the published width, and how often it has been halved at 4 pixels, at 8, and so on.
+# For each image size: the default width, and how often it has been halved at the first size, at twice that,
+# and so on. The first size is 4 or 6 pixels.
 _LAYOUTS = {
     8: (256, (0, 0)),
     16: (256, (0, 0, 0)),
     32: (256, (0, 0, 0, 0)),
-    64: (1024, (0, 1, 2, 3, 4)),
-    128: (1024, (0, 0, 1, 2, 3, 4)),
+    48: (512, (0, 1, 2, 3)),
+    **dict.fromkeys((64, 96), (1024, (0, 1, 2, 3, 4))),
+    **dict.fromkeys((128, 192), (1024, (0, 0, 1, 2, 3, 4))),
+    **dict.fromkeys((256, 384), (1024, (0, 0, 1, 1, 2, 3, 4))),
+    512: (1024, (0, 0, 1, 1, 2, 3, 4, 4)),
 }
-_FIRST_SIDE = 4
 
 
 class _ConditionalNorm(nn.Module):
@@ -63,7 +66,7 @@ def _doubled(features: Tensor) -> Tensor:
 
 
 class ResNetGenerator(nn.Module):
-    """SNGAN's generator; `num_feat` is its widest layer, by default 256 up to 32 pixels and 1024 above."""
+    """SNGAN's generator; `num_feat` is its widest layer, by default 256, 512 at 48 pixels, 1024 above."""
 
     xavier_everywhere = True
 
@@ -84,7 +87,8 @@ class ResNetGenerator(nn.Module):
             )
         published, halvings = _LAYOUTS[image_size]
         widths = [max(1, (num_feat or published) >> times) for times in halvings]
-        self.l1 = nn.Linear(noise_size, widths[0] * _FIRST_SIDE**2)
+        self.first_side = image_size >> (len(widths) - 1)
+        self.l1 = nn.Linear(noise_size, widths[0] * self.first_side**2)
         blocks = {
             f"block{number}": _DoublingBlock(width_in, width_out, num_classes)
             for number, (width_in, width_out) in enumerate(itertools.pairwise(widths), start=2)
@@ -101,7 +105,7 @@ class ResNetGenerator(nn.Module):
     def forward(self, noise: Tensor, *labels: Tensor) -> Tensor:
         """Images in [-1, 1]. A network with classes takes their numbers after the noise."""
         linear, *blocks, norm, to_image = self.children()
-        features: Tensor = linear(noise).unflatten(1, (-1, _FIRST_SIDE, _FIRST_SIDE))
+        features: Tensor = linear(noise).unflatten(1, (-1, self.first_side, self.first_side))
         for block in blocks:
             features = block(features, *labels)
         images: Tensor = to_image(F.relu(norm(features)))

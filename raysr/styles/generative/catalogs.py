@@ -8,7 +8,7 @@ from raysr.config.parts import Catalog
 from raysr.data.classes import LabelledImages, open_classes
 from raysr.losses.adversarial import VanillaLoss, WassersteinLoss
 from raysr.losses.catalog import ADVERSARIAL_LOSSES
-from raysr.losses.penalties import GradientPenalty
+from raysr.losses.penalties import GradientPenalty, R1Penalty
 from raysr.networks.discriminators.resnet import (
     ResNetDiscriminator,
     SpectralDiscriminator,
@@ -62,6 +62,7 @@ LOSSES = Catalog(
         "wasserstein": WassersteinLoss,
         **ADVERSARIAL_LOSSES.entries,
         "gradient_penalty": GradientPenalty,
+        "r1": R1Penalty,
     },
     called=True,
 )

@@ -3,6 +3,7 @@
 import os
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from filelock import FileLock
@@ -15,8 +16,10 @@ from raysr.process.heartbeat import transferring
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as for image files
 
 
-def open_cifar10(root: Location, download: bool = True, *, channels: int = 3) -> LabelledImages:
-    """CIFAR-10's 50,000 training images, kept in the folder `root` and downloaded there on first use."""
+def open_cifar10(
+    root: Location, download: bool = True, split: Literal["train", "test"] = "train", *, channels: int = 3
+) -> LabelledImages:
+    """CIFAR-10's 50,000 training or 10,000 test images, kept in `root` and downloaded there on first use."""
     from torchvision.datasets import CIFAR10
 
     if "://" in root or root.lower().startswith("builtin:"):
@@ -26,7 +29,7 @@ def open_cifar10(root: Location, download: bool = True, *, channels: int = 3) ->
         read_only = Path(root).is_dir() and not os.access(root, os.W_OK)
         turn = FileLock(Path(root, ".cifar10.lock")) if download and not read_only else nullcontext()
         with transferring(), turn:
-            dataset = CIFAR10(root, train=True, download=download)
+            dataset = CIFAR10(root, train=split == "train", download=download)
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"cannot get CIFAR-10 in {root} ({type(error).__name__}: {error}). "

@@ -1,46 +1,87 @@
 """The keys of the `generative` style."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from raysr.config.composition import under_any
 from raysr.config.fields import Count, Name, NonNegative, Section
 from raysr.config.parts import Catalog, Part
 from raysr.errors import InputError
+from raysr.losses.adversarial import LeastSquaresLoss, RelativisticLoss, WassersteinLoss
 from raysr.metrics.catalog import DISTRIBUTION_METRICS, Metric
 from raysr.metrics.config import ScoreConfig
 from raysr.metrics.distributions import SUBSETS
 from raysr.metrics.extractors import ExtractorConfig
 from raysr.networks.catalog import NetworkConfig
 from raysr.styles.common import LossTerm
+from raysr.styles.generative.augment import AugmentConfig
 from raysr.styles.generative.catalogs import DATASETS, DISCRIMINATORS, GENERATORS, LOSSES, SUPPLIED_BY
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import StyleConfig
 
-SCORED_SET = "real"
+TRAINING_SET = "real"
+"""The name of the training images in scores."""
 
 
-class TrainImagesConfig(Part):
-    """The real images. A dataset of your own gives images, `(image, label)` pairs, or dicts of those."""
+class ImagesConfig(Part):
+    """Real images. A dataset of your own gives images, `(image, label)` pairs, or dicts of those."""
 
     catalog: ClassVar[Catalog] = DATASETS
 
     type: str = "folder"
     """A built-in name, or `module:Class`."""
+
+
+class TrainImagesConfig(ImagesConfig):
+    """The images to learn from."""
+
     flip: bool = False
     """Mirror half of the training images left to right."""
 
 
-class GenerativeDataConfig(Section):
+class SquaresConfig(Section):
+    """How a real image becomes a square of the generator's size."""
+
+    size: Count = 32
+    """The side of an image. Built-in networks: 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512."""
+    channels: Literal[1, 3] = 3
+    """1 trains on grey images."""
+    resize: Count | Literal["none"] | None = None
+    """What the shorter side is resized to before the crop. Default: `size`. `none` only enlarges to that."""
+    crop: Literal["center", "random"] = "center"
+    """Where the square is cut out. `random` takes another each time that an image is drawn."""
+
+    @field_validator("resize", mode="before")
+    @classmethod
+    def _check_resize(cls, value: Any) -> Any:
+        if isinstance(value, bool) or not (value == "none" or isinstance(value, int | float)):
+            raise InputError("must be a number of pixels, or `none`")
+        return value
+
+    @model_validator(mode="after")
+    def _check_crop_fits(self) -> Self:
+        if isinstance(self.resize, int) and self.resize < self.size:
+            raise InputError(
+                f"a square of {self.size} pixels cannot be cut from {self.resize}. Use at least {self.size}.",
+                key="resize",
+            )
+        return self
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each image is simply its central square."""
+        return self.crop == "center" and self.resize in (None, self.size)
+
+
+class GenerativeDataConfig(SquaresConfig):
     """What the generator learns to imitate."""
 
     train: TrainImagesConfig
-    size: Count = 32
-    """The side of an image, to which its central square is resized. Built-in networks: 8, 16, 32, 64, 128."""
-    channels: Literal[1, 3] = 3
-    """1 trains on grey images."""
+    val: dict[Name, ImagesConfig] = Field(default_factory=dict)
+    """Held-out sets by name, which scores then compare with in place of the training images."""
 
 
 class NoiseGeneratorConfig(NetworkConfig):
@@ -72,12 +113,12 @@ class GenerativeOptimizersConfig(Section):
 
 
 class SampleScoringConfig(Section):
-    """How generated images are compared with the training images. `scoring: false` switches it off."""
+    """How generated images are compared with real ones. `scoring: false` switches it off."""
 
     enabled: bool = True
     """Whether to score at all."""
     extractor: ExtractorConfig = ExtractorConfig(type="inception")
-    """`inception` gives `fid`, `kid` and `inception_score`; any other, `frechet_NAME` and `kernel_NAME`."""
+    """`inception` gives `fid`, `kid` and the like; any other, `frechet_NAME`, `kernel_NAME` and so on."""
     samples: Annotated[Count, Field(ge=2 * SUBSETS)] = 50_000
     """How many images are generated, and the most real ones that they are compared with."""
     repeats: Count = 1
@@ -86,17 +127,31 @@ class SampleScoringConfig(Section):
     """Stretch generated images to the full range first, as torch-mimicry does. Default: no, except in a run
     that began before this key existed."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _read_switch(cls, values: Any) -> Any:
-        return {"enabled": values} if isinstance(values, bool) else values
-
     def metrics(self) -> Sequence[Metric]:
         """Only Inception's scores get the names that papers use."""
         if self.extractor.type == "inception":
             return DISTRIBUTION_METRICS
-        (fid, kid, _), label = DISTRIBUTION_METRICS, self.extractor.label
-        return replace(fid, name=f"frechet_{label}"), replace(kid, name=f"kernel_{label}")
+        fid, kid, _, precision, recall = DISTRIBUTION_METRICS
+        names = {"frechet": fid, "kernel": kid, "precision": precision, "recall": recall}
+        return [replace(metric, name=f"{name}_{self.extractor.label}") for name, metric in names.items()]
+
+    def reported(self, taken: Collection[str] = ()) -> list[Metric]:
+        """With the deviations. A file's own precision or recall, named in `taken`, replaces the built-in."""
+        means, lowered = self.metrics(), {name.lower() for name in taken}
+        deviations = [Metric(f"{each.name}_std", "min") for each in means if self.repeats > 1]
+        return [
+            each
+            for each in (*means, *deviations)
+            if not (each.name in lowered and each.name.startswith(("precision", "recall")))
+        ]
+
+
+def check_needs_no_ground_truth(section: ScoreConfig) -> None:
+    if section.needs_reference and not section.is_user_code:
+        raise InputError(
+            "compares an image with its ground truth, and a generated image has none. "
+            "Use a metric that needs no reference, or one of your own."
+        )
 
 
 class GenerativeConfig(StyleConfig):
@@ -114,6 +169,8 @@ class GenerativeConfig(StyleConfig):
     """Discriminator updates, each on a fresh batch, before the generator's one. Together they are a step."""
     losses: dict[Name, GenerativeLossConfig]
     """An adversarial loss and any penalties, under names of your choice."""
+    augment: AugmentConfig | None = None
+    """For small data sets."""
     optimizers: GenerativeOptimizersConfig = GenerativeOptimizersConfig()
     scoring: SampleScoringConfig = SampleScoringConfig()
 
@@ -124,19 +181,18 @@ class GenerativeConfig(StyleConfig):
             )
         return super().added_metrics()
 
+    @property
+    def augmentation(self) -> AugmentConfig | None:
+        return self.augment if self.augment and self.augment.enabled else None
+
     def set_names(self) -> list[str]:
-        return [SCORED_SET] if self.scoring.enabled else []
+        return list(self.data.val or [TRAINING_SET]) if self.scoring.enabled else []
 
     def scored_metrics(self) -> Sequence[Metric]:
-        means = self.scoring.metrics()
-        return [*means, *(Metric(f"{each.name}_std", "min") for each in means if self.scoring.repeats > 1)]
+        return self.scoring.reported(self.metrics)
 
     def check_metric(self, section: ScoreConfig) -> None:
-        if section.needs_reference and not section.is_user_code:
-            raise InputError(
-                "compares an image with its ground truth, and a generated image has none. "
-                "Use a metric that needs no reference, or one of your own."
-            )
+        check_needs_no_ground_truth(section)
 
     @model_validator(mode="after")
     def _check_losses(self) -> Self:
@@ -150,11 +206,25 @@ class GenerativeConfig(StyleConfig):
         return self
 
     @model_validator(mode="after")
+    def _check_adaptation(self) -> Self:
+        unsigned = (LeastSquaresLoss, RelativisticLoss, WassersteinLoss)
+        for loss in self.losses.values() if self.augment and self.augment.adaptation else ():
+            if any(map(loss.is_a, unsigned)):
+                raise InputError(
+                    f"it follows the sign of the logits, which means nothing under '{loss.type}'. "
+                    "Use `hinge`, `ns` or `softplus`, or a fixed `augment.prob`.",
+                    key="augment.adaptive",
+                )
+        return self
+
+    @model_validator(mode="after")
     def _check_nothing_is_given_twice(self) -> Self:
+        of_data = {"channels": "data.channels", "conditional": "conditional"}
         sections = {
             "generator": (self.generator, SUPPLIED_BY),
             "discriminator": (self.discriminator, SUPPLIED_BY),
-            "data.train": (self.data.train, {"channels": "data.channels", "conditional": "conditional"}),
+            "data.train": (self.data.train, of_data),
+            **{f"data.val.{name}": (section, of_data) for name, section in self.data.val.items()},
         }
         for name, (section, sources) in sections.items():
             for key in sorted(section.arguments.keys() & sources.keys()):
@@ -168,7 +238,9 @@ class GenerativeConfig(StyleConfig):
         if self.tune is not None and not self.scoring.enabled:
             raise InputError("a sweep needs a score. Switch this on, or set `tune: null`.", key="scoring")
         for key in self.tune.space if self.tune else ():
-            if key.partition(".")[0] == "scoring" or key in ("data.size", "data.channels"):
+            if under_any(
+                key, ["scoring", "data.val", *(f"data.{name}" for name in SquaresConfig.model_fields)]
+            ):
                 raise InputError(
                     f"trials that differ in `{key}` have scores that cannot be compared. Use separate runs.",
                     key=f"tune.space.{key}",

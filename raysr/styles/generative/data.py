@@ -1,4 +1,4 @@
-"""Training batches: real images, with everything random that the updates on them need."""
+"""The real images: training batches with everything random that they need, and sets to score against."""
 
 from functools import cached_property
 
@@ -7,46 +7,49 @@ import torch
 from raysr.data.classes import LabelledImages
 from raysr.data.source import Batch, uniform_draws
 from raysr.errors import InputError, under_key
-from raysr.networks.tiling import Network
-from raysr.styles.generative.config import GenerativeConfig
-from raysr.styles.generative.generation import SeededGenerator, normal_noise, uniform_labels
+from raysr.styles.generative.augment import augment_draws
+from raysr.styles.generative.config import GenerativeConfig, ImagesConfig, SquaresConfig
+from raysr.styles.generative.generation import normal_noise, uniform_labels
 from raysr.styles.generative.squares import DatasetSquares, StoredSquares
 
 _REFERENCE_SEED = 0  # not the run's, so that all runs are scored against the same real images
 
+Squares = StoredSquares | DatasetSquares
+
 
 class TrainingImages:
-    """A `BatchSource` of `image` and `label`, a `mix` for penalties, and each update's noise and class."""
+    """A `BatchSource` of `image` and `label`, a `mix` for penalties, and each update's other draws."""
 
     def __init__(self, config: GenerativeConfig) -> None:
         self._seed = config.seed
         self._flip = config.data.train.flip
         self._noise_size = config.noise_size
+        self._augmenting = config.augmentation is not None
         with under_key("data.train"):
-            self._squares = _open_squares(config)
-            self.reference(range(1))
-            if config.scoring.enabled and len(self) < 2:
-                raise InputError("one image is too few to score against. Add more, or set `scoring: false`.")
-        self.class_names = self._squares.class_names if config.conditional else []
+            self.squares = open_squares(config.data.train, config.data, labelled=config.conditional)
+        self.class_names = self.squares.class_names if config.conditional else []
         if config.conditional and len(self.class_names) < 2:
             raise InputError(
                 "the training images are all of one class. Put each class in a sub-folder of its own, "
                 "or leave this out.",
                 key="conditional",
             )
-        self.reference_count = min(len(self), config.scoring.samples)
+        scored = config.scoring.enabled and not config.data.val
+        self.reference = (
+            ReferenceImages(self.squares, config.scoring.samples, "data.train") if scored else None
+        )
 
     @property
     def digests(self) -> list[str]:
-        stored = isinstance(self._squares, StoredSquares)  # any other would have to be read in full
-        return [self._squares.fingerprint(0, len(self))] if stored else []
+        stored = isinstance(self.squares, StoredSquares)  # any other would have to be read in full
+        return [self.squares.fingerprint(0, len(self))] if stored else []
 
     def __len__(self) -> int:
-        return len(self._squares)
+        return len(self.squares)
 
     def batch(self, positions: range) -> Batch:
         with under_key("data.train"):
-            batch = self._squares.batch(self._seed, positions)
+            batch = self.squares.batch(self._seed, positions)
         mix, mirroring = torch.from_numpy(uniform_draws(self._seed, positions, "mix and flip", 2)).T
         if self._flip:
             mirrored = mirroring < 0.5
@@ -55,25 +58,43 @@ class TrainingImages:
         for update in ("discriminator", "generator"):
             batch[f"{update}_noise"] = normal_noise(self._seed, positions, update, self._noise_size)
             batch[f"{update}_label"] = uniform_labels(self._seed, positions, update, len(self.class_names))
+            for key in (f"{update}_real_augment", f"{update}_fake_augment") if self._augmenting else ():
+                batch[key] = augment_draws(self._seed, positions, key)
         return batch
 
-    def seeded(self, generator: Network, device: torch.device) -> SeededGenerator:
-        """The generator with noise and classes like those of these batches."""
-        return SeededGenerator(generator, device, self._noise_size, len(self.class_names))
 
-    def reference(self, positions: range) -> torch.Tensor:
-        """The real images that scores compare with: distinct, never mirrored, and in a random order."""
-        return self._squares.batch(_REFERENCE_SEED, positions)["image"]
+class ReferenceImages:
+    """The real images that scores compare with: distinct, never mirrored, and in a random order."""
+
+    def __init__(self, squares: Squares, most: int, key: str) -> None:
+        if len(squares) < 2:
+            advice = "Add more, or set `scoring: false`." if key == "data.train" else "Add more."
+            raise InputError(f"one image is too few to score against. {advice}", key=key)
+        self._squares = squares
+        self._key = key
+        self.count = min(len(squares), most)
+        self.side = squares.config.size
+
+    @classmethod
+    def open(cls, images: ImagesConfig, config: SquaresConfig, most: int, key: str) -> "ReferenceImages":
+        with under_key(key):
+            squares = open_squares(images, config, labelled=False)
+        return cls(squares, most, key)
+
+    def images(self, positions: range) -> torch.Tensor:
+        with under_key(self._key):
+            return self._squares.batch(_REFERENCE_SEED, positions)["image"]
 
     @cached_property
-    def reference_fingerprint(self) -> str:
-        with under_key("data.train"):
-            return self._squares.fingerprint(_REFERENCE_SEED, self.reference_count)
+    def fingerprint(self) -> str:
+        with under_key(self._key):
+            return self._squares.fingerprint(_REFERENCE_SEED, self.count)
 
 
-def _open_squares(config: GenerativeConfig) -> StoredSquares | DatasetSquares:
-    data = config.data
-    opened = data.train.build(channels=data.channels, conditional=config.conditional)
+def open_squares(images: ImagesConfig, config: SquaresConfig, *, labelled: bool) -> Squares:
+    opened = images.build(channels=config.channels, conditional=labelled)
     if isinstance(opened, LabelledImages):
-        return StoredSquares(opened, data.size)
-    return DatasetSquares(opened, data.size, data.channels, labelled=config.conditional)
+        return StoredSquares(opened, config)
+    squares = DatasetSquares(opened, config, labelled=labelled)
+    squares.batch(_REFERENCE_SEED, range(1))  # so that a wrong item shows at once
+    return squares

@@ -8,16 +8,20 @@ import torch
 from torch import Tensor
 
 from raysr.data.source import uniform_draws
+from raysr.training.randomness import seeded
 
-CHUNK = 50
-"""Images generated at once. Fixed, so that scores do not depend on the batch or the workers."""
-
+_MOST_AT_ONCE = 50
+_MOST_PIXELS_AT_ONCE = _MOST_AT_ONCE * 128**2
+_PICTURED_ROWS = 8
+_PICTURED_SIDE = 2048
 _PADDING = 2
 _SMALLEST_SHOWN = 32
 
 
-def chunks(count: int) -> list[range]:
-    return [range(first, min(first + CHUNK, count)) for first in range(0, count, CHUNK)]
+def chunks(count: int, side: int) -> list[range]:
+    """The images that are handled at once. Scores must not depend on the batch or the workers."""
+    size = max(1, min(_MOST_AT_ONCE, _MOST_PIXELS_AT_ONCE // side**2))
+    return [range(first, min(first + size, count)) for first in range(0, count, size)]
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,15 @@ class SeededGenerator:
         inputs = [normal_noise(seed, positions, purpose, self.noise_size)]
         if self.classes:
             inputs.append(self.labels(positions, only))
-        images: Tensor = self.network(*(tensor.to(self.device) for tensor in inputs))
+        with seeded(self.device, seed, purpose, positions.start):  # it may draw noise of its own
+            images: Tensor = self.network(*(tensor.to(self.device) for tensor in inputs))
         return images.float()
+
+    def picture(self, seed: int, purpose: str, side: int, *, stretch: bool) -> Tensor:
+        """A square grid of images of this side: 64, or fewer large ones."""
+        rows = max(1, min(_PICTURED_ROWS, _PICTURED_SIDE // side))
+        images = torch.cat([self.images(seed, purpose, part) for part in chunks(rows**2, side)])
+        return grid(stretched(images, *images.aminmax()) if stretch else as_saved(images))
 
 
 def as_saved(images: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import hashlib
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,23 +13,42 @@ from torch import Tensor
 
 from raysr.data.classes import LabelledImages
 from raysr.data.custom import DatasetSource
+from raysr.data.images.codec import pil_pixels
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.imageset import ImageSet
-from raysr.data.source import Batch, shuffled_indices
+from raysr.data.source import Batch, shuffled_indices, uniform_draws
 from raysr.errors import InputError
 from raysr.process.heartbeat import beat
+from raysr.styles.generative.config import SquaresConfig
+from raysr.styles.generative.generation import chunks
 
-_AT_ONCE = 256
 _WHITE = {torch.uint8: 255, torch.uint16: 65535}
 
 
-def central_square(images: Tensor, size: int) -> Tensor:
-    """The largest square in the middle of float `[..., C, H, W]`, resized."""
-    height, width = images.shape[-2:]
-    side = min(height, width)
-    top, left = (height - side) // 2, (width - side) // 2
-    square = images[..., top : top + side, left : left + side]
-    return square if side == size else resize_bicubic(square, size / side).clamp_(0, 1)
+_CENTRE = (None, None)
+
+
+def _shorter_side(side: int, config: SquaresConfig) -> int:
+    """What an image's shorter side is resized to."""
+    return max(side, config.size) if config.resize == "none" else config.resize or config.size
+
+
+def _resized(images: Tensor, config: SquaresConfig) -> Tensor:
+    """Float `[..., C, H, W]` at the size that its square is cut from."""
+    side = min(images.shape[-2:])
+    if config.is_plain:
+        images = images[..., *_window(images.shape[-2:], side)]
+    wanted = _shorter_side(side, config)
+    return images if side == wanted else resize_bicubic(images, wanted / side).clamp_(0, 1)
+
+
+def _window(shape: Sequence[int], side: int, shares: Sequence[float | None] = _CENTRE) -> tuple[slice, ...]:
+    """The rows and columns of a square, in the middle or where two numbers in [0, 1) put it."""
+    starts = (
+        (length - side) // 2 if share is None else int(share * (length - side + 1))
+        for length, share in zip(shape, shares, strict=True)
+    )
+    return tuple(slice(start, start + side) for start in starts)
 
 
 def _as_floats(pixels: np.ndarray) -> Tensor:
@@ -37,22 +56,29 @@ def _as_floats(pixels: np.ndarray) -> Tensor:
     return torch.from_numpy(planes).div_(np.iinfo(pixels.dtype).max)
 
 
-def _square_pixels(pixels: np.ndarray, size: int) -> np.ndarray:
-    levels = central_square(_as_floats(pixels), size).mul(np.iinfo(pixels.dtype).max).round()
+def _resized_pixels(pixels: np.ndarray, config: SquaresConfig) -> np.ndarray:
+    levels = _resized(_as_floats(pixels), config).mul(np.iinfo(pixels.dtype).max).round()
     return np.moveaxis(levels.numpy().astype(pixels.dtype), -3, -1)
 
 
 class StoredSquares:
-    """Resized once. A folder's squares are kept in the image cache."""
+    """Resized once, and cropped for each sample. A folder's resized images are kept in the image cache."""
 
-    def __init__(self, labelled: LabelledImages, size: int) -> None:
+    def __init__(self, labelled: LabelledImages, config: SquaresConfig) -> None:
+        self.config = config
         images = labelled.images
-        if isinstance(images, ImageSet):
-            if (images.sizes != size).any():
-                images = images.derive(f"central square of {size}", partial(_square_pixels, size=size))
-        elif images.shape[1:3] != (size, size):
-            parts = (images[first : first + _AT_ONCE] for first in range(0, len(images), _AT_ONCE))
-            images = np.concatenate([_square_pixels(part, size) for part in parts])
+        shapes = images.sizes.tolist() if isinstance(images, ImageSet) else [images.shape[1:3]]
+        if config.is_plain:
+            ready = all(side == config.size for shape in shapes for side in shape)
+            recipe = f"central square of {config.size}"
+        else:
+            ready = all(min(shape) == _shorter_side(min(shape), config) for shape in shapes)
+            recipe = f"shorter side of {'at least ' * (config.resize == 'none')}{_shorter_side(1, config)}"
+        if not ready and isinstance(images, ImageSet):
+            images = images.derive(recipe, partial(_resized_pixels, config=config))
+        elif not ready and isinstance(images, np.ndarray):
+            parts = (images[part.start : part.stop] for part in chunks(len(images), config.size))
+            images = np.concatenate([_resized_pixels(part, config) for part in parts])
         self._images = labelled.with_images(images)
         self._dtype = images.dtype
         self.class_names = labelled.class_names
@@ -63,7 +89,13 @@ class StoredSquares:
     def batch(self, seed: int, positions: range) -> Batch:
         """`image`, NCHW in [0, 1], and `label`, at these positions of the seed's order."""
         indices = shuffled_indices(seed, positions, len(self))
-        pixels = [self._images[index] for index in indices.tolist()]
+        wholes = [self._images[index] for index in indices.tolist()]
+        random = self.config.crop == "random"
+        places = uniform_draws(seed, positions, "crop", 2).tolist() if random else [_CENTRE] * len(wholes)
+        pixels = [
+            whole[_window(whole.shape[:2], self.config.size, shares)]
+            for whole, shares in zip(wholes, places, strict=True)
+        ]
         # 257 takes 8-bit white to 16-bit white, in a set that mixes both.
         stacked = np.stack([one if one.dtype == self._dtype else one * np.uint16(257) for one in pixels])
         return {"image": _as_floats(stacked), "label": torch.from_numpy(self._images.labels[indices])}
@@ -72,18 +104,19 @@ class StoredSquares:
         """A hash of the first `count` images in the seed's order."""
         digests = self._images.digests
         chosen = (digests[index] for index in shuffled_indices(seed, range(count), len(self)).tolist())
-        return hashlib.sha256("".join(chosen).encode()).hexdigest()
+        cropping = "" if self.config.is_plain else f"{self.config.crop} {self.config.size}"
+        return hashlib.sha256("".join([*chosen, cropping]).encode()).hexdigest()
 
 
 class DatasetSquares:
     """A map-style dataset. An item is an image, `(image, label)`, or a dict with `image` and `label`."""
 
-    def __init__(self, dataset: Any, size: int, channels: int, *, labelled: bool) -> None:
+    def __init__(self, dataset: Any, config: SquaresConfig, *, labelled: bool) -> None:
+        self.config = config
         self._name = type(dataset).__name__
         self._count = len(DatasetSource(dataset, 0))
         self._dataset = dataset
-        self._size = size
-        self._channels = channels
+        self._channels = config.channels
         self.class_names = [str(name) for name in getattr(dataset, "classes", ())] if labelled else []
         if labelled and not self.class_names:
             raise InputError(
@@ -100,18 +133,23 @@ class DatasetSquares:
             image, label = item.get("image"), item.get("label")
         else:
             image, label = (*item, None, None)[:2] if isinstance(item, tuple | list) else (item, None)
+        whole = _resized(self._read_image(image, origin), self.config)
+        # `DatasetSource` has seeded the generator for this sample.
+        shares = torch.rand(2).tolist() if self.config.crop == "random" else _CENTRE
         return {
-            "image": central_square(self._read_image(image, origin), self._size),
+            "image": whole[..., *_window(whole.shape[-2:], self.config.size, shares)],
             "label": self._read_label(label, origin) if self.class_names else 0,
         }
 
     def _read_image(self, image: Any, origin: str) -> Tensor:
-        if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
-            pixels = np.asarray(image.convert("L" if self._channels == 1 else "RGB"))
-            return _as_floats(np.atleast_3d(pixels))
+        if isinstance(image, Image.Image):
+            if not (image.has_transparency_data or image.mode.startswith(("I", "F"))):
+                # PIL rounds grey its own way, and stored runs hold a hash of those pixels.
+                image = image.convert("L" if self._channels == 1 else "RGB")
+            return _as_floats(pil_pixels(image, self._channels))
         if not isinstance(image, Tensor | np.ndarray):
             raise InputError(
-                f"{origin} holds no image. Return a CHW tensor or array or an 8-bit PIL image: alone, as "
+                f"{origin} holds no image. Return a CHW tensor or array or a PIL image: alone, as "
                 "(image, label), or in a dict with `image` and `label`."
             )
         planes = torch.from_numpy(image.copy()) if isinstance(image, np.ndarray) else image.detach().cpu()
@@ -146,8 +184,6 @@ class DatasetSquares:
 
     def fingerprint(self, seed: int, count: int) -> str:
         content = hashlib.sha256()
-        for first in range(0, count, _AT_ONCE):
-            content.update(
-                self.batch(seed, range(first, min(first + _AT_ONCE, count)))["image"].numpy().tobytes()
-            )
+        for part in chunks(count, self.config.size):
+            content.update(self.batch(seed, part)["image"].numpy().tobytes())
         return content.hexdigest()

@@ -1,8 +1,8 @@
 """The `generative` style's step: `n_dis` updates of the discriminator, then one of the generator."""
 
 import inspect
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,23 +12,25 @@ from raysr.data.images.sheets import contact_sheet
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
 from raysr.losses.adversarial import AdversarialLoss
+from raysr.losses.auxiliary import AuxiliaryLoss, DiscriminatorPass
 from raysr.losses.penalties import Penalty
 from raysr.networks.catalog import NetworkConfig
+from raysr.redaction import redact_values
 from raysr.storage.formats import RESULT
 from raysr.storage.paths import StoredPath
 from raysr.styles.common import describe_output, trained_losses
-from raysr.styles.generative.config import SCORED_SET, GenerativeConfig
-from raysr.styles.generative.data import TrainingImages
-from raysr.styles.generative.generation import as_saved, chunks, grid, stretched
+from raysr.styles.generative.augment import AdaptiveProbability, augmented
+from raysr.styles.generative.config import GenerativeConfig, SquaresConfig
+from raysr.styles.generative.data import ReferenceImages, TrainingImages
+from raysr.styles.generative.generation import SeededGenerator
 from raysr.styles.generative.saved_model import GenerativeModel
-from raysr.styles.generative.validator import DistributionValidator
+from raysr.styles.generative.validator import DistributionValidator, create_extractor
 from raysr.training.components import Components
 from raysr.training.randomness import seeded
 from raysr.training.reports import Scores
 from raysr.training.updater import Terms
 from raysr.training.validated_style import ValidatedStyle
 
-_PICTURED = 64
 _CLASSES_LISTED = 12
 
 
@@ -44,12 +46,27 @@ class Generative(ValidatedStyle[GenerativeConfig]):
         return TrainingImages(config)
 
     @classmethod
+    def validation_data(cls, config: GenerativeConfig, name: str) -> ReferenceImages | None:
+        if name not in config.data.val:
+            return None
+        section = config.data.val[name]
+        return ReferenceImages.open(section, config.data, config.scoring.samples, f"data.val.{name}")
+
+    @classmethod
     def preview(cls, config: GenerativeConfig, data: BatchSource, batch: Batch) -> Tensor:
         assert isinstance(data, TrainingImages)
+        columns = [batch["image"]]
         captions = [
             [data.class_names[label]] if data.class_names else [] for label in batch["label"].tolist()
         ]
-        return contact_sheet([[image] for image in batch["image"]], captions)
+        if augment := config.augmentation:
+            prob = 1.0 if augment.adaptation else augment.first_prob
+            seen = augmented(
+                batch["image"] * 2 - 1, batch["discriminator_real_augment"], augment.policy, prob
+            )
+            columns.append((seen + 1) / 2)
+            captions = [[*(names or ["image"]), "augmented"] for names in captions]
+        return contact_sheet(list(zip(*columns, strict=True)), captions)
 
     @classmethod
     def batches_per_step(cls, config: GenerativeConfig) -> int:
@@ -68,11 +85,16 @@ class Generative(ValidatedStyle[GenerativeConfig]):
         }
         generator = self._create("generator", config.generator)
         discriminator = self._create("discriminator", config.discriminator)
+        self._shows_labels = config.conditional and _accepts(discriminator, 2)
         self.generator = components.add_network("generator", generator, ema=config.train.ema)
-        self.discriminator = components.add_network("discriminator", discriminator, discriminator=True)
+        # A penalty differentiates the discriminator twice, which compiled code cannot.
+        penalised = any(loss.is_a(Penalty) for loss in config.losses.values())
+        self.discriminator = components.add_network(
+            "discriminator", discriminator, discriminator=True, compilable=not penalised
+        )
         self.losses = components.add_losses(config.losses)
-        penalties = {name: loss for name, loss in self.losses.items() if isinstance(loss, Penalty)}
-        others = {name: loss for name, loss in self.losses.items() if name not in penalties}
+        of_discriminator = {name: loss for name, loss in self.losses.items() if _trains_discriminator(loss)}
+        others = {name: loss for name, loss in self.losses.items() if name not in of_discriminator}
         self.generator_updater = components.add_updater(
             "generator",
             {"generator": (generator, config.optimizers.generator), **trained_losses(config.losses, others)},
@@ -81,30 +103,50 @@ class Generative(ValidatedStyle[GenerativeConfig]):
             "discriminator",
             {
                 "discriminator": (discriminator, config.optimizers.discriminator),
-                **trained_losses(config.losses, penalties),
+                **trained_losses(config.losses, of_discriminator),
             },
         )
-        self.validators = {
-            name: DistributionValidator(
-                config.scoring, components, data, began_stretched=_began_stretched(config)
+        self.adaptive = None
+        if config.augment and (adaptation := config.augment.adaptation):
+            self.adaptive = AdaptiveProbability(
+                adaptation, config.augment.first_prob, components.world, config.train.batch_size
             )
-            for name in config.set_names()
-        }
+        self.validators = self._create_validators() if config.scoring.enabled else {}
 
     def _create(self, name: str, section: NetworkConfig) -> nn.Module:
         """Under a seed of its own, so that `baseline` can make the untrained generator again."""
         conditional = self.config.conditional
         with under_key(name), seeded(self.components.device, self.config.seed, name):
             network = section.create(**self._supplied)
-            try:
-                inspect.signature(network.forward).bind(*[None] * (1 + conditional))
-            except TypeError:
+            # ACGAN's discriminator learns the classes from a loss.
+            taught = name == "discriminator" and any(
+                each.is_a(AuxiliaryLoss) for each in self.config.losses.values()
+            )
+            if not (_accepts(network, 1 + conditional) or (taught and _accepts(network, 1))):
                 inputs = ("noise" if name == "generator" else "images") + (", labels" if conditional else "")
                 raise InputError(
                     f"with `conditional: {str(conditional).lower()}` it is called as forward({inputs}), "
                     f"which '{section.type}' does not accept"
-                ) from None
+                )
         return network
+
+    def _create_validators(self) -> dict[str, DistributionValidator]:
+        config, components = self.config, self.components
+        extractor, validators = create_extractor(config.scoring, components), {}
+        for name in config.set_names():
+            reference = self.validation_data(config, name) or self.data.reference
+            assert reference is not None
+            validators[name] = DistributionValidator(
+                name,
+                components,
+                config.scoring,
+                extractor,
+                reference,
+                noise_size=config.noise_size,
+                classes=len(self.class_names),
+                began_stretched=_began_stretched(config),
+            )
+        return validators
 
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         sections = self.config.losses
@@ -112,49 +154,76 @@ class Generative(ValidatedStyle[GenerativeConfig]):
             name for name in sections if sections[name].is_adversarial and sections[name].spans(step)
         ]
         open_losses = [name for name in sections if sections[name].is_open(step)]
-        penalties = [name for name in open_losses if isinstance(self.losses[name], Penalty)]
         for _ in range(self.config.n_dis):
             micro_batches = next(batches)
             if adversarial and self.discriminator_updater.is_active(step):
-                objective = partial(self._discriminator_terms, adversarial, penalties)
+                objective = partial(self._discriminator_terms, adversarial, open_losses)
                 self.discriminator_updater.update(step, micro_batches, objective)
-        own = [name for name in open_losses if name not in penalties]
+                if self.adaptive:
+                    self.adaptive.adapt()
+                    self.components.meter.add("augment/prob", self.adaptive.value)
+        own = [name for name in open_losses if not isinstance(self.losses[name], Penalty)]
         if own and self.generator_updater.is_active(step):
             self.generator_updater.update(step, micro_batches, partial(self._generator_terms, own))
 
-    def _discriminator_terms(self, adversarial: list[str], penalties: list[str], batch: Batch) -> Terms:
-        real = batch["image"] * 2 - 1
+    def _discriminator_terms(self, adversarial: list[str], open_losses: list[str], batch: Batch) -> Terms:
         with torch.no_grad():
-            fake = self._generate(batch["discriminator_noise"], batch["discriminator_label"])
-        logits = {
-            "real": self._discriminate(real, batch["label"]),
-            "fake": self._discriminate(fake, batch["discriminator_label"]),
-        }
+            generated = self._generate(batch["discriminator_noise"], batch["discriminator_label"])
+        real = self._shown(batch["image"] * 2 - 1, batch["label"], batch, "discriminator_real")
+        fake = self._shown(generated, batch["discriminator_label"], batch, "discriminator_fake")
+        logits = {"real": _logits(real.outputs), "fake": _logits(fake.outputs)}
         terms: dict[str, Tensor] = {}
         sides = zip(*(self.losses[name].discriminator(*logits.values()) for name in adversarial), strict=True)
         for (side, logit), values in zip(logits.items(), sides, strict=True):
             terms[f"discriminator/{side}"] = torch.stack(values).sum()
             self.components.meter.add(f"discriminator/{side}_logit", logit)
             self.components.meter.add(f"discriminator/{side}_probability", logit.detach().sigmoid())
-        for name in penalties:
-            critic = partial(self._discriminate, labels=batch["label"])
-            penalty = self.losses[name](critic, real, fake, batch["mix"], self.discriminator_updater.scaler)
-            terms[name] = self.config.losses[name].weight * penalty
+        signs = logits["real"].detach().float().reshape(len(generated), -1).mean(1).nan_to_num().sign()
+        self.components.meter.add("discriminator/real_sign", signs)
+        if self.adaptive:
+            self.adaptive.observe(signs)
+
+        def critic(images: Tensor) -> Tensor:
+            return _logits(self._discriminate(images, real.labels))
+
+        for name in open_losses:
+            loss, section = self.losses[name], self.config.losses[name]
+            if isinstance(loss, Penalty):
+                value = loss(
+                    critic, real.images, fake.images, batch["mix"], self.discriminator_updater.scaler
+                )
+                terms[name] = section.weight * (section.every if loss.lazy else 1) * value
+            elif isinstance(loss, AuxiliaryLoss):
+                term = loss.discriminator(self._discriminate, real, fake)
+                terms |= {} if term is None else {f"discriminator/auxiliary/{name}": section.weight * term}
         return terms
 
     def _generator_terms(self, names: list[str], batch: Batch) -> Terms:
-        real = batch["image"] * 2 - 1
-        fake = self._generate(batch["generator_noise"], batch["generator_label"])
+        images = batch["image"] * 2 - 1
+        generated = self._generate(batch["generator_noise"], batch["generator_label"])
+        # Most losses need no real images.
+        real = cache(partial(self._shown, images, batch["label"], batch, "generator_real"))
+        fake = self._shown(generated, batch["generator_label"], batch, "generator_fake")
         terms = {}
         for name in names:
             loss = self.losses[name]
             if isinstance(loss, AdversarialLoss):
-                real_logits = self._discriminate(real, batch["label"]) if loss.needs_real else None
-                value = loss.generator(self._discriminate(fake, batch["generator_label"]), real_logits)
+                real_logits = _logits(real().outputs) if loss.needs_real else None
+                value = loss.generator(_logits(fake.outputs), real_logits)
+            elif isinstance(loss, AuxiliaryLoss):
+                if (term := loss.generator(self._discriminate, real(), fake)) is None:
+                    continue
+                value = term
             else:
-                value = loss(fake, real)
+                value = loss(generated, images)
             terms[name] = self.config.losses[name].weight * value
         return terms
+
+    def _shown(self, images: Tensor, labels: Tensor, batch: Batch, purpose: str) -> DiscriminatorPass:
+        if augment := self.config.augmentation:
+            prob = self.adaptive.value if self.adaptive else augment.first_prob
+            images = augmented(images, batch[f"{purpose}_augment"], augment.policy, prob)
+        return DiscriminatorPass(self._discriminate, images, labels)
 
     def _generate(self, noise: Tensor, labels: Tensor) -> Tensor:
         images = self.generator(noise, labels) if self.config.conditional else self.generator(noise)
@@ -168,14 +237,18 @@ class Generative(ValidatedStyle[GenerativeConfig]):
             )
         return images
 
-    def _discriminate(self, images: Tensor, labels: Tensor) -> Tensor:
-        logits = self.discriminator(images, labels) if self.config.conditional else self.discriminator(images)
+    def _discriminate(self, images: Tensor, labels: Tensor | None = None) -> Any:
+        if self._shows_labels and labels is None:
+            raise InputError("it takes classes, so call `discriminate(images, labels)`", key="discriminator")
+        outputs = self.discriminator(images, labels) if self._shows_labels else self.discriminator(images)
+        logits = _logits(outputs)
         if not isinstance(logits, Tensor) or logits.shape[:1] != images.shape[:1]:
             raise InputError(
-                f"it must give logits for each of {len(images)} images, but gave {describe_output(logits)}",
+                f"it must give logits for each of {len(images)} images, but gave {describe_output(logits)}. "
+                "With further outputs, return a tuple that begins with them, or a dict with `logits`.",
                 key="discriminator",
             )
-        return logits
+        return outputs
 
     def baseline(self) -> Scores:
         """The scores of the generator before step 1."""
@@ -188,15 +261,13 @@ class Generative(ValidatedStyle[GenerativeConfig]):
         return baseline
 
     def pictures(self, step: int) -> dict[str, Tensor]:
-        generator = self.data.seeded(self.scored_network(), self.components.device)
+        config, device = self.config, self.components.device
+        generator = SeededGenerator(self.scored_network(), device, config.noise_size, len(self.class_names))
         stretch = any(validator.stretch for validator in self.validators.values())
-        pictures = {}
-        for key, purpose in {"fixed": "fixed", "fresh": f"fresh/{step}"}.items():
-            images = torch.cat(
-                [generator.images(self.config.seed, purpose, part) for part in chunks(_PICTURED)]
-            )
-            pictures[key] = grid(stretched(images, *images.aminmax()) if stretch else as_saved(images))
-        return pictures
+        return {
+            key: generator.picture(config.seed, purpose, config.data.size, stretch=stretch)
+            for key, purpose in {"fixed": "fixed", "fresh": f"fresh/{step}"}.items()
+        }
 
     def describe(self) -> list[str]:
         config, names = self.config, self.class_names
@@ -204,23 +275,63 @@ class Generative(ValidatedStyle[GenerativeConfig]):
         if names:
             more = ", ..." if len(names) > _CLASSES_LISTED else ""
             lines.append(f"{len(names):,} classes: {', '.join(names[:_CLASSES_LISTED])}{more}")
+        if augment := config.augmentation:
+            chance = f"{'adaptive, from ' if self.adaptive else ''}{augment.first_prob:g}"
+            lines.append(f"augmentation: {', '.join(augment.policy)}; probability {chance}")
         if self.validators:
-            counts = "{generated:,} generated and {real:,} real images".format(**self.facts()["protocol"])
-            lines.append(f"scores: {', '.join(each.name for each in config.scoring.metrics())}, of {counts}")
+            lines.append(f"scores: {', '.join(each.name for each in config.scoring.metrics())}")
+        for name, validator in self.validators.items():
+            counts = "{generated:,} generated and {real:,}".format(**validator.protocol)
+            lines.append(
+                f"  '{name}' compares {counts} {'held-out' if config.data.val else 'training'} images"
+            )
         return lines
 
     def facts(self) -> dict[str, Any]:
         if not self.validators:
             return {}
-        validator = self.validators[SCORED_SET]
-        return {"protocol": validator.protocol, "real_features": validator.features_key[:16]}
+        first = next(iter(self.validators.values()))
+        facts = {"protocol": first.protocol, "real_features": first.features_key[:16]}
+        return facts | ({"validation_sets": self.fingerprints()} if self.config.data.val else {})
 
     def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
+        config = self.config
         return self.components.scored("generator"), {
-            "network": self.config.generator.describe(**self._supplied),
-            "noise_size": self.config.noise_size,
+            "network": config.generator.describe(**self._supplied),
+            "noise_size": config.noise_size,
             "class_names": self.class_names,
+            # So that `raysr eval` scores as the run did.
+            "data": config.data.model_dump(mode="json", include=set(SquaresConfig.model_fields)),
+            "scoring": redact_values(config.scoring.model_dump(mode="json")),
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"augment": self.adaptive.state_dict()} if self.adaptive else {}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        if self.adaptive and "augment" in saved:
+            self.adaptive.load_state_dict(saved["augment"])
+
+
+def _accepts(network: nn.Module, count: int) -> bool:
+    try:
+        inspect.signature(network.forward).bind(*[None] * count)
+    except TypeError:
+        return False
+    return True
+
+
+def _trains_discriminator(loss: object) -> bool:
+    if isinstance(loss, AuxiliaryLoss):
+        return type(loss).discriminator is not AuxiliaryLoss.discriminator
+    return isinstance(loss, Penalty)
+
+
+def _logits(outputs: Any) -> Any:
+    """The logits among all that a discriminator returns."""
+    if isinstance(outputs, Mapping):
+        return outputs.get("logits", outputs)
+    return outputs[0] if isinstance(outputs, tuple | list) and outputs else outputs
 
 
 def _began_stretched(config: GenerativeConfig) -> bool:

@@ -1,28 +1,36 @@
-"""Scoring a generator against the training images. All ranks extract features, and the chief compares."""
+"""Scoring a generator against real images. All ranks extract features, and the chief compares."""
 
 import hashlib
 import json
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from raysr.data.images.codec import encode_png
 from raysr.errors import InputError, under_key
 from raysr.metrics.cache import read_features, write_features
-from raysr.metrics.distributions import Gaussian, frechet_distance, inception_score, kernel_distance
+from raysr.metrics.config import ScoreConfig
+from raysr.metrics.distributions import (
+    Gaussian,
+    frechet_distance,
+    inception_score,
+    kernel_distance,
+    precision_and_recall,
+)
 from raysr.metrics.extractors import Inception
 from raysr.networks.tiling import Network
 from raysr.process.heartbeat import beat
 from raysr.storage.paths import StoredPath
 from raysr.styles.common import describe_output
-from raysr.styles.generative.config import SCORED_SET, SampleScoringConfig
-from raysr.styles.generative.data import TrainingImages
+from raysr.styles.generative.config import SampleScoringConfig, check_needs_no_ground_truth
+from raysr.styles.generative.data import ReferenceImages
 from raysr.styles.generative.generation import SeededGenerator, as_saved, chunks, stretched
+from raysr.training.added_metrics import AddedMetric
 from raysr.training.components import Components
 from raysr.training.reports import Scores
 from raysr.training.validator import Validator
@@ -33,37 +41,51 @@ _FEWEST = 2
 _MANY_FOR_A_CPU = 1000
 
 
+def create_extractor(config: SampleScoringConfig, components: Components) -> nn.Module:
+    with under_key("scoring.extractor"):
+        extractor = components.place(config.extractor.create())
+    slow = isinstance(extractor, Inception) and components.device.type == "cpu"
+    if slow and config.samples > _MANY_FOR_A_CPU:
+        log.warning(
+            "each score runs Inception on %s images, which can take hours on a CPU. Lower "
+            "`scoring.samples`, or choose another `scoring.extractor`.",
+            f"{config.samples * config.repeats:,}",
+        )
+    return extractor
+
+
 class DistributionValidator(Validator):
-    """Compares the features of generated images with those of the training images, as two distributions."""
+    """Compares the features of generated images with those of real ones, as two distributions."""
 
     memory_advice = "Lower `scoring.samples`, or choose a smaller `scoring.extractor`."
 
     def __init__(
         self,
-        config: SampleScoringConfig,
+        name: str,
         components: Components,
-        data: TrainingImages,
+        config: SampleScoringConfig,
+        extractor: nn.Module,
+        reference: ReferenceImages,
         *,
-        began_stretched: bool,
+        noise_size: int,
+        classes: int,
+        began_stretched: bool = False,
     ) -> None:
-        super().__init__(SCORED_SET, components)
+        super().__init__(name, components)
         self._config = config
-        self._data = data
-        with under_key("scoring.extractor"):
-            self._extractor = components.place(config.extractor.create())
+        self._extractor = extractor
+        self._reference = reference
+        self._seeded = partial(
+            SeededGenerator, device=components.device, noise_size=noise_size, classes=classes
+        )
         self._real: tuple[Tensor, Gaussian] | None = None
         """The real images' features and their Gaussian. Only the chief has them, after its first score."""
-        slow = isinstance(self._extractor, Inception) and components.device.type == "cpu"
-        if slow and config.samples > _MANY_FOR_A_CPU:
-            log.warning(
-                "each score runs Inception on %s images, which can take hours on a CPU. Lower "
-                "`scoring.samples`, or choose another `scoring.extractor`.",
-                f"{config.samples * config.repeats:,}",
-            )
+        self.own_metrics = config.reported()
+        self.fingerprint = reference.fingerprint[:16]
         self.protocol = {
             "extractor": config.extractor.label,
             "generated": config.samples,
-            "real": data.reference_count,
+            "real": reference.count,
             "repeats": config.repeats,
         }
         self.stretch = began_stretched if config.stretch is None else config.stretch
@@ -75,12 +97,16 @@ class DistributionValidator(Validator):
         else:
             self.protocol["stretch"] = self.stretch
 
+    def check_metric(self, section: ScoreConfig) -> None:
+        check_needs_no_ground_truth(section)
+
+    def add(self, metrics: Iterable[AddedMetric]) -> None:
+        super().add(metrics)
+        self.own_metrics = self._config.reported([each.metric.name for each in self.added])
+
     def evaluate(self, network: Network, step: int | None = None, *, brief: bool = False) -> Scores:
         """The first repeat's images are the outputs that are saved."""
-        generator, folder = (
-            self._data.seeded(network, self.components.device),
-            self.outputs_folder(step, brief),
-        )
+        generator, folder = self._seeded(network), self.outputs_folder(step, brief)
         world, config = self.components.world, self._config
         real = self._fit(self._real_features(_FEWEST)) if brief else self._real_statistics()
         rows, added = [], []
@@ -96,8 +122,14 @@ class DistributionValidator(Validator):
         scores = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
         if config.repeats > 1:
             scores |= zip((f"{name}_std" for name in names), np.std(rows, axis=0).tolist(), strict=True)
+        scores = {each.name: scores[each.name] for each in self.own_metrics}
         names = [each.metric.name for each in self.added if each.metric.name in added[0]]
         return scores | {name: float(np.mean([row[name] for row in added])) for name in names}
+
+    def pictures(self, network: Network, step: int) -> dict[str, Tensor]:
+        """The first of the images that are scored."""
+        generator = self._seeded(network)
+        return {"samples": generator.picture(0, "score", self._reference.side, stretch=self.stretch)}
 
     def _of_sets(self, fake: Tensor, real: Tensor) -> Scores:
         """An added metric that takes a reference compares the two sets of features."""
@@ -111,12 +143,13 @@ class DistributionValidator(Validator):
         beat()
         if not fake.isfinite().all():
             return [math.nan] * len(self._config.metrics())
-        fake = fake.to(self.components.device)
-        values = [frechet_distance(fitted, Gaussian.fit(fake)), kernel_distance(real.to(fake), fake, seed)]
+        real, fake = real.to(self.components.device), fake.to(self.components.device)
+        values = [frechet_distance(fitted, Gaussian.fit(fake)), kernel_distance(real, fake, seed)]
         if self._config.extractor.type == "inception":
             assert isinstance(self._extractor, Inception)
             values.append(inception_score(self._extractor.logits(fake)))
-        return values
+        beat()
+        return [*values, *precision_and_recall(real, fake)]
 
     def _generated_features(
         self, generator: SeededGenerator, seed: int, count: int, folder: StoredPath | None
@@ -141,7 +174,7 @@ class DistributionValidator(Validator):
             scores = [[each.of_image(image) * finite for each in metrics] for image in images]
             return (self._extract(images) * finite).cpu(), scores
 
-        parts = chunks(count)
+        parts = chunks(count, self._reference.side)
         found = self.components.map_shared(len(parts), lambda index: features(parts[index]))
         means = np.mean([row for _, rows in found for row in rows], axis=0).tolist()
         names = (each.metric.name for each in metrics)
@@ -152,7 +185,7 @@ class DistributionValidator(Validator):
         if world.is_chief and self._real is None and (cached := self._cached_features()) is not None:
             self._real = self._fit(cached)
         if world.from_chief(self._real is None):
-            features = self._real_features(self._data.reference_count)
+            features = self._real_features(self._reference.count)
             self._real = self._fit(features)
             if world.is_chief:
                 write_features(self.features_key, features)
@@ -171,8 +204,7 @@ class DistributionValidator(Validator):
         return self._gather(count, self._reference_features)
 
     def _reference_features(self, positions: range) -> Tensor:
-        with under_key("data.train"):
-            images = self._data.reference(positions)
+        images = self._reference.images(positions)
         return self._extract(stretched(images.to(self.components.device), 0, 1))
 
     def _cached_features(self) -> Tensor | None:
@@ -181,7 +213,7 @@ class DistributionValidator(Validator):
             return None
         # The key knows the extractor's arguments and weights, but not its code.
         probe = self._reference_features(range(_FEWEST)).cpu()
-        if cached.shape != (self._data.reference_count, probe.shape[1]):
+        if cached.shape != (self._reference.count, probe.shape[1]):
             return None
         return cached if (cached[:_FEWEST] - probe).norm() <= 0.01 * probe.norm() else None
 
@@ -190,14 +222,14 @@ class DistributionValidator(Validator):
         section = self._config.extractor
         # Without the path of the weights, whose content follows.
         arguments = {key: value for key, value in section.arguments.items() if key != "weights"}
-        settings = json.dumps([self._data.reference_fingerprint, section.type, arguments], sort_keys=True)
+        settings = json.dumps([self._reference.fingerprint, section.type, arguments], sort_keys=True)
         key = hashlib.sha256(settings.encode())
         for tensor in self._extractor.state_dict().values():
             key.update(tensor.float().cpu().numpy().tobytes())
         return key.hexdigest()
 
     def _gather(self, count: int, compute: Callable[[range], Tensor]) -> Tensor:
-        parts = chunks(count)
+        parts = chunks(count, self._reference.side)
         return torch.cat(self.components.map_shared(len(parts), lambda index: compute(parts[index]).cpu()))
 
     def _extract(self, images: Tensor) -> Tensor:

@@ -23,6 +23,13 @@ TINY = {
     "scoring": {"extractor": {"type": "pixels", "size": 2}, "samples": 60},
 }
 PENALTY = "losses.penalty={type: gradient_penalty, weight: 10}"
+SMALL_DATA = (
+    "data.crop=random",
+    "data.resize=10",
+    "data.train.flip=true",
+    "augment={prob: 0.5, adaptive: {images: 80}}",  # it moves by 0.2 after every second step
+    "losses.r1={type: r1, weight: 0.1, every: 2}",
+)
 WITHOUT_BATCH_NORM = f"generator={{type: '{HERE}:Painter', num_feat: null}}"
 # Unlike Adam, plain SGD shows a gradient of the wrong size.
 SGD = ("optimizers.generator={type: sgd, lr: 0.2}", "optimizers.discriminator={type: sgd, lr: 0.02}")

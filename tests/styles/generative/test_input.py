@@ -9,6 +9,8 @@ from raysr.training.loop import scoring, take_step
 from tests.harness import experiment_from
 from tests.styles.generative.parts import HERE, TINY, WITHOUT_BATCH_NORM, Blots, build
 
+RANDOM = ("data.train.flip=true", "augment=true", "data.resize=12", "data.crop=random")
+
 
 @pytest.mark.parametrize(
     ("overrides", "message"),
@@ -17,10 +19,18 @@ from tests.styles.generative.parts import HERE, TINY, WITHOUT_BATCH_NORM, Blots,
         (["losses.adversarial.type=gradient_penalty"], "losses: needs an adversarial loss"),
         (["losses.adversarial.type=wasserstien"], "Did you mean 'wasserstein'"),
         (["generator.num_classes=3"], "generator.num_classes: is filled in from `conditional`"),
-        (["data.size=48"], "generator: .* not 48. Change `data.size`"),
+        (["data.size=40"], "generator: .* not 40. Change `data.size`"),
         (["data.channels=3"], r"data.train: Blots\[\d+\] has shape \[1, 8, 8\]"),
         (["data.train.count=1"], "data.train: one image is too few"),
         (["optimizers.discriminator.schedule=plateau"], "one update a step"),
+        (["data.resize=6"], "data.resize: a square of 8 pixels cannot be cut from 6"),
+        (["data.resize=false"], "data.resize: must be a number of pixels, or `none`"),
+        ([f"data.val.held={{type: '{HERE}:Blots', count: 1}}"], "data.val.held: one image is too few"),
+        (["data.val.held={images: nowhere}"], "data.val.held: .*nowhere"),
+        (["data.val.held={images: x, flip: true}"], "data.val.held.flip: unknown key"),
+        (["augment.policy=[colour]"], "augment.policy"),
+        (["augment.prob=1.5"], "augment.prob"),
+        (["augment.adaptive=true", "losses.adversarial.type=wasserstein"], "augment.adaptive: .* sign"),
         (["scoring.samples=5"], "scoring.samples"),
         (
             ["scoring.extractor=null", "scoring.extractor='torch.nn:Identity'"],
@@ -47,6 +57,7 @@ def test_bad_input_names_its_key(tmp_path, overrides, message):
     [
         (["scoring=false", "tune={trials: 2}"], "scoring: a sweep needs a score"),
         (["tune={space: {scoring.samples: {choice: [20, 40]}}}"], "cannot be compared"),
+        (["tune={space: {data.crop: {choice: [center, random]}}}"], "cannot be compared"),
     ],
 )
 def test_a_sweep_without_comparable_scores_is_refused(tmp_path, overrides, message):
@@ -72,10 +83,10 @@ def training_data(folder, *overrides):
 
 
 def test_everything_random_follows_from_the_seed_and_the_position(tmp_path):
-    data = training_data(tmp_path, "data.train.flip=true")
+    data = training_data(tmp_path, *RANDOM)
     whole, part = data.batch(range(60, 80)), data.batch(range(67, 73))
     torch.testing.assert_close(part, {key: value[7:13] for key, value in whole.items()}, atol=0, rtol=0)
-    other = training_data(tmp_path, "data.train.flip=true", "seed=1").batch(range(60, 80))
+    other = training_data(tmp_path, *RANDOM, "seed=1").batch(range(60, 80))
     assert [key for key in whole if whole[key].equal(other[key])] == []
 
 

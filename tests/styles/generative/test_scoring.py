@@ -40,6 +40,48 @@ def test_the_score_is_the_distance_between_the_saved_outputs_and_the_training_im
     assert scores.keys() == style.config.directions().keys()
 
 
+def test_held_out_sets_take_the_place_of_the_training_images(tmp_path):
+    def blots(seed, count):
+        return f"{{type: '{HERE}:Blots', seed: {seed}, count: {count}}}"
+
+    held, _ = build(tmp_path, f"data.val={{a: {blots(1, 30)}, b: {blots(2, 90)}}}")
+    expected = {}
+    for name, data in {"a": blots(1, 30), "b": blots(2, 90)}.items():
+        scores = evaluate(build(tmp_path, f"data.train={data}")[0])
+        expected |= {key.replace("real/", f"{name}/"): value for key, value in scores.items()}
+    assert evaluate(held) == expected and list(expected) == list(held.config.directions())
+    assert expected["a/frechet_pixels"] != expected["b/frechet_pixels"]
+    assert held.describe()[-1] == "  'b' compares 60 generated and 60 held-out images"
+    other, _ = build(tmp_path, f"data.val={{a: {blots(1, 30)}, b: {blots(3, 90)}}}")
+    assert other.facts() != held.facts()
+
+
+def test_precision_and_recall_tell_a_collapsed_generator_from_a_noisy_one(tmp_path):
+    style, real = build(tmp_path, "scoring.samples=50", "data.train.count=50")[0], Blots(50, seed=1).images
+    noise = torch.rand(50, 1, 2, 2, generator=torch.Generator().manual_seed(0))
+
+    def shares(images):
+        with scoring(style):
+            scores = style.validators["real"].evaluate(lambda noise, labels: 2 * images - 1)
+        return scores["precision_pixels"], scores["recall_pixels"]
+
+    assert min(shares(real)) > 0.8
+    assert shares(Blots(50).images[:1].expand(50, 1, 8, 8)) == (1, pytest.approx(0, abs=0.03))
+    precision, recall = shares(noise.repeat_interleave(4, 2).repeat_interleave(4, 3))
+    assert precision < 0.2 and recall > 0.8
+
+
+def seven(generated, real):
+    return 7
+
+
+def test_a_metric_of_ones_own_keeps_a_name_that_a_built_in_score_has(tmp_path):
+    style, _ = build(tmp_path, f"metrics.Recall_pixels={{type: '{__name__}:seven', better: lower}}")
+    scores = evaluate(style)
+    assert scores.keys() == style.config.directions().keys()
+    assert scores["real/Recall_pixels"] == 7 and "real/recall_pixels" not in scores
+
+
 def test_real_features_are_computed_once_and_again_only_when_they_would_differ(tmp_path, monkeypatch, caplog):
     def real_images_seen(*overrides):
         monkeypatch.setattr(RowMeans, "seen", 0)
@@ -76,19 +118,21 @@ def test_a_diverged_generator_scores_nan(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("extractor", "directions"),
+    ("extractor", "label"),
     [
-        ("null", {"fid": "min", "kid": "min", "inception_score": "max"}),
-        ("pixels", {"frechet_pixels": "min", "kernel_pixels": "min"}),
-        ("timm", {"frechet_resnet18": "min", "kernel_resnet18": "min"}),
-        (
-            "{type: timm, backbone: timm/inception_v3.tv_in1k}",
-            {"frechet_inception_v3": "min", "kernel_inception_v3": "min"},
-        ),
+        ("null", None),
+        ("pixels", "pixels"),
+        ("timm", "resnet18"),
+        ("{type: timm, backbone: timm/inception_v3.tv_in1k}", "inception_v3"),
     ],
 )
-def test_only_inception_gives_the_names_of_papers(tmp_path, extractor, directions):
+def test_only_inception_gives_the_names_of_papers(tmp_path, extractor, label):
     config = experiment_from(tmp_path, TINY | {"scoring": {}}, f"scoring.extractor={extractor}").config
+    shares = {"precision": "max", "recall": "max"}
+    directions = {"fid": "min", "kid": "min", "inception_score": "max", **shares}
+    if label:
+        ways = {"frechet": "min", "kernel": "min", **shares}
+        directions = {f"{name}_{label}": way for name, way in ways.items()}
     assert config.directions() == {f"real/{name}": way for name, way in directions.items()}
     assert config.directions()[config.deciding_score()] == "min"
 
@@ -112,5 +156,5 @@ def test_inception_adds_its_score(tmp_path, monkeypatch):
 
     monkeypatch.setattr(extractors.Inception, "__init__", stand_in)
     scores = evaluate(build(tmp_path, "scoring.extractor=null")[0])
-    assert list(scores) == ["real/fid", "real/kid", "real/inception_score"]
+    assert list(scores) == ["real/fid", "real/kid", "real/inception_score", "real/precision", "real/recall"]
     assert scores["real/inception_score"] == pytest.approx(1)
