@@ -47,7 +47,9 @@ def _optimizer(options: Options) -> dict[str, Any]:
     if kind.lower() in _FROM_LIBRARIES:
         return as_written(options) | rate | {"type": options.located(_FROM_LIBRARIES[kind.lower()], "type")}
     if kind.lower() not in _BUILT_IN:
-        options.refuse("type", f"'{kind}' has no counterpart here. Without it, Adam trains at this rate.")
+        options.refuse(
+            "type", f"'{kind}' is not built in. Name its class as `module:Class`; left out, it becomes Adam."
+        )
         options.discard()
         return rate
     accepted = named_parameters(OPTIMIZERS.find(kind))
