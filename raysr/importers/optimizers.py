@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import optim
 
-from raysr.config.fields import Count, Natural
+from raysr.config.fields import Count, Natural, NonNegative, Positive
 from raysr.config.parts import named_parameters
 from raysr.config.user_code import is_reference
 from raysr.importers.arguments import as_written
@@ -25,8 +25,15 @@ _TORCH_SCHEDULERS = {
 
 
 def translate_optimizers(train: Options, *, adversarial: bool, clip: Any = None) -> dict[str, Any]:
-    shared = {"schedule": train.located(_schedule(train), "scheduler"), "clip": clip}
-    generator = _optimizer(train.section("optim_g")) | shared
+    schedule = _schedule(train)
+
+    def scheduled(key: str) -> dict[str, Any]:
+        optimizer = _optimizer(train.section(key))
+        rates = _own_rates(train, optimizer["lr"].value)
+        own = train.located(schedule | rates.get("schedule", {}), "scheduler")
+        return optimizer | rates | {"schedule": own, "clip": clip}
+
+    generator = scheduled("optim_g")
     if not adversarial:
         train.ignore("optim_d", "net_d_iters", "net_d_init_iters")
         return {"generator": train.located(generator, "optim_g")}
@@ -36,7 +43,7 @@ def translate_optimizers(train: Options, *, adversarial: bool, clip: Any = None)
         generator["after"] = train.located(waiting + 1, "net_d_init_iters")
     return {
         "generator": train.located(generator, "optim_g"),
-        "discriminator": train.located(_optimizer(train.section("optim_d")) | shared, "optim_d"),
+        "discriminator": train.located(scheduled("optim_d"), "optim_d"),
     }
 
 
@@ -57,13 +64,37 @@ def _optimizer(options: Options) -> dict[str, Any]:
 
 
 def _schedule(train: Options) -> dict[str, Any]:
-    schedule = _scheduler(train.section("scheduler")) if "scheduler" in train else {"type": "constant"}
-    warming = train.get("warmup_iter", int, -1) > 0
-    return schedule | {"warmup": train.copy("warmup_iter", int) if warming else None}
+    schedule = _scheduler(train) if "scheduler" in train else {"type": "constant"}
+    warming = train.get("warmup_iter", int, -1) > schedule.get("warmup", 0)
+    return schedule | ({"warmup": train.copy("warmup_iter", int)} if warming else {})
 
 
-def _scheduler(options: Options) -> dict[str, Any]:
+def _own_rates(train: Options, rate: Any) -> dict[str, Any]:
+    """The keys of one optimizer that traiNNer-redux's own two schedulers set."""
+    options = train.section("scheduler", required=False)
+    kind = options.get("type", str, "").lower()
+    if kind == "kneelr":
+        return {"lr": options.copy("peak_lr", Positive, REQUIRED)}
+    if kind == "cosineannealingwarmuplr" and isinstance(rate, int | float):
+        return {"schedule": {"eta_min": rate * options.get("eta_min_ratio", NonNegative, 0.1)}}
+    return {}
+
+
+def _scheduler(train: Options) -> dict[str, Any]:
+    options = train.section("scheduler")
     kind = options.get("type", str).lower()
+    if kind == "kneelr":
+        steps = options.get("total_steps", Count)
+        if steps != train.get("total_iter", Count):
+            options.refuse(
+                "total_steps", "must be `total_iter` here, where the rate reaches 0 as the run ends"
+            )
+        return {"type": "linear", "start": int(steps * options.get("explore_ratio", NonNegative, 0.5))}
+    if kind == "cosineannealingwarmuplr":
+        steps, warming = options.get("total_iters", Count), options.get("warmup_iters", Natural, 0)
+        # The warm-up covers the first period, whose lowest rate falls on the step after it.
+        periods = options.located([warming, steps - warming] if warming else [steps], "total_iters")
+        return {"type": "cosine", "periods": periods, "warmup": warming and warming + 2}
     if kind == "cosineannealingrestartlr":
         return {
             "type": "cosine",

@@ -10,7 +10,6 @@ import torch
 import torchvision
 from safetensors.torch import load_file
 from spandrel import ModelLoader
-from torch._subclasses import FakeTensorMode
 
 import raysr
 from raysr.errors import InputError
@@ -116,8 +115,7 @@ def test_every_file_converts_unless_its_network_is_missing(community, option_fil
 
 
 def count_parameters(config):
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        network = config.generator.build(**supplied(config.scale))
+    network = config.generator.build(**supplied(config.scale))
     return sum(parameter.numel() for parameter in network.parameters())
 
 
@@ -144,7 +142,7 @@ def test_a_file_trains_and_its_export_gives_the_same_in_spandrel(
     command("export", "runs/run", "model.pth")
     image = smooth_image(32, 48)
     with torch.no_grad():
-        ours = raysr.load_model("runs/run").module(image).clamp(0, 1)
+        ours = raysr.load_model("runs/run")(image).clamp(0, 1)
         torch.testing.assert_close(
             ModelLoader().load_from_file("model.pth").eval()(image), ours, atol=1e-5, rtol=0
         )

@@ -120,6 +120,23 @@ def test_a_scheduler_of_torchs_gives_its_rates_after_the_warm_up(redux):
     assert schedule.arguments == {"step_size": 4, "gamma": 0.5}
 
 
+def rates(optimizer, steps):
+    """Those of these steps of 1,000, which must come after the warm-up."""
+    assert min(steps) >= optimizer.schedule.warmup
+    schedule = optimizer.schedule.build(total_steps=1000, steps_per_epoch=1)
+    return [schedule.rate(step - 1, optimizer.lr) for step in steps]
+
+
+def test_its_own_two_schedulers_give_each_optimizer_its_rates(redux):
+    gan = (f"train.losses=[{GAN}]", "train.total_iter=1000")
+    knee = "train.scheduler={type: KneeLR, peak_lr: 0.4, total_steps: 1000, explore_ratio: 0.2}"
+    for _, optimizer in redux(*gan, knee)[0].optimizers:
+        assert rates(optimizer, [1, 200, 600, 1000]) == pytest.approx([0.4, 0.4, 0.2, 0], abs=1e-3)
+    cosine = "train.scheduler={type: CosineAnnealingWarmupLR, total_iters: 1000, warmup_iters: 200}"
+    for (_, optimizer), lr in zip(redux(*gan, cosine)[0].optimizers, (0.001, 0.002), strict=True):
+        assert rates(optimizer, [202, 601, 1000]) == pytest.approx([lr, 0.55 * lr, 0.1 * lr], rel=1e-4)
+
+
 def test_a_learned_score_decides_where_the_file_has_no_psnr(redux):
     config, _ = redux("val.metrics={look: {type: calculate_lpips, better: lower}}")
     assert (config.metrics["look"].type, config.train.metric) == ("lpips", "look")
