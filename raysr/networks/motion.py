@@ -3,8 +3,6 @@
 A flow is `[B, 2, H, W]`, x before y, in pixels: pixel p of the image shows what `other` shows at p + flow.
 """
 
-import itertools
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -21,15 +19,19 @@ _WINDOW = 9
 
 def pixel_grid(like: Tensor) -> Tensor:
     """`[2, H, W]`: each pixel's own x and y."""
-    rows, columns = (torch.arange(side, device=like.device).float() for side in like.shape[-2:])
+    rows, columns = (torch.arange(side, dtype=torch.float32, device=like.device) for side in like.shape[-2:])
     return torch.stack(torch.meshgrid(columns, rows, indexing="xy"))
 
 
 def warp(other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
     """`other` read at p + flow, and a `[B, 1, H, W]` mask of the pixels for which that lies inside it."""
+    return _read_at(other, pixel_grid(flow) + flow)
+
+
+def _read_at(other: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
     height, width = other.shape[-2:]
-    x, y = (pixel_grid(flow) + flow).unbind(1)
-    grid = torch.stack(((2 * x + 1) / width - 1, (2 * y + 1) / height - 1), dim=-1)
+    x, y = (places + 0.5).unbind(1)
+    grid = torch.stack((x / (width / 2), y / (height / 2)), dim=-1) - 1
     warped = F.grid_sample(other, grid, padding_mode="border", align_corners=False)
     return warped, (grid.abs() <= 1).all(dim=-1)[:, None]
 
@@ -48,56 +50,65 @@ def estimate_flow(image: Tensor, other: Tensor, *, local: bool = False) -> Tenso
         pyramid.reverse()
         # Rows x and y; columns for the shift at the origin, and its growth with x and with y.
         affine = F.pad(_search_shift(pyramid[0])[..., None], (0, 2))
+        # Made on the device, since a copy from the host would wait for all that is queued.
+        prior = affine.new_full((2, 3), _LIKELY_SHEAR**-2)
+        prior[:, 0].fill_(_LIKELY_SHIFT**-2)
         for level, pair in enumerate(pyramid):
             if level:
-                affine[..., 0] *= 2
-            for _ in range(_ITERATIONS):
-                affine = _refine_affine(pair, affine)
-        flow = _affine_flow(affine, pyramid[-1])
+                affine[..., 0].mul_(2)
+            pixels = pixel_grid(pair)
+            affine = _refine_affine(pair, pixels, affine, prior.flatten())
+        flow = _affine_flow(affine, pixels)
         return flow + _local_flow(pyramid, affine) if local else flow
 
 
 def _search_shift(pair: Tensor) -> Tensor:
+    """The whole shift with the least mean absolute difference over the part where the images overlap."""
     height, width = pair.shape[-2:]
     image, other = pair.unbind(1)
     reach = min(height, width) // 4
-    shifts = list(itertools.product(range(-reach, reach + 1), repeat=2))
-    shifts.sort(key=lambda shift: abs(shift[0]) + abs(shift[1]))  # so that a tie goes to the smallest
-    costs = []
-    for x, y in shifts:
-        here = image[:, max(-y, 0) : height - max(y, 0), max(-x, 0) : width - max(x, 0)]
-        there = other[:, max(y, 0) : height - max(-y, 0), max(x, 0) : width - max(-x, 0)]
-        costs.append((here - there).abs_().mean(dim=(1, 2)))
-    return pair.new_tensor(shifts)[torch.stack(costs).argmin(dim=0)]
+    moved = F.pad(other, (reach, reach)).unfold(2, width, 1)  # [B, H, shift in x, W]
+    by_column = []
+    for y in range(-reach, reach + 1):  # all at once would hold the images hundreds of times
+        here = image[:, max(-y, 0) : height - max(y, 0), None]
+        by_column.append((here - moved[:, max(y, 0) : height - max(-y, 0)]).abs_().mean(dim=1))
+    overlap = F.pad(pair.new_ones(width), (reach, reach)).unfold(0, width, 1)[:, None]
+    costs = (torch.stack(by_column, dim=2) * overlap).sum(dim=-1) / overlap.sum(dim=-1)
+    steps = torch.arange(-reach, reach + 1, dtype=pair.dtype, device=pair.device)
+    shifts = torch.stack(torch.meshgrid(steps, steps, indexing="ij"), dim=-1).flatten(0, 1)
+    order = shifts.abs().sum(dim=1).argsort(stable=True)  # so that a tie goes to the smallest
+    return shifts[order[costs.flatten(1)[:, order].argmin(dim=1)]]
 
 
-def _affine_flow(affine: Tensor, like: Tensor) -> Tensor:
-    x, y = pixel_grid(like)
+def _affine_flow(affine: Tensor, pixels: Tensor) -> Tensor:
     shift, with_x, with_y = affine[..., None, None].unbind(2)
-    return shift + with_x * x + with_y * y
+    return shift.addcmul(with_x, pixels[0]).addcmul_(with_y, pixels[1])
 
 
-def _linearise(pair: Tensor, flow: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The difference that remains, its slopes against the flow's x and y, and where these are known."""
-    warped, inside = warp(pair[:, 1:], flow)
-    mean = F.pad((pair[:, :1] + warped) / 2, (1, 1, 1, 1), mode="replicate")
-    slopes = (mean[..., 1:-1, 2:] - mean[..., 1:-1, :-2], mean[..., 2:, 1:-1] - mean[..., :-2, 1:-1])
-    return (pair[:, :1] - warped) * inside, torch.cat(slopes, dim=1) / 2 * inside, inside
+def _linearise(pair: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+    """The difference that remains, and its slopes against the flow's x and y. Both are 0 where unknown."""
+    warped, inside = _read_at(pair[:, 1:], places)
+    both = F.pad(pair[:, :1] + warped, (1, 1, 1, 1), mode="replicate")
+    slopes = (both[..., 1:-1, 2:] - both[..., 1:-1, :-2], both[..., 2:, 1:-1] - both[..., :-2, 1:-1])
+    return (pair[:, :1] - warped) * inside, torch.cat(slopes, dim=1) / 4 * inside
 
 
-def _refine_affine(pair: Tensor, affine: Tensor) -> Tensor:
-    difference, slopes, _ = _linearise(pair, _affine_flow(affine, pair))
-    basis = F.pad(pixel_grid(pair).flatten(1), (0, 0, 1, 0), value=1.0)
-    jacobian = (slopes.flatten(2)[:, :, None] * basis).flatten(1, 2)
-    difference = difference.flatten(2)
-    variance = difference.square().mean(dim=-1, keepdim=True) + 1e-12
-    # Cauchy weights keep moving objects from biasing the estimate. The factor 8 allows for blurred
-    # neighbours not being independent.
-    weighted = jacobian / (8 * variance + difference.square() * 2)
-    prior = pair.new_tensor([_LIKELY_SHIFT, _LIKELY_SHEAR, _LIKELY_SHEAR] * 2) ** -2
-    pull = F.pad(affine[..., 1:], (1, 0)).flatten(1) * prior
-    system, evidence = weighted @ jacobian.mT + prior.diag(), (weighted @ difference.mT)[..., 0] - pull
-    return affine + torch.linalg.solve_ex(system, evidence).result.view_as(affine)
+def _refine_affine(pair: Tensor, pixels: Tensor, affine: Tensor, prior: Tensor) -> Tensor:
+    """`prior` holds the inverse variances of the six numbers."""
+    basis, prior_matrix = F.pad(pixels.flatten(1), (0, 0, 1, 0), value=1.0), prior.diag()
+    for _ in range(_ITERATIONS):
+        difference, slopes = _linearise(pair, pixels + _affine_flow(affine, pixels))
+        jacobian = (slopes.flatten(2)[:, :, None] * basis).flatten(1, 2)
+        difference = difference.flatten(2)
+        squares = difference.square()
+        variance = squares.mean(dim=-1, keepdim=True) + 1e-12
+        # Cauchy weights keep moving objects from biasing the estimate. The factor 8 allows for blurred
+        # neighbours not being independent.
+        weighted = jacobian / (8 * variance).add(squares, alpha=2)
+        pull = F.pad(affine[..., 1:], (1, 0)).flatten(1) * prior
+        system, evidence = weighted @ jacobian.mT + prior_matrix, (weighted @ difference.mT)[..., 0] - pull
+        affine = affine + torch.linalg.solve_ex(system, evidence).result.view_as(affine)
+    return affine
 
 
 def _local_flow(pyramid: list[Tensor], affine: Tensor) -> Tensor:
@@ -106,7 +117,8 @@ def _local_flow(pyramid: list[Tensor], affine: Tensor) -> Tensor:
         if level:
             residual = 2 * F.interpolate(residual, pair.shape[-2:], mode="bilinear")
         shrunk = torch.cat((affine[..., :1] / 2 ** (len(pyramid) - 1 - level), affine[..., 1:]), dim=-1)
-        shared = _affine_flow(shrunk, pair)
+        pixels = pixel_grid(pair)
+        shared = pixels + _affine_flow(shrunk, pixels)
         for _ in range(_ITERATIONS):
             residual = _refine_locally(pair, shared, residual)
     return residual
@@ -114,7 +126,7 @@ def _local_flow(pyramid: list[Tensor], affine: Tensor) -> Tensor:
 
 def _refine_locally(pair: Tensor, shared: Tensor, residual: Tensor) -> Tensor:
     """Lucas-Kanade in a window around each pixel. Where the window is featureless, the flow stays."""
-    difference, slopes, _ = _linearise(pair, shared + residual)
+    difference, slopes = _linearise(pair, shared + residual)
     along_x, along_y = slopes.split(1, dim=1)
     whole = difference + (slopes * residual).sum(dim=1, keepdim=True)
     products = torch.cat((slopes.square(), along_x * along_y, slopes * whole, residual), dim=1)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from raysr.errors import RunError
+from raysr.training.buffers import BufferSnapshot
 from raysr.training.meter import Meter
 from raysr.training.optim.scheduled import ScheduledOptimizer
 from raysr.training.optim.schedules import Plateau
@@ -100,19 +101,24 @@ class Updater:
         """
         active = [optimizer for optimizer in self.optimizers if optimizer.config.is_open(step)]
         buffers = [
-            (name, buffer, buffer.clone())
+            (name, buffer)
             for network in self._networks.values()
             for name, buffer in network.named_buffers()
             if buffer.is_contiguous()  # any other is a view of a constant, which cannot be written
         ]
+        before = BufferSnapshot(buffer for _, buffer in buffers)
+        spectral_norms = BufferSnapshot(
+            buffer
+            for name, buffer in buffers
+            if len(micro_batches) > 1 and name.endswith(_SPECTRAL_NORM_BUFFERS)
+        )
         totals = []
         # Naming the inputs breaks reentrant checkpointing, so it is done only where it is needed.
         backward = {"retain_graph": True, "inputs": list(self._trained)} if shares_graph_with else {}
         with self._others_frozen(shares_graph_with), torch.set_grad_enabled(bool(active)):
             for index, batch in enumerate(micro_batches):
-                for name, buffer, before in buffers if index else ():
-                    if name.endswith(_SPECTRAL_NORM_BUFFERS):  # every micro-batch must see the same weights
-                        buffer.detach().copy_(before)
+                if index:
+                    spectral_norms.restore()  # every micro-batch must see the same weights
                 accumulating = self._world.size > 1 and index < len(micro_batches) - 1
                 with self._objective.no_sync() if accumulating else nullcontext():
                     total = self._objective(lambda batch=batch: self._sum(objective, batch))
@@ -121,9 +127,7 @@ class Updater:
                         totals.append(total.detach())
         if totals:
             skip = self._apply(step, active)
-            with torch.no_grad():  # a skipped update must not leave NaN in batch-norm statistics
-                for _, buffer, before in buffers:
-                    torch.where(skip, before, buffer, out=buffer.data)  # `data`: a kept graph holds it
+            before.restore(only_if=skip)  # a skipped update must not leave NaN in batch-norm statistics
         self._watch_plateaus(step, totals)
 
     def _sum(self, objective: Callable[[T], Terms], batch: T) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from raysr.config.fields import Count
 from raysr.errors import InputError
-from raysr.networks.discriminators.spectral import SpectralLayer
+from raysr.networks.discriminators.spectral import SpectralLayer, normalised_together
 
 # For each image size: the default width, how often it is halved in each block, and how many blocks pool.
 _LAYOUTS = {
@@ -98,6 +98,10 @@ class ResNetDiscriminator(nn.Module):
 
     def forward(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
         """One logit for each image in [-1, 1], as a column."""
+        with normalised_together(self):
+            return self._logits(images, labels)
+
+    def _logits(self, images: Tensor, labels: Tensor | None) -> Tensor:
         layers = list(self.children())
         features = images
         for block in layers[: self.depth]:

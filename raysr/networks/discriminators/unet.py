@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from raysr.config.fields import Count
 from raysr.errors import InputError
 from raysr.networks.blocks import conv3x3, lrelu
-from raysr.networks.discriminators.spectral import SpectralConv2d
+from raysr.networks.discriminators.spectral import SpectralConv2d, normalised_together
 
 _SMALLEST_SIDE = 8
 
@@ -35,6 +35,10 @@ class UNetDiscriminator(nn.Module):
                 f"the unet discriminator needs at least {_SMALLEST_SIDE} pixels a side, "
                 f"but got {width}x{height}. Use a larger patch."
             )
+        with normalised_together(self):
+            return self._logits(image)
+
+    def _logits(self, image: Tensor) -> Tensor:
         features = lrelu(self.conv0(image))
         skips = []
         for conv in (self.conv1, self.conv2, self.conv3):

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from raysr.errors import InputError
+from raysr.networks.generators.masks import KeepsMasks, MaskCache
 
 
 def find_class(architecture: str) -> type[nn.Module]:
@@ -44,7 +45,11 @@ def build_adapted(
             network: Any = find_class(architecture)(**arguments)
     except NotImplementedError:  # how RCAN refuses a scale
         raise InputError(f"spandrel's {architecture} cannot enlarge {scale} times") from None
+    masks = MaskCache()
     for part in network.modules():
+        if any(hasattr(part, method) for method in KeepsMasks.METHODS):
+            _mix_in(KeepsMasks, part)
+            part.masks = masks
         if mixin := _MIXINS.get((architecture, type(part).__name__)):
             _mix_in(mixin, part)
     for layer in network.layers if recompute else ():

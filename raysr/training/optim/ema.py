@@ -5,6 +5,8 @@ import copy
 import torch
 from torch import nn
 
+from raysr.training.buffers import copy_each
+
 
 class MovingAverage:
     """`module` is a copy of the network whose weights follow it slowly. Buffers are copied as they are."""
@@ -23,9 +25,7 @@ class MovingAverage:
         copied: list[tuple[torch.Tensor, torch.Tensor]]
         copied = [pair for pair in parameters if not pair[0].is_floating_point()]
         copied += zip(self.module.buffers(), self._source.buffers(), strict=True)
-        for mine, theirs in copied:
-            if 0 not in mine.stride():  # an expanded constant cannot be written
-                mine.copy_(theirs)
+        copy_each(pair for pair in copied if 0 not in pair[0].stride())  # an expanded constant is read-only
 
 
 def _copy_of(module: nn.Module) -> nn.Module:

@@ -71,10 +71,11 @@ class Synthesis:
         shift_x, shift_y, angle = (column[..., None, None] for column in motion.unbind(-1))
         cos, sin = angle.cos(), angle.sin()
         taps = 2 - self.scale % 2  # bilinear shrinking reads the middle one or two pixels of each block
+        rows = [self._read_by_shrinking(height, phase, taps, linear.device) for phase in (0, 1)]
+        columns = [self._read_by_shrinking(width, phase, taps, linear.device) for phase in (0, 1)]
         planes = []
         for plane, colour in enumerate((0, 1, 1, 2)):  # R, G, G, B
-            y = self._read_by_shrinking(height, plane // 2, taps, linear.device)[:, None]
-            x = self._read_by_shrinking(width, plane % 2, taps, linear.device)
+            y, x = rows[plane // 2][:, None], columns[plane % 2]
             source_x, source_y = cos * x - sin * y - shift_x, sin * x + cos * y - shift_y
             grid = torch.stack((source_x * (2 / width), source_y * (2 / height)), dim=-1)
             moved = F.grid_sample(linear[:, colour, None], grid.flatten(1, 2), align_corners=False)
