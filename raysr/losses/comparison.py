@@ -86,18 +86,25 @@ class Comparison:
         pair, negatives = torch.where(self.negative[rows])
         return rows[pair], positives[pair], negatives
 
-    def narrowed_to(self, picks: Picks) -> Self:
-        """Only these pairs or triplets, less any that are not valid, such as a sample's own bank slot."""
-        if len(picks) == 3:
-            rows, positives, negatives = picks
-            valid = self.positive[rows, positives] & self.negative[rows, negatives]
-            picks = tuple(indices[valid] for indices in picks)
-            alike, unlike = picks[:2], picks[::2]
-        else:
-            alike = tuple(indices[self.positive[picks[:2]]] for indices in picks[:2])
-            unlike = tuple(indices[self.negative[picks[2:]]] for indices in picks[2:])
-            picks = (*alike, *unlike)
-        positive, negative = torch.zeros_like(self.positive), torch.zeros_like(self.negative)
-        positive[alike] = True
-        negative[unlike] = True
+    def narrowed_to(self, picks: Picks, *, known_valid: bool = False) -> Self:
+        """Only these pairs or triplets, less any that are not valid, such as a sample's own bank slot.
+
+        Dropping those waits for a GPU, which `known_valid` avoids.
+        """
+        if not known_valid:
+            picks = self._valid(picks)
+        alike, unlike = picks[:2], (picks[::2] if len(picks) == 3 else picks[2:])
+        chosen = self.positive.new_ones(())
+        positive = torch.zeros_like(self.positive).index_put_(alike, chosen)
+        negative = torch.zeros_like(self.negative).index_put_(unlike, chosen)
         return replace(self, positive=positive, negative=negative, picks=picks)
+
+    def _valid(self, picks: Picks) -> Picks:
+        if len(picks) == 3:
+            return _where(self.positive[picks[:2]] & self.negative[picks[::2]], picks)
+        return (*_where(self.positive[picks[:2]], picks[:2]), *_where(self.negative[picks[2:]], picks[2:]))
+
+
+def _where(mask: Tensor, picks: Picks) -> Picks:
+    (kept,) = torch.where(mask)
+    return tuple(indices.to(kept.device)[kept] for indices in picks)

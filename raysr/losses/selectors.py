@@ -93,6 +93,11 @@ class DistanceWeighted(RandomTriplet):
         return logits.masked_fill(~allowed, -math.inf).softmax(1).nan_to_num(0.0)
 
 
+def picks_only_valid(selector: object) -> bool:
+    """Whether it is one of the selectors above, which all keep to a collector's masks."""
+    return type(selector).__module__ == __name__
+
+
 def _draw(weights: Tensor) -> Tensor:
     """A random column for each row, in proportion to the weights. A row of zeros gets any column."""
     return torch.multinomial(weights + (weights.sum(1, keepdim=True) == 0), 1)[:, 0]

@@ -58,6 +58,8 @@ def install():
     """From here on, this process has a `cuda:0`."""
     _tool.update(runpy.run_path(str(TOOL)))
     _tool["install"]()
+    torch.cuda.mem_get_info = lambda *_: (0, 0)  # it has no memory of its own, and no driver to ask
+    torch.cuda.utilization = lambda *_: 0
 
 
 def on_pretend_gpu(function, *arguments):
@@ -89,19 +91,20 @@ def count(function):
     return Counts(_tool["launches"].copy(), _tool["syncs"].copy())
 
 
-def count_step(file, *overrides):
-    """The `Counts` of the last step of an experiment, with its loading, after one step to warm up."""
-    return on_pretend_gpu(_count_step, ROOT / file, overrides)
+def count_step(file, *overrides, warm_up=1):
+    """The `Counts` of the last step of an experiment, with its loading, after `warm_up` others."""
+    return on_pretend_gpu(_count_step, ROOT / file, overrides, warm_up)
 
 
-def _count_step(file, overrides):
+def _count_step(file, overrides, warm_up=1):
     device = torch.device("cuda", 0)
     configure_device(device, deterministic=False)
     with tempfile.TemporaryDirectory() as folder:
         setup = TrialSetup.load(raysr.load(file, overrides), World(device), StoredPath(folder))
         style, step = setup.build(), setup.experiment.config.train.total_steps
         with closing(setup.stream(position=0, loaders=0)) as batches:
-            take_step(style, step, batches)
+            for _ in range(warm_up):
+                take_step(style, step, batches)
             return count(lambda: take_step(style, step, batches))
 
 
@@ -123,3 +126,9 @@ def _serve():
         except BaseException:
             answer = pickle.dumps((None, traceback.format_exc()))
         pipe.send_bytes(answer)
+
+
+if __name__ == "__main__":  # `python -m tests.gpu.pretend -m MODULE ...` is `python -m MODULE ...` with a GPU
+    install()
+    sys.argv = sys.argv[2:]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

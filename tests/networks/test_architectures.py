@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from raysr.errors import InputError
 from raysr.networks.catalog import DISCRIMINATORS, GENERATORS, DiscriminatorConfig, GeneratorConfig
-from raysr.networks.discriminators.spectral import SpectralConv2d
+from raysr.networks.discriminators.spectral import SpectralConv2d, SpectralLayer, normalised_together
 from raysr.networks.generators.prelu import PReLU2d
 
 REFERENCES = [
@@ -139,6 +139,35 @@ def test_spectral_convolution_trains_like_torchs():
         F.mse_loss(layer(images), layer(1 - images)).backward()
     torch.testing.assert_close(ours.weight_orig.grad, theirs.weight_orig.grad)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_layers_normalised_together_train_as_torchs_do_one_by_one():
+    def layers(wrap):
+        torch.manual_seed(0)
+        return nn.Sequential(*(wrap(nn.Conv2d(n, n + 1, 3).double()).double() for n in (2, 3, 4)))
+
+    ours, theirs = layers(SpectralLayer), layers(nn.utils.spectral_norm)
+    ours.load_state_dict(theirs.state_dict())
+    ours.to(memory_format=torch.channels_last)
+    ours[1].eval(), theirs[1].eval()
+    images, found = torch.rand(2, 2, 8, 8).double(), []
+    for network in (ours, theirs):
+        weights = [layer.weight_orig for layer in network]
+        with normalised_together(network):
+            first = torch.autograd.grad(network(images).square().sum(), weights, create_graph=True)
+        second = torch.autograd.grad(sum(each.square().sum() for each in first), weights)
+        found.append((first, second, dict(network.state_dict())))
+    torch.testing.assert_close(*found)
+
+
+def test_unet_compiles_to_one_graph_that_trains_alike():
+    eager = tiny("unet").train().to(memory_format=torch.channels_last)
+    compiled, images = copy.deepcopy(eager), torch.rand(2, 3, 8, 8)
+    compiled.compile(backend="aot_eager", fullgraph=True, dynamic=False)
+    for network in (eager, compiled):
+        (network(images) * network(1 - images)).sum().backward()
+    torch.testing.assert_close(compiled.state_dict(), eager.state_dict())
+    torch.testing.assert_close(*([p.grad for p in network.parameters()] for network in (compiled, eager)))
 
 
 def test_unet_takes_any_size_from_eight():

@@ -7,6 +7,7 @@ from raysr.errors import InputError
 from raysr.inference.load import load_model
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.networks.catalog import GeneratorConfig
+from raysr.networks.generators.masks import MaskCache
 from tests.commands.processes import run
 from tests.harness import experiment_from, train
 from tests.networks.small import FAMILIES, FURTHER, PUBLISHED, OddPairs, small_network, smooth_image, supplied
@@ -174,3 +175,12 @@ def test_dat_says_why_it_cannot_train_on_one_sample(tmp_path):
 def test_reading_a_section_does_not_import_spandrel(tmp_path):
     code = "from raysr.networks.catalog import GeneratorConfig as G; G(type='hat').describe(); import sys; "
     run(tmp_path, launcher=("-c", code + "assert 'spandrel' not in sys.modules"))
+
+
+@pytest.mark.parametrize("name", ["swinir", "hat", "dat", "atd", "drct", "grl_t", "rgt_s", "swin2sr_s"])
+def test_kept_masks_give_what_new_ones_do(name, monkeypatch):
+    network = small_network(name)[0]
+    images = [smooth_image(*size) for size in ((32, 48), (32, 48), (48, 32))]
+    outputs = [network(image) for image in images]
+    monkeypatch.setattr(MaskCache, "fetch", lambda _, block, make, *args, **kwargs: make(*args, **kwargs))
+    torch.testing.assert_close(outputs, [network(image) for image in images], atol=0, rtol=0)

@@ -11,7 +11,7 @@ from raysr.styles.graph.networks import GraphDiscriminatorConfig, GraphGenerator
 from raysr.styles.graph.plan import Layout
 from raysr.styles.graph.sections import NetworkUse, StepConfig
 from raysr.styles.graph.unpaired import check_comparisons
-from raysr.styles.graph.wiring import check_wiring
+from raysr.styles.graph.wiring import check_repeatable, check_wiring
 from raysr.styles.paired.config import DatasetConfig, PairedConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
@@ -64,6 +64,8 @@ class GraphConfig(PairedConfig):
         self._check_trained()
         self._check_called()
         check_wiring(self.layout, self.pictures, self.train.steps)
+        if self.train.deterministic and self.resources.gpus_per_worker != 0:
+            check_repeatable(self.layout)
         if self.evaluate.key in self.layout.inputs and self.evaluate.key in self.layout.further_inputs(1):
             raise InputError("is given by the data. Name what an injector writes.", key="evaluate.key")
         if self.data.is_unpaired:

@@ -18,7 +18,7 @@ from raysr.styles.common import trained_losses
 from raysr.styles.graph.config import GraphConfig
 from raysr.styles.graph.context import Context
 from raysr.styles.graph.flow import describe_flow
-from raysr.styles.graph.injectors import Injector
+from raysr.styles.graph.injectors import Injector, UserInjector
 from raysr.styles.graph.networks import call_step_hook
 from raysr.styles.graph.pipeline import Pipeline
 from raysr.styles.graph.plan import distinct_steps
@@ -106,7 +106,10 @@ class Graph(PairedStyle[GraphConfig]):
             with under_key(node.path):
                 injectors[node.path] = node.config.create()
             if node.config.innermost.is_user_code:  # it may have buffers to save, and an eval mode
-                self.components.add_network(node.path, injectors[node.path])
+                injector = injectors[node.path]
+                # Compiled, one that takes `step` would be compiled anew for every step.
+                takes_step = any(isinstance(p, UserInjector) and p.wants_step for p in injector.modules())
+                self.components.add_network(node.path, injector, compilable=not takes_step)
         return injectors
 
     def _add_updaters(self) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from raysr.config.fields import in_epochs
 from raysr.config.gates import gates_in
 from raysr.errors import InputError, suggest
-from raysr.styles.graph.plan import ActiveStep, Layout, distinct_steps
+from raysr.styles.graph.plan import ActiveStep, Layout, Node, distinct_steps
 from raysr.styles.graph.sections import GraphLossConfig
 
 # Each doubles the combinations to check.
 _MOST_EVERIES = 10
+_UNREPEATABLE_MODES = ("bicubic", "area")
 
 
 def check_wiring(layout: Layout, pictures: Sequence[str], total_steps: int | None) -> None:
@@ -34,6 +35,33 @@ def check_wiring(layout: Layout, pictures: Sequence[str], total_steps: int | Non
                 ran |= {f"steps.{active.name}.losses.{name}"}
                 reached |= {(active.name, network) for network in networks & active.updated}
     _check_all_used(layout, ran, reached)
+
+
+def check_repeatable(layout: Layout) -> None:
+    """For `train.deterministic`: refuses a resize whose backward pass cannot repeat exactly on a GPU."""
+    for name, step in layout.steps.items():
+        # The keys from which a gradient leads to a trained network, and such resizes on its way.
+        trained: set[str] = set()
+        resizes: dict[str, list[Node]] = {}
+        for node in layout.training_nodes(name):
+            config, fed = node.config, not trained.isdisjoint(node.reads)
+            if not (config.grad and config.kind.differentiable):
+                continue
+            if fed or (config.network and config.network[1] in step.trains):
+                trained.update(node.writes)
+            found = [each for key in node.reads for each in resizes.get(key, ())]
+            inner = config.innermost
+            if fed and inner.type == "interpolate" and inner.arguments.get("mode") in _UNREPEATABLE_MODES:
+                found.append(node)
+            for key in node.writes:
+                resizes.setdefault(key, []).extend(found)
+        losses = (loss for loss in step.losses.values() if loss.type != "discriminator_gan")
+        for node in (node for loss in losses for key in loss.fake_keys for node in resizes.get(key, ())):
+            raise InputError(
+                f"the gradient of a {node.config.innermost.arguments['mode']} resize cannot repeat exactly "
+                "on a GPU. Use `mode: bilinear`, or leave out `train.deterministic`; the CPU always repeats.",
+                key=node.path,
+            )
 
 
 def _paths_evaluated(layout: Layout, step: int) -> set[str]:

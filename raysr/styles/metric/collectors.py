@@ -100,16 +100,18 @@ class GlobalProxies(Collector):
         self.centers = centers
         self._world = world
         self._period = refresh_every or steps_per_epoch
+        self._checked_period: int | None = None  # reading the buffer would wait for a GPU at every step
         self.register_buffer("proxies", torch.zeros(num_classes * centers, embedding_size))
         self.register_buffer("fitted_period", torch.tensor(-1))
 
     def prepare(self, step: int, embed_training_set: TrainingSetPass) -> None:
         period = math.floor(round((step - 1) / self._period, 6))
-        if period != int(self.fitted_period):
+        if period != self._checked_period and period != int(self.fitted_period):
             self.proxies.copy_(fit_proxies(*embed_training_set(), self.centers))
             self.fitted_period.fill_(period)
             self._world.copy_buffers_from_chief(self)  # two GPUs need not round alike
             torch.cuda.empty_cache()
+        self._checked_period = period
 
     def forward(self, batch: Embedded) -> Comparison:
         return _against_proxies(batch, self.proxies, self.centers)
@@ -128,6 +130,13 @@ class _Ring(Collector):
         super().__init__()
         self.register_buffer("vectors", vectors)
         self.register_buffer("written", torch.tensor(0))
+        self._known_written = 0
+
+    def _has_written(self, count: int) -> bool:
+        """For use between updates, when nothing can be rolled back. Once true, it does not wait for a GPU."""
+        if self._known_written < count:
+            self._known_written = int(self.written)
+        return self._known_written >= count
 
     def _enqueue(self, vectors: Tensor) -> Tensor:
         """Overwrites the oldest slots, and gives their numbers."""
@@ -145,11 +154,15 @@ class MemoryBank(_Ring):
     def __init__(self, embedding_size: int, size: Count = 1024) -> None:
         super().__init__(torch.zeros(size, embedding_size))
         self.register_buffer("labels", torch.zeros(size, dtype=torch.int64))
+        self._full = False
+
+    def prepare(self, step: int, embed_training_set: TrainingSetPass) -> None:
+        self._full = self._has_written(len(self.vectors))
 
     def forward(self, batch: Embedded) -> Comparison:
         slots = self._enqueue(batch.embeddings)
         self.labels[slots] = batch.labels
-        filled = int(self.written)
+        filled = len(self.vectors) if self._full else int(self.written)
         return Comparison.by_label(
             batch.embeddings, batch.labels, self.vectors[:filled], self.labels[:filled], own_columns=slots
         )
@@ -178,7 +191,7 @@ class MomentumQueue(_Ring):
             copy.training = original.training
 
     def prepare(self, step: int, embed_training_set: TrainingSetPass) -> None:
-        if int(self.written):
+        if self._has_written(1):
             self._average.update()
         else:  # a loss with an `after` begins with the encoder as it is by then
             self.key_encoder.load_state_dict(self._followed())
@@ -198,7 +211,7 @@ class MomentumQueue(_Ring):
     def _keys(self, images: Tensor) -> Tensor:
         """Shuffled across ranks, so that batch-norm statistics do not tell which key is a query's."""
         world = self._world
-        order = torch.randperm(len(images) * world.size).to(images.device)
+        order = torch.randperm(len(images) * world.size).to(images.device, non_blocking=True)
         features = self.key_encoder.features(joined(images, world)[order.chunk(world.size)[world.rank]])
         return F.normalize(
             self.key_encoder.embedder(joined(features.float(), world)[order.argsort()]).float()

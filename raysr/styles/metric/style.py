@@ -13,6 +13,7 @@ from raysr.data.images.sheets import contact_sheet
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
 from raysr.losses.comparison import Comparison
+from raysr.losses.selectors import picks_only_valid
 from raysr.networks.encoder import Encoder
 from raysr.styles.metric.collectors import Collector, Embedded
 from raysr.styles.metric.config import MetricConfig
@@ -197,7 +198,7 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
                 "must return (rows, positives, negatives) or (rows, positives, rows, negatives)",
                 key=f"selectors.{name}",
             )
-        return comparison.narrowed_to(tuple(picks))
+        return comparison.narrowed_to(tuple(picks), known_valid=picks_only_valid(self.selectors[name]))
 
     def _log_pairs(self, name: str, comparison: Comparison) -> None:
         cosines = comparison.similarities.detach()

@@ -9,7 +9,7 @@ from raysr.metrics.linear import linear_psnr
 from raysr.metrics.registration import register
 from raysr.networks.bayer import enlarge_first_frame
 from raysr.networks.generators.burstnet import BurstNet, splat
-from raysr.networks.motion import estimate_flow, pixel_grid
+from raysr.networks.motion import _search_shift, estimate_flow, pixel_grid
 from tests.styles.burst.parts import ASTRONAUT, make_burst
 
 
@@ -31,6 +31,13 @@ def test_a_shift_with_a_rotation_is_found():
     grey = ASTRONAUT[1:2, 30:250:2, 100:360:2]
     x, y = pixel_grid(grey)
     assert flow_error(grey, torch.stack((9.3 - 0.015 * y, -6.6 + 0.015 * x))) < 0.1
+
+
+@pytest.mark.parametrize("shift", [(0, 0), (5, -2), (-5, 5), (1, -4)])
+def test_the_search_finds_a_whole_shift_up_to_a_quarter_of_the_shorter_side(shift):
+    scene, (x, y) = torch.rand(1, 40, 60, generator=torch.Generator().manual_seed(0)), shift
+    pair = torch.stack((scene[:, 10 + y : 30 + y, 10 + x : 43 + x], scene[:, 10:30, 10:43]), dim=1)
+    assert _search_shift(pair).tolist() == [[x, y]]
 
 
 def test_local_motion_needs_the_local_steps():

@@ -1,6 +1,7 @@
 """What is wrong with a graph is said when the file is read, at its key."""
 
 import random
+from contextlib import nullcontext
 
 import pytest
 
@@ -135,3 +136,25 @@ def test_the_data_flow_is_printed_with_its_gates(tmp_path):
         *["evaluation of sr:", "  noisy = copy(lq)", *tail],
         *["evaluation of sr from step 5:", "  noisy = greyscale(lq)", *tail],
     ]
+
+
+@pytest.mark.parametrize(
+    ("resize", "extra", "refused"),
+    [
+        ("in: sr, mode: bicubic", (), True),
+        ("in: sr, mode: area", (), True),
+        ("in: sr, mode: bilinear", (), False),
+        ("in: noisy, mode: bicubic", (f"{LOSSES}.small={{type: mse, fake: clean, real: small}}",), False),
+        ("in: sr, mode: bicubic", (f"{LOSSES}.small=null", "pictures=[small]"), False),
+        ("in: sr, mode: bicubic", ("resources.gpus_per_worker=0",), False),
+    ],
+)
+def test_deterministic_refuses_only_a_resize_whose_gradient_cannot_repeat(tmp_path, resize, extra, refused):
+    settings = (
+        f"{INJECTORS}.small={{type: interpolate, size: 8, {resize}}}",
+        f"{LOSSES}.small={{type: mse, fake: small, real: lq}}",
+        *extra,
+    )
+    experiment_from(tmp_path, GRAPH, *settings)
+    with pytest.raises(InputError, match=r"small: the gradient.*bilinear") if refused else nullcontext():
+        experiment_from(tmp_path, GRAPH, *settings, "train.deterministic=true")
