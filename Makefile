@@ -13,7 +13,7 @@ PARALLEL ?= -n logical --maxprocesses 8
 # The tests start Python many times, so its bytecode is cached whatever the environment says.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
 
-.PHONY: install demo test test-cluster test-fast test-ray test-rays lint reference soak bench bench-degradation bench-search bench-driver bench-resizing bench-retrieval
+.PHONY: install demo test test-cluster test-fast test-ray test-rays lint reference gpu-check soak bench bench-degradation bench-search bench-driver bench-resizing bench-retrieval
 
 install: $(VENV)/installed
 
@@ -61,6 +61,9 @@ lint: install
 
 reference: install
 	$(BIN)/python docs/write_reference.py
+
+gpu-check: install
+	$(BIN)/python -m benchmarks.gpu_check $(OPTIONS)
 
 soak: install
 	$(SANDBOX) $(BIN)/python -m benchmarks.soak
