@@ -19,7 +19,7 @@ import raysr
 from raysr.experiment import Experiment
 from raysr.runs.trial import run_trial
 from raysr.storage.paths import StoredPath
-from raysr.training import loop
+from raysr.training import loop, polling
 from raysr.training.checkpoint.files import read_newest_checkpoint
 from raysr.training.reports import Logged, Validated
 from raysr.training.world import World
@@ -97,7 +97,8 @@ def _train(document, folder, outcome, resume_from, device):
         take_step(style, step, batches)
         outcome.step = step
 
-    with mock.patch.object(loop, "take_step", counting):
+    # Several ranks then meet after every step, so that `interrupt_at` is exact.
+    with mock.patch.object(loop, "take_step", counting), mock.patch.object(polling, "POLL_SECONDS", 0):
         world = World(torch.device(device))
         outcome.status = run_trial(Experiment(document, folder), outcome.folder, world, outcome, resume_from)
     return outcome

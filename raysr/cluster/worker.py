@@ -24,6 +24,7 @@ from raysr.process.notices import forwarding_logs
 from raysr.runs.trial import describe_failure, run_trial
 from raysr.sweep.events import Event, GroupReady, Heartbeat, Reported
 from raysr.training.loop import Verdict
+from raysr.training.precision import release_memory
 from raysr.training.reports import Ended, Failure, Notice, Report
 from raysr.training.world import World
 
@@ -146,6 +147,7 @@ def _run(channel: _JobChannel, world: World) -> None:
             raise _UnfitNode(*lack)
         callbacks = pickle.loads(job.callbacks) if world.is_chief else None
         status = run_trial(experiment, folder, world, channel, job.resume_from, job.round_after, callbacks)
+    release_memory(world.device)  # before the driver may give the GPU's other shares more to do
     world.any(False)  # the trial has ended only when every rank is through
     if world.is_chief:
         channel.send(Ended(status))

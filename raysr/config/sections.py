@@ -33,7 +33,8 @@ class TrainConfig(Section):
     profile: bool = False
     """Write a torch profiler trace of five steps to the trial's `profile/`. `--profile` sets this."""
     loaders: Annotated[Natural | None, Auto] = None
-    """Background loading processes for each worker. `auto`: none on a CPU, up to 4 beside a GPU."""
+    """Background loading processes for each worker. `auto`: none on a CPU; beside a GPU, as many as a
+    timed batch needs."""
     log_every: Interval = 10
     """Steps between records of the mean losses, the rates and the speed."""
     validate_every: Interval | None = None

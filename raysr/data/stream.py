@@ -22,6 +22,8 @@ _WHITE = {torch.uint8: 255.0, torch.uint16: 65535.0}
 # A larger share is measured before it is loaded, since it could exhaust the memory bit by bit.
 _MEASURED_ABOVE = 256
 _SMALLEST_SAMPLE_BYTES = 256
+RECEIVING_SECONDS = 0.0025
+"""About what it costs to take a batch from a loading process. A quicker batch is better made in place."""
 
 
 @dataclass
@@ -39,7 +41,8 @@ class BatchStream:
     """An endless iterator over a `BatchSource`. Each item is one step's `accumulate` micro-batches.
 
     `position` counts the samples that all ranks together have consumed, and is all that resuming needs.
-    `waited` is the total of seconds spent inside `next`.
+    `waited` is the total of seconds spent inside `next`. `loading` is the part of it before the batch was
+    in this process's memory, which is all that `loaders` can take over.
     """
 
     def __init__(
@@ -59,7 +62,9 @@ class BatchStream:
         if batch_size // world_size > _MEASURED_ABOVE:
             check_batch_fits(batch_size // world_size, _sample_bytes(source))
         self.position = position
-        self.waited = 0.0
+        self.waited = self.loading = 0.0
+        self.count = 0
+        self.loaders = loaders
         self._source = source
         self._batch_size = batch_size
         self._accumulate = accumulate
@@ -82,6 +87,8 @@ class BatchStream:
         if isinstance(share, Exception):
             self.close()
             raise share
+        self.loading += time.perf_counter() - started
+        self.count += 1
         positions = self._shares.positions(self.position)
         batch = {key: self._to_device(tensor) for key, tensor in share.batch.items()}
         if isinstance(self._source, PlannedSource):

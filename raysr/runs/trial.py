@@ -1,10 +1,8 @@
 """One trial on one rank, from the experiment to its final status. Needs neither Ray nor MLflow."""
 
 import dataclasses
-import gc
 import hashlib
 import logging
-import time
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing
@@ -32,19 +30,18 @@ from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.components import Components, Interruption
 from raysr.training.loop import Channel, Loop, draw, scoring, take_step
 from raysr.training.memory_format import fixed_format, timed_format
-from raysr.training.precision import configure_device
+from raysr.training.precision import configure_device, release_memory
 from raysr.training.randomness import seed_everything
 from raysr.training.reports import Failure, Started, Status, Validated
 from raysr.training.scores import as_scores
 from raysr.training.style import Style
+from raysr.training.timing import seconds_a_step, timed_loaders
 from raysr.training.world import World
 
 log = logging.getLogger(__name__)
 
 _STEP_ADVICE = " Raise `train.accumulate`, or lower the batch or the patch."
 _OTHER_ADVICE = " This was outside a training step: use a smaller network or smaller images, or free memory."
-_MOST_LOADERS = 4
-_WARM_UP_STEPS, _TIMED_STEPS = 2, 4
 
 
 @dataclass
@@ -57,6 +54,8 @@ class TrialSetup:
     world: World
     folder: StoredPath
     memory_format: str
+    timed_loaders: int = 0
+    """What `train.loaders: auto` stands for. On a GPU, `rehearse` finds it."""
 
     @classmethod
     def load(cls, experiment: Experiment, world: World, folder: StoredPath) -> "TrialSetup":
@@ -76,8 +75,7 @@ class TrialSetup:
 
     def build(self, channel: Channel | None = None) -> Style[Any]:
         config = self.experiment.config
-        if self.world.device.type == "cuda":
-            gc.collect()  # the networks of the last trial or rehearsal must be gone first
+        release_memory(self.world.device)  # that of the rehearsal
         components = Components(
             config.train,
             world=self.world,
@@ -95,8 +93,6 @@ class TrialSetup:
 
     def stream(self, position: int, loaders: int | None) -> BatchStream:
         train, world = self.experiment.config.train, self.world
-        if loaders is None:
-            loaders = min(_MOST_LOADERS, torch.get_num_threads() - 1) if world.device.type == "cuda" else 0
         return open_stream(
             self.data,
             batch_size=train.batch_size,
@@ -105,21 +101,16 @@ class TrialSetup:
             world_size=world.size,
             position=position,
             device=world.device,
-            loaders=loaders,
+            loaders=self.timed_loaders if loaders is None else loaders,
         )
 
     def seconds_in(self, memory_format: str) -> float:
-        """For a few of the busiest steps, on parts that are then thrown away."""
-        config, device = self.experiment.config, self.world.device
+        """For the busiest step, on parts that are then thrown away."""
+        config = self.experiment.config
         style = dataclasses.replace(self, memory_format=memory_format).build()
         step = busiest_steps([gate for _, gate in gates_in(config)], config.train.total_steps)[-1]
         with closing(self.stream(position=0, loaders=0)) as batches:
-            for count in (_WARM_UP_STEPS, _TIMED_STEPS):
-                began = time.perf_counter()
-                for _ in range(count):
-                    take_step(style, step, batches)
-                torch.get_device_module(device).synchronize(device)
-        return time.perf_counter() - began
+            return seconds_a_step(style, step, batches)
 
     def rehearse(self) -> None:
         """On parts that are then thrown away, try what would otherwise first happen hours in."""
@@ -134,7 +125,10 @@ class TrialSetup:
         style = self.build()
         with closing(self.stream(position=0, loaders=0)) as batches:
             rehearse = rehearse_own if is_reference(config.style) else _rehearse_built_in
-            rehearse(style, busiest_steps(list(gates.values()), total), batches)
+            steps = busiest_steps(list(gates.values()), total)
+            rehearse(style, steps, batches)
+            if config.train.loaders is None and self.world.device.type == "cuda":
+                self.timed_loaders = timed_loaders(style, steps[0], self.data, batches)
         if self.world.is_chief:
             draw(style, 0)
         Checkpointer(style).rehearse()

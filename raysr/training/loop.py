@@ -15,6 +15,7 @@ from raysr.training.callbacks import Callbacks
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.components import Interruption
 from raysr.training.pictures import as_picture
+from raysr.training.polling import FlagPoll
 from raysr.training.profiling import StepTracer
 from raysr.training.progress import Progress
 from raysr.training.randomness import seed_everything, seeded
@@ -99,6 +100,7 @@ class Loop:
         self._hooks, self._stopping = self.world.from_chief(asked)
         self._callback_error: Exception | None = None
         self._announced = progress.step
+        self._poll = FlagPoll(self.world)
 
     def run(self) -> Status:
         try:
@@ -174,8 +176,8 @@ class Loop:
             return "stopped"
         if self.pause_at is not None and progress.step >= self.pause_at:
             return "interrupted"
-        interrupted = verdict == "interrupt" or self.channel.interrupted()
-        interrupted, overdue = self.world.any_of_each(interrupted, self.checkpointer.overdue)
+        flags = (verdict == "interrupt" or self.channel.interrupted(), self.checkpointer.overdue)
+        interrupted, overdue = self._poll.any_of_each(*flags, now=bool(validating or saving))
         if overdue and not interrupted:
             self.checkpointer.writer.catch_up()
             self._save()

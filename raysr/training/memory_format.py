@@ -34,7 +34,9 @@ def timed_format(trial: StoredPath, world: World, seconds_in: Callable[[str], fl
     file = trial / "layout.json"
     stored = world.from_chief(LAYOUT.read_json(file) if world.is_chief and file.is_file() else None)
     if stored is None:
-        seconds = world.from_chief({name: seconds_in(name) for name in _FORMATS})
+        # There and back, so that neither gains from a device that is warming up or cooling down.
+        timings = [(name, seconds_in(name)) for name in (*_FORMATS, *reversed(_FORMATS))]
+        seconds = world.from_chief({name: min(s for n, s in timings if n == name) for name in _FORMATS})
         stored = {"format": LAYOUT.version, "seconds": seconds}
         if world.is_chief:
             file.write(json.dumps(stored).encode())

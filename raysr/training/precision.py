@@ -1,6 +1,7 @@
 """Number formats and the device settings that go with them."""
 
 import ctypes
+import gc
 import os
 import platform
 from collections.abc import Iterator
@@ -29,6 +30,13 @@ def configure_device(device: torch.device, deterministic: bool) -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(deterministic)
     _set_cuda_switches(*[not deterministic] * 3)
+
+
+def release_memory(device: torch.device) -> None:
+    """Give back what torch keeps of a GPU's memory for tensors that are gone. Other trials may share it."""
+    if device.type == "cuda":
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from raysr.data.stream import BatchStream
+from raysr.data.stream import RECEIVING_SECONDS, BatchStream
 from raysr.training.system_use import SystemUse
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Speedometer:
         self._system = SystemUse(device)
         self._seconds = 0.0
         self._position, self._waited = batches.position, batches.waited
-        self._window_seconds = self._window_waited = 0.0
+        self._start_window()
         _reset_peak_memory(device)
 
     @contextlib.contextmanager
@@ -48,21 +48,39 @@ class Speedometer:
             "speed/data_share": waited / seconds,
             "speed/peak_memory_mb": _peak_memory(self._device) / 1e6,
         }
-        self._warn_if_data_is_slow(seconds, waited)
+        self._warn_if_data_is_slow(seconds)
         self.steps, self._seconds, self._position, self._waited = 0, 0.0, batches.position, batches.waited
         return values | self._system.read()
 
-    def _warn_if_data_is_slow(self, seconds: float, waited: float) -> None:
+    def _start_window(self) -> None:
+        self._window_seconds = 0.0
+        self._window_start = (self._batches.waited, self._batches.loading, self._batches.count)
+
+    def _warn_if_data_is_slow(self, seconds: float) -> None:
         self._window_seconds += seconds
-        self._window_waited += waited
         if self._window_seconds < _WINDOW_SECONDS:
             return
-        if self._window_waited > self._window_seconds / 3:
-            log.warning(
-                "data is the bottleneck: over a third of the training time is spent waiting for it. Raise "
-                "`train.loaders` and the CPUs for them, and keep RAYSR_CACHE on a local disk."
-            )
-        self._window_seconds = self._window_waited = 0.0
+        batches, (waited, loading, count) = self._batches, self._window_start
+        if (waited := batches.waited - waited) > self._window_seconds / 3:
+            advice = _data_advice(waited, batches.loading - loading, batches.count - count, batches.loaders)
+            log.warning(f"data is the bottleneck: it takes over a third of the training time. {advice}")
+        self._start_window()
+
+
+def _data_advice(waited: float, loading: float, batches: int, loaders: int) -> str:
+    if loading < waited / 2:
+        return (
+            "Most of that is spent on the training device, degrading or synthesising samples, which loaders "
+            "cannot take over. Use a lighter degradation, a smaller patch or ready-made pairs."
+        )
+    if loading < 2 * RECEIVING_SECONDS * batches:
+        return "The steps are so short that loaders would not help. Use a larger batch."
+    cache = "and keep RAYSR_CACHE on a local disk."
+    if loaders < torch.get_num_threads() - 1:
+        return f"Raise `train.loaders` from {loaders}, {cache}"
+    return (
+        f"No core is free for another loader. Raise `resources.cpus_per_worker` with `train.loaders`, {cache}"
+    )
 
 
 def _reset_peak_memory(device: torch.device) -> None:
@@ -75,7 +93,7 @@ def _reset_peak_memory(device: torch.device) -> None:
 
 def _peak_memory(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
+        return torch.cuda.max_memory_reserved(device)  # what no other trial on this GPU can have
     status = Path("/proc/self/status")
     peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
     return int(peak[1]) * 1024 if peak else int(psutil.Process().memory_info().rss)

@@ -46,15 +46,15 @@ class World:
         return values[0]
 
     def any(self, flag: bool) -> bool:
-        return self.any_of_each(flag)[0]
+        return bool(self.largest(flag)[0])
 
-    def any_of_each(self, *flags: bool) -> list[bool]:
-        """For each flag, whether it is set on any rank. One collective serves them all."""
+    def largest(self, *numbers: int) -> list[int]:
+        """Each number's maximum over the ranks. One collective serves them all."""
         if self.size == 1:
-            return list(flags)
-        numbers = torch.tensor(flags, dtype=torch.int64)
-        dist.all_reduce(numbers, op=dist.ReduceOp.MAX, group=self._host_group)
-        return numbers.bool().tolist()
+            return list(numbers)
+        found = torch.tensor(numbers, dtype=torch.int64)
+        dist.all_reduce(found, op=dist.ReduceOp.MAX, group=self._host_group)
+        return found.tolist()
 
     def mean(self, tensor: Tensor) -> Tensor:
         """The mean over ranks of a tensor on the device, without gradient."""

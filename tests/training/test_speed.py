@@ -115,16 +115,28 @@ def test_the_profile_holds_whole_steps(tmp_path, steps, traced):
     assert "aten::convolution_backward" in names
 
 
-@pytest.mark.parametrize(("waited", "warned"), [(0.2, False), (0.5, True)])
-def test_waiting_for_data_is_logged_and_warned_of(monkeypatch, caplog, waited, warned):
-    batches = mock.Mock(position=0, waited=0.0)
+@pytest.mark.parametrize(
+    ("waited", "loading", "count", "loaders", "advice"),
+    [
+        (20, 20, 100, 0, None),
+        (50, 45, 100, 2, "Raise `train.loaders` from 2"),
+        (50, 45, 100, 3, "No core is free"),
+        (50, 5, 100, 0, "loaders cannot take over"),
+        (50, 45, 20_000, 0, "Use a larger batch"),
+    ],
+)
+def test_waiting_for_data_is_logged_with_advice_that_can_help(
+    monkeypatch, caplog, waited, loading, count, loaders, advice
+):
+    batches = mock.Mock(position=0, waited=0.0, loading=0.0, count=0, loaders=loaders)
     meter = speed.Speedometer(batches, torch.device("cpu"))
     monkeypatch.setattr(speed, "time", mock.Mock(perf_counter=iter([0, 100]).__next__))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     with meter.timing(steps=1):
-        batches.position, batches.waited = 50, 100 * waited
+        batches.configure_mock(position=50, waited=waited, loading=loading, count=count)
     values = meter.read()
-    assert (values["speed/samples_per_second"], values["speed/data_share"]) == (0.5, waited)
-    assert ("data is the bottleneck" in caplog.text) == warned
+    assert (values["speed/samples_per_second"], values["speed/data_share"]) == (0.5, waited / 100)
+    assert advice in caplog.text if advice else not caplog.text
 
 
 @pytest.mark.skipif(not StoredPath("/proc/self/clear_refs").is_file(), reason="needs Linux")
