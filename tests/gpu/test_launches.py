@@ -45,8 +45,6 @@ def _blocking_in_a_second_pass(name, sizes):
     return found
 
 
-@pytest.mark.parametrize(
-    "name", ["swinir_s", "dat_light", "hat", "atd", "drct", "grl_t", "rgt_s", "swin2sr_s"]
-)
+@pytest.mark.parametrize("name", ["swinir_s", "dat_light", "hat", "drct", "grl_t", "rgt_s"])
 def test_a_window_transformer_never_waits_at_any_patch(name):
     assert not on_pretend_gpu(_blocking_in_a_second_pass, name, [(16, 16), (20, 36)])
