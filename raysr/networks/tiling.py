@@ -99,7 +99,7 @@ def retry_with_smaller_tiles(attempt: Callable[[int], T], size: tuple[int, int],
             if tile <= _SMALLEST_TILE:
                 raise RunError(
                     f"a {width}x{height} image does not fit in memory, even in tiles of {tile} pixels. "
-                    "Free some memory, or use a smaller image or network."
+                    "Free some memory, or use a smaller image, network or output."
                 ) from error
         # The traceback holds the failed attempt's tensors until the handler has ended.
         torch.cuda.empty_cache()

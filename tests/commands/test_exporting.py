@@ -1,4 +1,5 @@
 import sys
+from copy import deepcopy
 
 import pytest
 import spandrel
@@ -51,9 +52,10 @@ def test_onnx_matches_at_any_size(raysr_command, tmp_path, monkeypatch, name):
         torch.testing.assert_close(run_onnx("out.onnx", pair), network(pair), atol=1e-4, rtol=1e-4)
     for size in ((27, 50), (64, 64), (5, 9)):
         image = smooth_image(*size)
-        # Untrained, dctlsa magnifies rounding.
-        tolerance = 2e-3 if name == "dctlsa" else 1e-4
-        torch.testing.assert_close(run_onnx("out.onnx", image), network(image), atol=tolerance, rtol=1e-4)
+        expected, tolerance = network(image), 1e-4
+        if name == "dctlsa":  # untrained, it magnifies rounding, in torch too
+            tolerance += 10 * float((deepcopy(network).double()(image.double()) - expected).abs().max())
+        torch.testing.assert_close(run_onnx("out.onnx", image), expected, atol=tolerance, rtol=1e-4)
     assert [file.name for file in tmp_path.glob("out*")] == ["out.onnx"]
 
 
