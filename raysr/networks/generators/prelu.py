@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+_FAST_TYPES = (torch.float32, torch.bfloat16)
+
 
 class _FastPReLU(torch.autograd.Function):
     @staticmethod
@@ -22,10 +24,10 @@ class _FastPReLU(torch.autograd.Function):
 
 
 class PReLU2d(nn.PReLU):
-    """`nn.PReLU` with one slope for each channel. It trains faster on the CPU in float32."""
+    """`nn.PReLU` with one slope for each channel. It trains faster on the CPU in float32 and bfloat16."""
 
     def forward(self, features: Tensor) -> Tensor:
-        supported = features.is_cpu and features.dim() == 4 and features.dtype == torch.float32
+        supported = features.is_cpu and features.dim() == 4 and features.dtype in _FAST_TYPES
         if supported and self.training and not torch.compiler.is_compiling():
-            return _FastPReLU.apply(features, self.weight)
+            return _FastPReLU.apply(features, self.weight.to(features.dtype))
         return super().forward(features)
