@@ -28,6 +28,7 @@ class Job:
     """None where Ray runs inside the command, whose files the workers then see."""
     trial_id: str
     resume_from: StoredPath | None
+    began_in_fp32: bool
     waits_for_verdicts: bool
     round_after: int | None
     """In a sweep in rounds: pause at the end of the round that follows this step."""

@@ -146,7 +146,9 @@ def _run(channel: _JobChannel, world: World) -> None:
         if job.marker and (lack := what_this_node_lacks(job.run_folder, job.marker, paths)):
             raise _UnfitNode(*lack)
         callbacks = pickle.loads(job.callbacks) if world.is_chief else None
-        status = run_trial(experiment, folder, world, channel, job.resume_from, job.round_after, callbacks)
+        status = run_trial(
+            experiment, folder, world, channel, job.resume_from, job.round_after, callbacks, job.began_in_fp32
+        )
     release_memory(world.device)  # before the driver may give the GPU's other shares more to do
     world.any(False)  # the trial has ended only when every rank is through
     if world.is_chief:

@@ -22,7 +22,8 @@ class TrainConfig(Section):
     ema: Annotated[NonNegative, Field(lt=1)] = 0
     """Decay of a moving average of the weights. The average is then scored and saved. 0 turns it off."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is fp32 on a CPU; on a GPU, bf16 where supported, else fp16. Scoring is always in fp32."""
+    """On a GPU, `auto` is bf16 where supported, else fp16. On a CPU it is bf16 where that is faster, else
+    fp32. A run keeps what it began with. Scoring is always in fp32."""
     memory_format: Literal["auto", "contiguous", "channels_last"] = "auto"
     """How convolutions lay out tensors. `auto` is `channels_last` on a CPU and times both on a GPU; with
     a network or loss of your own it is `contiguous`."""

@@ -67,6 +67,7 @@ def _alone(experiment: Experiment, world: World) -> TrialSetup:
 
 def _rehearse(setup: TrialSetup) -> None:
     try:
+        setup.settle_precision()
         setup.rehearse()
     except InputError:
         raise

@@ -103,6 +103,7 @@ class TrialRecord(BaseModel):
     lineage: list[Inheritance] = []
     workers: int | None = None
     """How many it has, or had last."""
+    precision: str | None = None
     resizes: list[Resize] = []
     pruned: bool = False
     """Its checkpoints were deleted, as `tune.keep_checkpoints` asked."""
@@ -139,6 +140,7 @@ class TrialRecord(BaseModel):
             case Started():
                 self.steps, self.planned_steps = report.step, report.steps
                 self.steps_per_epoch, self.workers = report.steps_per_epoch, report.workers
+                self.precision = report.precision
             case Logged():
                 self.steps = report.step
             case Validated(step=0):
@@ -203,6 +205,12 @@ class RunRecord(BaseModel):
     @property
     def steps(self) -> int:
         return sum(trial.steps for trial in self.trials)
+
+    @property
+    def began_in_fp32(self) -> bool:
+        """As far as a CPU is concerned. A trial that names no precision is from before `auto` took bf16."""
+        begun = [trial for trial in self.trials if trial.steps]
+        return bool(begun) and all(trial.precision in (None, "fp32") for trial in begun)
 
     @property
     def included(self) -> list[TrialRecord]:

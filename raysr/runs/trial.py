@@ -22,19 +22,21 @@ from raysr.errors import InputError, RunError, TransientError, under_key
 from raysr.experiment import Experiment
 from raysr.networks.tiling import is_out_of_memory
 from raysr.redaction import redact
+from raysr.runs.auto_precision import LEAST_WORK_FOR_BF16, kept_precision, layer_work
 from raysr.runs.started import write_started
 from raysr.runs.style_checks import check_attributes, rehearse_own
 from raysr.storage.paths import StoredPath
 from raysr.training.callbacks import Callback, Callbacks
 from raysr.training.checkpoint.checkpointer import Checkpointer
+from raysr.training.compiling import uncompiled
 from raysr.training.components import Components, Interruption
 from raysr.training.loop import Channel, Loop, draw, scoring, take_step
 from raysr.training.memory_format import fixed_format, timed_format
-from raysr.training.precision import configure_device, release_memory
+from raysr.training.precision import configure_device, is_native, release_memory
 from raysr.training.randomness import seed_everything
 from raysr.training.reports import Failure, Started, Status, Validated
 from raysr.training.scores import as_scores
-from raysr.training.style import Style
+from raysr.training.style import Style, computes_with_own_code
 from raysr.training.timing import seconds_a_step, timed_loaders
 from raysr.training.world import World
 
@@ -56,6 +58,8 @@ class TrialSetup:
     memory_format: str
     timed_loaders: int = 0
     """What `train.loaders: auto` stands for. On a GPU, `rehearse` finds it."""
+    precision: str | None = None
+    """What `settle_precision` has made of `auto`."""
 
     @classmethod
     def load(cls, experiment: Experiment, world: World, folder: StoredPath) -> "TrialSetup":
@@ -82,6 +86,7 @@ class TrialSetup:
             folder=self.folder,
             steps_per_epoch=self.steps_per_epoch,
             memory_format=self.memory_format,
+            precision=self.precision,
             interrupted=channel.interrupted if channel else lambda: False,
         )
         seed_everything(self.world.device, config.seed, "build")
@@ -111,6 +116,24 @@ class TrialSetup:
         step = busiest_steps([gate for _, gate in gates_in(config)], config.train.total_steps)[-1]
         with closing(self.stream(position=0, loaders=0)) as batches:
             return seconds_a_step(style, step, batches)
+
+    def settle_precision(self, *, began_in_fp32: bool = False) -> None:
+        """Every rank must call this. `began_in_fp32` speaks of the whole run, and binds a CPU."""
+        config, world = self.experiment.config, self.world
+        if config.train.precision != "auto":
+            return
+        self.precision = kept_precision(self.folder, world)
+        if self.precision or world.device.type != "cpu" or began_in_fp32 or computes_with_own_code(config):
+            return
+        if world.any(not is_native("bf16", world.device)):
+            return
+        style = dataclasses.replace(self, precision="bf16").build()
+        step = busiest_steps([gate for _, gate in gates_in(config)], config.train.total_steps)[-1]
+        with closing(self.stream(position=0, loaders=0)) as batches, uncompiled(config.train.compile):
+            work = layer_work(style.components.networks.values(), lambda: take_step(style, step, batches))
+        # Of the whole batch, so that the number of workers does not matter.
+        if world.from_chief(work) * world.size * config.train.accumulate >= LEAST_WORK_FOR_BF16:
+            self.precision = "bf16"
 
     def rehearse(self) -> None:
         """On parts that are then thrown away, try what would otherwise first happen hours in."""
@@ -168,6 +191,7 @@ def run_trial(
     resume_from: StoredPath | None = None,
     round_after: int | None = None,
     callbacks: Mapping[str, Callback] | None = None,
+    began_in_fp32: bool = False,
 ) -> Status:
     """With `round_after`, the trial is interrupted at the end of the round that follows that step.
 
@@ -175,6 +199,7 @@ def run_trial(
     """
     configure_device(world.device, experiment.config.train.deterministic)
     setup = TrialSetup.load(experiment, world, folder)
+    setup.settle_precision(began_in_fp32=began_in_fp32)
     if fixed_format(experiment.config, world.device.type) is None:
         setup.memory_format = timed_format(folder, world, setup.seconds_in)
     setup.rehearse()

@@ -18,6 +18,7 @@ from raysr.storage.patience import Patience
 from raysr.training.compiling import compile_network, uncompiled
 from raysr.training.meter import Meter
 from raysr.training.optim.ema import MovingAverage
+from raysr.training.optim.muon import Muon
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.optim.scheduled import ScheduledOptimizer
 from raysr.training.precision import choose_precision, strict_fp32
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 T = TypeVar("T")
+
+_WIDE_KERNEL = 15
 
 
 class Interruption(Exception):
@@ -46,6 +49,19 @@ def warn_if_untrained(key: str, part: object, reason: str) -> None:
         )
 
 
+def _contiguous_input(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (inputs[0].contiguous(), *inputs[1:]) if layer.training else inputs
+
+
+def _keep_wide_kernels_contiguous(module: nn.Module) -> None:
+    """In `channels_last`, the CPU takes some 40 times as long over the gradient of such a kernel."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d) and layer.kernel_size[1] >= _WIDE_KERNEL and layer.groups == 1:
+            for weight in layer.parameters():
+                weight.data = weight.data.contiguous()
+            layer.register_forward_pre_hook(_contiguous_input)
+
+
 class Components:
     """Holds a trial's networks, losses and updaters, which its style registers, and its device and ranks."""
 
@@ -57,6 +73,7 @@ class Components:
         folder: StoredPath,
         steps_per_epoch: float,
         memory_format: str = "contiguous",
+        precision: str | None = None,
         interrupted: Callable[[], bool] = lambda: False,
     ) -> None:
         self.train = train
@@ -64,7 +81,7 @@ class Components:
         self.device = world.device
         self.folder = folder
         self.steps_per_epoch = steps_per_epoch
-        self.precision = choose_precision(train.precision, world.device)
+        self.precision = choose_precision(precision or train.precision, world.device)
         self.memory_format = memory_format
         self.patience = Patience(interrupted=interrupted)
         """For every write during training, so that an outage of the storage does not end the trial."""
@@ -90,6 +107,8 @@ class Components:
                 if tensor.dim() == 4:
                     # `contiguous` would pass over 1x1 and one-channel kernels, which fit both formats.
                     tensor.data = tensor.data.to(memory_format=torch.channels_last)
+            if self.device.type == "cpu":
+                _keep_wide_kernels_contiguous(module)
         return module
 
     def add_network(
@@ -175,6 +194,8 @@ class Components:
                     optimizer_name, config, module, self.train.total_steps, self.steps_per_epoch
                 )
             )
+            if self.precision == "bf16" and isinstance(muon := optimizers[-1].optimizer, Muon):
+                muon.dtype = torch.bfloat16
         self.updaters[name] = Updater(
             name,
             optimizers,

@@ -3,17 +3,12 @@
 import json
 from collections.abc import Callable
 
-from raysr.config.fields import sections_in
-from raysr.config.parts import Part
-from raysr.config.user_code import is_reference
 from raysr.storage.formats import LAYOUT
 from raysr.storage.paths import StoredPath
-from raysr.training.style import StyleConfig
+from raysr.training.style import StyleConfig, computes_with_own_code
 from raysr.training.world import World
 
 _FORMATS = ("channels_last", "contiguous")
-# A metric gets contiguous copies.
-_SEE_NO_ACTIVATIONS = ("dataset", "degradation step", "schedule", "callback", "metric")
 
 
 def fixed_format(config: StyleConfig, device_type: str) -> str | None:
@@ -21,9 +16,7 @@ def fixed_format(config: StyleConfig, device_type: str) -> str | None:
     train = config.train
     if train.memory_format != "auto":
         return train.memory_format
-    parts = [part for _, part in sections_in(config) if isinstance(part, Part)]
-    own = (part.is_user_code and part.catalog.kind not in _SEE_NO_ACTIVATIONS for part in parts)
-    if is_reference(config.style) or any(own):
+    if computes_with_own_code(config):
         return "contiguous"  # the user's code may call `view`, which channels_last breaks
     # Compiling picks its own layouts, and would be paid for twice.
     return "channels_last" if device_type == "cpu" or train.deterministic or train.compile else None

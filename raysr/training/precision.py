@@ -14,10 +14,19 @@ from raysr.errors import InputError
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+def is_native(precision: str, device: torch.device) -> bool:
+    """Whether the device has instructions for it. Otherwise it is emulated, and slow."""
+    if device.type == "cuda":
+        return precision != "bf16" or torch.cuda.is_bf16_supported(including_emulation=False)
+    has = torch.cpu.get_capabilities()
+    return precision == "fp32" or (precision == "bf16" and bool(has.get("avx512_bf16")))
+
+
 def choose_precision(asked: str, device: torch.device) -> str:
+    """By the device alone. A trial on a CPU may still take bf16: see `runs/auto_precision.py`."""
     if device.type != "cuda":
         return "fp32" if asked == "auto" else asked
-    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    has_bf16 = is_native("bf16", device)
     if asked == "bf16" and not has_bf16:
         raise InputError(f"{torch.cuda.get_device_name(device)} has no bf16. Use fp16.", "train.precision")
     return ("bf16" if has_bf16 else "fp16") if asked == "auto" else asked

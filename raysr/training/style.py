@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from raysr.config.fields import Location, Name, Natural, RunName, Section, sections_in
 from raysr.config.gates import gates_in
+from raysr.config.parts import Part
 from raysr.config.search import TuneConfig
 from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
 from raysr.config.user_code import is_reference
@@ -31,6 +32,9 @@ from raysr.training.pictures import is_image
 from raysr.training.reports import Scores
 from raysr.training.saved_model import SavedModel
 from raysr.training.style_model import StyleModel
+
+# A metric gets contiguous copies in fp32.
+_SEE_NO_ACTIVATIONS = ("dataset", "degradation step", "schedule", "callback", "metric")
 
 
 class StyleConfig(Section):
@@ -201,6 +205,12 @@ class StyleConfig(Section):
 def may_continue(earlier: str, style: str) -> bool:
     """A user's style may have been renamed, or moved from a notebook into a module."""
     return earlier == style or (is_reference(earlier) and is_reference(style))
+
+
+def computes_with_own_code(config: StyleConfig) -> bool:
+    """Whether code of the user's own meets the tensors of a step, which may not suit its layout or type."""
+    parts = (part for _, part in sections_in(config) if isinstance(part, Part) and part.is_user_code)
+    return is_reference(config.style) or any(part.catalog.kind not in _SEE_NO_ACTIVATIONS for part in parts)
 
 
 def _declared_metrics(scores: object) -> list[Metric]:

@@ -35,6 +35,8 @@ class Muon(optim.Optimizer):
         self._inner = set([parameter for parameter in parameters if parameter.dim() > 1][1:-1])
         self.found_inf = torch.zeros((), device=parameters[0].device)
         """1 makes the next step change nothing, as in torch's fused optimizers."""
+        self.dtype = torch.float32
+        """Of the orthogonalisation, which is a rough one in any case."""
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -66,9 +68,9 @@ class Muon(optim.Optimizer):
         gradients = torch.where(skip, before, torch.stack([p.grad for p in parameters]))  # type: ignore[misc]
         averages = before.lerp(gradients, 1 - momentum)
         torch._foreach_copy_(stored, averages.unbind())
-        matrices = orthogonalise(gradients.lerp(averages, momentum).flatten(2))
+        matrices = orthogonalise(gradients.lerp(averages, momentum).flatten(2).to(self.dtype))
         stretch = max(1, matrices.shape[1] / matrices.shape[2]) ** 0.5
-        changes = matrices.reshape(before.shape) * stretch
+        changes = matrices.reshape(before.shape).to(before.dtype) * stretch
         if group["weight_decay"]:
             changes = changes.add(torch.stack(parameters), alpha=group["weight_decay"])
         torch._foreach_sub_(parameters, torch.where(skip, 0, changes).unbind(), alpha=group["lr"])
