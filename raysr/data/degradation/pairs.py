@@ -11,6 +11,7 @@ from raysr.data.degradation.plan import Plan
 from raysr.data.degradation.steps import StepConfig
 from raysr.data.pairs.config import TrainPairsConfig, ValPairsConfig
 from raysr.data.pairs.datasets import Pair, ValPairs
+from raysr.data.pairs.detail import choose_by_detail
 from raysr.data.pairs.opening import open_hr
 from raysr.data.source import Batch, sample_seed, shuffled_indices, uniform_draws
 
@@ -30,6 +31,7 @@ class DegradedTrainPairs:
         self._dtype = self._images.dtype
         self._degrader = Degrader(degradation, scale)
         self._patch = config.patch
+        self._candidates = config.detail
         self._side = config.patch + _SLACK * scale
         self._scale = scale
         self._seed = seed
@@ -45,18 +47,35 @@ class DegradedTrainPairs:
     def batch(self, positions: Sequence[int]) -> Batch:
         side = self._side
         crops = np.empty((len(positions), self._images.channels, side, side), self._dtype)
-        indices = shuffled_indices(self._seed, positions, len(self)).tolist()
         draws = uniform_draws(self._seed, positions, "crop", 5)
-        for crop, index, draw, inset in zip(crops, indices, draws, self._insets(positions), strict=True):
-            mirrored, upside_down, transposed = draw[2:] < self._turn_chances
-            pixels = self._images[index][:: -1 if upside_down else 1, :: -1 if mirrored else 1]
-            pixels = pixels.swapaxes(0, 1) if transposed else pixels
-            corner = draw[:2] * (np.maximum(np.array(pixels.shape[:2]) - self._patch, 0) + 1)
-            top, left = (corner.astype(np.int64) - self._scale * inset).tolist()
+        turns = draws[:, 2:] < self._turn_chances
+
+        def thinned(row: int, index: int, place: np.ndarray) -> np.ndarray:
+            pixels, (top, left) = self._turned(index, turns[row], place)
+            return _window(pixels, top, left, self._patch)[:: self._scale, :: self._scale]
+
+        drawn = shuffled_indices(self._seed, positions, len(self)), draws[:, :2]
+        indices, places = choose_by_detail(
+            self._seed, positions, drawn, candidates=self._candidates, images=len(self), window=thinned
+        )
+        insets = self._scale * self._insets(positions)
+        for crop, index, turn, place, inset in zip(
+            crops, indices.tolist(), turns, places, insets, strict=True
+        ):
+            pixels, corner = self._turned(index, turn, place)
+            top, left = (corner - inset).tolist()
             crop[...] = _window(pixels, top, left, side).transpose(2, 0, 1)
             if pixels.dtype != self._dtype:
                 crop *= 257  # an 8-bit image among 16-bit ones
         return {"hr": torch.from_numpy(crops)}
+
+    def _turned(self, index: int, turn: np.ndarray, place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An image in a sample's orientation, and the corner of the patch at this place in it."""
+        mirrored, upside_down, transposed = turn
+        pixels = self._images[index][:: -1 if upside_down else 1, :: -1 if mirrored else 1]
+        pixels = pixels.swapaxes(0, 1) if transposed else pixels
+        corner = place * (np.maximum(np.array(pixels.shape[:2]) - self._patch, 0) + 1)
+        return pixels, corner.astype(np.int64)
 
     def plan(self, positions: Sequence[int]) -> tuple[list[Plan], np.ndarray]:
         plans = [self._degrader.plan(self._seed, place, (self._side, self._side)) for place in positions]

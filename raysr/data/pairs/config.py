@@ -4,7 +4,7 @@ import os
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from raysr.config.fields import Count, Location, Section, resolve_location
 from raysr.data.images.listing import EXTENSIONS
@@ -69,6 +69,8 @@ class TrainPairsConfig(PairsConfig):
     """Mirror half of the crops left to right."""
     rotate: bool = True
     """Turn half of the crops upside down and transpose half; with `flip`, all eight orientations."""
+    detail: Annotated[Count, Field(le=64)] = 1
+    """Draw this many crops for each sample, and keep one, favouring those with more detail. Try 4."""
 
 
 class ValPairsConfig(PairsConfig):

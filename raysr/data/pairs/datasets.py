@@ -12,6 +12,7 @@ from raysr.data.images.codec import to_float
 from raysr.data.images.listing import ImageFile
 from raysr.data.imageset import ImageSet
 from raysr.data.pairs.config import TrainPairsConfig, ValInputsConfig, ValPairsConfig
+from raysr.data.pairs.detail import choose_by_detail
 from raysr.data.pairs.opening import open_hr, open_pairs
 from raysr.data.source import Batch, shuffled_indices, uniform_draws
 
@@ -27,6 +28,7 @@ class TrainPairs:
         self._hr, self._lr = open_pairs(config, scale=scale, channels=channels, min_size=config.patch)
         self._scale = scale
         self._seed = seed
+        self._candidates = config.detail
         self._lr_patch = config.patch // scale
         self._corner_counts = self._lr.sizes - self._lr_patch + 1
         self._turn_chances = 0.5 * np.array([config.flip, config.rotate, config.rotate])
@@ -43,13 +45,25 @@ class TrainPairs:
     def batch(self, positions: Sequence[int]) -> Batch:
         indices = shuffled_indices(self._seed, positions, len(self))
         draws = uniform_draws(self._seed, positions, "crop", 5)
-        corners = (draws[:, :2] * self._corner_counts[indices]).astype(np.int64)
+        indices, places = choose_by_detail(
+            self._seed,
+            positions,
+            (indices, draws[:, :2]),
+            candidates=self._candidates,
+            images=len(self),
+            window=self._lr_window,
+        )
+        corners = (places * self._corner_counts[indices]).astype(np.int64)
         turns = draws[:, 2:] < self._turn_chances
         side, scale = self._lr_patch, self._scale
         return {
             "lr": cut_patches(self._lr, indices, corners, turns, side, self._lr_dtype),
             "hr": cut_patches(self._hr, indices, corners * scale, turns, side * scale, self._hr_dtype),
         }
+
+    def _lr_window(self, row: int, index: int, place: np.ndarray) -> np.ndarray:
+        top, left = map(int, (place * self._corner_counts[index]).tolist())
+        return self._lr[index][top : top + self._lr_patch, left : left + self._lr_patch]
 
 
 def cut_patches(

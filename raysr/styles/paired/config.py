@@ -64,6 +64,8 @@ class TrainSetConfig(TrainPairsConfig):
             raise InputError("needs a second set of images under `lr`", key="unpaired")
         for key in (key for key in ("lr_names", "list") if getattr(self, key) is not None):
             raise InputError("is for pairs, and this set is `unpaired`. Remove it.", key=key)
+        if self.detail > 1:
+            raise InputError("is for pairs, and this set is `unpaired`. Remove it.", key="detail")
         lr, hr = ([each] if isinstance(each, str) else each for each in (self.lr, self.hr))
         for outer, inner in map(sorted, itertools.product(lr, hr)):
             if inner.startswith(f"{outer.rstrip('/')}/"):

@@ -1,0 +1,44 @@
+"""Drawing crops by their detail, since flat ones teach an upscaler little."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from raysr.data.source import uniform_draws
+
+Window = Callable[[int, int, np.ndarray], np.ndarray]
+"""Gives the HWC pixels, at LR size, for a row of the batch, an image and a place."""
+
+
+def choose_by_detail(
+    seed: int,
+    positions: Sequence[int],
+    drawn: tuple[np.ndarray, np.ndarray],
+    *,
+    candidates: int,
+    images: int,
+    window: Window,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's image and place: those `drawn`, or another candidate's. A place is two shares in [0, 1).
+
+    A candidate's chance is in proportion to the square of its mean gradient.
+    """
+    if candidates == 1:
+        return drawn
+    draws = uniform_draws(seed, positions, "detail", 3 * candidates).reshape(-1, candidates, 3)
+    indices, places = (draws[..., 2] * images).astype(np.int64), draws[..., :2].copy()
+    indices[:, 0], places[:, 0] = drawn
+    crops = [
+        window(row, index, place)
+        for row in range(len(indices))
+        for index, place in zip(indices[row].tolist(), places[row], strict=True)
+    ]
+    # The middle channel is green or grey.
+    levels = np.array([crop[..., crop.shape[2] // 2] for crop in crops], dtype=np.float32)
+    gradients = sum(np.abs(np.diff(levels, axis=axis)).sum((1, 2), dtype=np.float64) for axis in (1, 2))
+    gradients = gradients / np.array([256**crop.itemsize - 1 for crop in crops])
+    totals = np.cumsum(gradients.reshape(-1, candidates) ** 2, axis=1)
+    # The first candidate's own draws are spare, since its image and place were given.
+    chosen = (totals < draws[:, :1, 0] * totals[:, -1:]).sum(axis=1)
+    rows = np.arange(len(indices))
+    return indices[rows, chosen], places[rows, chosen]
