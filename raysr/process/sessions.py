@@ -1,4 +1,7 @@
-"""Killing every process of a Unix session, which includes orphans and frozen processes."""
+"""Killing every process of a Unix session, which includes orphans and frozen processes.
+
+Windows has no sessions. There Ray ends its processes through a job object.
+"""
 
 import os
 import subprocess
@@ -10,6 +13,8 @@ import psutil
 
 
 def kill_sessions(sessions: Collection[int]) -> None:
+    if sys.platform == "win32":
+        return
     killed = []
     for process in psutil.process_iter():
         with suppress(OSError, psutil.Error):  # it has ended meanwhile, or is another user's
@@ -22,6 +27,9 @@ def kill_sessions(sessions: Collection[int]) -> None:
 @contextmanager
 def killed_with_us(sessions: Collection[int]) -> Iterator[None]:
     """Kill these sessions if this process dies inside the block."""
+    if sys.platform == "win32":
+        yield
+        return
     # `read` returns when the pipe closes, which is when we die. The shell then runs this file.
     command = ["sh", "-c", 'read _; exec "$@"', "sh", sys.executable, "-P", __file__, *map(str, sessions)]
     null = subprocess.DEVNULL

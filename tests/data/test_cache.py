@@ -259,3 +259,25 @@ def test_wrong_settings_are_named(tmp_path, originals, monkeypatch, variable, va
     monkeypatch.setenv(variable, value.format(tmp_path))
     with pytest.raises(InputError, match=variable):
         open_images(tmp_path / "set")
+
+
+def test_a_changed_folder_is_cached_again_where_a_mapped_file_cannot_be_touched(
+    tmp_path, originals, write, monkeypatch
+):
+    """As on Windows."""
+    before = open_images(tmp_path / "set")
+    (mapped,) = cache_folder().glob("*.pack")
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink"):
+
+            def refusing(*paths, action=getattr(os, name), **options):  # noqa: B008
+                if str(mapped) in map(str, paths):
+                    raise PermissionError(errno.EACCES, "in use")
+                return action(*paths, **options)
+
+            patch.setattr(os, name, refusing)
+        originals.append(write("set/4.png", (9, 9)))
+        assert same(open_images(tmp_path / "set"), originals) and same(before, originals[:4])
+    originals.append(write("set/5.png", (9, 9)))
+    assert same(open_images(tmp_path / "set"), originals)
+    assert [entry.images for entry in list_cache()] == [6]

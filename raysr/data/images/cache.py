@@ -8,7 +8,7 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,21 +92,41 @@ def open_pack(label: str, keys: Sequence[str], load: Callable[[int], np.ndarray]
 
     `load(row)` is called only for the keys that the entry does not have yet.
     """
-    path = cache_folder() / f"{hashlib.sha256(os.fsencode(label)).hexdigest()[:32]}.pack"
+    name = hashlib.sha256(os.fsencode(label)).hexdigest()[:32]
     fingerprint = hashlib.sha256(os.fsencode("\0".join(keys))).hexdigest()
     identity = {"version": VERSION, "label": label, "fingerprint": fingerprint}
-    pack = _open_if_current(path, identity)
+    pack = _open_if_current(_newest(name), identity)
     if pack is None:
-        with _exclusive(path.parent):
+        with _exclusive(cache_folder()):
             # Whoever held the lock may have built the very same entry.
+            path = _newest(name)
             pack = _open_if_current(path, identity) or _build(path, identity, keys, load)
     if pack.bytes_left_out:
         logger.warning(
             f"The image cache lacks room for {pack.bytes_left_out / 1e9:.2g} GB of {label}. Those images are "
             f"decoded at each use, which is slow. Raise RAYSR_CACHE_GB (now {cache_limit() / 1e9:g}), empty "
-            f"{path.parent}, or point RAYSR_CACHE at a larger disk."
+            f"{cache_folder()}, or point RAYSR_CACHE at a larger disk."
         )
     return pack
+
+
+def _generation(path: Path) -> int:
+    return int(path.stem.partition("-")[2] or 0)
+
+
+def _newest(name: str) -> Path:
+    """An entry that is built again gets a new file, since Windows cannot replace one that is mapped."""
+    folder = cache_folder()
+    return max(folder.glob(f"{name}*.pack"), key=_generation, default=folder / f"{name}.pack")
+
+
+def _delete_earlier(path: Path) -> None:
+    for earlier in path.parent.glob(f"{path.stem.partition('-')[0]}*.pack"):
+        if earlier != path:
+            with suppress(
+                PermissionError
+            ):  # on Windows, while a run has it mapped; the next build tries again
+                earlier.unlink()
 
 
 def _open(path: Path) -> Pack | None:
@@ -150,11 +170,12 @@ def _build(
         stale.unlink()
     earlier, room, partial = _open(path), _room(path), path.with_suffix(".partial")
     rows = _reusable_rows(earlier, keys, path)
+    path = path.with_stem(f"{path.stem.partition('-')[0]}-{_generation(path) + 1}")
     # The earlier pack stays until the new one is whole, unless the disk cannot hold both.
     spare = int(shutil.disk_usage(path.parent).free * _SHARE_OF_ROOM)
     if earlier is None or not rows or spare < min(room, earlier.size * _GROWTH):
         earlier, rows = None, {}
-        path.unlink(missing_ok=True)
+        _delete_earlier(path)
     else:
         room = min(room, spare)
     try:
@@ -173,6 +194,8 @@ def _build(
         ) from error
     finally:
         partial.unlink(missing_ok=True)
+    earlier = None  # which unmaps it
+    _delete_earlier(path)
     return Pack(path)
 
 
