@@ -37,7 +37,7 @@ test-cluster: install
 	$(SANDBOX) $(PYTEST) -m cluster
 
 test-fast: install
-	$(PYTEST) $(PARALLEL) -m "not services and not cluster and not slow"
+	$(SANDBOX) $(PYTEST) $(PARALLEL) -m "not services and not cluster and not slow"
 
 # An environment that holds one version of Ray, and takes every other package from $(VENV).
 .venv-ray-%/installed: $(VENV)/installed

@@ -35,11 +35,14 @@ def execute(options: RunOptions, *, local: bool) -> RunRecord | StagedRun:
         from raysr.launch.stages import run_stages
 
         return run_stages(options, staged, LocalRunner()) if staged else run_here(options)
-    with without_collecting():
-        from raysr.cluster.stages import run_stages_on_ray
-        from raysr.cluster.tuner import ExperimentTuner
+    if staged:
+        with without_collecting():
+            from raysr.cluster.stages import run_stages_on_ray
 
-    return run_stages_on_ray(options, staged) if staged else ExperimentTuner(options).run()
+        return run_stages_on_ray(options, staged)
+    from raysr.cluster.running import run_on_ray
+
+    return run_on_ray(options)
 
 
 def run(

@@ -9,11 +9,13 @@ import socket
 from dataclasses import dataclass
 from typing import Any
 
-import psutil
 import ray
 from ray.train.backend import Backend, BackendConfig
 
+from raysr.errors import RunError
+from raysr.process.gpus import why_no_gpu
 from raysr.process.importing import import_torch
+from raysr.process.variables import interface_variables
 
 _served_store: Any = None
 
@@ -35,11 +37,8 @@ def _serve_store() -> tuple[str, int]:
 
 def _use_rays_interface() -> None:
     """Gloo would bind the address of the host name, often 127.0.1.1. NCCL would guess an interface."""
-    host = ray.util.get_node_ip_address()
-    for interface, addresses in psutil.net_if_addrs().items():
-        if any(each.address == host for each in addresses):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")  # without "=" it is a prefix
+    for name, value in interface_variables(ray.util.get_node_ip_address()).items():
+        os.environ.setdefault(name, value)
 
 
 def _join(backend: str, rank: int, size: int, address: tuple[str, int]) -> None:
@@ -47,6 +46,8 @@ def _join(backend: str, rank: int, size: int, address: tuple[str, int]) -> None:
 
     from raysr.training.world import COLLECTIVE_TIMEOUT
 
+    if backend == "nccl" and (cause := why_no_gpu()):
+        raise RunError(f"the GPU of the node {socket.gethostname()} cannot be used: {cause}")
     _use_rays_interface()
     store = _served_store if rank == 0 else dist.TCPStore(*address, timeout=COLLECTIVE_TIMEOUT)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=COLLECTIVE_TIMEOUT)

@@ -1,5 +1,7 @@
 """How many workers a cluster has room for now, and asking its autoscaler for more."""
 
+import logging
+import os
 from collections import Counter
 from dataclasses import replace
 
@@ -7,7 +9,12 @@ import ray
 from ray.util.placement_group import PlacementGroup
 
 from raysr.cluster import ray_internals
+from raysr.errors import InputError
+from raysr.experiment import Experiment
+from raysr.process.gpus import why_no_gpu
 from raysr.sweep.resources import Allocation, NodeGroup, places
+
+log = logging.getLogger(__name__)
 
 _UNLIMITED_NODES = 10_000
 
@@ -20,12 +27,32 @@ def _present_nodes() -> list[NodeGroup]:
     return [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
 
 
-def node_groups() -> list[NodeGroup]:
+def _node_groups() -> list[NodeGroup]:
     """What the cluster can grow to if it has an autoscaler, else what it has."""
     return [
         _node(each.resources, each.max_count if each.max_count >= 0 else _UNLIMITED_NODES)
         for each in ray_internals.autoscaler_node_types()
     ] or _present_nodes()
+
+
+def usable_nodes(experiment: Experiment, *, embedded: bool) -> list[NodeGroup]:
+    """Without the GPUs that Ray counts and torch cannot use, where this machine is the whole cluster."""
+    nodes, asked = _node_groups(), experiment.config.resources.gpus_per_worker
+    if asked == 0 or not any(node.gpus for node in nodes) or not (embedded or _sees_all_gpus(nodes)):
+        return nodes
+    if (cause := why_no_gpu()) is None:
+        return nodes
+    if asked:
+        raise InputError(f"needs a GPU, but {cause}. Set this to 0 for the CPU.", "resources.gpus_per_worker")
+    log.warning(f"Training on the CPU, although Ray counts a GPU: {cause}.")
+    return [replace(node, gpus=0) for node in nodes]
+
+
+def _sees_all_gpus(nodes: list[NodeGroup]) -> bool:
+    """Whether this process is on the cluster's only node, and no GPU is hidden from it."""
+    alive = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+    alone = alive == [ray.get_runtime_context().get_node_id()] and sum(node.count for node in nodes) == 1
+    return alone and "CUDA_VISIBLE_DEVICES" not in os.environ
 
 
 class ClusterRoom:

@@ -3,10 +3,10 @@
 import logging
 import os
 import secrets
-import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 import ray
@@ -14,7 +14,7 @@ import ray
 from raysr.cluster import ray_internals
 from raysr.errors import InputError, RunError
 from raysr.process.sessions import kill_sessions, killed_with_us
-from raysr.process.variables import temporary_variables
+from raysr.process.variables import interface_variables, temporary_variables
 from raysr.redaction import redact
 
 _ANY_CLUSTER = {
@@ -27,12 +27,9 @@ _ANY_CLUSTER = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a trial can end before its first score
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
 }
-_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _EMBEDDED = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this makes 127.0.0.1 the node's address
-    "GLOO_SOCKET_IFNAME": _LOOPBACK,
-    "NCCL_SOCKET_IFNAME": _LOOPBACK,
     # No dashboard reads these reports, and each one interrupts the threads of a training step on the CPU.
     "RAY_enable_metrics_collection": "0",
     "RAY_event_stats": "0",
@@ -59,19 +56,44 @@ def is_embedded(address: str | None) -> bool:
     return address in (None, "local") and not ray.is_initialized()
 
 
-@contextmanager
-def connected(address: str | None) -> Iterator[None]:
-    """Join the cluster at `address`, or start Ray here. A connection that exists is used and left open."""
-    with ExitStack() as stack:
+class Connection:
+    """A connection to the cluster at `address`, or to a Ray here. One that exists is used and left open."""
+
+    def __init__(self, address: str | None) -> None:
+        self.is_embedded = is_embedded(address)
+        self._address = address
+        self._stack = ExitStack()
+        self._wait: Callable[[], object] | None = None
+
+    def begin(self) -> None:
+        """An embedded Ray starts in the background. Until `ready`, nothing may call Ray."""
+        if self._wait is not None:
+            return
         defaults = {name: value for name, value in _ANY_CLUSTER.items() if name not in os.environ}
-        stack.enter_context(temporary_variables(defaults))
-        if is_embedded(address):
-            stack.enter_context(_embedded())
-        elif not ray.is_initialized():
-            _join(str(address))
-            stack.callback(ray.shutdown)
-        stack.enter_context(_quiet())
-        yield
+        self._stack.enter_context(temporary_variables(defaults))
+        self._wait = self._stack.enter_context(_embedded()) if self.is_embedded else self._join
+
+    def _join(self) -> None:
+        if not ray.is_initialized():
+            _join(str(self._address))
+            self._stack.callback(ray.shutdown)
+
+    @contextmanager
+    def ready(self) -> Iterator[None]:
+        """The connection ends with the block."""
+        with self._stack:
+            self.begin()
+            assert self._wait is not None
+            self._wait()
+            with _quiet():
+                yield
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def connected(address: str | None) -> AbstractContextManager[None]:
+    return Connection(address).ready()
 
 
 def _join(address: str) -> None:
@@ -93,11 +115,18 @@ def find_token() -> str:
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
+def _embedded() -> Iterator[Callable[[], object]]:
+    """Gives a function that waits until Ray has started."""
     # Without a token Ray would leave a new one in the user's home folder.
     token = {"RAY_AUTH_TOKEN": find_token() or secrets.token_hex(32)}
-    with temporary_variables(_EMBEDDED | token), ray_internals.embedded_patches() as sessions:
-        try:
+    with (
+        temporary_variables(_EMBEDDED | interface_variables("127.0.0.1") | token),
+        ray_internals.embedded_patches() as sessions,
+        ThreadPoolExecutor(1) as thread,  # Ray's processes end with the thread that started them
+        ExitStack() as guard,
+    ):
+
+        def start() -> None:
             ray.init(
                 address="local",
                 include_dashboard=False,
@@ -106,8 +135,14 @@ def _embedded() -> Iterator[None]:
                 object_store_memory=_OBJECT_STORE_BYTES,
                 resources={"TPU": 0},  # Ray asks a metadata address about any TPU that it finds
             )
-            with killed_with_us(sessions):
-                yield
+            guard.enter_context(killed_with_us(sessions))
+
+        starting = thread.submit(start)
+        try:
+            yield starting.result
         finally:
-            ray.shutdown()  # it returns while workers and agents are still exiting
-            kill_sessions(sessions)
+            try:
+                starting.exception()  # half started, it could not be shut down
+                ray.shutdown()  # it returns while workers and agents are still exiting
+            finally:
+                kill_sessions(sessions)

@@ -14,8 +14,8 @@ from ray.exceptions import RayError
 
 from raysr.cluster import session
 from raysr.cluster.jobs.environment import is_submitted
-from raysr.cluster.room import node_groups
-from raysr.cluster.tuner import ExperimentTuner
+from raysr.cluster.room import usable_nodes
+from raysr.cluster.running import run_on_ray
 from raysr.cluster.worker_pool import pickled_definitions
 from raysr.config.reader import Document
 from raysr.config.stages import StageFile
@@ -43,10 +43,11 @@ def run_stages_on_ray(options: RunOptions, experiment: StagedExperiment) -> Stag
 class _RayRunner:
     def __init__(self, options: RunOptions) -> None:
         self._options = options
+        self._embedded = session.is_embedded(options.address)
 
     def run(self, options: RunOptions) -> RunRecord:
         with options.stop.catching_signals(patient=False):  # or Ray's handler would stay after it
-            return ExperimentTuner(options).run()
+            return run_on_ray(options)
 
     def rehearse(self, experiment: StagedExperiment, settled: Mapping[str, StageFile]) -> None:
         """Not on the driver, which may have neither the data nor a GPU."""
@@ -85,7 +86,7 @@ class _RayRunner:
         stage = whole.experiments[name]
         with whole.naming_stage(name), stage.locating_errors():
             plan = checked_plan(stage, sweep=self._options.sweep)
-            capacity = capacity_for(stage, plan, len(plan), node_groups())
+            capacity = capacity_for(stage, plan, len(plan), usable_nodes(stage, embedded=self._embedded))
             return capacity.allocation(stage.for_trial(next(iter(plan.values()))).config.resources)
 
 

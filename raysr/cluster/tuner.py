@@ -17,7 +17,7 @@ from raysr.cluster.early_stopping import EarlyStopper, UserScheduler, check_sche
 from raysr.cluster.node_checks import marked, paths_in, survey_nodes
 from raysr.cluster.queues import MessageQueues
 from raysr.cluster.ray_search import SearcherProposer
-from raysr.cluster.room import ClusterRoom, node_groups
+from raysr.cluster.room import ClusterRoom, usable_nodes
 from raysr.cluster.trial_proxy import TRIAL_KEY, TrialProxy
 from raysr.cluster.tune_adapter import TuneCallback, TuneSearcher
 from raysr.cluster.worker_pool import WorkerPool, pickled_definitions
@@ -76,19 +76,25 @@ def _folder_of(trial: Trial) -> str:
 class ExperimentTuner(tune.Tuner):
     """A Tuner whose `fit()` also takes the run folder, starts Ray if need be, and keeps the records."""
 
-    def __init__(self, options: RunOptions, parts: RayParts | None = None) -> None:
+    def __init__(
+        self, options: RunOptions, parts: RayParts | None = None, connection: session.Connection | None = None
+    ) -> None:
+        """With a `connection`, Ray may be half started, and is left alone until `run`."""
+        self._connection = connection
         self._options = options
         self._parts = parts or RayParts()
         self._parts.check(options.experiment)
         pickled_definitions(options.experiment)
         self._scratch = tempfile.TemporaryDirectory(prefix="raysr-", ignore_cleanup_errors=True)
-        # How many trials fit, and which remain, is known only in `fit`, which sets the Tuner up again.
-        super().__init__(TrialProxy, run_config=self._run_config([]))
+        if connection is None:
+            # How many trials fit, and which remain, is known only in `fit`, which sets the Tuner up again.
+            super().__init__(TrialProxy, run_config=self._run_config([]))
 
     def fit(self) -> tune.ResultGrid:
         """Every trial of the sweep: those that earlier calls ended are replayed from the run folder."""
         self._options.stop.signal = None  # an interrupted Tuner can be fitted again
-        with self._open_driver() as driver, session.connected(self._options.address):
+        connection = session.Connection(self._options.address)
+        with self._open_driver(connection) as driver, connection.ready():
             sweep, callbacks = driver.sweep, self._parts.callbacks
             ended = [trial for trial in sweep.record.included if trial.id not in sweep.remaining]
             if sweep.tune.scheduler.in_rounds and sweep.remaining:
@@ -99,14 +105,15 @@ class ExperimentTuner(tune.Tuner):
 
     def run(self) -> RunRecord:
         """As `fit`, but without replays, and without starting Ray if nothing remains."""
-        with self._open_driver() as driver:
+        connection = self._connection or session.Connection(self._options.address)
+        with self._open_driver(connection) as driver:
             if driver.sweep.remaining:
-                with session.connected(self._options.address):
+                with connection.ready():
                     self._fit(driver, (), [])
         return driver.sweep.record
 
-    def _open_driver(self) -> AbstractContextManager[Driver]:
-        self._embedded = session.is_embedded(self._options.address)
+    def _open_driver(self, connection: session.Connection) -> AbstractContextManager[Driver]:
+        self._embedded = connection.is_embedded
         return open_driver(self._options, data_is_here=self._embedded)
 
     def _run_config(self, callbacks: list[tune.Callback]) -> tune.RunConfig:
@@ -128,7 +135,7 @@ class ExperimentTuner(tune.Tuner):
         stopper = EarlyStopper(sweep.tune.scheduler, sweep.experiment.config.objectives())
         if parts.scheduler is not None:
             stopper = UserScheduler(parts.scheduler)
-        capacity = _capacity(sweep)
+        capacity = _capacity(sweep, embedded=self._embedded)
         with marked(driver.folder) as marker, closing(MessageQueues.start()) as queues:
             if not sweep.exhausted and not self._embedded:
                 _check_nodes(sweep, marker, capacity)
@@ -166,8 +173,9 @@ class ExperimentTuner(tune.Tuner):
         return results
 
 
-def _capacity(sweep: Sweep) -> Capacity:
-    nodes, resources = node_groups(), sweep.experiment.config.resources
+def _capacity(sweep: Sweep, *, embedded: bool) -> Capacity:
+    resources = sweep.experiment.config.resources
+    nodes = usable_nodes(sweep.experiment, embedded=embedded)
     capacity = capacity_for(sweep.experiment, sweep.remaining, sweep.record.planned_trials, nodes)
     if not resources.is_range:
         return capacity

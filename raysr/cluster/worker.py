@@ -4,11 +4,13 @@ import math
 import os
 import pickle
 import queue
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import ray
 import torch
 from ray.train.torch import get_device
 
@@ -19,6 +21,7 @@ from raysr.cluster.queues import DRIVER, MessageQueues
 from raysr.config.user_code import define_in_main
 from raysr.errors import InputError
 from raysr.experiment import Experiment
+from raysr.process.gpus import why_no_gpu
 from raysr.process.heartbeat import Probe
 from raysr.process.notices import forwarding_logs
 from raysr.runs.trial import describe_failure, run_trial
@@ -110,7 +113,9 @@ def _listen(
 
 def serve(queues: MessageQueues, group: int, cpus: float) -> None:
     torch.set_num_threads(math.ceil(cpus))
-    device = get_device()
+    # Where Ray has counted a GPU that torch cannot use, each job is refused with the cause.
+    no_gpu = why_no_gpu() if ray.get_gpu_ids() else None
+    device = torch.device("cpu") if no_gpu else get_device()
     if device.type == "cuda":
         torch.cuda.set_device(device)
     world = World(device)
@@ -122,6 +127,9 @@ def serve(queues: MessageQueues, group: int, cpus: float) -> None:
         queues.put(DRIVER, GroupReady(group))
     while (channel := jobs.get()) is not None:
         try:
+            if no_gpu:
+                problem = f"the GPU of the node {socket.gethostname()} cannot be used: {no_gpu}."
+                raise _UnfitNode(f"{problem} Set this to 0 for the CPU.", "resources.gpus_per_worker")
             with channel.sending_heartbeats(world.rank):
                 _run(channel, world)
         except Exception as error:

@@ -15,6 +15,7 @@ from raysr.launch.driver import Driver
 from raysr.launch.run import RunOptions, open_driver
 from raysr.launch.stage_check import rehearse_stages
 from raysr.process.cores import usable_cores
+from raysr.process.gpus import why_no_gpu
 from raysr.process.signals import StopRequest
 from raysr.runs.record import RunRecord
 from raysr.runs.trial import describe_failure, run_trial
@@ -98,8 +99,10 @@ def _choose_device(resources: ResourcesConfig) -> torch.device:
         )
     if resources.is_range:
         log.warning("--local is one process, so the trial stays at the low end of `resources.workers`")
-    if resources.gpus_per_worker and not torch.cuda.is_available():
-        raise InputError("needs a GPU, but this machine has none", key="resources.gpus_per_worker")
+    if resources.gpus_per_worker and (cause := why_no_gpu()):
+        raise InputError(
+            f"needs a GPU, but {cause}. Set this to 0 for the CPU.", key="resources.gpus_per_worker"
+        )
     cores = usable_cores()
     if (resources.cpus_per_worker or 0) > cores:
         raise InputError(

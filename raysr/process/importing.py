@@ -19,10 +19,9 @@ def without_collecting() -> Iterator[None]:
 
 
 def import_torch() -> None:
-    """With the compiler's front end, which the first optimizer would import anyway."""
-    if "torch._dynamo" in sys.modules:
+    if "torch" in sys.modules:
         return
     with without_collecting():
-        import torch._dynamo  # noqa: F401
+        import torch  # noqa: F401
 
         gc.freeze()  # or each full collection would stop training to walk through all of torch

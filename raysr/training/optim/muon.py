@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn, optim
+from torch import Tensor, nn
 from torch.optim.adam import adam
+
+from raysr.training.optim.eager import EagerOptimizer
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
@@ -26,7 +28,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return matrices
 
 
-class Muon(optim.Optimizer):
+class Muon(EagerOptimizer):
     """Orthogonalised momentum for all weight matrices but the first and last, and Adam for the rest."""
 
     def __init__(self, params: Iterable[nn.Parameter], **settings: Any) -> None:

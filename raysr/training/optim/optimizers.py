@@ -9,6 +9,7 @@ from torch import nn, optim
 from raysr.config.fields import NonNegative, Positive
 from raysr.config.gates import GatedPart
 from raysr.config.parts import Catalog, named_parameters
+from raysr.training.optim.eager import Adam, AdamW
 from raysr.training.optim.muon import Muon
 from raysr.training.optim.schedules import ScheduleConfig
 
@@ -26,7 +27,7 @@ def adam(
     amsgrad: bool = False,
 ) -> optim.Optimizer:
     """Adam."""
-    return optim.Adam(params, lr, betas, eps, weight_decay, amsgrad, fused=True)
+    return Adam(params, lr, betas, eps, weight_decay, amsgrad, fused=True)
 
 
 def adamw(
@@ -38,7 +39,7 @@ def adamw(
     amsgrad: bool = False,
 ) -> optim.Optimizer:
     """Adam with decoupled weight decay."""
-    return optim.AdamW(params, lr, betas, eps, weight_decay, amsgrad, fused=True)
+    return AdamW(params, lr, betas, eps, weight_decay, amsgrad, fused=True)
 
 
 def adamax(

@@ -1,0 +1,20 @@
+"""Running an experiment on Ray, as the commands do."""
+
+from contextlib import closing
+
+from raysr.cluster.session import Connection
+from raysr.launch.run import RunOptions
+from raysr.process.importing import without_collecting
+from raysr.runs.record import RunRecord
+
+
+def run_on_ray(options: RunOptions) -> RunRecord:
+    """Ray starts while Tune is imported and the input is checked, unless there may be nothing to do."""
+    folder = options.experiment.run_folder
+    with closing(Connection(options.address)) as connection:
+        if not (folder / "result.json").is_file():
+            connection.begin()
+        with without_collecting():
+            from raysr.cluster.tuner import ExperimentTuner
+
+        return ExperimentTuner(options, connection=connection).run()
