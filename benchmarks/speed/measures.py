@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
+from PIL import Image
 
 import raysr
 from benchmarks.speed import peer
@@ -16,10 +17,19 @@ from benchmarks.speed.process import ROOT, run
 from benchmarks.speed.session import changed, ratio, spread
 
 ONE_THREAD = peer.Setting(loaders=0, threads=1)
+PEER_PATCHES = (64, 96, 128, 192)
 
 
 def result_of(finished):
     return json.loads((finished.folder / "runs/components/result.json").read_text())
+
+
+def precision_of(finished):
+    return f"default ({result_of(finished)['trials'][0]['precision']})"
+
+
+def in_fp32(values):
+    return changed(values, train__precision="fp32")
 
 
 def unvalidated(values, steps):
@@ -32,15 +42,31 @@ def steps(session):
         unvalidated(session.compact, session.options.steps * 3 // 20),
         session.compact_setting,
     )
+    full = in_fp32(values)
     rounds = [
-        (session.raysr(values), session.peer(values, setting), session.floor("bare", values))
+        (
+            session.raysr(values),
+            session.raysr(full),
+            session.peer(values, setting),
+            session.floor("bare", full),
+        )
         for _ in range(session.options.rounds)
     ]
-    ours, theirs, bare = ([each.steps_per_second for each in runs] for runs in zip(*rounds, strict=True))
-    session.row("Steps a second", spread(ours), f"BasicSR {spread(theirs)}", f"{ratio(ours, theirs):.2f}x")
-    session.row("Steps a second", spread(ours), f"Bare loop {spread(bare)}", f"{ratio(ours, bare):.0%}")
-    starts = [[each.seconds_to_first_step for each in runs] for runs in zip(*rounds, strict=True)]
-    session.row("Seconds to the first step", spread(starts[0], 1), f"BasicSR {spread(starts[1], 1)}")
+    ours, fp32, theirs, bare = (
+        [each.steps_per_second for each in runs] for runs in zip(*rounds, strict=True)
+    )
+    _speed_rows(session, "Steps a second", {precision_of(rounds[0][0]): ours, "fp32": fp32}, theirs)
+    session.row("Steps a second, fp32", spread(fp32), f"Bare loop {spread(bare)}", f"{ratio(fp32, bare):.0%}")
+    ours, _, theirs, _ = ([each.seconds_to_first_step for each in runs] for runs in zip(*rounds, strict=True))
+    slower = f"{ratio(ours, theirs):.1f} times as long"
+    session.row("Seconds to the first step", spread(ours, 1), f"BasicSR {spread(theirs, 1)}", slower)
+
+
+def _speed_rows(session, measure, by_precision, theirs):
+    for name, ours in by_precision.items():
+        session.row(
+            f"{measure}, {name}", spread(ours), f"BasicSR {spread(theirs)}", f"{ratio(ours, theirs):.2f}x"
+        )
 
 
 def gan(session):
@@ -55,11 +81,12 @@ def gan(session):
         )
         setting, _ = session.best_setting(values, values["train"]["steps"] // 2)
         rounds = [
-            (session.raysr(values), session.peer(values, setting)) for _ in range(session.options.rounds)
+            (session.raysr(values), session.raysr(in_fp32(values)), session.peer(values, setting))
+            for _ in range(session.options.rounds)
         ]
-        ours, theirs = ([each.steps_per_second for each in runs] for runs in zip(*rounds, strict=True))
-        measure = f"Steps a second, ESRGAN with `{critic}`"
-        session.row(measure, spread(ours), f"BasicSR {spread(theirs)}", f"{ratio(ours, theirs):.2f}x")
+        ours, fp32, theirs = ([each.steps_per_second for each in runs] for runs in zip(*rounds, strict=True))
+        speeds = {precision_of(rounds[0][0]): ours, "fp32": fp32}
+        _speed_rows(session, f"Steps a second, ESRGAN with `{critic}`", speeds, theirs)
 
 
 def loader(session):
@@ -178,36 +205,78 @@ def _best_peer_layout(session):
     return (ONE_THREAD, session.cores) if together > alone else (setting, 1)
 
 
+def _with_best_patch(session, usual):
+    """Each patch gets a quarter of the usual run's time, and the winner all of it."""
+    setting, speed = session.compact_setting
+    seconds, scored = session.options.steps / speed, []
+    for patch in PEER_PATCHES:
+        values = changed(usual, data__train__patch=patch)
+        pace = session.peer(changed(values, train__steps=20), setting).steps_per_second
+        brief = session.peer(changed(values, train__steps=round(pace * seconds / 4)), setting)
+        psnr, pace = peer.scores(brief)["val"], brief.steps_per_second
+        session.say(f"BasicSR at patch {patch}: {psnr:.2f} dB in {_training_seconds(brief):.0f} s")
+        scored.append((psnr, patch, round(pace * seconds)))
+    _, patch, total = max(scored)
+    session.say(f"BasicSR trains with {session.peer_best}, for {total} steps at patch {patch}")
+    return changed(usual, data__train__patch=patch, train__steps=total)
+
+
+def _training_seconds(finished):
+    return finished.trials[0][-1] - finished.trials[0][0]
+
+
 def convergence(session):
     base = changed(session.compact, data__val__confirm=session.confirmation)
     recipe = raysr.load(ROOT / "experiments/fast.yml").values
     fast = changed(
         base,
         optimizers=recipe["optimizers"],
-        data__train__patch=recipe["data"]["train"]["patch"],
+        **{f"data__train__{key}": recipe["data"]["train"][key] for key in ("patch", "detail")},
         **{f"train__{key}": recipe["train"].get(key) for key in ("batch_size", "ema")},
     )
     fast = unvalidated(fast, recipe["train"]["steps"])
-    usual = changed(base, **session.peer_best)
-    session.say(f"BasicSR trains with {session.peer_best}")
+    usual = _with_best_patch(session, changed(base, **session.peer_best))
     rounds = [
         (
             session.raysr(fast | {"seed": seed}),
+            session.raysr(in_fp32(fast) | {"seed": seed}),
             session.peer(usual | {"seed": seed}, session.compact_setting[0]),
         )
         for seed in range(1, session.options.rounds + 1)
     ]
+    default, fp32, peers = zip(*rounds, strict=True)
+    for label, runs in {precision_of(default[0]): default, "fp32": fp32}.items():
+        ours, theirs = (list(map(_training_seconds, each)) for each in (runs, peers))
+        other, verdict = f"BasicSR {spread(theirs, 1)}", f"{ratio(theirs, ours):.1f}x"
+        session.row(f"Seconds of training, best recipe, {label}", spread(ours, 1), other, verdict)
+        for name in ("val", "confirm"):
+            ours = [result_of(each)["trials"][0]["last"][f"{name}/psnr"] for each in runs]
+            theirs = [peer.scores(each)[name] for each in peers]
+            lead = statistics.median(ours) - statistics.median(theirs)
+            session.row(f"Their dB on `--{name}`", spread(ours), f"BasicSR {spread(theirs)}", f"{lead:+.2f}")
+
+
+def upscale(session):
+    """One run of each, as whole processes. The photograph is a mosaic of the training images."""
+    trained = session.raysr(unvalidated(session.compact, 100), "--local").folder
+    weights, photograph = trained / "model.pth", Image.new("RGB", (6000, 4000))
+    raysr.export(trained / "runs/components", weights)
+    files = itertools.cycle(sorted(Path(session.compact["data"]["train"]["hr"]).iterdir()))
+    for corner in itertools.product(range(0, 6000, 320), range(0, 4000, 320)):
+        photograph.paste(Image.open(next(files)).crop((0, 0, 320, 320)), corner)
+    photograph.save(source := trained / "photograph.jpg", quality=92)
     ours, theirs = (
-        [each.trials[0][-1] - each.trials[0][0] for each in runs] for runs in zip(*rounds, strict=True)
+        run([sys.executable, "-m", *program, weights, source, "out.png"], session.folder(), watch_memory=True)
+        for program in (["raysr", "upscale"], ["benchmarks.speed.plain_upscale"])
     )
-    other = f"BasicSR {spread(theirs, 1)}"
-    session.row("Seconds of training, best recipe", spread(ours, 1), other, f"{ratio(theirs, ours):.1f}x")
-    for name in ("val", "confirm"):
-        ours = [result_of(each)["trials"][0]["last"][f"{name}/psnr"] for each, _ in rounds]
-        theirs = [peer.scores(each)[name] for _, each in rounds]
-        lead = statistics.median(ours) - statistics.median(theirs)
-        session.row(f"Their dB on `--{name}`", spread(ours), f"BasicSR {spread(theirs)}", f"{lead:+.2f}")
+    other, verdict = f"Plain script {theirs.seconds:.0f}", f"{theirs.seconds / ours.seconds:.1f}x"
+    session.row("Seconds to upscale 24 megapixels x4", f"{ours.seconds:.0f}", other, verdict)
+    session.row("Their private MB", f"{ours.private_mb:,.0f}", f"Plain script {theirs.private_mb:,.0f}")
+    for each in (ours, theirs):
+        (each.folder / "out.png").unlink()
 
 
 # The sweep comes before the convergence, which takes BasicSR's best setting from it.
-MEASURES = {each.__name__: each for each in (steps, gan, loader, start, layout, growth, sweep, convergence)}
+MEASURES = {
+    each.__name__: each for each in (steps, gan, loader, start, layout, growth, sweep, convergence, upscale)
+}

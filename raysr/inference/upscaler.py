@@ -12,16 +12,20 @@ from raysr.errors import InputError, RunError
 from raysr.inference.encoding import Output
 from raysr.inference.pictures import enlarging, self_ensemble
 from raysr.inference.sizing import FinalSize, resized
+from raysr.networks.generators.compact import Compact
 from raysr.networks.resemblance import warning_if_unlike
 from raysr.networks.tiling import (
+    FOR_PICTURES,
     PROBE_SIDE,
     Enlargement,
+    Network,
+    Overlap,
     choose_tile,
     enlarged_strips,
     retry_with_smaller_tiles,
 )
 from raysr.styles.paired.saved_model import ImageUpscaler
-from raysr.training.precision import strict_fp32
+from raysr.training.precision import configure_device, strict_fp32
 from raysr.training.saved_model import FolderUpscaler, SavedModel
 
 T = TypeVar("T")
@@ -30,6 +34,11 @@ Progress = Callable[[float], None]
 
 _SMALLEST_TILE = 16
 _BICUBIC_TILE = 512
+_CACHED_TILE = 256  # a small network's layers then stay in the processor's cache
+
+
+def _in_channels_last(network: Network) -> Network:
+    return lambda image: network(image.contiguous(memory_format=torch.channels_last))
 
 
 class Upscaler:
@@ -40,7 +49,7 @@ class Upscaler:
     ) -> None:
         if tile is not None and not (isinstance(tile, int) and tile >= _SMALLEST_TILE):
             raise InputError(f"--tile must be a whole number of at least {_SMALLEST_TILE}, not {tile!r}")
-        self._model = model
+        self._model, self._overlap = model, FOR_PICTURES
         if model is None:
             if final is None:
                 raise InputError("bicubic needs a --scale or a --size")
@@ -53,6 +62,12 @@ class Upscaler:
         if ensemble and isinstance(model, FolderUpscaler):
             raise InputError("a flipped burst is no longer RGGB, so leave out --ensemble")
         network = self_ensemble(model.module) if ensemble else model.module
+        if model.device.type == "cpu":
+            configure_device(model.device, deterministic=False)
+        if type(model.module) is Compact:
+            self._overlap = Overlap(context=model.module.reach, fade=0, grid=1)
+            if model.device.type == "cpu":
+                tile, network = tile or _CACHED_TILE, _in_channels_last(network)
         self._network = warning_if_unlike(network, str(model.file))
         probe = torch.zeros(model.input_shape(PROBE_SIDE), device=model.device)
         self.final, self._tile = final or FinalSize(model.scale), tile or choose_tile(model.module, probe)
@@ -108,10 +123,14 @@ class Upscaler:
         scale = self._model.scale if self._model else 1
         final = size or self.final.of(job.shape[0] // scale, job.shape[1] // scale)
 
+        # With an alpha channel, the filling of hidden colours looks further than the network.
+        overlap = self._overlap if job.channels in (1, 3) else FOR_PICTURES
+
         def attempt(tile: int) -> T:
             return use(
                 resized(
-                    Output(job.shape, job.dtype, enlarged_strips(job, tile, progress), job.profile), final
+                    Output(job.shape, job.dtype, enlarged_strips(job, tile, progress, overlap), job.profile),
+                    final,
                 )
             )
 

@@ -154,11 +154,14 @@ class Enlargement:
 
 @torch.no_grad()
 def enlarged_strips(
-    job: Enlargement, tile: int, progress: Callable[[float], None] = lambda share: None
+    job: Enlargement,
+    tile: int,
+    progress: Callable[[float], None] = lambda share: None,
+    overlap: Overlap = FOR_PICTURES,
 ) -> Iterator[np.ndarray]:
     """Integer HWC rows from the top down. Only one row of tiles exists at a time, and one tile as floats."""
     (height, width, channels), white = job.shape, np.iinfo(job.dtype).max
-    for down, across, piece in _tiles(job.render, job.size, job.scale, tile, FOR_PICTURES):
+    for down, across, piece in _tiles(job.render, job.size, job.scale, tile, overlap):
         if piece.shape[:-2] != (channels,):
             raise InputError(f"the network's output does not have {channels} channel(s)")
         if not piece.sum().isfinite():

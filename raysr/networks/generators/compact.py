@@ -36,6 +36,8 @@ class Compact(nn.Module):
         super().__init__()
         require_equal_channels("compact", num_in_ch, num_out_ch)
         self.upscale = upscale
+        self.reach = num_conv + 2
+        """How many input pixels to each side an output pixel depends on."""
         self.body = nn.Sequential()
         for index in range(num_conv + 1):
             channels = num_feat if index else num_in_ch
