@@ -22,7 +22,7 @@ def layers(outputs: int, width: int = 32):
 
 class Langevin(raysr.Section):
     steps: int = 5
-    size: float = 0.1
+    size: float = 0.4
     buffer: int = 256
 
 
@@ -32,7 +32,7 @@ class Energy(raysr.Style):
 
         energy: raysr.NetworkConfig
         langevin: Langevin = Langevin()
-        optimizer: raysr.OptimizerConfig = raysr.OptimizerConfig(lr=5e-3)
+        optimizer: raysr.OptimizerConfig = raysr.OptimizerConfig(lr=1e-2)
 
     class Model(raysr.StyleModel):
         def signature(self):

@@ -105,15 +105,15 @@ def test_a_style_and_a_callback_from_cells_reach_the_workers_and_mlflow(
 ENERGY = {
     "style": "tests.styles.energy:Energy",
     "energy": {"type": "tests.styles.energy:layers", "outputs": 1},
-    "train": {"steps": 8, "batch_size": 32, "ema": 0.8, "validate_every": 200},
+    "train": {"steps": 8, "batch_size": 32, "ema": 0.8, "validate_every": 300},
 }
 
 
 @pytest.mark.slow
 def test_the_second_style_learns_and_is_exported(tmp_path, caplog):
-    outcome = train(experiment_from(tmp_path, ENERGY, "train.steps=200"))
+    outcome = train(experiment_from(tmp_path, ENERGY, "train.steps=300"))
     assert caplog.messages == [] and outcome.logged("gap")
-    assert outcome.scores("val/off_ring")[200] < 0.75 * outcome.of(Started)[0].baseline["val/off_ring"]
+    assert outcome.scores("val/off_ring")[300] < 0.6 * outcome.of(Started)[0].baseline["val/off_ring"]
     checks = raysr.export(
         str(outcome.folder), tmp_path / "ring.onnx", trust=[Energy, ENERGY["energy"]["type"]]
     )
