@@ -66,7 +66,8 @@ def test_the_pages_commands_and_scripts(command, capsys, caplog, mlflow_store, t
     runpy.run_path("use.py")
     runpy.run_path("script.py")
     printed = capsys.readouterr().out
-    assert "torch.Size([1, 1, 8, 8])" in printed and "stopped Sequential(" in printed
+    assert "torch.Size([1, 1, 8, 8])" in printed and "finished Sequential(" in printed
+    assert result_of("experiment")["trials"][0]["status"] == "stopped"
 
 
 def test_the_pages_sweep_on_two_workers(command, shared_ray):
