@@ -22,9 +22,10 @@ def test_the_check_passes_on_the_pretend_gpu_without_ray_or_mlflow(tmp_path, mon
     for package in ("ray", "mlflow"):
         (tmp_path / f"{package}.py").write_text("raise RuntimeError('the check must not import this')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    # The pretend GPU cannot compile.
-    monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
-    monkeypatch.setenv("PYTEST_ADDOPTS", f"-k 'not compiled' --basetemp={tmp_path / 'tests'}")
+    monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")  # the pretend GPU cannot compile
+    # The rest would add minutes. To run them all: python -m tests.gpu.pretend -m pytest -m gpu
+    chosen = "test_styles.py or test_timing.py or test_stream.py or test_degradation.py"
+    monkeypatch.setenv("PYTEST_ADDOPTS", f"-k '{chosen}' --basetemp={tmp_path / 'tests'}")
     output, python = tmp_path / "report.md", [sys.executable, "-m", "tests.gpu.pretend"]
     status = on_pretend_gpu(main, ["--tiny", "--minutes=55", f"--output={output}"], python)
     report = output.read_text()
