@@ -8,7 +8,7 @@ style: experiments.own_style:FlowMatching
 width: 256
 optimizer: {type: adam, lr: 3e-3, schedule: cosine}
 
-train: {steps: 3000, batch_size: 64, ema: 0.98, validate_every: 500, log_every: 100}
+train: {steps: 1000, batch_size: 64, ema: 0.95, validate_every: 250, log_every: 100}
 
 tune:
   metric: distance
@@ -16,4 +16,4 @@ tune:
   scheduler: asha
   space:
     width: {choice: [128, 256]}
-    optimizer.lr: {loguniform: [5e-4, 1e-2]}
+    optimizer.lr: {loguniform: [1e-3, 1e-2]}

@@ -18,7 +18,7 @@ def _examples_folder() -> Path:
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Default: here.")] = Path()) -> None:
     """Write the example experiments into DIR/experiments. Files that exist are kept."""
     source, destination = _examples_folder(), folder.expanduser() / "experiments"
-    for example in sorted([*source.rglob("*.yml"), *source.glob("*.ipynb")]):
+    for example in sorted([*source.rglob("*.yml"), *source.glob("*.py"), *source.glob("*.ipynb")]):
         target = destination / example.relative_to(source)
         if target.exists():
             print(f"kept  {target}")
