@@ -4,11 +4,12 @@ from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor
 
 from raysr.config.fields import Count, NonNegative, Positive, Section
 from raysr.data.source import uniform_draws
+from raysr.errors import InputError
 from raysr.training.world import World
 
 _DRAWS = 10
@@ -32,16 +33,19 @@ class AugmentConfig(Section):
 
     enabled: bool = True
     """Whether to augment at all."""
-    policy: Annotated[tuple[Literal["color", "translation", "cutout"], ...], Field(min_length=1)] = (
-        "color",
-        "translation",
-        "cutout",
-    )
+    policy: tuple[Literal["color", "translation", "cutout"], ...] = ("color", "translation", "cutout")
     """The operations. They are always applied in the default's order."""
     prob: Annotated[NonNegative, Field(le=1)] | None = None
     """The chance of each operation for each image. Default: 1; with `adaptive` it is the start, and 0."""
     adaptive: AdaptiveConfig | None = None
     """`adaptive: true` takes its defaults."""
+
+    @field_validator("policy")
+    @classmethod
+    def _check_policy(cls, policy: tuple[str, ...]) -> tuple[str, ...]:
+        if not policy:
+            raise InputError("is empty. Name an operation, or set `augment: false`.")
+        return policy
 
     @property
     def adaptation(self) -> AdaptiveConfig | None:

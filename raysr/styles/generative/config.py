@@ -83,6 +83,13 @@ class GenerativeDataConfig(SquaresConfig):
     val: dict[Name, ImagesConfig] = Field(default_factory=dict)
     """Held-out sets by name, which scores then compare with in place of the training images."""
 
+    @field_validator("val", mode="before")
+    @classmethod
+    def _check_sets_are_named(cls, sets: Any) -> Any:
+        if isinstance(sets, dict) and any(isinstance(sets.get(key), str) for key in ("images", "type")):
+            raise InputError("each set needs a name, as in `val: {held_out: {images: FOLDER}}`")
+        return sets
+
 
 class NoiseGeneratorConfig(NetworkConfig):
     """The network that turns noise, and with `conditional` a class, into an image in [-1, 1]."""

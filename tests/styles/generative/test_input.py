@@ -29,6 +29,8 @@ RANDOM = ("data.train.flip=true", "augment=true", "data.resize=12", "data.crop=r
         (["data.val.held={images: nowhere}"], "data.val.held: .*nowhere"),
         (["data.val.held={images: x, flip: true}"], "data.val.held.flip: unknown key"),
         (["augment.policy=[colour]"], "augment.policy"),
+        (["augment.policy=[]"], "augment.policy: is empty"),
+        (["data.val.images=x"], "data.val: each set needs a name"),
         (["augment.prob=1.5"], "augment.prob"),
         (["augment.adaptive=true", "losses.adversarial.type=wasserstein"], "augment.adaptive: .* sign"),
         (["scoring.samples=5"], "scoring.samples"),
