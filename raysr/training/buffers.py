@@ -12,7 +12,7 @@ def copy_each(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
     for pair in pairs:
         groups.setdefault(pair[0].dtype, []).append(pair)
     for group in groups.values():  # torch batches only tensors of one type
-        torch._foreach_copy_(*zip(*group, strict=True))
+        torch._foreach_copy_([target for target, _ in group], [source for _, source in group])
 
 
 class BufferSnapshot:
