@@ -73,7 +73,7 @@ def evaluate(
     `metrics` is one score or a list: a type, a class or function, or a mapping as under `metrics` in a file.
     `options` are the command's others, such as `channel` and `border`.
     """
-    given = list(model) if isinstance(model, list | tuple) else [model]
+    given: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
     if not given:
         raise InputError("the list of models is empty")
     if metrics is not None and not isinstance(metrics, list | tuple):
