@@ -105,8 +105,10 @@ class Options:
 
     def ignore(self, *keys: str) -> None:
         """Marks keys that raysr has no use for and that do not affect learning."""
-        for key in keys:
-            if (*self._path, key) not in self._usage.read and self.get(key, default=None) is not None:
+        unread = self.unread()
+        for key in dict.fromkeys(keys):
+            if key in unread:
+                self._usage.read.add((*self._path, key))
                 self._usage.ignored.append(".".join((*self._path, key)))
 
     def note(self, key: str, message: str) -> None:

@@ -73,7 +73,7 @@ def test_amp_chooses_the_precision(redux, changes, precision):
 
 
 def test_a_gan_keeps_every_loss_that_is_switched_on(redux):
-    config, _ = redux(
+    config, notes = redux(
         "train.losses=[{type: mssimloss, loss_weight: 0.5}, {type: hsluvloss, loss_weight: 1}, "
         "{type: perceptualloss, criterion: l1, loss_weight: 0.01}, "
         f"{{type: distsloss, loss_weight: 0.3}}, {GAN}]"
@@ -81,6 +81,7 @@ def test_a_gan_keeps_every_loss_that_is_switched_on(redux):
     weights = {loss.type: loss.weight for loss in config.losses.values()}
     assert weights == {"mssim": 0.5, "hsluv": 1, "perceptual": 0.01, "dists": 0.3, "vanilla": 0.1}
     assert (config.discriminator.type, config.optimizers.discriminator.lr) == ("dunet", 0.002)
+    assert "network_d" not in notes
 
 
 def test_the_older_sections_of_losses_are_read(redux):
