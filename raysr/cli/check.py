@@ -1,20 +1,30 @@
 """`raysr check`."""
 
+from functools import partial
+from typing import Annotated
+
+import typer
+
 from raysr.cli.arguments import File, Overrides
 from raysr.redaction import printable
 
 
-def check(file: File, overrides: Overrides = None) -> None:
-    """Check the file, its data and weights, and try one step and one validation image."""
+def check(
+    file: File,
+    overrides: Overrides = None,
+    networks: Annotated[bool, typer.Option("--networks", help="Print each network's layers.")] = False,
+) -> None:
+    """Check the file, its data and weights, and try training and validation. Estimate a sweep's cost."""
     from raysr.experiment import StagedExperiment, load_sweep
     from raysr.launch.check import check_experiment
     from raysr.launch.stage_check import check_stages
 
     experiment = load_sweep(file, overrides or ())
+    lines_of = partial(check_experiment, networks=networks)
     if isinstance(experiment, StagedExperiment):
-        lines = check_stages(experiment, {}, check_experiment, sweep=True)
+        lines = check_stages(experiment, {}, lines_of, sweep=True)
     else:
-        lines = check_experiment(experiment)
+        lines = lines_of(experiment)
     for line in lines:
         print(printable(line), flush=True)
     print("No problems found.")

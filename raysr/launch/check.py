@@ -1,10 +1,13 @@
 """Everything that can be checked without training. Writes nothing to the run folder."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from raysr.errors import InputError, RunError, under_key
 from raysr.experiment import Experiment
 from raysr.inference.load import default_device
+from raysr.launch.sweep_check import describe_sweep
 from raysr.runs.plan import representative_trials
 from raysr.runs.trial import TrialSetup, describe_failure, parameter_counts
 from raysr.storage.destinations import check_writable
@@ -16,8 +19,8 @@ from raysr.training.precision import configure_device
 from raysr.training.world import World
 
 
-def check_experiment(experiment: Experiment) -> Iterator[str]:
-    """Lines that describe what would run, each as soon as it is known."""
+def check_experiment(experiment: Experiment, *, networks: bool = False) -> Iterator[str]:
+    """Lines that describe what would run, each as soon as it is known. `networks` adds their layers."""
     config, folder = experiment.config, experiment.run_folder
     with experiment.locating_errors():
         uri = tracking_uri(config)
@@ -30,8 +33,6 @@ def check_experiment(experiment: Experiment) -> Iterator[str]:
         yield f"{config.name}: style {config.style}, to be written to {folder}"
         yield f"tracking: {'on' if uri else 'off'}"
         plan = checked_plan(experiment, sweep=True)
-        if config.tune is not None:
-            yield f"sweep: {len(plan)} trials, judged by {' and '.join(config.objectives())}"
         for trial_id, params in list(representative_trials(plan).items())[1:]:
             trial = experiment.for_trial(params)
             with trial.locating_errors():
@@ -41,18 +42,29 @@ def check_experiment(experiment: Experiment) -> Iterator[str]:
         epochs = steps / setup.steps_per_epoch
         yield f"data: {len(setup.data):,} samples; {steps:,} steps are {epochs:,.1f} epochs"
         style = setup.build()
-        yield from (f"{name}: {count:,} parameters" for name, count in parameter_counts(style).items())
+        for name, count in parameter_counts(style).items():
+            yield f"{name}: {count:,} parameters"
+            if networks:
+                yield from (f"  {line}" for line in repr(style.components.networks[name]).splitlines())
         yield from style.describe()
         if config.callbacks:
             Callbacks(style)
             yield f"callbacks: {', '.join(config.callbacks)}; built, but not called"
         del style
-        _rehearse(setup)
-        yield f"tried on {setup.world.device.type}: training and validation"
+        with _explaining_failure():
+            setup.settle_precision()
+            setup.rehearse()
+            yield f"tried on {setup.world.device.type}: training and validation"
+            if config.tune is not None:
+                load = partial(_alone, world=setup.world)
+                yield from describe_sweep(experiment, plan, load, setup.world.device)
 
 
 def rehearse_alone(experiment: Experiment, world: World) -> None:
-    _rehearse(_alone(experiment, world))
+    setup = _alone(experiment, world)
+    with _explaining_failure():
+        setup.settle_precision()
+        setup.rehearse()
 
 
 def _alone(experiment: Experiment, world: World) -> TrialSetup:
@@ -65,10 +77,10 @@ def _alone(experiment: Experiment, world: World) -> TrialSetup:
     return setup
 
 
-def _rehearse(setup: TrialSetup) -> None:
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
     try:
-        setup.settle_precision()
-        setup.rehearse()
+        yield
     except InputError:
         raise
     except Exception as error:

@@ -7,6 +7,7 @@ from typing import Any
 from raysr.redaction import printable, redact
 
 _LONGEST_VALUE = 48
+_UNITS = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
 
 
 def format_score(value: float | None) -> str:
@@ -25,6 +26,11 @@ def format_difference(score: float, other: float) -> str:
 def format_seconds(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}h{minutes % 60:02d}m" if minutes >= 60 else f"{minutes}m{rest:02d}s"
+
+
+def format_bytes(size: float) -> str:
+    unit, name = next(((unit, name) for unit, name in _UNITS if size >= unit), _UNITS[-1])
+    return f"{size / unit:,.{1 if size < 10 * unit else 0}f} {name}"
 
 
 def format_age(seconds: float) -> str:

@@ -161,7 +161,7 @@ def repeats_in(plan: Plan, begun: Collection[str]) -> dict[str, str]:
 
 def representative_trials(plan: Plan) -> Plan:
     """The first trial, and the first to use each swept name, switch, and smallest or largest count."""
-    kinds = {trial: _kinds_and_counts(params) for trial, params in plan.items()}
+    kinds = {trial: kinds_and_counts(params) for trial, params in plan.items()}
     counts: dict[str, list[int]] = defaultdict(list)
     for values in kinds.values():
         for key, value in values.items():
@@ -181,13 +181,13 @@ def representative_trials(plan: Plan) -> Plan:
     return chosen
 
 
-def _kinds_and_counts(value: Any, key: str = "") -> Params:
+def kinds_and_counts(value: Any, key: str = "") -> Params:
     """The values that are no fractions, by their place. That of an argument includes its section's type."""
     if not isinstance(value, dict | list) or not value:
         return {} if isinstance(value, float) else {key: value}
     section = f"{key}({value.get('type')})" if isinstance(value, dict) else key
     items = value.items() if isinstance(value, dict) else enumerate(value)
-    inner = (_kinds_and_counts(each, f"{section}.{name}") for name, each in items)
+    inner = (kinds_and_counts(each, f"{section}.{name}") for name, each in items)
     return {place: each for found in inner for place, each in found.items()}
 
 

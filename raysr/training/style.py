@@ -181,12 +181,12 @@ class StyleConfig(Section):
         return self._next_validation(asked or max(self.train.total_steps // 4, self.settled_step() + 1))
 
     def round_ends(self) -> Iterator[int]:
-        """The validations at which a sweep in rounds compares its trials."""
+        """The validations at which `halving`, `asha` or `pbt` compares trials."""
         assert self.tune is not None
         scheduler, total, step = self.tune.scheduler, self.train.total_steps, self.first_judged_step()
         while step < total:
             yield step
-            if scheduler.type == "halving":
+            if scheduler.type != "pbt":
                 step = self._next_validation(math.ceil(step * scheduler.reduction))
             else:
                 step += self._next_validation(scheduler.interval or max(1, total // 4))
