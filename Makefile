@@ -20,11 +20,13 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -c constraints.txt -e ".[dev]"
+	$(BIN)/raysr init > /dev/null
 	touch $(VENV)/installed-core $@
 
 $(VENV)/installed-core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -c constraints.txt -e .
+	$(BIN)/raysr init > /dev/null
 	touch $@
 
 demo: $(VENV)/installed-core

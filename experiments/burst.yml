@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=raysr.schema.json
 # A burst super-resolution sweep that is small enough for a laptop. Nothing is downloaded.
 #   python -m raysr.tune experiments/burst.yml
 name: burst

@@ -1,7 +1,9 @@
+# yaml-language-server: $schema=raysr.schema.json
 # The quickest way found to a good small upscaler: Muon on small, detailed patches. See docs/performance.md.
 #   raysr train experiments/fast.yml data.train.hr=~/photos
 extends: sr.yml
 name: fast
+style: sr
 
 data:
   train: {patch: 64, detail: 4}

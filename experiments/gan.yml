@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=raysr.schema.json
 # An ESRGAN-style sweep that is small enough for a laptop. Nothing is downloaded.
 #   python -m raysr.tune experiments/gan.yml
 name: gan

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=raysr.schema.json
 # A class-conditional GAN that learns to write digits, small enough for a laptop. Nothing is downloaded.
 #   python -m raysr.tune experiments/generative.yml
 #   raysr sample runs/generative digits.png

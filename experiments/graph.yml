@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=raysr.schema.json
 # A denoiser that feeds an upscaler, and a discriminator that starts late. Nothing is downloaded.
 #   raysr check experiments/graph.yml            prints the data flow
 #   python -m raysr.tune experiments/graph.yml

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=raysr.schema.json
 # A sweep of embeddings for retrieval that is small enough for a laptop. Nothing is downloaded.
 # It trains on the digits 0-4 and retrieves the digits 5-9, which it has never seen.
 #   python -m raysr.tune experiments/metric.yml

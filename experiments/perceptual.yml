@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=raysr.schema.json
 # A GAN sweep that is judged by PSNR and by a perceptual score together. Nothing is downloaded.
 #   raysr tune experiments/perceptual.yml
 name: perceptual

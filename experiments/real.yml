@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=raysr.schema.json
 # A small x4 upscaler for real, poor images: LR is made by Real-ESRGAN's blur, resizing, noise and JPEG.
 # Nothing is downloaded.
 #   raysr preview experiments/real.yml

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=raysr.schema.json
 # A small x4 upscaler trained on a pixel loss. Under three minutes on two cores; nothing is downloaded.
 #   raysr train experiments/sr.yml
 #   raysr train experiments/sr.yml name=mine data.train.hr=~/photos

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../raysr.schema.json
 # Burst x4 from the Zurich RAW to RGB photographs, scored on SyntheticBurst. For a GPU.
 # The batch, patch, loss and schedule are EBSR's. The network is not, so expect other scores.
 name: burstnet_x4

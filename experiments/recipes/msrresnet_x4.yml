@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../raysr.schema.json
 # MSRResNet x4 on DIV2K, with the settings that BasicSR publishes. For a GPU.
 # The folders hold whole images: there is no need to cut them into sub-images.
 name: msrresnet_x4

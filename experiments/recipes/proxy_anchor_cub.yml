@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../raysr.schema.json
 # Proxy Anchor on CUB-200-2011, with the settings of GeDML's example but ResNet-50 for its BN-Inception,
 # which timm lacks. For a GPU. The archive is read as it unpacks: 100 species train, the other 100 are scored.
 name: proxy_anchor_cub

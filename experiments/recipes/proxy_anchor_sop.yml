@@ -1,6 +1,8 @@
+# yaml-language-server: $schema=../raysr.schema.json
 # The CUB recipe on Stanford Online Products, as its archive unpacks. For a GPU. The rates are not tuned for it.
 extends: proxy_anchor_cub.yml
 name: proxy_anchor_sop
+style: metric
 
 data:
   train: {images: datasets/Stanford_Online_Products}

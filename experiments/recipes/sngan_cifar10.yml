@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../raysr.schema.json
 # SNGAN on CIFAR-10, with the settings that torch-mimicry publishes. For a GPU.
 # It needs `pip install 'raysr[metrics]'`, and downloads CIFAR-10 and Inception on first use.
 # `conditional=true` makes it the projection GAN.

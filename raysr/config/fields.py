@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -38,6 +38,8 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
     )
+    short_for: ClassVar[tuple[str, ...]] = ("enabled", "type")
+    """For the JSON schema: the keys whose value can be written in place of the whole mapping."""
 
     @model_validator(mode="before")
     @classmethod
@@ -125,9 +127,11 @@ def _read_duration(value: Any, check: ValidatorFunctionWrapHandler, info: Valida
 
 _write_duration = PlainSerializer(lambda value: str(value) if isinstance(value, Epochs) else value)
 
+_InEpochs = Annotated[str, Field(pattern=r"^[-+.\deE\s]+[eE][pP][oO][cC][hH][sS]?\s*$")]
+
 # A number of steps, or `N epochs`. Styles only ever see steps.
-Steps = Annotated[Natural, WrapValidator(_read_duration), _write_duration]
-Interval = Annotated[Count, WrapValidator(_read_duration), _write_duration]
+Steps = Annotated[Natural, WrapValidator(_read_duration, Natural | _InEpochs), _write_duration]
+Interval = Annotated[Count, WrapValidator(_read_duration, Count | _InEpochs), _write_duration]
 
 
 def _read_start(value: Any, check: ValidatorFunctionWrapHandler, info: ValidationInfo) -> int:
@@ -137,7 +141,7 @@ def _read_start(value: Any, check: ValidatorFunctionWrapHandler, info: Validatio
 
 
 # The step at which something begins. `2 epochs` is the first step of the third epoch.
-Start = Annotated[Natural, WrapValidator(_read_start), _write_duration]
+Start = Annotated[Natural, WrapValidator(_read_start, Natural | _InEpochs), _write_duration]
 
 
 def _read_seconds(value: Any) -> Any:
@@ -150,7 +154,7 @@ def _read_seconds(value: Any) -> Any:
 
 
 # A length of time: a number of seconds, or text such as `1h30m`.
-Seconds = Annotated[Positive, BeforeValidator(_read_seconds)]
+Seconds = Annotated[Positive, BeforeValidator(_read_seconds, Positive | str)]
 
 
 def resolve_location(value: str, folder: Path | None = None) -> str:
@@ -172,7 +176,7 @@ def _as_text(value: Any) -> Any:
 
 
 # An absolute path, a URI, or `builtin:...`.
-Location = Annotated[str, BeforeValidator(_as_text), AfterValidator(_resolve_location)]
+Location = Annotated[str, BeforeValidator(_as_text, str | int), AfterValidator(_resolve_location)]
 
 
 def _check_name(value: str, *, marks: bool = False) -> str:
@@ -187,10 +191,10 @@ def _check_name(value: str, *, marks: bool = False) -> str:
 
 
 # Safe as a file name and as a part of an MLflow key.
-Name = Annotated[str, BeforeValidator(_as_text), AfterValidator(lambda value: _check_name(value))]
+Name = Annotated[str, BeforeValidator(_as_text, str | int), AfterValidator(lambda value: _check_name(value))]
 # A run's name is in no MLflow key, so it can also hold the combining marks of Hindi, Thai and other scripts.
 RunName = Annotated[
-    str, BeforeValidator(_as_text), AfterValidator(lambda value: _check_name(value, marks=True))
+    str, BeforeValidator(_as_text, str | int), AfterValidator(lambda value: _check_name(value, marks=True))
 ]
 
 

@@ -54,6 +54,10 @@ class Catalog:
     called: bool = field(default=False, kw_only=True)
     """Whether such a part is called, as a loss is. A function can then be the part itself."""
 
+    def names(self) -> list[str]:
+        """Every name that `find` knows, which can be more than `entries` has."""
+        return list(self.entries)
+
     def find(self, name: str) -> Factory:
         if is_reference(name):
             factory = import_object(name)
@@ -89,7 +93,7 @@ def named_parameters(factory: Factory) -> dict[str, inspect.Parameter]:
     }
 
 
-def _takes_any_name(factory: Factory) -> bool:
+def takes_any_name(factory: Factory) -> bool:
     if inspect.isclass(factory) and factory.__init__.__qualname__ == "Module.__init__":
         return False  # torch's default constructor declares **kwargs only to refuse them
     return any(p.kind is p.VAR_KEYWORD for p in signature_of(factory).parameters.values())
@@ -178,7 +182,7 @@ class Part(Section):
                 del checked[key]  # null restores the default
             elif key in parameters:
                 checked[key] = _check_argument(factory, key, values[key], info.context)
-            elif not _takes_any_name(factory):
+            elif not takes_any_name(factory):
                 valid = [*parameters, *sorted(declared)]
                 raise InputError(f"unknown key for '{name}'. {suggest(key, valid)}", key=str(key))
         known = {*checked, *declared, *cls.supplied_to(factory, checked.keys() - declared)}

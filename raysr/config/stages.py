@@ -20,7 +20,7 @@ Change = tuple[str, Any, str]
 """A dotted key, its value and its origin."""
 
 _EXAMPLE = "`stages: {psnr: {}, gan: {train: {steps: 400}}}`"
-_OF_THE_WHOLE_RUN = ("name", "output", "extends", "stages")
+OF_THE_WHOLE_RUN = ("name", "output", "extends", "stages")
 _FILES_BESIDE_THE_STAGES = ("stages.json", "report.html")
 
 
@@ -122,7 +122,7 @@ class StagedFile:
         values, earlier = dict(keys.model_extra or {}), list(self.stages)
         if name.casefold() in _FILES_BESIDE_THE_STAGES:
             raise refuse("this is the name of a file in the run folder. Choose another.")
-        for fixed in values.keys() & _OF_THE_WHOLE_RUN:
+        for fixed in values.keys() & OF_THE_WHOLE_RUN:
             raise refuse("is the same for all stages. Set it above `stages`.", fixed)
         for word, named in (("best_of", keys.best_of), ("start_from", keys.start_from)):
             if named and named not in earlier:

@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -207,10 +206,11 @@ def _step_seconds(style: Style[Any], step: int, batches: BatchStream) -> float:
 def _validation_seconds(style: Style[Any], deadline: _Deadline) -> float:
     try:
         with scoring(style):
-            for score in (style.baseline, partial(style.evaluate, 1)):  # the baseline fills the caches
-                began = clock()
-                deadline.at = began + VALIDATION_SECONDS
-                score()
+            deadline.at = clock() + VALIDATION_SECONDS
+            style.baseline()  # it fills the caches that every validation then has
+            began = clock()
+            deadline.at = began + VALIDATION_SECONDS
+            style.evaluate(1)
         return clock() - began
     except Interruption:
         return math.nan

@@ -25,7 +25,7 @@ def describe_sweep(
     experiment: Experiment, plan: Plan, load: Callable[[Experiment], TrialSetup], device: torch.device
 ) -> Iterator[str]:
     """`plan` is that of an empty folder. `load` gives a trial's setup on the device."""
-    tune, taken, note = experiment.config.tune, {}, ""
+    tune, taken, note = experiment.config.tune, dict[str, int](), ""
     assert tune is not None
     count = len(plan)
     if continued := _continued(experiment, plan):

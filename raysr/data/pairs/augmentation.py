@@ -1,7 +1,7 @@
 """Mixup, CutMix, ResizeMix and CutBlur of LR/HR pairs (Yoo et al. 2020), drawn for each sample."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -19,6 +19,8 @@ _PARTNER_OFFSET = 2**50
 
 
 class _Method(Section):
+    short_for: ClassVar[tuple[str, ...]] = ("prob",)
+
     prob: Chance
     """The chance that a sample gets it. A number in place of the mapping is this chance."""
 

@@ -38,7 +38,7 @@ def _read_template(value: Any) -> str:
     return value
 
 
-_Locations = Annotated[str | tuple[str, ...], BeforeValidator(_read_locations)]
+_Locations = Annotated[str | tuple[str, ...], BeforeValidator(_read_locations, Location | list[Location])]
 
 
 class PairsConfig(Section):

@@ -24,4 +24,4 @@ def _as_list(value: Any) -> Any:
 # Safe in a state dict, a dotted override, a file name and an MLflow key.
 Key = Annotated[str, AfterValidator(_check_key)]
 # One name, or a list of them.
-Keys = Annotated[tuple[Key, ...], BeforeValidator(_as_list)]
+Keys = Annotated[tuple[Key, ...], BeforeValidator(_as_list, Key | list[Key])]

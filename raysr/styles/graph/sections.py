@@ -145,10 +145,13 @@ def _with_own_optimizers(value: Any) -> Any:
     return {name: name for name in names} if plain else value
 
 
+_Trained = Annotated[dict[Key, Key], BeforeValidator(_with_own_optimizers, Keys | dict[Key, Key])]
+
+
 class StepConfig(Gate):
     """One update: the injectors in order, then the sum of the losses."""
 
-    trains: Annotated[dict[Key, Key], BeforeValidator(_with_own_optimizers)] = Field(default_factory=dict)
+    trains: _Trained = Field(default_factory=dict)
     """A network or a list, each with the `optimizers` entry of its name; or a mapping to other entries."""
     requires: Keys = ()
     """Keys of earlier steps. Whenever one of them has not been written, this step is skipped."""

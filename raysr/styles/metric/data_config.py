@@ -47,7 +47,7 @@ class ClassFolders(Section):
     CUB-200 or Stanford Online Products, or `builtin:digits/train` or `builtin:digits/val`."""
     split: Name | None = None
     """`train` or `test` of such an archive, a value of a list's column `split`, or a sub-folder."""
-    classes: Annotated[tuple[int, int], BeforeValidator(_read_range)] | None = None
+    classes: Annotated[tuple[int, int], BeforeValidator(_read_range, str | tuple[int, int])] | None = None
     """Only these, such as `101-200`, counted from 1 in the order of their names."""
     root: Location | None = None
     """Where a list's paths start. Default: the list's folder."""
@@ -67,7 +67,10 @@ def _read_side(values: Any, info: ValidationInfo) -> Any:
     return folders_or_dataset(ClassFolders, ClassDataset).func(values, info)  # type: ignore[call-arg]
 
 
-_Side = Annotated[SerializeAsAny[ClassFolders | ClassDataset], BeforeValidator(_read_side)]
+_Side = Annotated[
+    SerializeAsAny[ClassFolders | ClassDataset],
+    BeforeValidator(_read_side, ClassFolders | ClassDataset | str),
+]
 
 
 class QueriesAndGallery(Section):

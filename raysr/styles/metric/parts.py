@@ -31,13 +31,16 @@ class _CatalogWithLibrary(Catalog):
     library: Mapping[str, type] = field(default_factory=dict)
     """pytorch-metric-learning's classes by name."""
 
+    def names(self) -> list[str]:
+        return [*self.entries, *self.library]
+
     def find(self, name: str) -> Factory:
         for known, part in self.library.items():
             if known.lower() == name.lower():
                 return part
         if not is_reference(name) and name.lower() not in self.entries:
             raise InputError(
-                f"unknown {self.kind} '{name}'. {suggest(name, [*self.entries, *self.library])} "
+                f"unknown {self.kind} '{name}'. {suggest(name, self.names())} "
                 "For a class of your own, write module:Class."
             )
         return super().find(name)

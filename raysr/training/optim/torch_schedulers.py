@@ -42,6 +42,9 @@ _REFUSALS = {
 class CatalogWithTorch(Catalog):
     """Also finds the classes of `torch.optim.lr_scheduler` by their bare names."""
 
+    def names(self) -> list[str]:
+        return [*self.entries, *(name for name in _NAMES if getattr(lr_scheduler, name) not in _REFUSALS)]
+
     def find(self, name: str) -> Factory:
         known = next((each for each in _NAMES if each.lower() == name.lower()), None)
         if known is None and not is_reference(name) and name.lower() not in self.entries:
