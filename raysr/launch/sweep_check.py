@@ -80,7 +80,7 @@ def _time(estimate: Estimate, tune: TuneConfig, device: torch.device) -> str:
 def _disk(estimate: Estimate, experiment: Experiment, trials: int) -> str:
     config, size = experiment.config, estimate.checkpoints + estimate.other_files
     assert config.tune is not None
-    line = f"disk: up to {format_bytes(size)}"
+    line = f"disk: about {format_bytes(size)}"
     if (kept := config.tune.keep_checkpoints) is not None and kept < trials:
         final = estimate.other_files + estimate.checkpoints * kept / trials
         line += f", and {format_bytes(final)} once it has finished"

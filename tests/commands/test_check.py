@@ -107,7 +107,7 @@ def test_a_sweep_that_has_begun_is_asked_only_for_what_is_left(check, tmp_path):
 def test_the_disk_is_near_what_the_sweep_then_takes(check, tmp_path, monkeypatch):
     tune = {"scheduler": "none", "space": {"generator.num_feat": {"grid": [64, 96]}}}
     changes = ("train.steps=6", "train.validate_every=3", "train.keep_every=2")
-    said = re.fullmatch(r"up to ([\d.]+) MB", check(tune, *changes, base=TINY)["disk"])
+    said = re.fullmatch(r"about ([\d.]+) MB", check(tune, *changes, base=TINY)["disk"])
     run_here(RunOptions(experiment_from(tmp_path, TINY | {"tune": tune}, *changes), listeners=[]))
     size = sum(file.stat().st_size for file in tmp_path.glob("runs/**/*") if file.is_file())
     assert float(said[1]) * 1e6 == pytest.approx(size, rel=0.05)
