@@ -210,7 +210,7 @@ def _validation_seconds(style: Style[Any], deadline: _Deadline) -> float:
             style.baseline()  # it fills the caches that every validation then has
             began = clock()
             deadline.at = began + VALIDATION_SECONDS
-            style.evaluate(1)
+            style.evaluate(1, brief=False)
         return clock() - began
     except Interruption:
         return math.nan

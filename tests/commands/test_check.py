@@ -124,10 +124,12 @@ def test_sizes_are_short():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("style", [*STYLES, "own_style"])
-def test_each_network_is_printed_with_its_layers_in_every_style(raysr_command, monkeypatch, style):
+def test_every_style_has_its_layers_printed_and_its_sweep_estimated(raysr_command, monkeypatch, style):
     monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.setattr(estimate, "_STEPS_TIMED", 1)
     file = ROOT / f"experiments/{'gan' if style == 'sr' else style}.yml"
-    out = raysr_command("check", file, "tune=null", "tracking=false", "--networks").out
+    out = raysr_command("check", file, "tune={trials: 1}", "tracking=false", "--networks").out
+    assert re.search(r"^sweep: 1 .*\nsteps: at most [\d,]+\ntime: about .*\ndisk: about ", out, re.MULTILINE)
     networks = re.findall(r"^([\w.]+): ([\d,]+) parameters\n((?:  .*\n)+)", out, re.MULTILINE)
     assert len(networks) == out.count(" parameters\n") > 0
     assert any(
