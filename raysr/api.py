@@ -64,7 +64,8 @@ def run(
         log.warning("local=True runs without Ray, so the address %s is not used", redact(address))
     checkpoint = stored_path(resume_from) if resume_from else None
     options = RunOptions(experiment, sweep and not local, address, accept_changes, checkpoint)
-    options.callbacks = named_callbacks(callbacks, taken=experiment.config.callbacks)
+    taken = (name for each in experiment.each_stage for name in each.config.callbacks)
+    options.callbacks = named_callbacks(callbacks, taken)
     outcome = execute(options, local=local)
     found = outcome if isinstance(outcome, StagedRun) else Study(experiment.run_folder, outcome)
     return Result(found, trusted=references_in(experiment.document.values))

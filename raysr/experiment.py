@@ -18,6 +18,7 @@ from raysr.config.nulls import warn_about_nulls
 from raysr.config.reader import Document
 from raysr.config.search import TuneConfig
 from raysr.config.stages import Outline, Stage, StagedFile, StageFile
+from raysr.config.user_code import is_reference
 from raysr.config.validation import point_at, validate
 from raysr.errors import InputError, RunError, under_key
 from raysr.importers.reading import read_known_file
@@ -123,7 +124,12 @@ class Experiment:
 
     @property
     def has_sweep(self) -> bool:
-        return self.config.tune is not None
+        return any(each.config.tune is not None for each in self.each_stage)
+
+    @property
+    def each_stage(self) -> list["Experiment"]:
+        """A file without `stages` is its only one."""
+        return [self]
 
     @property
     def run_folder(self) -> StoredPath:
@@ -208,8 +214,13 @@ class StagedExperiment(Experiment):
 
     def _outline(self, document: Document) -> Outline:
         config = Experiment(document, self.folder).config
-        keys = (key for key, section in sections_in(config) if isinstance(section, NetworkConfig))
-        return Outline({key.rpartition(".")[2]: key for key in keys}, getattr(config, "scale", None))
+        networks = {key: each for key, each in sections_in(config) if isinstance(each, NetworkConfig)}
+        return Outline(
+            networks={key.rpartition(".")[2]: key for key in networks},
+            scale=getattr(config, "scale", None),
+            sections={key: each.model_dump(exclude_unset=True) for key, each in networks.items()},
+            builds_networks=is_reference(config.style),
+        )
 
     @contextmanager
     def naming_stage(self, name: str) -> Iterator[None]:
@@ -222,8 +233,8 @@ class StagedExperiment(Experiment):
             raise kind(f"stage '{name}': {message}") from error
 
     @property
-    def has_sweep(self) -> bool:
-        return any(each.has_sweep for each in self.experiments.values())
+    def each_stage(self) -> list[Experiment]:
+        return list(self.experiments.values())
 
     def check_sweep(self) -> None:
         for name, experiment in self.experiments.items():

@@ -34,12 +34,12 @@ def submit(
     from raysr.cluster.jobs.package import write_package
     from raysr.cluster.jobs.spec import JobSpec
     from raysr.config.fields import resolve_location
-    from raysr.experiment import StagedExperiment, load, load_sweep
+    from raysr.experiment import load, load_sweep
     from raysr.sweep.schedulers import checked_plan
     from raysr.tracking.provenance import git_tags
 
     experiment = (load_sweep if sweep else load)(file, overrides or ())
-    for each in experiment.experiments.values() if isinstance(experiment, StagedExperiment) else [experiment]:
+    for each in experiment.each_stage:
         checked_plan(each, sweep=sweep)
     checkpoint = resolve_location(resume_from) if resume_from else None
     source = git_tags(experiment.folder)

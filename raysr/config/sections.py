@@ -4,7 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
-from raysr.config.fields import Auto, Count, Interval, Name, Natural, NonNegative, Positive, Seconds, Section
+from raysr.config.fields import (
+    Auto,
+    Count,
+    Interval,
+    Location,
+    Name,
+    Natural,
+    NonNegative,
+    Positive,
+    Seconds,
+    Section,
+)
 from raysr.errors import InputError
 
 
@@ -15,6 +26,9 @@ class TrainConfig(Section):
     """How long to train. Give this or `epochs`."""
     epochs: Positive | None = None
     """How long to train, in passes over the training data."""
+    weights: Location | None = None
+    """For a style of your own: a run folder, weights file or checkpoint. Each network that the style builds
+    without a section of its own starts from the one of the same name there."""
     batch_size: Count = 16
     """Samples in one update, over all workers and micro-batches together."""
     accumulate: Count = 1

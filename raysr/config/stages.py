@@ -68,6 +68,10 @@ class Outline(NamedTuple):
     networks: dict[str, str]
     """Each network's dotted key, by its name."""
     scale: int | None
+    sections: dict[str, dict[str, Any]]
+    """Each network's section by that key, also where it is the style's default."""
+    builds_networks: bool
+    """Whether its style is the user's own, and so may have networks without a section."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +86,8 @@ class StageFile:
     """The keys that its own sweep or an earlier one has decided."""
     folder: StoredPath
     """Where later stages find its weights."""
-    note: str | None
-    """What it starts from, in words."""
+    notes: list[str]
+    """Sentences on what it starts from."""
 
     @property
     def document(self) -> Document:
@@ -138,20 +142,18 @@ class StagedFile:
 
     def compose(self, stage: Stage, earlier: Mapping[str, StageFile]) -> StageFile:
         """`earlier` has the stages that it needs, each as its winner's file."""
-        base, swept = self._common, []
+        base, swept, notes = self._common, [], []
         if stage.best_of:
             base, swept = self._at_full_length(stage, earlier[stage.best_of]), earlier[stage.best_of].swept
+            notes.append(self._repeats(stage))
         base = self._placed(base, stage)
         settings, folder = merge(base, stage.own), self.folder / stage.name
         if stage.source is None:
-            return StageFile(settings, [], swept, folder, None)
+            return StageFile(settings, [], swept, folder, notes)
         source = earlier[stage.source]
         theirs, ours = self._outline(source.settings), self._outline(settings)
-        shared = {
-            name: key
-            for name, key in ours.networks.items()
-            if name in theirs.networks and "weights" not in self._own_section(stage, key)
-        }
+        alike = {name: key for name, key in ours.networks.items() if name in theirs.networks}
+        shared = {name: key for name, key in alike.items() if "weights" not in self._own_section(stage, key)}
         # The winner's weights fit only the winner's network.
         carried: list[Change] = []
         for name, key in () if stage.repeats_start else shared.items():
@@ -160,18 +162,38 @@ class StagedFile:
                 value, origin = value_at(source.settings.values, path), source.settings.locate(path)
                 carried.append((key + decided.removeprefix(theirs.networks[name]), value, origin))
         settings = merge(override(base, carried), stage.own)
+        # A section with nothing but `weights` would lose its style's default.
+        origin = stage.own.locate(())
+        unwritten = (key for key in shared.values() if _section(settings, key) is None)
+        inherited = [(key, ours.sections[key], origin) for key in unwritten]
         rescaled = None not in (ours.scale, theirs.scale) and ours.scale != theirs.scale
-        inherited = [
-            change
-            for key in shared.values()
-            for change in self._inherit(stage, settings, key, source.folder, rescaled)
-        ]
-        note = f"takes its {' and '.join(shared)} from '{stage.source}'" if shared else None
-        if note and rescaled:
-            note += (
-                f". The scale changes from {theirs.scale} to {ours.scale}, so only layers that fit are kept"
+        for key in shared.values():
+            inherited += self._inherit(stage, settings, key, source.folder, rescaled)
+        taken = " and ".join(shared)
+        if ours.builds_networks and "weights" not in self._own_section(stage, "train"):
+            inherited.append(("train.weights", source.folder.uri, origin))
+            taken = "networks"
+        if taken:
+            notes.append(f"It takes its {taken} from '{stage.source}'.")
+        elif not alike and not ours.builds_networks:
+            notes.append(f"It has no network of the same name as one of '{stage.source}', so it takes none.")
+        if shared and rescaled:
+            notes.append(
+                f"The scale changes from {theirs.scale} to {ours.scale}, so only layers that fit are kept."
             )
-        return StageFile(settings, inherited, [*swept, *(key for key, _, _ in carried)], folder, note)
+        return StageFile(settings, inherited, [*swept, *(key for key, _, _ in carried)], folder, notes)
+
+    def _repeats(self, stage: Stage) -> str:
+        """What a brief search changed to save time is easily forgotten, so it is listed."""
+        search, own = self.stages[str(stage.best_of)], flatten(stage.own.values)
+        kept = {
+            ".".join(key.split(".")[: 3 if key.startswith(("optimizers.", "data.")) else 2]): None
+            for key in flatten(search.own.values)
+            if not under_any(key, ["tune", "resources", *own])
+            if not (key.startswith("train.") and _is_duration(key.removeprefix("train.")))
+        }
+        listed = f", and keeps that stage's {', '.join(kept)}" if kept else ""
+        return f"It trains the winner of '{search.name}' at full length{listed}."
 
     def _placed(self, base: Document, stage: Stage) -> Document:
         changes: dict[str, Any] = {"name": stage.name, "output": self.folder.uri}
@@ -190,11 +212,15 @@ class StagedFile:
         values["train"] |= {key: value for key, value in dict(common or {}).items() if _is_duration(key)}
         if (metric := tune.get("metric")) and not stage.own.values.get("tune"):
             values["train"]["metric"] = metric[0] if isinstance(metric, list) else metric
+        # A search packs many trials onto what one long run can have to itself.
+        if not any(under_any(key, ["resources"]) for key in winner.swept):
+            values["resources"] = self._common.values.get("resources")
+            origins = origins | {p: o for p, o in self._common.origins.items() if p[:1] == ("resources",)}
         return Document(values, origins)
 
     def _own_section(self, stage: Stage, key: str) -> dict[str, Any]:
         """What the stage itself, or the sweep that it repeats, says of a network."""
-        section = value_at(stage.own.values, split_key(stage.own.values, key))
+        section = _section(stage.own, key)
         repeated = self._own_section(self.stages[str(stage.best_of)], key) if stage.repeats_start else {}
         return repeated | (section if isinstance(section, dict) else {})
 
@@ -208,7 +234,7 @@ class StagedFile:
                     f"Leave it out of this stage's sweep, or give the stage `{key}.weights: null`."
                 )
                 raise InputError(settings.describe(("tune", "space", swept), message))
-        section = value_at(settings.values, split_key(settings.values, key))
+        section = _section(settings, key)
         changes: dict[str, Any] = {}
         if isinstance(section, dict) and section.get("weights"):  # these two speak of the file's weights
             changes = {
@@ -235,6 +261,10 @@ class StagedFile:
                         f"The {origin} does not reach the stage '{stage.name}', which sets {key} itself. "
                         f"For that one, write stages.{stage.name}.{key}=..."
                     )
+
+
+def _section(document: Document, key: str) -> Any:
+    return value_at(document.values, split_key(document.values, key))
 
 
 def _is_duration(key: str) -> bool:

@@ -63,6 +63,8 @@ def check_experiment(experiment: Experiment, *, networks: bool = False) -> Itera
 def rehearse_alone(experiment: Experiment, world: World) -> None:
     setup = _alone(experiment, world)
     with _explaining_failure():
+        if experiment.config.callbacks:
+            Callbacks(setup.build())
         setup.settle_precision()
         setup.rehearse()
 

@@ -42,7 +42,7 @@ def check_stages(
         for stage in waiting:
             with whole.naming_stage(stage.name), _hiding(scratch, whole, stage):
                 file, *others = _possible_files(whole, stage, winners)
-                yield f"stage '{stage.name}'" + (f" {file.note}" if file.note else "")
+                yield " ".join([f"stage '{stage.name}':", *file.notes])
                 experiment = whole.experiment_of(file)
                 yield from (f"  {line}" for line in check(experiment))
                 for other in others:
@@ -114,10 +114,13 @@ def _hiding(scratch: str, whole: StagedExperiment, stage: Stage) -> Iterator[Non
         if scratch not in str(error):
             raise
         message = str(error).replace(scratch, str(whole.run_folder))
-        raise InputError(
-            f"{message}\nThat is what '{stage.source}' would leave. To start this network otherwise, give it "
-            "`weights` in this stage: a file, or null."
-        ) from None
+        advice = "To start this network otherwise, give it `weights` in this stage: a file, or null."
+        if stage.source and not stage.best_of and whole.experiments[stage.source].has_sweep:
+            advice += (
+                f" To go on with all the winner's settings, give this stage `best_of: {stage.source}` and "
+                f"`start_from: {stage.source}`."
+            )
+        raise InputError(f"{message}\nThat is what '{stage.source}' would leave. {advice}") from None
     finally:
         for note in notes:
             if scratch not in note:

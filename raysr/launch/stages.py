@@ -94,12 +94,12 @@ def _catch_up(options: RunOptions) -> None:
 def _train(stage: Stage, file: StageFile, folders: StageFolders, runner: StageRunner) -> RunRecord:
     options = folders.options_for(stage, file)
     names = folders.list.stages
-    note = f" It {file.note}." if file.note else ""
-    log.info("Stage %d of %d is '%s'.%s", names.index(stage.name) + 1, len(names), stage.name, note)
+    place = f"Stage {names.index(stage.name) + 1} of {len(names)} is '{stage.name}'."
+    log.info("%s", " ".join([place, *file.notes]))
     if stage.best_of:
         search = read_record(folders.folder / stage.best_of)
         if search and search.kind == "sweep":
-            log.info("It trains the settings of %s, the best of '%s'.", search.best_trial, stage.best_of)
+            log.info("The winner of '%s' is %s.", stage.best_of, search.best_trial)
         else:
             log.warning("'%s' ran as no sweep, so its best settings are the file's own.", stage.best_of)
     folders.start_of(stage, file).write(file.folder)

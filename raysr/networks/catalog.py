@@ -3,6 +3,7 @@
 import json
 import logging
 from typing import Any, ClassVar, Self
+from weakref import WeakSet
 
 from pydantic import PrivateAttr, ValidationError, model_validator
 from torch import nn
@@ -77,6 +78,9 @@ NETWORKS = Catalog(
     "network",
     {name: entry for name, entry in {**GENERATORS.entries, **DISCRIMINATORS.entries}.items() if name != AUTO},
 )
+
+BUILT_FROM_SECTIONS: WeakSet[nn.Module] = WeakSet()
+"""The networks whose own section says what they start from."""
 
 
 def _recorded(section: dict[str, Any], found: Detected) -> dict[str, Any]:
@@ -161,6 +165,7 @@ class NetworkConfig(Part):
                 f"a {self.catalog.kind} must be a torch.nn.Module, "
                 f"but '{self.type}' gave a {type(network).__name__}."
             )
+        BUILT_FROM_SECTIONS.add(network)
         return network
 
     def _fitted(self, network: nn.Module, state: State) -> State:

@@ -256,14 +256,12 @@ def _check_changes(
         rescoring = rescoring - {"metrics", "feature_distance"} | {*_deciding_keys(record)}
     if record.kind == "sweep" and any(under_any(key, rescoring) for key in changes):
         raise InputError(f"{refusal}The scores of earlier and later trials could not be compared. {new_name}")
+    starting = ["train"] if experiment.config.train.weights else []
     for key, section in sections_in(experiment.config):
         added = changes.get(f"{key}.type", (True,))[0] is None
-        if (
-            isinstance(section, NetworkConfig)
-            and section.weights
-            and f"{key}.weights" in shared
-            and not added
-        ):
+        starting += [key] if isinstance(section, NetworkConfig) and section.weights and not added else []
+    for key in starting:
+        if f"{key}.weights" in shared:
             raise InputError(
                 f"{refusal}The run continues from its checkpoint, so it cannot start from other weights. "
                 f"{new_name}, or set {key}.weights to null."

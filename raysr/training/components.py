@@ -22,6 +22,7 @@ from raysr.training.optim.muon import Muon
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.optim.scheduled import ScheduledOptimizer
 from raysr.training.precision import choose_precision, strict_fp32
+from raysr.training.starting_weights import load_namesake
 from raysr.training.updater import Updater
 from raysr.training.world import World
 
@@ -126,6 +127,8 @@ class Components:
         """
         if name in self.networks:
             raise InputError(f"two networks are called '{name}'", key="style")
+        if self.train.weights:
+            load_namesake(module, name, StoredPath(self.train.weights))
         self.networks[name] = self.place(module)
         if discriminator:
             self.discriminators.append(name)

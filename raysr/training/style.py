@@ -98,7 +98,8 @@ class StyleConfig(Section):
     @property
     def starts_from_weights(self) -> bool:
         networks = (section for _, section in sections_in(self) if isinstance(section, NetworkConfig))
-        return any(each.weights and each.catalog.kind != "discriminator" for each in networks)
+        in_sections = any(each.weights and each.catalog.kind != "discriminator" for each in networks)
+        return in_sections or self.train.weights is not None
 
     def directions(self) -> dict[str, Direction]:
         """Every `<set>/<metric>` that evaluation gives, and which way is better. The default comes first."""
@@ -124,6 +125,13 @@ class StyleConfig(Section):
                     self.check_metric(section)
                 if section.needs_reference and not any(map(self.has_reference, self.set_names())):
                     raise InputError("compares with a ground truth, but no validation set has `hr`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> Self:
+        if self.train.weights and not is_reference(self.style):
+            message = "is for a style of your own. Put `weights` in the section of each network."
+            raise InputError(message, key="train.weights")
         return self
 
     @model_validator(mode="after")

@@ -40,6 +40,7 @@ class StyleModel(SavedModel):
     def record(cls, style: "Style[Any]", module: nn.Module) -> dict[str, Any]:
         config, components = style.config, style.components
         values = config.model_dump(mode="json", by_alias=True, exclude=_LEFT_OUT) | {"output": "."}
+        del values["train"]["weights"]
         changes = [(key, _as_saved(section), "") for key, section in sections_in(config) if key]
         values = override(Document(values, {}), [each for each in changes if each[1] is not None]).values
         names = {components.scored(name): name for name in components.networks}

@@ -182,6 +182,29 @@ def test_the_example_style_is_shipped_and_swept_across_two_nodes(rig, tmp_path):
     assert rig.mlflow.get_run(result["mlflow_run_id"]).data.tags["raysr.model_uri"].startswith("models:/")
 
 
+def test_stages_in_one_job_whose_sweep_has_grown_since_the_last(rig, raysr, tmp_path):
+    def stages(rates, **later):
+        search = {"train": {"steps": 4}, "tune": {"scheduler": "none", "space": {LR: {"grid": rates}}}}
+        return "name=staged", "stages=" + json.dumps({"search": search, **later})
+
+    run(rig.project, *submitting(rig, *stages([1.0])), env=rig.env)
+    first = stored(rig, "staged/search/t001/checkpoints/step-000000004.pt")
+    long = {"best_of": "search", "resources": {"workers": [1, 2]}, "train": {"ship": "last"}}
+    grown = stages([1.0, 0.001], long=long)
+    output = run(rig.project, *submitting(rig, *grown, "--accept-changes"), env=rig.env)
+    assert "Checking the stages search, long" in output and "The winner of 'search' is t002" in output
+    assert stored(rig, "staged/search/t001/checkpoints/step-000000004.pt") == first
+    (trial,) = result_of(rig, "staged/long")["trials"]
+    assert (trial["status"], trial["steps"], trial["workers"]) == ("finished", 8, 2)
+    runs = rig.mlflow.search_runs([rig.mlflow.get_experiment_by_name("staged").experiment_id])
+    assert sorted(each.data.tags["raysr.stage"] for each in runs) == ["long", "search", "search", "search"]
+    said = raysr(
+        "export", "s3://bucket/runs/staged", tmp_path / "out.safetensors", "--trust", "my_networks:net"
+    )
+    assert "staged/long/t001/last.safetensors" in said
+    assert b'href="long/report.html"' in stored(rig, "staged/report.html")
+
+
 def test_commands_read_a_model_from_s3(rig, raysr):
     compact = "generator={type: compact, num_feat: 4, num_conv: 1}"
     raysr(*submitting(rig, "name=plain", compact, "tracking=false"))

@@ -88,6 +88,24 @@ def test_best_of_is_the_winner_at_the_files_length_from_the_sweeps_own_start(tmp
     assert on.train.steps == 20
 
 
+def test_best_of_has_the_files_resources_and_names_what_else_the_search_has_changed(tmp_path):
+    short = {"resources": {"cpus_per_worker": 0.5}, "optimizers": {"generator": {"schedule": "cosine"}}}
+    stages = {"search": SEARCH | short, "long": {"best_of": "search"}}
+    whole = raysr.load(staged(tmp_path, stages, resources={"workers": [1, 2]}))
+    resources = whole.experiments["long"].config.resources
+    assert (resources.cpus_per_worker, resources.most_workers) == (None, 2)
+    (note,) = whole.files["long"].notes
+    assert note.endswith("keeps that stage's train.batch_size, optimizers.generator.schedule.")
+
+
+def test_a_winner_among_architectures_brings_its_own_arguments(tmp_path):
+    options = [{"type": "compact", "num_conv": {"choice": [1, 2]}}, {"type": "edsr", "num_block": 1}]
+    file = staged(tmp_path, {"search": {"tune": {"space": {"generator": {"grid": options}}}}, "gan": GAN})
+    generator = configs(file, winners={"search": {"generator": options[1]}})["gan"].generator
+    assert (generator.type, generator.arguments) == ("edsr", {"num_block": 1})
+    assert Path(generator.weights).name == "search"
+
+
 def test_only_the_last_stage_is_registered(tmp_path):
     found = configs(staged(tmp_path, tracking={"register_as": "upscaler"}))
     assert [each.tracking.register_as for each in found.values()] == [None, "upscaler"]

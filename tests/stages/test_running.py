@@ -1,5 +1,6 @@
 """Stages with `--local`, against runs that are chained by hand, and through everyday mishaps."""
 
+import csv
 import json
 import shutil
 import signal
@@ -117,7 +118,10 @@ def test_a_later_stages_mistake_is_found_before_anything_trains(tmp_path, train,
 def test_check_tries_every_winner_that_a_sweep_can_have(tmp_path, raysr_command):
     search = {"tune": {"space": {"generator.num_feat": {"grid": [4, 6]}}}}
     printed = raysr_command("check", staged(tmp_path, {"search": search, "gan": GAN}))
-    assert "stage 'gan' takes its generator from 'search'" in printed.out and "discriminator: " in printed.out
+    assert (
+        "stage 'gan': It takes its generator from 'search'" in printed.out
+        and "discriminator: " in printed.out
+    )
     assert "raysr-" not in printed.out + printed.err and not (tmp_path / "runs").exists()
     said = raysr_command("check", "tiny.yml", "stages.gan.generator.num_feat=4", status=2).err
     assert "search/t002/last.safetensors do not fit" in said
@@ -128,7 +132,7 @@ def test_a_change_of_scale_keeps_the_layers_that_fit(tmp_path, train):
     said = train({"x2": {}, "x4": still}, "data.val=null")
     assert "The scale changes from 2 to 4" in said and "of another shape: body.4.weight" in said
     (x2,), (x4,) = (weights(tmp_path / f"runs/tiny/{name}/t001") for name in ("x2", "x4"))
-    assert [key for key in x2 if not torch.equal(x2[key], x4[key])] == ["body.4.bias", "body.4.weight"]
+    assert {key for key in x2 if not torch.equal(x2[key], x4[key])} == {"body.4.bias", "body.4.weight"}
 
 
 def test_adding_or_editing_a_later_stage_trains_no_earlier_one(run, train):
@@ -219,6 +223,29 @@ def test_the_folder_stands_for_its_last_finished_stage(run, raysr_command, tmp_p
     shutil.rmtree(run / "gan")
     said = raysr_command("export", run, "model.safetensors").err
     assert "'gan' has not finished, so runs/tiny stands for its stage 'psnr'" in said
+
+
+def test_so_it_does_for_blend_compare_upscale_and_the_python_functions(run, raysr_command, tmp_path):
+    psnr, gan = read_weights(run / "psnr/t001/best.safetensors"), weights(run / "gan/t001")[0]
+    raysr_command("blend", run / "psnr", run, "blend.safetensors", "--weight", "0.25")
+    mixed = {key: 0.75 * psnr[key] + 0.25 * gan[key] for key in psnr}
+    assert_same_weights(read_weights("blend.safetensors"), mixed, atol=1e-6)
+    raysr.export(run, "out.safetensors")
+    for found in (read_weights("out.safetensors"), dict(raysr.load_model(run).state_dict())):
+        assert_same_weights(found, gan)
+
+    (tmp_path / "photos").mkdir()
+    Image.effect_noise((24, 24), 60).convert("RGB").save("photos/noise.png")
+    last = run / "gan/t001/last.safetensors"
+    scores = [raysr.evaluate(model, hr="photos")["psnr"] for model in (run, last, run / "psnr")]
+    assert scores[0] == scores[1] != scores[2]
+    raysr_command("compare", run / "psnr", run, "--set", "photos", "-o", "table.csv")
+    rows = list(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))
+    column = next(name for name in rows[0] if "psnr" in name.lower())
+    assert [float(row[column]) for row in rows] == pytest.approx([scores[2], scores[0]], abs=0.006)
+    assert "gan/t001/last.safetensors" in raysr_command("upscale", run, "photos", "large").err
+    said = raysr_command("export", run, "earlier.pth", "--weights", 4).err
+    assert "runs/tiny/gan/t001/" in said and "step 4" in said
 
 
 def test_status_and_the_report_show_the_stages_together(run, raysr_command):
