@@ -32,7 +32,8 @@ class StageFolders:
             first = next(iter(experiment.stages))
             message = (
                 f"{folder} holds a run without stages. To keep it as the stage '{first}', move all that it "
-                f"holds into {folder / first}. Or give this run a new `name`, as in name={experiment.name}-2"
+                f"holds into {folder / first}. To continue it as it is, run {folder / 'experiment.yml'}. "
+                f"Or give this run a new `name`, as in name={experiment.name}-2"
             )
             raise experiment.locate(InputError(message, "stages"))
         self._earlier = StageList.read(folder) if is_staged(folder) else None

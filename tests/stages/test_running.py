@@ -185,6 +185,15 @@ def test_a_renamed_stage_goes_on_once_its_folder_is_renamed_too(run, train):
     assert "continues from step 8/10" in said and written(run / "pixel") == before
 
 
+def test_a_plain_run_goes_on_from_its_own_file_when_the_first_has_got_stages(tmp_path, train, raysr_command):
+    train(None)
+    own = tmp_path / "runs/tiny/experiment.yml"
+    assert f"To continue it as it is, run {own}" in train(status=2)
+    before = written(own.parent)
+    raysr_command("train", own, "--local")
+    assert written(own.parent) == before
+
+
 def test_a_plain_run_can_become_the_first_stage(finished, tmp_path, train):
     run = shutil.copytree(finished / "runs/first", tmp_path / "runs/tiny")
     assert f"move all that it holds into {run / 'psnr'}" in train(status=2)
