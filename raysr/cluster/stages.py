@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import ray
 import torch
@@ -62,8 +63,9 @@ class _RayRunner:
                 name: self._worker(experiment, name) for name in experiment.stages if name not in settled
             }
             largest = max(workers.values(), key=lambda worker: (worker.gpus, worker.cpus))
-            restarts = {"max_restarts": resources.max_restarts, "max_task_retries": resources.max_restarts}
-            actor = ray.remote(num_cpus=largest.cpus, num_gpus=largest.gpus, **restarts)(_Rehearsal).remote()
+            asked = {"num_cpus": largest.cpus, "num_gpus": largest.gpus}
+            asked |= {"max_restarts": resources.max_restarts, "max_task_retries": resources.max_restarts}
+            actor: Any = ray.remote(_Rehearsal).options(**asked).remote()
             try:
                 if not ray.wait([actor.ready.remote()], timeout=resources.max_wait)[0]:
                     raise RunError(
