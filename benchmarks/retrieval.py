@@ -13,6 +13,7 @@ from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.datasets import ClassSet, as_batch
 from raysr.styles.metric.validator import RetrievalValidator
 from raysr.training.components import Components
+from raysr.training.precision import configure_device
 
 PICTURES, BATCH, KINDS = 997, 128, 12
 
@@ -25,7 +26,8 @@ class StandInSet(ClassSet):
         further = random.integers(classes, size=images - 2 * classes)
         self.labels = np.sort(np.concatenate([np.arange(classes).repeat(2), further]))
         self.class_names, self.fingerprint = [str(label) for label in range(classes)], "stand-in"
-        self.pictures = random.integers(256, size=(PICTURES, side, side, 3), dtype=np.uint8)
+        planes = random.integers(256, size=(PICTURES, 3, side, side), dtype=np.uint8)
+        self.pictures = planes.transpose(0, 2, 3, 1)  # as the cache holds them
 
     def plain(self, indices):
         return as_batch([self.pictures[index % PICTURES] for index in indices])
@@ -46,7 +48,7 @@ def timed(name, work, *arguments):
     clock, processor = time.perf_counter(), time.process_time()
     scores = work(*arguments)
     seconds = f"{time.perf_counter() - clock:.1f} s, {time.process_time() - processor:.1f} processor seconds"
-    shown = (f"{key} {scores[key]:.3f}" for key in ("recall_at_1", "map", "nmi", "ami") if key in scores)
+    shown = (f"{key} {scores[key]:.3f}" for key in ("recall_at_1", "map", "nmi") if key in scores)
     print(f"{name}: {seconds}; {', '.join(shown)}", flush=True)
 
 
@@ -62,6 +64,7 @@ def main():
     parser.add_argument("--no-baseline", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
+    configure_device(torch.device("cpu"), deterministic=False)
     images = StandInSet(options.images, options.classes, options.side)
     components, shape = Components.for_scoring(torch.device("cpu")), InputFormat(size=options.side)
     validator = RetrievalValidator("", components, images, shape, metrics=options.metrics, batch_size=BATCH)

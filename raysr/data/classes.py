@@ -151,7 +151,11 @@ def splits_of(location: str) -> list[str]:
 
 
 def _split_folder(location: str, split: str) -> str:
-    for name in names_in(location):
+    if location.lower().startswith("builtin:"):
+        return f"{location}/{split}"
+    if not (names := names_in(location)):
+        raise InputError(f"the folder {location} is missing or empty. Check the path.", key="images")
+    for name in names:
         if name.lower() == split.lower():
             return (StoredPath(location) / name).uri
     known = splits_of(location)

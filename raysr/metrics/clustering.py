@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from raysr.metrics.products import dot_products
 from raysr.process.heartbeat import beat
 
 _CHUNK_CELLS = 2**22
@@ -72,9 +73,12 @@ def _nearest_centres(points: Tensor, centres: Tensor, among: Tensor) -> tuple[Te
     (numbers,) = torch.where(among)
     centres = centres[numbers]
     lengths, found = centres.square().sum(1), []
-    for chunk in points.split(max(1, _CHUNK_CELLS // len(centres))):
+    size = max(1, _CHUNK_CELLS // len(centres))
+    buffer = points.new_empty(min(size, len(points)), len(centres))
+    for chunk in points.split(size):
         beat()
-        found.append(torch.addmm(lengths, chunk, centres.T, alpha=-2).min(1))
+        products = dot_products(chunk, centres, buffer[: len(chunk)])
+        found.append(torch.add(lengths, products, alpha=-2, out=products).min(1))
     distances, nearest = map(torch.cat, zip(*found, strict=True))
     return distances, numbers[nearest]
 

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from raysr.errors import InputError, suggest
 from raysr.metrics.clustering import CLUSTERING_SCORES, Neighbours, k_means, neighbours_wanted
+from raysr.metrics.products import dot_products
 from raysr.process.heartbeat import beat
 
 DEFAULT_METRICS = (
@@ -75,7 +76,7 @@ def retrieval_scores(
     relevant = relevant_counts(labels, gallery)
     if not relevant[queries].any():
         raise InputError("no class has two images, so there is nothing to retrieve")
-    if not embeddings.isfinite().all():
+    if not all(end.isfinite() for end in embeddings.aminmax()):
         return dict.fromkeys(metrics, math.nan)
     unit = F.normalize(embeddings.float())
     ranked = [name for name in metrics if name not in CLUSTERING_SCORES]
@@ -115,7 +116,7 @@ def nearest_others(
     buffer = unit.new_empty(min(size, len(queries)), len(gallery))  # fresh memory is slow to touch
     for chunk in queries.split(size):
         beat()
-        cosines = torch.mm(unit[chunk], columns.T, out=buffer[: len(chunk)])
+        cosines = dot_products(unit[chunk], columns, buffer[: len(chunk)])
         # By index, since a duplicate can be as near as the query itself.
         (inside,) = torch.where(places[chunk] >= 0)
         cosines[inside, places[chunk[inside]]] = -math.inf

@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 from torch.overrides import TorchFunctionMode
 
 from raysr.errors import InputError
-from raysr.metrics import clustering, retrieval
+from raysr.metrics import clustering, products, retrieval
 from raysr.metrics.retrieval import retrieval_scores
 
 
@@ -98,6 +98,7 @@ def test_degenerate_embeddings_and_labels():
     labels = torch.tensor([0, 0, 1, 1])
     assert retrieval_scores(torch.ones(4, 2), labels)["nmi"] == 0
     assert all(map(math.isnan, retrieval_scores(torch.full((4, 2), math.nan), labels).values()))
+    assert math.isnan(retrieval_scores(torch.eye(4).log(), labels)["recall_at_1"])
     with pytest.raises(InputError, match="no class has two images"):
         retrieval_scores(torch.eye(3), torch.arange(3))
 
@@ -140,7 +141,7 @@ def test_the_nearest_in_a_large_gallery_are_those_of_a_plain_search():
     unit = torch.nn.functional.normalize(torch.randn(17_011, 8, generator=torch.Generator().manual_seed(0)))
     unit[-1] = unit[3]  # among the columns that fill no group
     (found,) = retrieval.nearest_others(unit, torch.arange(50), 20)
-    assert torch.equal(found.cosines, (unit[:50] @ unit.T).fill_diagonal_(-2).topk(20).values)
+    torch.testing.assert_close(found.cosines, (unit[:50] @ unit.T).fill_diagonal_(-2).topk(20).values)
     assert torch.equal(found.everything.gather(1, found.indices), found.cosines)
     assert found.indices[3, 0] == len(unit) - 1
 
@@ -155,7 +156,9 @@ def test_the_shortcuts_for_many_clusters_change_no_score(monkeypatch, queries):
     assert retrieval_scores(points, labels, list(plain), queries) == pytest.approx(plain, abs=1e-6)
 
 
-def test_k_means_ends_where_scikit_learns_does_from_the_same_start():
+@pytest.mark.parametrize("block", [2048, 64])
+def test_k_means_ends_where_scikit_learns_does_from_the_same_start(monkeypatch, block):
+    monkeypatch.setattr(products, "_BLOCK", block)
     points = torch.randn(1500, 8, generator=torch.Generator().manual_seed(0))
     start, _ = clustering._spread_centres(points, 150, None)
     expected = KMeans(150, init=start.numpy(), n_init=1, tol=0).fit(points.numpy())

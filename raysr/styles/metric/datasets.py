@@ -85,11 +85,14 @@ def as_batch(images: Sequence[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.stack([image.transpose(2, 0, 1) for image in images])).contiguous()
 
 
-def on_device(images: Tensor, device: torch.device) -> Tensor:
+def on_device(images: Tensor, device: torch.device, out: Tensor | None = None) -> Tensor:
     """As floats in [0, 1]. Levels are converted there, since they are a quarter of the bytes to move."""
     images = images.to(device)
+    if images.is_floating_point():
+        return images
+    floats = images.float() if out is None else out.resize_(images.shape).copy_(images)
     # By a tensor, since CUDA turns division by a plain number into an inexact multiplication.
-    return images if images.is_floating_point() else images.float().div_(torch.tensor(255.0, device=device))
+    return floats.div_(torch.tensor(255.0, device=device))
 
 
 def _check_split(section: ClassFolders, labels_matter: bool) -> None:

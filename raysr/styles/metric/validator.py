@@ -50,10 +50,11 @@ def embedding_jobs(
     network: Network, images: ClassSet, indices: Sequence[int], batch_size: int, device: torch.device
 ) -> list[Callable[[], Tensor]]:
     """For each batch of these images, a function that embeds it. Ranks can share them out."""
+    floats = torch.empty(0, device=device)  # for all batches, since fresh memory is slow to touch
 
     def embed(first: int) -> Tensor:
         beat()
-        return network(on_device(images.plain(indices[first : first + batch_size]), device)).cpu()
+        return network(on_device(images.plain(indices[first : first + batch_size]), device, floats)).cpu()
 
     return [partial(embed, first) for first in range(0, len(indices), batch_size)]
 

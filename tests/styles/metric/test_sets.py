@@ -86,6 +86,8 @@ def test_a_published_set_or_a_list_without_its_split_says_what_to_add(source, tm
         (f"images: {cub.parent}", f"only one class. Did you mean {cub}"),
         (f"images: {as_csv(source)}", "has the splits test, train. Add one"),
         (f"images: {source}, split: val", "data.train.split: .*has no folder 'val'"),
+        (f"images: {source}/CUB, split: train", "data.train.images: .*is missing or empty"),
+        ("images: 'builtin:digits', split: test", "'builtin:digits/test' is not a built-in set"),
         (f"images: {source}/train, root: {source}", "data.train.root: is for a list"),
     ]:
         with pytest.raises(InputError, match=message):
