@@ -165,7 +165,7 @@ class StagedFile:
         # A section with nothing but `weights` would lose its style's default.
         origin = stage.own.locate(())
         unwritten = (key for key in shared.values() if _section(settings, key) is None)
-        inherited = [(key, ours.sections[key], origin) for key in unwritten]
+        inherited: list[Change] = [(key, ours.sections[key], origin) for key in unwritten]
         rescaled = None not in (ours.scale, theirs.scale) and ours.scale != theirs.scale
         for key in shared.values():
             inherited += self._inherit(stage, settings, key, source.folder, rescaled)
