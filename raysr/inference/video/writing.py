@@ -108,9 +108,10 @@ class ClipWriter:
         self._encoded: dict[int, tuple[Any, Any]] = {}
         self._last_times: dict[int, int] = {}
         codec = av.Codec((self._is_video and encoding.codec) or self._kind.codec, "w")
-        self._video: Any = container.add_stream(
+        video: Any = container.add_stream(
             codec.name, clip.rate, width=size[1], height=size[0], time_base=clip.time_base
         )
+        self._video = video
         if self._is_video:
             self._set_up_video(codec, pixel_aspect, encoding.crf)
         else:

@@ -48,8 +48,8 @@ def _random_integers(canvas: Canvas, noises: Sequence[Noise]) -> Tensor:
     seeds = np.array([each.seed for each in noises], np.uint64)
     (count, channels), (height, width) = canvas.pixels.shape[:2], canvas.extent
     rows = uniform_draws(0, seeds, "rows", height * channels).reshape(count, height, channels)
-    rows = np.where([[[each.grey]] for each in noises], rows[..., :1], rows).reshape(count, -1)
-    shares = np.hstack([rows, uniform_draws(0, seeds, "columns", width)])
+    rows = np.where([[[each.grey]] for each in noises], rows[..., :1], rows)
+    shares = np.hstack([rows.reshape(count, -1), uniform_draws(0, seeds, "columns", width)])
     keys = canvas.upload(((shares - 0.5) * 2**32).astype(np.int32), torch.int32)
     bits = keys[:, :-width].unflatten(1, (height, channels)).mT[..., None] ^ keys[:, None, None, -width:]
     for shift, factor in _ROUNDS:

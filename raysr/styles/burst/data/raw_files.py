@@ -102,7 +102,7 @@ class RawBurst:
     def _packed(self, frame: _Frame, rows: slice, columns: slice) -> Tensor:
         cut = frame.mosaic[2 * rows.start : 2 * rows.stop, 2 * columns.start : 2 * columns.stop]
         mosaic, black = (
-            torch.from_numpy(np.flip(each, self.flips).astype(np.float32, order="C"))[None]
+            torch.from_numpy(np.flip(each, tuple(self.flips)).astype(np.float32, order="C"))[None]
             for each in (cut, frame.black)
         )
         return pack(mosaic).sub_(pack(black)).div_(frame.white - pack(black)).clamp_(0, 1)
