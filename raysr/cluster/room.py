@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import ray
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 _UNLIMITED_NODES = 10_000
 
 
-def _node(resources: dict[str, float], count: int = 1) -> NodeGroup:
+def _node(resources: Mapping[str, float], count: int = 1) -> NodeGroup:
     return NodeGroup(resources.get("CPU", 0), resources.get("GPU", 0), count)
 
 

@@ -104,7 +104,7 @@ class ResourcesConfig(Section):
     """The processes, cores and GPUs of one trial."""
 
     worker_range: Annotated[Count | tuple[Count, Count], BeforeValidator(_check_range)] = Field(
-        1, alias="workers"
+        default=1, alias="workers"
     )
     """Processes that train together, with DistributedDataParallel. With a range, such as `[1, 8]`, a trial
     grows and shrinks with the room that there is."""

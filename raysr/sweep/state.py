@@ -79,6 +79,7 @@ class Sweep:
         self.remaining: Plan = {trial: params for trial, params in planned.items() if trial not in done}
         """What this command has to run."""
         self.proposer = Proposer()
+        self._resizer: Resizer  # made at the start, when the capacity is known
         if self.remaining:
             record.status = "running"
             if self.tune.search == "optuna":
