@@ -90,7 +90,7 @@ def _scoring(
             )
     if isinstance(text := values.get("extractor"), str):
         values["extractor"] = read_yaml(text, "--extractor", numbered=False).values
-    origins = {(key,): f"--{key}" for key in _FLAGS if key in options}
+    origins: dict[tuple[str, ...], str] = {(key,): f"--{key}" for key in _FLAGS if key in options}
     # What the user typed needs no --trust.
     with importing_only(lambda name: "extractor" in options or models[0].trusts(name), models[0].file):
         return validate(SampleScoringConfig, Document(values, origins))
