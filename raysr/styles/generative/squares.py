@@ -42,13 +42,13 @@ def _resized(images: Tensor, config: SquaresConfig) -> Tensor:
     return images if side == wanted else resize_bicubic(images, wanted / side).clamp_(0, 1)
 
 
-def _window(shape: Sequence[int], side: int, shares: Sequence[float | None] = _CENTRE) -> tuple[slice, ...]:
+def _window(shape: Sequence[int], side: int, shares: Sequence[float | None] = _CENTRE) -> tuple[slice, slice]:
     """The rows and columns of a square, in the middle or where two numbers in [0, 1) put it."""
-    starts = (
+    top, left = (
         (length - side) // 2 if share is None else int(share * (length - side + 1))
         for length, share in zip(shape, shares, strict=True)
     )
-    return tuple(slice(start, start + side) for start in starts)
+    return slice(top, top + side), slice(left, left + side)
 
 
 def _as_floats(pixels: np.ndarray) -> Tensor:
