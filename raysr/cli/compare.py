@@ -85,7 +85,12 @@ def compare(
     if size is not None and not sides:
         raise InputError(f"--size must be a width and a height, such as 320x180, not '{size}'")
     found, loaded = find_sets(sets), _load(split_models(models), trust, weights)
-    options = {"channel": channel, "border": border, "metrics": metrics, "samples": samples}
+    options: dict[str, object] = {
+        "channel": channel,
+        "border": border,
+        "metrics": metrics,
+        "samples": samples,
+    }
     options |= {"gallery": gallery, "split": split, "classes": classes, "extractor": extractor}
     with tempfile.TemporaryDirectory() as scratch, rewording_skip_bad("move them elsewhere"):
         comparison = compare_models(

@@ -125,8 +125,8 @@ def compare_models(
     check_options(models, scale, options)
     if all(model.upscales for model in trained):
         size, folders = size or _DEFAULT_SIZE, {name: _folders_in(place) for name, place in sets.items()}
-        for model in (model for model in trained if not isinstance(model, ImageUpscaler)):
-            raise model.refusal("enlarge single images, as `raysr compare` needs")
+        for other in (model for model in trained if not isinstance(model, ImageUpscaler)):
+            raise other.refusal("enlarge single images, as `raysr compare` needs")
     elif size is not None:
         raise InputError(f"{trained[0].refusal('take inputs of any size')}. Leave out --size.")
     elif not all(isinstance(place, str) for place in sets.values()):

@@ -93,7 +93,8 @@ def score_models(
 def check_options(models: Sequence[SavedModel | None], scale: int | None, options: Mapping[str, Any]) -> None:
     """Refuses models that cannot share a table, and an option that none of them takes."""
     trained = [model for model in models if model is not None]
-    taken = {key for model in trained or [ImageUpscaler] for key in model.scoring_options}
+    offered = [model.scoring_options for model in trained] or [ImageUpscaler.scoring_options]
+    taken = {key for keys in offered for key in keys}
     unused = [key for key in options if key not in (*taken, *_FOR_ANY_MODEL)]
     if other := next((model for model in trained if not model.upscales), None):
         if scale is not None or {"hr", "lr"} & {*unused}:
