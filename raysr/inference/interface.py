@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal, overload
@@ -180,8 +181,15 @@ def export(
 
 
 def references(trust: Trust) -> list[str]:
-    """Each as `module:Name`."""
-    return list(as_written([trust] if isinstance(trust, str) or callable(trust) else list(trust)))
+    """Each as `module:Name`. A class also under each package above it that offers it, as `torch.nn` does."""
+    given = [trust] if isinstance(trust, str) or callable(trust) else list(trust)
+    names = list(as_written(given))
+    for each in (each for each in given if not isinstance(each, str)):
+        package = each.__module__
+        while package := package.rpartition(".")[0]:
+            if getattr(sys.modules.get(package), each.__name__, None) is each:
+                names.append(f"{package}:{each.__name__}")
+    return names
 
 
 def _open(

@@ -34,7 +34,11 @@ def progress_of(record: RunRecord) -> str:
 
 def best_of(record: RunRecord | None) -> str:
     score = record.best_score(record.best) if record and record.best else None
-    return f"{record.metric} {format_score(score)}" if record and score is not None else "-"
+    if record is None or record.best is None or score is None:
+        return "-"
+    last = (record.best.last or {}).get(record.metric)
+    shipped = f" (ships {format_score(last)})" if record.ship == "last" and last not in (None, score) else ""
+    return f"{record.metric} {format_score(score)}{shipped}"
 
 
 def stage_rows(run: StagedRun, running: str = "running") -> list[StageRow]:

@@ -16,6 +16,7 @@ from PIL import Image
 from torch import nn
 
 import raysr
+from raysr.inference.interface import references
 from tests.commands.test_exporting import IMAGE, run_onnx
 from tests.commands.test_upscaling import doubled, random_pixels, save_nearest
 from tests.harness import experiment_from, train
@@ -177,3 +178,12 @@ def test_a_class_of_a_script_or_cell(raysr_command, tmp_path, monkeypatch):
         assert torch.equal(raysr.load_model("a.safetensors", trust="moved_script:Net")(IMAGE), expected)
     finally:
         sys.modules.pop("moved_script", None)
+
+
+def test_a_trusted_class_is_known_by_the_package_that_offers_it():
+    assert references([torch.nn.Linear, "a.b:C"]) == [
+        "torch.nn.modules.linear:Linear",
+        "a.b:C",
+        "torch.nn.modules:Linear",
+        "torch.nn:Linear",
+    ]
