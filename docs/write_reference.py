@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from raysr.config.parts import Part, named_parameters
+from raysr.data.degradation.steps import StepConfig
 from raysr.styles.catalog import STYLES, find_style
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import StyleConfig
@@ -20,7 +21,8 @@ FILLED_IN = {"name", "style", "output"}
 
 
 def title(model):
-    return model.__name__.removesuffix("Config")
+    # A graph has steps too.
+    return "Degradation step" if model is StepConfig else model.__name__.removesuffix("Config")
 
 
 def prose(text):
@@ -38,7 +40,9 @@ class Page:
         self.common = common
         self.models, self.catalogs = [model, *also], []
         self.lines = [f"# {heading}", "", "Written from the code by `make reference`. The rules are in"]
-        self.lines += ["[Experiment files](../configuration.md)."]
+        self.lines += [
+            "[Experiment files](../configuration.md), and `stages` has [its own page](../stages.md)."
+        ]
         for each in self.models:  # grows as fields are described
             self.add_section(each, top=each is model)
         for catalog in self.catalogs:

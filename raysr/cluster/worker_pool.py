@@ -83,7 +83,7 @@ class WorkerPool:
             marker=self._marker,
             trial_id=order.trial,
             resume_from=self._driver.resume_from,
-            began_in_fp32=self._driver.began_in_fp32,
+            began_in_fp32=self._driver.sweep.record.began_in_fp32,
             waits_for_verdicts=order.waits_for_verdicts,
             round_after=order.round_after,
             heartbeat_seconds=min(_HEARTBEAT_SECONDS, order.experiment.config.resources.max_stall / 5),

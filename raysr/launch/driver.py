@@ -32,7 +32,6 @@ class Driver:
         self.sweep = sweep
         self.folder = sweep.experiment.run_folder
         self.resume_from = resume_from
-        self.began_in_fp32 = sweep.record.began_in_fp32
         self.callbacks: Mapping[str, Callback] = {}
         """Those that were given from Python, for each trial."""
         self.engine: Engine = lambda action: None

@@ -57,7 +57,7 @@ class _LocalEngine:
                     driver.resume_from,
                     job.round_after,
                     driver.callbacks,
-                    driver.began_in_fp32,
+                    driver.sweep.record.began_in_fp32,
                 )
                 ended = Ended(status)
             except Exception as error:

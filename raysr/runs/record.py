@@ -6,9 +6,9 @@ import re
 import statistics
 import uuid
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from raysr.errors import InputError
 from raysr.redaction import redact_values
@@ -195,6 +195,8 @@ class RunRecord(BaseModel):
     seconds: float = 0
     round_step: int = 0
     """The last step at which a sweep in rounds compared its trials."""
+    began_in_fp32: bool = False
+    """Whether `train.precision: auto` stays fp32 on a CPU, for all its trials."""
     trials: list[TrialRecord] = []
     mlflow_run_id: str | None = None
 
@@ -206,11 +208,11 @@ class RunRecord(BaseModel):
     def steps(self) -> int:
         return sum(trial.steps for trial in self.trials)
 
-    @property
-    def began_in_fp32(self) -> bool:
-        """As far as a CPU is concerned. A trial that names no precision is from before `auto` took bf16."""
-        begun = [trial for trial in self.trials if trial.steps]
-        return bool(begun) and all(trial.precision in (None, "fp32") for trial in begun)
+    @model_validator(mode="after")
+    def _note_fp32(self) -> Self:
+        """A trial that has trained and names no precision is from before `auto` took bf16 on a CPU."""
+        self.began_in_fp32 |= any(trial.steps and trial.precision is None for trial in self.trials)
+        return self
 
     @property
     def included(self) -> list[TrialRecord]:

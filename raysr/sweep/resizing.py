@@ -101,11 +101,14 @@ class TrialSize:
             log.info("%s is resized at %s", record.id, change)
 
     def time(self, logged: Logged) -> None:
+        if (speed := logged.values.get("speed/samples_per_second")) is None:  # a callback's own values
+            return
         if self._step_seconds is None:  # the first log includes warming up
             self._step_seconds = deque(maxlen=_LOGS_TIMED)
         else:
-            samples = self.experiment.config.train.batch_size
-            self._step_seconds.append(samples / logged.values["speed/samples_per_second"])
+            config = self.experiment.config
+            samples = config.train.batch_size * self.experiment.style.batches_per_step(config)
+            self._step_seconds.append(samples / speed)
 
     @property
     def step_seconds(self) -> float | None:
@@ -113,15 +116,19 @@ class TrialSize:
         return statistics.median(timed) if timed and len(timed) == _LOGS_TIMED else None
 
     def fall_back(self, problem: str) -> bool:
-        """After a failed start: go back to the count that it has trained on, if that was smaller."""
-        before = self.record.workers
-        if before is None or not self.counts[0] <= before < self.workers:
+        """After a failed start, take fewer workers, if any. A network may need larger shares."""
+        before, smaller = self.record.workers, [count for count in self.counts if count < self.workers]
+        if not smaller:
             return False
+        fewer = before if before in smaller else smaller[-1]
         log.warning(
-            "%s cannot use %d workers, and stays on %d: %s", self.record.id, self.workers, before, problem
+            "%s cannot use %d workers, and takes %d: %s", self.record.id, self.workers, fewer, problem
         )
-        self.limit(before)
-        self.fit(before)
+        if before is not None and before >= self.workers:  # it has trained on as many, so more may still work
+            self.counts = [count for count in self.counts if count != self.workers]
+        else:
+            self.limit(fewer)
+        self.resize(fewer)
         return True
 
     def judge_widening(self, seconds_left: float, cost: float) -> int | None:

@@ -226,9 +226,29 @@ def test_a_trial_that_cannot_start_wider_goes_on_as_it_was(tmp_path, caplog, fau
         cluster.send(ev.Reported(cluster.jobs["t001"].group, failure, group_survives=False))
     else:
         cluster.send(ev.GroupEnded(cluster.starting.popitem()[0], "no route", False))
-    assert cluster.start() == {"t001": (1, 1)} and "cannot use 2 workers, and stays on 1" in caplog.text
+    assert cluster.start() == {"t001": (1, 1)} and "cannot use 2 workers, and takes 1" in caplog.text
     cluster.train(1.0, step=60)
     assert (cluster.sweep.error, cluster.statuses, cluster.told) == (None, ["running"], {})
+
+
+def test_a_first_start_that_fails_is_tried_on_fewer_workers_down_to_the_fewest(tmp_path):
+    cluster = Cluster(tmp_path, room=4, most=4)
+    for workers in (4, 2, 1):
+        ((group, _),) = [cluster.starting.popitem()]
+        cluster.send(ev.GroupReady(group))
+        assert cluster.jobs["t001"].experiment.config.resources.workers == workers
+        failure = Ended("failed", Failure("needs two samples at a time", "input"))
+        cluster.send(ev.Reported(group, failure, group_survives=False))
+        cluster.send(ev.GroupEnded(group, "it failed", False))
+    assert cluster.statuses == ["failed"]
+
+
+def test_a_callbacks_own_values_are_not_taken_for_a_speed(tmp_path):
+    cluster = Cluster(tmp_path, room=1, most=2)
+    cluster.start()
+    cluster.train(1.0)
+    cluster.send(ev.Reported(cluster.jobs["t001"].group, Logged(40, {"mine/value": 1.0})))
+    assert (cluster.sweep.error, cluster.statuses) == (None, ["running"])
 
 
 @pytest.mark.parametrize("verdict_first", [True, False])

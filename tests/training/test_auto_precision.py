@@ -92,9 +92,9 @@ def test_a_run_that_recorded_no_precision_stays_in_fp32(tmp_path, processor, ray
 
 
 @pytest.mark.parametrize(
-    ("begun", "expected"), [([], False), ([None], True), (["fp32"], True), (["fp32", "bf16"], False)]
+    ("begun", "expected"), [([], False), ([None], True), (["fp32"], False), (["fp32", None], True)]
 )
-def test_new_trials_follow_a_sweep_that_has_been_in_fp32(begun, expected):
+def test_new_trials_are_bound_only_in_a_sweep_that_recorded_no_precision(begun, expected):
     trials = [TrialRecord(id="t001", steps=5, precision=each) for each in begun] + [TrialRecord(id="t009")]
     record = RunRecord(name="a", kind="sweep", style="sr", metric="psnr", mode="max", trials=trials)
     assert record.began_in_fp32 == expected
