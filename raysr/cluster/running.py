@@ -1,5 +1,6 @@
 """Running an experiment on Ray, as the commands do."""
 
+import os
 from contextlib import closing
 
 from raysr.cluster.session import Connection
@@ -10,9 +11,9 @@ from raysr.runs.record import RunRecord
 
 def run_on_ray(options: RunOptions) -> RunRecord:
     """Ray starts while Tune is imported and the input is checked, unless there may be nothing to do."""
-    folder = options.experiment.run_folder
+    folder = options.experiment.run_folder.local  # a remote one is not asked before it has been checked
     with closing(Connection(options.address)) as connection:
-        if not (folder / "result.json").is_file():
+        if folder is not None and not os.access(folder / "result.json", os.F_OK):
             connection.begin()
         with without_collecting():
             from raysr.cluster.tuner import ExperimentTuner

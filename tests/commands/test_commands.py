@@ -91,7 +91,7 @@ def test_local_training_needs_neither_ray_nor_mlflow(tmp_path):
         (["ui"], "no MLflow store"),
     ],
 )
-def test_bad_input_exits_2_before_ray_starts_and_leaves_nothing(
+def test_bad_input_exits_2_without_needing_ray_and_leaves_nothing(
     command, tmp_path, monkeypatch, arguments, expected
 ):
     monkeypatch.setattr("ray.init", None)

@@ -99,6 +99,5 @@ def test_the_list_has_every_type_and_score_of_a_styles_example(raysr_command, st
     types = {part.type for part in sections if hasattr(part, "weight") or hasattr(part, "weights_key")}
     assert types and types <= set(re.findall(r"^  (\w+)", listing, re.MULTILINE))
     for score in experiment.config.directions():
-        assert (
-            re.sub(r"(_at_|frechet_|kernel_)(\d+|[a-z]{2,}\w*)$", r"\1", score.partition("/")[2]) in listing
-        )
+        families = r"(_at_|frechet_|kernel_|^(?:precision|recall)_(?!at_))(\d+|[a-z]{2,}\w*)$"
+        assert re.sub(families, r"\1", score.partition("/")[2]) in listing
