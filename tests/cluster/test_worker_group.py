@@ -107,8 +107,9 @@ def test_the_room_counts_this_jobs_own_places_and_not_what_others_take(queues):
     room.ask_for(Allocation(workers=3, cpus=1, gpus=0))
     assert "PENDING" in placement_states() and room.count(core) == 2
     room.ask_for(core)
+    wait_until(lambda: placement_states() == {"CREATED", "REMOVED"})
     wait_until(lambda: ray.available_resources().get("CPU") == 1)
-    assert placement_states() == {"CREATED", "REMOVED"} and [room.count(core) for _ in range(2)] == [2, 2]
+    assert [room.count(core) for _ in range(2)] == [2, 2]
     other = ray.remote(num_cpus=1)(type("Other", (), {})).remote()
     wait_until(lambda: not ray.available_resources().get("CPU"))
     assert [room.count(core) for _ in range(2)] == [2, 1]

@@ -104,6 +104,10 @@ class Checkpointer:
         """Write the weights that were saved with a checkpoint again. It is loaded into the networks."""
         state, problem = checkpoints.read_checkpoint(checkpoint), "damaged" if file.is_file() else "missing"
         weights, description = self._model(self._load(state))
+        if "description" in state:
+            description = json.loads(state["description"])
+        else:  # the first release stored none, and its weights had no `scoring`
+            description = {key: value for key, value in description.items() if key != "scoring"}
         file.write(encode_weights(weights, description | state["yardstick"]))
         log.warning("%s was %s, and has been written again from its checkpoint", file, problem)
 
