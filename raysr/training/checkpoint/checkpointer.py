@@ -106,8 +106,8 @@ class Checkpointer:
         weights, description = self._model(self._load(state))
         if "description" in state:
             description = json.loads(state["description"])
-        else:  # the first release stored none, and its weights had no `scoring`
-            description = {key: value for key, value in description.items() if key != "scoring"}
+        else:  # the first release stored none, and its weights lacked these keys
+            description = {key: value for key, value in description.items() if key not in ("data", "scoring")}
         file.write(encode_weights(weights, description | state["yardstick"]))
         log.warning("%s was %s, and has been written again from its checkpoint", file, problem)
 
