@@ -1,5 +1,6 @@
 """How much sooner a simulated sweep ends with a range of workers."""
 
+import argparse
 import logging
 import statistics
 import tempfile
@@ -11,6 +12,7 @@ SEEDS = range(5)
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     logging.disable()
     print("| Grace | `workers: 1` | `workers: [1, 8]` | Sooner |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

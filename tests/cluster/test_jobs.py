@@ -205,10 +205,11 @@ def test_stages_in_one_job_whose_sweep_has_grown_since_the_last(rig, raysr, tmp_
     assert b'href="long/report.html"' in stored(rig, "staged/report.html")
 
 
-def test_commands_read_a_model_from_s3(rig, raysr):
+def test_commands_read_a_model_from_s3(rig, raysr, raysr_command):
     compact = "generator={type: compact, num_feat: 4, num_conv: 1}"
     raysr(*submitting(rig, "name=plain", compact, "tracking=false"))
-    scores = json.loads(raysr("eval", "s3://bucket/runs/plain", "--hr", "builtin:photos/val", "--json"))
+    printed = raysr_command("eval", "s3://bucket/runs/plain", "--hr", "builtin:photos/val", "--json")
+    scores = json.loads(printed.out)
     assert scores["model"] == "s3://bucket/runs/plain/t001/best.safetensors" and scores["psnr"] > 20
     assert "s3://bucket/runs/plain/report.html" in raysr("report", "s3://bucket/runs/plain")
 
