@@ -30,6 +30,7 @@ def main():
     parser.add_argument("--steps", type=int, default=1000, help="of a full run; short ones are a share of it")
     parser.add_argument("--sweep-steps", type=int, help="of a full trial, if not --steps")
     parser.add_argument("--peer-lr", type=float, default=2e-3, help="used unless the sweep is measured")
+    parser.add_argument("--peer-patches", type=int, nargs="+", default=[64, 96, 128, 192], help="to try")
     options = parser.parse_args()
     if not peer.PYTHON.exists():
         parser.error("BasicSR is not installed. Run `make bench`, which installs it.")

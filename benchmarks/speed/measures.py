@@ -17,7 +17,6 @@ from benchmarks.speed.process import ROOT, run
 from benchmarks.speed.session import changed, ratio, spread
 
 ONE_THREAD = peer.Setting(loaders=0, threads=1)
-PEER_PATCHES = (64, 96, 128, 192)
 
 
 def result_of(finished):
@@ -206,19 +205,27 @@ def _best_peer_layout(session):
 
 
 def _with_best_patch(session, usual):
-    """Each patch gets a quarter of the usual run's time, and the winner all of it."""
-    setting, speed = session.compact_setting
-    seconds, scored = session.options.steps / speed, []
-    for patch in PEER_PATCHES:
-        values = changed(usual, data__train__patch=patch)
-        pace = session.peer(changed(values, train__steps=20), setting).steps_per_second
-        brief = session.peer(changed(values, train__steps=round(pace * seconds / 4)), setting)
-        psnr, pace = peer.scores(brief)["val"], brief.steps_per_second
-        session.say(f"BasicSR at patch {patch}: {psnr:.2f} dB in {_training_seconds(brief):.0f} s")
-        scored.append((psnr, patch, round(pace * seconds)))
-    _, patch, total = max(scored)
-    session.say(f"BasicSR trains with {session.peer_best}, for {total} steps at patch {patch}")
-    return changed(usual, data__train__patch=patch, train__steps=total)
+    """BasicSR's values at its best patch, and their run with the first seed. Each patch gets the same time.
+
+    Shorter runs cannot tell: its networks learn nothing in their first few hundred steps.
+    """
+    setting, tried = session.compact_setting[0], []
+    patches = {
+        patch: changed(usual, data__train__patch=patch, seed=1) for patch in session.options.peer_patches
+    }
+    paces = {
+        patch: session.peer(changed(values, train__steps=40), setting).steps_per_second
+        for patch, values in (patches | {None: usual}).items()
+        if patch != usual["data"]["train"]["patch"]
+    }
+    for patch, values in patches.items():
+        total = round(session.options.steps * paces.get(patch, paces[None]) / paces[None])
+        values = changed(values, train__steps=total)
+        finished = session.peer(values, setting)
+        psnr, seconds = peer.scores(finished)["val"], _training_seconds(finished)
+        session.say(f"BasicSR at patch {patch}: {psnr:.2f} dB after {total} steps and {seconds:.0f} s")
+        tried.append((psnr, values, finished))
+    return max(tried, key=lambda each: each[0])[1:]
 
 
 def _training_seconds(finished):
@@ -235,12 +242,12 @@ def convergence(session):
         **{f"train__{key}": recipe["train"].get(key) for key in ("batch_size", "ema")},
     )
     fast = unvalidated(fast, recipe["train"]["steps"])
-    usual = _with_best_patch(session, changed(base, **session.peer_best))
+    usual, first = _with_best_patch(session, changed(base, **session.peer_best))
     rounds = [
         (
             session.raysr(fast | {"seed": seed}),
             session.raysr(in_fp32(fast) | {"seed": seed}),
-            session.peer(usual | {"seed": seed}, session.compact_setting[0]),
+            first if seed == 1 else session.peer(usual | {"seed": seed}, session.compact_setting[0]),
         )
         for seed in range(1, session.options.rounds + 1)
     ]
