@@ -23,8 +23,15 @@ def result_of(finished):
     return json.loads((finished.folder / "runs/components/result.json").read_text())
 
 
-def precision_of(finished):
-    return f"default ({result_of(finished)['trials'][0]['precision']})"
+def in_each_precision(session, values):
+    """The runs by their precision: the default, and fp32 where that is another."""
+    default = session.raysr(values)
+    runs = {result_of(default)["trials"][0]["precision"]: default}
+    return runs if "fp32" in runs else runs | {"fp32": session.raysr(in_fp32(values))}
+
+
+def by_precision(rounds):
+    return {precision: [runs[precision] for runs in rounds] for precision in rounds[0]}
 
 
 def in_fp32(values):
@@ -41,31 +48,34 @@ def steps(session):
         unvalidated(session.compact, session.options.steps * 3 // 20),
         session.compact_setting,
     )
-    full = in_fp32(values)
     rounds = [
         (
-            session.raysr(values),
-            session.raysr(full),
+            in_each_precision(session, values),
             session.peer(values, setting),
-            session.floor("bare", full),
+            session.floor("bare", in_fp32(values)),
         )
         for _ in range(session.options.rounds)
     ]
-    ours, fp32, theirs, bare = (
-        [each.steps_per_second for each in runs] for runs in zip(*rounds, strict=True)
-    )
-    _speed_rows(session, "Steps a second", {precision_of(rounds[0][0]): ours, "fp32": fp32}, theirs)
+    ours, peers, bares = zip(*rounds, strict=True)
+    ours = by_precision(ours)
+    _speed_rows(session, "Steps a second", ours, peers)
+    fp32, bare = _speeds(ours["fp32"]), _speeds(bares)
     session.row("Steps a second, fp32", spread(fp32), f"Bare loop {spread(bare)}", f"{ratio(fp32, bare):.0%}")
-    ours, _, theirs, _ = ([each.seconds_to_first_step for each in runs] for runs in zip(*rounds, strict=True))
+    default = next(iter(ours.values()))
+    ours, theirs = ([each.seconds_to_first_step for each in runs] for runs in (default, peers))
     slower = f"{ratio(ours, theirs):.1f} times as long"
     session.row("Seconds to the first step", spread(ours, 1), f"BasicSR {spread(theirs, 1)}", slower)
 
 
-def _speed_rows(session, measure, by_precision, theirs):
-    for name, ours in by_precision.items():
-        session.row(
-            f"{measure}, {name}", spread(ours), f"BasicSR {spread(theirs)}", f"{ratio(ours, theirs):.2f}x"
-        )
+def _speeds(runs):
+    return [each.steps_per_second for each in runs]
+
+
+def _speed_rows(session, measure, runs_by_precision, peers):
+    for precision, runs in runs_by_precision.items():
+        ours, theirs = _speeds(runs), _speeds(peers)
+        other, verdict = f"BasicSR {spread(theirs)}", f"{ratio(ours, theirs):.2f}x"
+        session.row(f"{measure}, {precision}", spread(ours), other, verdict)
 
 
 def gan(session):
@@ -80,12 +90,11 @@ def gan(session):
         )
         setting, _ = session.best_setting(values, values["train"]["steps"] // 2)
         rounds = [
-            (session.raysr(values), session.raysr(in_fp32(values)), session.peer(values, setting))
+            (in_each_precision(session, values), session.peer(values, setting))
             for _ in range(session.options.rounds)
         ]
-        ours, fp32, theirs = ([each.steps_per_second for each in runs] for runs in zip(*rounds, strict=True))
-        speeds = {precision_of(rounds[0][0]): ours, "fp32": fp32}
-        _speed_rows(session, f"Steps a second, ESRGAN with `{critic}`", speeds, theirs)
+        ours, peers = zip(*rounds, strict=True)
+        _speed_rows(session, f"Steps a second, ESRGAN with `{critic}`", by_precision(ours), peers)
 
 
 def loader(session):
@@ -245,17 +254,16 @@ def convergence(session):
     usual, first = _with_best_patch(session, changed(base, **session.peer_best))
     rounds = [
         (
-            session.raysr(fast | {"seed": seed}),
-            session.raysr(in_fp32(fast) | {"seed": seed}),
+            in_each_precision(session, fast | {"seed": seed}),
             first if seed == 1 else session.peer(usual | {"seed": seed}, session.compact_setting[0]),
         )
         for seed in range(1, session.options.rounds + 1)
     ]
-    default, fp32, peers = zip(*rounds, strict=True)
-    for label, runs in {precision_of(default[0]): default, "fp32": fp32}.items():
+    own_runs, peers = zip(*rounds, strict=True)
+    for precision, runs in by_precision(own_runs).items():
         ours, theirs = (list(map(_training_seconds, each)) for each in (runs, peers))
         other, verdict = f"BasicSR {spread(theirs, 1)}", f"{ratio(theirs, ours):.1f}x"
-        session.row(f"Seconds of training, best recipe, {label}", spread(ours, 1), other, verdict)
+        session.row(f"Seconds of training, best recipe, {precision}", spread(ours, 1), other, verdict)
         for name in ("val", "confirm"):
             ours = [result_of(each)["trials"][0]["last"][f"{name}/psnr"] for each in runs]
             theirs = [peer.scores(each)[name] for each in peers]
