@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import TypeAdapter, ValidationError, model_validator
@@ -181,6 +181,7 @@ class Callbacks:
         if hook == "state_dict":
             return self._read_states()
         components, seed = self._style.components, self._style.config.seed
+        errors: list[Exception] = []
         for name, callback in self._having(hook).items():
             if name in self._ended:
                 continue
@@ -188,9 +189,16 @@ class Callbacks:
                 self._ended.add(name)
             self._trials[name].step = step
             seed_everything(components.device, seed, "callback", name, hook, step)
-            with components.evaluating(), _blaming(name, hook):
-                getattr(callback, hook)(self._trials[name], *copy.deepcopy(arguments))
+            try:
+                with components.evaluating(), _blaming(name, hook):
+                    getattr(callback, hook)(self._trials[name], *copy.deepcopy(arguments))
+            except Exception as error:
+                if hook in ("on_start", "on_end"):
+                    raise
+                errors.append(error)  # this step is saved, so the others could not make up for it later
             beat()
+        if errors:
+            raise errors[0]
 
     def end_in_failure(self, step: int) -> None:
         """An error of theirs must not hide the one that has ended the trial."""
@@ -211,11 +219,20 @@ class Callbacks:
 
     def _read_states(self) -> None:
         """Copy the states for the next checkpoint. One that would spoil it is refused, and the last stays."""
-        for name, callback in self._having("state_dict").items():
-            with _blaming(name, "state_dict"):
-                state = snapshot(callback.state_dict())
-                check_readable(encode_checkpoint({"state": state}), "its state")
-            self._states[name] = state
+        for name in self._having("state_dict"):
+            self._read_state(name)
+
+    def read_sound_states(self) -> None:
+        """For the checkpoint that follows a callback's error, which another error must not prevent."""
+        for name in self._having("state_dict"):
+            with suppress(Exception):
+                self._read_state(name)
+
+    def _read_state(self, name: str) -> None:
+        with _blaming(name, "state_dict"):
+            state = snapshot(self._callbacks[name].state_dict())
+            check_readable(encode_checkpoint({"state": state}), "its state")
+        self._states[name] = state
 
     def _settings(self, name: str) -> str:
         """What a request to stop holds for: with other keys, or a longer run, the trial goes on."""

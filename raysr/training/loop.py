@@ -109,6 +109,8 @@ class Loop:
                     return self._train()
                 except _CallbackFailed:  # the networks are sound, so no step need be lost
                     if self.progress.step:
+                        if self.callbacks is not None:
+                            self.callbacks.read_sound_states()
                         self.checkpointer.save(self.progress, self.channel.send)
             if self._callback_error is not None:
                 raise self._callback_error

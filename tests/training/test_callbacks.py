@@ -272,3 +272,11 @@ def test_a_wrong_one_is_refused_by_run(tmp_path, given, said):
     with pytest.raises(raysr.InputError, match=said):
         raysr.run(experiment_from(tmp_path, LINE, callback("Counter")), local=True, callbacks=given)
     assert not (tmp_path / "runs").exists()
+
+
+def test_an_error_loses_no_state_of_the_other_callbacks(tmp_path):
+    faulty = callback("Acting", hook="on_step", at=6, act="raise")
+    with pytest.raises(ArithmeticError):
+        train(experiment_from(tmp_path, LINE, *EVERY_FOUR, faulty, callback("Counter")))
+    mended = train(experiment_from(tmp_path, LINE, *EVERY_FOUR, callback("Counter")))
+    assert logged(mended)[8, "at_the_end"] == 8
