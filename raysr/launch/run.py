@@ -73,7 +73,7 @@ class RunOptions:
         uri = self.tracking_uri()
         return how_to_open(uri, StoredPath(self.output)) if uri else None
 
-    def open_record(self, plan: Plan) -> Opening:
+    def open_record(self, plan: Plan, *, finished: bool = False) -> Opening:
         """It writes nothing."""
         uri, renamed = self.tracking_uri(), self.stage_of is not None and self.stage_of.renamed
         return open_record(
@@ -83,6 +83,7 @@ class RunOptions:
             accept_changes=self.accept_changes,
             resume_from=self.resume_from,
             shared_store=renamed or uri not in (None, default_uri(self.output)),
+            finished=finished,
         )
 
 
@@ -111,7 +112,7 @@ def open_driver(options: RunOptions, *, data_is_here: bool, finished: bool = Fal
         if data_is_here and not continuing:  # so that bad input leaves no folder behind
             check_inputs(experiment, plan, options.resume_from)
         with locked(folder, options.stop.ask):
-            opening = options.open_record(plan)
+            opening = options.open_record(plan, finished=finished)
             sweep = Sweep(experiment, opening.record, opening.plan)
             if finished:
                 sweep.remaining, sweep.record.status = {}, "finished"

@@ -9,7 +9,7 @@ from raysr.config.stages import Stage, StageFile
 from raysr.errors import InputError
 from raysr.experiment import StagedExperiment
 from raysr.launch.run import RunOptions
-from raysr.runs.folder import ChangedFile
+from raysr.runs.folder import ChangedFile, stop_is_lifted
 from raysr.runs.record import RunRecord, Settings
 from raysr.runs.stages import Shipped, StageStart, read_record
 from raysr.storage.formats import SETTINGS
@@ -100,7 +100,8 @@ class StageFolders:
                     )
                 # As in any sweep, the same command tries failed trials again, but only in the last stage.
                 retried = name == list(stages)[-1] and any(t.status == "failed" for t in record.included)
-                if record.status == "finished" and record.best and not difference and not retried:
+                lifted = not later and stop_is_lifted(record, options.experiment)
+                if record.status == "finished" and record.best and not (difference or retried or lifted):
                     settled[name] = file.won_by(record.best.best_params)
                 else:
                     options.open_record(checked_plan(options.experiment, sweep=options.sweep))

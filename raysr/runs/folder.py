@@ -95,11 +95,13 @@ def open_record(
     accept_changes: bool,
     resume_from: StoredPath | None,
     shared_store: bool = False,
+    finished: bool = False,
 ) -> Opening:
+    """A run that is known to be `finished` stays stopped, whatever has become of its callbacks."""
     folder = experiment.run_folder
     earlier = RunRecord.read(folder) if (folder / "result.json").is_file() else None
     moved = earlier is not None and settle_identity(earlier, experiment, shared_store=shared_store)
-    record, changes = new_record(experiment, kind, plan), {}
+    record, changes, lifted = new_record(experiment, kind, plan), {}, False
     if earlier is not None and any(t.weights or checkpoint_steps(folder / t.id) for t in earlier.trials):
         _check_same_kind(earlier, record, folder)
         settings = Settings.read(folder)
@@ -114,9 +116,10 @@ def open_record(
         shared = {key: change for key, change in changes.items() if not under_any(key, swept)}
         if changes:
             _check_changes(changes, shared, earlier, experiment, accepted=accept_changes)
+        lifted = not finished and stop_is_lifted(earlier, experiment)
         if swept:
             plan = grow_sweep(earlier, experiment, plan, settings, shared)
-        elif changes:
+        elif changes or lifted:
             earlier.reopen_trials()
         _check_checkpoints_remain(earlier, folder)
         record = earlier.model_copy(
@@ -128,7 +131,15 @@ def open_record(
         record.trials = [t.model_copy(update={"params": plan[t.id]}) for t in earlier.trials if t.id in plan]
     elif earlier is None and any(name in plan for name in folder.names()):
         raise InputError(f"{folder} holds trials but no result.json. Restore it, or use a new `name`.")
-    return Opening(record, plan, resume_from, moved or bool(changes))
+    return Opening(record, plan, resume_from, moved or lifted or bool(changes))
+
+
+def stop_is_lifted(run: RunRecord, experiment: Experiment) -> bool:
+    """Whether a callback that may have stopped a single run has other keys now, or is gone."""
+    if run.kind != "single" or not any(trial.status == "stopped" for trial in run.included):
+        return False
+    before = Settings.read(experiment.run_folder).values.get("callbacks", {})
+    return any(experiment.values["callbacks"].get(name) != keys for name, keys in before.items())
 
 
 def changed_scoring(record: RunRecord, facts: dict[str, Any], folder: StoredPath) -> InputError:

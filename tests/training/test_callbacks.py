@@ -280,3 +280,16 @@ def test_an_error_loses_no_state_of_the_other_callbacks(tmp_path):
         train(experiment_from(tmp_path, LINE, *EVERY_FOUR, faulty, callback("Counter")))
     mended = train(experiment_from(tmp_path, LINE, *EVERY_FOUR, callback("Counter")))
     assert logged(mended)[8, "at_the_end"] == 8
+
+
+def test_a_stopped_run_goes_on_when_the_callbacks_keys_change(tmp_path):
+    def steps(at, stages=None, name="plain"):
+        values = LINE | {"name": name, "stages": stages}
+        experiment = experiment_from(tmp_path, values, callback("Acting", hook="on_step", at=at))
+        assert raysr.run(experiment, local=True).status == "finished"
+        folders = [experiment.run_folder / stage for stage in stages] if stages else [experiment.run_folder]
+        return [(best := Study.open(folder).record.best).done and best.steps for folder in folders]
+
+    assert [steps(3), steps(3), steps(5)] == [[3], [3], [5]]
+    two = {"a": {}, "b": {}}
+    assert [steps(3, two, "staged"), steps(5, two, "staged")] == [[3, 3], [3, 5]]
