@@ -26,7 +26,7 @@ class Meter:
 
     def add(self, key: str, value: Tensor | float) -> None:
         if not isinstance(value, Tensor):
-            return _add(self._totals, key, [value])
+            return _add(self._totals, key, [float(value)])  # a checkpoint cannot hold NumPy's
         pending = self._pending.setdefault(key, [])
         self.latest[key] = value.detach().float().mean()
         pending.append(self.latest[key])

@@ -11,6 +11,7 @@ from torch import nn
 
 import raysr
 from raysr.runs.trial import TrialSetup
+from raysr.training.checkpoint.files import read_newest_checkpoint
 from raysr.training.world import World
 from tests.harness import experiment_from, on_ranks, train
 from tests.styles.toy import LINE, Line, X
@@ -248,3 +249,26 @@ def test_ranks_that_disagree_all_say_so_and_none_hangs(tmp_path, style, said):
     experiment_from(tmp_path, LINE)
     first, second = on_ranks(2, complaint_about, tmp_path, style)
     assert first == second and f"the ranks disagree {said}" in first
+
+
+def test_a_numpy_number_that_is_first_logged_late_spoils_no_checkpoint(mine):
+    def step(self, step, batches):
+        Line.step(self, step, batches)
+        if step == 5:
+            self.components.log("late", np.float32(0.5))
+
+    experiment = mine({"step": step})
+    assert train(experiment, interrupt_at=5).checkpoint()["progress"]["step"] == 5
+    assert train(experiment).logged("late") == {8: 0.5}
+
+
+def test_state_that_becomes_unreadable_fails_the_trial_before_it_replaces_a_checkpoint(mine):
+    def step(self, step, batches):
+        Line.step(self, step, batches)
+        self.seen = np.float32(1) if step > 4 else 0
+
+    members = {"state_dict": lambda self: {"seen": self.seen}, "load_state_dict": lambda self, saved: None}
+    experiment = mine(members | {"step": step})
+    with pytest.raises(raysr.RunError, match=r"Mine\.state_dict holds numpy"):
+        train(experiment)
+    assert read_newest_checkpoint(experiment.run_folder / "t001")["progress"]["step"] == 4

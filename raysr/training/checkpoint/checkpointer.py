@@ -11,8 +11,9 @@ from typing import Any
 
 from torch import Tensor
 
+from raysr.config.user_code import is_reference
 from raysr.data.images.codec import encode_png
-from raysr.errors import InputError
+from raysr.errors import InputError, RunError
 from raysr.networks.weights.files import encode_weights, read_description
 from raysr.networks.weights.layouts import with_prefixes
 from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, discriminators_name
@@ -187,10 +188,20 @@ class Checkpointer:
         self._write_weights(
             (BEST_WEIGHTS, LAST_WEIGHTS) if best == step else (LAST_WEIGHTS,), model, networks
         )
+        self._check_own_state(state)
         added = {"previous_step": self._previous, "description": json.dumps(model[1])}
         content = checkpoints.encode_checkpoint(state | added)
         (self._folder / checkpoints.checkpoint_name(step)).write(content, self._patience)
         checkpoints.delete_checkpoints(self._folder, below=step, keep=(self._previous, best))
+
+    def _check_own_state(self, state: dict[str, Any]) -> None:
+        """It can change after the rehearsal. Checkpoints that cannot be read must not replace sound ones."""
+        if is_reference(state["style"]) and state["style_state"]:
+            content = checkpoints.encode_checkpoint({"state": state["style_state"]})
+            try:
+                checkpoints.check_readable(content, f"{type(self._style).__name__}.state_dict")
+            except InputError as error:  # as such, it would end the whole sweep
+                raise RunError(str(error)) from None
 
     def _write_weights(self, names: Sequence[str], model: Model, networks: dict[str, Any]) -> None:
         """The model under each name, and beside it the discriminators among `networks`."""
