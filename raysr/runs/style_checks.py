@@ -186,8 +186,23 @@ def _as_terms(terms: Any, updater: str) -> Any:
 
 def _plain_attributes(style: Style[Any]) -> dict[str, Any]:
     """Enough of each attribute to tell that it has changed."""
+    components = style.components
+    saved = (*components.networks.values(), *(average.module for average in components.averages.values()))
+    registered = {part for network in saved for part in network.modules()}
+    held = components.saved_parameters()
 
     def mark(value: Any) -> Any:
+        if isinstance(value, nn.Module):  # by value, since a write through `.data` leaves the version
+            parts = (part for part in value.modules() if part not in registered)
+            tensors = (each for part in parts for each in (*part.parameters(False), *part.buffers(False)))
+            readable = (each.detach() for each in tensors if each not in held and not each.is_meta)
+            return [
+                repr((each.float() if each.is_floating_point() else each).sum().item()) for each in readable
+            ]
+        if isinstance(value, torch.Generator):
+            return mark(value.get_state().numpy())
+        if isinstance(value, np.random.Generator):
+            return repr(value.bit_generator.state)
         if isinstance(value, Tensor):
             return id(value), value.is_inference() or value._version
         if isinstance(value, np.ndarray):

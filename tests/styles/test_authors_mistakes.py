@@ -272,3 +272,24 @@ def test_state_that_becomes_unreadable_fails_the_trial_before_it_replaces_a_chec
     with pytest.raises(raysr.RunError, match=r"Mine\.state_dict holds numpy"):
         train(experiment)
     assert read_newest_checkpoint(experiment.run_folder / "t001")["progress"]["step"] == 4
+
+
+def following(self, step, batches):
+    Line.step(self, step, batches)
+    self.target.weight.data.lerp_(self.model.weight.data, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("make", "step"),
+    [
+        (lambda: nn.Linear(1, 1).requires_grad_(False), following),
+        (np.random.default_rng, lambda self, *given: (self.target.random(), Line.step(self, *given))),
+        (
+            torch.Generator,
+            lambda self, *given: (torch.rand(1, generator=self.target), Line.step(self, *given)),
+        ),
+    ],
+)
+def test_an_unsaved_module_or_generator_that_a_step_changes_draws_a_note(mine, caplog, make, step):
+    train(mine(holding("target", lambda _: make()) | {"step": step}))
+    assert ["changes self.target, which no" in message for message in caplog.messages] == [True]
