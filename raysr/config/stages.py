@@ -169,11 +169,13 @@ class StagedFile:
         rescaled = None not in (ours.scale, theirs.scale) and ours.scale != theirs.scale
         for key in shared.values():
             inherited += self._inherit(stage, settings, key, source.folder, rescaled)
-        taken = " and ".join(shared)
         if ours.builds_networks and "weights" not in self._own_section(stage, "train"):
             inherited.append(("train.weights", source.folder.uri, origin))
-            taken = "networks"
-        if taken:
+        if stage.repeats_start:  # in the winning trial too, the swept values came before these
+            inherited = [change for change in inherited if change[0] not in swept]
+        keys = [key for key, _, _ in inherited]
+        taken = " and ".join(name for name, key in shared.items() if f"{key}.weights" in keys)
+        if taken := "networks" if "train.weights" in keys else taken:
             notes.append(f"It takes its {taken} from '{stage.source}'.")
         elif not alike and not ours.builds_networks:
             notes.append(f"It has no network of the same name as one of '{stage.source}', so it takes none.")
@@ -181,7 +183,8 @@ class StagedFile:
             notes.append(
                 f"The scale changes from {theirs.scale} to {ours.scale}, so only layers that fit are kept."
             )
-        return StageFile(settings, inherited, [*swept, *(key for key, _, _ in carried)], folder, notes)
+        swept = [key for key in (*swept, *(key for key, _, _ in carried)) if key not in keys]
+        return StageFile(settings, inherited, swept, folder, notes)
 
     def _repeats(self, stage: Stage) -> str:
         """What a brief search changed to save time is easily forgotten, so it is listed."""

@@ -167,3 +167,13 @@ def test_the_esrgan_recipe_is_the_two_files_of_the_release():
         for values in (released, stages[stage]):
             del values["name"], values["output"], values["generator"]["weights"], values["train"]["ship"]
         assert stages[stage] == released
+
+
+def test_best_of_starts_from_the_weights_that_the_sweep_has_chosen(tmp_path):
+    search = {"tune": {"space": {"generator.weights": {"grid": ["a.pth", None]}}}}
+    file = staged(tmp_path, {"psnr": {}, "search": search, "long": {"best_of": "search"}})
+    for won, expected in (("a.pth", str(tmp_path / "a.pth")), (None, None)):
+        assert (
+            configs(file, winners={"search": {"generator.weights": won}})["long"].generator.weights
+            == expected
+        )
