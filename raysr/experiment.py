@@ -215,8 +215,11 @@ class StagedExperiment(Experiment):
     def _outline(self, document: Document) -> Outline:
         config = Experiment(document, self.folder).config
         networks = {key: each for key, each in sections_in(config) if isinstance(each, NetworkConfig)}
+        names = {key: key.rpartition(".")[2] for key in networks}
         return Outline(
-            networks={key.rpartition(".")[2]: key for key in networks},
+            networks={
+                name if [*names.values()].count(name) == 1 else key: key for key, name in names.items()
+            },
             scale=getattr(config, "scale", None),
             sections={key: each.model_dump(exclude_unset=True) for key, each in networks.items()},
             builds_networks=is_reference(config.style),

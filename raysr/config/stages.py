@@ -66,7 +66,7 @@ class Outline(NamedTuple):
     """What only validation tells of a file."""
 
     networks: dict[str, str]
-    """Each network's dotted key, by its name."""
+    """Each network's dotted key, by its name: the key's last part, or all of it where two end alike."""
     scale: int | None
     sections: dict[str, dict[str, Any]]
     """Each network's section by that key, also where it is the style's default."""

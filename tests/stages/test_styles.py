@@ -12,6 +12,7 @@ from raysr.training.checkpoint.files import read_newest_checkpoint
 from tests.harness import assert_same_weights, write_experiment
 from tests.stages.files import staged
 from tests.styles.test_contract import EXAMPLES
+from tests.styles.toy import Line
 
 HERE = __name__
 
@@ -160,3 +161,44 @@ def test_a_later_stages_callback_is_built_before_anything_trains(tmp_path):
     experiment = raysr.load(staged(tmp_path, {"late": late, "last": {}}))
     with pytest.raises(raysr.InputError, match="notify"):
         raysr.run(experiment, local=True, callbacks={"notify": FirstWeights()})
+
+
+LINEAR = {"type": "torch.nn:Linear", "in_features": 1, "out_features": 1}
+
+
+class Branch(raysr.Section):
+    network: raysr.NetworkConfig
+
+
+class Taught(Line):
+    """Its teacher is in no checkpoint, and its two branches have a section of the same name."""
+
+    teachers: ClassVar = []
+
+    class Config(Line.Config):
+        teacher: raysr.NetworkConfig
+        left: Branch
+        right: Branch
+
+    def __init__(self, config, components, data):
+        super().__init__(config, components, data)
+        self.teacher = components.place(config.teacher.create("teacher")).requires_grad_(False)
+        if config.teacher.weights:
+            self.teachers.append(self.teacher.weight.item())
+        for name in ("left", "right"):
+            components.add_network(name, getattr(config, name).network.create(name).requires_grad_(False))
+
+
+@pytest.fixture
+def taught():
+    torch.save({"weight": torch.full((1, 1), 7.0), "bias": torch.zeros(1)}, "teacher.pth")
+    Taught.teachers.clear()
+    branches = {name: {"network": LINEAR | {"out_features": 2}} for name in ("left", "right")}
+    return OWN | branches | {"style": f"{HERE}:Taught", "teacher": LINEAR | {"weights": "teacher.pth"}}
+
+
+def test_sections_of_the_same_name_all_pass(taught):
+    later = {"seed": 1, "teacher": {"weights": "teacher.pth"}}
+    raysr.run(raysr.load(taught | {"stages": {"a": {}, "b": later}}), local=True)
+    for name in ("left", "right"):
+        assert_same_weights(scored("b")[name], scored("a")[name])
