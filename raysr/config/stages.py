@@ -88,6 +88,8 @@ class StageFile:
     """Where later stages find its weights."""
     notes: list[str]
     """Sentences on what it starts from."""
+    unsaved: tuple[str, ...] = ()
+    """The keys of the networks that it has built but not saved. Only its weights files tell."""
 
     @property
     def document(self) -> Document:
@@ -152,7 +154,8 @@ class StagedFile:
             return StageFile(settings, [], swept, folder, notes)
         source = earlier[stage.source]
         theirs, ours = self._outline(source.settings), self._outline(settings)
-        alike = {name: key for name, key in ours.networks.items() if name in theirs.networks}
+        saved = [name for name, key in theirs.networks.items() if key not in source.unsaved]
+        alike = {name: key for name, key in ours.networks.items() if name in saved}
         shared = {name: key for name, key in alike.items() if "weights" not in self._own_section(stage, key)}
         # The winner's weights fit only the winner's network.
         carried: list[Change] = []

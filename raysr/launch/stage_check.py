@@ -12,6 +12,7 @@ from raysr.config.stages import Stage, StageFile
 from raysr.errors import InputError
 from raysr.experiment import Experiment, StagedExperiment
 from raysr.launch.check import rehearse_alone
+from raysr.launch.stage_folders import as_trained
 from raysr.process.notices import forwarding_logs
 from raysr.runs.plan import representative_trials
 from raysr.runs.trial import TrialSetup
@@ -53,7 +54,7 @@ def check_stages(
                     style = _build(experiment.for_trial(params), folder)
                     if stage.name in needed:
                         _save(style, pruned=sweep and _keeps_no_checkpoints(experiment))
-                        winners.setdefault(stage.name, []).append(file.won_by(params, folder))
+                        winners.setdefault(stage.name, []).append(as_trained(file.won_by(params, folder)))
                     del style
 
 

@@ -1,18 +1,22 @@
 """Holding a file's stages against what their folders have learned, before anything is trained."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 from raysr.config.composition import flatten, override, under_any
 from raysr.config.reader import Document
 from raysr.config.stages import Stage, StageFile
+from raysr.config.user_code import is_reference
 from raysr.errors import InputError
 from raysr.experiment import StagedExperiment
 from raysr.launch.run import RunOptions
+from raysr.networks.weights.files import read_description
+from raysr.networks.weights.run_folders import find_trial
 from raysr.runs.folder import ChangedFile, stop_is_lifted
 from raysr.runs.record import RunRecord, Settings
 from raysr.runs.stages import Shipped, StageStart, read_record
-from raysr.storage.formats import SETTINGS
+from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, SETTINGS
 from raysr.storage.paths import StoredPath, near
 from raysr.storage.stages import StageList, is_staged
 from raysr.sweep.schedulers import checked_plan
@@ -102,7 +106,7 @@ class StageFolders:
                 retried = name == list(stages)[-1] and any(t.status == "failed" for t in record.included)
                 lifted = not later and stop_is_lifted(record, options.experiment)
                 if record.status == "finished" and record.best and not (difference or retried or lifted):
-                    settled[name] = file.won_by(record.best.best_params)
+                    settled[name] = as_trained(file.won_by(record.best.best_params))
                 else:
                     options.open_record(checked_plan(options.experiment, sweep=options.sweep))
         return settled
@@ -136,6 +140,18 @@ class StageFolders:
             f"Or move {near(self.folder / name)} away to train it anew, or give this run a new `name`, as in "
             f"name={self._experiment.name}-2"
         )
+
+
+def as_trained(file: StageFile) -> StageFile:
+    """The winner's file, with what its weights say of the networks that a user's style has not saved."""
+    if not is_reference(str(file.settings.values["style"])):
+        return file
+    trial = find_trial(file.folder)[0]
+    for weights in (trial / LAST_WEIGHTS, trial / BEST_WEIGHTS):
+        with suppress(InputError):  # a damaged one is mended later
+            description = read_description(weights.local or weights.uri) or {}
+            return replace(file, unsaved=tuple(description.get("unsaved", ())))
+    return file
 
 
 def _in_words(start: StageStart) -> str:

@@ -10,7 +10,7 @@ from raysr.config.stages import Stage, StageFile
 from raysr.errors import RunError
 from raysr.experiment import StagedExperiment
 from raysr.launch.run import RunOptions, check_lasting, open_driver
-from raysr.launch.stage_folders import StageFolders
+from raysr.launch.stage_folders import StageFolders, as_trained
 from raysr.process.notices import forwarding_logs
 from raysr.process.output import harmless_output
 from raysr.reporting.stages_report import report_stages
@@ -74,7 +74,7 @@ def run_stages(options: RunOptions, experiment: StagedExperiment, runner: StageR
                 if record.status != "finished":
                     break
                 if record.best is not None:
-                    settled[stage.name] = file.won_by(record.best.best_params)
+                    settled[stage.name] = as_trained(file.won_by(record.best.best_params))
                 elif any(stage.name in later.needs for later in waiting):
                     raise RunError("no trial has a score, so later stages have nothing to start from")
             if not options.stop and stage is not waiting[-1]:

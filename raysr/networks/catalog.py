@@ -3,7 +3,7 @@
 import json
 import logging
 from typing import Any, ClassVar, Self
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from pydantic import PrivateAttr, ValidationError, model_validator
 from torch import nn
@@ -79,8 +79,8 @@ NETWORKS = Catalog(
     {name: entry for name, entry in {**GENERATORS.entries, **DISCRIMINATORS.entries}.items() if name != AUTO},
 )
 
-BUILT_FROM_SECTIONS: WeakSet[nn.Module] = WeakSet()
-"""The networks whose own section says what they start from."""
+BUILT_FROM_SECTIONS: WeakKeyDictionary[nn.Module, "NetworkConfig"] = WeakKeyDictionary()
+"""The networks whose own section says what they start from, each with that section."""
 
 
 def _recorded(section: dict[str, Any], found: Detected) -> dict[str, Any]:
@@ -165,7 +165,7 @@ class NetworkConfig(Part):
                 f"a {self.catalog.kind} must be a torch.nn.Module, "
                 f"but '{self.type}' gave a {type(network).__name__}."
             )
-        BUILT_FROM_SECTIONS.add(network)
+        BUILT_FROM_SECTIONS[network] = self
         return network
 
     def _fitted(self, network: nn.Module, state: State) -> State:

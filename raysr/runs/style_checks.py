@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 # On several ranks, a branch on a random number shows only at some steps.
 _STEPS_ALONE, _STEPS_TOGETHER = 2, 8
 _SCORE_TOLERANCE = 1e-3  # GPUs do not repeat exactly
-_DESCRIPTION_KEYS = {"config", "facts", "format", "holds", "metric", "scores", "step", "style"}
+_DESCRIPTION_KEYS = {"config", "facts", "format", "holds", "metric", "scores", "step", "style", "unsaved"}
 
 
 def _mistake(message: str) -> InputError:

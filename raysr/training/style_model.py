@@ -13,7 +13,7 @@ from raysr.config.fields import sections_in
 from raysr.config.reader import Document
 from raysr.config.user_code import references_in
 from raysr.errors import InputError
-from raysr.networks.catalog import NetworkConfig
+from raysr.networks.catalog import BUILT_FROM_SECTIONS, NetworkConfig
 from raysr.networks.weights.layouts import State
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
@@ -45,7 +45,8 @@ class StyleModel(SavedModel):
         values = override(Document(values, {}), [each for each in changes if each[1] is not None]).values
         names = {components.scored(name): name for name in components.networks}
         holds = {prefix: names[part] for prefix, part in module.named_modules() if part in names}
-        return {"config": redact_values(values), "holds": holds}
+        unsaved = _unsaved_sections(style)
+        return {"config": redact_values(values), "holds": holds} | ({"unsaved": unsaved} if unsaved else {})
 
     @cached_property
     def config(self) -> Any:
@@ -78,6 +79,15 @@ class StyleModel(SavedModel):
             for prefix, name in self.description["holds"].items()
             for key, value in networks[name].items()
         }
+
+
+def _unsaved_sections(style: "Style[Any]") -> list[str]:
+    """The keys of the sections whose network is in no checkpoint, such as a teacher's."""
+    saved = {part for network in style.components.networks.values() for part in network.modules()}
+    built = list(BUILT_FROM_SECTIONS.items())
+    held = {id(section) for network, section in built if network in saved}
+    unsaved = {id(section) for _, section in built} - held
+    return [key for key, section in sections_in(style.config) if id(section) in unsaved]
 
 
 def _as_saved(section: object) -> dict[str, Any] | None:

@@ -202,3 +202,10 @@ def test_sections_of_the_same_name_all_pass(taught):
     raysr.run(raysr.load(taught | {"stages": {"a": {}, "b": later}}), local=True)
     for name in ("left", "right"):
         assert_same_weights(scored("b")[name], scored("a")[name])
+
+
+def test_a_teacher_that_no_stage_saves_keeps_the_files_weights(taught):
+    stages = {"a": {}, "b": {}}
+    for each in (stages, stages | {"c": {}}):
+        assert raysr.run(raysr.load(taught | {"stages": each}), local=True).status == "finished"
+    assert set(Taught.teachers) == {7}
