@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from raysr.config.user_code import is_reference
 from raysr.errors import InputError, RunError, under_key
 from raysr.experiment import Experiment
 from raysr.inference.load import default_device
@@ -15,7 +16,9 @@ from raysr.storage.paths import StoredPath
 from raysr.sweep.schedulers import checked_plan
 from raysr.tracking.store import sqlite_file, tracking_uri
 from raysr.training.callbacks import Callbacks
+from raysr.training.loop import scoring
 from raysr.training.precision import configure_device
+from raysr.training.scores import as_scores
 from raysr.training.world import World
 
 
@@ -67,6 +70,11 @@ def rehearse_alone(experiment: Experiment, world: World) -> None:
             Callbacks(setup.build())
         setup.settle_precision()
         setup.rehearse()
+        # Some validators first call their added metrics in the baseline.
+        if experiment.config.added_metrics() or is_reference(experiment.config.style):
+            style = setup.build()
+            with scoring(style):
+                as_scores(style, "baseline", style.baseline())
 
 
 def _alone(experiment: Experiment, world: World) -> TrialSetup:

@@ -209,3 +209,17 @@ def test_a_teacher_that_no_stage_saves_keeps_the_files_weights(taught):
     for each in (stages, stages | {"c": {}}):
         assert raysr.run(raysr.load(taught | {"stages": each}), local=True).status == "finished"
     assert set(Taught.teachers) == {7}
+
+
+def faulty_score(embeddings, labels):
+    raise raysr.InputError("it has a mistake")
+
+
+def test_a_later_stages_metric_is_tried_before_anything_trains(tmp_path):
+    example = EXAMPLES["metric"]
+    late = {"metrics": {"own": {"type": f"{HERE}:faulty_score", "better": "higher"}}}
+    values = example.values | {"name": "tiny", "stages": {"first": {}, "late": late}}
+    experiment = raysr.load(values, [*example.write_data(tmp_path), "output=runs", "tracking=false"])
+    with pytest.raises(raysr.InputError, match=r"stage 'late': .*it has a mistake"):
+        raysr.run(experiment, local=True)
+    assert not (tmp_path / "runs").exists()
