@@ -124,9 +124,7 @@ def open_classes(
         return _open_digits(location.lower(), channels, classes)
     images = ImageSet(location, channels=channels)
     if classes is not None:
-        images = images.select(
-            _within(classes, [posixpath.dirname(f.name).partition("/")[0] for f in images.files])
-        )
+        images = images.select(_within_folders(classes, [file.name for file in images.files]))
     images = images.checked(1, "", skip_bad=skip_bad)
     names = [file.name for file in images.files]
     loose = [name for name in names if "/" not in name]
@@ -173,6 +171,16 @@ def _within(classes: ClassRange, labels: Sequence[str]) -> list[int]:
         )
     chosen = set(ordered[classes[0] - 1 : classes[1]])
     return [index for index, label in enumerate(labels) if label in chosen]
+
+
+def _within_folders(classes: ClassRange, names: Sequence[str]) -> list[int]:
+    """Images beside the class folders count as no class, and are kept so that they can be refused."""
+    inside = [index for index, name in enumerate(names) if "/" in name]
+    if not inside:
+        return _within(classes, [_ONLY_CLASS] * len(names))
+    chosen = _within(classes, [names[index].partition("/")[0] for index in inside])
+    loose = [index for index, name in enumerate(names) if "/" not in name]
+    return sorted([*(inside[place] for place in chosen), *loose])
 
 
 def _numbers_by_value(name: str) -> tuple[list[str | int], str]:

@@ -19,6 +19,15 @@ def test_first_level_folders_are_classes_in_the_order_of_their_names(tmp_path, w
     assert open_classes(tmp_path / "ant", channels=3).labels.tolist() == [0]
 
 
+def test_an_image_beside_the_classes_does_not_shift_their_range(tmp_path, write):
+    for name in ("a/1.png", "b/1.png", "c/1.png", "cover.png"):
+        write(name)
+    with pytest.raises(InputError, match=r"lie beside them, such as cover\.png"):
+        open_classes(tmp_path, channels=3, classes=(2, 3))
+    (tmp_path / "cover.png").write_bytes(b"")
+    assert open_classes(tmp_path, channels=3, classes=(2, 3), skip_bad=True).class_names == ["b", "c"]
+
+
 def test_a_class_of_only_bad_files_is_left_out(tmp_path, write):
     write("b/1.png")
     (tmp_path / "a").mkdir()
