@@ -146,13 +146,20 @@ class _Loss(nn.Module):
 
     def forward(self, comparison: Comparison) -> Tensor:
         rows, labels, picks = comparison.rows, comparison.row_labels, comparison.picks
-        if comparison.columns is rows:
+        if comparison.columns is rows and (picks is not None or self._labels_suffice(comparison)):
             return self.loss(rows, labels, picks)
         if isinstance(self.loss, losses.TripletMarginLoss | losses.MarginLoss):
             picks = comparison.triplets()  # the library's own conversion needs positives x negatives bytes
         return self.loss(
             rows, labels, picks or comparison.pairs(), comparison.columns, comparison.column_labels
         )
+
+    def _labels_suffice(self, comparison: Comparison) -> bool:
+        """The library makes its pairs from the labels, but a user's collector may have masks of its own."""
+        if not takes_any_columns(type(self.loss)):  # it is allowed no such collector
+            return True
+        plain = Comparison.within(comparison.rows, comparison.row_labels)
+        return comparison.positive.equal(plain.positive) and comparison.negative.equal(plain.negative)
 
 
 class _Miner(nn.Module):

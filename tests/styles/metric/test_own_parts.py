@@ -1,5 +1,7 @@
 """Samplers, a batch's extra keys, logging from a part, and the library's objects by name."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from pytorch_metric_learning import distances, losses, miners, reducers, regularizers
@@ -133,6 +135,15 @@ def test_the_librarys_distances_reducers_and_regularizers_go_by_name(keys, their
 
     torch.manual_seed(0)
     assert theirs()(ROWS, LABELS) == value(keys) != value({"type": keys["type"]})
+
+
+@pytest.mark.parametrize("name", ["ContrastiveLoss", "TripletMarginLoss", "SupConLoss"])
+def test_the_librarys_losses_keep_to_a_collectors_masks_within_the_batch(name):
+    cameras, whole = torch.arange(12) % 2, Comparison.within(ROWS, LABELS)
+    masked = replace(whole, positive=whole.positive & (cameras[:, None] != cameras))
+    loss = LossConfig.model_validate({"type": name}).create(num_classes=3, embedding_size=5)
+    torch.testing.assert_close(loss(masked), getattr(losses, name)()(ROWS, LABELS, masked.pairs()))
+    assert loss(masked) != loss(whole)
 
 
 def test_a_miner_takes_a_distance():
