@@ -57,10 +57,17 @@ def _set_from(options: Mapping[str, Any]) -> dict[str, Any]:
     if "gallery" in options:
         for key in chosen:
             raise InputError(f"--{key} is for a set that searches itself. Leave out it or --gallery.")
-        return {"query": images, "gallery": resolve_location(str(options["gallery"]))}
+        places = images, resolve_location(str(options["gallery"]))
+        return {role: _side(place, role) for role, place in zip(ROLES, places, strict=True)}
     if not chosen and "test" in (splits := splits_of(images)) and not {*ROLES} <= {*splits}:
         chosen["split"] = "test"
     return {"images": images, **chosen}
+
+
+def _side(images: str, role: str) -> dict[str, str]:
+    """Of a location with splits, the one that is named as the role, or else `test`."""
+    splits = splits_of(images)
+    return {"images": images} | next(({"split": each} for each in (role, "test") if each in splits), {})
 
 
 @contextmanager

@@ -57,6 +57,8 @@ def test_a_weights_file_scores_the_same_images_in_any_layout(project, raysr_comm
         ("whole", [as_sop(source, tmp_path / "sop")]),
         ("whole", [as_csv(source), "--split", "test"]),
         ("searched", [project / "queries", "--gallery", source / "test"]),
+        ("searched", [project / "queries", "--gallery", as_csv(source)]),
+        ("whole", [cub, "--gallery", cub]),
     ]:
         report = json.loads(raysr_command("eval", file, "--json", "--images", *options).out)
         assert [report[score] for score in SCORES] == [last[f"{name}/{score}"] for score in SCORES], options
