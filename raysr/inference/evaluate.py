@@ -80,7 +80,8 @@ def score_models(
     """
     trained = [model for model in models if model is not None]
     validators = open_validators(models, scale, options)
-    recorded = _fingerprints(trained[0]) if "set" in options else []
+    # A fingerprint covers the images that are used, and `samples` changes which those are.
+    recorded = _fingerprints(trained[0]) if "set" in options and "samples" not in options else []
     if recorded and validators[0].fingerprint not in recorded:
         log.warning(f"{trained[0].file} was validated on other images than this set has now.")
     with redirect_stdout(sys.stderr):  # torch and pyiqa print as they download, which would spoil the JSON

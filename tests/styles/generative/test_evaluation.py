@@ -95,6 +95,12 @@ def test_new_images_and_flags_give_scipy_s_distance_of_the_run_s_outputs(project
     assert "generated: 40, real: 30" in raysr_command("eval", *arguments).out
 
 
+def test_fewer_samples_are_not_taken_for_changed_images(project, raysr_command, caplog):
+    printed = raysr_command("eval", project / "runs/held", "--samples", 20, "--trust", NOISY)
+    assert "real: 20" in printed.out
+    assert "other images" not in printed.err + caplog.text
+
+
 def test_compare_scores_each_model_as_eval_does(project, scores, raysr_command, tmp_path):
     runs, flags = (
         [project / "runs/plain", project / "runs/other"],
