@@ -120,6 +120,26 @@ def test_sound_that_does_not_fit_is_encoded_anew(upscale):
     assert "audio stream (pcm_s16le) is left out" in upscale("in.mkv", "out.gif").err
 
 
+@pytest.mark.parametrize("sound", ["libopus", "flac"])
+def test_sound_that_only_an_mp4_holds_is_encoded_anew_in_a_mov(upscale, sound):
+    write_clip("in.mkv", sound=sound)
+    assert "encoded as aac" in upscale("in.mkv", "out.mov").err
+    samples, rate = sound_of("out.mov")
+    assert len(samples) / rate == pytest.approx(0.4, abs=0.03)
+
+
+def test_stereo_without_a_layout_is_copied_to_an_mp4(upscale):
+    samples = np.arange(4000, dtype=np.int16)[None]
+    with av.open("in.mkv", "w") as container:  # which, like an AVI, stores only the number of channels
+        video = container.add_stream("ffv1", 25, width=32, height=32)
+        audio = container.add_stream("pcm_s16le", RATE, layout="stereo")
+        sound = av.AudioFrame.from_ndarray(samples, "s16", "stereo")
+        sound.sample_rate, sound.pts = RATE, 0
+        container.mux([*video.encode(av.VideoFrame(32, 32)), *video.encode(), *audio.encode(sound)])
+    assert upscale("in.mkv", "out.mp4").err == ""
+    assert np.array_equal(sound_of("out.mp4")[0], samples[0])
+
+
 @pytest.mark.parametrize(
     ("form", "tags"),
     [
@@ -152,6 +172,28 @@ def test_the_model_sees_the_colours_that_a_player_shows(upscale, tags, red, blue
     np.testing.assert_allclose(np.asarray(Image.open("out.png"))[16::32, 24::48], expected, atol=1.5)
     upscale("in.mp4", "out.mp4")
     assert frames_of("out.mp4")[0].colorspace == tags.get("colorspace", 6)
+
+
+def shown(upscale, name):
+    upscale(name, "shown.png")
+    pixels = np.asarray(Image.open("shown.png"))
+    return pixels[len(pixels) // 4 :: len(pixels) // 2, pixels.shape[1] // 4 :: pixels.shape[1] // 2]
+
+
+@pytest.mark.parametrize("codec", ["prores_ks", "mpeg4"])
+def test_full_range_keeps_its_contrast_in_a_codec_without_it(upscale, codec):
+    write_clip("in.mp4", [0], color_range=2)
+    upscale("in.mp4", "out.mov", "--codec", codec)
+    np.testing.assert_allclose(shown(upscale, "out.mov"), shown(upscale, "in.mp4"), atol=4)
+
+
+def test_grey_without_a_range_keeps_its_contrast(upscale):
+    with av.open("in.mkv", "w") as container:
+        video = container.add_stream("ffv1", 25, width=32, height=32, pix_fmt="gray")
+        frame = av.VideoFrame.from_ndarray(np.full((32, 32), 40, np.uint8), "gray")
+        container.mux([*video.encode(frame), *video.encode()])
+    upscale("in.mkv", "out.mp4")
+    np.testing.assert_allclose([shown(upscale, name) for name in ("in.mkv", "out.mp4")], 40, atol=1)
 
 
 @pytest.mark.parametrize("turn", [(90,), (-90,), (180,), (0, True)])
@@ -210,6 +252,12 @@ def test_an_animation_keeps_its_frames_delays_and_loops(upscale, source, out, cl
     for (pixels, _), expected in zip(shown, frames, strict=True):
         middles = [each[16, 16::32].astype(int) for each in (pixels, doubled(expected))]
         np.testing.assert_allclose(*(each * (each[:, 3:] > 0) for each in middles), atol=4)
+
+
+def test_a_gif_leaves_out_a_frame_that_it_has_no_time_for(upscale):
+    write_clip("in.mp4", [0, 40, 44, 75, 80, 120])
+    assert "hundredths of a second" in upscale("in.mp4", "out.gif").err
+    assert [frame.time for frame in frames_of("out.gif")] == pytest.approx([0, 0.04, 0.08, 0.12])
 
 
 def test_a_folder_of_clips_and_images(upscale, tmp_path):

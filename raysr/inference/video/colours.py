@@ -46,7 +46,9 @@ class Colour(NamedTuple):
             matrix = _BT709 if frame.width >= 1280 or frame.height > 576 else _BT601
         if matrix not in _RED_AND_BLUE_IN_LUMA:
             raise InputError(f"has the rare colour matrix {matrix}. Convert it to BT.709 or BT.2020 first.")
-        full = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
+        # FFmpeg reads and writes grey as full range.
+        full_grey = len(frame.format.components) < 3 and frame.color_range != ColorRange.MPEG
+        full = full_grey or frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
         name = frame.format.name.replace("yuvj", "yuv").replace("yuva", "yuv")
         levels = ColorRange.JPEG if full else ColorRange.MPEG
         return cls(name, matrix, levels, frame.color_primaries, frame.color_trc)

@@ -11,6 +11,7 @@ import av
 import numpy as np
 from av.codec.codec import find_best_pix_fmt_of_list
 from av.container import OutputContainer
+from av.video.reformatter import ColorRange
 from PIL import Image
 
 from raysr.errors import InputError, RunError
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 
 _CRF = 17
 _HIGHEST_CRF = {"libx264": 51, "libx265": 51}
+# These take full-range numbers, and players read them as limited.
+_WITHOUT_FULL_RANGE = ("prores", "dnxhd", "mpeg", "msmpeg")
 _SOUND_BITS = 96_000
 """A second, for each channel."""
 _OPUS_RATE = 48_000
@@ -53,6 +56,17 @@ def check_encoding(encoding: VideoEncoding, suffix: str) -> None:
 
 def _takes_crf(codec: av.Codec) -> bool:
     return any(option.name == "crf" for option in codec.create().supported_options.private)
+
+
+def _takes_sound(muxer: str, stream: Any) -> bool:
+    """A muxer lists some codecs that it then refuses, as mov does Opus and FLAC."""
+    try:
+        with av.open(io.BytesIO(), "w", format=muxer) as trial:
+            trial.add_stream_from_template(stream)
+            trial.start_encoding()
+    except av.FFmpegError:
+        return False
+    return True
 
 
 @contextmanager
@@ -104,6 +118,7 @@ class ClipWriter:
         self._is_video = is_video(suffix)
         self._durations: dict[int, int] = {}
         self._end = 0
+        self._last_hundredth: int | None = None
         self._copied: dict[int, Any] = {}
         self._encoded: dict[int, tuple[Any, Any]] = {}
         self._last_times: dict[int, int] = {}
@@ -143,6 +158,8 @@ class ClipWriter:
                 f"{codec.name} holds {depth(best)} bits, and the video has {depth(av.VideoFormat(wanted))}."
             )
         context.pix_fmt, context.sample_aspect_ratio = best.name, pixel_aspect
+        if codec.name.startswith(_WITHOUT_FULL_RANGE):
+            colour = colour._replace(range=ColorRange.MPEG)
         colour = colour.stored_as(best)
         self._converter = ColourConverter(colour)
         context.colorspace, context.color_range = colour.matrix, colour.range
@@ -158,10 +175,18 @@ class ClipWriter:
 
     def _add_other(self, stream: Any, suffix: str) -> None:
         name = stream.codec_context.name if stream.codec_context else None
-        fits = name in self._container.supported_codecs and stream.type in ("audio", "subtitle")
+        fits = name in self._container.supported_codecs and (
+            stream.type == "subtitle" or (stream.type == "audio" and _takes_sound(self._kind.muxer, stream))
+        )
         added: Any
         if self._is_video and (fits or (stream.type == "attachment" and self._kind.muxer == "matroska")):
             added = self._copied[stream.index] = self._container.add_stream_from_template(stream)
+            if (
+                self._kind.muxer == "mp4"
+                and stream.type == "audio"
+                and stream.layout.name.endswith("channels")
+            ):
+                added.layout = f"{stream.channels}c"  # it refuses PCM without a layout, after the last frame
         elif self._kind.sound and stream.type == "audio" and name:
             log.warning(f"A {suffix} file cannot hold {name} sound, so it is encoded as {self._kind.sound}.")
             rate = stream.rate if self._kind.sound == "aac" else _OPUS_RATE
@@ -178,6 +203,11 @@ class ClipWriter:
         added.disposition = stream.disposition
 
     def add_frame(self, frame: Frame) -> None:
+        if self._kind.muxer == "gif":
+            hundredth = (frame.start * self._clip.time_base * 200 + 1) // 2  # as FFmpeg rounds
+            if hundredth == self._last_hundredth:
+                return log.warning("A GIF counts in hundredths of a second, so closer frames are left out.")
+            self._last_hundredth = hundredth
         picture = self._for_video(frame.pixels) if self._is_video else self._for_animation(frame.pixels)
         picture.pts, picture.duration, picture.time_base = frame.start, frame.duration, self._clip.time_base
         self._durations[frame.start], self._end = frame.duration, frame.start + frame.duration
