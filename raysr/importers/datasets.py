@@ -17,7 +17,7 @@ LOADER_KEYS = (
     "phase",
     "scale",
 )
-_NOT_ONE_IMAGE = ("video", "stereo", "burst")
+_NOT_PAIRS_OF_IMAGES = ("video", "stereo", "burst", "unpaired")
 
 
 def dataset_type(options: Options) -> str:
@@ -27,7 +27,7 @@ def dataset_type(options: Options) -> str:
 def holds_pairs(options: Options) -> bool:
     """Forks copy `PairedImageDataset` under names such as `ImageNetPairedDataset`."""
     kind = dataset_type(options).lower()
-    return "paired" in kind and not any(word in kind for word in _NOT_ONE_IMAGE)
+    return "paired" in kind and not any(word in kind for word in _NOT_PAIRS_OF_IMAGES)
 
 
 def images(options: Options, *, paired: bool, exact: bool = False) -> dict[str, Any]:

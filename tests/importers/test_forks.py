@@ -36,6 +36,7 @@ def test_a_forks_model_trains_as_the_one_whose_keys_it_has(convert, changes, for
         (["network_t={type: EDSR}"], "network_t"),
         (["datasets.train.gt_sizes=[32, 64]"], "datasets.train.gt_sizes"),
         (["datasets.train.task=denoising_color"], "datasets.train.task"),
+        (["datasets.train.type=UnpairedImageDataset"], "datasets.train.type"),
         (["noise_range=[1, 30]"], "noise_range"),
         (["train.gan_opt={type: GANLoss, loss_weight: 1}"], "train.gan_opt"),
         ([*REAL_GAN, "gt_usm=false"], "gt_usm"),
