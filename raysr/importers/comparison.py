@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from raysr.config.fields import Count
-from raysr.importers.datasets import dataset_type, holds_pairs, images
+from raysr.importers.datasets import LOADER_KEYS, dataset_type, holds_pairs, images
 from raysr.importers.networks import Networks
 from raysr.importers.options import Options, as_name, unwrap
 from raysr.importers.scoring import translate_scoring
@@ -27,7 +27,25 @@ def compare_command(root: Options, networks: Networks, folder: Path) -> str:
         word for key, value in ({"scale": scale} | protocol).items() for word in (f"--{key}", str(value))
     ]
     lines.append([*flags, "-o", f"{as_name(root.get('name', default='')) or 'comparison'}.html"])
+    _note_the_rest(root)
     return " \\\n  ".join(map(shlex.join, lines))
+
+
+def _note_the_rest(root: Options) -> None:
+    """A key that changes no score gets no note."""
+
+    def pass_over(options: Options, *keys: str) -> None:
+        for key in keys:
+            options.get(key, default=None)
+
+    pass_over(root, "model_type", "num_gpu", "manual_seed", "network_g", "path", "logger", "dist_params")
+    validation, datasets = root.section("val", required=False), root.section("datasets")
+    pass_over(validation, "val_enabled", "val_freq", "save_img", "suffix", "pbar")
+    if not validation.get("metrics_enabled", bool, True):
+        pass_over(validation, "metrics")
+    for key in datasets:
+        pass_over(datasets.section(key), "io_backend", "batch_size_per_gpu", "task", *LOADER_KEYS)
+    root.note_unread()
 
 
 def _model(root: Options, networks: Networks, scale: int, folder: Path) -> list[str]:

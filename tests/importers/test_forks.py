@@ -110,6 +110,18 @@ def test_a_file_for_testing_becomes_a_command_that_gives_its_score(command, tmp_
     assert "`raysr convert options.yml` gives the command" in command("train", "options.yml", status=2).err
 
 
+def test_a_file_for_testing_names_the_keys_that_its_command_lacks(command, tmp_path):
+    usual = (
+        "path.pretrain_network_g=options.yml",
+        "val.save_img=true",
+        "datasets.test_2.io_backend={type: disk}",
+    )
+    assert command("convert", write_options(tmp_path, *FOR_TESTING, *usual)).err == ""
+    lacking = ("datasets.test_2.meta_info_file=some.txt", "val.selfensemble_testing=true", "tile={size: 64}")
+    notes = command("convert", write_options(tmp_path, *FOR_TESTING, *usual, *lacking)).err
+    assert re.findall(r"options\.yml:\d+: ([\w.]+):", notes) == [each.split("=")[0] for each in lacking]
+
+
 def test_a_file_of_reduxs_for_testing_may_name_a_network_that_only_spandrel_has(command, tmp_path):
     changes = (
         "train=null",
