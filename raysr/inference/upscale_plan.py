@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from raysr.data.images.listing import EXTENSIONS, list_images
+from raysr.data.images.listing import EXTENSIONS, RAW_EXTENSIONS, list_images
 from raysr.errors import InputError
 from raysr.inference.encoding import ENCODERS
 from raysr.inference.video.formats import (
@@ -52,6 +52,10 @@ def plan_tasks(model: SavedModel | None, source: StoredPath, out: StoredPath) ->
         if not root.exists() and not source.root.lower().startswith("builtin:"):
             raise InputError(f"{source} does not exist. IN is an image, a video, or a folder of them.")
         alone = root.is_file()
+        if alone and root.suffix.lower() in RAW_EXTENSIONS:  # read as a TIFF, it would give its thumbnail
+            raise InputError(
+                f"{source} is a camera's RAW file. Develop it first, or give its folder to a `burst` model."
+            )
         found = {root.name: root} if alone else _files_in(root)
         names, inputs = _output_names(found), list(found.values())
     if _names_a_file(out, alone):

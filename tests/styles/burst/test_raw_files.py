@@ -107,6 +107,15 @@ def test_a_burst_beats_its_first_frame(upscale, tmp_path, order, orientation):
     assert np.argmax(nearby) == 4
 
 
+def test_the_thumbnail_of_a_raw_file_is_not_taken_for_its_picture(raysr_command, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "shot.DNG") as file:  # as cameras lay it out
+        file.write(np.zeros((12, 16, 3), np.uint8), subfiletype=1, subifds=1)
+        file.write(np.zeros((96, 128), np.uint16), photometric="cfa")
+    assert (
+        "RAW file" in raysr_command("upscale", "bicubic", "shot.DNG", "out.png", "--scale", 2, status=2).err
+    )
+
+
 def test_tiles_follow_a_shaky_hand(upscale, tmp_path):
     truth = write_burst(tmp_path / "in", "GBRG", side=(64, 448), reach=6, frames=4)
     upscale("in", "whole.png")

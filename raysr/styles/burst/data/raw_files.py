@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from raysr.data.images.listing import RAW_EXTENSIONS
 from raysr.errors import InputError, RunError
 from raysr.networks.bayer import pack
 from raysr.networks.motion import estimate_flow
@@ -18,10 +19,6 @@ from raysr.styles.burst.data.camera import sensor_matrix
 
 log = logging.getLogger(__name__)
 
-RAW_EXTENSIONS = (
-    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl"),
-    *(".pef", ".srw", ".3fr", ".fff", ".iiq", ".erf", ".kdc", ".dcr", ".mos", ".mrw"),
-)
 _THUMBNAIL_SIDE = 256
 # A frame this much brighter or darker than the first was exposed differently, or shows something else.
 _SAME_EXPOSURE = 1.2
