@@ -181,12 +181,18 @@ class _RankBatches(Dataset[_Share | Exception]):
 def _receive(loading: Iterator[_Share | Exception]) -> _Share | Exception:
     try:
         return next(loading)
-    except RuntimeError as error:
-        if not str(error).endswith("exited unexpectedly"):
+    except Exception as error:
+        if not _loader_died(error):
             raise
         raise TransientError(
             "a loading process died; the system may have killed it for lack of memory"
         ) from error
+
+
+def _loader_died(error: Exception) -> bool:
+    if isinstance(error, ConnectionError | EOFError):  # while handing over a batch, unless the data raised it
+        return "in DataLoader worker" not in str(error)
+    return isinstance(error, RuntimeError) and str(error).endswith("exited unexpectedly")
 
 
 def check_batch_fits(size: int, sample_bytes: int = _SMALLEST_SAMPLE_BYTES) -> None:

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raysr.data.stream import BatchStream
-from raysr.errors import InputError
+from raysr.errors import InputError, TransientError
 
 
 class Counting:
@@ -93,6 +93,31 @@ def test_bad_input_arrives_unwrapped_at_its_own_step(loaders):
         with pytest.raises(InputError, match=r"^data\.train: sample 4 is bad$"):
             next(stream)
     assert stream.position == 4
+
+
+def _hang_up():
+    raise ConnectionResetError("reset by peer")
+
+
+class HalfSent(torch.Tensor):
+    """Arrives as a tensor does whose loader dies before it has passed on the memory."""
+
+    def __reduce_ex__(self, protocol):
+        return _hang_up, ()
+
+
+def test_a_loader_that_dies_in_a_handover_is_told_from_data_that_loses_its_connection():
+    class Dying(Counting):
+        def batch(self, positions):
+            return {"number": torch.tensor(positions).as_subclass(HalfSent)}
+
+    class Offline(Counting):
+        def batch(self, positions):
+            return _hang_up() if positions.start else super().batch(positions)
+
+    for source, error in ((Dying(), TransientError), (Offline(), ConnectionResetError)):
+        with closing(BatchStream(source, batch_size=1, loaders=1)) as stream, pytest.raises(error):
+            next(stream), next(stream)
 
 
 def test_an_uneven_split_is_refused():
