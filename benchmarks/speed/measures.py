@@ -223,7 +223,7 @@ def _with_best_patch(session, usual):
         patch: changed(usual, data__train__patch=patch, seed=1) for patch in session.options.peer_patches
     }
     paces = {
-        patch: session.peer(changed(values, train__steps=40), setting).steps_per_second
+        patch: session.peer(changed(values, train__steps=100), setting).steps_per_second
         for patch, values in (patches | {None: usual}).items()
         if patch != usual["data"]["train"]["patch"]
     }
