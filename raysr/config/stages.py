@@ -178,7 +178,9 @@ class StagedFile:
             inherited = [change for change in inherited if change[0] not in swept]
         keys = [key for key, _, _ in inherited]
         taken = " and ".join(name for name, key in shared.items() if f"{key}.weights" in keys)
-        if taken := "networks" if "train.weights" in keys else taken:
+        if "train.weights" in keys:
+            taken = "networks"
+        if taken:
             notes.append(f"It takes its {taken} from '{stage.source}'.")
         elif not alike and not ours.builds_networks:
             notes.append(f"It has no network of the same name as one of '{stage.source}', so it takes none.")

@@ -35,6 +35,7 @@ def _note_the_rest(root: Options) -> None:
     """A key that changes no score gets no note."""
 
     def pass_over(options: Options, *keys: str) -> None:
+        # `Options.ignore` would leave out a section that is partly read, such as `path`.
         for key in keys:
             options.get(key, default=None)
 

@@ -15,7 +15,7 @@ from raysr.config.fields import Name
 from raysr.config.parts import Catalog, Part
 from raysr.errors import InputError, RunError, suggest, under_key
 from raysr.process.heartbeat import beat
-from raysr.training.checkpoint.files import check_readable, encode_checkpoint
+from raysr.training.checkpoint.files import check_readable
 from raysr.training.checkpoint.writer import snapshot
 from raysr.training.overrides import check_overrides
 from raysr.training.pictures import as_picture
@@ -231,7 +231,7 @@ class Callbacks:
     def _read_state(self, name: str) -> None:
         with _blaming(name, "state_dict"):
             state = snapshot(self._callbacks[name].state_dict())
-            check_readable(encode_checkpoint({"state": state}), "its state")
+            check_readable({"state": state}, "its state")
         self._states[name] = state
 
     def _settings(self, name: str) -> str:

@@ -197,9 +197,9 @@ class Checkpointer:
     def _check_own_state(self, state: dict[str, Any]) -> None:
         """It can change after the rehearsal. Checkpoints that cannot be read must not replace sound ones."""
         if is_reference(state["style"]) and state["style_state"]:
-            content = checkpoints.encode_checkpoint({"state": state["style_state"]})
+            holder = f"{type(self._style).__name__}.state_dict"
             try:
-                checkpoints.check_readable(content, f"{type(self._style).__name__}.state_dict")
+                checkpoints.check_readable({"state": state["style_state"]}, holder)
             except InputError as error:  # as such, it would end the whole sweep
                 raise RunError(str(error)) from None
 
@@ -223,9 +223,7 @@ class Checkpointer:
     def rehearse(self) -> None:
         """Encode a checkpoint and the weights, without writing them, to find what cannot be saved."""
         state, model = snapshot((self._state(Progress()), self._model(Progress())))
-        checkpoints.check_readable(
-            checkpoints.encode_checkpoint(state), "a network's, optimizer's or style's state"
-        )
+        checkpoints.check_readable(state, "a network's, optimizer's or style's state")
         encode_weights(*model)
 
     def _state(self, progress: Progress) -> dict[str, Any]:

@@ -53,8 +53,8 @@ def encode_checkpoint(state: dict[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
-def check_readable(content: bytes, holder: str) -> None:
-    if refused := torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content)):
+def check_readable(state: dict[str, Any], holder: str) -> None:
+    if refused := torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(encode_checkpoint(state))):
         raise InputError(
             f"{holder} holds {', '.join(refused)}, which could not be read back "
             "without running code. Keep state in tensors, numbers, text, lists and dicts."
