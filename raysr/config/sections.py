@@ -35,6 +35,9 @@ class TrainConfig(Section):
     """Micro-batches that each worker splits its share into, to save memory."""
     ema: Annotated[NonNegative, Field(lt=1)] = 0
     """Decay of a moving average of the weights. The average is then scored and saved. 0 turns it off."""
+    ema_warmup: bool = True
+    """Start the average with a low decay, which rises to `ema`, so that it does not cling to the first
+    weights."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """On a GPU, `auto` is bf16 where supported, else fp16. On a CPU it is bf16 where that is faster, else
     fp32. A run keeps what it began with. Scoring is always in fp32."""
