@@ -20,7 +20,11 @@ Transform = Callable[[np.ndarray], np.ndarray]
 
 
 def open_images(
-    location: str | os.PathLike[str], *, channels: int = 3, min_size: int = 1, skip_bad: bool = False
+    location: str | os.PathLike[str] | ImageFolder,
+    *,
+    channels: int = 3,
+    min_size: int = 1,
+    skip_bad: bool = False,
 ) -> "ImageSet":
     """Opens a folder of images. Those that are unreadable or under `min_size` a side are reported."""
     return ImageSet(location, channels=channels).checked(min_size, "Use larger images.", skip_bad=skip_bad)
@@ -32,8 +36,12 @@ class ImageSet:
     A new set still includes its unreadable files. `open_images` returns a checked one.
     """
 
-    def __init__(self, source: str | os.PathLike[str] | list[Listing], *, channels: int = 3) -> None:
-        listings = source if isinstance(source, list) else [ImageFolder(source).listing]
+    def __init__(
+        self, source: str | os.PathLike[str] | ImageFolder | list[Listing], *, channels: int = 3
+    ) -> None:
+        if isinstance(source, str | os.PathLike):
+            source = ImageFolder(source)
+        listings = [source.listing] if isinstance(source, ImageFolder) else source
         self.channels = channels
         self.files = [file for listing in listings for file in listing.files]
         self._entries = [_decoded(listing, channels) for listing in listings if listing.files]
@@ -72,6 +80,11 @@ class ImageSet:
     def digests(self) -> list[str]:
         """A hash of each image's pixels, whatever its name and format."""
         return [digest.hex() for digest in self._records()["digest"].tolist()]
+
+    @property
+    def by_digest(self) -> dict[str, str]:
+        """Each image's path by the hash of its pixels, as `refuse_overlap` takes a set."""
+        return {digest: str(file.path) for digest, file in zip(self.digests, self.files, strict=True)}
 
     def problems(self, min_size: int, advice: str) -> dict[int, Problem | str]:
         """Why images cannot be used, by index. `advice` is for those under `min_size` a side."""

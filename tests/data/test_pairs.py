@@ -4,13 +4,7 @@ import torch
 from PIL import Image
 
 from raysr.data.images.cache import clear_cache
-from raysr.data.pairs.datasets import (
-    TrainPairs,
-    TrainPairsConfig,
-    ValPairs,
-    ValPairsConfig,
-    warn_about_overlap,
-)
+from raysr.data.pairs.datasets import TrainPairs, TrainPairsConfig, ValPairs, ValPairsConfig
 from raysr.errors import InputError
 
 
@@ -210,17 +204,6 @@ def test_a_skipped_image_under_the_scale_does_not_shift_the_others(tmp_path, wri
     write("hr/c.png", (8, 12))
     ((name, lr, _),) = val_pairs(tmp_path / "hr", skip_bad=True)
     assert (name, lr.shape) == ("c", (3, 4, 6))
-
-
-def test_overlap_is_found_by_content(tmp_path, write, caplog):
-    write("val/copy.bmp", write("train/a.png", (25, 31)))
-    write("val/a.png")
-    write("clean/a.png")
-    train = train_pairs(tmp_path / "train")
-    warn_about_overlap(train.digests, val_pairs(tmp_path / "clean"), "clean")
-    assert not caplog.text
-    warn_about_overlap(train.digests, val_pairs(tmp_path / "val"), "mine")
-    assert "'mine' shares 1 of its 2 images with the training set (copy)" in caplog.text
 
 
 def test_builtin_validation_photographs():

@@ -25,9 +25,16 @@ class DegradedTrainPairs:
     """A `PlannedSource` of HR crops, which `apply` turns into `lr` and `hr` on the training device."""
 
     def __init__(
-        self, config: TrainPairsConfig, degradation: AnyDegradation, *, scale: int, channels: int, seed: int
+        self,
+        config: TrainPairsConfig,
+        degradation: AnyDegradation,
+        *,
+        scale: int,
+        channels: int,
+        seed: int,
+        held_out: Sequence[str] = (),
     ) -> None:
-        self._images = open_hr(config, scale=scale, channels=channels, min_size=1)
+        self._images = open_hr(config, scale=scale, channels=channels, min_size=1, held_out=held_out)
         self._dtype = self._images.dtype
         self._degrader = Degrader(degradation, scale)
         self._patch = config.patch
@@ -43,6 +50,10 @@ class DegradedTrainPairs:
     @property
     def digests(self) -> list[str]:
         return self._images.digests
+
+    @property
+    def by_digest(self) -> dict[str, str]:
+        return self._images.by_digest
 
     def batch(self, positions: Sequence[int]) -> Batch:
         side = self._side

@@ -2,18 +2,18 @@
 
 import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from raysr.data.images.formats import EXTENSIONS
 from raysr.data.images.lmdb_folder import DATA_FILE, database_names, is_database
 from raysr.errors import InputError, suggest
 from raysr.process.long_tasks import with_progress
 from raysr.storage.mirror import local_copy
 
-EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
 RAW_EXTENSIONS = (
     *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl"),
     *(".pef", ".srw", ".3fr", ".fff", ".iiq", ".erf", ".kdc", ".dcr", ".mos", ".mrw"),
@@ -67,45 +67,58 @@ class Listing(NamedTuple):
 
 
 class ImageFolder:
-    """A folder, a database or a `builtin:` set. A remote one is copied to this machine."""
+    """A folder, a database or a `builtin:` set. A remote one is copied to this machine.
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    With `extensions`, a folder gives only such files. Those of `held_out` that lie inside it are left out.
+    """
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        *,
+        extensions: Sequence[str] | None = None,
+        held_out: Iterable[str] = (),
+    ) -> None:
         self.location = location = os.fspath(location)
         self._builtin = location.lower().startswith("builtin:")
-        self._left_out = ""
+        self._extensions = extensions
+        self._left_out: set[str] = set()
         if self._builtin:
-            self.files = list_images(location)
             self.path, self.place = self.files[0].folder, location
         else:
             self.path = Path(local_copy(location)).absolute()
             with _listing_errors(self.path):
                 os.scandir(self.path).close()
             self.place = str(self.path.resolve())
+        self.leave_out(subfolders(location, held_out))
 
     @cached_property
     def files(self) -> list[ImageFile]:
         """Sorted by name, and never empty."""
-        if not is_database(self.path):
-            return list_images(self.path)
-        names = sorted(database_names(self.path))
-        stamp = _stamp((self.path / DATA_FILE).stat())
-        return [ImageFile(self.path, name, stamp) for name in names]
+        if self._builtin:
+            return list_images(self.location)
+        if is_database(self.path):
+            names = sorted(database_names(self.path))
+            stamp = _stamp((self.path / DATA_FILE).stat())
+            return [ImageFile(self.path, name, stamp) for name in names]
+        files = list_images(self.path, extensions=self._extensions)
+        kept = [file for file in files if not file.name.startswith(tuple(self._left_out))]
+        if not kept:
+            raise InputError(
+                f"{self.path} has no images outside {', '.join(sorted(self._left_out))}, which another key "
+                "names. Give each a folder of its own."
+            )
+        return kept
 
     @property
     def listing(self) -> Listing:
-        return Listing(self.place + self._left_out, self.files)
+        without = "".join(f", without {prefix}" for prefix in sorted(self._left_out))
+        only = f", only {' '.join(self._extensions)}" if self._extensions else ""
+        return Listing(self.place + without + only, self.files)
 
-    def leave_out(self, other: "ImageFolder") -> bool:
-        """Drops the files of another folder that lies inside this one. Returns whether it does."""
-        # As written, for links and remote folders; and resolved, for two ways to one folder.
-        for outer, inner in ((self.location, other.location), (self.place, other.place)):
-            outer, inner = (_without_options(each).rstrip("/") + "/" for each in (outer, inner))
-            if inner != outer and inner.startswith(outer):
-                prefix = inner.removeprefix(outer)
-                self.files = [file for file in self.files if not file.name.startswith(prefix)]
-                self._left_out += f", without {prefix}"
-                return True
-        return False
+    def leave_out(self, prefixes: Iterable[str]) -> None:
+        """Drops the files of these `subfolders`. Call it before `files` is read."""
+        self._left_out.update(prefixes)
 
     def find(self, name: str) -> ImageFile | None:
         """Looks up one image without listing the folder. The name may be absolute or hold `..`."""
@@ -123,11 +136,33 @@ class ImageFolder:
         return {file.stem: file for file in self.files}
 
 
+def subfolders(outer: str, locations: Iterable[str]) -> list[str]:
+    """Those of `locations` that lie inside `outer`, as relative paths that end in `/`."""
+    found = []
+    for inner in locations:
+        # As written, for links and remote folders; and resolved, for two ways to one folder.
+        for spelling in (_without_options, _resolved):
+            start, path = (spelling(each).rstrip("/") + "/" for each in (outer, inner))
+            if path != start and path.startswith(start):
+                found.append(path.removeprefix(start))
+                break
+    return found
+
+
+def _resolved(location: str) -> str:
+    return _without_options(location) if "://" in location else Path(os.path.realpath(location)).as_posix()
+
+
 def _without_options(location: str) -> str:
     return location.partition("?")[0] if "://" in location else location
 
 
-def list_images(location: str | os.PathLike[str], others: list[str] | None = None) -> list[ImageFile]:
+def list_images(
+    location: str | os.PathLike[str],
+    others: list[str] | None = None,
+    *,
+    extensions: Sequence[str] | None = None,
+) -> list[ImageFile]:
     """The images in a folder and its subfolders, or of a `builtin:` set, sorted by name. Never empty.
 
     The names of the visible files that are not images are added to `others`.
@@ -136,11 +171,13 @@ def list_images(location: str | os.PathLike[str], others: list[str] | None = Non
     if location.lower().startswith("builtin:"):
         return _list_builtin(location.lower())
     folder = Path(local_copy(location)).absolute()
+    endings = tuple(f".{each}" for each in extensions) if extensions else EXTENSIONS
     with _listing_errors(folder):
-        found = with_progress(_walk(folder, "", frozenset(), others), f"Listing the images of {folder}")
+        walk = _walk(folder, "", frozenset(), endings, others)
+        found = with_progress(walk, f"Listing the images of {folder}")
         files = [ImageFile(folder, name, stamp) for name, stamp in found]
     if not files:
-        advice = f"Looked for {', '.join(EXTENSIONS)}."
+        advice = f"Looked for {', '.join(endings)}."
         if (folder / DATA_FILE).is_file() and not is_database(folder):
             advice = "To have it read as an LMDB database, end its name in .lmdb."
         raise InputError(f"there are no images in {folder} or below it. {advice}")
@@ -160,7 +197,7 @@ def _listing_errors(folder: Path) -> Iterator[None]:
 
 
 def _walk(
-    folder: Path, prefix: str, ancestors: frozenset[Path], others: list[str] | None
+    folder: Path, prefix: str, ancestors: frozenset[Path], endings: tuple[str, ...], others: list[str] | None
 ) -> Iterator[tuple[str, str]]:
     real = folder.resolve()
     if real in ancestors:  # a link back to a parent
@@ -170,8 +207,8 @@ def _walk(
     for entry in visible:
         if entry.is_dir():
             if entry.name not in _SYSTEM_FOLDERS:
-                yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real}, others)
-        elif entry.name.lower().endswith(EXTENSIONS):
+                yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real}, endings, others)
+        elif entry.name.lower().endswith(endings):
             # A broken link is listed, so that it is reported with the other unreadable files.
             yield prefix + entry.name, _stamp(entry.stat(follow_symlinks=entry.is_file()))
         elif others is not None:

@@ -109,6 +109,10 @@ class AugmentedPairs:
     def digests(self) -> list[str]:
         return getattr(self._source, "digests", [])
 
+    @property
+    def by_digest(self) -> dict[str, str]:
+        return getattr(self._source, "by_digest", {})
+
     def _changes(self, positions: Sequence[int]) -> list[_Change]:
         names, ends = list(self._methods), np.cumsum([section.prob for section in self._methods.values()])
         changes = []

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from raysr.config.fields import Count, Location, Section, resolve_location
-from raysr.data.images.listing import EXTENSIONS
+from raysr.data.images.formats import EXTENSIONS, Extensions
 from raysr.errors import InputError
 from raysr.redaction import redact_values
 
@@ -41,6 +41,10 @@ def _read_template(value: Any) -> str:
 _Locations = Annotated[str | tuple[str, ...], BeforeValidator(_read_locations, Location | list[Location])]
 
 
+def each_location(locations: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (locations,) if isinstance(locations, str) else locations or ()
+
+
 class PairsConfig(Section):
     hr: _Locations
     """High-resolution images: a folder, an `.lmdb` folder, `builtin:photos/train` or `/val`, or a list."""
@@ -50,6 +54,8 @@ class PairsConfig(Section):
     """An LR file's name without its extension, such as `'{}x4'`, where `{}` is the HR file's."""
     list: Location | None = None
     """A meta-info file of BasicSR or Real-ESRGAN. Only the images or pairs that it names are used."""
+    extensions: Extensions | None = None
+    """Read only the files of these formats, such as `[png, jpg]`. Default: every image."""
     skip_bad: bool = False
     """Leave out unreadable, too small and unpaired images with a warning, instead of refusing to start."""
 
@@ -82,5 +88,7 @@ class ValInputsConfig(Section):
 
     lr: _Locations
     """The images to enlarge, in the same forms as `hr`."""
+    extensions: Extensions | None = None
+    """Read only the files of these formats, such as `[png, jpg]`. Default: every image."""
     skip_bad: bool = False
     """Leave out unreadable images with a warning, instead of refusing to start."""

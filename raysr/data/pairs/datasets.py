@@ -1,6 +1,5 @@
 """LR/HR pairs: random aligned crops for training, whole images for validation."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,16 +15,22 @@ from raysr.data.pairs.detail import choose_by_detail
 from raysr.data.pairs.opening import open_hr, open_pairs
 from raysr.data.source import Batch, shuffled_indices, uniform_draws
 
-logger = logging.getLogger(__name__)
-
-_OVERLAPS_NAMED = 5
-
 
 class TrainPairs:
     """A `BatchSource` of `lr` and `hr` crops, NCHW, uint8 or uint16. An epoch crops each image once."""
 
-    def __init__(self, config: TrainPairsConfig, *, scale: int, channels: int = 3, seed: int = 0) -> None:
-        self._hr, self._lr = open_pairs(config, scale=scale, channels=channels, min_size=config.patch)
+    def __init__(
+        self,
+        config: TrainPairsConfig,
+        *,
+        scale: int,
+        channels: int = 3,
+        seed: int = 0,
+        held_out: Sequence[str] = (),
+    ) -> None:
+        self._hr, self._lr = open_pairs(
+            config, scale=scale, channels=channels, min_size=config.patch, held_out=held_out
+        )
         self._scale = scale
         self._seed = seed
         self._candidates = config.detail
@@ -41,6 +46,10 @@ class TrainPairs:
     def digests(self) -> list[str]:
         """A hash of each HR image's pixels."""
         return self._hr.digests
+
+    @property
+    def by_digest(self) -> dict[str, str]:
+        return self._lr.by_digest | self._hr.by_digest
 
     def batch(self, positions: Sequence[int]) -> Batch:
         indices = shuffled_indices(self._seed, positions, len(self))
@@ -123,6 +132,10 @@ class ValPairs:
         return self._hr.digests
 
     @property
+    def by_digest(self) -> dict[str, str]:
+        return self._hr.by_digest
+
+    @property
     def lr_digests(self) -> list[str]:
         return self._lr.digests
 
@@ -138,29 +151,18 @@ class ValInputs:
     """A validation set without ground truth: a sequence of whole images."""
 
     def __init__(self, config: ValInputsConfig, *, channels: int = 3) -> None:
-        alone = ValPairsConfig(hr=config.lr, skip_bad=config.skip_bad)
+        alone = ValPairsConfig(hr=config.lr, extensions=config.extensions, skip_bad=config.skip_bad)
         self._images = open_hr(alone, scale=1, channels=channels, min_size=1)
         self.names = unique_stems(self._images.files)
         self.digests: list[str] = []
         self.lr_digests = self._images.digests
+        self.by_digest = self._images.by_digest
 
     def __len__(self) -> int:
         return len(self._images)
 
     def __getitem__(self, index: int) -> Input:
         return Input(self.names[index], to_float(self._images[index]))
-
-
-def warn_about_overlap(training_digests: list[str], val: ValPairs, set_name: str) -> None:
-    """Warn if the validation set has images that are trained on, under whatever name."""
-    trained = set(training_digests)
-    names = [name for name, digest in zip(val.names, val.digests, strict=True) if digest in trained]
-    if names:
-        listing = ", ".join(names[:_OVERLAPS_NAMED]) + (", ..." if len(names) > _OVERLAPS_NAMED else "")
-        logger.warning(
-            f"The validation set '{set_name}' shares {len(names)} of its {len(val)} images with the training "
-            f"set ({listing}), so its scores will flatter the model. Remove them from one of the two."
-        )
 
 
 def unique_stems(files: list[ImageFile]) -> list[str]:

@@ -1,19 +1,18 @@
 """Lists the files of a set and finds each HR file's LR partner by name. Nothing is decoded here."""
 
-import itertools
 import logging
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from raysr.data.images.listing import ImageFile, ImageFolder, Listing
+from raysr.data.images.listing import ImageFile, ImageFolder, Listing, subfolders
 from raysr.data.images.lmdb_folder import is_database
 from raysr.data.images.meta_info import Line, read_meta_info
 from raysr.data.images.problems import LR_NAMES_ADVICE, Problem
-from raysr.data.pairs.config import PairsConfig
+from raysr.data.pairs.config import PairsConfig, each_location
 from raysr.data.pairs.lr_copies import in_lr_folder
 from raysr.errors import InputError, under_key
 from raysr.process.long_tasks import with_progress
@@ -47,14 +46,27 @@ class _HrFile(NamedTuple):
     line: Line | None
 
 
-def match_files(config: PairsConfig, scale: int) -> Matches:
-    large, small, lr_names, list_file = _folders(config.hr), _folders(config.lr), config.lr_names, config.list
+def match_files(config: PairsConfig, scale: int, held_out: Sequence[str] = ()) -> Matches:
+    """The folders of `held_out` are left out, unless a list says which files to use."""
+    large, small = (
+        [ImageFolder(each, extensions=config.extensions) for each in each_location(side)]
+        for side in (config.hr, config.lr)
+    )
+    lr_names, list_file = config.lr_names, config.list
     problems: dict[Path, Problem | str] = {}
     nested = False
     if list_file is None:
-        for hr, lr in itertools.product(large, small):
-            nested |= hr.leave_out(lr)
-            lr.leave_out(hr)
+        for hr in large:
+            inner = subfolders(hr.location, each_location(config.lr))
+            hr.leave_out(inner)
+            nested |= bool(inner)
+        for lr in small:
+            lr.leave_out(subfolders(lr.location, each_location(config.hr)))
+        for group in _groups(large, small):
+            # Partners lie in subfolders of the same name, and are left out together.
+            prefixes = [prefix for folder in group for prefix in subfolders(folder.location, held_out)]
+            for folder in group:
+                folder.leave_out(prefixes)
         wanted = [_HrFile(index, file, None) for index, folder in enumerate(large) for file in folder.files]
     else:
         with under_key("list"):
@@ -89,8 +101,13 @@ def match_files(config: PairsConfig, scale: int) -> Matches:
     return Matches(listings[0], listings[1], images, partners, problems)
 
 
-def _folders(locations: str | tuple[str, ...] | None) -> list[ImageFolder]:
-    return [ImageFolder(each) for each in ([locations] if isinstance(locations, str) else locations or ())]
+def _groups(large: list[ImageFolder], small: list[ImageFolder]) -> list[list[ImageFolder]]:
+    """The folders whose files can be partners."""
+    if not small:
+        return [[folder] for folder in large]
+    if len(small) == len(large):
+        return [[hr, lr] for hr, lr in zip(large, small, strict=True)]
+    return [[*large, *small]]
 
 
 def _listed(

@@ -1,6 +1,7 @@
 """Opens HR images with their LR partners, or makes those, and checks that each pair fits."""
 
 import functools
+from collections.abc import Sequence
 
 from raysr.data.images.listing import ImageFile
 from raysr.data.images.problems import Problem, report_problems
@@ -14,13 +15,15 @@ from raysr.data.pairs.matching import match_files
 _TRIMMABLE = 3
 
 
-def open_pairs(config: PairsConfig, *, scale: int, channels: int, min_size: int) -> tuple[ImageSet, ImageSet]:
+def open_pairs(
+    config: PairsConfig, *, scale: int, channels: int, min_size: int, held_out: Sequence[str] = ()
+) -> tuple[ImageSet, ImageSet]:
     """HR and LR images in matching order. Each HR image covers scale x LR, which is at least `min_size`."""
     if config.lr is None:
-        large = open_hr(config, scale=scale, channels=channels, min_size=min_size)
+        large = open_hr(config, scale=scale, channels=channels, min_size=min_size, held_out=held_out)
         return large, large.derive(f"bicubic 1/{scale}", functools.partial(shrink_pixels, scale=scale))
 
-    matches = match_files(config, scale)
+    matches = match_files(config, scale, held_out)
     large, small = ImageSet(matches.hr, channels=channels), ImageSet(matches.lr, channels=channels)
     sizes = _sizes(large) | _sizes(small)
     sides = [scale * min(sizes[partner]) for partner in matches.partners]
@@ -40,9 +43,17 @@ def open_pairs(config: PairsConfig, *, scale: int, channels: int, min_size: int)
     return _selected(large, images), _selected(small, partners)
 
 
-def open_hr(config: PairsConfig, *, scale: int, channels: int, min_size: int, enlarged: int = 1) -> ImageSet:
+def open_hr(
+    config: PairsConfig,
+    *,
+    scale: int,
+    channels: int,
+    min_size: int,
+    enlarged: int = 1,
+    held_out: Sequence[str] = (),
+) -> ImageSet:
     """The images of a set without `lr`, each at least `min_size` a side. A patch is `enlarged` x that."""
-    matches = match_files(config, scale)
+    matches = match_files(config, scale, held_out)
     large = ImageSet(matches.hr, channels=channels)
     if config.list is None:
         warn_about_lr_copies(_sizes(large))

@@ -1,5 +1,7 @@
 """Crops from two sets of images that do not show the same things, as a CycleGAN learns from."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from raysr.data.pairs.config import TrainPairsConfig
@@ -11,7 +13,9 @@ from raysr.data.source import Batch, shuffled_indices, uniform_draws
 class UnpairedImages:
     """A `BatchSource` of `lr` and `hr` crops, each set in its own order. An epoch covers the larger set."""
 
-    def __init__(self, config: TrainPairsConfig, *, scale: int, channels: int, seed: int) -> None:
+    def __init__(
+        self, config: TrainPairsConfig, *, scale: int, channels: int, seed: int, held_out: Sequence[str] = ()
+    ) -> None:
         self._sides = {"lr": config.patch // scale, "hr": config.patch}
         self._sets = {
             key: open_hr(
@@ -20,6 +24,7 @@ class UnpairedImages:
                 channels=channels,
                 min_size=side,
                 enlarged=config.patch // side,
+                held_out=held_out,
             )
             for key, side in self._sides.items()
         }
@@ -34,6 +39,10 @@ class UnpairedImages:
     @property
     def digests(self) -> list[str]:
         return [digest for images in self._sets.values() for digest in images.digests]
+
+    @property
+    def by_digest(self) -> dict[str, str]:
+        return self._sets["lr"].by_digest | self._sets["hr"].by_digest
 
     def batch(self, positions: range) -> Batch:
         batch = {}

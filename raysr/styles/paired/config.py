@@ -19,7 +19,7 @@ from raysr.config.parts import Catalog, Part
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.steps import StepConfig, StepList
 from raysr.data.pairs.augmentation import PairAugmentConfig
-from raysr.data.pairs.config import TrainPairsConfig, ValInputsConfig, ValPairsConfig
+from raysr.data.pairs.config import TrainPairsConfig, ValInputsConfig, ValPairsConfig, each_location
 from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS, Metric
 from raysr.metrics.config import FeatureDistanceConfig, ScoreConfig
@@ -66,8 +66,7 @@ class TrainSetConfig(TrainPairsConfig):
             raise InputError("is for pairs, and this set is `unpaired`. Remove it.", key=key)
         if self.detail > 1:
             raise InputError("is for pairs, and this set is `unpaired`. Remove it.", key="detail")
-        lr, hr = ([each] if isinstance(each, str) else each for each in (self.lr, self.hr))
-        for outer, inner in map(sorted, itertools.product(lr, hr)):
+        for outer, inner in map(sorted, itertools.product(each_location(self.lr), each_location(self.hr))):
             if inner.startswith(f"{outer.rstrip('/')}/"):
                 raise InputError(f"{inner} lies inside {outer}, so both sets would hold it. Move it.", "lr")
         return self
@@ -107,6 +106,8 @@ class PairedDataConfig(Section):
     ]
     val: dict[Name, ValSet] = Field(default_factory=dict)
     """Validation sets by name."""
+    allow_overlap: bool = False
+    """Train on validation images too. By default their folders are left out, and other overlap is refused."""
     channels: Literal[1, 3] = 3
     """1 trains on grey images."""
     augment: PairAugmentConfig | None = None
@@ -115,6 +116,17 @@ class PairedDataConfig(Section):
     @property
     def is_unpaired(self) -> bool:
         return isinstance(self.train, TrainSetConfig) and self.train.unpaired
+
+    @property
+    def held_out(self) -> list[str]:
+        """The folders that training leaves out. A set with a `list` may be a small part of its folder."""
+        folders: list[str] = []
+        for section in self.val.values():
+            if isinstance(section, ValInputsConfig):
+                folders += each_location(section.lr)
+            elif isinstance(section, ValSetConfig) and section.list is None:
+                folders += each_location(section.hr) + each_location(section.lr)
+        return [] if self.allow_overlap else folders
 
     @model_validator(mode="after")
     def _check_augment(self) -> Self:

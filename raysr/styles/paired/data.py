@@ -55,13 +55,13 @@ def training_pairs(config: PairedConfig) -> BatchSource:
 
 
 def _plain_pairs(config: PairedConfig) -> BatchSource:
-    train = config.data.train
+    train, held_out = config.data.train, config.data.held_out
     with under_key("data.train"):
         if isinstance(train, TrainSetConfig):
             form = {"scale": config.scale, "channels": config.data.channels, "seed": config.seed}
             if train.degradation is not None:
-                return DegradedTrainPairs(train, train.degradation, **form)
-            return (UnpairedImages if train.unpaired else TrainPairs)(train, **form)
+                return DegradedTrainPairs(train, train.degradation, held_out=held_out, **form)
+            return (UnpairedImages if train.unpaired else TrainPairs)(train, held_out=held_out, **form)
         source = DatasetSource(train.build(), config.seed, config.data.channels)
         _check_pair(source.batch(range(1)), config.scale)
         return source

@@ -8,11 +8,17 @@ from torch.nn import functional
 
 from raysr.data.degradation.filtering import sharpen
 from raysr.data.images.sheets import contact_sheet
-from raysr.data.pairs.datasets import ValPairs, warn_about_overlap
+from raysr.data.overlap import refuse_overlap
 from raysr.data.source import Batch, BatchSource
-from raysr.errors import InputError
+from raysr.errors import InputError, under_key
 from raysr.styles.paired.config import PairedConfig, TrainSetConfig, ValSetConfig
-from raysr.styles.paired.data import FurtherInput, origin_of_lr, training_pairs, validation_pairs
+from raysr.styles.paired.data import (
+    DatasetPairs,
+    FurtherInput,
+    origin_of_lr,
+    training_pairs,
+    validation_pairs,
+)
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.validated_style import ValidatedStyle
 from raysr.training.validator import create_scorers
@@ -49,8 +55,9 @@ class PairedStyle(ValidatedStyle[ConfigT]):
         scorers = create_scorers(config.scored_metrics(), protocol)
         for name in config.set_names():
             pairs = validation_pairs(config, name)
-            if isinstance(pairs, ValPairs):
-                warn_about_overlap(getattr(data, "digests", []), pairs, name)
+            if not (config.data.allow_overlap or isinstance(pairs, DatasetPairs)):
+                with under_key(f"data.val.{name}"):
+                    refuse_overlap(getattr(data, "by_digest", {}), pairs.by_digest)
             validators[name] = PairValidator(
                 name, self.components, pairs, scorers, protocol, config.scale, further
             )
