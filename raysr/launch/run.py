@@ -17,6 +17,7 @@ from raysr.process.signals import StopRequest
 from raysr.reporting.reporter import Reporter
 from raysr.reporting.run_log import RunLog
 from raysr.reporting.terminal import make_display
+from raysr.runs.defaults import as_begun
 from raysr.runs.folder import Opening, open_record
 from raysr.runs.listener import Listener
 from raysr.runs.plan import Plan
@@ -52,6 +53,7 @@ class RunOptions:
     """Those that were given from Python, beside the file's."""
 
     def __post_init__(self) -> None:
+        self.experiment = as_begun(self.experiment)
         if self.sweep:
             self.experiment.check_sweep()
         self.sweep = self.sweep and self.experiment.has_sweep

@@ -13,7 +13,7 @@ from raysr.experiment import StagedExperiment
 from raysr.launch.run import RunOptions
 from raysr.networks.weights.files import read_description
 from raysr.networks.weights.run_folders import find_trial
-from raysr.runs.folder import ChangedFile, stop_is_lifted
+from raysr.runs.folder import ChangedFile, has_learned, stop_is_lifted
 from raysr.runs.record import RunRecord, Settings
 from raysr.runs.stages import Shipped, StageStart, read_record
 from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, SETTINGS
@@ -21,7 +21,6 @@ from raysr.storage.paths import StoredPath, near
 from raysr.storage.stages import StageList, is_staged
 from raysr.sweep.schedulers import checked_plan
 from raysr.tracking.naming import StageOf
-from raysr.training.checkpoint.files import checkpoint_steps
 
 _WITHOUT_EFFECT_ON_THE_WINNER = ("tune.keep_checkpoints", "tune.max_concurrent")
 
@@ -42,7 +41,10 @@ class StageFolders:
             raise experiment.locate(InputError(message, "stages"))
         self._earlier = StageList.read(folder) if is_staged(folder) else None
         self.list = StageList(
-            name=experiment.name, first_name=self._first_name(), stages=[*experiment.stages]
+            name=experiment.name,
+            first_name=self._first_name(),
+            stages=[*experiment.stages],
+            defaults=self._earlier.defaults if self._earlier else {},
         )
         self._begun = {name: record for name in experiment.stages if (record := self._learned(name))}
         listed = self._earlier.stages if self._earlier else []
@@ -60,8 +62,7 @@ class StageFolders:
         """The stage's record, if it has saved anything. Before that, any change is fine."""
         folder = self.folder / name
         record = read_record(folder)
-        saved = record and any(t.weights or checkpoint_steps(folder / t.id) for t in record.trials)
-        return record if saved else None
+        return record if has_learned(record, folder) else None
 
     def options_for(self, stage: Stage, file: StageFile) -> RunOptions:
         options, whole, record = self._options, self._experiment, self._begun.get(stage.name)

@@ -17,6 +17,7 @@ from raysr.runs.identity import settle_identity
 from raysr.runs.plan import Plan
 from raysr.runs.record import NO_METRIC, RunRecord, Settings
 from raysr.storage.formats import SETTINGS
+from raysr.storage.migrate import DEFAULTS
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.files import checkpoint_name, checkpoint_steps
 from raysr.training.style import may_continue
@@ -75,11 +76,13 @@ class Opening:
     resume_from: StoredPath | None
     """Where trials without a checkpoint begin: what the run's first command was given."""
     changed: bool
+    defaults: int
+    """The version of the defaults that the run began with."""
 
     def write(self, experiment: Experiment) -> None:
         folder, started_from = experiment.run_folder, str(self.resume_from) if self.resume_from else None
         settings = {"format": SETTINGS.version, "values": experiment.values, "resume_from": started_from}
-        settings["file"] = experiment.written_values
+        settings |= {"file": experiment.written_values, "defaults": self.defaults}
         # The record first: after a crash between the two, a change has to be accepted again, and is not lost.
         if self.changed:
             self.record.write(folder)
@@ -102,10 +105,11 @@ def open_record(
     earlier = RunRecord.read(folder) if (folder / "result.json").is_file() else None
     moved = earlier is not None and settle_identity(earlier, experiment, shared_store=shared_store)
     record, changes, lifted = new_record(experiment, kind, plan), {}, False
-    if earlier is not None and any(t.weights or checkpoint_steps(folder / t.id) for t in earlier.trials):
+    defaults = DEFAULTS
+    if earlier is not None and has_learned(earlier, folder):
         _check_same_kind(earlier, record, folder)
         settings = Settings.read(folder)
-        began = settings.resume_from
+        began, defaults = settings.resume_from, settings.defaults
         _check_resume_from(resume_from, began, earlier, folder)
         if str(resume_from) != began:
             resume_from = StoredPath(began) if began else None
@@ -131,7 +135,12 @@ def open_record(
         record.trials = [t.model_copy(update={"params": plan[t.id]}) for t in earlier.trials if t.id in plan]
     elif earlier is None and any(name in plan for name in folder.names()):
         raise InputError(f"{folder} holds trials but no result.json. Restore it, or use a new `name`.")
-    return Opening(record, plan, resume_from, moved or lifted or bool(changes))
+    return Opening(record, plan, resume_from, moved or lifted or bool(changes), defaults)
+
+
+def has_learned(record: RunRecord | None, folder: StoredPath) -> bool:
+    """Whether any trial has saved. Before that, any change is fine."""
+    return record is not None and any(t.weights or checkpoint_steps(folder / t.id) for t in record.trials)
 
 
 def stop_is_lifted(run: RunRecord, experiment: Experiment) -> bool:

@@ -395,6 +395,8 @@ class Settings(BaseModel):
     file: dict[str, Any]
     """Only the keys that the file set."""
     resume_from: str | None
+    defaults: int
+    """The version of the defaults that the run began with."""
 
     @classmethod
     def read(cls, folder: StoredPath) -> "Settings":

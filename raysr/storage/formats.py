@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from raysr.errors import InputError
+from raysr.storage import migrate
 from raysr.storage.paths import StoredPath
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
@@ -15,14 +17,20 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of stored file, and the newest version of it that this raysr reads and writes."""
+    """A kind of stored file. Earlier versions of it are brought to the newest in memory, as they are read."""
 
     name: str
-    version: int
+    migrations: tuple[Callable[[migrate.Content], migrate.Content], ...] = ()
+    """From version 1 to 2, from 2 to 3, and so on."""
+
+    @property
+    def version(self) -> int:
+        """The newest, which this raysr writes."""
+        return len(self.migrations) + 1
 
     def check(self, content: Any, source: object) -> None:
         found = content.get("format") if isinstance(content, dict) else None
-        if not isinstance(found, int):
+        if not isinstance(found, int) or found < 1:
             raise InputError(f"{source} is not a raysr {self.name}")
         if found > self.version:
             raise InputError(
@@ -38,7 +46,12 @@ class Format:
         except ValueError as error:
             raise InputError(f"{file} is damaged ({error}). Restore it, or use a new `name`.") from None
         self.check(content, file)
-        return content
+        try:
+            for migration in self.migrations[content["format"] - 1 :]:
+                content = migration(content)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{file} is damaged ({error!r}). Restore it, or use a new `name`.") from None
+        return content | {"format": self.version}
 
     def read_model(self, file: StoredPath, model: type[ModelT]) -> ModelT:
         try:
@@ -49,15 +62,15 @@ class Format:
             raise InputError(f"{file} is damaged ({problem}). Restore it, or use a new `name`.") from None
 
 
-RESULT = Format("result file", 1)
-SETTINGS = Format("settings file", 1)
-START = Format("start file", 1)
-HISTORY = Format("history file", 1)
-LAYOUT = Format("layout file", 1)
-MLFLOW_MODEL = Format("MLflow model", 1)
-CHECKPOINT = Format("checkpoint", 1)
-STAGES = Format("list of stages", 1)
-STAGE = Format("stage file", 1)
+RESULT = Format("result file", (migrate.result_from_1,))
+SETTINGS = Format("settings file", (migrate.settings_from_1,))
+START = Format("start file")
+HISTORY = Format("history file")
+LAYOUT = Format("layout file")
+MLFLOW_MODEL = Format("MLflow model")
+CHECKPOINT = Format("checkpoint")
+STAGES = Format("list of stages", (migrate.stages_from_1,))
+STAGE = Format("stage file")
 
 # The files in a trial's folder that another run can start from.
 BEST_WEIGHTS = "best.safetensors"

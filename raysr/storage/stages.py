@@ -21,6 +21,8 @@ class StageList(BaseModel):
     first_name: str
     """Its MLflow experiment keeps this name when the folder is renamed."""
     stages: list[str] = Field(min_length=1)
+    defaults: dict[str, int] = {}
+    """The stages that were listed under earlier defaults than today's, with the version of those."""
 
     @classmethod
     def read(cls, folder: StoredPath) -> "StageList":

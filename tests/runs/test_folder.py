@@ -35,7 +35,7 @@ def test_result_json_has_the_promised_form(tmp_path):
     stored = json.loads((tmp_path / "runs/tiny/result.json").read_text())
     [trial] = stored["trials"]
     assert (stored["format"], stored["status"], stored["metric"], stored["best_trial"]) == (
-        1,
+        2,
         "finished",
         "psnr",
         "t001",

@@ -270,7 +270,7 @@ def test_status_and_the_report_show_the_stages_together(run, raysr_command):
     page = (run / "report.html").read_text()
     assert 'href="gan/report.html"' in page and (run / "gan/report.html").is_file()
     assert all(score in page for score in best.values()) and "image/svg+xml" in page
-    (run / "stages.json").write_text('{"format": 2}')
+    (run / "stages.json").write_text('{"format": 99}')
     assert "Upgrade raysr" in raysr_command("status", run, status=2).err
 
 

@@ -1,0 +1,47 @@
+"""What earlier formats meant, as pure functions that bring stored content to today's. Nothing here writes."""
+
+from typing import Any
+
+Content = dict[str, Any]
+
+DEFAULTS = 2
+"""The version of today's defaults. A run records the version that it began with."""
+
+
+def former_defaults(version: int, values: Content) -> Content:
+    """By dotted key, the values under which this resolved file trains and scores as it did in `version`."""
+    former: Content = {}
+    if version >= DEFAULTS:
+        return former
+    averaged = (
+        values["train"],
+        *values.get("generators", {}).values(),
+        *values.get("discriminators", {}).values(),
+    )
+    if any(section.get("ema") for section in averaged):
+        former["train.ema_warmup"] = False
+    return former
+
+
+def result_from_1(content: Content) -> Content:
+    return content
+
+
+def settings_from_1(content: Content) -> Content:
+    """The keys that format 1 lacked get the values that it ran with."""
+    former = former_defaults(1, content["values"])
+    values = content["values"]
+    for key, value in former.items():
+        values = _with_default(values, key.split("."), value)
+    return content | {"values": values, "defaults": 1}
+
+
+def stages_from_1(content: Content) -> Content:
+    return content | {"defaults": dict.fromkeys(content["stages"], 1)}
+
+
+def _with_default(section: Content, path: list[str], value: Any) -> Content:
+    name, *rest = path
+    if not rest:
+        return section if name in section else section | {name: value}
+    return section | {name: _with_default(section.get(name) or {}, rest, value)}
