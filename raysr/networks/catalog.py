@@ -2,13 +2,13 @@
 
 import json
 import logging
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
-from pydantic import PrivateAttr, ValidationError, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from torch import nn
 
-from raysr.config.fields import Location
+from raysr.config.fields import Location, NonNegative
 from raysr.config.parts import Catalog, Part, named_parameters
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError
@@ -107,7 +107,15 @@ class NetworkConfig(Part):
     strict: bool = True
     """Whether the file must fit exactly; `false` skips what differs in name or shape, with a warning."""
 
+    min_loaded: Annotated[NonNegative, Field(le=1)] | None = None
+    """The share of its tensors that must be loaded: 0.5 under `strict: false`, and 1 if it is frozen."""
+
     _found: "NetworkConfig | None" = PrivateAttr(None)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the section says that the network is never trained."""
+        return False
 
     @model_validator(mode="before")
     @classmethod

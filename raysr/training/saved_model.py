@@ -123,7 +123,9 @@ class SavedModel:
         """From its run's resolved file, each validation set by name, as `validators` gets it under `set`."""
         return dict(values.get("data", {}).get("val", {}))
 
-    def write_samples(self, out: StoredPath, *, count: int, seed: int, only: str | None) -> None:
+    def write_samples(
+        self, out: StoredPath, *, count: int, seed: int, only: str | None, overwrite: bool = False
+    ) -> None:
         """For `raysr sample`. `only` is the name of a class."""
         raise self.refusal("generate images from noise")
 
