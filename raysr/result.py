@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from torch import nn
 
-from raysr.config.user_code import references_in
 from raysr.errors import InputError, suggest
 from raysr.inference.interface import Trust, load_model, references
 from raysr.inference.load import stored_path
@@ -82,12 +81,7 @@ class Result:
 
     def best_model(self, device: str = "cpu", trust: Trust = ()) -> nn.Module:
         """In eval mode and without gradients. `trust` is as for `raysr.load_model`."""
-        # Nothing is imported for a class of this very notebook or script.
-        named = references_in([self._study.file, [trial.params for trial in self.trials]])
-        own = [reference for reference in named if reference.startswith("__main__:")]
-        return load_model(
-            self._study.folder.uri, trust=[*self._trusted, *references(trust), *own], device=device
-        )
+        return load_model(self._study.folder.uri, trust=[*self._trusted, *references(trust)], device=device)
 
 
 def open_run(path: str | os.PathLike[str]) -> Result:

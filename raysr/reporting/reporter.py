@@ -1,6 +1,7 @@
 """Writing `report.html`, `trials.csv` and `best.yml`, at a run's end or on request."""
 
 import logging
+import shlex
 from collections.abc import Callable
 
 from raysr.reporting.exports import best_yml, trials_csv
@@ -51,5 +52,5 @@ class Reporter(Listener):
         except Exception as error:  # the run itself is safe, and MLflow has yet to hear that it ended
             log.warning(
                 f"could not write the report ({type(error).__name__}: {error}). "
-                f"Try again with `raysr report {self._folder}`."
+                f"Try again with `raysr report {shlex.quote(str(self._folder))}`."
             )

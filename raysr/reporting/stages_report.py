@@ -1,6 +1,7 @@
 """The page that shows a run's stages together."""
 
 import logging
+import shlex
 import warnings
 
 from raysr.reporting.html import render
@@ -55,5 +56,5 @@ def report_stages(folder: StoredPath) -> None:
     except Exception as error:  # the run itself is safe, and later stages must still train
         log.warning(
             f"could not write the report ({type(error).__name__}: {error}). "
-            f"Try again with `raysr report {folder}`."
+            f"Try again with `raysr report {shlex.quote(str(folder))}`."
         )

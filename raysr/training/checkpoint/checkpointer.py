@@ -23,6 +23,7 @@ from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.history import write_history
 from raysr.training.checkpoint.writer import BackgroundWriter, snapshot
 from raysr.training.facts import metric_facts, scored_alike
+from raysr.training.probing import Prober
 from raysr.training.progress import Progress
 from raysr.training.reports import Measured, Pictured, Saved, Validated
 from raysr.training.style import Style, may_continue
@@ -44,6 +45,7 @@ class Checkpointer:
     def __init__(self, style: Style[Any], callbacks: Callbacks | None = None) -> None:
         self._style = style
         self.callbacks = callbacks
+        self._prober = Prober(style)
         self._components = style.components
         self._folder = style.components.folder
         self._patience = style.components.patience
@@ -276,4 +278,5 @@ class Checkpointer:
         scores = progress.last.scores if progress.last and progress.last.step == progress.step else {}
         common = {"style": self._style.config.style, "step": progress.step, "scores": scores}
         description = description | self._style.Model.record(self._style, module)
-        return self._components.scored_state(module), description | common | self._scoring_rules()
+        description = self._prober.add_probes(module, description | common | self._scoring_rules())
+        return self._components.scored_state(module), description
