@@ -19,6 +19,14 @@ from raysr.config.fields import (
 from raysr.errors import InputError
 
 
+class PowerWarmup(Section):
+    """A decay of 1 - (step - after) ^ -power, as ema-pytorch and traiNNer-redux have it."""
+
+    power: Positive
+    after: Natural = 0
+    """Up to this step the average is a plain copy."""
+
+
 class TrainConfig(Section):
     """The training loop. Wherever a number of steps is asked for, `3 epochs` is accepted too."""
 
@@ -35,9 +43,13 @@ class TrainConfig(Section):
     """Micro-batches that each worker splits its share into, to save memory."""
     ema: Annotated[NonNegative, Field(lt=1)] = 0
     """Decay of a moving average of the weights. The average is then scored and saved. 0 turns it off."""
-    ema_warmup: bool = True
-    """Start the average with a low decay, which rises to `ema`, so that it does not cling to the first
-    weights."""
+    ema_warmup: bool | PowerWarmup = True
+    """Hold the decay below (1 + step) / (10 + step), so that the average does not cling to the first
+    weights. `{power: 0.75}` is traiNNer-redux's rule, and `false` has the full decay from step 1."""
+    to_float: Literal["images", "all"] = "images"
+    """Which uint8 and uint16 tensors of your own dataset become floats in [0, 1]."""
+    placed_mode: Literal["eval", "unchanged"] = "eval"
+    """For a style of your own: the mode in which `components.place` leaves a module."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """On a GPU, `auto` is bf16 where supported, else fp16. On a CPU it is bf16 where that is faster, else
     fp32. A run keeps what it began with. Scoring is always in fp32."""

@@ -11,6 +11,7 @@ from PIL import Image
 from torch.utils.data import IterableDataset
 
 from raysr.data.images.codec import BadImageError, pil_pixels
+from raysr.data.levels import WHITE, holds_levels
 from raysr.data.source import Batch, sample_seed, shuffled_indices
 from raysr.errors import InputError
 
@@ -66,7 +67,11 @@ def item_tensors(item: Any, origin: str, channels: int | None = None) -> dict[st
     tensors = {}
     for key, value in item.items():
         if _is_numeric(value):
-            tensors[str(key)] = _to_tensor(value, f"{origin}['{key}']", channels)
+            tensor = _to_tensor(value, f"{origin}['{key}']", channels)
+            # In a batch, nothing would tell such an image from a mask.
+            if _is_image(value) and tensor.dtype in WHITE and not holds_levels(str(key), tensor[None]):
+                tensor = tensor.float() / WHITE[tensor.dtype]
+            tensors[str(key)] = tensor
     if not tensors:
         raise InputError(f"{origin} holds no tensor, array or number. Its keys are {list(item)}.")
     return tensors
@@ -78,6 +83,16 @@ def _is_numeric(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return bool(value) and all(map(_is_numeric, value))
     return isinstance(value, torch.Tensor | Image.Image | int | float)
+
+
+def _is_image(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_image, value))
+    if isinstance(value, torch.Tensor) and type(value) is not torch.Tensor:
+        from torchvision import tv_tensors  # slow to import, and only a subclass can be one of these
+
+        return isinstance(value, tv_tensors.Image)
+    return isinstance(value, Image.Image)
 
 
 def _to_tensor(value: Any, origin: str, channels: int | None) -> torch.Tensor:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch.utils._pytree import TreeSpec, keystr, tree_flatten_with_path, tree_unflatten
+from torch.utils._pytree import KeyPath, MappingKey, TreeSpec, keystr, tree_flatten_with_path, tree_unflatten
 
 from raysr.data.custom import DatasetSource
+from raysr.data.levels import IMAGE_KEYS
 from raysr.data.source import Batch, BatchSource
 from raysr.data.stream import BatchStream
 
@@ -39,7 +40,14 @@ def _flatten(item: Any) -> tuple[dict[str, Any], TreeSpec]:
     """A list of numbers inside an item, such as of tokens, stays whole and becomes one tensor."""
     item = dict(item) if isinstance(item, Mapping) else item
     leaves, form = tree_flatten_with_path(item, lambda part: part is not item and _is_numbers(part))
-    return {keystr(path) or "item": leaf for path, leaf in leaves}, form
+    return {_place(path): leaf for path, leaf in leaves}, form
+
+
+def _place(path: KeyPath) -> str:
+    """A key of the item itself keeps its name, which can say that it is an image."""
+    if len(path) == 1 and isinstance(path[0], MappingKey) and path[0].key in IMAGE_KEYS:
+        return str(path[0].key)
+    return keystr(path) or "item"
 
 
 def _is_numbers(part: Any) -> bool:

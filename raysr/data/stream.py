@@ -13,12 +13,12 @@ from typing import Any, Self
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from raysr.data.levels import WHITE, holds_levels
 from raysr.data.source import Batch, BatchSource, FinishedOnDevice, PlannedSource
 from raysr.errors import InputError, RunError, TransientError
 from raysr.process.memory import is_out_of_memory, memory_allowance
 from raysr.process.signals import HANG_UP
 
-_WHITE = {torch.uint8: 255.0, torch.uint16: 65535.0}
 # A larger share is measured before it is loaded, since it could exhaust the memory bit by bit.
 _MEASURED_ABOVE = 256
 _SMALLEST_SAMPLE_BYTES = 256
@@ -56,6 +56,7 @@ class BatchStream:
         position: int = 0,
         device: torch.device | str = "cpu",
         loaders: int = 0,
+        to_float: str = "images",
     ) -> None:
         if batch_size % (parts := world_size * accumulate):
             raise InputError(f"a batch of {batch_size} cannot be split evenly. Use a multiple of {parts}.")
@@ -68,9 +69,10 @@ class BatchStream:
         self._source = source
         self._batch_size = batch_size
         self._accumulate = accumulate
+        self._to_float = to_float
         self._device = torch.device(device)
         # Tensors, since CUDA turns division by a plain number into an inexact multiplication.
-        self._white = {dtype: torch.tensor(white, device=self._device) for dtype, white in _WHITE.items()}
+        self._white = {dtype: torch.tensor(float(top), device=self._device) for dtype, top in WHITE.items()}
         self._copies = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
         self._shares = _RankBatches(source, size=batch_size // world_size, rank=rank)
         self._prefetched = self._start_loaders(loaders) if loaders else None
@@ -90,7 +92,7 @@ class BatchStream:
         self.loading += time.perf_counter() - started
         self.count += 1
         positions = self._shares.positions(self.position)
-        batch = {key: self._to_device(tensor) for key, tensor in share.batch.items()}
+        batch = {key: self._to_device(key, tensor) for key, tensor in share.batch.items()}
         if isinstance(self._source, PlannedSource):
             batch = self._source.apply(batch, share.plan)
         placed = {"position": torch.arange(positions.start, positions.stop)}
@@ -135,7 +137,7 @@ class BatchStream:
             signal.signal(signal.SIGCHLD, on_child_exit)
         return loading
 
-    def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _to_device(self, key: str, tensor: torch.Tensor) -> torch.Tensor:
         if self._copies is not None:
             # The host runs ahead of the GPU, so this copy overlaps the step before.
             with torch.cuda.stream(self._copies):
@@ -145,7 +147,9 @@ class BatchStream:
             tensor.record_stream(training)
         else:
             tensor = tensor.to(self._device)
-        return tensor.float().div_(self._white[tensor.dtype]) if tensor.dtype in _WHITE else tensor
+        if holds_levels(key, tensor, self._to_float):
+            return tensor.float().div_(self._white[tensor.dtype])
+        return tensor
 
 
 class _RankBatches(Dataset[_Share | Exception]):

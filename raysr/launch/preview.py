@@ -32,6 +32,7 @@ def preview_samples(experiment: Experiment, count: int) -> Tensor:
     device = default_device()
     with experiment.locating_errors():
         setup = TrialSetup.load(experiment, World(device), experiment.run_folder)
-        with closing(open_stream(setup.data, batch_size=count, device=device)) as batches:
+        to_float = experiment.config.train.to_float
+        with closing(open_stream(setup.data, batch_size=count, device=device, to_float=to_float)) as batches:
             (batch,) = next(batches)
         return experiment.style.preview(setup.experiment.config, as_given(setup.data), batch)

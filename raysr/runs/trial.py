@@ -107,6 +107,7 @@ class TrialSetup:
             position=position,
             device=world.device,
             loaders=self.timed_loaders if loaders is None else loaders,
+            to_float=train.to_float,
         )
 
     def seconds_in(self, memory_format: str) -> float:

@@ -10,16 +10,33 @@ DEFAULTS = 2
 
 def former_defaults(version: int, values: Content) -> Content:
     """By dotted key, the values under which this resolved file trains and scores as it did in `version`."""
-    former: Content = {}
     if version >= DEFAULTS:
-        return former
-    averaged = (
-        values["train"],
-        *values.get("generators", {}).values(),
-        *values.get("discriminators", {}).values(),
+        return {}
+    style, former = values["style"], dict[str, Any]()
+    networks = (
+        [*values.get("generators", {}).values(), *values.get("discriminators", {}).values()]
+        if style == "graph"
+        else []
     )
-    if any(section.get("ema") for section in averaged):
+    if any(section.get("ema") for section in (values["train"], *networks)) or ":" in style:
         former["train.ema_warmup"] = False
+    if ":" in style:
+        return former | {"train.to_float": "all", "train.placed_mode": "unchanged"}
+    return former | _former_data_defaults(style, values["data"])
+
+
+def _former_data_defaults(style: str, data: Content) -> Content:
+    sets = {"data.train": data["train"]} | {
+        f"data.val.{name}": each for name, each in (data.get("val") or {}).items()
+    }
+    former: Content = {}
+    if style in ("sr", "graph"):
+        former["data.allow_overlap"] = True
+    for key, section in sets.items():
+        if section.get("type"):
+            former["train.to_float"] = "all"
+        elif style in ("sr", "graph"):
+            former[f"{key}.extensions"] = ["png", "jpg", "jpeg", "webp", "tif", "tiff", "bmp"]
     return former
 
 

@@ -17,7 +17,8 @@ from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience
 from raysr.training.compiling import compile_network, uncompiled
 from raysr.training.meter import Meter
-from raysr.training.optim.ema import MovingAverage
+from raysr.training.modes import folding_parts, in_mode, modes_of, set_modes
+from raysr.training.optim.ema import MovingAverage, warming_decay
 from raysr.training.optim.muon import Muon
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.optim.scheduled import ScheduledOptimizer
@@ -92,6 +93,7 @@ class Components:
         self.discriminators: list[str] = []
         self.updaters: dict[str, Updater] = {}
         self._losses: dict[str, nn.Module] = {}
+        self._modes_before_placing: dict[nn.Module, bool] = {}
         self._interrupted = interrupted
 
     @classmethod
@@ -101,7 +103,21 @@ class Components:
         return cls(train, world=World(device), folder=StoredPath("."), steps_per_epoch=1)
 
     def place(self, module: ModuleT) -> ModuleT:
-        """Move a module to the device. Enough for one that has nothing to save, such as a frozen loss."""
+        """Move a module that is neither trained nor saved, such as a teacher, and put it in eval mode.
+
+        Registered networks inside it keep their own mode, also if they are registered later.
+        """
+        self.to_device(module)
+        if self.train.placed_mode == "eval":
+            before = modes_of(module)
+            module.eval()
+            registered = {part for network in self.networks.values() for part in network.modules()}
+            set_modes({part: mode for part, mode in before.items() if part in registered})
+            self._modes_before_placing = before | self._modes_before_placing
+        return module
+
+    def to_device(self, module: ModuleT) -> ModuleT:
+        """Move a module to the device, in the trial's memory format."""
         module.to(self.device)
         if self.memory_format == "channels_last":
             for tensor in module.parameters():
@@ -127,9 +143,11 @@ class Components:
         """
         if name in self.networks:
             raise InputError(f"two networks are called '{name}'", key="style")
+        placed = self._modes_before_placing
+        set_modes({part: placed[part] for part in module.modules() if part in placed})
         if self.train.weights:
             load_namesake(module, name, StoredPath(self.train.weights))
-        self.networks[name] = self.place(module)
+        self.networks[name] = self.to_device(module)
         if discriminator:
             self.discriminators.append(name)
         if ema:
@@ -163,7 +181,7 @@ class Components:
             )
             warn_if_untrained(f"{key}.{name}", loss, reason)
             if isinstance(loss, nn.Module):
-                self.place(loss)
+                self.to_device(loss)
                 if section.is_user_code:  # no built-in loss has any state
                     self._losses[prefix + name] = loss
         return losses
@@ -225,11 +243,18 @@ class Components:
                 stack.enter_context(optimizer.eval_mode())
             yield
 
+    @contextmanager
+    def _averages_unfolded(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for average in self.averages.values():
+                stack.enter_context(average.unfolded())
+            yield
+
     def scored_state(self, module: nn.Module) -> dict[str, Any]:
-        """The state dict of a module, as it is scored."""
-        if not self._optimizers_with_modes():
+        """The state dict of a module as it is scored, but before `eval` has folded any of its layers."""
+        if not self._optimizers_with_modes() and not folding_parts(module):
             return module.state_dict()
-        with self._scored_weights():
+        with self._scored_weights(), self._averages_unfolded():
             return copy.deepcopy(module.state_dict())
 
     def _average_states(self) -> dict[str, Any]:
@@ -253,15 +278,15 @@ class Components:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode without gradients; each module's own mode comes back afterwards."""
-        modes = {part: part.training for network in self.networks.values() for part in network.modules()}
-        try:
-            for network in self.networks.values():
-                network.eval()
-            with self._scored_weights(), torch.no_grad(), strict_fp32(), uncompiled(self.train.compile):
-                yield
-        finally:
-            for part, mode in modes.items():
-                part.training = mode
+        # The scored weights first, since `eval` may fold them.
+        with (
+            self._scored_weights(),
+            torch.no_grad(),
+            strict_fp32(),
+            uncompiled(self.train.compile),
+            in_mode(self.networks.values(), training=False),
+        ):
+            yield
 
     def map_shared(self, count: int, compute: Callable[[int], T]) -> list[T]:
         """`compute` of 0 to `count` - 1, each on exactly one rank. Every rank gets all results, in order."""
@@ -278,14 +303,15 @@ class Components:
 
     def share_buffers(self) -> None:
         """Before scoring, so that every rank scores the very network that is saved."""
-        for module in (*self.networks.values(), *(average.module for average in self.averages.values())):
-            self.world.copy_buffers_from_chief(module)
+        with self._averages_unfolded():
+            for module in (*self.networks.values(), *(average.module for average in self.averages.values())):
+                self.world.copy_buffers_from_chief(module)
 
-    def update_averages(self) -> None:
+    def update_averages(self, step: int) -> None:
         if self.averages:
             with self._scored_weights():
                 for average in self.averages.values():
-                    average.update()
+                    average.update(warming_decay(self.train.ema_warmup, step))
 
     def rates(self, step: int) -> dict[str, float]:
         optimizers = (optimizer for updater in self.updaters.values() for optimizer in updater.optimizers)
@@ -319,9 +345,8 @@ class Components:
                     f"`name`, or start from its weights with `weights:` and `strict: false`. {error!s:.600}"
                 ) from None
             if name in self.averages:
-                self.averages[name].module.load_state_dict(
-                    saved["averages"].get(name, saved["networks"][name])
-                )
+                with self.averages[name].unfolded():
+                    self.scored(name).load_state_dict(saved["averages"].get(name, saved["networks"][name]))
         for name in self.updaters.keys() & saved["updaters"].keys():
             self.updaters[name].load_state_dict(saved["updaters"][name])
         for name in self._losses.keys() & saved["losses"].keys():

@@ -53,7 +53,7 @@ def take_step(style: Style[Any], step: int, batches: Iterator[list[Any]]) -> Non
     if components.train.compile:  # CUDA graphs may now overwrite the last step's outputs, and only those
         torch.compiler.cudagraph_mark_step_begin()
     style.step(step, batches)
-    components.update_averages()
+    components.update_averages(step)
     beat()
 
 

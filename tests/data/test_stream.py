@@ -21,8 +21,8 @@ class Counting:
         numbers = torch.tensor(positions)
         return {
             "number": numbers,
-            "shallow": (numbers % 256).to(torch.uint8),
-            "deep": (numbers % 65536).to(torch.uint16),
+            "lr": (numbers % 256).to(torch.uint8),
+            "hr": (numbers % 65536).to(torch.uint16),
         }
 
 
@@ -52,8 +52,8 @@ def test_every_level_becomes_the_nearest_float(device, loaders):
     with closing(BatchStream(Counting(), batch_size=65536, device=device, loaders=loaders)) as stream:
         (batch,) = next(stream)
     levels = torch.arange(65536, dtype=torch.float64)
-    assert torch.equal(batch["shallow"].cpu(), (levels % 256 / 255).float())
-    assert torch.equal(batch["deep"].cpu(), (levels / 65535).float())
+    assert torch.equal(batch["lr"].cpu(), (levels % 256 / 255).float())
+    assert torch.equal(batch["hr"].cpu(), (levels / 65535).float())
     assert (batch["number"].dtype, batch["number"].device.type) == (torch.int64, device)
     assert (batch["position"].dtype, batch["position"].device.type) == (torch.int64, "cpu")
 

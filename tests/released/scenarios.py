@@ -33,12 +33,14 @@ HERE = Path(__file__).parent
 MADE_IN = "/tmp/raysr-user/project"
 STYLES = ("sr", "graph", "generative", "burst", "metric")
 SWEEPS = ("asha", "halving", "pbt")
+# What CHANGELOG.md tells a new run to set, to train as it would have. Stored runs need none of it.
+UPGRADE_STEPS = "train.ema_warmup=false"
 OWN_NETWORK = "my_parts:Upscaler"
 
 
-def copy_project(destination):
+def copy_project(destination, release=HERE):
     """A copy that differs only in the absolute paths that it holds, as if it had been made there."""
-    shutil.copytree(HERE / "project", destination)
+    shutil.copytree(release / "project", destination)
     for name in ("settings.json", "experiment.yml", "MLmodel"):
         for file in destination.rglob(name):
             file.write_text(file.read_text().replace(MADE_IN, str(destination)))
@@ -78,7 +80,8 @@ def inside(project):
             yield
     finally:
         sys.modules["__main__"] = script
-        sys.modules.pop("my_parts", None)
+        for module in ("my_parts", "my_style", "my_scores"):
+            sys.modules.pop(module, None)
 
 
 def command(line, status=0):
@@ -374,12 +377,13 @@ def change_run():
 
 
 def start_from_run():
-    command(
-        "train sr.yml --local name=a tracking=false --resume-from runs/sr/t001/checkpoints/step-000000004.pt"
-    )
+    new_run = f"train sr.yml --local tracking=false {UPGRADE_STEPS}"
+    command(f"{new_run} name=a --resume-from runs/sr/t001/checkpoints/step-000000004.pt")
     checkpoint = Path("runs/metric/t001/checkpoints/step-000000005.pt")
-    raysr.run(raysr.load("metric.yml", {"name": "b"}), local=True, resume_from=checkpoint)
-    command("train sr.yml --local name=c tracking=false generator.weights=runs/sr/t001/best.safetensors")
+    raysr.run(
+        raysr.load("metric.yml", {"name": "b", "train.ema_warmup": False}), local=True, resume_from=checkpoint
+    )
+    command(f"{new_run} name=c generator.weights=runs/sr/t001/best.safetensors")
     return {name: run_folder(name) for name in "abc"}
 
 
@@ -407,8 +411,8 @@ def script():
     return seen | {"mlflow": tracked("own-sr"), "versions": len(versions)}
 
 
-def continue_sweeps():
-    """In a process of its own, whose Ray is told to stay on this machine."""
+def ray_environment():
+    """For a process of its own, whose Ray is told to stay on this machine."""
     home = Path.cwd().parent
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # with it, Ray asks no cloud metadata address
     settings = {
@@ -419,8 +423,11 @@ def continue_sweeps():
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     }
-    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"} | settings
-    subprocess.run([sys.executable, "sweeps.py"], env=environment, check=True)
+    return {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"} | settings
+
+
+def continue_sweeps():
+    subprocess.run([sys.executable, "sweeps.py"], env=ray_environment(), check=True)
     seen = {name: run_folder(name) for name in (*SWEEPS, "ray-parts")}
     return seen | {"program": json.loads(Path("seen.json").read_text()), "mlflow": tracked("asha")}
 

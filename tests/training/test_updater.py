@@ -51,7 +51,7 @@ def test_the_average_follows_parameters_and_copies_buffers():
     components, _ = set_up(network, ema=0.75)
     nn.init.constant_(network.weight, 5)
     network.running_mean.fill_(3)
-    components.update_averages()
+    components.update_averages(10**6)
     assert (components.scored("net").weight.item(), components.scored("net").running_mean.item()) == (2, 3)
 
 

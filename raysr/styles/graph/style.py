@@ -81,7 +81,7 @@ class Graph(PairedStyle[GraphConfig]):
         batch, further = data.batch(range(1)) if keys else {}, {}
         for key in keys:
             source = key if key != "hq" and key in batch else "hr"
-            further[key] = FurtherInput.like(key, source, batch[source])
+            further[key] = FurtherInput.like(key, source, batch[source], self.config.train.to_float)
             if source == "hr":
                 log.warning(
                     f"Evaluation reads '{key}', which is the HR image that it is scored against. So the "

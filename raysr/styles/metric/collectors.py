@@ -15,6 +15,7 @@ from raysr.losses.comparison import Comparison, Log, no_log
 from raysr.networks.encoder import Encoder
 from raysr.styles.metric.gathering import joined
 from raysr.styles.metric.proxy_fit import fit_proxies
+from raysr.training.modes import modes_of, set_modes
 from raysr.training.optim.ema import MovingAverage
 from raysr.training.world import World
 
@@ -187,8 +188,7 @@ class MomentumQueue(_Ring):
         self._followed = encoder.state_dict  # not the encoder itself, which would become a submodule
         assert isinstance(self._average.module, Encoder)
         self.key_encoder = self._average.module
-        for copy, original in zip(self.key_encoder.modules(), encoder.modules(), strict=True):
-            copy.training = original.training
+        set_modes(dict(zip(self.key_encoder.modules(), modes_of(encoder).values(), strict=True)))
 
     def prepare(self, step: int, embed_training_set: TrainingSetPass) -> None:
         if self._has_written(1):

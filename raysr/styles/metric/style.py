@@ -70,10 +70,12 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
             warn_about_overlap(name, images, data.images)
             self.validators[name] = RetrievalValidator(name, components, images, config.data, **self._scoring)
         self._built = build_encoder(config.trunk, config.embedder, config.data)
-        self.encoder = components.place(self._built.encoder)
+        self.encoder = components.to_device(self._built.encoder)
         for name in ("trunk", "embedder"):
             components.add_network(name, self.encoder.get_submodule(name), ema=config.train.ema)
-        self._scored = components.place(Encoder(components.scored("trunk"), components.scored("embedder")))
+        self._scored = components.to_device(
+            Encoder(components.scored("trunk"), components.scored("embedder"))
+        )
         self._parts: dict[str, Any] = {"trunk": self.encoder.trunk, "embedder": self.encoder.embedder}
         sizes = {"num_classes": len(data.images.class_names), "embedding_size": self._built.embedding_size}
         context = {
@@ -116,7 +118,7 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
             return (
                 self.components.add_network(key, part, compilable=False)
                 if part.state_dict()
-                else self.components.place(part)
+                else self.components.to_device(part)
             )
         return part
 

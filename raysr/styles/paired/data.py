@@ -10,6 +10,7 @@ from torch import Tensor
 
 from raysr.data.custom import DatasetSource
 from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
+from raysr.data.levels import holds_levels
 from raysr.data.pairs.augmentation import AugmentedPairs
 from raysr.data.pairs.config import ValInputsConfig
 from raysr.data.pairs.datasets import Pair, TrainPairs, ValInputs, ValPairs
@@ -20,8 +21,6 @@ from raysr.styles.common import as_float
 from raysr.styles.paired.config import DatasetConfig, PairedConfig, TrainSetConfig, ValSet
 
 log = logging.getLogger(__name__)
-
-_LEVELS = (torch.uint8, torch.uint16)  # these become floats in [0, 1], as in training
 
 
 class FurtherInput(NamedTuple):
@@ -35,10 +34,10 @@ class FurtherInput(NamedTuple):
     dtype: str
 
     @classmethod
-    def like(cls, name: str, source: str, batch: Tensor) -> Self:
+    def like(cls, name: str, source: str, batch: Tensor, to_float: str) -> Self:
         """From a batch as it is loaded. One of images may have any height and width."""
         shape = (-1, *batch.shape[1:-2], -1, -1) if batch.dim() > 3 else (-1, *batch.shape[1:])
-        dtype = torch.float32 if batch.dtype in _LEVELS else batch.dtype
+        dtype = torch.float32 if holds_levels(source, batch, to_float) else batch.dtype
         return cls(name, source, shape, str(dtype).removeprefix("torch."))
 
 
@@ -125,7 +124,7 @@ class DatasetPairs:
     def __getitem__(self, index: int) -> Pair:
         batch = DatasetSource([self._dataset[index]], 0, self._channels).batch(range(1))
         _check_pair(batch, self._scale)
-        item = {key: as_float(each[0]) if each.dtype in _LEVELS else each[0] for key, each in batch.items()}
+        item = {key: each[0] for key, each in batch.items()}
         pair = DatasetPair(f"{index:05d}", as_float(item.pop("lr")), as_float(item.pop("hr")))
         pair.others = item
         return pair

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from raysr.data.images.codec import encode_png
 from raysr.data.images.resize import resize_bicubic
+from raysr.data.levels import WHITE
 from raysr.data.pairs.datasets import Input, Pair, ValInputs, ValPairs
 from raysr.errors import InputError, under_key
 from raysr.metrics.cache import read_baseline, write_baseline
@@ -19,7 +20,7 @@ from raysr.metrics.catalog import Metric, Scorer
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.networks.tiling import Network
 from raysr.process.heartbeat import beat
-from raysr.styles.common import fingerprint
+from raysr.styles.common import as_float, fingerprint
 from raysr.styles.paired.data import DatasetPair, FurtherInput, ValidationSet
 from raysr.training.components import Components
 from raysr.training.randomness import seeded
@@ -104,7 +105,8 @@ class PairValidator(ImageValidator[Pair | Input]):
             raise InputError(
                 f"the model reads '{wanted.name}', which this set lacks. {advice}", self.key or None
             )
-        return held[wanted.name if wanted.name in held else wanted.source]
+        given = held[wanted.name if wanted.name in held else wanted.source]
+        return as_float(given) if given.dtype in WHITE and wanted.dtype == "float32" else given
 
     def encode(self, output: Tensor, sample: Pair | Input) -> dict[str, bytes]:
         return {".png": encode_png(output.cpu())}

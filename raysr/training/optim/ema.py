@@ -1,31 +1,54 @@
 """The exponential moving average of a network's weights."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import nn
 
+from raysr.config.sections import PowerWarmup
 from raysr.training.buffers import copy_each
+from raysr.training.modes import folding_parts, in_mode
 
 
 class MovingAverage:
     """`module` is a copy of the network whose weights follow it slowly. Buffers are copied as they are."""
 
     def __init__(self, source: nn.Module, decay: float) -> None:
-        self.module = _copy_of(source).requires_grad_(False).eval()
+        self.module = _copy_of(source).requires_grad_(False)
+        self.decay = decay
         self._source = source
-        self._decay = decay
+        self._folding = folding_parts(self.module)
+        self.module.eval()
 
-    @torch.no_grad()
-    def update(self) -> None:
+    @contextmanager
+    def unfolded(self) -> Iterator[None]:
+        """Read and write the weights inside this. What `eval` derives from them is made anew afterwards."""
+        with torch.no_grad(), in_mode(self._folding, training=True):
+            yield
+
+    def update(self, most_decay: float = 1.0) -> None:
+        with self.unfolded():
+            self._follow(min(self.decay, most_decay))
+
+    def _follow(self, decay: float) -> None:
         parameters = list(zip(self.module.parameters(), self._source.parameters(), strict=True))
         if averaged := [pair for pair in parameters if pair[0].is_floating_point()]:
             averages, sources = zip(*averaged, strict=True)
-            torch._foreach_lerp_(averages, sources, 1 - self._decay)
+            torch._foreach_lerp_(averages, sources, 1 - decay)
         copied: list[tuple[torch.Tensor, torch.Tensor]]
         copied = [pair for pair in parameters if not pair[0].is_floating_point()]
         copied += zip(self.module.buffers(), self._source.buffers(), strict=True)
         copy_each(pair for pair in copied if 0 not in pair[0].stride())  # an expanded constant is read-only
+
+
+def warming_decay(warmup: bool | PowerWarmup, step: int) -> float:
+    """The most decay that an average may have at this step."""
+    if isinstance(warmup, PowerWarmup):
+        return float(1 - max(step - warmup.after, 1) ** -warmup.power)
+    # TensorFlow's rule, under which the average spans about the last tenth of the steps so far.
+    return (1 + step) / (10 + step) if warmup else 1.0
 
 
 def _copy_of(module: nn.Module) -> nn.Module:
