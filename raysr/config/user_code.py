@@ -17,6 +17,8 @@ from raysr.errors import InputError
 _IGNORED_FOLDERS = ("__pycache__", "node_modules", "mlflow-artifacts", "mlruns")
 # A folder that holds one of these is a Python environment or a run.
 _MARKER_FILES = ("pyvenv.cfg", "conda-meta", "result.json", "stages.json", "mlflow.db")
+_IMPORTING_FUNCTIONS = ("import_module", "__import__")
+_FALSE_ON_IMPORT = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 
 
 def is_reference(text: str) -> bool:
@@ -90,20 +92,23 @@ def define_in_main(definitions: dict[str, Any]) -> None:
 
 
 def own_files(values: Any) -> dict[str, Path]:
-    """The Python files of the named modules and of what they import, by their path from an import root.
+    """The Python files that importing the named modules can run, by their path from an import root.
 
     Installed packages are left out, unless they are installed as editable.
     """
-    waiting = [reference.partition(":")[0].partition(".")[0] for reference in references_in(values)]
-    seen, files = {"raysr", "__main__"}, {}
+    waiting = [reference.partition(":")[0] for reference in references_in(values)]
+    seen, files = set(), {}
     while waiting:
         name = waiting.pop()
-        if name not in seen:
-            seen.add(name)
-            for relative, file in _module_files(name):
+        if name in seen or name.partition(".")[0] in ("", "raysr", "__main__"):
+            continue
+        seen.add(name)
+        waiting.append(name.rpartition(".")[0])
+        for relative, file in _module_files(name):
+            if relative not in files:
                 files[relative] = file
-                waiting += _imported_by(file)
-    return files
+                waiting += _imported_by(file, package=".".join(relative.split("/")[:-1]))
+    return dict(sorted(files.items()))
 
 
 def files_below(folder: Path) -> Iterator[Path]:
@@ -119,8 +124,10 @@ def _is_ignored(folder: Path) -> bool:
 
 
 def _module_files(name: str) -> Iterator[tuple[str, Path]]:
+    """The file of the module `a.b`, or for `a.b.*` all those of that package."""
+    top, *inner = name.split(".")
     try:
-        spec = None if name in sys.stdlib_module_names else importlib.util.find_spec(name)
+        spec = None if top in sys.stdlib_module_names else importlib.util.find_spec(top)
     except ValueError:  # a module that was made in memory
         return
     if spec is None:
@@ -128,8 +135,15 @@ def _module_files(name: str) -> Iterator[tuple[str, Path]]:
     for place in map(Path, spec.submodule_search_locations or [spec.origin or ""]):
         if _is_installed(place):
             continue
-        for file in files_below(place) if place.is_dir() else [place]:
-            if file.suffix == ".py":
+        path = place.joinpath(*inner)
+        if path.name == "*":
+            candidates = list(files_below(path.parent))
+        elif (path / "__init__.py").is_file():
+            candidates = [path / "__init__.py"]
+        else:
+            candidates = [Path(f"{path}.py") if inner else place]
+        for file in candidates:
+            if file.suffix == ".py" and file.is_file():
                 yield file.relative_to(place.parent).as_posix(), file
 
 
@@ -138,13 +152,54 @@ def _is_installed(place: Path) -> bool:
     return "site-packages" in place.parts or any(place.is_relative_to(root) for root in roots)
 
 
-def _imported_by(file: Path) -> Iterator[str]:
+def _imported_by(file: Path, package: str) -> Iterator[str]:
+    """The names of the modules that a file of this package may import. Some name no module."""
     try:
         tree = ast.parse(file.read_bytes(), str(file))
     except SyntaxError as error:
         raise InputError(f"{file}:{error.lineno}: {error.msg}. Mend the file, or move it away.") from None
-    for node in ast.walk(tree):
+    for node in _run_on_import(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0]
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = _absolute("." * node.level + (node.module or ""), package)
+            yield module
+            yield from (f"{module}.{alias.name}" for alias in node.names if alias.name != "*")
+        elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
+            texts = (each.value for each in ast.walk(node.value) if isinstance(each, ast.Constant))
+            yield from (f"{package}.{text}" for text in texts if file.name == "__init__.py")
+        elif isinstance(node, ast.Call) and node.args and _called_name(node) in _IMPORTING_FUNCTIONS:
+            yield _imported_by_name(node.args[0], package)
+
+
+def _run_on_import(tree: ast.AST) -> Iterator[ast.AST]:
+    """Every node but those that only a script's own start or a type checker reaches."""
+    waiting = [tree]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        if isinstance(node, ast.If) and ast.unparse(node.test) in _FALSE_ON_IMPORT:
+            waiting += node.orelse
+        else:
+            waiting += ast.iter_child_nodes(node)
+
+
+def _called_name(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
+
+
+def _imported_by_name(argument: ast.expr, package: str) -> str:
+    """A computed name, as in BasicSR's `archs/__init__.py`, can be any module of a package."""
+    if isinstance(argument, ast.Constant):
+        return _absolute(str(argument.value), package)
+    first = argument.values[0] if isinstance(argument, ast.JoinedStr) and argument.values else None
+    named = str(first.value).rpartition(".")[0] if isinstance(first, ast.Constant) else ""
+    return f"{_absolute(named, package) or package}.*"
+
+
+def _absolute(name: str, package: str) -> str:
+    """Empty for a relative name that leads out of every package."""
+    try:
+        return importlib.util.resolve_name(name, package)
+    except ImportError:
+        return ""
