@@ -15,7 +15,7 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
     browser: Annotated[bool, typer.Option(help="On a desktop, open the page.")] = True,
 ) -> None:
-    """Open MLflow on the newest run's charts, at http://127.0.0.1:PORT."""
+    """Open MLflow on the newest run's charts. Only the address that it prints gives access."""
     from raysr.config.fields import resolve_location
     from raysr.tracking.store import default_uri, resolve_uri
     from raysr.tracking.ui import serve_ui

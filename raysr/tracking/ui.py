@@ -18,6 +18,7 @@ from raysr.tracking.local_store import follow_move
 from raysr.tracking.mlflow_internals import charts_page, server_app
 from raysr.tracking.naming import PARENT_TAG, STAGE_OF_TAG, TRIAL_TAG
 from raysr.tracking.store import artifact_location, is_server, sqlite_file
+from raysr.tracking.ui_token import TokenGuard
 
 log = logging.getLogger(__name__)
 
@@ -74,10 +75,12 @@ def _serve(uri: str, listener: socket.socket, browser: bool) -> int:
     warnings.filterwarnings("ignore", message=".*deprecated", module="mlflow")  # for its makers, not our user
     import uvicorn
 
-    app = server_app(uri, artifact_location(uri, None))
-    address = f"http://{HOST}:{listener.getsockname()[1]}/#/{newest_charts(uri)}"
-    print(f"Open {address}", flush=True)
+    port = listener.getsockname()[1]
+    app = TokenGuard(server_app(uri, artifact_location(uri, None)), port)
+    page = newest_charts(uri)
+    print(f"Open http://{HOST}:{port}/?token={app.token}#/{page}", flush=True)
     if browser and _on_a_desktop():
+        address = f"http://{HOST}:{port}/?token={app.single_use_token}#/{page}"
         threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
     config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
     server = uvicorn.Server(config)
