@@ -14,17 +14,17 @@ from raysr.config import composition
 from raysr.config.composition import Overrides
 from raysr.config.fields import in_epochs, sections_in
 from raysr.config.gates import gates_in
-from raysr.config.nulls import warn_about_nulls
 from raysr.config.reader import Document
 from raysr.config.search import TuneConfig
 from raysr.config.stages import Outline, Stage, StagedFile, StageFile
 from raysr.config.user_code import is_reference
 from raysr.config.validation import point_at, validate
+from raysr.config.variables import unset_variables
 from raysr.errors import InputError, RunError, under_key
 from raysr.importers.reading import read_known_file
 from raysr.importers.translation import as_experiment
 from raysr.networks.catalog import NetworkConfig
-from raysr.redaction import redact_values
+from raysr.redaction import hide_secrets_in, is_secret, redact_values
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import DEFAULT_STYLE, find_style, style_name
 from raysr.training.optim.optimizers import OptimizerConfig
@@ -48,6 +48,7 @@ class Experiment:
         self.document = document
         self.folder = folder
         """Where relative paths start and the user's modules lie."""
+        hide_secrets_in(document.values)
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
         with self.locating_errors():
@@ -105,9 +106,10 @@ class Experiment:
                 message = f"`{key}` is the same for all trials and cannot be swept"
                 raise self.locate(InputError(message, f"tune.space.{key}"))
             for value in domain.examples()[:_OPTIONS_TRIED]:
-                trial = self.for_trial({key: value})
-                if value is None:
-                    warn_about_nulls(trial.config, trial.document)
+                if is_secret(key, value):
+                    message = 'a secret is not recorded, so it cannot tell trials apart. Write "${env:NAME}".'
+                    raise self.locate(InputError(message, f"tune.space.{key}"))
+                self.for_trial({key: value})
 
     def _check_schedules(self) -> None:
         steps = self.config.train.steps
@@ -137,15 +139,19 @@ class Experiment:
 
     @cached_property
     def values(self) -> dict[str, Any]:
-        """The whole file with defaults filled in and paths resolved, without credentials."""
-        values: dict[str, Any] = redact_values(self.config.model_dump(mode="json", by_alias=True))
-        return values
+        """The whole file with defaults filled in and paths resolved, without secrets."""
+        return self.config.as_stored()
 
     @property
     def written_values(self) -> dict[str, Any]:
         """`values` without the defaults."""
-        written = self.config.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        return dict(redact_values(written))
+        return self.config.as_stored(exclude_unset=True)
+
+    def check_variables(self, *keys: str) -> None:
+        """Raises `InputError` if this process lacks a variable that the file, or these keys of it, need."""
+        values = {key: value for key, value in self.document.values.items() if key in keys or not keys}
+        if error := next(unset_variables(values), None):
+            raise self.locate(error)
 
     def with_overrides(self, overrides: Overrides) -> "Experiment":
         changed = composition.override(self.document, composition.parse_overrides(overrides))
@@ -166,10 +172,6 @@ class Experiment:
     def in_steps(self, steps_per_epoch: float) -> "Experiment":
         """A copy with every duration that was given in epochs converted to steps."""
         return Experiment(self.document, self.folder, steps_per_epoch)
-
-    def warn(self) -> None:
-        """Log what is valid, but probably not meant."""
-        warn_about_nulls(self.config, self.document)
 
     def locate(self, error: InputError) -> InputError:
         """The error with the file and line of its key."""
@@ -193,6 +195,7 @@ class StagedExperiment(Experiment):
 
     def __init__(self, document: Document, folder: Path) -> None:
         self.document, self.folder = document, folder
+        hide_secrets_in(document.values)
         self._file = StagedFile(document, self._outline, folder=folder)
         self.stages = self._file.stages
         self.files: dict[str, StageFile] = {}
@@ -244,11 +247,6 @@ class StagedExperiment(Experiment):
             with self.naming_stage(name):
                 experiment.check_sweep()
 
-    def warn(self) -> None:
-        self._file.warn_about_overrides()
-        for experiment in self.experiments.values():
-            experiment.warn()
-
     @cached_property
     def values(self) -> dict[str, Any]:
         stages = {name: each.values for name, each in self.experiments.items()}
@@ -275,7 +273,7 @@ def load_sweep(path: str | os.PathLike[str] | Document, overrides: Overrides = (
     """`load` for a command that uses the `tune` section, and so refuses a mistake in it."""
     experiment = _read(path, overrides)
     experiment.check_sweep()
-    return _with_warnings(experiment)
+    return experiment
 
 
 def _read(path: str | os.PathLike[str] | Mapping[str, Any] | Document, overrides: Overrides) -> Experiment:
@@ -295,7 +293,6 @@ def _read(path: str | os.PathLike[str] | Mapping[str, Any] | Document, overrides
 
 
 def _with_warnings(experiment: Experiment) -> Experiment:
-    experiment.warn()
     try:
         experiment.check_sweep()
     except InputError as error:

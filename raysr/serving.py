@@ -1,6 +1,5 @@
 """The loader of raysr's MLflow models. They name this module, so it must stay where it is."""
 
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,12 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from raysr.config.user_code import define_in_main, references_in
+from raysr.errors import InputError
 from raysr.inference.load import load_model
 from raysr.networks.weights.files import read_description
 from raysr.storage.formats import MLFLOW_MODEL
 from raysr.storage.paths import StoredPath
+from raysr.tracking.definitions import load_definitions
 from raysr.tracking.model import ABOUT_FILE, DEFINITIONS_FILE, WEIGHTS_FILE
 from raysr.training.precision import strict_fp32
 
@@ -21,10 +22,20 @@ class Predictor:
     def __init__(self, folder: Path) -> None:
         MLFLOW_MODEL.read_json(StoredPath(str(folder)) / ABOUT_FILE)
         # Whoever loads an MLflow model runs the code that it brings, so there is nothing more to trust.
+        unset: list[str] = []
         if (folder / DEFINITIONS_FILE).is_file():
-            define_in_main(pickle.loads((folder / DEFINITIONS_FILE).read_bytes()))
+            definitions, unset = load_definitions((folder / DEFINITIONS_FILE).read_bytes())
+            define_in_main(definitions)
         weights = folder / WEIGHTS_FILE
-        self._model = load_model(weights, references_in(read_description(weights)))
+        try:
+            self._model = load_model(weights, references_in(read_description(weights)))
+        except Exception as error:
+            if not unset:
+                raise
+            raise InputError(
+                f"this model was saved without its script's secrets, and could not be loaded ({error}). "
+                f"Set {', '.join(unset)} in the environment."
+            ) from error
         forms = self._model.signature()
         self._inputs = [form.name for form in forms[0]] if forms else None
 

@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 
 def _options(stop: StopRequest) -> "RunOptions":
     from raysr.cluster.jobs.spec import SPEC_FILE, JobSpec
+    from raysr.config.variables import expanded
     from raysr.experiment import from_document
     from raysr.launch.run import RunOptions
     from raysr.storage.paths import StoredPath
 
     spec = JobSpec.decode((environment.package_root() / SPEC_FILE).read_bytes())
     experiment = from_document(spec.document, spec.folder)
-    written = str(spec.document.values["output"])
+    experiment.check_variables("output")
+    written = str(expanded({"output": spec.document.values["output"]}, for_user_code=False)["output"])
     if experiment.run_folder.local and not written.startswith(("/", "~")) and not spec.folder.is_dir():
         message = (
             f"'{written}' is relative to {spec.folder}, which the cluster does not have, and a job's own "

@@ -35,6 +35,7 @@ def submit(
     from raysr.cluster.jobs.spec import JobSpec
     from raysr.config.fields import resolve_location
     from raysr.experiment import load, load_sweep
+    from raysr.runs.trust import remember_submission
     from raysr.sweep.schedulers import checked_plan
     from raysr.tracking.provenance import git_tags
 
@@ -50,6 +51,7 @@ def submit(
         jobs = JobClient(address)
         jobs.check_versions()
         job_id = jobs.submit(package, experiment.name, pip or ())
+        remember_submission(experiment)
         size = package.stat().st_size
     print(f"Submitted {experiment.name} as {job_id}: {count} files, {size / 1e6:.1f} MB", file=sys.stderr)
     if wait:

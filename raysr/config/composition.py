@@ -3,6 +3,7 @@
 import copy
 import inspect
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ from typing import Any
 from raysr.config.domains import DOMAIN_KINDS
 from raysr.config.fields import resolve_location
 from raysr.config.reader import MAX_BYTES, Document, KeyPath, decode_text, read_yaml, value_at
-from raysr.errors import InputError
-from raysr.redaction import redact
+from raysr.errors import InputError, suggest
+from raysr.redaction import names_a_secret, redact
 
 Overrides = Iterable[str] | Mapping[str, Any]
 
@@ -26,6 +27,7 @@ def read_file(
     document = read_yaml(_read_text(path, shown), shown, repeats=repeats)
     if not isinstance(document.values, dict):
         raise InputError(f"{shown}: expected keys such as `name:` and `data:`. `raysr init` writes examples.")
+    document.files = (path,)
     return _extended(document, path.parent, folder, (*extending, path.resolve()))
 
 
@@ -62,7 +64,8 @@ def _read_text(path: Path, shown: str) -> str:
 
 
 def merge(base: Document, over: Document) -> Document:
-    return Document(_merge(base.values, over.values, ()), base.origins | over.origins)
+    values = _merge(base.values, over.values, ())
+    return Document(values, base.origins | over.origins, over.files + base.files)
 
 
 def _is_space(path: KeyPath) -> bool:
@@ -91,7 +94,9 @@ def parse_overrides(overrides: Overrides) -> list[tuple[str, Any, str]]:
     parsed = []
     for text in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, written = text.partition("=")
-        origin = redact(f"override '{text}'")
+        # Judged by its words, since a text that cannot be read is shown too.
+        is_private = equals and any(map(names_a_secret, re.findall(r"[\w-]+", text)))
+        origin = f"override of {key}" if is_private else redact(f"override '{text}'")
         if not equals or not all(key.split(".")):
             raise InputError(f"{origin}: expected key.path=value, such as train.steps=1000")
         value = read_yaml(written, origin, numbered=False).values
@@ -121,6 +126,7 @@ def override(document: Document, changes: Iterable[tuple[str, Any, str]]) -> Doc
     for key, value, origin in changes:
         path = split_key(changed.values, key)
         try:
+            _check_stage_exists(changed.values, path)
             _assign(changed.values, path, copy.deepcopy(value))
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
@@ -128,6 +134,17 @@ def override(document: Document, changes: Iterable[tuple[str, Any, str]]) -> Doc
         for length in range(1, len(path) + 1):
             changed.origins.setdefault(path[:length], origin)
     return changed
+
+
+def _check_stage_exists(values: dict[str, Any], path: KeyPath) -> None:
+    """A misspelt name would add a stage, and leave the one that was meant as it is."""
+    written = values.get("stages")
+    stages = list(map(str, written)) if isinstance(written, dict) else []
+    if path[0] == "stages" and len(path) > 2 and path[1] not in stages:
+        nearest = f" {suggest(path[1], stages)}" if stages else ""
+        raise InputError(
+            f"there is no stage '{path[1]}'.{nearest} To add it, write 'stages.{path[1]}={{}}' first."
+        )
 
 
 def split_key(values: Any, key: str) -> KeyPath:

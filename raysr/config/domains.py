@@ -8,14 +8,14 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, ValidationError, model_validator
 
 from raysr.config.fields import Number, Positive, Section
 from raysr.config.reader import KeyPath, value_at
 from raysr.errors import InputError
-from raysr.redaction import redact
+from raysr.redaction import redact_values
 
 DOMAIN_KINDS = ("choice", "grid", "uniform", "loguniform", "randint")
 _REDRAWN_SHARE, _NUDGE = 0.25, 0.15
@@ -25,6 +25,8 @@ Options = Annotated[list[Any], Field(min_length=1)]
 
 class Domain(Section):
     """The values that one key takes in a sweep. Give exactly one of these."""
+
+    reads_variables: ClassVar[bool] = False
 
     choice: Options | None = None
     """One of these, at random. An option can hold ranges of its own."""
@@ -177,7 +179,7 @@ class Branch:
 
 def signature(value: Any) -> str:
     """Equal for equal values, also once one of them has been through `result.json`."""
-    return json.dumps(_normalised(value), default=repr)
+    return json.dumps(_normalised(redact_values(value)), default=repr)
 
 
 def _normalised(value: Any) -> Any:
@@ -189,7 +191,7 @@ def _normalised(value: Any) -> Any:
         return json.dumps(value)
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return redact(value) if isinstance(value, str) else value
+    return value
 
 
 def _ranges_in(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Domain]]:

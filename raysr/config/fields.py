@@ -1,5 +1,6 @@
 """The base of every config section, and the value types that sections share."""
 
+import json
 import math
 import os
 import re
@@ -15,13 +16,18 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PrivateAttr,
+    TypeAdapter,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
+from raysr.config.variables import check_written, expanded, map_texts, names_a_variable, unmasked
 from raysr.errors import InputError, suggest
+from raysr.redaction import names_a_secret, redact_values
 
 _EPOCHS = re.compile(r"\s*(\d+(?:\.\d+)?(?:e[-+]?\d+)?)\s*epochs?\s*", re.IGNORECASE)
 _TIME_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?)?|m(?:in(?:utes?)?)?|s(?:ec(?:onds?)?)?)")
@@ -40,6 +46,11 @@ class Section(BaseModel):
     )
     short_for: ClassVar[tuple[str, ...]] = ("enabled", "type")
     """For the JSON schema: the keys whose value can be written in place of the whole mapping."""
+    reads_variables: ClassVar[bool] = True
+    """False where the values are only handed on to other sections, which read their `${env:NAME}`."""
+
+    _written: dict[str, Any] = PrivateAttr(default_factory=dict)
+    """The fields that hold a variable's value, as they were written."""
 
     @model_validator(mode="before")
     @classmethod
@@ -57,12 +68,85 @@ class Section(BaseModel):
                 if cls.model_config["extra"] == "forbid":
                     raise InputError(f"unknown key. {suggest(key, fields)}", key=str(key))
             elif value is None:  # null restores the default
+                check_null(key, fields[key])
                 del read[key]
             elif isinstance(value, dict) and get_origin(fields[key].annotation) is dict:
                 read[key] = {name: entry for name, entry in value.items() if entry is not None}
             elif isinstance(value, str) and get_origin(fields[key].annotation) is Literal:
                 read[key] = _choose(value, get_args(fields[key].annotation), key)
         return read
+
+    @model_validator(mode="after")
+    def _read_variables(self, info: ValidationInfo) -> Self:
+        """A variable that is not set stays as written: only a process that uses the key needs it."""
+        if not self.reads_variables:
+            return self
+        for name in self.model_fields_set & vars(self).keys():
+            value = vars(self)[name]
+            if names_a_secret(name):
+                value = unmasked({name: value})[name]
+            if not names_a_variable(value):
+                continue
+            is_users = not type(self).__module__.startswith("raysr.")
+            check_written({name: value}, foreign=not is_users and not info.context)
+            self._written[name] = map_texts(vars(self)[name], str)
+            adapter = TypeAdapter[Any](type(self).model_fields[name].rebuild_annotation())
+            filled = expanded({name: value}, for_user_code=is_users)[name]
+            vars(self)[name] = adapter.validate_python(filled, context=info.context)
+        return self
+
+    def off_switch(self) -> str | None:
+        """What a file writes in place of this section to switch it off. None if it is off, or cannot be."""
+        fields = type(self).model_fields
+        if "enabled" in fields:
+            return "false" if vars(self)["enabled"] else None
+        types = get_args(fields["type"].annotation) if "type" in fields else ()
+        return "none" if "none" in types and vars(self)["type"] != "none" else None
+
+    def as_stored(self, **options: Any) -> dict[str, Any]:
+        """As JSON data, with variables as written and secrets masked. `options` are `model_dump`'s."""
+        dumped = self.model_dump(mode="json", by_alias=True, **options)
+        return dict(redact_values(with_variables(self, dumped)))
+
+
+def check_null(key: str, field: FieldInfo) -> None:
+    """Refuses a null that reads as "off", but would bring back a default that is on."""
+    default = field.default
+    if isinstance(default, Section):
+        off = default.off_switch()
+        advice = f"Write {off} to switch it off, or {{}} to keep it." if off else None
+    elif default is True:
+        advice = "Write false to switch it off, or true to keep it."
+    elif _is_strength(default, field.metadata):
+        advice = f"Write the value that you mean; the default is {json.dumps(default, default=str)}."
+    else:
+        advice = None
+    if advice:
+        raise InputError(f"null would restore the default, which is on. {advice}", key=key)
+
+
+def _is_strength(default: Any, bounds: list[Any]) -> bool:
+    """A weight, a chance or a range, which nothing at all would switch off; not a size or a rate."""
+    if type(default) is int:
+        return bool(default) and any(getattr(bound, "ge", None) == 0 for bound in bounds)
+    is_positive = any(getattr(bound, "gt", -1) >= 0 for bound in bounds)
+    return isinstance(default, float | tuple) and bool(default) and not is_positive
+
+
+def with_variables(value: Any, dumped: Any) -> Any:
+    """The dump of a value, with each `${env:NAME}` that a section inside it has read put back."""
+    if isinstance(value, Section) and isinstance(dumped, dict):
+        restored = dict(dumped)
+        for name, field in type(value).model_fields.items():
+            if (key := field.alias or name) in dumped:
+                written = value._written.get(name)
+                restored[key] = written or with_variables(getattr(value, name), dumped[key])
+        return restored
+    if isinstance(value, dict) and isinstance(dumped, dict):
+        return {key: with_variables(value.get(key), each) for key, each in dumped.items()}
+    if isinstance(value, list | tuple) and isinstance(dumped, list) and len(value) == len(dumped):
+        return [with_variables(*pair) for pair in zip(value, dumped, strict=True)]
+    return dumped
 
 
 def sections_in(value: Any, key: str = "") -> Iterator[tuple[str, BaseModel]]:
@@ -168,6 +252,8 @@ def resolve_location(value: str, folder: Path | None = None) -> str:
 
 
 def _resolve_location(value: str, info: ValidationInfo) -> str:
+    if names_a_variable(value):  # it comes here again once that has been read
+        return value
     return resolve_location(value, (info.context or {}).get("folder"))
 
 

@@ -12,13 +12,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, ValidationInfo, model_validator
+from pydantic import ConfigDict, SecretStr, TypeAdapter, ValidationError, ValidationInfo, model_validator
 from pydantic.errors import PydanticUserError
+from pydantic.fields import FieldInfo
 
-from raysr.config.fields import Section
+from raysr.config.fields import Section, check_null, with_variables
 from raysr.config.user_code import check_trusted, is_reference
+from raysr.config.validation import wrong_value
+from raysr.config.variables import check_written, expanded, names_a_variable, unmasked, unset_variables
 from raysr.errors import InputError, suggest
 from raysr.process.memory import is_out_of_memory, memory_allowance
+from raysr.redaction import MASK, is_secret
 
 Factory = Callable[..., Any]
 
@@ -133,8 +137,13 @@ def _check_argument(factory: Factory, name: str, value: Any, context: Any) -> An
     adapter = argument_adapter(factory, name)
     if type(named_parameters(factory)[name].default) is int and isinstance(value, float) and value % 1 == 0:
         value = int(value)  # `1e3` for an argument without annotation
+    if value == MASK and is_secret(name, value):
+        return value
     try:
-        return adapter.dump_python(adapter.validate_python(value, context=context), mode="json")
+        typed = adapter.validate_python(value, context=context)
+        if isinstance(typed, SecretStr):  # its dump is a row of stars
+            return value
+        return with_variables(typed, adapter.dump_python(typed, mode="json", by_alias=True))
     except ValidationError as error:
         first = error.errors()[0]
         cause = first.get("ctx", {}).get("error")
@@ -143,7 +152,7 @@ def _check_argument(factory: Factory, name: str, value: Any, context: Any) -> An
             raise InputError(cause.message, key=".".join(map(str, path))) from None
         if len(first["loc"]) > 1 and isinstance(first["loc"][0], int):  # a key of a section in a list
             name, value = ".".join(map(str, (name, *first["loc"]))), first["input"]
-        raise InputError(str(cause) if cause else f"{first['msg']}, not {value!r}", key=name) from None
+        raise InputError(str(cause) if cause else wrong_value(first["msg"], value), key=name) from None
 
 
 class Part(Section):
@@ -179,12 +188,16 @@ class Part(Section):
         checked = {**values, "type": name if is_reference(name) else name.lower()}
         for key in (key for key in values if key not in declared):
             if values[key] is None and not _accepts_none(factory, key):
+                if given := parameters.get(key):
+                    check_null(key, FieldInfo.from_annotated_attribute(given.annotation, given.default))
                 del checked[key]  # null restores the default
             elif key in parameters:
                 checked[key] = _check_argument(factory, key, values[key], info.context)
             elif not takes_any_name(factory):
                 valid = [*parameters, *sorted(declared)]
                 raise InputError(f"unknown key for '{name}'. {suggest(key, valid)}", key=str(key))
+        arguments = {key: value for key, value in checked.items() if key not in declared}
+        check_written(arguments, foreign=not is_reference(name) and not info.context)
         known = {*checked, *declared, *cls.supplied_to(factory, checked.keys() - declared)}
         for key, parameter in parameters.items():
             if parameter.default is parameter.empty and key not in known:
@@ -196,6 +209,10 @@ class Part(Section):
         """The arguments that a file need not state, where it states those in `given`."""
         supplied = cls.catalog.supplied
         return {*supplied, *_inputs(factory, {*given, *supplied})} if cls.catalog.called else supplied
+
+    def off_switch(self) -> str | None:
+        can_be_identity = "identity" in self.catalog.entries and self.type != "identity"
+        return "identity" if can_be_identity else super().off_switch()
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -227,15 +244,38 @@ class Part(Section):
         return {key: value for key, value in supplied.items() if key in parameters} | self.arguments
 
     def typed_arguments(self, **supplied: Any) -> dict[str, Any]:
-        """The same, converted to the types that they are annotated with."""
-        factory = self.factory
-        arguments = self.arguments_with(**supplied)
-        for key in self.arguments.keys() & named_parameters(factory).keys():
-            arguments[key] = argument_adapter(factory, key).validate_python(arguments[key])
+        """The same, with variables read, and converted to the types that they are annotated with."""
+        factory, left_out = self.factory, self._missing_secrets()
+        arguments = {k: v for k, v in self.arguments_with(**supplied).items() if k not in left_out}
+        for key in self.arguments.keys() - left_out.keys():
+            if names_a_variable(written := unmasked({key: arguments[key]})):
+                if error := next(unset_variables(written), None):
+                    raise InputError(f"'{self.type}' needs `{error.key}`, but {error.message}")
+                arguments |= expanded(written, for_user_code=self.is_user_code)
+            if key in named_parameters(factory):
+                arguments[key] = argument_adapter(factory, key).validate_python(arguments[key])
         return arguments
 
+    def _missing_secrets(self) -> dict[str, InputError]:
+        """The optional arguments that a stored file has masked. A saved model can often do without them."""
+        parameters = named_parameters(self.factory)
+        required = {name for name, each in parameters.items() if each.default is each.empty}
+        masked = {key: MASK for key, value in self.arguments.items() if value == MASK and key not in required}
+        return {str(error.key): error for error in unset_variables(masked)}
+
     def build(self, **supplied: Any) -> Any:
-        factory, arguments = self.factory, self.typed_arguments(**supplied)
+        missing = next(iter(self._missing_secrets().values()), None)
+        try:
+            return self._build(self.typed_arguments(**supplied))
+        except Exception as error:
+            if missing is None:
+                raise
+            raise InputError(
+                f"'{self.type}' failed without `{missing.key}` ({error}); {missing.message}"
+            ) from error
+
+    def _build(self, arguments: dict[str, Any]) -> Any:
+        factory = self.factory
         if self.is_function:
             return functools.partial(factory, **arguments)
         try:

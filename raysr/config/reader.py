@@ -4,12 +4,13 @@ import codecs
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from raysr.errors import InputError
-from raysr.redaction import redact
+from raysr.redaction import hide_secrets_in, redact
 
 MAX_BYTES = 1_000_000
 MAX_CHARACTERS = 2 * MAX_BYTES
@@ -33,6 +34,8 @@ class Document:
     values: Any
     origins: dict[KeyPath, str] = field(default_factory=dict)
     """Where each key was written, such as `gan.yml:12`."""
+    files: tuple[Path, ...] = ()
+    """From `read_file`: the file, and those that it extends."""
 
     def locate(self, path: KeyPath) -> str:
         """The origin of the key, or of the nearest enclosing key that was written."""
@@ -77,6 +80,7 @@ def read_yaml(text: str, source: str, *, numbered: bool = True, repeats: list[st
         raise InputError(reader.explain(error, text)) from None
     except yaml.YAMLError as error:
         raise InputError(f"{source}: not a YAML text ({error}). Save it as UTF-8.") from None
+    hide_secrets_in(values)
     return Document(values, {(): source, **reader.origins})
 
 
@@ -100,6 +104,8 @@ class _Reader(yaml.SafeLoader):
             return f"{self.where(mark)}: YAML does not allow a tab here. Use spaces."
         if mark and text.startswith("```", mark.index):
             return f"{self.where(mark)}: ``` is a Markdown fence, not YAML. Remove the lines that have it."
+        if mark and text.startswith("${env:", mark.index - 1):
+            return f'{self.where(mark)}: inside {{...}} or [...] a variable needs quotes: "${{env:NAME}}".'
         if mark:  # after `key:` a no-break space makes only the next line fail
             for index, line in enumerate(text.split("\n")[: mark.line + 1]):
                 if index >= mark.line - 1 and _NO_BREAK_SPACE in line.partition("#")[0]:

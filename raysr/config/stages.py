@@ -1,6 +1,5 @@
 """The `stages` section, and the ordinary experiment file that each stage amounts to."""
 
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,16 +7,18 @@ from typing import Any, NamedTuple
 from pydantic import ConfigDict, Field
 
 from raysr.config.composition import flatten, merge, override, split_key, under_any
+from raysr.config.domains import Domain, signature
 from raysr.config.fields import Location, Name, RunName, Section
-from raysr.config.reader import Document, value_at
+from raysr.config.reader import Document, KeyPath, value_at
 from raysr.config.validation import validate
 from raysr.errors import InputError, suggest
+from raysr.redaction import MASK
 from raysr.storage.paths import StoredPath
-
-log = logging.getLogger(__name__)
 
 Change = tuple[str, Any, str]
 """A dotted key, its value and its origin."""
+
+MAX_STAGES = 100
 
 _EXAMPLE = "`stages: {psnr: {}, gan: {train: {steps: 400}}}`"
 OF_THE_WHOLE_RUN = ("name", "output", "extends", "stages")
@@ -98,10 +99,23 @@ class StageFile:
     def won_by(self, params: Mapping[str, Any], folder: StoredPath | None = None) -> "StageFile":
         """The file of the trial with these values."""
         changes = [
-            (key, value, self.settings.locate(("tune", "space", key))) for key, value in params.items()
+            (key, self._unmasked(key, value), self.settings.locate(("tune", "space", key)))
+            for key, value in params.items()
         ]
         settings, swept = override(self.settings, changes), [*self.swept, *params]
         return replace(self, settings=settings, swept=swept, folder=folder or self.folder)
+
+    def _unmasked(self, key: str, value: Any) -> Any:
+        """A record has a trial's values without their secrets, which the file still has."""
+        written = value_at(self.settings.values, ("tune", "space", key))
+        if written is None or MASK not in str(value):
+            return value
+        domain = Domain.model_validate(written)
+        for position in domain.branches_with(value):
+            branch = domain.branches[position]
+            return branch.filled(branch.inner_values(value))
+        own = _section(self.settings, key)  # the first trial has the file's own value
+        return own if signature(own) == signature(value) else value
 
 
 class StagedFile:
@@ -120,6 +134,7 @@ class StagedFile:
             raise InputError(document.describe(("stages",), "two names would be one folder. Rename one."))
         for key, (name, keys) in zip(written, whole.stages.items(), strict=True):
             self.stages[name] = self._read(document, key, name, keys)
+            self._check_overrides_reach(self.stages[name])
 
     def _read(self, document: Document, key: str, name: str, keys: StageKeys) -> Stage:
         def refuse(message: str, *inner: str) -> InputError:
@@ -255,20 +270,33 @@ class StagedFile:
         }
         return [(f"{key}.{word}", value, stage.own.locate(())) for word, value in changes.items()]
 
-    def warn_about_overrides(self) -> None:
-        """An override changes the file, so a stage's own value still comes before it."""
-        for stage in self.stages.values():
-            if stage.own.locate(()).startswith("override"):
-                log.warning("The %s adds the stage '%s'.", stage.own.locate(()), stage.name)
-            for key in flatten(stage.own.values):
-                path = split_key(stage.own.values, key)
-                origin, own = self._common.locate(path), stage.own.locate(path)
-                hidden = origin.startswith("override") and value_at(self._common.values, path) is not None
-                if hidden and not own.startswith("override"):
-                    log.warning(
-                        f"The {origin} does not reach the stage '{stage.name}', which sets {key} itself. "
-                        f"For that one, write stages.{stage.name}.{key}=..."
+    def _check_overrides_reach(self, stage: Stage) -> None:
+        """An override changes the file above the stages, so a stage's own value would silently win."""
+        for key, own in flatten(stage.own.values).items():
+            path = split_key(stage.own.values, key)
+            if own == {} or stage.own.locate(path).startswith("override"):
+                continue
+            if _is_replaced(self._common.values, path, own):
+                origin = self._common.locate(path)
+                if origin.startswith("override"):
+                    raise InputError(
+                        f"the {origin} does not reach the stage '{stage.name}', which sets {key} itself at "
+                        f"{stage.own.locate(path)}. Say what that stage gets too: add "
+                        f"stages.{stage.name}.{key}=..."
                     )
+
+
+def _is_replaced(values: Any, path: KeyPath, new: Any) -> bool:
+    """Whether merging in the new value at this path would undo something that the values say."""
+    for name in path:
+        if isinstance(values, str):  # short for a section's `type`
+            values = {"type": values}
+        if not isinstance(values, dict):  # such as `tracking: false` under a new `tracking.uri`
+            return True
+        if name not in values:
+            return False
+        values = values[name]
+    return bool(values != new)
 
 
 def _section(document: Document, key: str) -> Any:
@@ -282,6 +310,11 @@ def _is_duration(key: str) -> bool:
 
 def _check_entries(document: Document) -> None:
     entries = document.values["stages"]
+    if isinstance(entries, dict) and len(entries) > MAX_STAGES:
+        message = (
+            f"there are {len(entries):,}, and the limit is {MAX_STAGES}. To try many settings, use `tune`."
+        )
+        raise InputError(document.describe(("stages",), message))
     for name, entry in entries.items() if isinstance(entries, dict) else ():
         # `psnr:` alone is null, which elsewhere removes an entry. Here that would skip days of training.
         if entry is None and not document.locate(("stages", name)).startswith("override"):

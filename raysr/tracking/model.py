@@ -16,6 +16,7 @@ from raysr.storage.formats import MLFLOW_MODEL
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import saved_model
 from raysr.tracking.connection import time_to_store
+from raysr.tracking.definitions import dump_definitions
 from raysr.training.saved_model import TensorSignature
 
 if TYPE_CHECKING:
@@ -58,7 +59,6 @@ def _register(client: "MlflowClient", name: str, files: str, run_id: str, model_
 
 
 def _save(weights: StoredPath, scratch: Path) -> Path:
-    import cloudpickle
     from mlflow import pyfunc
     from mlflow.models import ModelSignature
 
@@ -69,7 +69,7 @@ def _save(weights: StoredPath, scratch: Path) -> Path:
     description = read_description(data / WEIGHTS_FILE) or {}
     parts = {key: value for key, value in description.items() if key != "facts"}
     if definitions := definitions_in_main(parts):
-        (data / DEFINITIONS_FILE).write_bytes(cloudpickle.dumps(definitions))
+        (data / DEFINITIONS_FILE).write_bytes(dump_definitions(definitions))
     for name, file in own_files(parts).items():
         (code / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, code / name)

@@ -297,24 +297,28 @@ def test_names_may_have_decomposed_accents(load):
     [
         ("data.train.degradation={second: null}", "data.train.degradation.second", "false"),
         ("data.val.first.degradation.first=null", "data.val.first.degradation.first", "false"),
-        ("data.train.degradation.first.jpeg_prob=null", "data.train.degradation.first.jpeg_prob", "0"),
+        ("data.train.degradation.first.jpeg_prob=null", "data.train.degradation.first.jpeg_prob", "is 1.0"),
         (
             "data.train.degradation.first.noise_range=null",
             "data.train.degradation.first.noise_range",
-            "[0, 0]",
+            "is [1.0, 30.0]",
         ),
         ("data.train.flip=null", "data.train.flip", "false"),
         ("tracking=null", "tracking", "false"),
         ("tune.scheduler=null", "tune.scheduler", "none"),
-        ("optimizers.generator={type: adamw, weight_decay: null}", "optimizers.generator.weight_decay", "0"),
+        (
+            "optimizers.generator={type: adamw, weight_decay: null}",
+            "optimizers.generator.weight_decay",
+            "is 0.01",
+        ),
         ("tune.space={data.train.rotate: {grid: [null, true]}}", "data.train.rotate", "false"),
     ],
 )
-def test_a_null_that_leaves_something_on_is_pointed_out(load, caplog, change, key, off):
-    load(FILE, change)
-    assert caplog.messages == [
-        f"override '{change}': {key}: null restores the default, which is on. To switch it off, write {off}."
-    ]
+def test_a_null_that_leaves_something_on_is_refused(load, change, key, off):
+    with pytest.raises(InputError) as refusal:
+        load(FILE, change).check_sweep()
+    assert f"override '{change}': {key}: null would restore the default, which is on." in str(refusal.value)
+    assert off in str(refusal.value)
 
 
 def test_a_null_that_does_what_it_seems_to_draws_no_warning(load, caplog):

@@ -111,14 +111,13 @@ def test_only_the_last_stage_is_registered(tmp_path):
     assert [each.tracking.register_as for each in found.values()] == [None, "upscaler"]
 
 
-def test_overrides_reach_a_stage_and_say_where_they_do_not(tmp_path, caplog):
+def test_overrides_reach_a_stage(tmp_path):
     file = staged(tmp_path, {"search": SEARCH, "gan": GAN})
     space = "stages.search.tune.space.optimizers.generator.lr={grid: [0.5]}"
-    found = configs(file, "train.steps=3", space, "stages.gna.seed=1")
-    assert [each.train.steps for each in found.values()] == [2, 3, 3]
+    added = ("stages.more={}", "stages.more.seed=1")
+    found = configs(file, "train.steps=3", "stages.search.train.steps=1", space, *added)
+    assert [each.train.steps for each in found.values()] == [1, 3, 3]
     assert found["search"].tune.space["optimizers.generator.lr"].grid == [0.5]
-    assert "does not reach the stage 'search'" in caplog.text and "stages.search.train.steps=" in caplog.text
-    assert "adds the stage 'gna'" in caplog.text and len(caplog.records) == 2
 
 
 def test_null_removes_a_stage_or_all_of_them(tmp_path):
