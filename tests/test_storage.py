@@ -78,8 +78,8 @@ def test_patience_ends_after_ten_minutes_or_soon_after_an_interrupt(
 def test_the_holder_of_the_lock_deletes_half_written_files(tmp_path, monkeypatch, scheme):
     monkeypatch.setattr(lock, "RENEW_SECONDS", 0.2)
     folder = StoredPath(f"{scheme}{tmp_path}")
-    left = [folder / name for name in (".0a.partial", "t001/pictures/set/.0b.partial", "t002/x.pt.partial")]
-    kept = folder / "t001/partial.png"
+    left = [folder / name for name in (f".{'0a' * 16}.partial", f"t001/pictures/set/.{'0b' * 16}.partial")]
+    kept = folder / "t001/download.zip.partial"
     for file in (*left, kept):
         file.write(b"")
     with lock.locked(folder, lambda: None):
@@ -92,7 +92,7 @@ def test_the_holder_of_the_lock_deletes_half_written_files(tmp_path, monkeypatch
     assert kept.is_file() and not left[0].is_file()
 
 
-@pytest.mark.parametrize("name", ["../x", "/etc/x", "a/../../x", "..\\x"])
+@pytest.mark.parametrize("name", ["../x", "/etc/x", "a/../../x"])
 def test_no_name_leads_out_of_a_folder(name):
     with pytest.raises(InputError, match="lead out"):
         StoredPath("/runs") / name

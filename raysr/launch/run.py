@@ -21,6 +21,8 @@ from raysr.runs.defaults import as_begun
 from raysr.runs.folder import Opening, open_record
 from raysr.runs.listener import Listener
 from raysr.runs.plan import Plan
+from raysr.runs.trust import remember_run
+from raysr.runs.vacancy import check_vacant
 from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath
 from raysr.storage.stages import is_staged
@@ -110,6 +112,7 @@ def open_driver(options: RunOptions, *, data_is_here: bool, finished: bool = Fal
         if is_staged(folder):
             message = f"{folder} holds a run in stages, and this file has none. Give it another `name`."
             raise InputError(message, key="name")
+        check_vacant(folder)
         continuing = (folder / "result.json").is_file()
         if data_is_here and not continuing:  # so that bad input leaves no folder behind
             check_inputs(experiment, plan, options.resume_from)
@@ -122,6 +125,7 @@ def open_driver(options: RunOptions, *, data_is_here: bool, finished: bool = Fal
                 check_continuation(experiment, opening, sweep.remaining)
             repair_weights(experiment, opening.record)
             opening.write(experiment)
+            remember_run(experiment, opening.record.id)
             driver = Driver(sweep, options.stop, opening.resume_from)
             driver.callbacks = options.callbacks
             with (

@@ -16,6 +16,7 @@ from raysr.process.output import harmless_output
 from raysr.reporting.stages_report import report_stages
 from raysr.runs.record import RunRecord
 from raysr.runs.stages import StagedRun, read_record
+from raysr.runs.vacancy import check_vacant
 from raysr.storage.lock import locked
 from raysr.storage.paths import near
 from raysr.storage.stages import is_staged
@@ -43,6 +44,7 @@ def run_stages(options: RunOptions, experiment: StagedExperiment, runner: StageR
                 tracking_uri(each.config, experiment.config.output)
         with experiment.locating_errors():
             check_lasting(folder)
+            check_vacant(folder, experiment.stages)
             if continuing := is_staged(folder):
                 held.enter_context(locked(folder, options.stop.ask))
         folders = StageFolders(options, experiment)

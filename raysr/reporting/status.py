@@ -106,7 +106,7 @@ def is_run(folder: StoredPath) -> bool:
 
 def runs_in(output: StoredPath) -> list[RunStatus]:
     """The newest first."""
-    folders = (output / name for name in output.names() if "\\" not in name)
+    folders = (output / name for name in output.names())
     return sorted((RunStatus.read(folder) for folder in folders if is_run(folder)), key=lambda run: run.age)
 
 

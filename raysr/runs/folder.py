@@ -133,8 +133,6 @@ def open_record(
     elif earlier is not None and earlier.kind == kind:  # nothing was learned yet, so any change is fine
         record.id, record.first_name, record.output = earlier.id, earlier.first_name, earlier.output
         record.trials = [t.model_copy(update={"params": plan[t.id]}) for t in earlier.trials if t.id in plan]
-    elif earlier is None and any(name in plan for name in folder.names()):
-        raise InputError(f"{folder} holds trials but no result.json. Restore it, or use a new `name`.")
     return Opening(record, plan, resume_from, moved or lifted or bool(changes), defaults)
 
 

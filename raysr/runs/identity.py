@@ -26,7 +26,7 @@ def settle_identity(record: RunRecord, experiment: Experiment, *, shared_store: 
         return False
     renamed = record.name != here.name
     # The original may have been renamed as well, or have moved here together with its copy.
-    beside = (output / name for name in (output.names() if renamed else ()) if "\\" not in name)
+    beside = [output / name for name in output.names()] if renamed else []
     copied = _holds_run(home, record.id) is not False or any(
         _holds_run(folder, record.id) for folder in beside if not _same_place(folder, here)
     )

@@ -1,11 +1,13 @@
 """The lock that lets only one command at a time use a run folder."""
 
 import logging
+import sys
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 
 import filelock
 
@@ -58,8 +60,26 @@ def is_locked(folder: StoredPath) -> bool:
     try:
         with filelock.FileLock(folder.local / ".lock").acquire(_LOCK_WAIT_SECONDS):
             return False
-    except OSError:  # it is held, or the folder is another user's
+    except filelock.Timeout:
         return True
+    except OSError:  # the disk is read-only, or the folder is another user's
+        return _is_held(folder.local / ".lock")
+
+
+def _is_held(file: Path) -> bool:
+    """Try the lock without writing, which `filelock` cannot."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    try:
+        with file.open("rb") as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return False
 
 
 def _in_use(folder: StoredPath) -> InputError:

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _DOWNLOADS_AT_ONCE = 16
 _MANIFEST = ".manifest.json"
+_HOMES = "[0-9a-f]" * 16  # the cache may lie in a folder that has other things
 
 
 def mirrors_folder() -> Path:
@@ -45,14 +46,14 @@ def local_copy(location: str | os.PathLike[str]) -> str:
 
 def list_mirrors() -> list[tuple[str, int]]:
     """Each copy's source and bytes."""
-    manifests = (json.loads(file.read_text()) for file in mirrors_folder().glob(f"*/{_MANIFEST}"))
+    manifests = (json.loads(file.read_text()) for file in mirrors_folder().glob(f"{_HOMES}/{_MANIFEST}"))
     return sorted((each["source"], each["bytes"]) for each in manifests)
 
 
 def clear_mirrors() -> int:
     """Delete every copy, and give the bytes freed."""
     freed = sum(size for _, size in list_mirrors())
-    for home in mirrors_folder().glob("*/"):
+    for home in mirrors_folder().glob(f"{_HOMES}/"):
         with FileLock(home.with_suffix(".lock")):
             shutil.rmtree(home)
     return freed

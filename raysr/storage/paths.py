@@ -1,6 +1,7 @@
 """Files on a local disk or any pyarrow filesystem, written whole or not at all."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -23,6 +24,16 @@ PARTIAL_SUFFIX = ".partial"
 def cache_root() -> Path:
     """Where this machine keeps what it can make or fetch again."""
     return Path(os.environ.get("RAYSR_CACHE") or "~/.cache/raysr").expanduser().absolute()
+
+
+def partial_name() -> str:
+    """A name for a file while it is being written."""
+    return f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+
+
+def is_partial(name: str) -> bool:
+    """Whether `partial_name` gave this name. Other programs use the suffix too."""
+    return re.fullmatch(r"\.[0-9a-f]{32}" + re.escape(PARTIAL_SUFFIX), name) is not None
 
 
 class RemoteFile(NamedTuple):
@@ -49,7 +60,7 @@ class StoredPath:
 
     def __truediv__(self, relative: str) -> "StoredPath":
         parts = tuple(relative.split("/"))
-        if any(part in ("", ".", "..") or "\\" in part for part in parts):
+        if any(part in ("", ".", "..") or os.sep in part for part in parts):
             raise InputError(f"the path '{relative}' would lead out of {self}")
         return StoredPath(self.root, self.parts + parts)
 
@@ -59,11 +70,15 @@ class StoredPath:
     @property
     def uri(self) -> str:
         """The full path or URI. It can hold credentials, so show `str(path)` instead."""
+        if self.local is not None:
+            return str(self.local)
         base, mark, options = self.root.partition("?")
         return "/".join((base.rstrip("/"), *self.parts)) + mark + options
 
     @property
     def name(self) -> str:
+        if self.local is not None:
+            return self.local.name
         return self.parts[-1] if self.parts else self.root.partition("?")[0].rstrip("/").rpartition("/")[2]
 
     @property
@@ -150,9 +165,10 @@ class StoredPath:
         filesystem, path = self._remote()
         # An object store publishes an upload only when it is complete; other filesystems need a rename.
         atomic = filesystem.type_name in _OBJECT_STORES
-        target = path if atomic else path + PARTIAL_SUFFIX
+        folder = path.rpartition("/")[0]
+        target = path if atomic else f"{folder}/{partial_name()}"
         if not atomic:
-            filesystem.create_dir(path.rpartition("/")[0])
+            filesystem.create_dir(folder)
         with transferring(), filesystem.open_output_stream(target, compression=None) as stream:
             stream.write(content)
         if not atomic:
@@ -169,10 +185,10 @@ class StoredPath:
     def partial_files(self) -> list["StoredPath"]:
         """What writers that were killed have left anywhere in this folder."""
         if self.local is not None:
-            files = (file for file in self.local.rglob(f"*{PARTIAL_SUFFIX}") if file.is_file())
-            return [StoredPath(str(file)) for file in files]
+            files = self.local.rglob(f"*{PARTIAL_SUFFIX}")
+            return [StoredPath(str(file)) for file in files if is_partial(file.name)]
         names = () if self._remote()[0].type_name in _OBJECT_STORES else self.walk()
-        return [self / name for name in names if name.endswith(PARTIAL_SUFFIX)]
+        return [self / name for name in names if is_partial(name.rpartition("/")[2])]
 
     def copy_to(self, destination: Path) -> None:
         if self.local is not None:
@@ -194,7 +210,7 @@ def near(path: StoredPath) -> str:
 
 def _write_local(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    partial = path.with_name(partial_name())
     try:
         with partial.open("wb") as file:
             file.write(content)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Status = Literal["running", "finished", "stopped", "failed", "interrupted"]
+Role = Literal["best", "last"]
+"""One of the two weights files that a trial keeps."""
 Scores = dict[str, float]
 """Keyed `<validation set>/<metric>`, the first set first."""
 
@@ -26,6 +28,8 @@ class Started:
     """What a reader of the scores needs to know, such as the scoring protocol."""
     training_data: str | None = None
     """A fingerprint of the training images' pixels. A dataset of the user's own has none."""
+    auto_ship: Role = "best"
+    """The weights that this trial gives under `train.ship: auto`."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,8 @@ class Saved:
     best_by_score: dict[str, tuple[int, float]]
     """For each set and metric, the step and value of its best."""
     skipped_updates: int
+    initial: Validated | None = None
+    """The scores of step 0, in case the driver died before it had stored them."""
 
 
 @dataclass(frozen=True)
