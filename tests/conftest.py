@@ -28,9 +28,10 @@ def shared():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_image_cache(tmp_path_factory):
+def private_cache_and_state(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYSR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
 
 

@@ -71,6 +71,7 @@ MLFLOW_MODEL = Format("MLflow model")
 CHECKPOINT = Format("checkpoint")
 STAGES = Format("list of stages", (migrate.stages_from_1,))
 STAGE = Format("stage file")
+FINGERPRINTS = Format("fingerprint file")
 
 # The files in a trial's folder that another run can start from.
 BEST_WEIGHTS = "best.safetensors"

@@ -64,6 +64,7 @@ def inside(project):
     """As a new process in that folder would be."""
     settings = {
         "RAYSR_CACHE": str(project.parent / "cache"),
+        "XDG_STATE_HOME": str(project.parent / "state"),
         "MLFLOW_TRACKING_URI": f"sqlite:///{project}/runs/mlflow.db",
         "MLFLOW_DISABLE_TELEMETRY": "true",
     }

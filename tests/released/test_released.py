@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from tests.released.scenarios import HERE, QUICK, SCENARIOS, SLOW, copy_project, inside
+from tests.released import scenarios as first
+from tests.released.second import scenarios as second
 
 EXACT = ("params", "lineage")
 
@@ -36,17 +37,25 @@ def differences(seen, expected, arrays, path, exact=False):
             yield f"{path}: {seen!r}, where the release gave {expected!r}"
 
 
-def marks(name):
-    return () if name in QUICK else pytest.mark.slow if name in SLOW else pytest.mark.services
+def cases(release):
+    for name in release.SCENARIOS:
+        marks = (
+            ()
+            if name in release.QUICK
+            else pytest.mark.slow
+            if name in release.SLOW
+            else pytest.mark.services
+        )
+        yield pytest.param(release, name, marks=marks, id=name)
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name)) for name in SCENARIOS])
-def test_it_gives_what_the_release_gave(tmp_path, name):
+@pytest.mark.parametrize(("release", "name"), [*cases(first), *cases(second)])
+def test_it_gives_what_the_release_gave(tmp_path, release, name):
     if name == "stored_models" and sys.version_info[:2] != (3, 11):
         pytest.skip("definitions.pkl holds code objects, which only Python 3.11 can load")
-    with inside(copy_project(tmp_path.resolve() / "project")):
-        seen = SCENARIOS[name]()
-    expected = json.loads((HERE / "expected.json").read_text())[name]
-    with np.load(HERE / "expected.npz") as arrays:
+    with first.inside(first.copy_project(tmp_path.resolve() / "project", release.HERE)):
+        seen = release.SCENARIOS[name]()
+    expected = json.loads((release.HERE / "expected.json").read_text())[name]
+    with np.load(release.HERE / "expected.npz") as arrays:
         found = list(differences(seen, expected, arrays, name))
     assert not found, "\n".join(found)

@@ -1,0 +1,2 @@
+def worst_pixel(output, target):
+    return (output - target).abs().max()

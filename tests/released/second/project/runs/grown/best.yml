@@ -1,0 +1,38 @@
+# The values of t002, the best of the sweep grown: psnr 25.3652.
+name: grown-best
+style: sr
+output: /tmp/raysr-user/project/runs
+train:
+  steps: 2
+  batch_size: 4
+  ema: 0.9
+  precision: fp32
+  log_every: 2
+  validate_every: 2
+  pictures_every: 8
+resources:
+  cpus_per_worker: 1.0
+  gpus_per_worker: 0.0
+tracking:
+  enabled: false
+scale: 2
+data:
+  train:
+    hr: /tmp/raysr-user/project/photos/train
+    patch: 16
+  val:
+    photos:
+      hr: /tmp/raysr-user/project/photos/hr
+generator:
+  type: compact
+  num_feat: 4
+  num_conv: 1
+losses:
+  pixel:
+    type: mse
+optimizers:
+  generator:
+    type: adam
+    lr: 0.005
+    eps: 1.0e-05
+seed: 0
