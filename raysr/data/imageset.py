@@ -12,7 +12,7 @@ from raysr.data.images.cache import open_pack
 from raysr.data.images.codec import BadImageError, read_image
 from raysr.data.images.listing import ImageFile, ImageFolder, Listing
 from raysr.data.images.lmdb_folder import is_database, read_record
-from raysr.data.images.pack import RECORD, Pack
+from raysr.data.images.pack import RECORD, Pack, to_planes
 from raysr.data.images.problems import Problem, report_problems
 from raysr.errors import RunError
 
@@ -86,6 +86,12 @@ class ImageSet:
         """Each image's path by the hash of its pixels, as `refuse_overlap` takes a set."""
         return {digest: str(file.path) for digest, file in zip(self.digests, self.files, strict=True)}
 
+    @property
+    def named_digests(self) -> list[tuple[str, str]]:
+        """Each image's name and the hash of its pixels. The name stays the same when the data is moved."""
+        names = (f"{file.folder.name}/{file.name}" for file in self.files)
+        return list(zip(names, self.digests, strict=True))
+
     def problems(self, min_size: int, advice: str) -> dict[int, Problem | str]:
         """Why images cannot be used, by index. `advice` is for those under `min_size` a side."""
         sizes, needed = self.sizes, f"smaller than the {min_size}x{min_size} needed"
@@ -121,6 +127,21 @@ class ImageSet:
         return derived
 
 
+class FromFiles:
+    """The base of a training or validation set that reads image files."""
+
+    file_sets: list[ImageSet]
+    """The user's own files, without what is made from them."""
+
+    @property
+    def by_digest(self) -> dict[str, str]:
+        return {digest: path for images in self.file_sets for digest, path in images.by_digest.items()}
+
+    @property
+    def named_digests(self) -> list[tuple[str, str]]:
+        return [each for images in self.file_sets for each in images.named_digests]
+
+
 def _decoded(listing: Listing, channels: int) -> "_Entry":
     colours = "grey" if channels == 1 else "RGB" if channels == 3 else channels
     return _Entry(f"{listing.label} ({colours})", listing.files, partial(_read_file, listing.files, channels))
@@ -145,10 +166,22 @@ class _Entry:
             return pixels
         if row in self.pack.problems:
             raise BadImageError(self.label, self.pack.problems[row])
-        pixels = self._load(row)
-        if pixels.shape != self.pack.records.item(row)[1:4]:
-            raise RunError(f"an image of {self.label} changed during the run. Run the command again.")
+        pixels = self._load_again(row)
         pixels.flags.writeable = False
+        return pixels
+
+    def _load_again(self, row: int) -> np.ndarray:
+        file = self.files[row]
+        changed = f"{file.path} changed during the run"
+        advice = "It is read at each use, since the cache has no room for it. Put it back as it was."
+        try:
+            pixels = self._load(row)
+            untouched = file.is_untouched()
+        except BadImageError as error:
+            raise RunError(f"{changed}, and {error.reason}. {advice}") from error
+        # A file that was only touched still has its pixels.
+        if not untouched and to_planes(pixels).digest != self.pack.records.item(row)[-1]:
+            raise RunError(f"{changed}. {advice}")
         return pixels
 
 

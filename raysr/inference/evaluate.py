@@ -1,6 +1,5 @@
 """`raysr eval`: scoring saved models, or bicubic, on a set of images."""
 
-import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
@@ -24,12 +23,11 @@ from raysr.training.precision import strict_fp32
 from raysr.training.saved_model import SavedModel
 from raysr.training.validator import OnOutput, Validator
 
-log = logging.getLogger(__name__)
-
 Report = dict[str, Any]
 
 _FOLDERS = ("hr", "lr", "images", "gallery")
 _FOR_ANY_MODEL = ("metrics", "set")
+_CHANGE_THE_SET = ("samples", "frames", "split", "classes", "gallery")
 
 
 def score_sets(
@@ -80,10 +78,8 @@ def score_models(
     """
     trained = [model for model in models if model is not None]
     validators = open_validators(models, scale, options)
-    # A fingerprint covers the images that are used, and `samples` changes which those are.
-    recorded = _fingerprints(trained[0]) if "set" in options and "samples" not in options else []
-    if recorded and validators[0].fingerprint not in recorded:
-        log.warning(f"{trained[0].file} was validated on other images than this set has now.")
+    if "set" in options and not options.keys() & set(_CHANGE_THE_SET):
+        _check_same_images(trained[0], validators[0])
     with redirect_stdout(sys.stderr):  # torch and pyiqa print as they download, which would spoil the JSON
         added = chosen_metrics(trained, options.get("metrics", ()), validators[0])
     if not (added or validators[0].has_reference or on_output or "set" in options):
@@ -182,8 +178,14 @@ def _own_sets(location: str, model: SavedModel | None) -> dict[str, Any]:
     return sets
 
 
-def _fingerprints(model: SavedModel) -> list[str]:
-    return list(model.description.get("facts", {}).get("validation_sets", {}).values())
+def _check_same_images(model: SavedModel, validator: Validator) -> None:
+    recorded = model.description.get("facts", {}).get("validation_sets", {}).values()
+    if recorded and validator.fingerprint not in recorded:
+        flag = "--hr" if model.upscales else "--images"
+        raise InputError(
+            f"{model.file} was validated on other images than its run's set has now, so the scores would not "
+            f"be the run's. Put the images back, or name the folder with {flag} to score it as it is."
+        )
 
 
 def _common_scale(models: Sequence[SavedModel], asked: int | None) -> int | None:

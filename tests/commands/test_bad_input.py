@@ -88,7 +88,7 @@ def test_eval_leaves_out_a_nested_lr_folder_and_gives_advice_that_it_can_take(ra
     write_images(tmp_path / "set/LR/X2", 2, 16, "{}x2.png")
     command = ("eval", "bicubic", "--scale", 2, "--hr", "set", "--json")
     assert list(json.loads(raysr_command(*command, "--lr", "set/LR/X2").out)["per_image"]) == ["0", "1"]
-    assert "look like LR images" in raysr_command(*command).err
+    assert list(json.loads(raysr_command(*command).out)["per_image"]) == ["0", "1"]
     write_images(tmp_path / "other", 2, 16, "small_{}.png")
     error = raysr_command(*command, "--lr", "other", status=2).err
     assert "rename them" in error and "lr_names" not in error

@@ -196,7 +196,7 @@ def test_a_damaged_entry_and_a_killed_build_are_replaced(tmp_path, originals, ke
     open_images(tmp_path / "set")
     (entry,) = list_cache()
     entry.path.write_bytes(entry.path.read_bytes()[:kept])
-    (cache_folder() / "killed.partial").write_bytes(b"half")
+    (cache_folder() / f"{'0' * 32}-1.partial").write_bytes(b"half")
     assert list_cache()[0].label == "(damaged)"
     assert same(open_images(tmp_path / "set"), originals)
     assert not list(cache_folder().glob("*.partial"))

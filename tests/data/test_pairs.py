@@ -189,13 +189,14 @@ def test_a_nested_folder_of_any_name_is_left_out_on_either_side(tmp_path, write)
         ({"a.png": 32, "aT0.png": 16, "walrus/b.png": 16, "my_lr.png": 16}, None),
     ],
 )
-def test_without_lr_what_looks_like_it_draws_a_warning(tmp_path, write, caplog, names, suspect):
+def test_without_lr_what_looks_like_it_is_refused(tmp_path, write, names, suspect):
     for name, side in names.items():
         write(f"set/{name}", (side, side))
     for pairs in (train_pairs, val_pairs):
-        caplog.clear()
-        assert len(pairs(tmp_path / "set")) == len(names)
-        assert f"look like LR images, such as {suspect}." in caplog.text if suspect else not caplog.text
+        assert len(pairs(tmp_path / "set", find_lr=suspect is None)) == len(names)
+        if suspect:
+            with pytest.raises(InputError, match=f"look like LR images, such as {suspect},"):
+                pairs(tmp_path / "set")
 
 
 def test_a_skipped_image_under_the_scale_does_not_shift_the_others(tmp_path, write):

@@ -9,6 +9,7 @@ from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.pipeline import Degrader
 from raysr.data.degradation.plan import Plan
 from raysr.data.degradation.steps import StepConfig
+from raysr.data.imageset import FromFiles
 from raysr.data.pairs.config import TrainPairsConfig, ValPairsConfig
 from raysr.data.pairs.datasets import Pair, ValPairs
 from raysr.data.pairs.detail import choose_by_detail
@@ -21,7 +22,7 @@ _SLACK = 8
 AnyDegradation = Degradation | list[StepConfig]
 
 
-class DegradedTrainPairs:
+class DegradedTrainPairs(FromFiles):
     """A `PlannedSource` of HR crops, which `apply` turns into `lr` and `hr` on the training device."""
 
     def __init__(
@@ -35,11 +36,13 @@ class DegradedTrainPairs:
         held_out: Sequence[str] = (),
     ) -> None:
         self._images = open_hr(config, scale=scale, channels=channels, min_size=1, held_out=held_out)
+        self.file_sets = [self._images]
         self._dtype = self._images.dtype
         self._degrader = Degrader(degradation, scale)
         self._patch = config.patch
         self._candidates = config.detail
         self._side = config.patch + _SLACK * scale
+        self._degrader.check_fits(self._side**2 * channels)
         self._scale = scale
         self._seed = seed
         self._turn_chances = 0.5 * np.array([config.flip, config.rotate, config.rotate])
@@ -50,10 +53,6 @@ class DegradedTrainPairs:
     @property
     def digests(self) -> list[str]:
         return self._images.digests
-
-    @property
-    def by_digest(self) -> dict[str, str]:
-        return self._images.by_digest
 
     def batch(self, positions: Sequence[int]) -> Batch:
         side = self._side
@@ -124,9 +123,11 @@ class DegradedValPairs(ValPairs):
     def __init__(
         self, config: ValPairsConfig, degradation: AnyDegradation, *, scale: int, channels: int, min_size: int
     ) -> None:
-        super().__init__(config, scale=scale, channels=channels, min_size=min_size)
+        super().__init__(config, scale=scale, channels=channels, min_size=min_size, may_pair=False)
+        self.origin = "degraded"
         self._degradation = degradation
         self._degrader = Degrader(degradation, scale)
+        self._degrader.check_fits(int(self._hr.sizes.prod(axis=1).max()) * channels)
         self.runs_user_code = bool(self._degrader.own_steps)
         self._seeds = [sample_seed(0, 0, digest) for digest in self.digests]
         self._degraded: dict[int, torch.Tensor] = {}

@@ -1,5 +1,6 @@
 """Draws a degradation's plans on the CPU, and carries them out on a batch of images."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,6 +23,9 @@ from raysr.data.degradation.plan import Operation, Plan, Size
 from raysr.data.degradation.resizing import Resizing, resize
 from raysr.data.degradation.webp import compress_webp
 from raysr.errors import InputError, under_key
+from raysr.process.memory import memory_allowance
+
+_BYTES_A_VALUE = 12  # as float32, in a step's input, its output and a copy between them
 
 # For each kind, what takes one CHW image and its setting.
 _ALONE: dict[str, Callable[[Tensor, Any], Tensor]] = {
@@ -54,6 +58,18 @@ class Degrader:
         every = {} if isinstance(self._recipe, Degradation) else dict(self._recipe.walk())
         self._resizes = any(isinstance(step, steps.Resize) for step in every.values())
         self.own_steps = {place: step for place, step in every.items() if isinstance(step, steps.OwnStep)}
+
+    def check_fits(self, values: int) -> None:
+        """Refuses steps that can enlarge an HR image of this many numbers beyond the machine's memory."""
+        if isinstance(self._recipe, Degradation):
+            return
+        growth = self._recipe.growth(1.0, lr=1 / self._scale).peak
+        if growth > max(1, math.sqrt(memory_allowance() / (values * _BYTES_A_VALUE))):
+            raise InputError(
+                f"its `resize` steps can make an image {growth:,.0f} times as wide as HR, which does not fit "
+                "in this machine's memory. Lower their `factor`s. With `of: current` they multiply.",
+                key="degradation",
+            )
 
     def plan(self, seed: int, position: int, hr: Size) -> Plan:
         """For an image of the size `hr`, whose sides are multiples of the scale."""

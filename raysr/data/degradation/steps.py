@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -89,6 +89,13 @@ class Draws:
         return sample_seed(self.seed, self.position, f"{self.place}/seed")
 
 
+class Growth(NamedTuple):
+    """The most that an image's side can be, relative to HR's."""
+
+    after: float
+    peak: float
+
+
 class Step:
     """A step of a degradation, ready to draw."""
 
@@ -97,6 +104,10 @@ class Step:
 
     def draw(self, draws: Draws) -> Plan:
         raise NotImplementedError
+
+    def growth(self, before: float, lr: float) -> Growth:
+        """`before` and `lr` are the sides of the step's input and of the LR image, relative to HR's."""
+        return Growth(before, before)
 
 
 class StepConfig(Part):
@@ -179,6 +190,10 @@ class Resize(Step):
         base = {"lr": draws.lr, "hr": draws.hr}.get(self.of)
         resizing = Resizing(within(self.factor, factor), base, _choose(self.mode, mode), self.antialias)
         return [Operation("resize", resizing)]
+
+    def growth(self, before: float, lr: float) -> Growth:
+        after = self.factor[1] * {"lr": lr, "hr": 1.0, "current": before}[self.of]
+        return Growth(after, after)
 
 
 def _draw_noise(draws: Draws, strengths: tuple[float, float], gray_prob: float, *, poisson: bool) -> Plan:
@@ -278,6 +293,15 @@ class Sequence(Step):
             )
         return plan
 
+    def growth(self, before: float, lr: float) -> Growth:
+        side = peak = before
+        for step, chance in zip(self.steps, self.chances, strict=True):
+            if chance:
+                grown = step.growth(side, lr)
+                side = grown.after if chance == 1 else max(side, grown.after)
+                peak = max(peak, grown.peak)
+        return Growth(side, peak)
+
     def walk(self, place: str = Draws.place) -> Iterator[tuple[str, Step]]:
         """Every step at any depth, with the place that it draws at."""
         for index, step in enumerate(self.steps):
@@ -292,6 +316,15 @@ class Shuffle(Sequence):
     def draw(self, draws: Draws) -> Plan:
         shares = draws.shares(len(self.steps))
         return self._draw_in_turn(draws, sorted(range(len(shares)), key=shares.__getitem__))
+
+    def growth(self, before: float, lr: float) -> Growth:
+        # At worst, the steps that set a size come first, and those that shrink come last.
+        steps = [step for step, chance in zip(self.steps, self.chances, strict=True) if chance]
+        side = peak = before
+        for step in sorted(steps, key=lambda step: -step.growth(0.0, lr).after):
+            grown = step.growth(side, lr)
+            side, peak = max(side, grown.after), max(peak, grown.peak)
+        return Growth(side, peak)
 
 
 class OneOf(Sequence):
@@ -309,6 +342,15 @@ class OneOf(Sequence):
     def draw(self, draws: Draws) -> Plan:
         plan = self._draw_in_turn(draws, [pick(self.weights, *draws.shares(1))])
         return plan + [None] * (self.length - len(plan))
+
+    def growth(self, before: float, lr: float) -> Growth:
+        outcomes = []
+        for step, weight, chance in zip(self.steps, self.weights, self.chances, strict=True):
+            if weight and chance:
+                outcomes.append(step.growth(before, lr))
+            if weight and chance < 1:
+                outcomes.append(Growth(before, before))
+        return Growth(max(each.after for each in outcomes), max(each.peak for each in outcomes))
 
 
 def _build(section: StepConfig) -> Step:

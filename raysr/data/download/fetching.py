@@ -19,12 +19,17 @@ _LIMIT_WITHOUT_SIZE = 2 * 10**9
 _CHUNK_BYTES = 2**22
 
 
-def fetch(archive: Archive, destination: Path, stage: BeginStage) -> dict[Path, bool]:
-    """Returns each of the archive's folders, and whether it is new. One that is not empty is kept."""
+def fetch(
+    archive: Archive, destination: Path, stage: BeginStage, *, overwrite: bool = False
+) -> dict[Path, bool]:
+    """Returns each of the archive's folders, and whether it was written.
+
+    One that is not empty is kept. With `overwrite`, the archive's files replace those of their names in it.
+    """
     home = destination / archive.home
     places = {folder: home / folder for folder in archive.folders}
     try:
-        if not _missing(places):  # also on a read-only disk
+        if not overwrite and not _missing(places):  # also on a read-only disk
             return dict.fromkeys(places.values(), False)
         home.mkdir(parents=True, exist_ok=True)
         lock = FileLock(destination / ".fetch.lock")
@@ -36,7 +41,8 @@ def fetch(archive: Archive, destination: Path, stage: BeginStage) -> dict[Path, 
     except OSError as error:
         raise InputError(f"cannot use {error.filename}: {error.strerror}. Choose another --to.") from error
     try:
-        missing = _missing(places)  # whoever held the lock may have fetched them
+        # Whoever held the lock may have fetched them.
+        missing = places if overwrite else _missing(places)
         if missing:
             _install(archive, missing, destination, stage)
     except OSError as error:
@@ -86,12 +92,21 @@ def _install(archive: Archive, places: dict[str, Path], destination: Path, stage
             shutil.rmtree(staging)
         unpack(file, list(places), staging, stage("unpacking"))
         for folder, place in places.items():
-            place.parent.mkdir(parents=True, exist_ok=True)
-            (staging / folder).replace(place)
+            _move_into(staging / folder, place)
     finally:
         if staging.exists():
             shutil.rmtree(staging)
     partial.unlink(missing_ok=True)
+
+
+def _move_into(source: Path, place: Path) -> None:
+    """Files in `place` that the archive does not have stay."""
+    if source.is_dir() and place.is_dir() and any(place.iterdir()):
+        for entry in list(source.iterdir()):
+            _move_into(entry, place / entry.name)
+    else:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(place)
 
 
 def _check_room(archive: Archive, partial: Path) -> None:

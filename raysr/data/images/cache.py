@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import os
+import re
 import shutil
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -20,6 +21,7 @@ from raysr.errors import InputError, RunError
 from raysr.process.cores import usable_cores
 from raysr.process.long_tasks import holding_lock, with_progress
 from raysr.storage.paths import cache_root
+from raysr.storage.private_cache import make_private, prepare_cache
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +52,12 @@ def cache_folder() -> Path:
     return cache_root() / "images"
 
 
+def _own_files(*suffixes: str) -> list[Path]:
+    """The cache's files of these kinds. RAYSR_CACHE may name a folder whose `images` holds others too."""
+    files = (path for suffix in suffixes for path in cache_folder().glob(f"*{suffix}"))
+    return [path for path in files if re.fullmatch(r"[0-9a-f]{32}(-\d+)?", path.stem)]
+
+
 def cache_limit() -> int:
     """RAYSR_CACHE_GB, in bytes."""
     text = os.environ.get("RAYSR_CACHE_GB") or str(DEFAULT_LIMIT_GB)
@@ -64,7 +72,7 @@ def cache_limit() -> int:
 
 def list_cache() -> list[CacheEntry]:
     entries = []
-    for path in cache_folder().glob("*.pack"):
+    for path in _own_files(".pack"):
         try:
             pack = Pack(path)
         except DamagedPackError:
@@ -80,7 +88,7 @@ def clear_cache() -> int:
     if not folder.is_dir():
         return 0
     with _exclusive(folder):
-        paths = [*folder.glob("*.pack"), *folder.glob("*.partial")]
+        paths = _own_files(".pack", ".partial")
         freed = sum(path.stat().st_size for path in paths)
         for path in paths:
             path.unlink()
@@ -95,12 +103,14 @@ def open_pack(label: str, keys: Sequence[str], load: Callable[[int], np.ndarray]
     name = hashlib.sha256(os.fsencode(label)).hexdigest()[:32]
     fingerprint = hashlib.sha256(os.fsencode("\0".join(keys))).hexdigest()
     identity = {"version": VERSION, "label": label, "fingerprint": fingerprint}
+    prepare_cache(cache_folder())
     pack = _open_if_current(_newest(name), identity)
     if pack is None:
         with _exclusive(cache_folder()):
             # Whoever held the lock may have built the very same entry.
             path = _newest(name)
             pack = _open_if_current(path, identity) or _build(path, identity, keys, load)
+    make_private(*_own_files(".pack"), cache_folder() / "lock", cache_folder() / "lock.busy")
     if pack.bytes_left_out:
         logger.warning(
             f"The image cache lacks room for {pack.bytes_left_out / 1e9:.2g} GB of {label}. Those images are "
@@ -152,7 +162,7 @@ def _can_grow(pack: Pack, path: Path) -> bool:
 def _room(path: Path) -> int:
     """The bytes that a new entry may take, once it has replaced the one at `path`."""
     sizes = {}
-    for other in path.parent.glob("*.pack"):
+    for other in _own_files(".pack"):
         try:
             sizes[other] = other.stat().st_size
         except FileNotFoundError:  # another process is replacing it
@@ -166,7 +176,7 @@ def _build(
     path: Path, identity: dict[str, object], keys: Sequence[str], load: Callable[[int], np.ndarray]
 ) -> Pack:
     # Under the lock, a partial file can only be what a killed process left.
-    for stale in path.parent.glob("*.partial"):
+    for stale in _own_files(".partial"):
         stale.unlink()
     earlier, room, partial = _open(path), _room(path), path.with_suffix(".partial")
     rows = _reusable_rows(earlier, keys, path)
@@ -234,7 +244,6 @@ def _exclusive(folder: Path) -> Iterator[None]:
     """Locks the whole cache, so that two builds cannot both count on the same free space."""
     with ExitStack() as stack:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(holding_lock(folder / "lock", f"decoding images into {folder}"))
         except OSError as error:
             advice = "Set RAYSR_CACHE to a writable folder."

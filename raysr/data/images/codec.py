@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
+from raysr.data.images.formats import formats_for
 from raysr.errors import InputError
 
 log = logging.getLogger(__name__)
 
 MAX_PIXELS = 160_000_000
 
-_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP")
 _LUMA_PER_MILLE = (299, 587, 114)  # ITU-R BT.601
 _TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels; cut it into tiles"
 
@@ -71,12 +71,14 @@ def read_picture(path: str | os.PathLike[str]) -> Picture:
 def _read(path: str | os.PathLike[str], keep_alpha: bool, content: bytes | None = None) -> Picture:
     try:
         return _decode(Path(path), keep_alpha, content)
-    except (BadImageError, MemoryError):
+    except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
         raise BadImageError(path, _TOO_LARGE) from error
     except UnidentifiedImageError as error:
-        raise BadImageError(path, "is not a readable PNG, JPEG, WebP, TIFF or BMP image") from error
+        raise BadImageError(
+            path, "is not a readable PNG, JPEG or other image, or has another format's extension"
+        ) from error
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise BadImageError(path, f"cannot be opened ({error.strerror})") from error
     except Exception as error:  # Pillow's decoders raise many types
@@ -106,12 +108,13 @@ def encode_png(image: torch.Tensor) -> bytes:
 def _decode(path: Path, keep_alpha: bool, content: bytes | None) -> Picture:
     if (path.stat().st_size if content is None else len(content)) == 0:
         raise BadImageError(path, "is empty")
+    formats = formats_for(path)
     source = path.open("rb") if content is None else io.BytesIO(content)
-    with source as file, Image.open(file, formats=_FORMATS) as image:
+    with source as file, Image.open(file, formats=formats) as image:
         if image.width * image.height > MAX_PIXELS:
             raise BadImageError(path, _TOO_LARGE)
-        # An MPO is a camera's JPEG, whose other frames are previews or depth maps.
-        if getattr(image, "is_animated", False) and image.format != "MPO":
+        # An MPO is a camera's JPEG, whose other frames are previews or depth maps. A PSD's are its layers.
+        if getattr(image, "is_animated", False) and image.format not in ("MPO", "PSD"):
             others = "" if keep_alpha else ", as of any other such file"
             note = f"{path} has several frames or pages. Only the first is used{others}."
             log.warning(note, extra={"topic": note if keep_alpha else "several frames"})
@@ -186,7 +189,8 @@ def _deep_colour_pixels(image: Image.Image, path: Path, content: bytes | None = 
 
 
 def _deep_grey_pixels(image: Image.Image, path: Path) -> np.ndarray:
-    if not image.mode.startswith("I;16"):
+    # Pillow holds a 16-bit PGM in 32 bits.
+    if not image.mode.startswith("I;16") and (image.format, image.mode) != ("PPM", "I"):
         raise BadImageError(
             path, "has signed, 32-bit or floating-point samples, whose range is unknown; save it as 16-bit"
         )

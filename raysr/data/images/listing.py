@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from raysr.data.images.formats import EXTENSIONS
+from raysr.data.images.formats import EXTENSIONS, readable_extensions
+from raysr.data.images.left_out import describe_left_out, note_left_out
 from raysr.data.images.lmdb_folder import DATA_FILE, database_names, is_database
 from raysr.errors import InputError, suggest
 from raysr.process.long_tasks import with_progress
@@ -20,6 +21,7 @@ RAW_EXTENSIONS = (
 )
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_SYSTEM_FILES = ("Thumbs.db", "desktop.ini")
 
 # Files inside scikit-image's wheel. The two sets share no scene.
 _BUILTIN = {
@@ -58,6 +60,12 @@ class ImageFile(NamedTuple):
         """The name without its extension."""
         return self.name.rpartition(".")[0]
 
+    def is_untouched(self) -> bool:
+        """Whether the file is still as it was listed."""
+        return (
+            _stamp((self.folder / DATA_FILE if is_database(self.folder) else self.path).stat()) == self.stamp
+        )
+
 
 class Listing(NamedTuple):
     """Images that share one entry of the cache."""
@@ -83,6 +91,7 @@ class ImageFolder:
         self._builtin = location.lower().startswith("builtin:")
         self._extensions = extensions
         self._left_out: set[str] = set()
+        self._is_narrowed = False
         if self._builtin:
             self.path, self.place = self.files[0].folder, location
         else:
@@ -101,20 +110,24 @@ class ImageFolder:
             names = sorted(database_names(self.path))
             stamp = _stamp((self.path / DATA_FILE).stat())
             return [ImageFile(self.path, name, stamp) for name in names]
-        files = list_images(self.path, extensions=self._extensions)
-        kept = [file for file in files if not file.name.startswith(tuple(self._left_out))]
+        others: list[str] = []
+        files, prefixes = list_images(self.path, others, extensions=self._extensions), tuple(self._left_out)
+        kept = [file for file in files if not file.name.startswith(prefixes)]
         if not kept:
             raise InputError(
                 f"{self.path} has no images outside {', '.join(sorted(self._left_out))}, which another key "
                 "names. Give each a folder of its own."
             )
+        note_left_out(self.path, [name for name in others if not name.startswith(prefixes)])
+        self._is_narrowed = any(name.lower().endswith(EXTENSIONS) for name in others)
         return kept
 
     @property
     def listing(self) -> Listing:
+        files = self.files
         without = "".join(f", without {prefix}" for prefix in sorted(self._left_out))
-        only = f", only {' '.join(self._extensions)}" if self._extensions else ""
-        return Listing(self.place + without + only, self.files)
+        only = f", only {' '.join(self._extensions)}" if self._extensions and self._is_narrowed else ""
+        return Listing(self.place + without + only, files)
 
     def leave_out(self, prefixes: Iterable[str]) -> None:
         """Drops the files of these `subfolders`. Call it before `files` is read."""
@@ -165,22 +178,27 @@ def list_images(
 ) -> list[ImageFile]:
     """The images in a folder and its subfolders, or of a `builtin:` set, sorted by name. Never empty.
 
-    The names of the visible files that are not images are added to `others`.
+    The names of the visible files that are not images are added to `others`, or else given in a note.
     """
     location = os.fspath(location)
     if location.lower().startswith("builtin:"):
         return _list_builtin(location.lower())
     folder = Path(local_copy(location)).absolute()
-    endings = tuple(f".{each}" for each in extensions) if extensions else EXTENSIONS
+    endings = tuple(each for each in readable_extensions() if not extensions or each[1:] in extensions)
+    unread: list[str] = []
     with _listing_errors(folder):
-        walk = _walk(folder, "", frozenset(), endings, others)
+        walk = _walk(folder, "", frozenset(), endings, unread)
         found = with_progress(walk, f"Listing the images of {folder}")
         files = [ImageFile(folder, name, stamp) for name, stamp in found]
+    if others is not None:
+        others += unread
     if not files:
-        advice = f"Looked for {', '.join(endings)}."
+        advice = f"It holds only:\n{describe_left_out(unread)}" if unread else "Check the path."
         if (folder / DATA_FILE).is_file() and not is_database(folder):
             advice = "To have it read as an LMDB database, end its name in .lmdb."
         raise InputError(f"there are no images in {folder} or below it. {advice}")
+    if others is None:
+        note_left_out(folder, unread)
     return sorted(files, key=lambda file: file.name)
 
 
@@ -197,7 +215,7 @@ def _listing_errors(folder: Path) -> Iterator[None]:
 
 
 def _walk(
-    folder: Path, prefix: str, ancestors: frozenset[Path], endings: tuple[str, ...], others: list[str] | None
+    folder: Path, prefix: str, ancestors: frozenset[Path], endings: tuple[str, ...], others: list[str]
 ) -> Iterator[tuple[str, str]]:
     real = folder.resolve()
     if real in ancestors:  # a link back to a parent
@@ -211,7 +229,7 @@ def _walk(
         elif entry.name.lower().endswith(endings):
             # A broken link is listed, so that it is reported with the other unreadable files.
             yield prefix + entry.name, _stamp(entry.stat(follow_symlinks=entry.is_file()))
-        elif others is not None:
+        elif entry.name not in _SYSTEM_FILES:
             others.append(prefix + entry.name)
 
 

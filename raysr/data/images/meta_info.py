@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from raysr.config.reader import decode_text
+from raysr.data.images.formats import EXTENSIONS
 from raysr.errors import InputError
 
-_NAME = r"(.+?\.(?:png|jpe?g|webp|tiff?|bmp))"
+_NAME = rf"(.+?(?:{'|'.join(map(re.escape, EXTENSIONS))}))"
 _LINE = re.compile(rf"{_NAME}(?:\s*,\s*{_NAME})?(\s.*)?", re.IGNORECASE)
 _FURTHER_NAME = re.compile(rf"{_NAME}[\s,;]", re.IGNORECASE)
 

@@ -14,6 +14,7 @@ from raysr.errors import InputError
 logger = logging.getLogger(__name__)
 
 LR_NAMES_ADVICE = "set `lr_names`, such as '{}_small', where {} is the HR file's name"
+FIND_LR_ADVICE = "set `find_lr: false`"
 _SKIP_BAD = "set `skip_bad: true`"
 _EXAMPLES, _DAMAGED_FILES, _KINDS = 3, 10, 8
 
@@ -94,4 +95,5 @@ def rewording_skip_bad(advice: str) -> Iterator[None]:
         yield
     except InputError as error:
         message = error.message.replace(_SKIP_BAD, advice).replace(LR_NAMES_ADVICE, "rename them")
+        message = message.replace(FIND_LR_ADVICE, "rename those files or their subfolder")
         raise InputError(message, error.key) from None

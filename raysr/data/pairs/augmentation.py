@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raysr.config.fields import Section
+from raysr.data.imageset import FromFiles
 from raysr.data.ranges import Chance, ShareRange, complete_ranges
 from raysr.data.source import Batch, PlannedSource, uniform_draws
 from raysr.errors import InputError
@@ -94,10 +95,11 @@ class _Change(NamedTuple):
     inverted: bool
 
 
-class AugmentedPairs:
+class AugmentedPairs(FromFiles):
     """A `PlannedSource` around another source of pairs. Its batches end with the partners that they need."""
 
     def __init__(self, source: Any, config: PairAugmentConfig, seed: int) -> None:
+        self.file_sets = source.file_sets if isinstance(source, FromFiles) else []
         self._source = source
         self._methods = config.methods
         self._seed = seed
@@ -108,10 +110,6 @@ class AugmentedPairs:
     @property
     def digests(self) -> list[str]:
         return getattr(self._source, "digests", [])
-
-    @property
-    def by_digest(self) -> dict[str, str]:
-        return getattr(self._source, "by_digest", {})
 
     def _changes(self, positions: Sequence[int]) -> list[_Change]:
         names, ends = list(self._methods), np.cumsum([section.prob for section in self._methods.values()])

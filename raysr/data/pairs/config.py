@@ -52,6 +52,8 @@ class PairsConfig(Section):
     """Their low-resolution partners, in the same forms. Without it, MATLAB-style bicubic makes them."""
     lr_names: Annotated[str, BeforeValidator(_read_template)] | None = None
     """An LR file's name without its extension, such as `'{}x4'`, where `{}` is the HR file's."""
+    find_lr: bool = True
+    """Without `lr`, pair or refuse LR images that lie under `hr`. `false` takes every image there as HR."""
     list: Location | None = None
     """A meta-info file of BasicSR or Real-ESRGAN. Only the images or pairs that it names are used."""
     extensions: Extensions | None = None

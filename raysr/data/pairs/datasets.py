@@ -9,14 +9,14 @@ import torch
 
 from raysr.data.images.codec import to_float
 from raysr.data.images.listing import ImageFile
-from raysr.data.imageset import ImageSet
+from raysr.data.imageset import FromFiles, ImageSet
 from raysr.data.pairs.config import TrainPairsConfig, ValInputsConfig, ValPairsConfig
 from raysr.data.pairs.detail import choose_by_detail
 from raysr.data.pairs.opening import open_hr, open_pairs
 from raysr.data.source import Batch, shuffled_indices, uniform_draws
 
 
-class TrainPairs:
+class TrainPairs(FromFiles):
     """A `BatchSource` of `lr` and `hr` crops, NCHW, uint8 or uint16. An epoch crops each image once."""
 
     def __init__(
@@ -28,9 +28,10 @@ class TrainPairs:
         seed: int = 0,
         held_out: Sequence[str] = (),
     ) -> None:
-        self._hr, self._lr = open_pairs(
+        self._hr, self._lr, self.origin = open_pairs(
             config, scale=scale, channels=channels, min_size=config.patch, held_out=held_out
         )
+        self.file_sets = [self._hr, self._lr] if self.origin == "given" else [self._hr]
         self._scale = scale
         self._seed = seed
         self._candidates = config.detail
@@ -46,10 +47,6 @@ class TrainPairs:
     def digests(self) -> list[str]:
         """A hash of each HR image's pixels."""
         return self._hr.digests
-
-    @property
-    def by_digest(self) -> dict[str, str]:
-        return self._lr.by_digest | self._hr.by_digest
 
     def batch(self, positions: Sequence[int]) -> Batch:
         indices = shuffled_indices(self._seed, positions, len(self))
@@ -99,14 +96,25 @@ class Pair(NamedTuple):
     hr: torch.Tensor
 
 
-class ValPairs:
+class ValPairs(FromFiles):
     """A validation set: a sequence of whole pairs, with HR trimmed to scale x LR."""
 
     runs_user_code = False
 
-    def __init__(self, config: ValPairsConfig, *, scale: int, channels: int = 3, min_size: int = 1) -> None:
+    def __init__(
+        self,
+        config: ValPairsConfig,
+        *,
+        scale: int,
+        channels: int = 3,
+        min_size: int = 1,
+        may_pair: bool = True,
+    ) -> None:
         side = min_size + -min_size % scale
-        self._hr, self._lr = open_pairs(config, scale=scale, channels=channels, min_size=side)
+        self._hr, self._lr, self.origin = open_pairs(
+            config, scale=scale, channels=channels, min_size=side, may_pair=may_pair
+        )
+        self.file_sets = [self._hr, self._lr] if self.origin == "given" else [self._hr]
         self._scale = scale
         self.names = unique_stems(self._hr.files)
         self.file_names = {name: file.name for name, file in zip(self.names, self._hr.files, strict=True)}
@@ -132,10 +140,6 @@ class ValPairs:
         return self._hr.digests
 
     @property
-    def by_digest(self) -> dict[str, str]:
-        return self._hr.by_digest
-
-    @property
     def lr_digests(self) -> list[str]:
         return self._lr.digests
 
@@ -147,16 +151,20 @@ class Input(NamedTuple):
     lr: torch.Tensor
 
 
-class ValInputs:
+class ValInputs(FromFiles):
     """A validation set without ground truth: a sequence of whole images."""
 
+    origin = "given"
+
     def __init__(self, config: ValInputsConfig, *, channels: int = 3) -> None:
-        alone = ValPairsConfig(hr=config.lr, extensions=config.extensions, skip_bad=config.skip_bad)
+        alone = ValPairsConfig(
+            hr=config.lr, find_lr=False, extensions=config.extensions, skip_bad=config.skip_bad
+        )
         self._images = open_hr(alone, scale=1, channels=channels, min_size=1)
+        self.file_sets = [self._images]
         self.names = unique_stems(self._images.files)
         self.digests: list[str] = []
         self.lr_digests = self._images.digests
-        self.by_digest = self._images.by_digest
 
     def __len__(self) -> int:
         return len(self._images)

@@ -13,7 +13,7 @@ from raysr.data.images.lmdb_folder import is_database
 from raysr.data.images.meta_info import Line, read_meta_info
 from raysr.data.images.problems import LR_NAMES_ADVICE, Problem
 from raysr.data.pairs.config import PairsConfig, each_location
-from raysr.data.pairs.lr_copies import in_lr_folder
+from raysr.data.pairs.lr_under_hr import in_lr_folder
 from raysr.errors import InputError, under_key
 from raysr.process.long_tasks import with_progress
 from raysr.redaction import redact

@@ -1,29 +1,56 @@
 """Opens HR images with their LR partners, or makes those, and checks that each pair fits."""
 
 import functools
+import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from raysr.data.images.listing import ImageFile
+from raysr.data.images.lmdb_folder import is_database
 from raysr.data.images.problems import Problem, report_problems
 from raysr.data.images.resize import shrink_pixels
 from raysr.data.imageset import ImageSet
 from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
-from raysr.data.pairs.lr_copies import warn_about_lr_copies
-from raysr.data.pairs.matching import match_files
+from raysr.data.pairs.lr_under_hr import possible_pairs, refuse_lr_images
+from raysr.data.pairs.matching import Matches, match_files
+
+log = logging.getLogger(__name__)
 
 # HR images may always exceed scale x LR by this many pixels, and by up to scale - 1.
 _TRIMMABLE = 3
 
 
-def open_pairs(
-    config: PairsConfig, *, scale: int, channels: int, min_size: int, held_out: Sequence[str] = ()
-) -> tuple[ImageSet, ImageSet]:
-    """HR and LR images in matching order. Each HR image covers scale x LR, which is at least `min_size`."""
-    if config.lr is None:
-        large = open_hr(config, scale=scale, channels=channels, min_size=min_size, held_out=held_out)
-        return large, large.derive(f"bicubic 1/{scale}", functools.partial(shrink_pixels, scale=scale))
+class OpenedPairs(NamedTuple):
+    """HR and LR images in matching order."""
 
+    hr: ImageSet
+    lr: ImageSet
+    origin: str
+    """Of the LR images: `given` or `bicubic`."""
+
+
+def open_pairs(
+    config: PairsConfig,
+    *,
+    scale: int,
+    channels: int,
+    min_size: int,
+    held_out: Sequence[str] = (),
+    may_pair: bool = True,
+) -> OpenedPairs:
+    """Each HR image covers scale x LR, which is at least `min_size`.
+
+    With `may_pair`, an `hr` folder that plainly holds both sides is read as pairs.
+    """
     matches = match_files(config, scale, held_out)
+    if config.lr is None:
+        paired = _pair_up(config, matches, scale, held_out) if may_pair else None
+        if paired is None:
+            large = _checked_hr(config, matches, scale=scale, channels=channels, min_size=min_size)
+            small = large.derive(f"bicubic 1/{scale}", functools.partial(shrink_pixels, scale=scale))
+            return OpenedPairs(large, small, "bicubic")
+        matches = paired
+
     large, small = ImageSet(matches.hr, channels=channels), ImageSet(matches.lr, channels=channels)
     sizes = _sizes(large) | _sizes(small)
     sides = [scale * min(sizes[partner]) for partner in matches.partners]
@@ -40,7 +67,23 @@ def open_pairs(
             images.append(image)
             partners.append(partner)
     report_problems(problems, usable=len(images), skip_bad=config.skip_bad)
-    return _selected(large, images), _selected(small, partners)
+    return OpenedPairs(_selected(large, images), _selected(small, partners), "given")
+
+
+def _pair_up(config: PairsConfig, found: Matches, scale: int, held_out: Sequence[str]) -> Matches | None:
+    """The pairs under `hr`, if exactly one LR subfolder has a partner for every other image."""
+    if not config.find_lr or config.list is not None or is_database(found.images[0].folder):
+        return None
+    fitting = []
+    for hr, lr in possible_pairs(found.images, scale):
+        matches = match_files(config.model_copy(update={"hr": str(hr), "lr": str(lr)}), scale, held_out)
+        if not matches.problems:
+            fitting.append((hr, lr, matches))
+    if len(fitting) != 1:
+        return None
+    hr, lr, matches = fitting[0]
+    log.info(f"Pairing the HR images of {hr} with the LR images of {lr}.")
+    return matches
 
 
 def open_hr(
@@ -54,9 +97,15 @@ def open_hr(
 ) -> ImageSet:
     """The images of a set without `lr`, each at least `min_size` a side. A patch is `enlarged` x that."""
     matches = match_files(config, scale, held_out)
+    return _checked_hr(config, matches, scale=scale, channels=channels, min_size=min_size, enlarged=enlarged)
+
+
+def _checked_hr(
+    config: PairsConfig, matches: Matches, *, scale: int, channels: int, min_size: int, enlarged: int = 1
+) -> ImageSet:
     large = ImageSet(matches.hr, channels=channels)
-    if config.list is None:
-        warn_about_lr_copies(_sizes(large))
+    if config.find_lr and config.list is None:
+        refuse_lr_images(large)
     advice = _advice_for_small_images(config, (enlarged * large.sizes.min(axis=1)).tolist(), scale)
     unusable = _unusable(large, min_size, advice)
     usable = [file for file in matches.images if file not in unusable]

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from raysr.data.imageset import FromFiles
 from raysr.data.pairs.config import TrainPairsConfig
 from raysr.data.pairs.datasets import cut_patches
 from raysr.data.pairs.opening import open_hr
 from raysr.data.source import Batch, shuffled_indices, uniform_draws
 
 
-class UnpairedImages:
+class UnpairedImages(FromFiles):
     """A `BatchSource` of `lr` and `hr` crops, each set in its own order. An epoch covers the larger set."""
 
     def __init__(
@@ -19,7 +20,9 @@ class UnpairedImages:
         self._sides = {"lr": config.patch // scale, "hr": config.patch}
         self._sets = {
             key: open_hr(
-                config.model_copy(update={"hr": getattr(config, key), "lr": None}),
+                config.model_copy(
+                    update={"hr": getattr(config, key), "lr": None, "find_lr": config.find_lr and key == "hr"}
+                ),
                 scale=scale,
                 channels=channels,
                 min_size=side,
@@ -28,6 +31,7 @@ class UnpairedImages:
             )
             for key, side in self._sides.items()
         }
+        self.file_sets = list(self._sets.values())
         self._dtypes = {key: images.dtype for key, images in self._sets.items()}
         self._corner_counts = {key: self._sets[key].sizes - side + 1 for key, side in self._sides.items()}
         self._turn_chances = 0.5 * np.array([config.flip, config.rotate, config.rotate])
@@ -39,10 +43,6 @@ class UnpairedImages:
     @property
     def digests(self) -> list[str]:
         return [digest for images in self._sets.values() for digest in images.digests]
-
-    @property
-    def by_digest(self) -> dict[str, str]:
-        return self._sets["lr"].by_digest | self._sets["hr"].by_digest
 
     def batch(self, positions: range) -> Batch:
         batch = {}

@@ -23,6 +23,8 @@ class EvaluateConfig(Section):
 
     key: Key
     """The state key that is compared with HR. The saved model computes it from the keys of the data."""
+    sees_hr: bool = False
+    """Let evaluation read the HR image that it is scored against, as `hq` or as a `ref` that is only `hq`."""
 
 
 class GraphConfig(PairedConfig):
@@ -64,7 +66,7 @@ class GraphConfig(PairedConfig):
         self._check_trained()
         self._check_called()
         check_wiring(self.layout, self.pictures, self.train.steps)
-        if self.train.deterministic and self.resources.gpus_per_worker != 0:
+        if self.train.deterministic is True and self.resources.gpus_per_worker != 0:
             check_repeatable(self.layout)
         if self.evaluate.key in self.layout.inputs and self.evaluate.key in self.layout.further_inputs(1):
             raise InputError("is given by the data. Name what an injector writes.", key="evaluate.key")

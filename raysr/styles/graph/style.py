@@ -1,6 +1,5 @@
 """The `graph` style: builds what the file wires, and runs its steps in order."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -29,8 +28,6 @@ from raysr.styles.paired.style import PairedStyle
 from raysr.training.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.updater import synchronised
-
-log = logging.getLogger(__name__)
 
 _PICTURED_SAMPLES = 16
 _PICTURE_COLUMNS = 4
@@ -82,11 +79,12 @@ class Graph(PairedStyle[GraphConfig]):
         for key in keys:
             source = key if key != "hq" and key in batch else "hr"
             further[key] = FurtherInput.like(key, source, batch[source], self.config.train.to_float)
-            if source == "hr":
-                log.warning(
-                    f"Evaluation reads '{key}', which is the HR image that it is scored against. So the "
-                    "scores hold only where the model will be given such an image. Otherwise let an injector "
-                    f"with `only: eval` write '{key}'."
+            if source == "hr" and self.config.data.val and not self.config.evaluate.sees_hr:
+                raise InputError(
+                    f"evaluation reads '{key}', which is the HR image that it is scored against. Let an "
+                    f"injector with `only: eval` write '{key}'. If the model will be given such an image in "
+                    "use too, set `evaluate.sees_hr: true`.",
+                    key="evaluate",
                 )
         return further
 

@@ -45,7 +45,7 @@ def training_pairs(config: PairedConfig) -> BatchSource:
     source, augment = _plain_pairs(config), config.data.augment
     if augment is None:
         return source
-    if augment.cutblur and origin_of_lr(config.data.train) == "bicubic":
+    if augment.cutblur and isinstance(source, TrainPairs) and source.origin == "bicubic":
         log.warning(
             "data.augment.cutblur pastes HR, shrunk by bicubic, into LR images that are made in just that "
             "way, so it changes next to nothing. It needs `lr` images or a `degradation`."
@@ -83,15 +83,6 @@ def open_validation_set(section: ValSet, scale: int, channels: int, min_size: in
     return ValPairs(section, **form)
 
 
-def origin_of_lr(section: ValSet | TrainSetConfig) -> str:
-    """How a set's LR images were made, in a word for the protocol."""
-    if isinstance(section, DatasetConfig):
-        return "dataset"
-    if isinstance(section, ValInputsConfig) or section.lr is not None:
-        return "given"
-    return "bicubic" if section.degradation is None else "degraded"
-
-
 def _check_pair(item: Mapping[str, Tensor], scale: int) -> None:
     if not {"lr", "hr"} <= item.keys():
         raise InputError(f"each item needs tensors `lr` and `hr`, but has {', '.join(item)}")
@@ -108,6 +99,8 @@ class DatasetPair(Pair):
 
 class DatasetPairs:
     """A user's dataset in the form of `ValPairs`."""
+
+    origin = "dataset"
 
     def __init__(self, config: DatasetConfig, scale: int, channels: int) -> None:
         self._dataset = config.build()

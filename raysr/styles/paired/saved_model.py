@@ -11,7 +11,7 @@ from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS
 from raysr.metrics.fidelity import Protocol
 from raysr.styles.paired.config import read_validation_set
-from raysr.styles.paired.data import FurtherInput, open_validation_set, origin_of_lr
+from raysr.styles.paired.data import FurtherInput, open_validation_set
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.components import Components
 from raysr.training.saved_model import SavedModel, TensorSignature
@@ -78,8 +78,8 @@ def pair_validator(
     protocol = _common_protocol(models, options).for_scale(scale)
     section = read_validation_set(options.get("set") or {key: options.get(key) for key in ("hr", "lr")})
     min_size = protocol.smallest_side if "set" in options else 1  # so that `skip_bad` skips the same images
-    pairs, made = open_validation_set(section, scale, channels.pop(), min_size), origin_of_lr(section)
-    for model in models if made == "bicubic" and "set" not in options else ():
+    pairs = open_validation_set(section, scale, channels.pop(), min_size)
+    for model in models if pairs.origin == "bicubic" and "set" not in options else ():
         if {"degraded", "bicubic"} & set(model.protocol.get("lr", {}).values()) == {"degraded"}:
             log.warning(
                 f"{model.file} was validated on degraded images, and these are shrunk by bicubic, so the "
@@ -87,7 +87,7 @@ def pair_validator(
             )
     scorers = create_scorers(IMAGE_METRICS, protocol)
     validator = PairValidator("", Components.for_scoring(device), pairs, scorers, protocol, scale)
-    validator.protocol["lr"] = made
+    validator.protocol["lr"] = pairs.origin
     return validator
 
 

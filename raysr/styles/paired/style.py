@@ -15,7 +15,6 @@ from raysr.styles.paired.config import PairedConfig, TrainSetConfig, ValSetConfi
 from raysr.styles.paired.data import (
     DatasetPairs,
     FurtherInput,
-    origin_of_lr,
     training_pairs,
     validation_pairs,
 )
@@ -68,7 +67,7 @@ class PairedStyle(ValidatedStyle[ConfigT]):
 
     def facts(self) -> dict[str, Any]:
         protocol, distance = self.config.scoring.for_scale(self.config.scale), self.config.feature_distance
-        made = {name: origin_of_lr(section) for name, section in self.config.data.val.items()}
+        made = {name: self.validators[name].pairs.origin for name in self.config.data.val}
         facts = {"protocol": protocol.as_facts() | {"lr": made}, "validation_sets": self.fingerprints()}
         # Only where it changes an objective, since other facts make a run seek its best weights anew.
         deciding = {score.partition("/")[0] for score in self.config.objectives()}

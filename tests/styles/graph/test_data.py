@@ -83,13 +83,13 @@ def test_a_network_that_reads_ref_is_scored_saved_and_scored_again(tmp_path, ray
         assert "reads ref, gain beside the LR image" in raysr_command(*command, *trusting, status=2).err
 
 
-def test_a_set_that_lacks_an_input_is_refused_and_reading_hr_draws_a_warning(tmp_path, caplog):
+def test_a_set_that_lacks_an_input_is_refused_and_so_is_reading_hr(tmp_path):
     with pytest.raises(InputError, match=r"data\.val\.own: the model reads 'ref', which this set lacks"):
         train(experiment_from(tmp_path, GRAPH, *GUIDED, "data.val.own={type: 'tests.parts:Gradients'}"))
-    assert "HR image that it is scored against" not in caplog.text
     shrink = "steps.restore.injectors.noisy={type: interpolate, in: ref, scale_factor: 0.5, mode: area}"
-    seeing = train(experiment_from(tmp_path / "hr", GRAPH, shrink, "train.steps=1"))
-    assert "Evaluation reads 'ref', which is the HR image" in caplog.text
+    with pytest.raises(InputError, match="evaluation reads 'ref', which is the HR image"):
+        train(experiment_from(tmp_path / "hr", GRAPH, shrink))
+    seeing = train(experiment_from(tmp_path / "hr", GRAPH, shrink, "train.steps=1", "evaluate.sees_hr=true"))
     assert seeing.scores("own/psnr")[1] > 25
 
 
