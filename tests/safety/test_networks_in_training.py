@@ -74,7 +74,7 @@ def upscaler(name, network, **train):
 
 @pytest.mark.parametrize("ema", [0, 0.9])
 @pytest.mark.parametrize("folding", ["Cached", "Merged"])
-def test_a_network_that_folds_scores_as_its_unfolded_twin(raysr_command, tmp_path, folding, ema):
+def test_a_network_that_folds_scores_as_its_unfolded_twin(raysr_command, tmp_path, capsys, folding, ema):
     (tmp_path / "folding_networks.py").write_text(NETWORKS)
     scores = {}
     for name in ("Plain", folding):
@@ -82,6 +82,7 @@ def test_a_network_that_folds_scores_as_its_unfolded_twin(raysr_command, tmp_pat
         scores[name] = raysr.run(experiment, local=True).trials[0].last["psnr"]
     assert scores[folding] == pytest.approx(scores["Plain"], abs=2e-3)
     trust = ("--trust", f"folding_networks:{folding}")
+    capsys.readouterr()
     printed = raysr_command("eval", f"runs/{folding}", "--hr", "builtin:photos/val", "--json", *trust).out
     assert json.loads(printed)["psnr"] == pytest.approx(scores["Plain"], abs=2e-3)
 
