@@ -47,6 +47,16 @@ def test_lr_images_under_hr_are_paired(raysr_command, tmp_path, hr, lr, other_sc
     assert "data: 2 samples" in raysr_command("check", reading(tmp_path, {"hr": "set"})).out
 
 
+def test_compare_pairs_them_too(raysr_command, tmp_path):
+    for name in "ab":
+        save_pair(tmp_path / f"set/GT/{name}.png", tmp_path / f"set/LRx2/{name}.png")
+    psnr = json.loads(raysr_command(*BICUBIC, "set/GT", "--lr", "set/LRx2").out)["psnr"]
+    assert f"{psnr:.2f}" in raysr_command("compare", "bicubic", "--scale", 2, "--set", "set").out
+    (tmp_path / "set/LRx2/b.png").unlink()
+    said = raysr_command("compare", "bicubic", "--scale", 2, "--set", "set", status=2).err
+    assert "look like LR images" in said
+
+
 def test_a_run_pairs_them_too_unless_it_is_told_not_to(raysr_command, tmp_path):
     for name in "ab":
         save_noise(tmp_path / f"set/hr/{name}.png", 48)

@@ -24,7 +24,8 @@ def photos(tmp_path):
 )
 def test_a_validation_folder_inside_training_is_left_out(raysr_command, tmp_path, photos, values, train):
     file = reading(tmp_path, {"hr": "photos"} | train, {"hr": "photos/val"}, values)
-    assert "data: 3 samples" in raysr_command("check", file).out
+    said = "".join(raysr_command("check", file))
+    assert "data: 3 samples" in said and f"Not training on val/ of {photos}" in said
     assert "data: 5 samples" in raysr_command("check", file, "data.allow_overlap=true").out
 
 

@@ -1,6 +1,7 @@
 """Lists the image files of a folder, an LMDB database or a built-in set."""
 
 import importlib.util
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from raysr.data.images.lmdb_folder import DATA_FILE, database_names, is_database
 from raysr.errors import InputError, suggest
 from raysr.process.long_tasks import with_progress
 from raysr.storage.mirror import local_copy
+
+log = logging.getLogger(__name__)
 
 RAW_EXTENSIONS = (
     *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl"),
@@ -99,7 +102,7 @@ class ImageFolder:
             with _listing_errors(self.path):
                 os.scandir(self.path).close()
             self.place = str(self.path.resolve())
-        self.leave_out(subfolders(location, held_out))
+        self.hold_out(subfolders(location, held_out))
 
     @cached_property
     def files(self) -> list[ImageFile]:
@@ -132,6 +135,14 @@ class ImageFolder:
     def leave_out(self, prefixes: Iterable[str]) -> None:
         """Drops the files of these `subfolders`. Call it before `files` is read."""
         self._left_out.update(prefixes)
+
+    def hold_out(self, prefixes: Sequence[str]) -> None:
+        """Leaves out the subfolders of validation sets, and says so."""
+        if prefixes:
+            log.info(
+                f"Not training on {', '.join(sorted(set(prefixes)))} of {self.path}, which is for validation."
+            )
+        self.leave_out(prefixes)
 
     def find(self, name: str) -> ImageFile | None:
         """Looks up one image without listing the folder. The name may be absolute or hold `..`."""

@@ -66,7 +66,7 @@ def match_files(config: PairsConfig, scale: int, held_out: Sequence[str] = ()) -
             # Partners lie in subfolders of the same name, and are left out together.
             prefixes = [prefix for folder in group for prefix in subfolders(folder.location, held_out)]
             for folder in group:
-                folder.leave_out(prefixes)
+                folder.hold_out(prefixes)
         wanted = [_HrFile(index, file, None) for index, folder in enumerate(large) for file in folder.files]
     else:
         with under_key("list"):

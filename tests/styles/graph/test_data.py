@@ -131,7 +131,7 @@ def test_the_cyclegan_of_the_docs_learns_the_other_sets_tint(tmp_path, raysr_com
 @pytest.mark.parametrize(
     ("override", "said"),
     [
-        ("steps.translate.losses.cycle_a.real=null", "cycle_a: 'back_a' is made from lq and 'hq' from hq"),
+        ("steps.translate.losses.cycle_a.real=hq", "cycle_a: 'back_a' is made from lq and 'hq' from hq"),
         ("data.train.lr=null", "unpaired: needs a second set"),
         ("data.train.lr=trainB/more", "lies inside"),
         ("data.augment.mixup=0.5", "data.augment: mixes pairs"),
