@@ -1,6 +1,5 @@
 """The Python interface beyond `load`."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,6 @@ from raysr.experiment import Experiment, StagedExperiment
 from raysr.inference.load import stored_path
 from raysr.launch.run import RunOptions
 from raysr.process.importing import without_collecting
-from raysr.redaction import redact
 from raysr.reporting.study import Study
 from raysr.result import Result
 from raysr.runs.record import RunRecord
@@ -24,8 +22,6 @@ if TYPE_CHECKING:
     from ray.tune.search import Searcher
 
     from raysr.cluster.tuner import ExperimentTuner
-
-log = logging.getLogger(__name__)
 
 
 def execute(options: RunOptions, *, local: bool) -> RunRecord | StagedRun:
@@ -61,7 +57,7 @@ def run(
     each trial gets copies of them.
     """
     if local and address:
-        log.warning("local=True runs without Ray, so the address %s is not used", redact(address))
+        raise InputError("local=True runs without Ray, so it cannot be given an `address`. Leave out one.")
     checkpoint = stored_path(resume_from) if resume_from else None
     options = RunOptions(experiment, sweep and not local, address, accept_changes, checkpoint)
     taken = (name for each in experiment.each_stage for name in each.config.callbacks)

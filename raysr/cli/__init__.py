@@ -8,10 +8,10 @@ from importlib import import_module
 import typer
 
 from raysr import __version__
-from raysr.cli.repeats import NotingRepeats
+from raysr.cli.printing import say
+from raysr.cli.repeats import RefusingRepeats
 from raysr.errors import InputError, RunError
 from raysr.process.notices import forwarding_logs
-from raysr.redaction import printable, redact
 
 # Each is the function of its name in the module of its name, unless that name is a built-in's.
 _COMMANDS = (
@@ -25,12 +25,12 @@ app = typer.Typer(
 )
 for _name in _COMMANDS.split():
     _module = import_module(f"raysr.cli.{_name}")
-    app.command(_name, cls=NotingRepeats)(getattr(_module, _FUNCTIONS.get(_name, _name)))
+    app.command(_name, cls=RefusingRepeats)(getattr(_module, _FUNCTIONS.get(_name, _name)))
 for _name in ("jobs", "cache", "data"):
     _group = import_module(f"raysr.cli.{_name}").commands
     app.add_typer(_group, name=_name)
     for _command in _group.registered_commands:
-        _command.cls = NotingRepeats
+        _command.cls = RefusingRepeats
 
 
 def _print_version(asked: bool) -> None:
@@ -58,5 +58,5 @@ def explaining_errors() -> Iterator[None]:
         with forwarding_logs(lambda text: print(f"note: {text}", file=sys.stderr)):
             yield
     except (InputError, RunError) as error:
-        print(f"error: {printable(redact(str(error)))}", file=sys.stderr)
+        say(f"error: {error}", stderr=True)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -35,6 +35,9 @@ Trust = Annotated[
     list[str] | None,
     typer.Option(metavar="MODULE:CLASS", help="A class of your own that the weights file may have imported."),
 ]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace outputs that exist, but never an input or a run's file.")
+]
 AcceptChanges = Annotated[
     bool, typer.Option("--accept-changes", help="Continue although the file has changed since the run began.")
 ]

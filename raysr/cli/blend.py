@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import ModelChanges, Trust, Weights, load_models
+from raysr.cli.arguments import ModelChanges, Overwrite, Trust, Weights, load_models
+from raysr.cli.printing import say
 from raysr.errors import InputError
 
 
@@ -14,6 +15,7 @@ def blend(
     out: Annotated[str, typer.Argument(metavar="OUT", help="A .safetensors, .pth or .onnx file.")],
     changes: ModelChanges = None,
     weight: Annotated[float, typer.Option(metavar="W", help="B's share: 0 gives A, and 1 gives B.")] = 0.5,
+    overwrite: Overwrite = False,
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
@@ -21,6 +23,7 @@ def blend(
     from raysr.inference.blend import blend_models
     from raysr.inference.export import check_format, export_model
     from raysr.inference.load import stored_path
+    from raysr.storage.destinations import check_outputs
 
     if not 0 <= weight <= 1:
         raise InputError(f"--weight is B's share, from 0 to 1, not {weight:g}")
@@ -29,5 +32,6 @@ def blend(
     a, b = load_models([[model, *(changes or ())] for model in (first, second)], trust, weights)
     if a is None or b is None:
         raise InputError("bicubic has no weights to blend")
-    checks = export_model(blend_models(a, b, weight), target, sources=[b.file])
-    print(f"wrote {target}: {1 - weight:g} of {a.file} and {weight:g} of {b.file}", *checks, sep="\n  ")
+    check_outputs([target], [a.file, b.file], overwrite=overwrite)
+    checks = export_model(blend_models(a, b, weight), target)
+    say("\n  ".join([f"wrote {target}: {1 - weight:g} of {a.file} and {weight:g} of {b.file}", *checks]))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import typer
 
-from raysr.redaction import printable
+from raysr.cli.printing import say
 
 commands = typer.Typer(no_args_is_help=True, help="List or clear this machine's cache of decoded images.")
 
@@ -24,14 +24,14 @@ def show() -> None:
     entries, computed = list_cache(), _computed_files()
     for entry in entries:
         held = f"{entry.stored:,} of " if entry.stored < entry.images else ""
-        print(f"{entry.size / 1e6:10,.1f} MB  {held}{entry.images:,} images  {printable(entry.label)}")
+        say(f"{entry.size / 1e6:10,.1f} MB  {held}{entry.images:,} images  {entry.label}")
     for source, size in list_mirrors():
-        print(f"{size / 1e6:10,.1f} MB  a copy of {printable(source)}")
+        say(f"{size / 1e6:10,.1f} MB  a copy of {source}")
     if computed:
         size = sum(file.stat().st_size for file in computed)
         print(f"{size / 1e6:10,.1f} MB  {len(computed):,} stored baselines and sets of features")
     used = sum(entry.size for entry in entries)
-    print(f"Images take {used / 1e9:.2f} of {cache_limit() / 1e9:g} GB in {cache_folder().parent}")
+    say(f"Images take {used / 1e9:.2f} of {cache_limit() / 1e9:g} GB in {cache_folder().parent}")
 
 
 @commands.command()

@@ -3,6 +3,7 @@
 import logging
 import re
 import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,7 @@ from raysr.cli.arguments import (
     Extractor,
     Gallery,
     Models,
+    Overwrite,
     Samples,
     Scale,
     Split,
@@ -25,10 +27,13 @@ from raysr.cli.arguments import (
     split_models,
 )
 from raysr.cli.eval import MetricSpecs
+from raysr.cli.printing import say
 from raysr.errors import InputError
 from raysr.redaction import redact
 
 if TYPE_CHECKING:
+    from raysr.config.fields import Section
+    from raysr.storage.paths import StoredPath
     from raysr.training.saved_model import SavedModel
 
 log = logging.getLogger(__name__)
@@ -66,6 +71,7 @@ def compare(
     classes: Classes = None,
     samples: Samples = None,
     extractor: Extractor = None,
+    overwrite: Overwrite = False,
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
@@ -75,7 +81,7 @@ def compare(
     from raysr.inference.load import stored_path
     from raysr.reporting.comparison_page import as_page
     from raysr.reporting.comparison_table import as_csv, as_latex, as_markdown, as_text
-    from raysr.storage.destinations import check_writable, writing
+    from raysr.storage.destinations import check_outputs, check_writable, writing
 
     formats = {".md": as_markdown, ".csv": as_csv, ".tex": as_latex, ".html": as_page}
     targets = [stored_path(out) for out in outs or ()]
@@ -85,6 +91,7 @@ def compare(
     if size is not None and not sides:
         raise InputError(f"--size must be a width and a height, such as 320x180, not '{size}'")
     found, loaded = find_sets(sets), _load(split_models(models), trust, weights)
+    check_outputs(targets, _inputs(loaded, found, gallery), overwrite=overwrite)
     options: dict[str, object] = {
         "channel": channel,
         "border": border,
@@ -105,7 +112,17 @@ def compare(
         for target in targets:
             with writing(target) as stream:
                 stream.write(formats[target.suffix](comparison).encode(errors="backslashreplace"))
-            print(f"wrote {target}")
+            say(f"wrote {target}")
+
+
+def _inputs(
+    models: Mapping[str, "SavedModel | None"], sets: Mapping[str, "str | Section"], gallery: str | None
+) -> Iterator["StoredPath"]:
+    from raysr.inference.input_files import input_files, locations_in
+
+    yield from (model.file for model in models.values() if model is not None)
+    given = [each if isinstance(each, str) else each.model_dump() for each in sets.values()]
+    yield from input_files(locations_in([*given, gallery]))
 
 
 def _load(

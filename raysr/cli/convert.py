@@ -1,12 +1,15 @@
 """`raysr convert`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import Overrides
+from raysr.cli.arguments import Overrides, Overwrite
+from raysr.cli.printing import say
 from raysr.errors import InputError
+from raysr.redaction import printable
 
 # What an experiment cannot do without, with an example of each.
 _NEEDED = {"generator": '{type: "my_package.archs:MyNet"}', "losses": "{pixel: l1}"}
@@ -28,6 +31,7 @@ def convert(
             help="Leave out what cannot be carried over, though that changes the training.",
         ),
     ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Translate an option file into an experiment, or one for testing into a command. No data is needed."""
     from raysr.experiment import load_sweep
@@ -35,7 +39,8 @@ def convert(
     from raysr.importers.translation import is_for_testing, is_option_file, translate, translate_test
     from raysr.importers.writing import experiment_text
     from raysr.inference.load import stored_path
-    from raysr.storage.destinations import check_writable, identity
+    from raysr.storage.destinations import check_outputs
+    from raysr.storage.paths import near
 
     folder, source = Path.cwd(), Path(str(stored_path(file)))
     options = read_known_file(source, folder)
@@ -46,22 +51,22 @@ def convert(
         )
     destination = stored_path(out) if out else None
     if destination is not None:
-        check_writable(destination)
-        if identity(destination) == identity(stored_path(file)):
-            raise InputError(f"{out} is the option file itself. Give the experiment another name.")
+        check_outputs([destination], map(stored_path, options.files), overwrite=overwrite)
+    elif overwrite:
+        raise InputError("--overwrite is for the file of --out. Name one, or leave it out.")
     if is_for_testing(options):
         if overrides:
             raise InputError(f"{file} is for testing and becomes a command, which takes no overrides")
-        text, following = translate_test(options, folder, skip_unsupported=skip_unsupported), f"sh {out}"
+        text, following = translate_test(options, folder, skip_unsupported=skip_unsupported), "sh"
     else:
         translated, notes = translate(options, folder, skip_unsupported=skip_unsupported)
         for key, example in _NEEDED.items():
             if not translated.values.get(key) and not any(each.startswith(key) for each in overrides or ()):
                 raise InputError(f"nothing is left of `{key}`. Give it as an override: '{key}={example}'")
         experiment = load_sweep(translated, overrides or ())  # validates the translation
-        text, following = experiment_text(experiment.document.values, file.name, notes), f"raysr check {out}"
+        text, following = experiment_text(experiment.document.values, file.name, notes), "raysr check"
     if destination is None:
-        print(text, end="")
+        print(printable(text), end="")
     else:
         destination.write(text.encode())
-        print(f"wrote {destination}\nNext: {following}")
+        say(f"wrote {destination}\nNext: {following} {shlex.quote(near(destination))}")

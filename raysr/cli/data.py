@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from raysr.cli.printing import say
 from raysr.data.download.published import SETS
 from raysr.errors import InputError
 from raysr.process.signals import exiting_on_interrupt
@@ -25,6 +26,9 @@ def fetch(
         list[str] | None, typer.Argument(metavar="[NAME]...", help="Without a name, the sets are listed.")
     ] = None,
     to: Annotated[str, typer.Option(metavar="DIR", help="Where the sets' folders go.")] = "datasets",
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Write a set's files again into a folder that is not empty.")
+    ] = False,
 ) -> None:
     """Download sets from their publishers, check them and unpack them. Run it again to continue."""
     from raysr.config.fields import resolve_location
@@ -43,9 +47,9 @@ def fetch(
     with exiting_on_interrupt():
         for archive in dict.fromkeys(each for name in names for each in SETS[name.lower()].archives):
             with _showing_progress(archive.name) as stage:
-                places = fetching.fetch(archive, destination, stage)
+                places = fetching.fetch(archive, destination, stage, overwrite=overwrite)
             for place, new in places.items():
-                print(f"{'wrote' if new else 'kept '} {place}")
+                say(f"{'wrote' if new else 'kept '} {place}")
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """`raysr embed`."""
 
+from itertools import chain
 from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import Trust, Weights
+from raysr.cli.arguments import Overwrite, Trust, Weights
+from raysr.cli.printing import say
 
 
 def embed(
@@ -13,13 +15,16 @@ def embed(
     out: Annotated[str, typer.Argument(metavar="OUT", help="The .npz or .csv file to write.")],
     batch_size: Annotated[int, typer.Option(min=1, help="Images embedded at once.")] = 64,
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out unreadable images.")] = False,
+    overwrite: Overwrite = False,
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
     """Write a unit vector for each image, with its name and class."""
     from raysr.config.fields import resolve_location
     from raysr.data.images.problems import rewording_skip_bad
+    from raysr.inference.input_files import input_files
     from raysr.inference.load import load_model, stored_path
+    from raysr.storage.destinations import check_outputs
     from raysr.training.precision import strict_fp32
 
     loaded, source, target = (
@@ -27,6 +32,7 @@ def embed(
         resolve_location(images),
         stored_path(out),
     )
+    check_outputs([target], chain([loaded.file], input_files([source])), overwrite=overwrite)
     with rewording_skip_bad("add --skip-bad"), strict_fp32():
         count, size = loaded.write_embeddings(source, target, batch_size=batch_size, skip_bad=skip_bad)
-    print(f"wrote {count:,} embedding(s) of {size} numbers to {target}")
+    say(f"wrote {count:,} embedding(s) of {size} numbers to {target}")

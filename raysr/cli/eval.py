@@ -20,6 +20,7 @@ from raysr.cli.arguments import (
     load_models,
     split_models,
 )
+from raysr.cli.printing import say
 from raysr.redaction import printable, redact
 from raysr.training.facts import baseline_name
 
@@ -82,7 +83,7 @@ def evaluate(
         return print(json.dumps(as_json_value(tables), indent=1))
     for reports in tables:
         if "set" in reports[0]:
-            print(f"\nThe validation set '{reports[0]['set']}'")
+            say(f"\nThe validation set '{reports[0]['set']}'")
         if len(reports) > 1 or "per_image" not in reports[0]:
             _print_comparison([" ".join(words) for words in named], reports)
         else:
@@ -96,7 +97,7 @@ def _print_images(report: dict[str, Any]) -> None:
     ]
     rows += [(f"mean of {report['images']}", report)]
     rows += [(baseline_name(report), report["baseline"])] if "baseline" in report else []
-    print(f"{printable(report['model'])}, x{report['scale']}")
+    say(f"{report['model']}, x{report['scale']}")
     _print_protocol(report["protocol"], report)
     _print_rows(rows)
 
@@ -123,16 +124,16 @@ def _print_comparison(names: list[str], reports: list[dict[str, Any]]) -> None:
     if "scale" in first:
         print(f"x{first['scale']}, mean of {first['images']} images")
     elif counts := {key: value for key, value in first.items() if type(value) is int}:
-        print(_listed(counts))
+        say(_listed(counts))
     _print_protocol(shared, first)
     _print_rows(rows)
 
 
 def _print_protocol(protocol: dict[str, Any], report: dict[str, Any]) -> None:
-    print(printable(_listed(protocol)))
+    say(_listed(protocol))
     for name, settings in report.get("metrics", {}).items():
         if settings not in ({}, {"type": name}):
-            print(printable(f"{name}: {{{_listed(settings)}}}"))
+            say(f"{name}: {{{_listed(settings)}}}")
 
 
 def _listed(protocol: dict[str, Any]) -> str:
@@ -143,11 +144,11 @@ def _print_rows(rows: list[tuple[str, dict[str, Any]]]) -> None:
     metrics = [key for key, value in rows[0][1].items() if isinstance(value, float)]
     if not metrics:
         return print("It has no ground truth. Add a score without reference: --metric niqe")
-    table = [["", *map(str.upper, metrics)]]
+    table = [["", *(printable(metric.upper()) for metric in metrics)]]
     table += [
-        [name, *(f"{scores[metric]:z.4f}" if metric in scores else "-" for metric in metrics)]
+        [printable(name), *(f"{scores[metric]:z.4f}" if metric in scores else "-" for metric in metrics)]
         for name, scores in rows
     ]
     first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
     for name, *cells in table:
-        print(printable(name).ljust(first), *map(str.rjust, cells, widths), sep="  ")
+        print(name.ljust(first), *map(str.rjust, cells, widths), sep="  ")

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from raysr.cli.arguments import ModelArgument, ModelChanges, Trust, Weights, parse_changes
+from raysr.cli.arguments import ModelArgument, ModelChanges, Overwrite, Trust, Weights, parse_changes
+from raysr.cli.printing import say
 
 
 def export(
@@ -22,6 +23,7 @@ def export(
         int | None,
         typer.Option(metavar="N", help="For .onnx. Default: 17, unless the network needs a later one."),
     ] = None,
+    overwrite: Overwrite = False,
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
@@ -29,9 +31,11 @@ def export(
     from raysr.inference.export import check_format, export_model
     from raysr.inference.load import load_model, stored_path
     from raysr.inference.onnx_export import OnnxOptions
+    from raysr.storage.destinations import check_outputs
 
     target, options = stored_path(out), OnnxOptions.asked(precision, size, opset)
     check_format(target, options)
     loaded = load_model(model, trust or (), parse_changes(changes), weights=weights)
+    check_outputs([target], [loaded.file], overwrite=overwrite)
     checks = export_model(loaded, target, options)
-    print(f"wrote {target}", *checks, sep="\n  ")
+    say("\n  ".join([f"wrote {target}", *checks]))

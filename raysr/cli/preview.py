@@ -1,10 +1,17 @@
 """`raysr preview`."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from raysr.cli.arguments import File, Overrides
+from raysr.cli.arguments import File, Overrides, Overwrite
+from raysr.cli.printing import say
+
+if TYPE_CHECKING:
+    from raysr.experiment import Experiment
+    from raysr.storage.paths import StoredPath
 
 
 def preview(
@@ -13,16 +20,32 @@ def preview(
     out: Annotated[str, typer.Option("--out", "-o", metavar="PNG", help="The sheet.")] = "preview.png",
     count: Annotated[int, typer.Option(min=1, max=256, help="How many samples.")] = 16,
     stage: Annotated[str | None, typer.Option(help="Of a file with `stages`. Default: the first.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a sheet of the first training samples, as the network will see them."""
     from raysr.data.images.codec import encode_png
     from raysr.experiment import load
     from raysr.inference.load import stored_path
     from raysr.launch.preview import choose_stage, preview_samples
-    from raysr.storage.destinations import check_writable
+    from raysr.storage.destinations import check_outputs, check_writable
 
     destination = stored_path(out)
     check_writable(destination, suffixes=[".png"])
-    experiment = choose_stage(load(file, overrides or ()), stage)
+    loaded = load(file, overrides or ())
+    experiment = choose_stage(loaded, stage)
+    check_outputs([destination], _inputs(file, loaded), overwrite=overwrite)
     destination.write(encode_png(preview_samples(experiment, count)))
-    print(f"wrote {count} sample{'s' if count > 1 else ''} to {destination}")
+    say(f"wrote {count} sample{'s' if count > 1 else ''} to {destination}")
+
+
+def _inputs(file: Path, experiment: "Experiment") -> Iterator["StoredPath"]:
+    """The file, those that it extends, and what any of its stages names."""
+    from raysr.config.composition import read_file
+    from raysr.inference.input_files import input_files, locations_in
+    from raysr.inference.load import stored_path
+
+    if file.is_file():  # a pipe can be read only once
+        yield from map(stored_path, read_file(file.absolute(), experiment.folder, repeats=[]).files)
+    for stage in experiment.each_stage:
+        values = stage.config.model_dump(mode="json", exclude={"name", "output", "tracking", "callbacks"})
+        yield from input_files(locations_in(values))

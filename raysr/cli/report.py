@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from raysr.cli.printing import say
+
 
 def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder.")]) -> None:
     """Write the run's report.html, trials.csv and best.yml anew. The sweep may still be running."""
@@ -18,6 +20,6 @@ def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folde
     staged = StagedRun.read(folder) if is_staged(folder) else None
     for each in [folder / name for name in staged.begun] if staged else [folder]:
         for file in write_reports(Study.open(each)):
-            print(f"wrote {file}")
+            say(f"wrote {file}")
     if staged:
-        print(f"wrote {write_stages_report(staged)}")
+        say(f"wrote {write_stages_report(staged)}")

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import Trust, Weights
+from raysr.cli.arguments import Overwrite, Trust, Weights
+from raysr.cli.printing import say
 
 
 def sample(
@@ -12,11 +13,12 @@ def sample(
     out: Annotated[
         str, typer.Argument(metavar="OUT", help="A .png file for one grid, or a folder for single images.")
     ],
-    count: Annotated[int, typer.Option(min=1, help="How many images.")] = 100,
+    count: Annotated[int, typer.Option(min=1, max=10**7, help="How many images.")] = 100,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives other images.")] = 0,
     only: Annotated[
         str | None, typer.Option("--class", metavar="NAME", help="Default: each class in turn.")
     ] = None,
+    overwrite: Overwrite = False,
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
@@ -25,6 +27,6 @@ def sample(
 
     destination = stored_path(out)
     load_model(model, trust or (), detect=False, weights=weights).write_samples(
-        destination, count=count, seed=seed, only=only
+        destination, count=count, seed=seed, only=only, overwrite=overwrite
     )
-    print(f"wrote {count:,} image{'s' if count > 1 else ''} to {destination}")
+    say(f"wrote {count:,} image{'s' if count > 1 else ''} to {destination}")

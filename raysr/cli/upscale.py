@@ -1,13 +1,14 @@
 """`raysr upscale`."""
 
-import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import ModelChanges, Trust, Weights, load_models
+from raysr.cli.arguments import ModelChanges, Overwrite, Trust, Weights, load_models
+from raysr.cli.printing import say
 from raysr.errors import InputError
-from raysr.redaction import printable, redact
+from raysr.redaction import printable
 
 
 def upscale(
@@ -53,6 +54,11 @@ def upscale(
     crf: Annotated[
         int | None, typer.Option(metavar="N", help="For videos: lower is better and larger. Default: 17.")
     ] = None,
+    skip_existing: Annotated[
+        bool,
+        typer.Option("--skip-existing", help="Go on with a folder: leave out inputs that have an output."),
+    ] = False,
+    overwrite: Overwrite = False,
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
@@ -63,7 +69,7 @@ def upscale(
 
     from raysr.inference.load import stored_path
     from raysr.inference.sizing import FinalSize
-    from raysr.inference.upscale import run_tasks, skipping_error
+    from raysr.inference.upscale import check_encodings, run_tasks, skipping_error
     from raysr.inference.upscale_plan import plan_tasks
     from raysr.inference.upscaler import Upscaler
     from raysr.inference.video.formats import VideoEncoding
@@ -73,7 +79,15 @@ def upscale(
         raise InputError(f"bicubic has no arguments. Leave out {changes[0]}.")
     (loaded,) = load_models([[model, *(changes or ())]], trust, weights)
     upscaler = Upscaler(loaded, final=final, tile=tile, ensemble=ensemble)
-    tasks = plan_tasks(loaded, stored_path(source), target)
+    tasks, done = plan_tasks(
+        loaded, stored_path(source), target, overwrite=overwrite, skip_existing=skip_existing
+    )
+    encoding = VideoEncoding(codec, crf)
+    check_encodings(encoding, tasks + done)
+    if done:
+        say(f"kept {len(done):,} output(s) that exist")
+    if not tasks:
+        return
     console = Console(stderr=True)
     # A frame of a video can take longer than rich's usual half a minute, which would leave no estimate.
     with Progress(
@@ -85,12 +99,9 @@ def upscale(
             label = escape(printable(f"{index + 1}/{len(tasks)} {tasks[index].name}"))
             progress.update(bar, completed=index + share, description=label)
 
-        def say(text: str) -> None:
-            print(printable(redact(text)), file=sys.stderr)
-
-        failures = run_tasks(upscaler, tasks, VideoEncoding(codec, crf), advance, say)
+        failures = run_tasks(upscaler, tasks, encoding, advance, partial(say, stderr=True))
     kind = "file" if any(task.is_clip for task in tasks) else "image"
     outcome = tasks[0].target if len(tasks) == 1 else f"{len(tasks) - len(failures):,} {kind}(s) to {target}"
-    print(printable(f"wrote {outcome}"))
+    say(f"wrote {outcome}")
     if failures:
         raise skipping_error(failures, len(tasks), ", as listed above")

@@ -21,11 +21,11 @@ from raysr.inference.evaluate import as_json_value, score_sets
 from raysr.inference.export import check_format, export_model
 from raysr.inference.onnx_export import OnnxOptions
 from raysr.inference.sizing import FinalSize, Size
-from raysr.inference.upscale import run_tasks, skipping_error, write_picture
+from raysr.inference.upscale import check_encodings, run_tasks, skipping_error, write_picture
 from raysr.inference.upscale_plan import plan_tasks
 from raysr.inference.upscaler import Upscaler
 from raysr.inference.video.formats import VideoEncoding
-from raysr.storage.destinations import check_writable
+from raysr.storage.destinations import check_outputs, check_writable
 from raysr.training.saved_model import SavedModel
 
 Location = str | os.PathLike[str]
@@ -113,6 +113,8 @@ def upscale(
     ensemble: bool = False,
     codec: str | None = None,
     crf: int | None = None,
+    overwrite: bool = False,
+    skip_existing: bool = False,
     trust: Trust = (),
     weights: str | int | None = None,
 ) -> list[str]: ...
@@ -129,6 +131,8 @@ def upscale(
     ensemble: bool = False,
     codec: str | None = None,
     crf: int | None = None,
+    overwrite: bool = False,
+    skip_existing: bool = False,
     trust: Trust = (),
     weights: str | int | None = None,
 ) -> np.ndarray | list[str]:
@@ -146,15 +150,20 @@ def upscale(
         upscaler = Upscaler(loaded, final=final, tile=tile, ensemble=ensemble)
         if isinstance(source, np.ndarray):
             encoding.refuse()
+            if skip_existing:
+                raise InputError("`skip_existing` is for a path as `source`. Leave it out.")
             if destination is None:
                 return upscaler.enlarge_array(source)
             target = load.stored_path(destination)
             check_writable(target, suffixes=ENCODERS)
+            check_outputs([target], [loaded.file] if loaded else [], overwrite=overwrite)
             write_picture(upscaler, upscaler.read_array(source), target)
             return [str(target)]
         if destination is None:
             raise InputError("a path as `source` needs a `destination`: a file or a folder")
-        tasks = plan_tasks(loaded, load.stored_path(source), load.stored_path(destination))
+        origin, out = load.stored_path(source), load.stored_path(destination)
+        tasks, done = plan_tasks(loaded, origin, out, overwrite=overwrite, skip_existing=skip_existing)
+        check_encodings(encoding, tasks + done)
         if failures := run_tasks(upscaler, tasks, encoding):
             listed = "".join(f"\n  {name}: {error}" for name, error in failures.items())
             raise skipping_error(failures, len(tasks), f", and the rest written:{listed}")
@@ -168,6 +177,7 @@ def export(
     precision: Literal["fp32", "fp16"] = "fp32",
     size: Size | None = None,
     opset: int | None = None,
+    overwrite: bool = False,
     trust: Trust = (),
     weights: str | int | None = None,
 ) -> list[str]:
@@ -177,6 +187,7 @@ def export(
     with _using(model, trust, weights) as loaded:
         if loaded is None:
             raise InputError("bicubic has no weights to export")
+        check_outputs([target], [loaded.file], overwrite=overwrite)
         return export_model(loaded, target, options)
 
 

@@ -16,6 +16,17 @@ Failures = dict[str, InputError | RunError]
 """By the name of the input."""
 
 
+def check_encodings(encoding: VideoEncoding, tasks: Sequence[Task]) -> None:
+    """Refuse a `--codec` or `--crf` that does not fit the outputs."""
+    videos = {task.target.suffix for task in tasks if is_video(task.target.suffix)}
+    if not videos:
+        encoding.refuse()
+    for suffix in videos:
+        from raysr.inference.video.writing import check_encoding
+
+        check_encoding(encoding, suffix)
+
+
 def run_tasks(
     upscaler: Upscaler,
     tasks: Sequence[Task],
@@ -24,13 +35,6 @@ def run_tasks(
     on_failure: Callable[[str], None] = lambda text: None,
 ) -> Failures:
     """Of several tasks, one that fails is skipped. `progress` is told the present task, and its share."""
-    videos = {task.target.suffix for task in tasks if is_video(task.target.suffix)}
-    if not videos:
-        encoding.refuse()
-    for suffix in videos:
-        from raysr.inference.video.writing import check_encoding
-
-        check_encoding(encoding, suffix)
     failures: Failures = {}
     for index, task in enumerate(tasks):
         progress(index, 0)

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from raysr.inference.video.formats import (
     has_pyav,
     is_animated_image,
 )
-from raysr.storage.destinations import check_writable, identity
+from raysr.storage.destinations import check_outputs, check_writable
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
 from raysr.training.saved_model import FolderUpscaler, SavedModel
@@ -37,8 +38,12 @@ class Task(NamedTuple):
     """Whether it is enlarged frame by frame."""
 
 
-def plan_tasks(model: SavedModel | None, source: StoredPath, out: StoredPath) -> list[Task]:
-    """Refuses, before anything is written, a plan that would overwrite an input."""
+def plan_tasks(
+    model: SavedModel | None, source: StoredPath, out: StoredPath, *, overwrite: bool, skip_existing: bool
+) -> tuple[list[Task], list[Task]]:
+    """The tasks to do, and those that `skip_existing` leaves out. Every output is checked first."""
+    if overwrite and skip_existing:
+        raise InputError("--overwrite replaces what --skip-existing would keep. Leave out one.")
     root = Path(local_copy(source.root))
     if isinstance(model, FolderUpscaler):
         frames = model.find_inputs(root)
@@ -68,20 +73,25 @@ def plan_tasks(model: SavedModel | None, source: StoredPath, out: StoredPath) ->
         Task(root.name if alone else name, found[name], target, _is_clip(found[name], target))
         for name, target in targets.items()
     ]
-    if source.local is None:
-        protected = {
-            identity(source / file.relative_to(root).as_posix() if file != root else source)
-            for file in inputs
-        }
-    else:
-        protected = {identity(StoredPath(str(file))) for file in inputs}
     for task in tasks:
-        if identity(task.target) in protected:
-            raise InputError(
-                f"this would overwrite {task.target}, which is an input. Choose an OUT outside IN."
-            )
         check_writable(task.target, suffixes=CONTAINERS if task.is_clip else ENCODERS)
-    return tasks
+    existing = check_outputs(
+        [task.target for task in tasks],
+        chain([model.file] if model else [], (_original(file, root, source) for file in inputs)),
+        overwrite=overwrite or skip_existing,
+        advice="" if alone else " --skip-existing goes on with the rest.",
+    )
+    done = existing if skip_existing else set()
+    return [task for task in tasks if task.target not in done], [
+        task for task in tasks if task.target in done
+    ]
+
+
+def _original(file: Path, root: Path, source: StoredPath) -> StoredPath:
+    """Where an input lies. `root` is `source`, or the local copy of a remote one."""
+    if source.local is not None:
+        return StoredPath(str(file))
+    return source if file == root else source / file.relative_to(root).as_posix()
 
 
 def _is_clip(source: Path, target: StoredPath) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from raysr.inference.compare import ComparedModel, ComparedSet, Comparison
 from raysr.metrics.catalog import Direction
 from raysr.redaction import printable
-from raysr.reporting.exports import csv_cell
+from raysr.storage.tables import csv_cell
 
 _NO_VALUE = "-"
 _COSTS = ("Parameters (M)", "Multiply-adds (G)", "Time (ms)")

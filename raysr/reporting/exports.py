@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 from typing import Any
 
 import yaml
@@ -13,8 +12,8 @@ from raysr.config.reader import Document
 from raysr.redaction import redact_values
 from raysr.reporting.study import Study
 from raysr.runs.record import RunRecord
+from raysr.storage.tables import csv_cell
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _LONGEST_NAME = 95
 
 
@@ -53,13 +52,6 @@ def trials_csv(run: RunRecord) -> bytes:
     writer.writerow(map(csv_cell, columns))
     writer.writerows([csv_cell(row.get(column)) for column in columns] for row in rows)
     return text.getvalue().encode(errors="backslashreplace")
-
-
-def csv_cell(value: Any) -> Any:
-    """A spreadsheet would run text that looks like a formula."""
-    if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def best_yml(study: Study) -> bytes | None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from raysr.data.images.codec import encode_png
 from raysr.data.images.listing import EXTENSIONS
 from raysr.errors import InputError, RunError, suggest
-from raysr.storage.destinations import check_writable
+from raysr.storage.destinations import check_outputs
 from raysr.storage.paths import StoredPath
 from raysr.styles.generative.config import NoiseGeneratorConfig
 from raysr.styles.generative.evaluation import create_validators, sets_of_run
@@ -62,13 +62,21 @@ class GenerativeModel(SavedModel):
                 )
         return [*create_validators(generators, self.image_shape, options)]
 
-    def write_samples(self, out: StoredPath, *, count: int, seed: int, only: str | None) -> None:
+    def write_samples(
+        self, out: StoredPath, *, count: int, seed: int, only: str | None, overwrite: bool = False
+    ) -> None:
         """A `.png` gets one grid. A folder gets a file for each image, in a sub-folder for each class."""
         class_names = self.description["class_names"]
         generator, side = self._generator(), self.image_shape[1]
         as_grid = _is_grid(out, count, side)
-        check_writable(out if as_grid else out / f"seed{seed}-00000.png")
         label = None if only is None else _find_class(only, class_names)
+
+        def files(part: range) -> list[StoredPath]:
+            labels = generator.labels(part, label).tolist() if class_names else []
+            folders = [out / class_names[number] for number in labels] or [out] * len(part)
+            return [folder / f"seed{seed}-{at:05d}.png" for at, folder in zip(part, folders, strict=True)]
+
+        check_outputs([out] if as_grid else files(range(count)), [self.file], overwrite=overwrite)
 
         def generate(part: range) -> Tensor:
             images = generator.images(seed, "sample", part, label).cpu()
@@ -83,10 +91,8 @@ class GenerativeModel(SavedModel):
             images = torch.cat([generate(part) for part in chunks(count, side)])
             return out.write(encode_png(grid(images, len(class_names) if by_class else None)))
         for part in chunks(count, side):
-            labels = generator.labels(part, label).tolist() if class_names else []
-            folders = [out / class_names[number] for number in labels] or [out] * len(part)
-            for position, folder, image in zip(part, folders, generate(part), strict=True):
-                (folder / f"seed{seed}-{position:05d}.png").write(encode_png(image))
+            for file, image in zip(files(part), generate(part), strict=True):
+                file.write(encode_png(image))
 
 
 def _is_grid(out: StoredPath, count: int, side: int) -> bool:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from raysr.storage.tables import csv_cell
+
 
 def encode_npz(embeddings: np.ndarray, names: Sequence[str], classes: Sequence[str], **more: Any) -> bytes:
     content = io.BytesIO()
@@ -18,7 +20,8 @@ def encode_csv(embeddings: np.ndarray, names: Sequence[str], classes: Sequence[s
     content = io.StringIO()
     table = csv.writer(content, lineterminator="\n")
     table.writerow(["name", "class", *range(embeddings.shape[1])])
-    table.writerows([*row, *vector] for *row, vector in zip(names, classes, embeddings, strict=True))
+    for name, label, vector in zip(names, classes, embeddings, strict=True):
+        table.writerow([csv_cell(name), csv_cell(label), *vector])
     return content.getvalue().encode(errors="surrogateescape")
 
 

@@ -1,0 +1,73 @@
+"""The files behind the locations that a command reads. None of them may be one of its outputs."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from raysr.config.fields import resolve_location
+from raysr.data.class_lists import LIST_SUFFIXES, read_list
+from raysr.data.images.listing import list_images
+from raysr.data.images.meta_info import read_meta_info
+from raysr.errors import InputError
+from raysr.storage.mirror import local_copy
+from raysr.storage.paths import StoredPath
+
+
+def input_files(locations: Iterable[str]) -> Iterator[StoredPath]:
+    """Each file, the images in each folder, and the images that each list names.
+
+    What cannot be read is passed over, since the command reports it when it gets there.
+    """
+    places = [StoredPath(resolve_location(each)) for each in locations if not _is_builtin(each)]
+    files = [place for place in places if place.is_file()]
+    folders = [place for place in places if place not in files]
+    yield from files
+    for file in files:
+        if file.suffix in LIST_SUFFIXES:
+            # A list's names start from its own folder, or from one given beside it, such as `hr` or `root`.
+            starts = [_folder_of(file), *folders]
+            yield from (_joined(start, name) for name in _names_in_list(file) for start in starts)
+    for folder in folders:
+        with suppress(InputError):
+            yield from (_joined(folder, image.name) for image in list_images(folder.root))
+
+
+def locations_in(values: Any) -> Iterator[str]:
+    """The texts among a config's values that are paths on this machine, or URIs of storage."""
+    if isinstance(values, dict | list | tuple):
+        for value in values.values() if isinstance(values, dict) else values:
+            yield from locations_in(value)
+    elif isinstance(values, str) and values.strip():
+        with suppress(InputError, OSError, ValueError):  # it is some other text
+            place = StoredPath(resolve_location(values))
+            if place.local.exists() if place.local else not values.startswith(("http:", "https:")):
+                yield values
+
+
+def _is_builtin(location: str) -> bool:
+    return location.lower().startswith("builtin:")
+
+
+def _names_in_list(file: StoredPath) -> set[str]:
+    names: set[str] = set()
+    with suppress(InputError):
+        names.update(row.path for row in read_list(file.root).rows)
+    with suppress(InputError):
+        for line in read_meta_info(Path(local_copy(file.root))):
+            names.update(filter(None, (line.image, line.partner)))
+    return names
+
+
+def _folder_of(file: StoredPath) -> StoredPath:
+    if file.local:
+        return StoredPath(str(file.local.parent))
+    address, mark, options = file.root.partition("?")
+    return StoredPath(address.rpartition("/")[0] + mark + options)
+
+
+def _joined(folder: StoredPath, name: str) -> StoredPath:
+    """Unlike `/`, it takes a name that is absolute or holds `..`, as a list's can."""
+    if folder.local:
+        return StoredPath(str(folder.local / name))
+    return StoredPath(folder.root, tuple(name.split("/")))

@@ -1,0 +1,17 @@
+"""The cells of the CSV files that raysr writes."""
+
+import json
+import re
+from typing import Any
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+\-][0-9]+(\.[0-9]+)?")
+
+
+def csv_cell(value: Any) -> Any:
+    """The value as a cell. Text that a spreadsheet would run as a formula gets a `'` before it."""
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value
