@@ -1,5 +1,6 @@
 """`raysr cache`."""
 
+import re
 from pathlib import Path
 
 import typer
@@ -12,7 +13,9 @@ commands = typer.Typer(no_args_is_help=True, help="List or clear this machine's 
 def _computed_files() -> list[Path]:
     from raysr.metrics.cache import baselines_folder, features_folder
 
-    return [*baselines_folder().glob("*.json"), *features_folder().glob("*.safetensors")]
+    files = [*baselines_folder().glob("*.json"), *features_folder().glob("*.safetensors")]
+    # The cache can lie in a folder that holds the user's files too, and raysr names its own by a hash.
+    return [file for file in files if re.fullmatch("[0-9a-f]{16,}", file.stem)]
 
 
 @commands.command("list")

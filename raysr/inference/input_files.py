@@ -7,7 +7,7 @@ from typing import Any
 
 from raysr.config.fields import resolve_location
 from raysr.data.class_lists import LIST_SUFFIXES, read_list
-from raysr.data.images.listing import list_images
+from raysr.data.images.listing import EXTENSIONS, list_images
 from raysr.data.images.meta_info import read_meta_info
 from raysr.errors import InputError
 from raysr.storage.mirror import local_copy
@@ -29,24 +29,32 @@ def input_files(locations: Iterable[str]) -> Iterator[StoredPath]:
             starts = [_folder_of(file), *folders]
             yield from (_joined(start, name) for name in _names_in_list(file) for start in starts)
     for folder in folders:
-        with suppress(InputError):
-            yield from (_joined(folder, image.name) for image in list_images(folder.root))
+        yield from (_joined(folder, name) for name in _images_in(folder))
 
 
 def locations_in(values: Any) -> Iterator[str]:
-    """The texts among a config's values that are paths on this machine, or URIs of storage."""
+    """The texts among a config's values that name a file or a folder, local or remote."""
     if isinstance(values, dict | list | tuple):
         for value in values.values() if isinstance(values, dict) else values:
             yield from locations_in(value)
     elif isinstance(values, str) and values.strip():
         with suppress(InputError, OSError, ValueError):  # it is some other text
             place = StoredPath(resolve_location(values))
-            if place.local.exists() if place.local else not values.startswith(("http:", "https:")):
+            if not values.startswith(("http:", "https:")) and (place.is_file() or place.names()):
                 yield values
 
 
 def _is_builtin(location: str) -> bool:
     return location.lower().startswith("builtin:")
+
+
+def _images_in(folder: StoredPath) -> list[str]:
+    if folder.local is None:  # `list_images` would download it
+        return [name for name in folder.walk() if name.lower().endswith(EXTENSIONS)]
+    try:
+        return [image.name for image in list_images(folder.local, others=[])]
+    except InputError:
+        return []
 
 
 def _names_in_list(file: StoredPath) -> set[str]:

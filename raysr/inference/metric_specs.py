@@ -80,7 +80,7 @@ def _rebuild(
         metric = AddedMetric(name, section, validator.components.device, **validator.metric_protocol)
     metric.advice = f" To leave this score out, add --metric '{name}: null'"
     if kind is ScoreConfig and metric.facts()["fingerprint"] != facts["metrics"][name]["fingerprint"]:
-        log.warning(f"The weights of '{name}' have changed since {model.file} was scored, so will its score.")
+        raise InputError(f"its weights have changed since {model.file} was scored.")
     return metric
 
 

@@ -17,7 +17,9 @@ from raysr.inference.encoding import Output
 Size = str | tuple[int | None, int | None]
 """A width and a height, as `1920x1080` or `(1920, 1080)`."""
 
+_LARGEST_SCALE = 100
 _LONGEST_SIDE = 2**20
+_MOST_PIXELS = 2**32
 _VALUES_AT_ONCE = 2**22
 
 
@@ -49,19 +51,30 @@ class FinalSize:
             raise InputError("--scale and --size both set the output's size. Leave out one.")
         if scale is not None and not (isinstance(scale, int | float) and 0 < scale < math.inf):
             raise InputError(f"--scale must be a number above 0, not {scale!r}")
+        if scale is not None and scale > _LARGEST_SCALE:
+            raise InputError(
+                f"--scale is a factor of up to {_LARGEST_SCALE}, not {scale:g}. Ask for a smaller one, "
+                "or give pixels, as in --size 2000x."
+            )
         if size is not None:
             return cls(None, *parse_size(size))
         return None if scale is None else cls(scale)
 
-    def of(self, height: float, width: float, multiple: int = 1) -> tuple[int, int]:
+    def of(
+        self, height: float, width: float, multiple: int = 1, most_pixels: int = _MOST_PIXELS
+    ) -> tuple[int, int]:
         """The height and width for this input. A side that was not stated is rounded to a `multiple`."""
         factor = self.scale or (self.width / width if self.width else (self.height or height) / height)
         high, wide = (
             max(math.floor(side * factor / multiple + 0.5), 1) * multiple for side in (height, width)
         )
-        if max(high, wide) > _LONGEST_SIDE:
-            raise InputError(f"the output would have {wide}x{high} pixels. Ask for a smaller one.")
-        return self.height or high, self.width or wide
+        high, wide = self.height or high, self.width or wide
+        if max(high, wide) > _LONGEST_SIDE or high * wide > most_pixels:
+            raise InputError(
+                f"the output would have {wide}x{high} pixels, and the limit is {most_pixels:,} in all and "
+                f"{_LONGEST_SIDE:,} a side. Ask for a smaller one with --scale or --size."
+            )
+        return high, wide
 
 
 def resized(output: Output, size: tuple[int, int]) -> Output:

@@ -7,7 +7,7 @@ from raysr.errors import InputError, RunError
 from raysr.inference.encoding import ENCODERS, Output
 from raysr.inference.upscale_plan import Task
 from raysr.inference.upscaler import Progress, Upscaler
-from raysr.inference.video.formats import VideoEncoding, is_video
+from raysr.inference.video.formats import NEEDS_PYAV, VideoEncoding, has_pyav, is_video
 from raysr.networks.tiling import Enlargement
 from raysr.storage.destinations import writing
 from raysr.storage.paths import StoredPath
@@ -15,16 +15,19 @@ from raysr.storage.paths import StoredPath
 Failures = dict[str, InputError | RunError]
 """By the name of the input."""
 
+_MOST_PIXELS_IN_A_FRAME = 16000**2  # FFmpeg takes hardly more
+
 
 def check_encodings(encoding: VideoEncoding, tasks: Sequence[Task]) -> None:
     """Refuse a `--codec` or `--crf` that does not fit the outputs."""
     videos = {task.target.suffix for task in tasks if is_video(task.target.suffix)}
     if not videos:
         encoding.refuse()
-    for suffix in videos:
+    elif has_pyav():  # without it, each video is refused in its turn
         from raysr.inference.video.writing import check_encoding
 
-        check_encoding(encoding, suffix)
+        for suffix in videos:
+            check_encoding(encoding, suffix)
 
 
 def run_tasks(
@@ -68,6 +71,8 @@ def write_picture(
 
 
 def _write_clip(upscaler: Upscaler, task: Task, encoding: VideoEncoding, progress: Progress) -> None:
+    if not has_pyav():
+        raise InputError(NEEDS_PYAV)
     from raysr.inference.video.reading import Frame, open_clip
     from raysr.inference.video.writing import clip_writer
 
@@ -75,7 +80,7 @@ def _write_clip(upscaler: Upscaler, task: Task, encoding: VideoEncoding, progres
     with open_clip(task.source) as clip:
         # A stated size is in square pixels, and an animation has no others.
         squared = clip.pixel_aspect if final.scale is None or not video else 1
-        size = final.of(clip.height, float(clip.width * squared), multiple=2 if video else 1)
+        size = final.of(clip.height, float(clip.width * squared), 2 if video else 1, _MOST_PIXELS_IN_A_FRAME)
         with (
             writing(task.target) as file,
             clip_writer(

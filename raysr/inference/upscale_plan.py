@@ -10,13 +10,7 @@ from typing import NamedTuple
 from raysr.data.images.listing import EXTENSIONS, RAW_EXTENSIONS, list_images
 from raysr.errors import InputError
 from raysr.inference.encoding import ENCODERS
-from raysr.inference.video.formats import (
-    CLIP_EXTENSIONS,
-    CONTAINERS,
-    NEEDS_PYAV,
-    has_pyav,
-    is_animated_image,
-)
+from raysr.inference.video.formats import CLIP_EXTENSIONS, CONTAINERS, is_animated_image
 from raysr.storage.destinations import check_outputs, check_writable
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
@@ -98,16 +92,8 @@ def _is_clip(source: Path, target: StoredPath) -> bool:
     if source.is_dir():
         return False
     if source.suffix.lower() in CLIP_EXTENSIONS:
-        if not has_pyav():
-            raise InputError(NEEDS_PYAV)
         return True
-    if target.suffix not in CONTAINERS or not is_animated_image(source):
-        return False
-    if not has_pyav():
-        if target.suffix not in ENCODERS:
-            raise InputError(NEEDS_PYAV)
-        log.warning(f"To be enlarged beyond their first frame, {NEEDS_PYAV}")
-    return has_pyav()
+    return target.suffix in CONTAINERS and is_animated_image(source)
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
@@ -119,15 +105,11 @@ def _files_in(folder: Path) -> dict[str, Path]:
         if error.__cause__ or not any(name.lower().endswith(CLIP_EXTENSIONS) for name in others):
             raise
         files = {}
-    clips = [name for name in others if name.lower().endswith(CLIP_EXTENSIONS)]
-    if has_pyav() or not files:
-        files |= {name: folder / name for name in clips}
-    elif clips:
-        log.warning(f"To be enlarged too, {NEEDS_PYAV}")
+    files |= {name: folder / name for name in others if name.lower().endswith(CLIP_EXTENSIONS)}
     if skipped := sorted(set(others) - set(files)):
         names = ", ".join(skipped[:_LISTED]) + (" and more" if len(skipped) > _LISTED else "")
         log.warning(
-            f"Skipping {len(skipped):,} file(s) that are not {', '.join(EXTENSIONS)} or videos: {names}"
+            f"Skipping {len(skipped):,} file(s) that are no images or videos that raysr reads: {names}"
         )
     return dict(sorted(files.items()))
 

@@ -48,7 +48,7 @@ def test_other_programs_files_and_the_ends(raysr_command, tmp_path):
     [
         ({"num_feat": 6}, ["out.pth"], "network.num_feat: 4 and 6"),
         ({"res_scale": 0.1}, ["out.pth"], "used differently:\n  network.res_scale: 1.0 and 0.1"),
-        ({}, ["b.safetensors"], "overwrite the model"),
+        ({}, ["b.safetensors"], "which is an input"),
         ({}, ["out.pth", "--weight", 80], "from 0 to 1"),
     ],
 )

@@ -195,7 +195,9 @@ def test_a_longer_graph_leaves_as_onnx(raysr_command, tmp_path):
 def test_bad_arguments(raysr_command, tmp_path, monkeypatch):
     save_small(tmp_path / "net.safetensors", "compact")
     assert "must end in" in raysr_command("export", "net.safetensors", "out.bin", status=2).err
-    assert "the model itself" in raysr_command("export", "net.safetensors", "./net.safetensors", status=2).err
+    assert (
+        "which is an input" in raysr_command("export", "net.safetensors", "./net.safetensors", status=2).err
+    )
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "raysr[onnx]" in raysr_command("export", "net.safetensors", "out.onnx", status=2).err
 

@@ -60,7 +60,7 @@ def test_the_ensemble_commutes_with_a_turn(raysr_command, tmp_path):
     Image.fromarray(np.rot90(random_pixels(3))).save("b.png")
     for options, most in ((["--ensemble"], range(2)), ([], range(10, 256))):
         for name in "ab":
-            raysr_command("upscale", "net.safetensors", f"{name}.png", "out", *options)
+            raysr_command("upscale", "net.safetensors", f"{name}.png", "out", "--overwrite", *options)
         a, b = (np.asarray(Image.open(f"out/{name}.png")).astype(int) for name in "ab")
         assert np.abs(np.rot90(a) - b).max() in most
 
@@ -138,21 +138,26 @@ def test_a_grey_png_keeps_its_transparent_level(tmp_path, bits):
         assert (alpha == 0).tolist() == [level == clear for level in levels]
 
 
-def test_other_frames_and_other_files_are_named_without_pyav(upscale, tmp_path, monkeypatch):
+def test_no_frame_is_dropped_and_other_files_are_named_without_pyav(upscale, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     first, second = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
     for name in ("moving.png", "film.webp", "pages.tif", "old.gif"):
         first.save(f"in/{name}", save_all=True, append_images=[second])
     first.save("in/camera.jpg", "MPO", save_all=True, append_images=[second])
     (tmp_path / "in/sub").mkdir()
-    (tmp_path / "in/sub/phone.heic").touch()
+    (tmp_path / "in/sub/notes.txt").touch()
     (tmp_path / "in/.DS_Store").touch()
-    said = upscale("in", "out").err
-    assert all(f"{name} has several frames" in said for name in ("moving.png", "film.webp", "pages.tif"))
-    assert "Skipping 2 file(s)" in said and "old.gif, sub/phone.heic" in said
-    assert "camera" not in said and "raysr[video]" in said
+    with tifffile.TiffWriter("in/scan.tif") as scan:
+        scan.write(np.asarray(first))
+        scan.write(np.asarray(second)[::2, ::2], subfiletype=1)  # a preview
+    said = upscale("in", "out", status=2).err
+    for name in ("moving.png", "film.webp", "old.gif"):
+        assert f"skipped {name}: videos and animations need PyAV" in said
+    assert "skipped pages.tif: has several frames or pages" in said
+    assert "Skipping 1 file(s)" in said and "sub/notes.txt" in said
+    assert sorted(file.name for file in Path("out").iterdir()) == ["camera.png", "scan.png"]
     assert "raysr[video]" in upscale("in/old.gif", "new.gif", status=2).err
-    assert Image.open("out/moving.png").getpixel((0, 0)) == (255, 0, 0)
+    assert Image.open("out/scan.png").getpixel((0, 0)) == (255, 0, 0)
 
 
 def test_premultiplied_colours_are_straightened(upscale):

@@ -107,7 +107,7 @@ def test_a_clip_keeps_its_frames_times_length_and_sound(upscale, suffix):
     with av.open(out) as container:
         assert container.metadata["title"] == "Holiday"
     write_clip(source, [0, 40, 80, 200, 210, 400, 440])  # the sound would hide a short last frame
-    upscale(source, out)
+    upscale(source, out, "--overwrite")
     assert length_of(out) == length_of(source)
 
 
@@ -175,7 +175,7 @@ def test_the_model_sees_the_colours_that_a_player_shows(upscale, tags, red, blue
 
 
 def shown(upscale, name):
-    upscale(name, "shown.png")
+    upscale(name, "shown.png", "--overwrite")
     pixels = np.asarray(Image.open("shown.png"))
     return pixels[len(pixels) // 4 :: len(pixels) // 2, pixels.shape[1] // 4 :: pixels.shape[1] // 2]
 
@@ -267,7 +267,7 @@ def test_a_folder_of_clips_and_images(upscale, tmp_path):
     Path("in/broken.mp4").write_bytes(Path("in/a.mp4").read_bytes()[:300])
     assert "skipped broken.mp4: is no readable video" in upscale("in", "out", status=2).err
     Image.new("RGB", (8, 8)).save("in/a.jpg")
-    assert "wrote 3 file(s)" in upscale("in", "out", status=2).out
+    assert "wrote 3 file(s)" in upscale("in", "out", "--overwrite", status=2).out
     assert sorted(file.name for file in Path("out").iterdir()) == ["a.mp4", "a.png", "old.mkv"]
     assert [frame.time for frame in frames_of("out/old.mkv")] == pytest.approx(np.arange(10) * 0.04)
 
@@ -294,7 +294,7 @@ def test_bad_arguments(upscale, tmp_path, arguments, message):
 def test_ten_times_the_frames_take_no_more_memory(upscale):
     def peak_of(count):
         Path("/proc/self/clear_refs").write_text("5")
-        upscale(f"{count}.mp4", "out.mkv", "--codec", "ffv1")
+        upscale(f"{count}.mp4", f"out-{count}.mkv", "--codec", "ffv1")
         lines = Path("/proc/self/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1000
 

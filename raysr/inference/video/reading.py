@@ -1,6 +1,7 @@
 """The frames of a video or an animation, upright and as RGB."""
 
 import logging
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 _USUAL_DELAY = 100
 _USUAL_RATE = Fraction(25)
+_MOST_PIXELS = 8192**2
+_TOO_LARGE = f"has frames of more than {_MOST_PIXELS:,} pixels. Save them as still images."
 
 
 class Frame(NamedTuple):
@@ -58,7 +61,11 @@ class Clip:
 def open_clip(file: Path) -> Iterator[Clip]:
     # FFmpeg cannot read an animated WebP, and Pillow reads all three kinds.
     if file.suffix.lower() in ANIMATIONS:
-        with _reading("animation"):
+        # `_check_size` refuses what Pillow would warn of.
+        with (
+            _reading("animation"),
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        ):
             image = Image.open(file, formats=("GIF", "PNG", "WEBP"))
         with image:
             with _reading("animation"):
@@ -79,9 +86,17 @@ def _reading(kind: str) -> Iterator[None]:
         yield
     except (InputError, MemoryError):
         raise
+    except Image.DecompressionBombError as error:
+        raise InputError(_TOO_LARGE) from error
     except Exception as error:  # the decoders raise many types
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"is no readable {kind}, or is damaged ({reason})") from error
+
+
+def _check_size(width: int, height: int) -> None:
+    """Before a frame is decoded: a file of a few kilobytes can hold one of gigabytes."""
+    if width * height > _MOST_PIXELS:
+        raise InputError(_TOO_LARGE)
 
 
 def _animation(image: Image.Image) -> Clip:
@@ -92,6 +107,7 @@ def _animation(image: Image.Image) -> Clip:
     first = int(image.info.get("default_image", 0))
     delays, has_alpha = [], False
     for frame in ImageSequence.Iterator(image):
+        _check_size(*frame.size)
         has_alpha |= frame.convert("RGBA").getchannel("A").getextrema() != (255, 255)
         delays.append(round(frame.info.get("duration", 0)) or _USUAL_DELAY)  # as browsers show it
     delays = delays[first:]
@@ -116,6 +132,7 @@ def _video(container: InputContainer, file: Path) -> Clip:
     stream = next((each for each in container.streams.video if not each.disposition & cover), None)
     if stream is None or stream.time_base is None:
         raise InputError("has no video stream")
+    _check_size(stream.width, stream.height)
     stream.thread_type = "AUTO"
     # Only a decoded frame tells the rotation and the colours.
     with av.open(str(file), metadata_errors="replace") as again:

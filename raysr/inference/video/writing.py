@@ -18,6 +18,7 @@ from raysr.errors import InputError, RunError
 from raysr.inference.video.colours import ColourConverter, depth
 from raysr.inference.video.formats import CONTAINERS, VideoEncoding, is_video
 from raysr.inference.video.reading import Clip, Frame
+from raysr.inference.video.tags import has_position, is_font, public_tags
 
 log = logging.getLogger(__name__)
 
@@ -135,8 +136,11 @@ class ClipWriter:
         for stream in clip.others:
             self._add_other(stream, suffix)
         if clip.container is not None and self._is_video:
-            container.metadata.update(clip.container.metadata)
-            container.set_chapters(clip.container.chapters())
+            container.metadata.update(public_tags(clip.container.metadata))
+            chapters = clip.container.chapters()
+            for chapter in chapters:
+                chapter["metadata"] = public_tags(chapter["metadata"])
+            container.set_chapters(chapters)
         container.start_encoding()  # so that what it refuses is known before the first frame is enlarged
 
     def _set_up_video(self, codec: av.Codec, pixel_aspect: Fraction, crf: int | None) -> None:
@@ -178,8 +182,9 @@ class ClipWriter:
         fits = name in self._container.supported_codecs and (
             stream.type == "subtitle" or (stream.type == "audio" and _takes_sound(self._kind.muxer, stream))
         )
+        attached = stream.type == "attachment" and self._kind.muxer == "matroska" and is_font(stream)
         added: Any
-        if self._is_video and (fits or (stream.type == "attachment" and self._kind.muxer == "matroska")):
+        if self._is_video and (fits or attached):
             added = self._copied[stream.index] = self._container.add_stream_from_template(stream)
             if (
                 self._kind.muxer == "mp4"
@@ -199,7 +204,8 @@ class ClipWriter:
             return log.warning(
                 f"The {stream.type} stream{f' ({name})' if name else ''} is left out of the {suffix} file."
             )
-        added.metadata.update(stream.metadata)
+        added.metadata.clear()  # a template's are copied
+        added.metadata.update(public_tags(stream.metadata))
         added.disposition = stream.disposition
 
     def add_frame(self, frame: Frame) -> None:
@@ -218,6 +224,8 @@ class ClipWriter:
         if index in self._encoded:
             self._encode_sound(index, packet)
         elif index in self._copied:
+            if packet.stream.type == "subtitle" and has_position(bytes(packet)):
+                return log.warning("Subtitles that give a GPS position are left out.")
             if packet.dts is not None:
                 # Sound can step back where a recording was cut, and no container takes that.
                 if packet.stream.type == "audio" and packet.dts <= self._last_times.get(
