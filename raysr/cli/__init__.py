@@ -1,9 +1,11 @@
 """The command line. Commands import torch, Ray and MLflow only when they run."""
 
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from types import TracebackType
 
 import typer
 
@@ -52,8 +54,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(args=arguments, prog_name="raysr")
 
 
+def _print_crash(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """As Python does, but an error of the user's own code may quote a secret."""
+    say("".join(traceback.format_exception(error)).rstrip(), stderr=True)
+
+
 @contextmanager
 def explaining_errors() -> Iterator[None]:
+    sys.excepthook = _print_crash
     try:
         with forwarding_logs(lambda text: print(f"note: {text}", file=sys.stderr)):
             yield

@@ -7,7 +7,8 @@ from typing import Any
 
 from raysr.config.fields import resolve_location
 from raysr.data.class_lists import LIST_SUFFIXES, read_list
-from raysr.data.images.listing import EXTENSIONS, list_images
+from raysr.data.images.formats import EXTENSIONS
+from raysr.data.images.listing import list_images
 from raysr.data.images.meta_info import read_meta_info
 from raysr.errors import InputError
 from raysr.storage.mirror import local_copy

@@ -12,6 +12,7 @@ from raysr.config.validation import validate
 from raysr.errors import InputError, under_key
 from raysr.metrics.config import FeatureDistanceConfig, ScoreConfig, check_score_name
 from raysr.training.added_metrics import AddedMetric
+from raysr.training.facts import metric_facts
 from raysr.training.saved_model import SavedModel
 from raysr.training.validator import Validator
 
@@ -79,7 +80,10 @@ def _rebuild(
             return None
         metric = AddedMetric(name, section, validator.components.device, **validator.metric_protocol)
     metric.advice = f" To leave this score out, add --metric '{name}: null'"
-    if kind is ScoreConfig and metric.facts()["fingerprint"] != facts["metrics"][name]["fingerprint"]:
+    if (
+        kind is ScoreConfig
+        and metric_facts({"metrics": {name: metric.facts()}})[name] != metric_facts(facts)[name]
+    ):
         raise InputError(f"its weights have changed since {model.file} was scored.")
     return metric
 

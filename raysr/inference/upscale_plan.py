@@ -1,13 +1,14 @@
 """`raysr upscale`: finding the inputs, and choosing each one's output file."""
 
-import logging
 from collections import Counter
 from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from raysr.data.images.listing import EXTENSIONS, RAW_EXTENSIONS, list_images
+from raysr.data.images.formats import EXTENSIONS
+from raysr.data.images.left_out import note_left_out
+from raysr.data.images.listing import RAW_EXTENSIONS, list_images
 from raysr.errors import InputError
 from raysr.inference.encoding import ENCODERS
 from raysr.inference.video.formats import CLIP_EXTENSIONS, CONTAINERS, is_animated_image
@@ -15,10 +16,6 @@ from raysr.storage.destinations import check_outputs, check_writable
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
 from raysr.training.saved_model import FolderUpscaler, SavedModel
-
-log = logging.getLogger(__name__)
-
-_LISTED = 10
 
 
 class Task(NamedTuple):
@@ -106,11 +103,7 @@ def _files_in(folder: Path) -> dict[str, Path]:
             raise
         files = {}
     files |= {name: folder / name for name in others if name.lower().endswith(CLIP_EXTENSIONS)}
-    if skipped := sorted(set(others) - set(files)):
-        names = ", ".join(skipped[:_LISTED]) + (" and more" if len(skipped) > _LISTED else "")
-        log.warning(
-            f"Skipping {len(skipped):,} file(s) that are no images or videos that raysr reads: {names}"
-        )
+    note_left_out(folder, sorted(set(others) - set(files)))
     return dict(sorted(files.items()))
 
 

@@ -13,14 +13,15 @@ from typing import BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from raysr.errors import InputError, RunError
-from raysr.storage.paths import PARTIAL_SUFFIX, StoredPath
+from raysr.storage.paths import StoredPath, partial_name
 
 _LOOKUPS_AT_ONCE = 16
 _RUN_MARKERS = ("result.json", "settings.json", "stages.json")
 # The names that a run writes in its folder, and in a trial's. Any others are free for the user.
 _OF_A_RUN = (
     *_RUN_MARKERS,
-    *("stage.json", "experiment.yml", "report.html", "trials.csv", "best.yml", "logs", ".lock", ".lease"),
+    *("stage.json", "experiment.yml", "report.html", "trials.csv", "best.yml"),
+    *("fingerprints", "logs", ".lock", ".lease"),
 )
 _OF_A_TRIAL = (
     *("best.safetensors", "last.safetensors", "checkpoints", "weights", "discriminators", "pictures"),
@@ -159,7 +160,7 @@ def writing(file: StoredPath) -> Iterator[BinaryIO]:
     """A stream whose content replaces the file only once the block has ended without an error."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = file.local.parent if file.local else Path(scratch)
-        partial = folder / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+        partial = folder / partial_name()
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as stream:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from raysr.data.images.codec import encode_png
-from raysr.data.images.listing import EXTENSIONS
+from raysr.data.images.formats import EXTENSIONS
 from raysr.errors import InputError, RunError, suggest
 from raysr.storage.destinations import check_outputs
 from raysr.storage.paths import StoredPath
