@@ -38,7 +38,9 @@ def test_other_programs_files_and_the_ends(raysr_command, tmp_path):
     for weight, expected in enumerate((first, second)):
         assert (
             "little in common"
-            in raysr_command("blend", "a.safetensors", "b.pth", "out.pth", "--weight", weight).err
+            in raysr_command(
+                "blend", "a.safetensors", "b.pth", "out.pth", "--weight", weight, "--overwrite"
+            ).err
         )
         torch.testing.assert_close(torch.load("out.pth")["params"], dict(expected), atol=0, rtol=0)
 

@@ -74,7 +74,12 @@ def compare(raysr_command, monkeypatch):
     save_image("two/x2/LR/a.png", photo[:40:2, :40:2])
     torch.save({"params": small_network("compact", init="skip")[0].state_dict()}, HOSTILE)
     save_small(Path("own.safetensors"), "msrresnet")
-    return lambda *more, **options: raysr_command("compare", "--size", "20x10", *more, **options)
+
+    def run(*more, **options):
+        size = () if "--size" in more else ("--size", "20x10")
+        return raysr_command("compare", *size, *more, **options)
+
+    return run
 
 
 def test_each_format_has_evals_scores_with_the_best_marked(compare, raysr_command):
@@ -160,7 +165,7 @@ def test_one_run_gives_its_kept_steps(compare, raysr_command, tmp_path):
     raysr_command("train", write_experiment(tmp_path, TINY), "--local", "train.keep_every=3")
 
     def rows(*arguments):
-        compare(*arguments, "--set", "one", "-o", "t.csv")
+        compare(*arguments, "--set", "one", "-o", "t.csv", "--overwrite")
         return [(row["model"], row["step"]) for row in csv.DictReader(io.StringIO(Path("t.csv").read_text()))]
 
     assert rows("runs/tiny") == [("step 3", "3"), ("step 6", "6"), ("step 8 (best, last)", "8")]

@@ -94,7 +94,7 @@ def test_keys_say_what_a_foreign_file_does_not(raysr_command):
     torch.save({"generator": network.state_dict()}, "in.pth")
     arguments = ("export", "in.pth", "out.safetensors", "weights_key=generator")
     assert "Assumed: res_scale=1.0" in raysr_command(*arguments).err
-    assert "res_scale" not in raysr_command(*arguments, "res_scale=0.1").err
+    assert "res_scale" not in raysr_command(*arguments, "res_scale=0.1", "--overwrite").err
     assert torch.equal(load_model("out.safetensors").module.cpu()(IMAGE), network(IMAGE))
     assert "Did you mean 'res_scale'" in raysr_command(*arguments, "res_scal=0.1", status=2).err
     assert "Leave it out" in raysr_command(*arguments, "upscale=3", status=2).err
