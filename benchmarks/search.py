@@ -36,7 +36,7 @@ def sweep(options, output, way, seed):
         budget = FULL_TRIALS * experiment.values["train"]["steps"]
         experiment = experiment.with_overrides({"tune.step_budget": budget})
     record = ExperimentTuner(RunOptions(experiment, listeners=())).run()
-    best, own = record.best_score(record.ranking()[0]), record.trials[0].last["psnr"]
+    best, own = record.shipped_score(record.ranking()[0]), record.trials[0].last["psnr"]
     print(f"{way}, seed {seed}: {best:.3f} dB; the file's own values {own:.3f}", flush=True)
     return best, len(record.trials), record.steps, record.seconds
 

@@ -157,6 +157,11 @@ def forget_stop(median_rule: Any, trial: Any) -> None:
     median_rule._stopped_trials.discard(trial)
 
 
+def analysis_of(grid: Any) -> Any:
+    """The `ExperimentAnalysis` that a `ResultGrid` was made from, and from which another can be made."""
+    return grid._experiment_analysis
+
+
 def job_client(address: str, headers: dict[str, str], timeout: tuple[float, float]) -> Any:
     """A `JobSubmissionClient` whose requests have a time limit, and these headers alone."""
     from ray.job_submission import JobSubmissionClient

@@ -9,17 +9,18 @@ from ray import tune
 from ray.tune.search import Searcher, sample
 from ray.tune.utils import flatten_dict
 
-from raysr.config.domains import Domain
+from raysr.config.domains import Domain, signature
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.runs.plan import Params
-from raysr.runs.record import RunRecord
-from raysr.sweep.search import NoMoreProposals, Proposer
+from raysr.runs.record import RunRecord, TrialRecord
+from raysr.sweep.search import NoMoreProposals, Proposer, final_scores
 
 log = logging.getLogger(__name__)
 
 _DRAWS = 256
+_REPEATS_TRIED = 100
 
 
 def flat_space(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -91,7 +92,9 @@ class SearcherProposer(Proposer):
     ) -> None:
         self._searcher = searcher
         self._record = record
-        self._proposed: set[str] = set()
+        self._proposed: dict[str, str] = {}
+        """For each trial, the name under which the searcher knows it."""
+        self._repeats = 0
         for key in (key for key, domain in settings.space.items() if domain.is_conditional):
             raise InputError(
                 f"the options of {key} hold ranges, which a searcher of Ray's is not given. "
@@ -108,38 +111,61 @@ class SearcherProposer(Proposer):
                 "the searcher must be a new one without a `space` of its own, and needs a range to search. "
                 "Give the ranges as `param_space`, or in the file's `tune.space`."
             )
+        # A fraction that comes again is a repeat at any point of the grid.
+        continuous = any(settings.space[key].is_continuous for key in self._space)
+        self._telling_keys = list(self._space if continuous else settings.space)
+        self._earlier = {self._signature(trial.params): trial for trial in record.included}
         for trial in record.included:
             if trial.done:
-                self._tell(trial.id, trial.last or {})
+                self._tell(trial)
+
+    def _signature(self, params: Params) -> str:
+        return signature([params.get(key) for key in self._telling_keys])
 
     def propose(self, trial: str, drawn: Params, running: Collection[str]) -> Params | None:
-        suggested = self._searcher.suggest(trial)
-        if suggested == Searcher.FINISHED:
-            raise NoMoreProposals
-        if suggested is None:
-            return None
-        self._proposed.add(trial)
-        nested = flatten_dict(suggested, delimiter=".")
-        return drawn | {
-            key: _plain(suggested[key] if key in suggested else nested[key]) for key in self._space
-        }
+        """A seeded searcher begins each command alike. What earlier ones ran is answered from the record."""
+        for _ in range(len(self._earlier) + _REPEATS_TRIED):
+            name = f"{trial}+{self._repeats}" if self._repeats else trial
+            suggested = self._searcher.suggest(name)
+            if suggested == Searcher.FINISHED:
+                raise NoMoreProposals
+            if suggested is None:
+                return None
+            nested = flatten_dict(suggested, delimiter=".")
+            params = drawn | {
+                key: _plain(suggested[key] if key in suggested else nested[key]) for key in self._space
+            }
+            if (earlier := self._earlier.get(self._signature(params))) is None:
+                self._proposed[trial] = name
+                return params
+            self._repeats += 1
+            self._answer(name, earlier, {}, failed=earlier.status == "failed")
+        log.warning("the searcher proposes only values that have run, so no more trials are added")
+        raise NoMoreProposals
 
     def observe(self, trial: str, result: dict[str, Any]) -> None:
         if trial in self._proposed:
-            self._searcher.on_trial_result(trial, result)
+            self._searcher.on_trial_result(self._proposed[trial], result)
 
     def complete(self, trial: str, result: dict[str, Any] | None) -> None:
+        ended = next(each for each in self._record.trials if each.id == trial)
         if trial in self._proposed:
-            self._searcher.on_trial_complete(trial, result, error=result is None)
+            self._answer(self._proposed[trial], ended, result or {}, failed=result is None)
         elif result is not None:
-            self._tell(trial, result)
+            self._tell(ended)
 
-    def _tell(self, trial_id: str, scores: Mapping[str, Any]) -> None:
-        trial = next(trial for trial in self._record.trials if trial.id == trial_id)
-        if (score := scores.get(self._searcher.metric)) is None:
+    def _answer(self, name: str, trial: TrialRecord, result: dict[str, Any], *, failed: bool) -> None:
+        """To a searcher, a trial that ends with neither a result nor an error was pruned."""
+        scores, comparable = final_scores(self._record, trial)
+        known = comparable and not failed and scores.get(self._searcher.metric) is not None
+        self._searcher.on_trial_complete(name, result | scores if known else None, error=failed)
+
+    def _tell(self, trial: TrialRecord) -> None:
+        scores, comparable = final_scores(self._record, trial)
+        if not comparable or (score := scores.get(self._searcher.metric)) is None:
             return
         try:
             self._searcher.add_evaluated_point({key: trial.params[key] for key in self._space}, score)
         except (NotImplementedError, ValueError, KeyError) as error:
             reason = str(error) or "it cannot be told of results"
-            log.warning("the searcher does not know of %s: %s", trial_id, reason)
+            log.warning("the searcher does not know of %s: %s", trial.id, reason)

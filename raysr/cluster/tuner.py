@@ -17,10 +17,12 @@ from raysr.cluster.early_stopping import EarlyStopper, UserScheduler, check_sche
 from raysr.cluster.node_checks import marked, paths_in, survey_nodes
 from raysr.cluster.queues import MessageQueues
 from raysr.cluster.ray_search import SearcherProposer
+from raysr.cluster.result_grid import RankedGrid
 from raysr.cluster.room import ClusterRoom, usable_nodes
 from raysr.cluster.trial_proxy import TRIAL_KEY, TrialProxy
 from raysr.cluster.tune_adapter import TuneCallback, TuneSearcher
 from raysr.cluster.worker_pool import WorkerPool, pickled_definitions
+from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.launch.driver import Driver
@@ -57,6 +59,23 @@ class RayParts:
                     f"tune.scheduler={settings.scheduler.type} takes no searcher or scheduler of Ray's"
                 )
 
+    def recorded_in(self, experiment: Experiment) -> Experiment:
+        """The experiment with `external` for each part that replaces the file's."""
+        given = {"tune.search": self.searcher, "tune.scheduler": self.scheduler}
+        changes = {key: "external" for key, part in given.items() if part is not None}
+        return experiment.with_overrides(changes) if changes else experiment
+
+    def check_given(self, settings: TuneConfig) -> None:
+        for key, argument, missing in (
+            ("search", "search_alg", settings.search == "external" and self.searcher is None),
+            ("scheduler", "scheduler", settings.scheduler.type == "external" and self.scheduler is None),
+        ):
+            if missing:
+                raise InputError(
+                    f"is `external`. Give `{argument}` to raysr.build_tuner, or name a built-in one.",
+                    key=f"tune.{key}",
+                )
+
 
 class _Silent(tune.ProgressReporter):
     """A reporter that prints nothing. Tune's own clears a notebook's cell, even with nothing to say."""
@@ -81,9 +100,12 @@ class ExperimentTuner(tune.Tuner):
     ) -> None:
         """With a `connection`, Ray may be half started, and is left alone until `run`."""
         self._connection = connection
-        self._options = options
         self._parts = parts or RayParts()
         self._parts.check(options.experiment)
+        self._options = replace(options, experiment=self._parts.recorded_in(options.experiment))
+        if options.sweep and (settings := options.experiment.config.tune) is not None:
+            with options.experiment.locating_errors():
+                self._parts.check_given(settings)
         pickled_definitions(options.experiment)
         self._scratch = tempfile.TemporaryDirectory(prefix="raysr-", ignore_cleanup_errors=True)
         if connection is None:
@@ -101,7 +123,10 @@ class ExperimentTuner(tune.Tuner):
                 # To Tune each round is a trial, so the grid is made afterwards, from replays alone.
                 self._fit(driver, callbacks, [])
                 ended, callbacks = sweep.record.included, ()
-            return self._fit(driver, callbacks, ended)
+            unranked = self._fit(driver, callbacks, ended)
+        grid = RankedGrid(unranked, sweep.record)
+        grid.raysr_scratch = self._scratch  # type: ignore[attr-defined]  # the grid reads from there
+        return grid
 
     def run(self) -> RunRecord:
         """As `fit`, but without replays, and without starting Ray if nothing remains."""
@@ -165,11 +190,11 @@ class ExperimentTuner(tune.Tuner):
             super().__init__(TrialProxy, tune_config=tune_config, run_config=run_config)
             with self._options.stop.catching_signals(patient=True), pool.serving():
                 if not sweep.exhausted:
-                    driver.send(ev.Start(capacity, stopper.stops_trials))
+                    # A trial waits at a target too, so that its last weights are those that reached it.
+                    driver.send(ev.Start(capacity, stopper.stops_trials or sweep.tune.target is not None))
                 results = super().fit()
                 if not sweep.exhausted or sweep.held_by_tune:  # a callback or SIGUSR1 has ended Tune early
                     driver.send(ev.Stop())
-        results.raysr_scratch = self._scratch  # type: ignore[attr-defined]  # the grid reads from there
         return results
 
 

@@ -15,13 +15,14 @@ MAX_TRIALS = 100_000
 class SchedulerConfig(Section):
     """When trials that score poorly are stopped."""
 
-    type: Literal["asha", "halving", "median", "pbt", "none"] = "asha"
+    type: Literal["asha", "halving", "median", "pbt", "none", "external"] = "asha"
     """`asha` stops a trial that ranks low among those that have reached the same step. `halving` waits
     until all have reached it. `median` stops a trial whose best score is below the others' median. With
-    `pbt`, a poor trial copies a good one's weights and varies its values."""
+    `pbt`, a poor trial copies a good one's weights and varies its values. `build_tuner` records
+    `external` for a `scheduler` of Ray's."""
     grace: Interval | None = None
     """The first step at which trials are compared. Default: a quarter of the run, and not before every
-    warm-up has ended and every loss has begun."""
+    warm-up has ended. It is never before `train.judge_from`."""
     reduction: Annotated[Number, Field(gt=1)] = 2
     """For `asha` and `halving`: trials are compared at `grace`, `grace` x `reduction`, and so on;
     one in `reduction` goes on."""
@@ -54,12 +55,17 @@ class TuneConfig(Section):
     objectives, and the first picks the best trial."""
     trials: Annotated[Count, Field(le=MAX_TRIALS)] | None = None
     """How many trials run, each with other values. Default: the whole grid, or 8 if anything is drawn."""
-    search: Literal["random", "optuna"] = "random"
-    """How values are chosen. `optuna` learns from the trials so far."""
+    search: Literal["random", "optuna", "external"] = "random"
+    """How values are chosen. `optuna` learns from the trials so far. `build_tuner` records `external` for
+    a `search_alg`."""
     scheduler: SchedulerConfig = SchedulerConfig()
     """`asha`, `halving`, `median`, `pbt`, `none`, or a mapping. With `seeds`, the default is `none`."""
     seeds: Annotated[Count, Field(le=100)] = 1
     """Runs each of `trials` under this many seeds, and ranks by their mean."""
+    rank_by: Literal["shipped", "best"] = "shipped"
+    """Ranks trials by the weights that they give (`train.ship`), or by their best whichever they give."""
+    same_scoring: bool = True
+    """Refuses trials that are scored on different data or by different rules. `false` ranks them anyway."""
     time_budget: Seconds | None = None
     """Ends the sweep after this long: seconds, or such as `90m` or `2d`."""
     step_budget: Count | None = None
@@ -76,7 +82,7 @@ class TuneConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _run_repeats_in_full(cls, values: Any) -> Any:
-        """With `seeds` no scheduler is the default, since a stopped trial would lower the mean."""
+        """With `seeds` no scheduler is the default, since a stopped trial is left out of the mean."""
         repeated = isinstance(values, dict) and values.get("seeds") not in (None, 1)
         return values | {"scheduler": "none"} if repeated and not values.get("scheduler") else values
 
@@ -84,7 +90,7 @@ class TuneConfig(Section):
     def _check_combination(self) -> Self:
         if self.scheduler.type == "pbt":
             clashes = {
-                "search": self.search == "optuna",
+                "search": self.search != "random",
                 "seeds": self.seeds > 1,
                 "metric": len(self.metrics) > 1,
             }

@@ -15,6 +15,7 @@ from raysr.config.fields import (
     Positive,
     Seconds,
     Section,
+    Start,
 )
 from raysr.errors import InputError
 
@@ -58,8 +59,9 @@ class TrainConfig(Section):
     a network or loss of your own it is `contiguous`."""
     compile: bool = False
     """Train the networks under `torch.compile`, with CUDA graphs on a GPU. Validation is not compiled."""
-    deterministic: bool = False
-    """On a GPU, use only algorithms that repeat exactly, and no TF32. The CPU always repeats."""
+    deterministic: bool | Literal["warn"] = False
+    """On a GPU, use only algorithms that repeat exactly, and no TF32. With `warn`, an operation that has
+    none runs with a warning. The CPU always repeats."""
     profile: bool = False
     """Write a torch profiler trace of five steps to the trial's `profile/`. `--profile` sets this."""
     loaders: Annotated[Natural | None, Auto] = None
@@ -82,8 +84,12 @@ class TrainConfig(Section):
     metric: str | None = None
     """The score that picks the best checkpoint, such as `ssim` or `photos/psnr`. Default: `tune.metric`,
     else the style's first."""
-    ship: Literal["best", "last"] = "best"
-    """The weights that the run folder stands for, in every command and in MLflow. It can change later."""
+    judge_from: Start | None = None
+    """The first step whose validation counts for the best checkpoint, the ranking and `patience`. Default:
+    the step at which the last loss, optimizer or graph step with an `after` begins."""
+    ship: Literal["auto", "best", "last"] = "best"
+    """The weights that a trial gives, in every command and in MLflow, and is ranked by. `auto` is `last`
+    for a GAN that a fidelity score such as PSNR decides, and else `best`. It can change later."""
     patience: Interval | None = None
     """Stop early when the score that picks the best checkpoint has not improved for this many steps."""
     max_skipped: Count = 50

@@ -99,11 +99,11 @@ def _parameters(study: Study) -> Chart | None:
     chart = Chart(1.5 + 2.9 * across, 3 * down)
     for number, (key, values) in enumerate(columns.items()):
         shown = [trial for trial in trials if trial.id in values]
-        scores = np.array([study.record.best_score(trial) for trial in shown])
+        scores = np.array([study.record.shown_score(trial) for trial in shown])
         edges = [colours.get(trial.id, _GREY) for trial in shown]
         fills = ["none" if t.status == "stopped" else edge for t, edge in zip(shown, edges, strict=True)]
         axes = chart.add_subplot(down, across, number + 1, xlabel=key)
-        axes.set_ylabel("" if number % across else f"best {study.record.metric}")
+        axes.set_ylabel("" if number % across else study.record.metric)
         positions = _positions(axes, [values[trial.id] for trial in shown])
         axes.scatter(positions, scores, edgecolors=edges, facecolors=fills, linewidths=1.4)
         _baseline(axes, study)
@@ -183,10 +183,8 @@ def _scores(study: Study) -> Chart | None:
     chart, panels = _panels(series)
     for axes, (score, points) in zip(panels, series.items(), strict=True):
         axes.plot(list(points), list(points.values()), ".-", color=LEADER_COLOURS[0])
-        if (step := (trial.best or {}).get("step")) in points:
-            axes.scatter(
-                step, points[int(step or 0)], color=LEADER_COLOURS[1], zorder=3, label="best weights"
-            )
+        if (step := study.record.shipped_step(trial)) in points:
+            axes.scatter(step, points[step], color=LEADER_COLOURS[1], zorder=3, label="its weights")
         _baseline(axes, study, score)
     if panels[0].get_legend_handles_labels()[0]:
         chart.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")

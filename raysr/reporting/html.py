@@ -9,6 +9,7 @@ import jinja2
 
 from raysr.config.composition import flatten
 from raysr.reporting.study import Study
+from raysr.reporting.tables import describe_left_behind
 from raysr.reporting.wording import format_score, format_seconds, format_value
 from raysr.runs.record import RunRecord
 
@@ -57,6 +58,7 @@ def report_html(study: Study) -> bytes:
         best=study.record.best,
         saving=study.steps_saved(),
         ranking=ranking_html(study.record, None),
+        left_behind=describe_left_behind(study.record),
         charts=svgs,
         fewest_trials=importance.FEWEST_TRIALS,
         pictures=list(crops.side_by_side(study)),

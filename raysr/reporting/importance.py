@@ -24,7 +24,7 @@ def label(value: Any) -> str:
 
 def varied(study: Study) -> dict[str, dict[str, Any]]:
     """Each key whose value differs among the scored trials, with its value in each of them, by their id."""
-    settings = {trial.id: trial.best_params for trial in study.scored}
+    settings = {trial.id: study.record.shipped_params(trial) for trial in study.scored}
     columns: dict[str, dict[str, Any]] = {}
     for key in next(iter(settings.values()), ()):
         columns |= _columns(key, {trial: setting.get(key) for trial, setting in settings.items()})
@@ -58,7 +58,9 @@ def importances(study: Study) -> dict[str, float]:
     from sklearn.ensemble import RandomForestRegressor
     from sklearn.inspection import permutation_importance
 
-    columns, scores = varied(study), [study.record.best_score(trial) for trial in study.scored]
+    columns, merits = varied(study), [study.record.merit(trial) for trial in study.scored]
+    places = {merit: place for place, merit in enumerate(sorted(set(merits)))}
+    scores = [places[merit] for merit in merits]
     if len(scores) < FEWEST_TRIALS or not columns or len(set(scores)) < 2:
         return {}
     inputs = np.stack([_ranks(values, study) for values in columns.values()], axis=1)

@@ -33,12 +33,10 @@ def progress_of(record: RunRecord) -> str:
 
 
 def best_of(record: RunRecord | None) -> str:
-    score = record.best_score(record.best) if record and record.best else None
-    if record is None or record.best is None or score is None:
+    if record is None or (best := record.best) is None or (score := record.shown_score(best)) is None:
         return "-"
-    last = (record.best.last or {}).get(record.metric)
-    shipped = f" (ships {format_score(last)})" if record.ship == "last" and last not in (None, score) else ""
-    return f"{record.metric} {format_score(score)}{shipped}"
+    when = "" if record.shipped_scores(best) else f" at step {record.shown_scores(best)['step']}"
+    return f"{record.metric} {format_score(score)}{when}"
 
 
 def stage_rows(run: StagedRun, running: str = "running") -> list[StageRow]:

@@ -47,7 +47,7 @@ def write_stages_report(run: StagedRun) -> StoredPath:
 
 def _shipped_scores(study: Study) -> dict[str, int | float | None] | None:
     trial = study.record.best
-    return (trial.best if study.record.ship == "best" else trial.last) if trial else None
+    return study.record.shown_scores(trial) if trial else None
 
 
 def report_stages(folder: StoredPath) -> None:

@@ -51,7 +51,7 @@ class Study:
     def scored(self) -> list[TrialRecord]:
         """The winner, then the others by their score."""
         ranked = (trial for trial in self.record.ranking() if not trial.excluded)
-        usable = (t for t in ranked if t.status != "failed" and self.record.best_score(t) is not None)
+        usable = (t for t in ranked if t.status != "failed" and self.record.shown_score(t) is not None)
         return sorted(usable, key=lambda trial: trial.id != self.record.best_trial)
 
     def curve(self, trial: TrialRecord) -> dict[int, float]:
@@ -70,8 +70,8 @@ class Study:
         return found
 
     def pictures(self, trial: TrialRecord, near: int | None = None) -> Pictured | None:
-        """Those nearest to that step, or else to its best."""
-        step = near or (trial.best or {}).get("step") or trial.steps
+        """Those nearest to that step, or else to the weights that it gives."""
+        step = near or self.record.shipped_step(trial)
         drawn: dict[int, dict[str, str]] = {}
         for each in self._histories[trial.id]:
             if isinstance(each, Pictured):

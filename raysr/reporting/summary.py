@@ -5,7 +5,7 @@ import math
 from raysr.redaction import printable
 from raysr.reporting.reporter import REPORT, WINNER
 from raysr.reporting.stage_table import stage_table
-from raysr.reporting.tables import short_keys, trial_table
+from raysr.reporting.tables import describe_left_behind, short_keys, trial_table
 from raysr.reporting.terminal import make_console
 from raysr.reporting.wording import format_difference, format_score, format_value
 from raysr.runs.record import RunRecord
@@ -49,27 +49,32 @@ def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = 
     for trial in run.trials:
         if trial.status == "failed" and (folder / trial.id / "error.txt").is_file():
             lines.append(f"{trial.id} failed; the traceback is in {near(folder / trial.id / 'error.txt')}")
+    lines += filter(None, [describe_left_behind(run)])
     lines += _standings(run)
     if run.status == "finished" and (folder / REPORT).is_file():
         winner = (
             f"; the winning file is {near(folder / WINNER)}" if run.kind == "sweep" and run.best_trial else ""
         )
         lines.append(f"Report: {near(folder / REPORT)}{winner}")
-    if run.best is not None and (score := run.best_score(run.best)) is not None:
+    if run.best is not None and (score := run.shown_score(run.best)) is not None:
         others = {run.baseline_name: run.baseline, "step 0": run.best.initial or {}}
         against = "; ".join(
             f"{name} {format_score(other)}, {format_difference(score, other)}"
             for name, scores in others.items()
             if (other := scores.get(run.metric)) is not None and not math.isnan(other)
         )
-        lines.append(
-            f"Best: {run.best_trial}, {run.metric} {format_score(score)}" + (against and f" ({against})")
-        )
+        when = "" if run.shipped_scores(run.best) else f" at step {run.shown_scores(run.best)['step']}"
+        best = f"Best: {run.best_trial}, {run.metric} {format_score(score)}{when}"
+        lines.append(best + (against and f" ({against})"))
     if (weights := run.best_weights(folder)) is not None:
         assert run.best is not None
         step, last = run.shipped_step(run.best), run.best.steps
-        later = f" `--weights last` gives step {last}." if step != last and run.ship == "best" else ""
-        lines += [f"The run folder stands for step {step}.{later}", f"Weights: {near(weights)}"]
+        remark = ""
+        if run.shipped_role(run.best) == "best" and step != last:
+            remark = f" `--weights last` gives step {last}."
+        elif run.best.last and not run.shipped_scores(run.best):
+            remark = " That step was not validated: `raysr eval` scores it."
+        lines += [f"The run folder stands for step {step}.{remark}", f"Weights: {near(weights)}"]
     if mlflow_hint is not None:
         lines.append(f"MLflow: {mlflow_hint}")
     if run.status == "interrupted":

@@ -13,6 +13,7 @@ from raysr.reporting.wording import format_score, format_seconds, format_value
 from raysr.runs.record import RunRecord, TrialRecord
 
 _ROWS_AS_TEXT = 20
+_IDS_LISTED = 8
 STATUS_COLOURS = {
     "running": "cyan",
     "finished": "green",
@@ -36,7 +37,7 @@ def trial_table(
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.add_column("trial", no_wrap=True)
     table.add_column("status", no_wrap=True)
-    for title in ("step", *(["left"] if seconds_left is not None else []), f"best\n{run.metric}", "at\nstep"):
+    for title in ("step", *(["left"] if seconds_left is not None else []), run.metric, "at\nstep"):
         table.add_column(Text(title), justify="right", no_wrap=True)
     for title in swept.values():
         table.add_column(Text(printable(title).replace(".", "\n")), justify="right", overflow="fold")
@@ -45,14 +46,25 @@ def trial_table(
         if seconds_left is not None:
             known = trial.status == "running" and trial.id in seconds_left
             cells.append(format_seconds(seconds_left[trial.id]) if known else "")
-        cells += [format_score(run.best_score(trial)), str((trial.best or {}).get("step", "-"))]
-        params = trial.params if seconds_left is not None else trial.best_params
+        cells += [format_score(run.shown_score(trial)), str(run.shown_scores(trial).get("step", "-"))]
+        params = trial.params if seconds_left is not None else run.shipped_params(trial)
         cells += [format_value(params[key]) if key in params else "" for key in swept]
         status = Text(trial.shown_status, style=STATUS_COLOURS[trial.shown_status])
         table.add_row(
             trial.id, status, *map(Text, cells), style="bold" if trial.id == run.best_trial else None
         )
     return table
+
+
+def describe_left_behind(run: RunRecord) -> str | None:
+    """Why a trial with a higher score can stand lower, or be missing from a mean."""
+    ended = [trial for trial in run.included if trial.done]
+    behind = [t.id for t in ended if not run.is_comparable(t) or (run.settings and not t.ran_in_full)]
+    if len(behind) in (0, len(ended)):
+        return None
+    listed = ", ".join(behind[:_IDS_LISTED]) + (", ..." if behind[_IDS_LISTED:] else "")
+    effect = "are in no mean and cannot win" if run.settings else "rank after those that did"
+    return f"Trials that did not run in full {effect}: {listed}."
 
 
 def trial_text(run: RunRecord) -> str:

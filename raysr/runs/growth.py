@@ -50,6 +50,7 @@ def grow_sweep(
         space.take(trial, changed)
     if changed:
         record.reopen_trials()
+        _note_new_length(record, experiment)
     kept = {trial.id: trial.params for trial in record.included}
     if population:
         _check_same_population(record, experiment, fresh, before)
@@ -211,11 +212,19 @@ def _begin_bracket(record: RunRecord) -> None:
     record.round_step = 0
 
 
+def _note_new_length(record: RunRecord, experiment: Experiment) -> None:
+    """A pruned trial cannot go on. Its planned steps tell that it is now shorter than the others."""
+    for trial in record.included:
+        if trial.pruned and trial.status == "finished" and trial.steps_per_epoch:
+            config = experiment.for_trial(trial.params).in_steps(trial.steps_per_epoch).config
+            trial.planned_steps = config.train.total_steps
+
+
 def _finish_stopped_trials(record: RunRecord) -> None:
-    """A trial that a scheduler cut short would lower the mean over its seeds."""
+    """A trial that a scheduler cut short is left out of the mean over its seeds."""
     for trial in record.included:
         if trial.status == "stopped" and trial.pruned:
-            log.warning("%s was stopped early and has no checkpoint, so its setting's mean is low", trial.id)
+            trial.stopped_by_scheduler = True
         elif trial.status == "stopped":
             trial.status, trial.stopped_by = "interrupted", None
 

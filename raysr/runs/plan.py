@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from raysr.config.composition import split_key, under_any
-from raysr.config.domains import signature
+from raysr.config.composition import flatten, split_key, under_any
+from raysr.config.domains import Domain, signature
 from raysr.config.reader import value_at
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
@@ -21,6 +21,7 @@ DEFAULT_TRIALS = 8
 _TRIALS_VALIDATED = 256
 _TRIALS_BUILT = 16
 _DRAWS_TRIED = 1000
+_UNLIKE_ADVICE = "Use separate runs, or set `tune.same_scoring: false` to rank them all the same."
 
 Params = dict[str, Any]
 Plan = dict[str, Params]
@@ -37,11 +38,9 @@ def plan_trials(experiment: Experiment, *, sweep: bool) -> Plan:
     if not sweep or tune is None:
         return {trial_id(0): {}}
     for key in tune.space:
-        document = experiment.document
-        if document.origins.get(split_key(document.values, key), "").startswith("override"):
-            log.warning("%s is overridden but also swept. To fix its value, add tune.space.%s=null", key, key)
-        if under_any(key, experiment.config.scoring_keys):
-            log.warning("%s changes how trials are scored, so their ranking may mean little", key)
+        _refuse_override(experiment, key)
+        if tune.same_scoring:
+            _refuse_swept_scoring(experiment, key, tune.space[key])
     plan = complete_plan(experiment, {})
     if tune.trials not in (None, count := len(plan) // tune.seeds):
         where = "space" if tune.is_drawn and count < (tune.trials or 0) else "grid"
@@ -49,6 +48,46 @@ def plan_trials(experiment: Experiment, *, sweep: bool) -> Plan:
             "tune.trials is %d, but %d will run: one for each point of the %s", tune.trials, count, where
         )
     return plan
+
+
+def _refuse_override(experiment: Experiment, key: str) -> None:
+    """The sweep would replace the value that an override gives a swept key."""
+    document = experiment.document
+    if document.locate(("tune", "space", key)).startswith("override"):  # the same command asks for the sweep
+        return
+    swept = split_key(document.values, key)
+    # An override is also the origin of the sections that it has created. Its own key is the longest.
+    paths = {origin: path for path, origin in sorted(document.origins.items(), key=lambda each: len(each[0]))}
+    for origin, path in paths.items():
+        inside = path[: len(swept)] == swept
+        around = swept[: len(path)] == path and value_at(document.values, swept) is not None
+        if origin.startswith("override") and (inside or around):
+            raise InputError(
+                f"{origin}: `{key}` is swept, so the trials would not get this value. To fix it for all of "
+                f"them, add tune.space.{key}=null. For one run without a sweep, use `raysr train`."
+            )
+
+
+def _refuse_swept_scoring(experiment: Experiment, key: str, domain: Domain) -> None:
+    scoring = ("train.metric", *experiment.config.scoring_keys)
+    if not any(under_any(key, [each]) or under_any(each, [key]) for each in scoring):
+        return
+    files = (flatten(experiment.for_trial({key: value}).values) for value in domain.examples())
+    rules = {signature({name: file[name] for name in file if under_any(name, scoring)}) for file in files}
+    if len(rules) > 1:
+        problem = "this changes how trials are scored, so the winner would be the one with the easiest test."
+        raise experiment.locate(InputError(f"{problem} {_UNLIKE_ADVICE}", f"tune.space.{key}"))
+
+
+def scored_unlike(trial: str, others: dict[str, Any], own: dict[str, Any]) -> InputError:
+    """The error for a trial whose facts differ from the others', which only building it can tell."""
+    theirs, ours = flatten(others), flatten(own)
+    keys = [key for key in theirs | ours if signature(theirs.get(key)) != signature(ours.get(key))]
+    return InputError(
+        f"{trial} is scored on other data or by other rules than the trials before it ({', '.join(keys)}), "
+        f"so they cannot be ranked. {_UNLIKE_ADVICE}",
+        "tune.space",
+    )
 
 
 def complete_plan(experiment: Experiment, kept: Plan, other_ids: Collection[str] = ()) -> Plan:

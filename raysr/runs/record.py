@@ -16,7 +16,7 @@ from raysr.storage.formats import RESULT, SETTINGS, checkpoint_name
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK, Patience
 from raysr.training.facts import baseline_name, scored_alike
-from raysr.training.reports import Ended, Logged, Report, Saved, Scores, Started, Status, Validated
+from raysr.training.reports import Ended, Logged, Report, Role, Saved, Scores, Started, Status, Validated
 
 NO_METRIC = "none"
 
@@ -68,7 +68,7 @@ class Candidate(BaseModel):
 
 
 class Setting(BaseModel):
-    """The trials that differ only in their seed and have a score."""
+    """The trials that differ only in their seed and have run in full."""
 
     params: dict[str, Any]
     trials: list[str]
@@ -91,6 +91,12 @@ class TrialRecord(BaseModel):
     """The scores of the weights that it started from, if it did."""
     best: Summary | None = None
     last: Summary | None = None
+    ship: Role | None = None
+    """Which of the two it gives. `choose_best` writes this and `score`, for the readers of the file."""
+    score: float | None = None
+    """The deciding score of the weights that it gives, if they were scored."""
+    auto_ship: Role = "best"
+    """What `train.ship: auto` means for this trial."""
     best_by_score: dict[str, Summary] = {}
     """For each `<set>/<metric>`, the `step` and `value` of its own best."""
     weights: dict[str, str] = {}
@@ -100,6 +106,7 @@ class TrialRecord(BaseModel):
     skipped_updates: int = 0
     stopped_by: Limit | None = None
     """Set where the sweep's end cut it short, and no verdict on the trial itself."""
+    stopped_by_scheduler: bool = False
     lineage: list[Inheritance] = []
     workers: int | None = None
     """How many it has, or had last."""
@@ -117,6 +124,16 @@ class TrialRecord(BaseModel):
         return self.status in ("finished", "stopped")
 
     @property
+    def left_short(self) -> bool:
+        """Whether the run was made longer after this trial had lost its checkpoints."""
+        return self.pruned and self.status == "finished" and self.planned_steps not in (None, self.steps)
+
+    @property
+    def ran_in_full(self) -> bool:
+        """Whether it ran to its last step, or until its own patience or callback ended it."""
+        return self.done and not (self.stopped_by or self.stopped_by_scheduler or self.left_short)
+
+    @property
     def first_workers(self) -> int | None:
         return self.resizes[0].before if self.resizes else self.workers
 
@@ -127,7 +144,9 @@ class TrialRecord(BaseModel):
     @property
     def best_params(self) -> dict[str, Any]:
         """The values with which it reached its best score."""
-        step = (self.best or {}).get("step") or self.steps
+        return self.params_at((self.best or {}).get("step") or self.steps)
+
+    def params_at(self, step: float) -> dict[str, Any]:
         return next((change.before for change in self.lineage if change.step >= step), self.params)
 
     def awaits_verdict_at(self, step: int) -> bool:
@@ -140,7 +159,7 @@ class TrialRecord(BaseModel):
             case Started():
                 self.steps, self.planned_steps = report.step, report.steps
                 self.steps_per_epoch, self.workers = report.steps_per_epoch, report.workers
-                self.precision = report.precision
+                self.precision, self.auto_ship = report.precision, report.auto_ship
             case Logged():
                 self.steps = report.step
             case Validated(step=0):
@@ -152,6 +171,7 @@ class TrialRecord(BaseModel):
                 self.skipped_updates = report.skipped_updates
                 self.best = summarise(report.best.scores, report.best.step) if report.best else None
                 self.last = summarise(report.last.scores, report.last.step) if report.last else None
+                self.initial = summarise(report.initial.scores, 0) if report.initial else self.initial
                 self.best_by_score = {
                     score: {"step": step, "value": value}
                     for score, (step, value) in report.best_by_score.items()
@@ -184,8 +204,11 @@ class RunRecord(BaseModel):
     baseline: Summary = {}
     facts: dict[str, Any] = {}
     best_trial: str | None = None
-    ship: Literal["best", "last"] = "best"
+    ship: Role = "best"
     """Which of the best trial's weights the run folder stands for."""
+    ship_is_auto: bool = False
+    """Whether each trial gives its own `auto_ship`, and `ship` only follows the best trial."""
+    rank_by: Literal["shipped", "best"] = "shipped"
     pareto: list[Candidate] = []
     settings: list[Setting] = []
     """Best first. Empty unless `seed` varies."""
@@ -228,7 +251,63 @@ class RunRecord(BaseModel):
         return next((trial for trial in self.trials if trial.id == self.best_trial), None)
 
     def best_score(self, trial: TrialRecord) -> float | None:
-        return (trial.best or {}).get(self.metric)
+        """The deciding score of the trial's best weights, which need not be those that it gives."""
+        return self._deciding(trial.best or {})
+
+    def _deciding(self, scores: Summary) -> float | None:
+        score = scores.get(self.metric)
+        return None if score is None or math.isnan(score) else score
+
+    def _asked_role(self, trial: TrialRecord) -> Role:
+        return trial.auto_ship if self.ship_is_auto else self.ship
+
+    def shipped_role(self, trial: TrialRecord) -> Role:
+        """Which weights the trial gives. Until a validation has counted, it has only its last."""
+        return self._asked_role(trial) if trial.best else "last"
+
+    def shipped_step(self, trial: TrialRecord) -> int:
+        if self.shipped_role(trial) == "best":
+            return int(self.shown_scores(trial)["step"] or 0)
+        # Training can have gone on since the last save.
+        saved = re.search(r"step-(\d+)\.pt", trial.checkpoints.get("latest", ""))
+        return int(saved[1]) if saved else trial.steps
+
+    def shipped_params(self, trial: TrialRecord) -> dict[str, Any]:
+        """The values with which the weights that it gives were trained."""
+        return trial.params_at(self.shipped_step(trial))
+
+    def shown_scores(self, trial: TrialRecord) -> Summary:
+        """The validation nearest to the weights that it gives. Show these with their `step`."""
+        return (trial.best if self.shipped_role(trial) == "best" else trial.last) or {}
+
+    def shown_score(self, trial: TrialRecord) -> float | None:
+        return self._deciding(self.shown_scores(trial))
+
+    def shipped_scores(self, trial: TrialRecord) -> Summary:
+        """The scores of the very weights that it gives. Empty if they were saved between validations."""
+        scores = self.shown_scores(trial)
+        return scores if scores.get("step") == self.shipped_step(trial) else {}
+
+    def shipped_score(self, trial: TrialRecord) -> float | None:
+        return self._deciding(self.shipped_scores(trial))
+
+    def ranks_by_last(self, trial: TrialRecord) -> bool:
+        return self.rank_by == "shipped" and self._asked_role(trial) == "last"
+
+    def ranked_scores(self, trial: TrialRecord) -> Summary:
+        return (trial.last if self.ranks_by_last(trial) else trial.best or trial.last) or {}
+
+    def ranked_score(self, trial: TrialRecord) -> float | None:
+        return self._deciding(self.ranked_scores(trial))
+
+    def is_comparable(self, trial: TrialRecord) -> bool:
+        """Whether its score can stand against those of the trials that ran in full.
+
+        The last weights of a trial that was cut short cannot: a GAN's PSNR falls as it trains.
+        """
+        if trial.best is None or trial.left_short:
+            return False
+        return not self.ranks_by_last(trial) or trial.ran_in_full or trial.stopped_by == "target"
 
     def scored_otherwise(self, facts: dict[str, Any]) -> bool:
         return bool(self.facts) and not scored_alike(self.facts, facts, [self.metric, *self.objectives])
@@ -237,27 +316,33 @@ class RunRecord(BaseModel):
     def baseline_name(self) -> str:
         return baseline_name(self.facts)
 
+    def merit(self, trial: TrialRecord) -> tuple[float, ...]:
+        """Higher is better. Trials that are not comparable come after the others, the furthest first."""
+        score = self.ranked_score(trial)
+        if score is None:
+            return (-math.inf,)
+        reach = math.inf if self.is_comparable(trial) else self.ranked_scores(trial).get("step") or 0
+        return trial.status != "failed", trial.best is not None, reach, self.sign * score
+
     def ranking(self, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
         """Best first. Trials that failed or have no score come last, and after them the excluded ones."""
-
-        def place(trial: TrialRecord) -> tuple[bool, bool, float]:
-            score = self.best_score(trial)
-            if score is None:
-                return trial.excluded, True, math.inf
-            return trial.excluded, trial.status == "failed", -self.sign * score
-
-        return sorted(self.trials if trials is None else trials, key=place)
+        listed = self.trials if trials is None else trials
+        return sorted(listed, key=lambda trial: (not trial.excluded, self.merit(trial)), reverse=True)
 
     def choose_best(self) -> None:
+        for trial in self.trials:
+            trial.ship, trial.score = self.shipped_role(trial), self.shipped_score(trial)
         unscored = self.metric == NO_METRIC
         usable = [
             trial
             for trial in self.ranking()
             if trial.status != "failed" and not trial.excluded
-            if trial.weights and (unscored or self.best_score(trial) is not None)
+            if trial.weights and (unscored or self.ranked_score(trial) is not None)
         ]
         self.settings = self._settings(usable)
         self.best_trial = self.settings[0].trials[0] if self.settings else next((t.id for t in usable), None)
+        if self.best is not None and self.ship_is_auto:
+            self.ship = self.shipped_role(self.best)
         self.pareto = self._front()
 
     def reopen_trials(self) -> None:
@@ -289,14 +374,18 @@ class RunRecord(BaseModel):
         """Those that lack some of their seeds come last, so that one lucky repeat cannot win."""
         groups: dict[str, dict[int, TrialRecord]] = {}
         inherited = any(trial.lineage for trial in self.trials)
-        for trial in ranked:
+        # Where all were left short by the same change, they are like each other.
+        alike = [t for t in ranked if t.ran_in_full and t.best] or [t for t in ranked if t.left_short]
+        averaged = {trial.id for trial in alike}
+        lacking = {repr(without_seed(trial.params)) for trial in ranked if trial.id not in averaged}
+        for trial in alike:
             if "seed" in trial.params and not inherited:  # a setting that was drawn twice counts once
                 groups.setdefault(repr(without_seed(trial.params)), {}).setdefault(
                     trial.params["seed"], trial
                 )
         settings = []
         for trials in (list(by_seed.values()) for by_seed in groups.values()):
-            scores = [self.best_score(trial) or 0.0 for trial in trials]
+            scores = [self.ranked_score(trial) or 0.0 for trial in trials]
             spread = len(scores) > 1 and all(map(math.isfinite, scores))
             settings.append(
                 Setting(
@@ -306,12 +395,18 @@ class RunRecord(BaseModel):
                     deviation=statistics.stdev(scores) if spread else None,
                 )
             )
-        return sorted(settings, key=lambda each: (-min(len(each.trials), self.seeds), -self.sign * each.mean))
+
+        def place(setting: Setting) -> tuple[int, bool, float]:
+            count = min(len(setting.trials), self.seeds)
+            return -count, repr(setting.params) in lacking, -self.sign * setting.mean
+
+        return sorted(settings, key=place)
 
     def candidates(self) -> list[Candidate]:
         """With two objectives, each trial's best and last weights: a GAN's sharpest are often its last."""
         found: dict[tuple[str, int], Candidate] = {}
-        for trial in self.included if self.objectives else ():
+        counted = [trial for trial in self.included if trial.best and not trial.left_short]
+        for trial in counted if self.objectives else ():
             saved = trial.checkpoints.get("latest")
             for role, summary in (("best", trial.best or {}), ("last", trial.last or {})):
                 scores = {score: summary.get(score) for score in self.objectives}
@@ -347,18 +442,14 @@ class RunRecord(BaseModel):
                 front.append(candidate)
         return front
 
-    def best_weights(self, folder: StoredPath) -> StoredPath | None:
-        """The best trial's best weights; its last under `train.ship: last`, or where nothing is validated."""
-        weights = self.best.weights if self.best else None
-        return folder / weights.get(self.ship, weights["last"]) if weights else None
+    def shipped_weights(self, trial: TrialRecord) -> str | None:
+        """The file that it gives, relative to the run folder."""
+        return trial.weights.get(self.shipped_role(trial), trial.weights.get("last"))
 
-    def shipped_step(self, trial: TrialRecord) -> int:
-        """The step of the weights that the trial's folder stands for."""
-        if self.ship == "best" and trial.best:
-            return int(trial.best["step"] or 0)
-        # Training can have gone on since the last save.
-        saved = re.search(r"step-(\d+)\.pt", trial.checkpoints.get("latest", ""))
-        return int(saved[1]) if saved else trial.steps
+    def best_weights(self, folder: StoredPath) -> StoredPath | None:
+        """The weights that the best trial gives."""
+        file = self.shipped_weights(self.best) if self.best else None
+        return folder / file if file else None
 
     def write(self, folder: StoredPath, patience: Patience = QUICK) -> None:
         content = json.dumps(as_strict_json(redact_values(self.model_dump())), indent=1, ensure_ascii=False)

@@ -16,8 +16,8 @@ class Budget:
         self._zero: float | None = None
         record.ended_by = None
         for trial in record.included:
-            if trial.status != "failed":
-                self.count(0, record.best_score(trial))
+            if trial.status != "failed" and trial.best:
+                self.note_score(record.ranked_score(trial))
         self.check(now=0)
         for trial in record.included:
             if record.ended_by and trial.status == "interrupted":
@@ -34,9 +34,10 @@ class Budget:
         if self._zero is None:
             self._zero = now - self._record.seconds
 
-    def count(self, steps: int, score: float | None) -> None:
-        """A trial has taken more steps, and may have a new score."""
+    def count(self, steps: int) -> None:
         self._steps += steps
+
+    def note_score(self, score: float | None) -> None:
         target, record = self._tune.target, self._record
         if target is not None and score is not None and record.sign * score >= record.sign * target:
             record.ended_by = record.ended_by or "target"

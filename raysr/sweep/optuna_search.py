@@ -13,8 +13,8 @@ from optuna.trial import TrialState
 from raysr.config.domains import Branch, Domain, signature
 from raysr.config.search import TuneConfig
 from raysr.runs.plan import Params
-from raysr.runs.record import RunRecord, TrialRecord
-from raysr.sweep.search import Proposer
+from raysr.runs.record import Mode, RunRecord, TrialRecord
+from raysr.sweep.search import Proposer, final_scores
 
 # Optuna's own ten would make most sweeps random from end to end.
 _FEWEST_SCORED = 4
@@ -81,32 +81,36 @@ class OptunaProposer(Proposer):
     def study(self, trial: str, running: Collection[str]) -> optuna.Study:
         seed = int(random.Random(f"{self._seed}/{trial}").random() * 2**32)
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0, constant_liar=True)
-        ways: list[Any] = ["maximize" if mode == "max" else "minimize" for mode in self._objectives.values()]
-        study = optuna.create_study(directions=ways, sampler=sampler)
+        study = optuna.create_study(directions=["maximize"] * len(self._objectives), sampler=sampler)
+        ended = [t for t in self._record.included if t.id not in running and t.status != "interrupted"]
+        ranks = [self._ranks(ended, score, mode) for score, mode in self._objectives.items()]
         for earlier in self._record.included:
             if (parameters := self._parameters(earlier.params)) is None:
                 continue
-            ended = earlier.id not in running and earlier.status != "interrupted"
+            values = [each[earlier.id] for each in ranks if earlier.id in each]
             study.add_trial(
                 optuna.trial.create_trial(
-                    state=TrialState.COMPLETE if ended else TrialState.RUNNING,
+                    state=TrialState.COMPLETE if values else TrialState.RUNNING,
                     params={name: value for name, (value, _) in parameters.items()},
                     distributions={name: distribution for name, (_, distribution) in parameters.items()},
-                    values=self._values(earlier) if ended else None,
+                    values=values or None,
                 )
             )
         return study
 
-    def _values(self, trial: TrialRecord) -> list[float]:
-        """A failure counts as the worst score, so that the search keeps away from it."""
-        # `best` follows a moment after `last`. Two objectives must come from the same weights.
-        summaries = [trial.last] if self._record.objectives else [trial.last, trial.best]
-        values = []
-        for score, mode in self._objectives.items():
-            found = [(summary or {}).get(score) for summary in summaries if trial.status != "failed"]
-            known = [value for value in found if value is not None and not math.isnan(value)]
-            values.append(max(known, default=-math.inf) if mode == "max" else min(known, default=math.inf))
-        return values
+    def _ranks(self, trials: list[TrialRecord], score: str, mode: Mode) -> dict[str, float]:
+        """TPE needs only an order, and no score could put young weights behind those of full trials."""
+        merits = {trial.id: self._merit(trial, score, mode) for trial in trials}
+        ranks = {merit: rank for rank, merit in enumerate(sorted(set(merits.values())))}
+        return {trial: ranks[merit] for trial, merit in merits.items()}
+
+    def _merit(self, trial: TrialRecord, score: str, mode: Mode) -> tuple[float, ...]:
+        """A failure counts as the worst, so that the search keeps away from it."""
+        scores, comparable = final_scores(self._record, trial)
+        value = scores.get(score)
+        if trial.status == "failed" or value is None or math.isnan(value):
+            return (-math.inf,)
+        return math.inf if comparable else scores.get("step") or 0, value if mode == "max" else -value
 
 
 def _suggest(trial: optuna.Trial, name: str, source: Domain | Branch) -> Any:

@@ -32,11 +32,13 @@ class TrialResults:
 
     def __init__(self, sweep: Experiment, trial: Experiment, steps_per_epoch: float) -> None:
         self.experiment = trial.in_steps(steps_per_epoch)
+        self.judged_from = self.experiment.config.judged_from()
         self._grace: int | None = None
         tune = sweep.config.tune
         if tune is not None and tune.scheduler.type in ("asha", "median"):
             self._grace = sweep.in_steps(steps_per_epoch).config.first_judged_step()
-            self._settled = 0 if tune.scheduler.grace else self.experiment.config.settled_step()
+            settled = 0 if tune.scheduler.grace else self.experiment.config.settled_step()
+            self._settled = max(settled, self.judged_from - 1)
             self._objectives = sweep.config.objectives()
 
     def of(self, validated: Validated) -> dict[str, Any]:
@@ -64,8 +66,8 @@ def checked_plan(experiment: Experiment, *, sweep: bool) -> Plan:
     if len(rounds) > 1:
         problem = (
             "this scheduler needs all trials to meet at the same steps. Sweep neither the run's length nor "
-            "`train.validate_every` (nor, in epochs, the batch), and set `grace` if a warm-up or an "
-            "`after` is swept."
+            "`train.validate_every` (nor, in epochs, the batch), and if a warm-up or an `after` is "
+            "swept, set `grace` past the latest."
         )
     elif len(rounds.pop()) == 1 and "epoch" not in str(experiment.written_values["train"]):
         problem = "no validation lies between `grace` and the last step, so it would never act"

@@ -4,10 +4,23 @@ from collections.abc import Collection
 from typing import Any
 
 from raysr.runs.plan import Params
+from raysr.runs.record import RunRecord, Summary, TrialRecord
 
 
 class NoMoreProposals(Exception):
     """The search has nothing left to try."""
+
+
+def final_scores(record: RunRecord, trial: TrialRecord) -> tuple[Summary, bool]:
+    """The scores that an ended trial is ranked by, and whether they stand against a full trial's."""
+    if trial.done:
+        return record.ranked_scores(trial), record.is_comparable(trial)
+    # A scheduler has only just stopped it, and `best` follows a moment after `last`.
+    latest, best = (trial.last or {}).get(record.metric), record.best_score(trial)
+    if record.ranks_by_last(trial):
+        return trial.last or {}, False
+    improved = best is None or (latest is not None and record.sign * latest >= record.sign * best)
+    return (trial.last if improved else trial.best) or {}, True
 
 
 class Proposer:

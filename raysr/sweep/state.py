@@ -14,7 +14,7 @@ from raysr.errors import InputError, RunError
 from raysr.experiment import Experiment
 from raysr.redaction import redact
 from raysr.runs.folder import changed_scoring
-from raysr.runs.plan import Params, Plan, repeats_in, trial_index
+from raysr.runs.plan import Params, Plan, repeats_in, scored_unlike, trial_index
 from raysr.runs.record import Inheritance, RunRecord, TrialRecord, summarise
 from raysr.sweep import events as ev
 from raysr.sweep import schedulers
@@ -88,10 +88,11 @@ class Sweep:
                 self.proposer = OptunaProposer(record, self.tune, experiment.config.seed)
         self._first = next(iter(plan))
         self._repeats = repeats_in(planned, self.trials) if self.tune.seeds > 1 else {}
-        swept_data = any(
+        self._sweeps_data = any(
             under_any(key, (*experiment.config.scoring_keys, "data")) for key in plan[self._first]
         )
-        self._facts_must_hold = not swept_data and any(trial.best for trial in record.trials)
+        scored = any(trial.last or trial.best for trial in record.included)
+        self._facts_must_hold = scored and (self.tune.same_scoring or not self._sweeps_data)
         self._queue = deque(self.remaining)
         self._active: dict[str, _Trial] = {}
         self._waiting: dict[str, _Trial] = {}
@@ -165,6 +166,7 @@ class Sweep:
             case ev.StoppedEarlier(name, step) if name in self._active and not self._stopping:
                 if self.trials[name].awaits_verdict_at(step):  # else it had passed, and has gone on
                     self._begin(self._active[name])
+                    self.trials[name].stopped_by_scheduler = True
                     self._end(self._active[name], Ended("stopped"))
             case ev.Release(name, crashed) if name in self._active:
                 self._release(self._active[name], "interrupt" if crashed else "stop")
@@ -242,6 +244,7 @@ class Sweep:
             parents = {name: change.parent for name, change in self._takeovers.items()}
             return self._emit(ev.CopyCheckpoints(step, parents))
         for trial in schedulers.halving_losers(self.record, compared, self.tune.scheduler.reduction):
+            trial.stopped_by_scheduler = True
             self._record(trial, Ended("stopped"))
         self._begin_round()
 
@@ -276,6 +279,7 @@ class Sweep:
             bisect.insort(self.record.trials, self.trials[trial.id], key=lambda each: trial_index(each.id))
         record, failure = self.trials[trial.id], None
         record.status, record.error, trial.phase = "running", None, "begun"
+        record.stopped_by_scheduler = False
         self._waiting[trial.id] = trial
         try:
             trial.experiment = self.experiment.for_trial(record.params)
@@ -337,6 +341,8 @@ class Sweep:
             trial.saved_step, trial.restarts = report.step, 0
         elif isinstance(report, Validated) and report.step and trial.results is not None:
             trial.result = trial.results.of(report)
+            if report.step >= trial.results.judged_from:
+                self._budget.note_score(trial.result.get(self.record.metric))
             if report.step != self.trials[trial.id].planned_steps and not trial.released:
                 trial.unanswered += 1
                 self._emit(ev.SendResult(trial.id, trial.result))
@@ -345,13 +351,15 @@ class Sweep:
     def _check_comparable(self, name: str, started: Started, in_steps: Experiment) -> None:
         """What only a worker can tell: that its data is not what the other trials had."""
         record = self.record
-        if record.kind == "sweep" and record.scored_otherwise(started.facts):
-            if self._facts_must_hold:
-                raise changed_scoring(record, started.facts, self.experiment.run_folder)
-            log.warning("trials were scored on different data or by different rules: rank with care")
+        differs = record.kind == "sweep" and record.scored_otherwise(started.facts)
+        if differs and self._facts_must_hold:
+            if self._sweeps_data:
+                raise self.experiment.locate(scored_unlike(name, record.facts, started.facts))
+            raise changed_scoring(record, started.facts, self.experiment.run_folder)
+        self._facts_must_hold |= self.tune.same_scoring
         # A metric may have been added or removed since the first trial ended.
         renewed = metric_facts(record.facts) != metric_facts(started.facts)
-        if not record.baseline or name == self._first or renewed:
+        if not record.baseline or name == self._first or renewed or (differs and self.tune.same_scoring):
             record.baseline, record.facts = summarise(started.baseline), started.facts
         if self.tune.scheduler.in_rounds and not self._stopping:
             self._round_steps.setdefault(schedulers.round_steps(in_steps), name)
@@ -437,6 +445,8 @@ class Sweep:
         trial.phase, record, failure = "ended", self.trials[trial.id], ended.failure
         self._take_workers(trial)
         self._resizer.remove(trial.id)
+        if ended.status == "stopped" and trial.released == "stop":
+            record.stopped_by_scheduler = True
         if ended.status == "interrupted" and self.tune.scheduler.in_rounds and not self._stopping:
             if trial.released:  # Tune has lost it in mid-round, so it has yet to reach the round's end
                 self._queue.append(trial.id)
@@ -470,8 +480,7 @@ class Sweep:
             report, trial.stopped_by = Ended("stopped"), self.record.ended_by
         before = trial.steps
         trial.update(report)
-        score = (trial.last or {}).get(self.record.metric) if isinstance(report, Validated) else None
-        self._budget.count(trial.steps - before, score)
+        self._budget.count(trial.steps - before)
         if isinstance(report, Started | Saved | Ended):
             self._emit(ev.SaveRecord(required=isinstance(report, Ended)))
         self._emit(ev.ShowReport(trial, report))

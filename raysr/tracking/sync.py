@@ -150,7 +150,9 @@ class Sync:
         for _ in reports:
             state.buffer.popleft()
         synced = self._synced.get(trial.id)
-        outcome = (trial.steps, _best_step(trial), trial.error and redact(trial.error), trial.pruned)
+        error = trial.error and redact(trial.error)
+        outcome: tuple[object, ...] = (trial.steps, _best_step(trial), error, trial.pruned)
+        outcome += self._last_shipped(trial)
         if synced is None or synced.record is not trial:
             if not _is_complete(run, trial.status, outcome):
                 with self._updating(run, trial.status, outcome):
@@ -161,6 +163,11 @@ class Sync:
         if trial.status not in ("running", "interrupted"):  # or the driver would hold every point of a sweep
             run.forget_points()
 
+    def _last_shipped(self, trial: TrialRecord) -> tuple[int, ...]:
+        """Its step, if the trial gives other weights than its best. Stores hold digests that lack this."""
+        other = trial.best and self._record.shipped_step(trial) != trial.best["step"]
+        return (self._record.shipped_step(trial),) if other else ()
+
     def _send_run(self, record: RunRecord) -> None:
         parent = self._runs.get(None)
         outcome: tuple[object, ...] = (
@@ -169,6 +176,7 @@ class Sync:
             [trial.status for trial in record.trials],
         )
         outcome += tuple(trial.id for trial in record.trials if trial.excluded)
+        outcome += self._last_shipped(record.best) if record.best else ()
         if parent is not None and not _is_complete(parent, record.status, outcome):
             with self._updating(parent, record.status, outcome):
                 parent.set_tags({"raysr.metric": as_text(record.metric), "raysr.mode": record.mode})
@@ -207,6 +215,7 @@ class Sync:
             {
                 **flatten({"steps": trial.steps, "skipped_updates": trial.skipped_updates}, "raysr."),
                 "raysr.best_step": _best_step(trial),
+                "raysr.shipped_step": str(self._record.shipped_step(trial)) if trial.weights else None,
                 "raysr.lineage": as_text(lineage) if lineage else None,
                 "raysr.error": as_text(trial.error) if trial.error else None,
             }
@@ -215,6 +224,9 @@ class Sync:
         for key, point in trial.best_by_score.items():
             best |= _summary("best", {key: point["value"]}, int(point["step"] or 0))
         run.log_points(best, correcting=True)
+        if trial.done:  # at its last step, since MLflow shows the value at the highest
+            shipped = _summary("shipped", self._record.shipped_scores(trial), trial.steps)
+            run.log_points(shipped, correcting=True)
 
         if trial.error and (folder / "error.txt").is_file():
             run.upload("error.txt", redact((folder / "error.txt").read().decode(errors="replace")).encode())
@@ -267,8 +279,10 @@ class Sync:
             trial.mlflow_run_id = run_ids.get(trial.id)
             if trial.id == record.best_trial:
                 # A continued sweep has a new best. MLflow shows the value at the highest step.
-                parent.log_points(_summary("best", trial.best or {}, record.steps), correcting=True)
-                parent.set_tags(flatten({"best": trial.params, "raysr.best_score": record.best_score(trial)}))
+                scores, score = record.shipped_scores(trial), record.shipped_score(trial)
+                parent.log_points(_summary("best", scores, record.steps), correcting=True)
+                parent.set_tags(flatten({"best": record.shipped_params(trial)}))
+                parent.set_tags({"raysr.best_score": None if score is None else as_text(score)})
         with tempfile.TemporaryDirectory() as scratch:  # the folder's own file may still lack those ids
             record.write(StoredPath(scratch))
             parent.upload("result.json", (StoredPath(scratch) / "result.json").read())

@@ -123,6 +123,7 @@ class Loop:
     def _train(self) -> Status:
         progress = self.progress
         self._call("on_start")
+        self._announce_checkpoint()
         # An interrupt may have saved this step before its validation, which is then done now.
         status = self._after_step() if progress.step else None
         while status is None:
@@ -136,7 +137,7 @@ class Loop:
             status = self._after_step()
         self._save(final=True)
         self._call("on_end", status)
-        if self.checkpointer.has_unsaved_history:
+        if self.checkpointer.has_unsaved_history or "on_checkpoint" in self._hooks:
             self._save()
         return status
 
@@ -188,16 +189,24 @@ class Loop:
         return "interrupted" if interrupted else None
 
     def _save(self, *, final: bool = False) -> None:
-        step, writer = self.progress.step, self.checkpointer.writer
         self._call("state_dict")
+        if "on_checkpoint" in self._hooks and self.progress.step != self._announced:
+            self.progress.unannounced = True
         self.checkpointer.save(self.progress, self.channel.send)
         if final and self._hooks:
-            writer.finish()
-        if "on_checkpoint" in self._hooks and step != self._announced:
-            writer.catch_up()
-            if self.world.from_chief(writer.idle):  # else the storage is away, and training goes on
-                self._announced = step
-                self._call("on_checkpoint", str(self.components.folder / checkpoint_name(step)))
+            self.checkpointer.writer.finish()
+        self._announce_checkpoint()
+
+    def _announce_checkpoint(self) -> None:
+        """A checkpoint has the callbacks' state from before this hook, so after a kill it runs again."""
+        step, writer = self.progress.step, self.checkpointer.writer
+        if not self.progress.unannounced:
+            return
+        self.progress.unannounced = False
+        writer.catch_up()
+        if self.world.from_chief(writer.idle):  # else the storage is away, and training goes on
+            self._announced = step
+            self._call("on_checkpoint", str(self.components.folder / checkpoint_name(step)))
 
     def _call(self, hook: str, *arguments: Any) -> None:
         """The chief runs the callbacks, and every rank learns what came of it."""
@@ -257,7 +266,11 @@ class Loop:
         # The chief's, so that rounding cannot make ranks differ on when to save or stop.
         scores = self.world.from_chief(as_scores(self.style, "evaluate", given, config.objectives()))
         self._report(validated := Validated(step, scores))
-        improved = self.progress.record(validated, config.directions(), config.deciding_score())
+        if step < config.judged_from():
+            improved = False
+            self.progress.record_uncounted(validated)
+        else:
+            improved = self.progress.record(validated, config.directions(), config.deciding_score())
         if scores:
             self._call("on_validation", scores)
         return improved

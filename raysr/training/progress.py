@@ -20,6 +20,14 @@ class Progress:
     pictured: int = 0
     improved: int = 0
     """The last step at which the deciding score was strictly better than before."""
+    initial: Validated | None = None
+    """The scores of the weights that it started from. They are only shown."""
+    unannounced: bool = False
+    """Whether the callbacks' `on_checkpoint` has yet to run for this step's checkpoint."""
+
+    def record_uncounted(self, validated: Validated) -> None:
+        """Take in a validation from before `train.judge_from`, which is no best and uses up no patience."""
+        self.last, self.improved = validated, validated.step
 
     def record(self, validated: Validated, directions: dict[str, Direction], deciding: str | None) -> bool:
         """Take in a validation, and say whether its deciding score is the best. Ties go to the later step."""
@@ -51,13 +59,14 @@ class Progress:
         held = self.best_by_score.items()
         self.best_by_score = {key: best for key, best in held if key.rpartition("/")[2] not in metrics}
         self.last = self.last.without(metrics) if self.last else None
+        self.initial = self.initial.without(metrics) if self.initial else None
 
     def has_stalled(self, patience: int | None) -> bool:
         return patience is not None and self.last is not None and self.last.step - self.improved >= patience
 
     @classmethod
     def from_state_dict(cls, saved: dict[str, Any]) -> "Progress":
-        validations = {key: Validated(**saved[key]) if saved[key] else None for key in ("best", "last")}
+        validations = {key: Validated(**saved[key]) for key in ("best", "last", "initial") if saved.get(key)}
         return cls(**{**saved, **validations})
 
 

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from raysr.config.fields import Location, Name, Natural, RunName, Section, sections_in
+from raysr.config.fields import Location, Name, Natural, RunName, Section, in_epochs, sections_in
 from raysr.config.gates import gates_in
 from raysr.config.parts import Part
 from raysr.config.search import TuneConfig
@@ -21,7 +21,7 @@ from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
 from raysr.config.user_code import is_reference
 from raysr.data.images.sheets import contact_sheet
 from raysr.errors import InputError, suggest, under_key
-from raysr.metrics.catalog import Direction, Metric
+from raysr.metrics.catalog import DISTRIBUTION_METRICS, Direction, Metric
 from raysr.metrics.config import METRICS, FeatureDistanceConfig, ScoreConfig, check_score_name
 from raysr.networks.catalog import NetworkConfig
 from raysr.training.added_metrics import AddedMetric
@@ -29,12 +29,15 @@ from raysr.training.callbacks import CallbackConfig
 from raysr.training.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.pictures import is_image
-from raysr.training.reports import Scores
+from raysr.training.reports import Role, Scores
 from raysr.training.saved_model import SavedModel
 from raysr.training.style_model import StyleModel
 
 # A metric gets contiguous copies in fp32.
 _SEE_NO_ACTIVATIONS = ("dataset", "degradation step", "schedule", "callback", "metric")
+_PERCEPTUAL = re.compile(r"lpips|dists|percept|feature_distance|niqe|frechet|(?<![a-z])[fk]id(?![a-z])", re.I)
+_FIDELITY_IN_PYIQA = re.compile(r"psnr|ssim")
+_ADVERSARY = re.compile(r"discriminator|critic", re.I)
 
 
 class StyleConfig(Section):
@@ -152,6 +155,16 @@ class StyleConfig(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_judged(self) -> Self:
+        first, steps = self.train.judge_from, self.train.steps
+        if first and steps and not in_epochs(first, steps) and first > steps:
+            raise InputError(
+                f"lies after the last step, {steps}, so no validation would count. Lower it.",
+                key="train.judge_from",
+            )
+        return self
+
     @property
     def asked_metrics(self) -> list[str]:
         swept = self.tune.metrics if self.tune else []
@@ -183,10 +196,35 @@ class StyleConfig(Section):
         """The objective that picks the best checkpoint and trial."""
         return next(iter(self.objectives()), None)
 
+    def fidelity_decides(self) -> bool:
+        """Whether the deciding score measures closeness to a ground truth, which a GAN gives up for detail.
+
+        A user's own score with a ground truth is taken for one, unless it has a perceptual score's name.
+        """
+        deciding = self.deciding_score()
+        if deciding is None or self.metric_catalog == DISTRIBUTION_METRICS:
+            return False
+        name = deciding.rpartition("/")[2]
+        section = self.metrics.get(name)
+        if section is None:
+            return not _PERCEPTUAL.search(name)
+        if section.type == "pyiqa":
+            return bool(_FIDELITY_IN_PYIQA.search(section.arguments["name"]))
+        kind = f"{name} {section.type.rpartition(':')[2]}" if section.is_user_code else section.type
+        return section.needs_reference and not _PERCEPTUAL.search(kind)
+
+    def judged_from(self) -> int:
+        """The first step whose validation counts for the best weights, the ranking and patience."""
+        if self.train.judge_from is not None:
+            return self.train.judge_from
+        starts = (gate.first_step for _, gate in gates_in(self))
+        return max((step for step in starts if step <= self.train.total_steps), default=0)
+
     def first_judged_step(self) -> int:
         """The first validation at which a scheduler compares trials."""
         asked = self.tune.scheduler.grace if self.tune else None
-        return self._next_validation(asked or max(self.train.total_steps // 4, self.settled_step() + 1))
+        grace = asked or max(self.train.total_steps // 4, self.settled_step() + 1)
+        return self._next_validation(max(grace, self.judged_from()))
 
     def round_ends(self) -> Iterator[int]:
         """The validations at which `halving`, `asha` or `pbt` compares trials."""
@@ -368,6 +406,11 @@ class Style(ABC, Generic[ConfigT]):
             each.metric.name: each.facts() for each in self.added if each.metric.name in self.config.metrics
         }
         return self.facts() | ({"metrics": added} if added else {})
+
+    def auto_ship(self) -> Role:
+        """The weights that a trial gives under `train.ship: auto`."""
+        is_gan = self.components.discriminators or any(map(_ADVERSARY.search, self.components.networks))
+        return "last" if is_gan and self.config.fidelity_decides() else "best"
 
     def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
         """The module that is scored and saved, and the JSON values that `Model` rebuilds it from.

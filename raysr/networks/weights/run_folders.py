@@ -10,10 +10,7 @@ from raysr.storage.stages import standing_stage
 
 
 def find_trial(folder: StoredPath) -> tuple[StoredPath, StoredPath]:
-    """The trial that a folder stands for, and its weights: the best, or the last under `train.ship: last`.
-
-    A trial that was never validated has only its last.
-    """
+    """The trial that a folder stands for, and the weights that it gives."""
     folder = standing_stage(folder)
     if (result := folder / "result.json").is_file():
         record = RESULT.read_json(result)
@@ -35,9 +32,11 @@ def _ships_last(trial: StoredPath) -> bool:
     address, mark, options = trial.uri.partition("?")
     result = StoredPath(address.rstrip("/").rpartition("/")[0] + mark + options) / "result.json"
     try:
-        return result.is_file() and RESULT.read_json(result).get("ship") == "last"
-    except InputError:  # naming a trial's folder is the way around a damaged result file
+        record = RESULT.read_json(result) if result.is_file() else {}
+        roles = {entry["id"]: entry.get("ship") for entry in record.get("trials", ())}
+    except (InputError, KeyError, TypeError):  # naming a trial's folder is the way around a damaged file
         return False
+    return (roles.get(trial.name) or record.get("ship")) == "last"
 
 
 def saved_step(file: StoredPath) -> int | None:

@@ -51,6 +51,7 @@ class Checkpointer:
         self._patience = style.components.patience
         self._unsaved: list[Measured] = []
         self._saved_step: int | None = None
+        self._saved_unannounced = False
         self._saved_at = self.clock()
         # The last two checkpoints that reached the storage. Only the writer's thread changes them.
         self._latest: int | None = None
@@ -82,7 +83,9 @@ class Checkpointer:
             self.callbacks.load_state_dict(state.get("callbacks", {}))
         self._saved_step, self._latest, self._previous = progress.step, progress.step, state["previous_step"]
         best = world.from_chief(self._stored_best() if world.is_chief else None)
-        progress.adopt_best(best, self._style.config.deciding_score())
+        self._saved_unannounced = progress.unannounced
+        if best or progress.best or not self._decides_alike(state["yardstick"]):
+            progress.adopt_best(best, self._style.config.deciding_score())
         progress.forget(self._redefined(state["yardstick"]))
         return progress
 
@@ -93,8 +96,9 @@ class Checkpointer:
 
     def _repair_weights(self, newest: dict[str, Any]) -> None:
         steps = {LAST_WEIGHTS: newest["progress"]["step"]}
-        if newest["progress"]["best"] and self._decides_alike(newest["yardstick"]):
-            steps[BEST_WEIGHTS] = newest["progress"]["best"]["step"]
+        best = newest["progress"]["best"]
+        if best and self._still_counts(best["step"], newest["yardstick"]):
+            steps[BEST_WEIGHTS] = best["step"]
         for name, step in steps.items():
             file = self._folder / name
             try:
@@ -139,10 +143,11 @@ class Checkpointer:
         )
         if description is None:
             return None
-        if self._decides_alike(description):
+        if self._still_counts(description["step"], description):
             return Validated(description["step"], description["scores"]).without(self._redefined(description))
         kept = self._folder / _kept_name(description["step"])
-        log.warning("the scoring has changed, so the best is sought anew; the earlier best is now %s", kept)
+        reason = "a loss begins later" if self._decides_alike(description) else "the scoring has changed"
+        log.warning("%s, so the best is sought anew; the earlier best is now %s", reason, kept)
         kept.write(file.read())
         file.delete()
         return None
@@ -155,6 +160,10 @@ class Checkpointer:
         deciding = self._style.config.deciding_score()
         return rules["metric"] == deciding and scored_alike(rules["facts"], self._style.all_facts, [deciding])
 
+    def _still_counts(self, step: int, rules: dict[str, Any]) -> bool:
+        """Whether a validation at this step, under these stored rules, can be the best today."""
+        return step >= self._style.config.judged_from() and self._decides_alike(rules)
+
     def _redefined(self, rules: dict[str, Any]) -> set[str]:
         """The added metrics of these stored rules that are gone, or have other settings now."""
         now = metric_facts(self._style.all_facts)
@@ -162,7 +171,9 @@ class Checkpointer:
 
     def save(self, progress: Progress, send: Callable[[Saved], None]) -> None:
         """Every rank must call this together. The chief writes, and calls `send` when it has."""
-        state = self._state(progress) if progress.step != self._saved_step or self._unsaved else None
+        is_new = (progress.step, progress.unannounced) != (self._saved_step, self._saved_unannounced)
+        state = self._state(progress) if is_new or self._unsaved else None
+        self._saved_unannounced = progress.unannounced
         history, self._unsaved = self._unsaved, []
         self._saved_step, self._saved_at = progress.step, self.clock()
         if not self._components.world.is_chief:
@@ -248,9 +259,8 @@ class Checkpointer:
             best = checkpoints.checkpoint_name(progress.best.step)
             if self._patience.retry(f"find {self._folder / best}", (self._folder / best).is_file):
                 files["best"] = best
-        return Saved(
-            progress.step, files, weights, progress.best, progress.last, progress.best_by_score, skipped
-        )
+        scores = (progress.best, progress.last, progress.best_by_score)
+        return Saved(progress.step, files, weights, *scores, skipped, initial=progress.initial)
 
     def keep_weights(self, progress: Progress) -> None:
         if self._components.world.is_chief:

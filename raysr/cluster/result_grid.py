@@ -1,0 +1,36 @@
+"""Tune's `ResultGrid`, with the scores and the winner that the run folder has."""
+
+from ray import tune
+
+from raysr.cluster import ray_internals
+from raysr.cluster.trial_proxy import TRIAL_KEY
+from raysr.runs.record import RunRecord
+
+
+class RankedGrid(tune.ResultGrid):
+    """Each result has the scores of the weights that its trial gives, where Tune's has the latest."""
+
+    def __init__(self, grid: tune.ResultGrid, record: RunRecord) -> None:
+        analysis = ray_internals.analysis_of(grid)
+        self._record = record
+        self._names = [trial.config[TRIAL_KEY] for trial in analysis.trials]
+        shown = {trial.id: record.shown_scores(trial) for trial in record.trials}
+        for name, trial in zip(self._names, analysis.trials, strict=True):
+            for key, value in shown.get(name, {}).items():
+                if value is not None and key in trial.metric_analysis:
+                    trial.last_result[key] = trial.metric_analysis[key]["last"] = value
+        super().__init__(analysis)
+
+    def get_best_result(
+        self,
+        metric: str | None = None,
+        mode: str | None = None,
+        scope: str = "last",
+        filter_nan_and_inf: bool = True,
+    ) -> tune.Result:
+        """By the sweep's own score this is its winner, which a lucky seed or a stopped GAN is not."""
+        record = self._record
+        own = metric in (None, record.metric) and mode in (None, record.mode) and scope == "last"
+        if own and record.best_trial in self._names:
+            return self[self._names.index(record.best_trial)]
+        return super().get_best_result(metric, mode, scope, filter_nan_and_inf)
