@@ -18,13 +18,14 @@ _LONGEST_NAME = 95
 
 
 def trial_rows(run: RunRecord) -> list[dict[str, Any]]:
-    """One for each trial, best first. The scores under `best/` are all those of its best step."""
+    """One for each trial, best first. Its first score is that of the file under `weights`."""
     rows, excludes = [], any(trial.excluded for trial in run.trials)
     for trial in run.ranking():
         row: dict[str, Any] = {"trial": trial.id, "status": trial.status, "steps": trial.steps}
-        row |= {run.metric: run.best_score(trial)} | redact_values(trial.best_params)
+        params = redact_values(run.shipped_params(trial))
+        row |= {run.metric: run.shipped_score(trial)} | params
         # A mapping's values have columns of their own too, so that they can be sorted and plotted.
-        row = row | flatten(redact_values(trial.best_params)) | row
+        row = row | flatten(params) | row
         if excludes:
             row["excluded"] = trial.excluded
         for role, summary in (("best", trial.best), ("last", trial.last)):
@@ -38,9 +39,7 @@ def trial_rows(run: RunRecord) -> list[dict[str, Any]]:
                 row |= {"mean": setting.mean, "deviation": setting.deviation}
         if run.objectives:
             row["pareto"] = any(candidate.trial == trial.id for candidate in run.pareto)
-        rows.append(
-            row | {"weights": trial.weights.get(run.ship, trial.weights.get("last")), "error": trial.error}
-        )
+        rows.append(row | {"weights": run.shipped_weights(trial), "error": trial.error})
     return rows
 
 
@@ -59,19 +58,19 @@ def best_yml(study: Study) -> bytes | None:
     run, best = study.record, study.record.best
     if best is None:
         return None
-    changes = {"name": f"{run.name[:_LONGEST_NAME]}-best", **redact_values(best.best_params)}
+    changes = {"name": f"{run.name[:_LONGEST_NAME]}-best", **redact_values(run.shipped_params(best))}
     values = override(Document(study.file), [(key, value, "") for key, value in changes.items()]).values
     if (values.pop("tune", None) or {}).get("metric"):
         values["train"] = values["train"] | {"metric": run.metric}
-    notes = [
-        f"The values of {best.id}, the best of the sweep {run.name}: {run.metric} {run.best_score(best):.6g}."
-    ]
+    score = run.shipped_score(best)
+    scored = "" if score is None else f": {run.metric} {score:.6g}"
+    notes = [f"The values of {best.id}, the best of the sweep {run.name}{scored}."]
     if best.lineage:
         notes.append(
-            "It came from a population, where values change on the way; these are the ones at its best."
+            "It came from a population, where values change on the way; these are those of its weights."
         )
     if "***" in json.dumps(values):
-        notes.append("Credentials are masked as ***. Put them back, or give them in the environment.")
+        notes.append("Secrets are masked as ***. Put them back, or write ${env:NAME} in their place.")
     text = "".join(f"# {note}\n" for note in notes) + yaml.safe_dump(
         values, sort_keys=False, allow_unicode=True
     )

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from raysr.redaction import printable, redact
+from raysr.redaction import printable, redact, redact_values
 
 _LONGEST_VALUE = 48
 _UNITS = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
@@ -42,7 +42,10 @@ def format_age(seconds: float) -> str:
 
 def format_value(value: Any) -> str:
     """A mapping is its type and then its arguments, as in `edsr(num_block=4, res_scale=0.125)`."""
-    text, longest = printable(redact(_spelled(value))), _LONGEST_VALUE * (1 + isinstance(value, dict))
+    text, longest = (
+        printable(redact(_spelled(redact_values(value)))),
+        _LONGEST_VALUE * (1 + isinstance(value, dict)),
+    )
     return text if len(text) <= longest else f"{text[:12]}...{text[15 - longest :]}"
 
 

@@ -13,6 +13,7 @@ from raysr.config.reader import value_at
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment import Experiment
+from raysr.redaction import redact_values
 from raysr.runs.record import without_seed
 
 log = logging.getLogger(__name__)
@@ -97,7 +98,8 @@ def complete_plan(experiment: Experiment, kept: Plan, other_ids: Collection[str]
         try:
             experiment.for_trial(params)
         except InputError as error:  # values that are each valid can still clash
-            raise InputError(f"{error}\nThat is trial {trial}, with {params}. Narrow `tune.space`.") from None
+            culprit = f"That is trial {trial}, with {redact_values(params)}. Narrow `tune.space`."
+            raise InputError(f"{error}\n{culprit}") from None
     return dict(sorted((kept | missing).items(), key=lambda each: trial_index(each[0])))
 
 

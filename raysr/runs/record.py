@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from raysr.errors import InputError
 from raysr.redaction import redact_values
@@ -374,8 +374,11 @@ class RunRecord(BaseModel):
         """Those that lack some of their seeds come last, so that one lucky repeat cannot win."""
         groups: dict[str, dict[int, TrialRecord]] = {}
         inherited = any(trial.lineage for trial in self.trials)
-        # Where all were left short by the same change, they are like each other.
-        alike = [t for t in ranked if t.ran_in_full and t.best] or [t for t in ranked if t.left_short]
+        counted = [trial for trial in ranked if trial.best]
+        alike = [trial for trial in counted if trial.ran_in_full]
+        if not alike:  # those that ended furthest are still like each other
+            furthest = max((trial.steps for trial in counted), default=0)
+            alike = [trial for trial in counted if trial.done and trial.steps == furthest]
         averaged = {trial.id for trial in alike}
         lacking = {repr(without_seed(trial.params)) for trial in ranked if trial.id not in averaged}
         for trial in alike:
@@ -488,6 +491,11 @@ class Settings(BaseModel):
     resume_from: str | None
     defaults: int
     """The version of the defaults that the run began with."""
+
+    @field_validator("values", "file")
+    @classmethod
+    def _mask_secrets(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return dict(redact_values(values))
 
     @classmethod
     def read(cls, folder: StoredPath) -> "Settings":

@@ -24,6 +24,7 @@ from raysr.errors import InputError, suggest, under_key
 from raysr.metrics.catalog import DISTRIBUTION_METRICS, Direction, Metric
 from raysr.metrics.config import METRICS, FeatureDistanceConfig, ScoreConfig, check_score_name
 from raysr.networks.catalog import NetworkConfig
+from raysr.redaction import redact_values
 from raysr.training.added_metrics import AddedMetric
 from raysr.training.callbacks import CallbackConfig
 from raysr.training.components import Components
@@ -405,7 +406,7 @@ class Style(ABC, Generic[ConfigT]):
         added = {
             each.metric.name: each.facts() for each in self.added if each.metric.name in self.config.metrics
         }
-        return self.facts() | ({"metrics": added} if added else {})
+        return dict(redact_values(self.facts() | ({"metrics": added} if added else {})))
 
     def auto_ship(self) -> Role:
         """The weights that a trial gives under `train.ship: auto`."""

@@ -16,6 +16,7 @@ from raysr.data.images.codec import encode_png
 from raysr.errors import InputError, RunError
 from raysr.networks.weights.files import encode_weights, read_description
 from raysr.networks.weights.layouts import with_prefixes
+from raysr.redaction import redact_values
 from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, discriminators_name
 from raysr.storage.paths import StoredPath
 from raysr.training.callbacks import Callbacks
@@ -288,5 +289,7 @@ class Checkpointer:
         scores = progress.last.scores if progress.last and progress.last.step == progress.step else {}
         common = {"style": self._style.config.style, "step": progress.step, "scores": scores}
         description = description | self._style.Model.record(self._style, module)
-        description = self._prober.add_probes(module, description | common | self._scoring_rules())
+        description = self._prober.add_probes(
+            module, redact_values(description | common | self._scoring_rules())
+        )
         return self._components.scored_state(module), description
