@@ -8,11 +8,21 @@ from typing import Any
 import yaml
 
 from raysr.config.fields import Count
-from raysr.importers.datasets import LOADER_KEYS, dataset_type, holds_pairs, images
+from raysr.importers.datasets import (
+    LOADER_KEYS,
+    TRAINING_KEYS,
+    dataset_type,
+    holds_pairs,
+    holds_single_images,
+    pairs,
+)
+from raysr.importers.loop import LAUNCH_KEYS, VALIDATION_KEYS
 from raysr.importers.networks import Networks
 from raysr.importers.options import Options, as_name, unwrap
 from raysr.importers.scoring import translate_scoring
 from raysr.networks.weights.hidden_arguments import HIDDEN_ARGUMENTS, hidden_arguments
+
+_SPEED_KEYS = ("use_amp", "amp_bf16", "use_channels_last", "fast_matmul", "use_compile", "compile_mode")
 
 
 def compare_command(root: Options, networks: Networks, folder: Path) -> str:
@@ -27,26 +37,31 @@ def compare_command(root: Options, networks: Networks, folder: Path) -> str:
         word for key, value in ({"scale": scale} | protocol).items() for word in (f"--{key}", str(value))
     ]
     lines.append([*flags, "-o", f"{as_name(root.get('name', default='')) or 'comparison'}.html"])
-    _note_the_rest(root)
+    _check_the_rest(root)
     return " \\\n  ".join(map(shlex.join, lines))
 
 
-def _note_the_rest(root: Options) -> None:
-    """A key that changes no score gets no note."""
+def _check_the_rest(root: Options) -> None:
+    """A key that changes no score gets no note, and an unknown one is refused."""
 
     def pass_over(options: Options, *keys: str) -> None:
         # `Options.ignore` would leave out a section that is partly read, such as `path`.
         for key in keys:
             options.get(key, default=None)
 
-    pass_over(root, "model_type", "num_gpu", "manual_seed", "network_g", "path", "logger", "dist_params")
+    pass_over(root, "model_type", "num_gpu", "manual_seed", "network_g", "path", "logger", *LAUNCH_KEYS)
+    pass_over(root, "network_d", "save_img", *_SPEED_KEYS)
     validation, datasets = root.section("val", required=False), root.section("datasets")
-    pass_over(validation, "val_enabled", "val_freq", "save_img", "suffix", "pbar")
+    pass_over(validation, "val_enabled", "val_freq", "save_img", *VALIDATION_KEYS)
+    for options, key in ((root, "tile"), (validation, "tile_size"), (validation, "use_chop")):
+        if options.get(key, default=None):
+            options.note(key, "is left out: images are scored whole, and in tiles only if memory runs out")
+    pass_over(validation, "tile_overlap")
     if not validation.get("metrics_enabled", bool, True):
         pass_over(validation, "metrics")
     for key in datasets:
-        pass_over(datasets.section(key), "io_backend", "batch_size_per_gpu", "task", *LOADER_KEYS)
-    root.note_unread()
+        pass_over(datasets.section(key), "io_backend", *TRAINING_KEYS, *LOADER_KEYS)
+    root.refuse_the_rest()
 
 
 def _model(root: Options, networks: Networks, scale: int, folder: Path) -> list[str]:
@@ -70,8 +85,8 @@ def _set(datasets: Options, key: str) -> dict[str, Any]:
     options = datasets.section(key)
     name = {"name": as_name(options.get("name", default=key)) or key}
     if holds_pairs(options):
-        return name | unwrap(images(options, paired="dataroot_lq" in options, exact=True))
-    if dataset_type(options).lower() != "singleimagedataset":
+        return name | unwrap(pairs(options))
+    if not holds_single_images(options):
         raise options.error("type", f"'{dataset_type(options)}' holds neither pairs nor single images")
     return name | {"lr": options.get("dataroot_lq", str | list[str])}
 

@@ -6,17 +6,35 @@ from raysr.config.fields import Count, Natural, NonNegative
 from raysr.importers.options import REQUIRED, Options, as_name
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE
 
+# Both programs fill these in themselves, and a run's copy of its options can hold them.
+_OUTPUT_FOLDERS = (
+    *("root", "experiments_root", "results_root", "models", "resume_models", "training_states"),
+    *("log", "visualization"),
+)
+LAUNCH_KEYS = (
+    "dist_params",
+    "find_unused_parameters",
+    "auto_resume",
+    "dist",
+    "rank",
+    "world_size",
+    "is_train",
+)
+# `window_size` says how a fork pads its validation images, which each network here does for itself.
+VALIDATION_KEYS = ("pbar", "suffix", "window_size")
+
 
 def heading(root: Options) -> dict[str, Any]:
-    root.ignore("dist_params", "find_unused_parameters", "auto_resume")
+    root.ignore(*LAUNCH_KEYS)
     path = root.section("path", required=False)
-    if "resume_state" in path:
-        path.note(
+    if path.get("resume_state", default=None):
+        path.refuse(
             "resume_state",
-            "training states are not read, so the run begins at step 1. "
-            "To start from that run's weights, set generator.weights to its net_g_* file.",
+            "another program's training state cannot be continued, so the run would begin again at step 1. "
+            "To start from that run's weights, remove this key and set `pretrain_network_g` to its net_g_* "
+            "file, and a GAN's `pretrain_network_d` to its net_d_* file.",
         )
-    path.ignore("ignore_resume_networks")
+    path.ignore("ignore_resume_networks", *_OUTPUT_FOLDERS)
     return {
         "name": root.located(as_name(root.get("name")), "name"),
         "style": SINGLE_UPSCALER_STYLE,
@@ -45,11 +63,19 @@ def resources(root: Options, gpus: int) -> Any:
     return root.located({0: {"gpus_per_worker": 0}, 1: None}.get(gpus, {"workers": gpus}), "num_gpu")
 
 
+def precision(options: Options) -> Any:
+    """From `use_amp` and `amp_bf16` in this section."""
+    in_bf16 = options.get("amp_bf16", bool, False)
+    if not options.get("use_amp", bool, False):
+        return "fp32"
+    return options.located("bf16" if in_bf16 else "fp16", "use_amp")
+
+
 def loop(root: Options, batch: Any, precision: Any, *, validating: bool = True) -> dict[str, Any]:
     train, logger = root.section("train"), root.section("logger", required=False)
     validation = root.section("val", required=False)
-    validation.ignore("pbar", "suffix", *(() if validating else validation))
-    logger.ignore("use_tb_logger", "wandb", "save_checkpoint_format")
+    validation.ignore(*VALIDATION_KEYS, *(() if validating else validation))
+    logger.ignore(*(key for key in logger if key not in ("print_freq", "save_checkpoint_freq")))
     saving = logger.copy("save_checkpoint_freq", Count)
     return {
         "steps": train.copy(train.spelling("total_iter", "niter"), Count, REQUIRED),

@@ -95,7 +95,7 @@ class Networks:
             )
         for key in (key for key in options if key in given):
             if (value := options.get(key)) != given[key]:
-                options.note(key, f"is {value}, but the rest of the file needs {given[key]}, which is used")
+                options.refuse(key, f"is {value}, but the rest of the file needs {given[key]}")
         counterpart = replace(counterpart, fixed=_FIXED, unused=(*counterpart.unused, *_SAVING_MEMORY))
         return counterpart.translate(options, catalog) | weights
 
@@ -116,6 +116,12 @@ class Networks:
             "weights_key": options.located(None if key == "params_ema" else key, entry),
             "strict": None if options.get(strict, bool, True) else options.copy(strict, bool),
         }
+
+
+def ignore_discriminator(root: Options) -> None:
+    """For a file without a GAN loss."""
+    root.ignore("network_d")
+    root.section("path", required=False).ignore("pretrain_network_d", "param_key_d", "strict_load_d")
 
 
 def image_channels(root: Options) -> int:

@@ -5,9 +5,8 @@ from typing import Any
 from torch import optim
 
 from raysr.config.fields import Count, Natural, NonNegative, Positive
-from raysr.config.parts import named_parameters
 from raysr.config.user_code import is_reference
-from raysr.importers.arguments import as_written
+from raysr.importers.arguments import Counterpart, as_written
 from raysr.importers.options import REQUIRED, Options
 from raysr.training.optim.optimizers import OPTIMIZERS
 
@@ -17,23 +16,30 @@ _FROM_LIBRARIES = {
     **{name.lower(): f"torch.optim:{name}" for name in ("NAdam", "RAdam", "Adagrad", "Adadelta")},
     **{f"{name}ScheduleFree".lower(): f"schedulefree:{name}ScheduleFree" for name in ("AdamW", "RAdam")},
 }
+_IMPLEMENTATION_SWITCHES = ("foreach", "fused", "capturable", "differentiable")
+_NEUTRAL = {"maximize": False, "decoupled_weight_decay": False}
 _TORCH_SCHEDULERS = {
     name.lower(): name
     for name in optim.lr_scheduler.__all__
     if name.endswith(("LR", "Restarts")) and not name.startswith(("Lambda", "Multiplicative", "Sequential"))
-}
+} | {"truecosineannealinglr": "CosineAnnealingLR"}  # its name in NAFNet, Restormer and their descendants
 
 
-def translate_optimizers(train: Options, *, adversarial: bool, clip: Any = None) -> dict[str, Any]:
-    schedule = _schedule(train)
+def translate_optimizers(
+    train: Options, *, adversarial: bool, clip: Any = None, linear_decays: bool = False
+) -> dict[str, Any]:
+    """With `linear_decays`, a bare `LinearLR` falls to 0 over the run, where torch's is a short warm-up."""
+    schedule = _schedule(train, linear_decays)
 
     def scheduled(key: str) -> dict[str, Any]:
         optimizer = _optimizer(train.section(key))
         rates = _own_rates(train, optimizer["lr"].value)
         own = train.located(schedule | rates.get("schedule", {}), "scheduler")
-        return optimizer | rates | {"schedule": own, "clip": clip}
+        return optimizer | rates | {"schedule": own, "clip": optimizer.get("clip", clip)}
 
     generator = scheduled("optim_g")
+    scheduler = train.section("scheduler", required=False)
+    scheduler.refuse_unknown(scheduler.unread())
     if not adversarial:
         train.ignore("optim_d", "net_d_iters", "net_d_init_iters")
         return {"generator": train.located(generator, "optim_g")}
@@ -59,12 +65,12 @@ def _optimizer(options: Options) -> dict[str, Any]:
         )
         options.discard()
         return rate
-    accepted = named_parameters(OPTIMIZERS.find(kind))
-    return {"type": kind.lower()} | rate | {key: options.copy(key) for key in options if key in accepted}
+    counterpart = Counterpart(kind.lower(), fixed=_NEUTRAL, unused=_IMPLEMENTATION_SWITCHES)
+    return {"type": None} | rate | counterpart.translate(options, OPTIMIZERS)
 
 
-def _schedule(train: Options) -> dict[str, Any]:
-    schedule = _scheduler(train) if "scheduler" in train else {"type": "constant"}
+def _schedule(train: Options, linear_decays: bool) -> dict[str, Any]:
+    schedule = _scheduler(train, linear_decays) if "scheduler" in train else {"type": "constant"}
     warming = train.get("warmup_iter", int, -1) > schedule.get("warmup", 0)
     return schedule | ({"warmup": train.copy("warmup_iter", int)} if warming else {})
 
@@ -74,17 +80,22 @@ def _own_rates(train: Options, rate: Any) -> dict[str, Any]:
     options = train.section("scheduler", required=False)
     kind = options.get("type", str, "").lower()
     if kind == "kneelr":
-        return {"lr": options.copy("peak_lr", Positive, REQUIRED)}
+        # Left out, it is the generator's rate for the discriminator too.
+        return {"lr": options.copy("peak_lr", Positive) or train.section("optim_g").copy("lr")}
     if kind == "cosineannealingwarmuplr" and isinstance(rate, int | float):
         return {"schedule": {"eta_min": rate * options.get("eta_min_ratio", NonNegative, 0.1)}}
     return {}
 
 
-def _scheduler(train: Options) -> dict[str, Any]:
+def _scheduler(train: Options, linear_decays: bool) -> dict[str, Any]:
     options = train.section("scheduler")
     kind = options.get("type", str).lower()
+    if options.peek("last_epoch") == -1:  # the start, where every schedule here begins
+        options.ignore("last_epoch")
+    if kind == "linearlr" and linear_decays and not options.unread():
+        return {"type": "linear"}
     if kind == "kneelr":
-        steps = options.get("total_steps", Count)
+        steps = options.get("total_steps", Count, train.get("total_iter", Count))
         if steps != train.get("total_iter", Count):
             options.refuse(
                 "total_steps", "must be `total_iter` here, where the rate reaches 0 as the run ends"

@@ -1,5 +1,6 @@
 """Reads the keys of an option file, and keeps track of them so that none is dropped silently."""
 
+import difflib
 import functools
 import re
 from collections.abc import Iterable, Iterator
@@ -33,7 +34,7 @@ class KeyUsage:
     ignored: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unsupported: list[str] = field(default_factory=list)
-    """A message for each key without which something else would be trained."""
+    """A message for each key without which something else might be trained or scored."""
 
 
 _adapter = functools.cache(TypeAdapter)
@@ -57,6 +58,8 @@ class Options:
 
     def spelling(self, key: str, older: str) -> str:
         """Which of a key's two names this file uses. Early versions of BasicSR used `older`."""
+        if key in self and self.peek(older) == self.peek(key):
+            self.ignore(older)
         return older if older in self and key not in self else key
 
     def is_null(self, key: str) -> bool:
@@ -130,28 +133,44 @@ class Options:
 
     def unread(self) -> list[str]:
         """The keys that nothing has looked at, or into."""
+        asked = self._asked()
+        return [key for key in self if key not in asked]
+
+    def _asked(self) -> set[str]:
+        """The keys that the translation has asked this section for, whether it has them or not."""
         depth = len(self._path)
-        seen = {path[depth] for path in self._usage.read if path[:depth] == self._path and path[depth:]}
-        return [key for key in self if key not in seen]
+        return {path[depth] for path in self._usage.read if path[:depth] == self._path and path[depth:]}
 
     def discard(self) -> None:
         """Says nothing of the remaining keys, since the whole section has been dealt with."""
         self._usage.read.update((*self._path, key) for key in self)
 
-    def refuse_unread(self, keys: Iterable[str] | None = None) -> None:
-        """Refuses these keys, by default all unread ones, unless they are switched off."""
-        for key in self.unread() if keys is None else keys:
-            value = self._values[key]
-            if value and (not isinstance(value, dict) or value.get("loss_weight", 1) != 0):
-                self.refuse(key, "has no counterpart here")
+    def refuse_unknown(self, keys: Iterable[str]) -> None:
+        """Refuses these keys whatever their values, and offers a known key that is spelt alike."""
+        missing = self._asked() - set(self)
+        for key in keys:
+            alike = difflib.get_close_matches(key, missing, n=1, cutoff=0.8)
+            self.refuse(key, "has no counterpart here" + (f". Did you mean '{alike[0]}'?" if alike else ""))
 
-    def note_unread(self) -> None:
-        unread = self.unread()
+    def refuse_switched_on(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            if _is_switched_on(self._values[key]):
+                self.refuse_unknown([key])
+            else:
+                self.ignore(key)
+
+    def refuse_the_rest(self) -> None:
+        """Refuses each unread key that is switched on, here and in every section below."""
+        self.refuse_switched_on(self.unread())
         for key in self:
-            if key in unread:
-                self.note(key, "has no counterpart here, so it is left out")
-            elif (*self._path, key) not in self._usage.read:
-                self.section(key).note_unread()
+            if (*self._path, key) not in self._usage.read:
+                self.section(key).refuse_the_rest()
+
+
+def _is_switched_on(value: Any) -> bool:
+    if isinstance(value, dict) and (value.get("loss_weight") == 0 or value.get("enabled") is False):
+        return False
+    return bool(value)
 
 
 def as_name(text: object) -> str | None:

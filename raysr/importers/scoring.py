@@ -18,29 +18,48 @@ _LEARNED: dict[str, dict[str, str]] = {
 
 def translate_scoring(metrics: Options, *, learned: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     """The protocol of PSNR and SSIM, which the first of them sets, and the other scores if `learned`."""
-    chosen: dict[str, Any] = {}
+    protocols: dict[str, tuple[str, dict[str, Any]]] = {}
     added = {}
     for name in metrics:
         options = metrics.section(name)
-        if (kind := options.get("type", str)) not in _SCORED:
-            if section := _learned(metrics, name, kind, wanted=learned):
-                options.ignore("better")
-                added[as_name(name) or kind] = options.located(section)
-            continue
-        protocol = {
-            "channel": "y" if options.get("test_y_channel", bool, False) else "rgb",
-            "border": options.get("crop_border", Natural),
-        }
-        if options.get("better", str, "higher") != "higher":
-            options.note("better", "is left out: a higher PSNR or SSIM is always better")
-        chosen = chosen or protocol
+        kind = options.get("type", str).removesuffix("_pt")  # the same score, computed in torch
+        if kind in _SCORED:
+            protocols[name] = kind, _protocol(options)
+        elif section := _learned(metrics, name, kind, wanted=learned):
+            options.ignore("better")
+            added[as_name(name) or kind] = options.located(section | _arguments(options, section["type"]))
+    if not protocols:
+        return {"channel": "rgb"}, added
+    _, chosen = next(iter(protocols.values()))
+    for name, (kind, protocol) in protocols.items():
         if protocol != chosen:
-            metrics.note(
+            # A second PSNR is only missing. A lone SSIM would be shown with another value than the file's.
+            tell = metrics.note if (kind, chosen) in protocols.values() else metrics.refuse
+            tell(
                 name,
-                f"all scores share one protocol, so this one is on {chosen['channel']} with a border of "
-                f"{chosen['border']} too. `raysr eval --channel --border` gives any other.",
+                f"all scores share the first one's protocol, which is {chosen['channel']} with a border of "
+                f"{chosen['border']}. `raysr eval --channel --border` gives any other.",
             )
-    return chosen or {"channel": "rgb"}, added
+    return chosen, added
+
+
+def _protocol(options: Options) -> dict[str, Any]:
+    if options.get("better", str, "higher") != "higher":
+        options.note("better", "is left out: a higher PSNR or SSIM is always better")
+    options.ignore("input_order")
+    return {
+        "channel": "y" if options.get("test_y_channel", bool, False) else "rgb",
+        "border": options.get("crop_border", Natural),
+    }
+
+
+def _arguments(options: Options, kind: str) -> dict[str, Any]:
+    if kind == "lpips":
+        return {"net": options.copy("net", str)}
+    if kind == "niqe":
+        options.ignore("test_y_channel")  # it is always on Y
+        return {"border": options.copy("crop_border", Natural)}
+    return {}
 
 
 def _learned(metrics: Options, name: str, kind: str, *, wanted: bool) -> dict[str, str] | None:

@@ -12,6 +12,7 @@ from raysr.importers.basicsr import experiment as basicsr
 from raysr.importers.comparison import compare_command
 from raysr.importers.options import KeyUsage, Options, unwrap
 from raysr.importers.redux import experiment as redux
+from raysr.redaction import redact
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def translate(
     origins: dict[KeyPath, str] = {(): source}
     with _refusing(usage, source, skip_unsupported):
         values = unwrap(program.translate(root, folder), (), origins)
-    root.note_unread()
+        root.refuse_the_rest()
     return Document(values, origins), _log_notes(usage, source)
 
 
@@ -56,7 +57,7 @@ def translate_test(document: Document, folder: Path, *, skip_unsupported: bool =
     with _refusing(usage, source, skip_unsupported):
         command = compare_command(Options(document, document.values, (), usage), program.NETWORKS, folder)
     _log_notes(usage, source)
-    return f"{command}\n"
+    return f"{redact(command)}\n"
 
 
 @contextmanager
@@ -72,13 +73,16 @@ def _refusing(usage: KeyUsage, source: str, skip_unsupported: bool) -> Iterator[
     if usage.unsupported and not skip_unsupported:
         raise InputError(
             "\n  ".join([heading, *usage.unsupported])
-            + f"\nTo leave these out on purpose: raysr convert {shlex.quote(source)} --skip-unsupported"
+            + "\nCorrect or remove these keys. To leave them out on purpose: "
+            f"raysr convert {shlex.quote(source)} --skip-unsupported"
             "\nA loss, network or degradation step of your own can then go in as `type: module:Class`."
         )
 
 
 def _log_notes(usage: KeyUsage, source: str) -> list[str]:
-    notes = [f"LEFT OUT, which changes the result: {message}" for message in usage.unsupported] + usage.notes
+    notes = [
+        f"LEFT OUT, which can change the result: {message}" for message in usage.unsupported
+    ] + usage.notes
     if usage.ignored:
         notes.append(f"{source}: left out, with no effect on what is learned: {', '.join(usage.ignored)}")
     for note in notes:

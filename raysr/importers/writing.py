@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from raysr.redaction import printable
+from raysr.redaction import MASK, printable, redact, redact_values
 
 _WIDTH = 110
 _SHORT_MAPPING = 80
@@ -37,10 +37,17 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+\d._]+
 
 
 def experiment_text(values: dict[str, Any], source: str, notes: Sequence[str]) -> str:
+    values = redact_values(values)
+    if MASK in str(values):
+        notes = [*notes, f'Secrets are masked as {MASK}. Write "${{env:NAME}}" there, and set that variable.']
     comments = [f"# Converted from {printable(' '.join(source.split()))} by `raysr convert`."]
     for note in notes:
         comments += textwrap.wrap(
-            printable(note), _WIDTH, initial_indent="# - ", subsequent_indent="#   ", break_on_hyphens=False
+            printable(redact(note)),
+            _WIDTH,
+            initial_indent="# - ",
+            subsequent_indent="#   ",
+            break_on_hyphens=False,
         )
     plain = {key: value for key, value in values.items() if not isinstance(value, dict)}
     blocks = [plain, *({key: value} for key, value in values.items() if key not in plain)]

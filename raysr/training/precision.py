@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 import torch
 
@@ -32,12 +33,12 @@ def choose_precision(asked: str, device: torch.device) -> str:
     return ("bf16" if has_bf16 else "fp16") if asked == "auto" else asked
 
 
-def configure_device(device: torch.device, deterministic: bool) -> None:
+def configure_device(device: torch.device, deterministic: bool | Literal["warn"]) -> None:
     """Sets every switch, on or off, since the worker may have run another trial before."""
     if device.type != "cuda":
         return _keep_freed_memory()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(deterministic)
+    torch.use_deterministic_algorithms(bool(deterministic), warn_only=deterministic == "warn")
     _set_cuda_switches(*[not deterministic] * 3)
 
 

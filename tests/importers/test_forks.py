@@ -118,8 +118,10 @@ def test_a_file_for_testing_names_the_keys_that_its_command_lacks(command, tmp_p
     )
     assert command("convert", write_options(tmp_path, *FOR_TESTING, *usual)).err == ""
     lacking = ("datasets.test_2.meta_info_file=some.txt", "val.selfensemble_testing=true", "tile={size: 64}")
-    notes = command("convert", write_options(tmp_path, *FOR_TESTING, *usual, *lacking)).err
-    assert re.findall(r"options\.yml:\d+: ([\w.]+):", notes) == [each.split("=")[0] for each in lacking]
+    file = write_options(tmp_path, *FOR_TESTING, *usual, *lacking)
+    keys, named = [each.split("=")[0] for each in lacking], re.compile(r"options\.yml:\d+: ([\w.]+):")
+    assert named.findall(command("convert", file, status=2).err) == keys[:2]  # those that change a score
+    assert named.findall(command("convert", file, "--skip-unsupported").err) == keys
 
 
 def test_a_file_of_reduxs_for_testing_may_name_a_network_that_only_spandrel_has(command, tmp_path):

@@ -4,9 +4,11 @@ import json
 import re
 
 import pytest
+import torch
 import yaml
 
 import raysr
+from raysr.training import precision as devices
 from tests.importers.files import REDUX, write_images, write_options
 
 GAN = "{type: ganloss, gan_type: vanilla, loss_weight: 0.1}"
@@ -207,3 +209,16 @@ def test_a_file_with_everything_switched_on_trains_as_it_is(command, tmp_path):
     command("train", "--local", file, "tracking=false")
     result = json.loads((tmp_path / "runs/2x_mine/result.json").read_text())
     assert (result["status"], result["trials"][0]["steps"]) == ("finished", 3)
+
+
+def test_deterministic_has_torch_warn_on_a_gpu(redux, monkeypatch):
+    calls = []
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    monkeypatch.setattr(devices, "_set_cuda_switches", lambda *switches: calls.append(switches))
+    try:
+        devices.configure_device(torch.device("cuda"), redux("deterministic=true")[0].train.deterministic)
+        assert torch.are_deterministic_algorithms_enabled()
+        assert torch.is_deterministic_algorithms_warn_only_enabled()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert calls == [(False, False, False)]

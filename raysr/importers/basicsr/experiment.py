@@ -1,6 +1,5 @@
 """Translates a training file of BasicSR, or of a fork that keeps its keys."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +9,15 @@ from raysr.importers.arguments import Counterpart
 from raysr.importers.basicsr.degradation import DEGRADATION_KEYS, ignore_degradation, translate_degradation
 from raysr.importers.basicsr.losses import translate_losses
 from raysr.importers.basicsr.model import USM_SWITCHES, Model, find_model
-from raysr.importers.datasets import LOADER_KEYS, dataset_type, holds_pairs, images, validation_sets
-from raysr.importers.networks import Networks, image_channels
+from raysr.importers.datasets import LOADER_KEYS, dataset_type, holds_pairs, images, pairs, validation_sets
+from raysr.importers.networks import Networks, ignore_discriminator, image_channels
 from raysr.importers.optimizers import translate_optimizers
 from raysr.importers.options import REQUIRED, Options
 from raysr.importers.scoring import translate_scoring
 
 NAME = "BasicSR"
 
-_DATASETS = ("PairedImageDataset", "RealESRGANPairedDataset", "RealESRGANDataset")
-_CHANGES_TRAINING = re.compile(r"loss|degrad|blur|noise|jpeg|kernel|sigma|_prob|aug|moa|mixup|cutmix")
-_OF_OTHER_MODELS = (*DEGRADATION_KEYS, "high_order_degradation")
+_OF_REAL_ESRGAN = (*DEGRADATION_KEYS, *USM_SWITCHES, "high_order_degradation")
 _RCAN_NAMES = {
     "num_feat": "n_feats",
     "num_group": "n_resgroups",
@@ -28,13 +25,16 @@ _RCAN_NAMES = {
     "squeeze_factor": "reduction",
     "img_range": "rgb_range",
 }
-_SWIN_DEFAULTS = {
-    "embed_dim": 96,
-    "depths": [6, 6, 6, 6],
-    "num_heads": [6, 6, 6, 6],
-    "window_size": 7,
-    "mlp_ratio": 4.0,
-    "upsampler": "",
+# The defaults of the authors' classes, where those here are the sizes of their papers.
+_FOUR_GROUPS = {"embed_dim": 96, "depths": [6, 6, 6, 6], "num_heads": [6, 6, 6, 6]}
+_SWIN_DEFAULTS = _FOUR_GROUPS | {"window_size": 7, "mlp_ratio": 4.0, "upsampler": ""}
+_SHALLOW = {"depth": [2, 2, 2, 2], "num_heads": [2, 2, 2, 2]}
+_ATD_DEFAULTS = _FOUR_GROUPS | {
+    "embed_dim": 90,
+    "window_size": 8,
+    "category_size": 128,
+    "num_tokens": 64,
+    "reducted_dim": 4,
 }
 # SwinIR and its descendants take any keyword, and files pass these on from HAT's.
 _OF_HAT = ("compress_ratio", "squeeze_factor", "conv_scale", "overlap_ratio", "num_feat")
@@ -47,7 +47,12 @@ NETWORKS = Networks(
         "rcan": Counterpart("rcan", {"n_resblocks": 16}, _RCAN_NAMES),
         "swinir": Counterpart("swinir", _SWIN_DEFAULTS, unused=_OF_HAT),
         "swin2sr": Counterpart("swin2sr_m", _SWIN_DEFAULTS, unused=_OF_HAT),
-        "drct": Counterpart("drct", unused=_OF_HAT),
+        "hat": Counterpart("hat", _FOUR_GROUPS | {"mlp_ratio": 4.0}),
+        "drct": Counterpart("drct", _FOUR_GROUPS | {"window_size": 7, "mlp_ratio": 4.0}, unused=_OF_HAT),
+        "dat": Counterpart("dat", _SHALLOW | {"split_size": [2, 4]}),
+        "rgt": Counterpart("rgt", _SHALLOW | {"split_size": [8, 8], "mlp_ratio": 4.0}),
+        "atd": Counterpart("atd", _ATD_DEFAULTS),
+        "craft": Counterpart("craft", _FOUR_GROUPS, unused=("img_size", "upsampler")),
         "seemore": Counterpart("seemore_t", {"lr_space": "linear"}),
         "unetdiscriminatorsn": Counterpart("unet"),
         **{f"vggstylediscriminator{size}": Counterpart("vgg") for size in ("", "128", "256")},
@@ -62,17 +67,19 @@ def translate(root: Options, folder: Path) -> dict[str, Any]:
     heading, channels, gpus = loop.heading(root), image_channels(root), loop.count_gpus(root)
     train, dataset = root.section("train"), root.section("datasets").section("train")
     generator = NETWORKS.generator(root, heading["scale"].value, folder)
-    pairs = _training_set(root, dataset, model)
-    patch, batch = pairs["patch"].value, _global_batch(dataset, gpus)
+    training = _training_set(root, dataset, model)
+    patch, batch = training["patch"].value, _global_batch(dataset, gpus)
     discriminator = NETWORKS.discriminator(root, patch, folder) if model.is_adversarial else None
     losses = translate_losses(root, model, elements=batch.value // max(gpus, 1) * channels * patch**2)
     if discriminator is None or "adversarial" not in losses:  # one was refused, and the other goes with it
         discriminator = None
+        ignore_discriminator(root)
         losses.pop("adversarial", None)
     metrics = root.section("val", required=False).section("metrics", required=False)
+    precision = loop.precision(train if "use_amp" in train else root)  # only forks have it
     values = heading | {
         "data": {
-            "train": dataset.located(pairs),
+            "train": dataset.located(training),
             "val": validation_sets(root) or None,
             "channels": channels if channels != 3 else None,
         },
@@ -80,28 +87,27 @@ def translate(root: Options, folder: Path) -> dict[str, Any]:
         "generator": root.located(generator, "network_g"),
         "discriminator": root.located(discriminator, "network_d"),
         "losses": root.located(losses, "train"),
-        "optimizers": translate_optimizers(train, adversarial=discriminator is not None),
-        "train": loop.loop(root, batch, "fp32"),
+        "optimizers": translate_optimizers(train, adversarial=discriminator is not None, linear_decays=True),
+        "train": loop.loop(root, batch, precision) | {"ema_warmup": False},
         "resources": loop.resources(root, gpus),
     }
-    _check_the_rest(root, model)
+    _leave_out_idle_keys(root, model)
     return values
 
 
-def _check_the_rest(root: Options, model: Model) -> None:
-    """BasicSR ignores a key that it does not know, but a fork's code may read it."""
-    train, dataset = root.section("train"), root.section("datasets").section("train")
+def _leave_out_idle_keys(root: Options, model: Model) -> None:
+    """Only known keys can be idle, since forks also change BasicSR's own classes without renaming them."""
+    dataset = root.section("datasets").section("train")
     if not model.degrades and model.name.startswith("RealESR"):
         ignore_degradation(root, dataset)
+    root.ignore("gt_size", "tile")
     if model.is_fork:
         _check_sharpening(root, model)
-        root.ignore("network_d", "gt_size", "tile", "use_amp")
-    own_dataset = model.is_fork or dataset_type(dataset) not in _DATASETS
-    for options, is_forks in ((root, model.is_fork), (train, model.is_fork), (dataset, own_dataset)):
-        unread = options.unread()
-        # Forks also change BasicSR's own classes without renaming them.
-        suspect = [key for key in unread if _CHANGES_TRAINING.search(key) and key not in _OF_OTHER_MODELS]
-        options.refuse_unread(unread if is_forks else suspect)
+        return
+    for options in (root, dataset):
+        for key in options.unread():
+            if key in _OF_REAL_ESRGAN:
+                options.note(key, f"is left out, since BasicSR's {model.name} ignores it too")
 
 
 def _check_sharpening(root: Options, model: Model) -> None:
@@ -116,8 +122,6 @@ def _check_sharpening(root: Options, model: Model) -> None:
 
 def _training_set(root: Options, options: Options, model: Model) -> dict[str, Any]:
     options.ignore("name", *LOADER_KEYS)
-    if str(options.get("task", default="SR")).upper() != "SR" and model.is_fork:
-        options.refuse("task", "only `SR` reads its pairs from the folders as they are")
     kind, paired = dataset_type(options), holds_pairs(options)
     if not ("RealESRGAN" in kind and not paired if model.degrades else paired):
         advice = (
@@ -127,7 +131,8 @@ def _training_set(root: Options, options: Options, model: Model) -> dict[str, An
         )
         options.refuse("type", f"'{kind}' cannot be converted for {model.name}. {advice}")
         paired = not model.degrades  # its folders are then read as the model's usual set would read them
-    shrinks = paired and "dataroot_lq" not in options
+    folders = pairs(options) if paired else images(options, paired=False)
+    shrinks = paired and "lr" not in folders
     if shrinks:
         options.note(
             "type",
@@ -136,7 +141,7 @@ def _training_set(root: Options, options: Options, model: Model) -> dict[str, An
         )
     patch = (root if model.degrades else options).copy("gt_size", Count, REQUIRED)
     options.ignore("gt_size")  # a model that degrades crops by the `gt_size` of the top level
-    return images(options, paired=paired and not shrinks, exact=True) | {
+    return folders | {
         "skip_bad": shrinks or None,
         "patch": patch,
         "flip": options.copy(options.spelling("use_hflip", "use_flip"), bool, REQUIRED),

@@ -54,7 +54,7 @@ def translate_losses(root: Options, model: Model, *, elements: int) -> dict[str,
             refuse_loss(options)
     # Forks add losses to BasicSR's own models too, without renaming those.
     others = [key for key in train.unread() if key not in _BASICSRS and train.is_loss(key)]
-    train.refuse_unread(others)
+    train.refuse_switched_on(others)
     for key in (key for key in train.unread() if key in _BASICSRS and not model.is_fork):
         train.note(key, f"is left out, since BasicSR's {model.name} ignores it too")
     if not (losses or train.has_refusals):

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from raysr.config.fields import Count, Positive
+from raysr.config.fields import Count, Natural, Positive
 from raysr.importers import loop
 from raysr.importers.arguments import Counterpart
 from raysr.importers.datasets import LOADER_KEYS, dataset_type, images, validation_sets
-from raysr.importers.networks import Networks, image_channels
+from raysr.importers.networks import Networks, ignore_discriminator, image_channels
 from raysr.importers.optimizers import translate_optimizers
 from raysr.importers.options import Options
 from raysr.importers.redux.degradation import (
@@ -54,13 +54,11 @@ NETWORKS = Networks(
 )
 # The families that it trains in bf16 even where the file asks for fp16, in which they overflow.
 _WITHOUT_FP16 = (
-    *("atd", "dat", "dctlsa", "drct", "fdat_large", "fdat_xl", "grl", "hat", "moesr", "rcan", "rgt"),
-    *("seemore", "swin"),
+    *("atd", "dat", "dctlsa", "drct", "grl", "hat", "moesr", "rcan", "rgt", "seemore", "swin"),
+    *("fdat_light", "fdat_medium", "fdat_large", "fdat_xl"),
 )
-_WITHOUT_EFFECT = (
-    *("model_type", "use_channels_last", "fast_matmul", "compile_mode", "detect_anomaly", "onnx"),
-    *("amp_bf16", "network_d"),
-)
+_WITHOUT_EFFECT = ("model_type", "use_channels_last", "fast_matmul", "compile_mode", "detect_anomaly", "onnx")
+_EMA_POWER = 10  # its default, which gives the full decay from the second step
 
 
 def is_its_file(values: dict[str, Any]) -> bool:
@@ -83,6 +81,7 @@ def translate(root: Options, folder: Path) -> dict[str, Any]:
     losses = translate_losses(train, elements=each * channels * patch**2)
     if discriminator is None or "adversarial" not in losses:  # one was refused, and the other goes with it
         discriminator = None
+        ignore_discriminator(root)
         losses.pop("adversarial", None)
     clip = train.copy("grad_clip_max_norm", Positive, 100) if train.get("grad_clip", bool, False) else None
     accumulate = dataset.get("accum_iter", Count, 1)
@@ -105,13 +104,13 @@ def translate(root: Options, folder: Path) -> dict[str, Any]:
         | {
             "accumulate": dataset.copy("accum_iter") if accumulate > 1 else None,
             "compile": root.get("use_compile", bool, False) or None,
-            "deterministic": root.get("deterministic", bool, False) or None,
+            "deterministic": "warn" if root.get("deterministic", bool, False) else None,
+            "ema_warmup": _ema_warmup(train),
             "metric": deciding,
         },
         "resources": loop.resources(root, gpus),
     }
-    _check_the_rest(root, train)
-    dataset.refuse_unread()
+    _check_further_keys(root, train)
     return values
 
 
@@ -128,7 +127,7 @@ def _training_set(root: Options, options: Options, scale: int) -> dict[str, Any]
         )
     key = options.spelling("lq_size", "gt_size")
     patch = options.located(options.get(key, Count) * (scale if key == "lq_size" else 1), key)
-    found = images(options, paired=not degraded, exact=True) | {
+    found = images(options, paired=not degraded) | {
         "patch": patch,
         "flip": options.copy("use_hflip", bool),
         "rotate": options.copy("use_rot", bool),
@@ -158,23 +157,24 @@ def _validation(root: Options) -> tuple[dict[str, Any], dict[str, Any], dict[str
 
 
 def _precision(root: Options) -> Any:
-    if not root.get("use_amp", bool, False):
-        return "fp32"
+    asked = loop.precision(root)
     overflows = root.section("network_g").get("type", str).lower().startswith(_WITHOUT_FP16)
-    return root.located("bf16" if root.get("amp_bf16", bool, False) or overflows else "fp16", "use_amp")
+    return root.located("bf16", "use_amp") if overflows and asked != "fp32" else asked
 
 
-def _check_the_rest(root: Options, train: Options) -> None:
-    """It knows each key of its files, so any other that is switched on does something."""
+def _ema_warmup(train: Options) -> dict[str, Any] | None:
+    if not train.get("ema_decay", default=0):
+        train.ignore("ema_power", "ema_update_after_step")
+        return None
+    return {
+        "power": train.copy("ema_power", Positive, _EMA_POWER),
+        "after": train.copy("ema_update_after_step", Natural),
+    }
+
+
+def _check_further_keys(root: Options, train: Options) -> None:
     for key in ("input_pixel_format", "output_pixel_format"):
         if root.get(key, str, "rgb") != "rgb":
             root.refuse(key, "can only be rgb here")
-    for key in ("ema_power", "ema_update_after_step"):
-        if train.get(key, default=0) and train.get("ema_decay", default=0):
-            train.note(
-                key, "is left out: the moving average has its full decay from step 1, so it lags at first"
-            )
     root.ignore(*_WITHOUT_EFFECT)
     train.ignore("grad_clip_max_norm", "restart_scheduler", "adaptive_d_ema_decay", "adaptive_d_threshold")
-    root.refuse_unread()
-    train.refuse_unread()
