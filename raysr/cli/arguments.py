@@ -23,7 +23,7 @@ Weights = Annotated[
     typer.Option(
         metavar="best|last|STEP",
         callback=_read_weights_choice,
-        help="Which weights of a run folder to take. Default: its `train.ship`, else best.",
+        help="Which weights of a run folder to take. Default: the best, or a GAN's last (`train.ship`).",
     ),
 ]
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The experiment file.", show_default=False)]
@@ -66,11 +66,18 @@ Gallery = Annotated[
 ]
 Split = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="For an embedding model: a published data set's split, such as test."),
+    typer.Option(
+        metavar="NAME",
+        help="For an embedding model or an image generator: a split of --images, such as test, or all.",
+    ),
 ]
 Classes = Annotated[
     str | None,
     typer.Option(metavar="FIRST-LAST", help="For an embedding model: only these classes, counted from 1."),
+]
+Depth = Annotated[
+    int | None,
+    typer.Option(min=1, help="For an embedding model: how far down the folders of the classes lie."),
 ]
 Samples = Annotated[
     int | None,

@@ -13,6 +13,7 @@ from raysr.cli.arguments import (
     Border,
     Channel,
     Classes,
+    Depth,
     Extractor,
     Gallery,
     Models,
@@ -69,6 +70,7 @@ def compare(
     gallery: Gallery = None,
     split: Split = None,
     classes: Classes = None,
+    depth: Depth = None,
     samples: Samples = None,
     extractor: Extractor = None,
     overwrite: Overwrite = False,
@@ -98,7 +100,13 @@ def compare(
         "metrics": metrics,
         "samples": samples,
     }
-    options |= {"gallery": gallery, "split": split, "classes": classes, "extractor": extractor}
+    options |= {
+        "gallery": gallery,
+        "split": split,
+        "classes": classes,
+        "depth": depth,
+        "extractor": extractor,
+    }
     with tempfile.TemporaryDirectory() as scratch, rewording_skip_bad("move them elsewhere"):
         comparison = compare_models(
             loaded,

@@ -9,6 +9,7 @@ from raysr.cli.arguments import (
     Border,
     Channel,
     Classes,
+    Depth,
     Extractor,
     Gallery,
     Models,
@@ -65,6 +66,7 @@ def evaluate(
     gallery: Gallery = None,
     split: Split = None,
     classes: Classes = None,
+    depth: Depth = None,
     samples: Samples = None,
     extractor: Extractor = None,
     weights: Weights = None,
@@ -76,7 +78,7 @@ def evaluate(
 
     named = split_models(models)
     options = {"hr": hr, "lr": lr, "channel": channel, "border": border, "frames": frames, "metrics": metrics}
-    options |= {"images": images, "gallery": gallery, "split": split, "classes": classes}
+    options |= {"images": images, "gallery": gallery, "split": split, "classes": classes, "depth": depth}
     options |= {"samples": samples, "extractor": extractor}
     tables = score_sets(load_models(named, trust, weights), named[0][0], scale=scale, options=options)
     if as_json:

@@ -23,7 +23,7 @@ from raysr.inference.metric_specs import chosen_metrics
 from raysr.metrics.catalog import Direction
 from raysr.process.long_tasks import with_progress
 from raysr.redaction import redact
-from raysr.storage.paths import StoredPath
+from raysr.storage.paths import StoredPath, near
 from raysr.styles.paired.config import ValSet
 from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.training.added_metrics import AddedMetric
@@ -146,7 +146,7 @@ def compare_models(
     rows = []
     for name in with_progress(named, "Measuring models", len(named)):
         model = named[name]
-        about = (str(model.file), model.description.get("step"), measure_cost(model, size)) if model else ()
+        about = (near(model.file), model.description.get("step"), measure_cost(model, size)) if model else ()
         rows.append(ComparedModel(name, *about))
     scored = [
         _score_images(name, models, each, added, scale, pictures)

@@ -107,7 +107,7 @@ def test_models_that_do_not_upscale(raysr_command, tmp_path, values, inputs, out
     trial = train(experiment_from(tmp_path, values, "train.steps=2")).folder.local
     expected = raysr.load_model(trial)(*inputs.values())
     for precision, kind, tolerance in (("fp32", np.float32, 1e-5), ("fp16", np.float16, 5e-3)):
-        raysr.export(trial, "out.onnx", precision=precision)
+        raysr.export(trial, "out.onnx", precision=precision, overwrite=True)
         feeds = {
             name: each.numpy().astype(kind if each.is_floating_point() else np.int64)
             for name, each in inputs.items()

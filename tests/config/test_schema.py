@@ -54,7 +54,7 @@ def misspelt(values, path):
 def test_init_writes_the_schema_that_each_example_points_to(raysr_command, tmp_path, schema):
     written = tmp_path / "experiments/raysr.schema.json"
     written.parent.mkdir()
-    written.write_text("of an earlier version")
+    written.write_text('{"title": "raysr experiment", "type": "of an earlier version"}')
     assert "has no 'Flo'" in raysr_command("init", "--style", "experiments.own_style:Flo", status=2).err
     raysr_command("init", "--style", OWN_STYLE)
     assert json.loads(written.read_text()) == schema.schema

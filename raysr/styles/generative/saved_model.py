@@ -27,7 +27,7 @@ class GenerativeModel(SavedModel):
     """Maps noise, and a class if it is conditional, to images in [-1, 1]."""
 
     NetworkSection = NoiseGeneratorConfig
-    scoring_options = ("images", "samples", "extractor")
+    scoring_options = ("images", "split", "samples", "extractor")
 
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
         noise = TensorSignature("noise", (-1, self.description["noise_size"]))

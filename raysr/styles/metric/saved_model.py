@@ -33,7 +33,7 @@ from raysr.training.validator import Validator
 class EmbeddingModel(SavedModel):
     """Maps images of one size to unit vectors."""
 
-    scoring_options = ("images", "gallery", "split", "classes")
+    scoring_options = ("images", "gallery", "split", "classes", "depth")
 
     @property
     def shape(self) -> InputFormat:
