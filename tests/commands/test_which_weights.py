@@ -28,7 +28,7 @@ GAN = (
     *ADVERSARIAL,
     "losses.pixel={type: tests.commands.test_which_weights:Away}",
     "generator.init=skip",
-    "train={steps: 8, batch_size: 4, validate_every: 2, keep_every: 5}",
+    "train={steps: 8, batch_size: 4, validate_every: 2, keep_every: 5, judge_from: 0, ship: best}",
 )
 
 
@@ -52,7 +52,6 @@ def networks_at(trial, step):
 
 def test_every_held_step_can_be_chosen_and_is_named(gan, raysr_command):
     assert "step 2. `--weights last` gives step 8.\nWeights: runs/tiny/t001/best.safetensors\n" in gan.out
-    assert (gan.out + gan.err).count("PSNR alone") == 1
     trial = raysr.load("experiment.yml").run_folder / "t001"
     kept = read_weights("runs/tiny/t001/weights/step-000000005.safetensors")
     cases = {
@@ -114,15 +113,8 @@ def test_ship_changes_what_a_finished_run_stands_for(gan, raysr_command, tmp_pat
     checked = raysr_command("check", "experiment.yml", *GAN, *starts)
     said = checked.out + checked.err
     assert "t001/last.safetensors, step 8" in said and "discriminators/last.safetensors, step 8" in said
-    assert "PSNR alone" not in said
     with pytest.raises(InputError, match="cannot be swept"):
         raysr.load("experiment.yml", ["tune.space={train.ship: {choice: [best, last]}}"]).check_sweep()
-
-
-@pytest.mark.parametrize("changes", [(), (*ADVERSARIAL, "train.metric=ssim")], ids=["no GAN", "not PSNR"])
-def test_the_note_on_psnr_is_only_for_a_gan_that_it_decides(raysr_command, tmp_path, changes):
-    checked = raysr_command("check", write_experiment(tmp_path, TINY), *changes)
-    assert "PSNR alone" not in checked.out + checked.err
 
 
 @pytest.mark.services

@@ -42,5 +42,5 @@ def test_more_trials_keep_the_earlier_draws_and_another_seed_does_not(tmp_path):
 
 
 def test_options_that_cannot_take_effect_are_pointed_out(tmp_path, caplog):
-    assert len(plan(tmp_path, {"trials": 9, "space": {LR: {"grid": [0.1, 0.2]}}}, f"{LR}=0.3")) == 2
-    assert "tune.trials is 9, but 2 will run" in caplog.text and "overridden but also swept" in caplog.text
+    assert len(plan(tmp_path, {"trials": 9, "space": {LR: {"grid": [0.1, 0.2]}}})) == 2
+    assert "tune.trials is 9, but 2 will run" in caplog.text

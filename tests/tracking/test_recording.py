@@ -49,6 +49,7 @@ def test_a_sweep_is_a_parent_with_a_child_for_each_trial(output, notes, tmp_path
         "loss/pixel": 0.05,
         "val/own/psnr": 26.0,
         "best/own/psnr": 27.0,
+        "shipped/own/psnr": 27.0,
         "baseline/own/psnr": 20.0,
     }
     tags = {
