@@ -63,7 +63,7 @@ def test_every_held_step_can_be_chosen_and_is_named(gan, raysr_command):
         ("--weights", 6): ("checkpoints/step-000000006.pt, step 6.", 6),
     }
     for options, (said, step) in cases.items():
-        printed = raysr_command("export", "runs/tiny", "out.pth", *options)
+        printed = raysr_command("export", "runs/tiny", "out.pth", "--overwrite", *options)
         assert f"Using runs/tiny/t001/{said}\n" in printed.err
         expected = kept if step == 5 else networks_at(trial, step)["generator"]
         assert_same_weights(read_weights("out.pth"), expected)
@@ -101,7 +101,10 @@ def test_ship_changes_what_a_finished_run_stands_for(gan, raysr_command, tmp_pat
     assert_same_weights(result.best_model().state_dict(), last["generator"])
     shutil.rmtree("runs/tiny/t001/checkpoints")
     for folder in ("runs/tiny", "runs/tiny/t001/", f"file://{tmp_path}/runs/tiny/t001"):
-        assert "last.safetensors, step 8 (last).\n" in raysr_command("upscale", folder, "hr", "out").err
+        assert (
+            "last.safetensors, step 8 (last).\n"
+            in raysr_command("upscale", folder, "hr", "out", "--overwrite").err
+        )
     assert load_model("runs/tiny", weights="best").description["step"] == 2
 
     starts = (

@@ -93,7 +93,10 @@ def test_a_later_stage_starts_from_a_gans_last_weights(raysr_command, tmp_path):
     stages = {"gan": {}, "more": {"train": {"steps": 2}}}
     printed = raysr_command("train", write_experiment(tmp_path, GAN | {"stages": stages}), "--local").out
     assert result("runs/tiny/more")["trials"][0]["initial"]["psnr"] == psnr(0.64)
-    assert f"psnr {result('runs/tiny/gan')['trials'][0]['last']['psnr']:.4f}" in printed.rpartition("starts from")[2]
+    assert (
+        f"psnr {result('runs/tiny/gan')['trials'][0]['last']['psnr']:.4f}"
+        in printed.rpartition("starts from")[2]
+    )
 
 
 def test_no_validation_counts_before_the_last_loss_has_begun(tmp_path):
