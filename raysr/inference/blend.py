@@ -1,24 +1,21 @@
 """`raysr blend`: network interpolation (Wang et al. 2019)."""
 
-import logging
-
 import torch
 
 from raysr.config.composition import flatten
 from raysr.errors import InputError
 from raysr.inference.reference import TOLERANCE, Reference, usual_inputs
 from raysr.networks.weights.files import compare_keys
-from raysr.networks.weights.layouts import State
+from raysr.networks.weights.probe import PROBES_KEY
+from raysr.redaction import without_secrets
 from raysr.styles.catalog import saved_model
 from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.training.saved_model import SavedModel
 
-log = logging.getLogger(__name__)
-
 # What a run measured is not true of the blend.
-_OF_ONE_RUN = ("step", "scores", "blend")
+_OF_ONE_RUN = ("step", "scores", "blend", PROBES_KEY)
 # The weights of two runs from different starts have a cosine near 0.
-_RELATED = 0.3
+_RELATED = 0.1
 
 
 @torch.no_grad()
@@ -28,11 +25,11 @@ def blend_models(first: SavedModel, second: SavedModel, weight: float) -> SavedM
     for model in (first, second):
         model.module.cpu()
     _check_alike(first, second)
-    starts, ends = first.module.state_dict(), second.module.state_dict()
-    if (cosine := _cosine(first, ends)) < _RELATED:
-        log.warning(
-            f"These models' weights have little in common (a cosine of {cosine:.2f}). A blend works only "
-            "where one was trained from the other, or both from a third."
+    starts, ends = first.state(), second.state()
+    if 0 < weight < 1 and (cosine := _cosine(first, second)) < _RELATED:
+        raise InputError(
+            f"these models' weights have little in common (a cosine of {cosine:.2f}), so their blend would "
+            "be useless. Blend two of which one was trained from the other, or both from a third."
         )
     state = {
         # Counters and tables of indices come from the first. A mask can be infinite in both.
@@ -58,15 +55,14 @@ def _check_alike(first: SavedModel, second: SavedModel) -> None:
             f"{refusal}: their styles are {first.description['style']} and {second.description['style']}."
         )
     ours, theirs = (
-        flatten({key: value for key, value in each.description.items() if key not in (*_OF_ONE_RUN, "facts")})
-        for each in (first, second)
+        flatten({key: value for key, value in each.items() if key not in (*_OF_ONE_RUN, "facts")})
+        for each in map(without_secrets, (first.description, second.description))
     )
     differing = [key for key in ours if key in theirs and ours[key] != theirs[key]]
     listed = "".join(f"\n  {key}: {ours[key]} and {theirs[key]}" for key in differing)
-    state = second.module.state_dict()
-    if not (keys := compare_keys(first.module, state)).exact:
+    if not (keys := compare_keys(first.module, second.module.state_dict())).exact:
         raise InputError(f"{refusal}:{listed or f'{chr(10)}{keys}'}")
-    as_first = saved_model(first.description, first.file).load(state, torch.device("cpu"))
+    as_first = saved_model(first.description, first.file).load(second.state(), torch.device("cpu"))
     if (
         first.signature() != second.signature()
         or Reference.of(second, usual_inputs(second)[:1]).difference(as_first.module) > TOLERANCE
@@ -74,8 +70,9 @@ def _check_alike(first: SavedModel, second: SavedModel) -> None:
         raise InputError(f"{refusal}. Their weights have the same shapes, but are used differently:{listed}")
 
 
-def _cosine(model: SavedModel, other: State) -> float:
+def _cosine(model: SavedModel, second: SavedModel) -> float:
     """Over kernels and matrices. The scales of normalisations are near 1 in any two networks."""
+    other = second.module.state_dict()
     pairs = [(each, other[key]) for key, each in model.module.named_parameters() if each.ndim > 1]
     product = sum(float((ours * theirs).sum()) for ours, theirs in pairs)
     ours, theirs = (sum(float(pair[side].square().sum()) for pair in pairs) for side in (0, 1))

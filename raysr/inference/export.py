@@ -1,20 +1,33 @@
 """`raysr export`: a model as a file for other programs, tried before it is written."""
 
-import io
+import copy
+import tempfile
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
 
 from raysr.errors import InputError, RunError
+from raysr.inference.load import check_probes, in_file
+from raysr.inference.local_paths import without_local_paths
 from raysr.inference.onnx_export import OnnxOptions, as_onnx
 from raysr.inference.onnx_graph import require_onnx
-from raysr.inference.reference import TOLERANCE, Reference, agreement, photo_like, usual_inputs
+from raysr.inference.reference import (
+    TOLERANCE,
+    Reference,
+    agreement,
+    example_inputs,
+    photo_like,
+    usual_inputs,
+)
 from raysr.networks.generators.families import rcan
 from raysr.networks.resemblance import warning_if_unlike
-from raysr.networks.weights.files import encode_weights, read_description, read_weights
-from raysr.networks.weights.layouts import State, as_basicsr_rcan
+from raysr.networks.weights.files import encode_pth, encode_weights
+from raysr.networks.weights.hidden_arguments import HIDDEN_ARGUMENTS
+from raysr.networks.weights.layouts import as_basicsr_rcan
+from raysr.networks.weights.probe import Call, probe_failure, take_probe, with_probes
 from raysr.storage.destinations import check_writable, identity
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import saved_model
@@ -42,6 +55,9 @@ def export_model(
     # On the CPU, where ONNX Runtime runs and where no TF32 blurs the comparison.
     model.module.cpu()
     model.device = torch.device("cpu")
+    if probe_failure(model.module, model.description, model.device):  # it was changed, and its scores with it
+        model = copy.copy(model)
+        model.description = model.description | {"scores": {}}
     if isinstance(model, ImageUpscaler):
         model.require_lr_alone()
         inputs = [[photo_like(model.channels, (1, *options.size))]] if options.size else usual_inputs(model)
@@ -62,16 +78,34 @@ def export_model(
     return checks
 
 
-def _reloaded(model: SavedModel, content: bytes) -> nn.Module:
-    description = read_description(content) or model.description
-    return saved_model(description, model.file).load(read_weights(content), torch.device("cpu")).module
+def _description(model: SavedModel) -> dict[str, Any]:
+    """For the file: without local paths, and with a probe of the weights as they are now."""
+    calls = [Call.like(example_inputs(model, 1), {})]
+    probes = {"": take_probe(model.module, calls, model.device)}
+    description: dict[str, Any] = without_local_paths(with_probes(model.description, probes))
+    return description
+
+
+def _in_raysr(model: SavedModel, content: bytes, reference: Reference) -> str:
+    """Loads the file's content as a command would, and compares it with the model."""
+    try:
+        description, state = in_file(model.file, content, {}, detect=False)
+        reloaded = saved_model(description, model.file).load(state, torch.device("cpu"))
+    except (InputError, OSError) as error:
+        raise RunError(
+            f"it would not load again: {error}\nAn exported file names other files from the current folder. "
+            "Copy any that the network reads into it."
+        ) from error
+    agreed = reference.confirm("raysr", reloaded.module)
+    check_probes(reloaded)
+    return agreed
 
 
 def _safetensors(model: SavedModel, reference: Reference) -> tuple[bytes, list[str]]:
-    content = encode_weights(model.module.state_dict(), model.description)
-    checks = [reference.confirm("raysr", _reloaded(model, content))]
+    content = encode_weights(model.state(), _description(model))
+    checks = [_in_raysr(model, content, reference)]
     if isinstance(model, ImageUpscaler):
-        checks.append(_in_spandrel(read_weights(content), reference))
+        checks.append(_in_spandrel(content, ".safetensors", reference))
     return content, checks
 
 
@@ -84,20 +118,23 @@ def _pth(model: SavedModel, reference: Reference) -> tuple[bytes, list[str]]:
         raise InputError(
             f"{model.file} is a chain of steps, which a .pth cannot hold. Use .onnx or .safetensors."
         )
-    state = {key: tensor.contiguous() for key, tensor in model.module.state_dict().items()}
+    state = {key: tensor.contiguous() for key, tensor in model.state().items()}
     entries = {"params": state}
     if _is_basicsrs_rcan(model):
         # BasicSR and spandrel name its weights differently, and look under different keys.
         entries = {"params": as_basicsr_rcan(state), "state_dict": state}
-    file = io.BytesIO()
-    torch.save(entries, file)
-    content = file.getvalue()
-    reloaded = _reloaded(model, content)
-    saved = torch.load(io.BytesIO(content), weights_only=True)
-    return content, [
-        reference.confirm("the same network with these weights", reloaded),
-        _in_spandrel(saved, reference),
+    content = encode_pth(entries, _description(model))
+    checks = [_in_raysr(model, content, reference), _in_spandrel(content, ".pth", reference)]
+    section = model.description["network"]
+    hidden = HIDDEN_ARGUMENTS.get(section["type"].partition("_")[0], {})
+    unusual = [
+        f"{key}: {section[key]}"
+        for key, usual in hidden.items()
+        if key in section and section[key] not in (usual[0], "prelu")
     ]
+    if unusual:
+        checks.append(f"only raysr reads its arguments, so give any other program {', '.join(unusual)}")
+    return content, checks
 
 
 def _is_basicsrs_rcan(model: ImageUpscaler) -> bool:
@@ -112,14 +149,17 @@ def _is_basicsrs_rcan(model: ImageUpscaler) -> bool:
     )
 
 
-def _in_spandrel(saved: State, reference: Reference) -> str:
+def _in_spandrel(content: bytes, suffix: str, reference: Reference) -> str:
     """What chaiNNer and ComfyUI, which load through spandrel, will make of the file."""
     import spandrel
 
     advice = "so chaiNNer and ComfyUI cannot use this file. An .onnx holds the network too."
-    with warnings.catch_warnings(action="ignore"):  # torch's, on spandrel's code
+    # The warnings are torch's, on spandrel's code.
+    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory(prefix="raysr-") as folder:
+        file = Path(folder, f"model{suffix}")
+        file.write_bytes(content)
         try:
-            found = spandrel.ModelLoader().load_from_state_dict(dict(saved))
+            found = spandrel.ModelLoader().load_from_file(file)
             # Only the last image: spandrel pads others in its own way, which shows at their edges.
             difference = Reference(reference.inputs[-1:], reference.outputs[-1:]).difference(
                 found, clamped=True

@@ -1,10 +1,9 @@
 """Trained models, from a weights file, raysr's or another program's, or from a run folder."""
 
-import importlib.util
 import json
 import os
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,13 @@ from raysr.networks.catalog import GENERATORS, GeneratorConfig
 from raysr.networks.weights.detection import detect_generator
 from raysr.networks.weights.files import WeightsFile, read_description, read_weights
 from raysr.networks.weights.layouts import State
+from raysr.networks.weights.probe import PROBES_KEY, probe_failure
+from raysr.runs.trust import is_own_code
 from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE, saved_model
 from raysr.training.checkpoint.files import read_checkpoint
+from raysr.training.precision import strict_fp32
 from raysr.training.saved_model import SavedModel
 
 
@@ -42,10 +44,12 @@ def load_model(
     weights: str | None = None,
 ) -> SavedModel:
     """`trust` lists the `module:Class` types that the file may have imported. One of them stands in for
-    a class of its name that a script or notebook defined.
+    a class of its name that a script or notebook defined. The folder of a run that this user made or
+    submitted needs none for their own code.
 
     In a file without raysr's description, an upscaler is sought if `detect` is set. `changes` are then
     `weights_key` and arguments of the network. In a folder, `weights` chooses `best`, `last` or a step.
+    With `strict: False` among the `changes`, weights load even if they do not give their probe's output.
     """
     given = stored_path(location)
     file = given if given.is_file() else choose_weights(given, weights)
@@ -56,29 +60,57 @@ def load_model(
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
 
-    def trusts(name: str) -> bool:
-        module, _, attribute = name.partition(":")
-        if module != "__main__":
-            return name in trust or (file != given and _lies_in_current_folder(name))
-        found = getattr(sys.modules[module], attribute, None)
-        is_own = file != given and getattr(found, "__module__", None) == module
-        return found is not None and (name in trust or is_own)
-
+    changes = dict(changes or {})
+    strict = changes.pop("strict", True)
+    if not isinstance(strict, bool):
+        raise InputError(f"is true or false, not {strict!r}", key="strict")
+    trusts = _trusting(trust, None if file == given else file)
     with importing_only(trusts, file):
         if file != given and file.suffix == ".pt":
-            description, state = _in_checkpoint(file, changes or {}, trust)
+            description, state = _in_checkpoint(file, changes, trust)
         else:
-            description, state = _in_file(file, changes or {}, detect)
+            description, state = in_file(file, file.local or file.read(), changes, detect)
         model = saved_model(with_stand_ins(description, trust), file)
         model.trusts = trusts
-        return model.load(state, default_device())
+        model.load(state, default_device())
+        if strict:
+            check_probes(model)
+    return model
 
 
-def _in_file(file: StoredPath, changes: Mapping[str, Any], detect: bool) -> tuple[dict[str, Any], State]:
-    content = file.local or file.read()
+def _trusting(trust: Collection[str], file_of_run: StoredPath | None) -> Callable[[str], bool]:
+    def trusts(name: str) -> bool:
+        module, _, attribute = name.partition(":")
+        if module == "__main__" and not hasattr(sys.modules[module], attribute):
+            return False
+        return name in trust or (file_of_run is not None and is_own_code(name, file_of_run))
+
+    return trusts
+
+
+def check_probes(model: SavedModel) -> None:
+    with strict_fp32():
+        failure = probe_failure(model.module, model.description, model.device)
+    if failure:
+        raise InputError(
+            f"{model.file} does not give the output that was saved with it: {failure}. The network's code "
+            "has changed, or it depends on a value that is not among its weights, so its scores do not hold. "
+            "Put back the code that it was trained with. To use it as it is, add strict=false after the "
+            "model, or arguments={'strict': False} to raysr.load_model."
+        )
+
+
+def in_file(
+    file: StoredPath, content: WeightsFile, changes: Mapping[str, Any], detect: bool
+) -> tuple[dict[str, Any], State]:
+    """The description and the weights in a weights file's content."""
     description = read_description(content) or {}
     if "style" in description:
-        _refuse_changes(file, changes)
+        # What restates the file is no change. An exported .pth has its weights under `params`.
+        held = {"weights_key": "params", **description.get("network", {})} if changes else {}
+        _refuse_changes(
+            file, {key: value for key, value in changes.items() if key not in held or held[key] != value}
+        )
         return description, read_weights(content)
     if "discriminators" in description:
         raise InputError(
@@ -105,6 +137,7 @@ def _in_checkpoint(
     else:  # an earlier raysr wrote it
         last = StoredPath(file.root, file.parts[:-2]) / LAST_WEIGHTS
         description = read_description(last.local or last.uri) or {}
+        description.pop(PROBES_KEY, None)  # those of another step
         description |= {"step": saved["progress"]["step"], "scores": {}, **saved["yardstick"]}
     networks = saved["workbench"]["networks"] | saved["workbench"]["averages"]
     return description, saved_model(with_stand_ins(description, trust), file).state_in(networks)
@@ -125,11 +158,3 @@ def _foreign(file: StoredPath, content: WeightsFile, changes: dict[str, Any]) ->
     network = GeneratorConfig.of_detected(found, hidden | changes).describe()
     shape = {"scale": found.scale, "channels": found.channels[0]}
     return {"style": SINGLE_UPSCALER_STYLE, "network": network, **shape}, found.state
-
-
-def _lies_in_current_folder(reference: str) -> bool:
-    """Whether this is the user's own code rather than an installed package's. Imports nothing."""
-    package = reference.partition(":")[0].partition(".")[0]
-    spec = importlib.util.find_spec(package) if package.isidentifier() else None
-    places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
-    return any(Path(place).parent == Path.cwd() for place in places)

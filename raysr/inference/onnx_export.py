@@ -1,16 +1,15 @@
 """A model as an ONNX file, checked in ONNX Runtime."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from raysr.errors import InputError, RunError
 from raysr.inference.onnx_graph import OPSETS, Axes, Graph, make_graph, open_onnx, opset_of
 from raysr.inference.reference import TOLERANCE, Function, Mismatch, Reference, example_inputs, photo_like
 from raysr.inference.sizing import Size, parse_size
+from raysr.networks.sorting import StableSort
 from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.training.saved_model import FolderUpscaler, SavedModel
 
@@ -91,6 +90,7 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
     except RunError as error:
         cause = _cause(model, graph, Reference.of(model, [example], original))
         raise RunError(f"{error} {cause}") from error
+    traced = graph.model.SerializeToString()
     if axes is _ANY_SIZE:
         try:
             pair = [photo_like(example[0].shape[1], _BATCH_SHAPE)]
@@ -106,6 +106,8 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
     final = graph.model
     if options.half:
         final, checks = _in_half(final, reference)
+    elif final.SerializeToString() != traced:  # its sizes have been narrowed since it was checked
+        checks = [reference.confirm("ONNX Runtime", open_onnx(final))]
     precision = "fp16" if options.half else "fp32"
     return final.SerializeToString(), [
         *checks,
@@ -114,16 +116,9 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
     ]
 
 
-class _StableSort(TorchFunctionMode):
-    """ATD groups its pixels by sorting their classes."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(*args, **(kwargs or {}) | ({"stable": True} if func is torch.sort else {}))
-
-
 def _sorting_stably(network: Function) -> Function:
     def run(*inputs: Tensor) -> Tensor:
-        with _StableSort():
+        with StableSort():
             return network(*inputs)
 
     return run

@@ -59,6 +59,7 @@ def make_graph(network: nn.Module, example: Sequence[Tensor], axes: Axes, opset:
             errors.append(f"\n  {error.__cause__ or error!s:.300}")
             continue
         if opset in (None, opset_of(model)):
+            _remove_annotations(model)
             return Graph(model, list(dict.fromkeys(places)))
         errors.append(f"\n  it can be written only at opset {opset_of(model)}")
     if opset is None:
@@ -66,6 +67,16 @@ def make_graph(network: nn.Module, example: Sequence[Tensor], axes: Axes, opset:
     raise RunError(
         f"torch cannot turn this network into ONNX of opset {opset}. Try it without --opset.{''.join(errors)}"
     )
+
+
+def _remove_annotations(part: Any) -> None:
+    """At every depth. torch notes each node's stack trace there, with this machine's paths."""
+    for field, value in part.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            part.ClearField(field.name)
+        elif field.message_type is not None:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                _remove_annotations(inner)
 
 
 @contextmanager

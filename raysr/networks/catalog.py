@@ -2,9 +2,11 @@
 
 import json
 import logging
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
+import torch
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from torch import nn
 
@@ -20,22 +22,35 @@ from raysr.networks.generators.edsr import EDSR
 from raysr.networks.generators.msrresnet import MSRResNet
 from raysr.networks.generators.published import PUBLISHED
 from raysr.networks.generators.rrdbnet import RRDBNet
+from raysr.networks.size import growth, is_too_large
 from raysr.networks.weights.detection import Detected, detect_generator
-from raysr.networks.weights.files import count_fitting, load_weights, read_weights
-from raysr.networks.weights.hidden_arguments import probe_arguments
+from raysr.networks.weights.files import count_fitting, load_weights, read_description, read_weights
+from raysr.networks.weights.hidden_arguments import (
+    HIDDEN_ARGUMENTS,
+    UnknownArguments,
+    hidden_arguments,
+    probe_arguments,
+)
 from raysr.networks.weights.layouts import State, fitted_to
+from raysr.networks.weights.probe import PROBES_KEY, probe_failure
 from raysr.networks.weights.run_folders import (
     find_weights_of,
+    recorded_section,
     saved_step,
     section_of_checkpoint,
     trial_section,
 )
 from raysr.networks.weights.selection import Wanted
+from raysr.redaction import without_secrets
 from raysr.storage.paths import StoredPath
 
 log = logging.getLogger(__name__)
 
 AUTO = "auto"
+
+# From this many times an argument's default, a network's size is found before it is built. That runs its
+# constructor once more, which a user's own may not expect.
+_SUSPECT_GROWTH, _SUSPECT_GROWTH_OF_OWN = 8, 500
 
 # spandrel's names for what a style supplies.
 _SYNONYMS = {
@@ -95,6 +110,22 @@ def _listed(values: dict[str, Any]) -> str:
     return ", ".join(f"{key}={json.dumps(value)}" for key, value in values.items()).replace('"', "")
 
 
+def _probe(
+    hidden: dict[str, list[Any]],
+    build: Callable[[dict[str, Any]], nn.Module],
+    channels: int,
+    file: StoredPath,
+    advice: str,
+) -> dict[str, Any]:
+    try:
+        return probe_arguments(hidden, build, channels)
+    except UnknownArguments:
+        raise InputError(
+            f"{file} does not store {', '.join(hidden)}, and with their usual values its output is unlike "
+            f"its input. Look up what it was trained with, and {advice}."
+        ) from None
+
+
 class NetworkConfig(Part):
     """A network: its type, the type's own arguments, and the weights that it starts from."""
 
@@ -105,10 +136,10 @@ class NetworkConfig(Part):
     weights_key: str | None = None
     """The entry or prefix of that file to read. By default `params_ema`, else `params`, else what fits."""
     strict: bool = True
-    """Whether the file must fit exactly; `false` skips what differs in name or shape, with a warning."""
+    """Whether the file must fit exactly; `false` skips what differs in name or shape."""
 
     min_loaded: Annotated[NonNegative, Field(le=1)] | None = None
-    """The share of its tensors that must be loaded: 0.5 under `strict: false`, and 1 if it is frozen."""
+    """The share of its tensors that `weights` must fill. By default half, or all if it is frozen."""
 
     _found: "NetworkConfig | None" = PrivateAttr(None)
 
@@ -146,7 +177,10 @@ class NetworkConfig(Part):
                 log.warning(
                     f"The {self.catalog.kind} has no `weights`, so `weights_key` and `strict` have no effect."
                 )
-            return self._build_network(supplied)
+            network = self._build_network(supplied)
+            if self.is_frozen:
+                self._refuse_random_weights(network, supplied)
+            return network
         name, given = name or self.catalog.kind, StoredPath(self.weights)
         file = find_weights_of(self.weights_key or name, given)
         if file != given:
@@ -163,8 +197,100 @@ class NetworkConfig(Part):
             count = count_fitting(network)
             wanted = Wanted(lambda state: count(self._fitted(network, state)), name)
             state = self._fitted(network, read_weights(file.local or file.uri, self.weights_key, wanted))
-        load_weights(network, state, strict=self.strict, source=str(file))
+        # A deeper network may well start from all of a shallower one.
+        usual_share = 1.0 if self.is_frozen else 0.5 * min(1, len(state) / max(len(network.state_dict()), 1))
+        share = usual_share if self.min_loaded is None else self.min_loaded
+        load_weights(network, state, strict=self.strict, source=str(file), min_loaded=share)
+        # A trial that has begun goes on with the values that it has trained with.
+        if self.type != AUTO and self.strict and not (trial and trial_section(trial, name)):
+            self._check_as_trained(state, file, name, supplied)
         return network
+
+    def _refuse_random_weights(self, network: nn.Module, supplied: dict[str, Any]) -> None:
+        """A class may load weights of its own. Those are the same in a second network."""
+        pretrained = named_parameters(self.factory).get("pretrained")
+        if self.min_loaded == 0 or (pretrained and self.arguments.get("pretrained", pretrained.default)):
+            return
+        with torch.random.fork_rng([]):
+            pairs = zip(network.parameters(), self.build(**supplied).parameters(), strict=True)
+        made = [(ours, theirs) for ours, theirs in pairs if not nn.parameter.is_lazy(ours)]
+        random = sum(ours.numel() for ours, theirs in made if not torch.equal(ours, theirs))
+        if random > sum(ours.numel() for ours, _ in made) / 2:  # an unused head may be random
+            raise InputError(
+                "the network is frozen but has no `weights`, so it would stay random. Give it `weights`, or "
+                "let it train. To keep it random on purpose, set `min_loaded: 0`."
+            )
+
+    def _check_as_trained(self, state: State, file: StoredPath, name: str, supplied: dict[str, Any]) -> None:
+        """Refuses weights that fit, but were trained with other code or other values of unstated arguments."""
+        description = read_description(file.local or file.uri) or {}
+        recorded = recorded_section(description, self.weights_key or name) or recorded_section(
+            description, name
+        )
+        recorded = recorded or section_of_checkpoint(file, name)
+        ours = self.describe(**supplied)
+        hidden = self._unstated_hidden(ours)
+        if recorded:
+            other = {key: recorded[key] for key in hidden if recorded.get(key, ours[key]) != ours[key]}
+        else:
+            other = self._probed(hidden, state, supplied, file)
+        if other:
+            raise InputError(
+                f"{file} was trained with {_listed(other)}, and without that its output is wrong. "
+                "State the value beside `weights`.",
+                key="weights",
+            )
+        # An argument that the section changes on purpose may well change the output.
+        theirs, stated = without_secrets(recorded), without_secrets({"type": self.type, **self.arguments})
+        as_recorded = all(theirs.get(key) == value for key, value in stated.items())
+        if not as_recorded or description.get("network") != recorded or PROBES_KEY not in description:
+            return
+        with torch.random.fork_rng([]):
+            network = self._built_with(state, supplied).eval()
+        if failure := probe_failure(network, description, torch.device("cpu")):
+            left_out = {key: value for key, value in theirs.items() if ours.get(key) != value}
+            cause = f"It was trained with {_listed(left_out)}" if left_out else "Its code has changed"
+            raise InputError(
+                f"with the weights in {file}, the network does not give the output that was saved with them: "
+                f"{failure}. {cause}. Put that back, or set `strict: false` to start from them anyway.",
+                key="weights",
+            )
+
+    def _unstated_hidden(self, section: dict[str, Any]) -> dict[str, list[Any]]:
+        """The usual values of each argument that weights do not show and that this section leaves out."""
+        family = self.type.partition("_")[0]
+        if self.is_user_code or family not in HIDDEN_ARGUMENTS:
+            return {}
+        hidden = hidden_arguments(family, section)
+        return {key: usual for key, usual in hidden.items() if key in section and key not in self.arguments}
+
+    def _probed(
+        self, hidden: dict[str, list[Any]], state: State, supplied: dict[str, Any], file: StoredPath
+    ) -> dict[str, Any]:
+        """Those of the hidden arguments for which a probe image shows another value than the default."""
+        section = self.describe(**supplied)
+        channels = next((section[key] for key in ("num_in_ch", "in_chans", "n_colors") if key in section), 3)
+        if section.get("num_out_ch", channels) != channels:
+            return {}
+
+        def build(values: dict[str, Any]) -> nn.Module:
+            return self.model_copy(update=values)._built_with(state, supplied)
+
+        return _probe(hidden, build, channels, file, "state that beside `weights`")
+
+    def _built_with(self, state: State, supplied: dict[str, Any]) -> nn.Module:
+        """A network to try weights in, apart from the one that is trained."""
+        network: nn.Module = self.build(**supplied)
+        network.load_state_dict(self._fitted(network, state), strict=False)
+        return network
+
+    def _build(self, arguments: dict[str, Any]) -> Any:
+        factory = self.factory
+        defaults = {key: parameter.default for key, parameter in named_parameters(factory).items()}
+        suspect = _SUSPECT_GROWTH_OF_OWN if self.is_user_code else _SUSPECT_GROWTH
+        if growth(arguments, defaults) >= suspect and is_too_large(lambda: factory(**arguments)):
+            raise self._too_large(arguments)
+        return super()._build(arguments)
 
     def _build_network(self, supplied: dict[str, Any]) -> nn.Module:
         network = self.build(**supplied)
@@ -211,14 +337,11 @@ class NetworkConfig(Part):
             return known
 
         def build(values: dict[str, Any]) -> nn.Module:
-            section = cls.of_detected(
-                found, {key: stated[key] for key in found.hidden.keys() & stated} | values
-            )
-            network: nn.Module = section.build()
-            network.load_state_dict(section._fitted(network, found.state), strict=False)
-            return network
+            fixed = {key: stated[key] for key in found.hidden.keys() & stated}
+            return cls.of_detected(found, fixed | values)._built_with(found.state, {})
 
-        probed = probe_arguments(hidden, build, found.channels[0]) if len(set(found.channels)) == 1 else {}
+        comparable = len(set(found.channels)) == 1
+        probed = _probe(hidden, build, found.channels[0], file, advice) if comparable else {}
         assumed = {key: values[0] for key, values in hidden.items() if key not in probed}
         if hidden:
             notes = {"A probe image shows": probed, "Assumed:": assumed}

@@ -11,13 +11,13 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from raysr.config.user_code import references_in
 from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.runs.record import RunRecord
+from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS
 from raysr.storage.paths import StoredPath
 
 log = logging.getLogger(__name__)
@@ -34,25 +34,27 @@ def remember_submission(experiment: Experiment) -> None:
         _remember(["folder", _address(stage.run_folder)], stage)
 
 
-def own_code_of(trial: StoredPath) -> Callable[[str], bool]:
-    """A function that says whether this user ran a `module:Name` in the trial's run, from where it is now."""
-    address, mark, options = trial.uri.partition("?")
-    folder = StoredPath(address.rstrip("/").rpartition("/")[0] + mark + options)
+def is_own_code(reference: str, weights: StoredPath) -> bool:
+    """Whether this user ran a `module:Name`, from where it lies now, in the run that holds these weights."""
+    place = _place_of(reference)
+    # An installed function can do anything with the arguments that a weights file gives it.
+    if place is None or (place != "__main__" and Path(place).parent != Path.cwd()):
+        return False
+    folder = _run_folder(weights)
+    if _evidence(["folder", _address(folder)], reference, place).is_file():
+        return True
+    try:
+        run_id = RunRecord.read(folder).id
+    except InputError:  # a trial's folder on its own
+        return False
+    return _evidence(["id", run_id], reference, place).is_file()
 
-    def is_own(reference: str) -> bool:
-        place = _place_of(reference)
-        # An installed function can do anything with the arguments that a weights file gives it.
-        if place is None or (place != "__main__" and Path(place).parent != Path.cwd()):
-            return False
-        if _evidence(["folder", _address(folder)], reference, place).is_file():
-            return True
-        try:
-            run_id = RunRecord.read(folder).id
-        except InputError:  # a trial's folder on its own
-            return False
-        return _evidence(["id", run_id], reference, place).is_file()
 
-    return is_own
+def _run_folder(weights: StoredPath) -> StoredPath:
+    """A trial's weights lie in its folder, or for other steps than the best and the last, one below."""
+    address, mark, options = weights.uri.partition("?")
+    levels = 2 if weights.name in (BEST_WEIGHTS, LAST_WEIGHTS) else 3
+    return StoredPath(address.rsplit("/", levels)[0] + mark + options)
 
 
 def _remember(run: list[str], experiment: Experiment) -> None:

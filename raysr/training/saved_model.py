@@ -1,5 +1,6 @@
 """A trained model as its weights file describes it, and what the commands can do with it."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from raysr.networks.tiling import PROBE_SIDE, Enlargement
 from raysr.networks.weights.files import load_weights
 from raysr.networks.weights.layouts import State, fitted_to
 from raysr.storage.paths import StoredPath
+from raysr.training.modes import folding_parts, in_mode
 from raysr.training.validator import Validator
 
 if TYPE_CHECKING:
@@ -93,6 +95,12 @@ class SavedModel:
         load_weights(module, fitted_to(kind, module, state), strict=True, source=str(self.file))
         self.module, self.device = module.eval().requires_grad_(False).to(device), device
         return self
+
+    def state(self) -> State:
+        """The module's weights as a file holds them, which is before `eval` has folded any of its layers."""
+        folding = folding_parts(self.module)
+        with torch.no_grad(), in_mode(folding, training=True):
+            return copy.deepcopy(self.module.state_dict()) if folding else self.module.state_dict()
 
     def refusal(self, action: str) -> InputError:
         return InputError(f"{self.file} is a {self.description['style']} model, which does not {action}")

@@ -1,6 +1,8 @@
 """`train.weights`: where the networks start that a user's style builds itself, without a section."""
 
 import logging
+from collections.abc import Mapping
+from weakref import WeakSet
 
 from torch import nn
 
@@ -17,6 +19,19 @@ from raysr.training.checkpoint.files import read_checkpoint
 log = logging.getLogger(__name__)
 
 _KEY = "train.weights"
+_AFRESH: WeakSet[nn.Module] = WeakSet()
+_STARTED: WeakSet[nn.Module] = WeakSet()
+
+
+def check_starting_weights(networks: Mapping[str, nn.Module]) -> None:
+    """Refuses a `train.weights` that holds none of a style's networks. Some may be new, as a critic is."""
+    afresh = [name for name, network in networks.items() if network in _AFRESH]
+    if afresh and not any(network in _STARTED for network in networks.values()):
+        raise InputError(
+            f"holds no network called {' or '.join(map(repr, afresh))}, so all would start at random. Give "
+            "the networks the names that they were saved under, or set this to null.",
+            key=_KEY,
+        )
 
 
 def load_namesake(network: nn.Module, name: str, place: StoredPath) -> None:
@@ -30,6 +45,7 @@ def load_namesake(network: nn.Module, name: str, place: StoredPath) -> None:
     file = file if name in _held(file) else find_weights_of(name, place)
     if (saved := _read(network, name, file)) is None:
         log.warning("%s has no network '%s', so that starts afresh.", file, name)
+        _AFRESH.add(network)
         return
     state = {key: value for key, value in saved.items() if not under_any(key, sections)} | kept
     if not (keys := compare_keys(network, state)).exact:
@@ -39,6 +55,7 @@ def load_namesake(network: nn.Module, name: str, place: StoredPath) -> None:
             key=_KEY,
         )
     network.load_state_dict(state, strict=False)
+    _STARTED.add(network)
     log.info("The network '%s' starts from %s.", name, file)
 
 

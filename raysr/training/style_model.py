@@ -12,6 +12,7 @@ from raysr.config.composition import override
 from raysr.config.fields import sections_in
 from raysr.config.reader import Document
 from raysr.config.user_code import references_in
+from raysr.config.variables import unset_variables
 from raysr.errors import InputError
 from raysr.networks.catalog import BUILT_FROM_SECTIONS, NetworkConfig
 from raysr.networks.weights.layouts import State
@@ -39,7 +40,7 @@ class StyleModel(SavedModel):
     @classmethod
     def record(cls, style: "Style[Any]", module: nn.Module) -> dict[str, Any]:
         config, components = style.config, style.components
-        values = config.model_dump(mode="json", by_alias=True, exclude=_LEFT_OUT) | {"output": "."}
+        values = config.as_stored(exclude=_LEFT_OUT) | {"output": "."}
         del values["train"]["weights"]
         changes = [(key, _as_saved(section), "") for key, section in sections_in(config) if key]
         values = override(Document(values, {}), [each for each in changes if each[1] is not None]).values
@@ -68,6 +69,8 @@ class StyleModel(SavedModel):
             with seeded(_CPU, config.seed, "build"):  # for random constants that are in no state dict
                 return self.style(config, components, None).saved_model()[0]
         except Exception as error:
+            if unset := next(unset_variables(self.description["config"]), None):
+                raise InputError(f"{self.file} could not be built ({error}). It may need {unset}") from error
             raise InputError(
                 f"to load its model, {self.style.__name__} is built with None as its data, and that failed "
                 f"({type(error).__name__}: {error}). Give it a `Model` whose `build` makes the module."

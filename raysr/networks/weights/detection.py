@@ -79,7 +79,7 @@ def _described(
     if "channels" not in description:
         raise InputError(f"{source} is a {description['style']} model, which does not enlarge one image")
     if "networks" not in description:
-        if key is not None:
+        if key not in (None, "params"):  # where an exported .pth has it
             raise InputError(f"{source} has no entry '{key}': it holds one network. Leave the key out.")
         return Detected(description["network"], state, description["scale"], (description["channels"],) * 2)
     networks = description["networks"]

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from raysr.errors import InputError
 from raysr.networks.weights.layouts import State
 from raysr.networks.weights.selection import Wanted, select_state
-from raysr.redaction import redact
+from raysr.redaction import redact, redact_values
 from raysr.storage.formats import CHECKPOINT
 from raysr.storage.mirror import local_copy
 
@@ -31,7 +31,10 @@ WeightsFile = str | os.PathLike[str] | bytes
 """A path, or a file's content."""
 
 _METADATA_KEY = "raysr"
-_TORCH_SIGNATURES = (b"PK\x03\x04", b"\x80")  # a zip archive, or the bare pickle of old versions
+_DESCRIPTION_RECORD = "raysr.json"
+_ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x3a]")  # its version, then its producer or its graph
+_ZIP_SIGNATURE = b"PK\x03\x04"
+_TORCH_SIGNATURES = (_ZIP_SIGNATURE, b"\x80")  # a zip archive, or the bare pickle of old versions
 _LARGEST_HEADER = 100_000_000  # the limit of the safetensors format
 _KEYS_LISTED = 12
 
@@ -64,25 +67,53 @@ def read_weights(file: WeightsFile, key: str | None = None, wanted: Wanted | Non
 
 
 def read_description(file: WeightsFile) -> dict[str, Any] | None:
-    """The description that `encode_weights` was given, or None for a file that another program wrote."""
+    """The description that the file was encoded with, or None for a file that another program wrote."""
     name = _name(file)
     with _open(file) as stream:
-        if not _is_safetensors(stream, name):
-            return None
-        header = stream.read(min(int.from_bytes(stream.read(8), "little"), _LARGEST_HEADER))
-    try:
-        metadata = json.loads(header).get("__metadata__") or {}
-        if _METADATA_KEY not in metadata:
-            return None
-        description = dict(json.loads(metadata[_METADATA_KEY]))
-        version = int(description.pop("format"))
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise _damaged(name, error) from error
+        read = _metadata_of_safetensors if _is_safetensors(stream, name) else _record_of_torch_file
+        try:
+            if (text := read(stream)) is None:
+                return None
+            description = dict(json.loads(text))
+            version = int(description.pop("format"))
+        except (ValueError, TypeError, KeyError, RecursionError, zipfile.BadZipFile) as error:
+            raise _damaged(name, error) from error
     if version > FORMAT:
         raise InputError(
             f"{name} was written in format {version}, and this raysr reads up to {FORMAT}. Upgrade raysr."
         )
     return description
+
+
+def _metadata_of_safetensors(stream: BinaryIO) -> str | None:
+    header = stream.read(min(int.from_bytes(stream.read(8), "little"), _LARGEST_HEADER))
+    text: str | None = (json.loads(header).get("__metadata__") or {}).get(_METADATA_KEY)
+    return text
+
+
+def _record_of_torch_file(stream: BinaryIO) -> bytes | None:
+    if stream.read(len(_ZIP_SIGNATURE)) != _ZIP_SIGNATURE:
+        return None
+    with zipfile.ZipFile(stream) as archive:
+        for name in archive.namelist():
+            if name.partition("/")[2] == _DESCRIPTION_RECORD:
+                with archive.open(name) as record:
+                    return record.read(_LARGEST_HEADER)
+    return None
+
+
+def encode_pth(entries: Mapping[str, State], description: Mapping[str, Any]) -> bytes:
+    """The content of a torch file of these entries, with the description as one more record of its archive.
+
+    `torch.load` passes over that record, so other programs see the entries alone.
+    """
+    file = io.BytesIO()
+    torch.save(entries, file)
+    with zipfile.ZipFile(file, "a") as archive:
+        folder = archive.namelist()[0].partition("/")[0]  # torch wants all records in one
+        record = zipfile.ZipInfo(f"{folder}/{_DESCRIPTION_RECORD}")
+        archive.writestr(record, _as_text(description))
+    return file.getvalue()
 
 
 def encode_weights(state_dict: Mapping[str, Tensor], description: Mapping[str, Any]) -> bytes:
@@ -92,7 +123,11 @@ def encode_weights(state_dict: Mapping[str, Tensor], description: Mapping[str, A
         key: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for key, tensor in state_dict.items()
     }
-    return safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps({**description, "format": FORMAT})})
+    return safetensors.torch.save(tensors, {_METADATA_KEY: _as_text(description)})
+
+
+def _as_text(description: Mapping[str, Any]) -> str:
+    return json.dumps({**redact_values(dict(description)), "format": FORMAT})
 
 
 @dataclass(frozen=True)
@@ -140,8 +175,13 @@ def count_fitting(module: nn.Module) -> Callable[[State], int]:
     return lambda state: sum(shapes.get(key) == tensor.shape for key, tensor in state.items())
 
 
-def load_weights(module: nn.Module, state: Mapping[str, Tensor], *, strict: bool, source: str) -> None:
-    """Copy `state` into the module, which a refusal leaves untouched. `source` names the file in messages."""
+def load_weights(
+    module: nn.Module, state: Mapping[str, Tensor], *, strict: bool, source: str, min_loaded: float = 0.0
+) -> None:
+    """Copy `state` into the module, which a refusal leaves untouched. `source` names the file in messages.
+
+    Unless it is `strict`, `min_loaded` is the share of the module's tensors that must fit.
+    """
     keys = compare_keys(module, state)
     if not keys.matching:
         raise InputError(
@@ -153,6 +193,13 @@ def load_weights(module: nn.Module, state: Mapping[str, Tensor], *, strict: bool
             raise InputError(
                 f"the weights in {source} do not fit the network:\n{keys}\n"
                 "Check the network's arguments, or set `strict: false` to load only what fits."
+            )
+        count = len(keys.matching) + len(keys.missing) + len(keys.mismatched)
+        if len(keys.matching) < min_loaded * count:
+            raise InputError(
+                f"only {len(keys.matching)} of the network's {count} tensors are in {source}, so the others "
+                f"would be random:\n{keys}\n"
+                "Check the network's type and arguments. If that is what you want, set `min_loaded: 0`."
             )
         log.warning("Loaded %d tensors from %s and skipped these:\n%s", len(keys.matching), source, keys)
     module.load_state_dict({key: state[key] for key in keys.matching}, strict=False)
@@ -186,6 +233,11 @@ def _is_safetensors(stream: BinaryIO, name: str) -> bool:
         return True
     if start.startswith(_TORCH_SIGNATURES):
         return False
+    if _ONNX_START.match(start):
+        raise InputError(
+            f"{name} is an ONNX model, which raysr can write but not read. Name the run folder or the "
+            ".safetensors or .pth file that it was made from, or run it with ONNX Runtime."
+        )
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{name} is a Git LFS pointer, not the weights themselves. Run `git lfs pull`.")
     problem = "is neither a safetensors nor a torch file" if start else "is empty"

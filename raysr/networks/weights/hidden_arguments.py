@@ -42,6 +42,10 @@ _GOOD, _ACCEPTABLE = 0.02, 0.05
 _CLEAR_FACTOR = 3
 
 
+class UnknownArguments(Exception):
+    """Weights were trained with values that are none of the usual ones."""
+
+
 def hidden_arguments(kind: str, detected: Mapping[str, Any]) -> dict[str, list[Any]]:
     """The values to try for a network with these detected arguments, the default first."""
     hidden = {}
@@ -60,6 +64,7 @@ def probe_arguments(
     """The values that must replace their defaults for the output to resemble the input.
 
     Random weights resemble it with no value, or about as well with each, so they keep the defaults.
+    Raises `UnknownArguments` where the defaults are plainly wrong, and no other value is plainly right.
     """
     defaults, *others = (dict(zip(hidden, each, strict=True)) for each in itertools.product(*hidden.values()))
     image = probe_image(channels)
@@ -71,8 +76,10 @@ def probe_arguments(
     if not others or (usual := error(defaults)) < _GOOD:
         return {}
     errors = [error(values) for values in others]
-    if min(errors) > min(_ACCEPTABLE, usual / _CLEAR_FACTOR):
+    if min(errors) > usual / _CLEAR_FACTOR:
         return {}
+    if min(errors) > _ACCEPTABLE:
+        raise UnknownArguments
     # Of those about as good as the best, the one with the fewest changes, since only those are proven.
     changes = [{key: value for key, value in values.items() if value != defaults[key]} for values in others]
     return min((each for each, off in zip(changes, errors, strict=True) if off <= 1.5 * min(errors)), key=len)

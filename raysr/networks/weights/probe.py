@@ -79,7 +79,7 @@ _PROBES = TypeAdapter(dict[str, Probe])
 
 
 def take_probe(network: nn.Module, calls: Sequence[Call], device: torch.device) -> Probe | None:
-    """With the first of the calls that the network accepts. None if none gives a repeatable output."""
+    """Of a network in eval mode, with the first of the calls that gives a repeatable output, if any."""
     for call in calls:
         try:
             output, nudged = _run(network, call, device), _run(network, call, device, _NUDGE)
@@ -145,7 +145,7 @@ def _run(network: nn.Module, call: Call, device: torch.device, nudge: float = 0.
     positional = [filled(each) for each in call.positional]
     named = {name: filled(each) for name, each in call.named.items()}
     with torch.no_grad(), _left_as_it_was(network), _Repeatable(device) as repeatable:
-        result = network.eval()(*positional, **named)
+        result = network(*positional, **named)
     if repeatable.drew_on_gpu:
         return None
     output = next(each for each in tree_leaves(result) if isinstance(each, Tensor)).flatten()

@@ -1,6 +1,5 @@
 """The named networks of a graph."""
 
-import logging
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
@@ -11,8 +10,6 @@ from raysr.config.parts import Catalog
 from raysr.errors import InputError
 from raysr.networks.catalog import DISCRIMINATORS, GENERATORS, NetworkConfig
 from raysr.storage.paths import StoredPath
-
-log = logging.getLogger(__name__)
 
 
 class GraphNetworkConfig(NetworkConfig):
@@ -27,14 +24,16 @@ class GraphNetworkConfig(NetworkConfig):
             raise InputError("a frozen network has nothing to average. Leave this out.", key="ema")
         return self
 
+    @property
+    def is_frozen(self) -> bool:
+        return not self.trainable
+
     def create_as(self, name: str, trial: StoredPath, **supplied: Any) -> nn.Module:
         """The network with its starting weights, and with gradients only where it is to be trained."""
         network = self.create(name, trial, **supplied)
         for parameter in network.parameters():
             if not self.trainable or getattr(parameter, "DO_NOT_TRAIN", False):
                 parameter.requires_grad = False
-        if not self.trainable and self.weights is None and any(True for _ in network.parameters()):
-            log.warning("'%s' is frozen but has no `weights`, so it keeps its initial ones", name)
         return network if self.trainable else network.eval()
 
 

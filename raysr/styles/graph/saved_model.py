@@ -59,5 +59,5 @@ class GraphModel(ImageUpscaler):
         kept = {key: value for key, value in self.description.items() if key not in ("networks", "graph")}
         description = kept | {"style": SINGLE_UPSCALER_STYLE, "network": self.description["networks"][name]}
         return ImageUpscaler(description, self.file).load(
-            under_prefix(self.module.state_dict(), f"networks.{name}"), self.device
+            under_prefix(self.state(), f"networks.{name}"), self.device
         )
