@@ -222,7 +222,7 @@ class NetworkConfig(Part):
             )
 
     def _check_as_trained(self, state: State, file: StoredPath, name: str, supplied: dict[str, Any]) -> None:
-        """Refuses weights that fit, but were trained with other code or other values of unstated arguments."""
+        """Refuses weights that fit, but were trained with other code or other unstated arguments."""
         description = read_description(file.local or file.uri) or {}
         recorded = recorded_section(description, self.weights_key or name) or recorded_section(
             description, name

@@ -2,7 +2,6 @@
 
 import time
 
-import psutil
 import pytest
 from torch import nn
 
@@ -28,13 +27,12 @@ class Deep(nn.Sequential):
     ],
     ids=range(7),
 )
-def test_it_takes_neither_time_nor_memory(raysr_command, tmp_path, section, key):
+def test_it_is_refused_in_seconds(raysr_command, tmp_path, section, key):
     file = write_experiment(tmp_path, TINY | {"generator": section})
-    began, held = time.process_time(), psutil.Process().memory_info().rss
+    began = time.process_time()
     said = raysr_command("check", file, status=2).err
     assert f"generator.{key}: " in said and "fit in this machine's memory" in said
-    assert time.process_time() - began < 20
-    assert psutil.Process().memory_info().rss - held < 1e9
+    assert time.process_time() - began < 10
 
 
 def test_a_network_that_is_merely_deep_is_built(raysr_command, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import random
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -65,7 +66,7 @@ class Denoising(raysr.Style):
     NETWORK = "net"
 
     class Config(raysr.StyleConfig):
-        scores = {"error": "lower"}
+        scores: ClassVar = {"error": "lower"}
 
     @classmethod
     def training_data(cls, config):
