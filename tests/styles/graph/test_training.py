@@ -81,7 +81,7 @@ def test_outputs_pass_to_later_steps_detached(tmp_path):
 
 def test_a_frozen_network_keeps_its_statistics_and_lets_gradients_through(tmp_path):
     overrides = (
-        "generators.upscaler={type: 'tests.parts:Upscaler', norm: true, trainable: false}",
+        "generators.upscaler={type: 'tests.parts:Upscaler', norm: true, trainable: false, min_loaded: 0}",
         "steps.restore.trains=denoiser",
         "optimizers.upscaler=null",
     )
