@@ -12,7 +12,7 @@ from typing import Any
 
 from raysr.config import composition
 from raysr.config.composition import Overrides
-from raysr.config.fields import in_epochs, sections_in
+from raysr.config.fields import Section, in_epochs, sections_in
 from raysr.config.gates import gates_in
 from raysr.config.reader import Document
 from raysr.config.search import TuneConfig
@@ -152,6 +152,11 @@ class Experiment:
         values = {key: value for key, value in self.document.values.items() if key in keys or not keys}
         if error := next(unset_variables(values), None):
             raise self.locate(error)
+        for key, section in sections_in(self.config):
+            for name in section.unread_variables() if isinstance(section, Section) else ():
+                path = f"{key}.{name}".lstrip(".")
+                if not keys or composition.under_any(path, keys):
+                    raise self.locate(InputError("its variable was set after loading. Load it again.", path))
 
     def with_overrides(self, overrides: Overrides) -> "Experiment":
         changed = composition.override(self.document, composition.parse_overrides(overrides))

@@ -95,6 +95,10 @@ class Section(BaseModel):
             vars(self)[name] = adapter.validate_python(filled, context=info.context)
         return self
 
+    def unread_variables(self) -> list[str]:
+        """The fields whose variable was not set when the section was read."""
+        return [name for name in self._written if names_a_variable(vars(self)[name])]
+
     def off_switch(self) -> str | None:
         """What a file writes in place of this section to switch it off. None if it is off, or cannot be."""
         fields = type(self).model_fields

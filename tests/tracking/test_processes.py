@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -27,15 +28,17 @@ def free_port():
 
 def answers(port):
     try:
-        return requests.get(f"http://127.0.0.1:{port}/health", timeout=PATIENCE).ok
+        return requests.get(f"http://127.0.0.1:{port}/health", timeout=PATIENCE).status_code in (200, 403)
     except requests.ConnectionError:
         return False
 
 
 @contextlib.contextmanager
-def serving(port, *arguments):
+def serving(port, *arguments, stdout=None):
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    process = subprocess.Popen([sys.executable, *arguments], env=environment, start_new_session=True)
+    process = subprocess.Popen(
+        [sys.executable, *arguments], env=environment, stdout=stdout, start_new_session=True
+    )
     try:
         eventually(lambda: process.poll() is not None or answers(port))
         assert process.poll() is None
@@ -122,9 +125,11 @@ def test_the_ui_serves_a_moved_store_from_one_process_and_ends_on_sigterm(output
     picture = command.client.list_artifacts(run_id, "images")[-1].path
     uri = default_uri(str(output.rename(tmp_path / "elsewhere")))
     code = f"from raysr.tracking.ui import serve_ui; raise SystemExit(serve_ui({uri!r}, {port}))"
-    with serving(port, "-c", code) as process:
+    with (tmp_path / "printed").open("w") as printed, serving(port, "-c", code, stdout=printed) as process:
+        token = re.search(r"token=(\w+)", (tmp_path / "printed").read_text())[1]
 
         def get(page, headers=None, **query):
+            query["token"] = token
             return requests.get(f"http://127.0.0.1:{port}/{page}", query, headers=headers, timeout=PATIENCE)
 
         assert "<title>MLflow" in get("").text
