@@ -11,6 +11,7 @@ from typing import Any
 from raysr.config.domains import DOMAIN_KINDS
 from raysr.config.fields import resolve_location
 from raysr.config.reader import MAX_BYTES, Document, KeyPath, decode_text, read_yaml, value_at
+from raysr.config.variables import expanded
 from raysr.errors import InputError, suggest
 from raysr.redaction import names_a_secret, redact
 
@@ -43,7 +44,8 @@ def _extended(document: Document, beside: Path, folder: Path, extending: tuple[P
     where = document.locate(("extends",))
     if not isinstance(parent, str) or not parent.strip():
         raise InputError(f"{where}: `extends` takes the path of one file")
-    candidates = [Path(resolve_location(parent, base)).resolve() for base in (beside, folder)]
+    named = expanded({"extends": parent}, for_user_code=False)["extends"]
+    candidates = [Path(resolve_location(named, base)).resolve() for base in (beside, folder)]
     found = next((candidate for candidate in candidates if candidate.is_file()), None)
     if found is None:
         raise InputError(f"{where}: there is no '{parent}' beside this file or in {folder}")

@@ -249,15 +249,13 @@ def resolve_location(value: str, folder: Path | None = None) -> str:
     """An absolute path, with a relative one starting from `folder`. A URI is returned as it is."""
     if not value.strip():
         raise InputError("the path is empty")
-    if _SCHEME.match(value):
+    if _SCHEME.match(value) or names_a_variable(value):  # that comes here again once it has been read
         return value
     # Path.expanduser would raise for a `~name` that is not a user.
     return os.path.normpath((folder or Path.cwd()) / os.path.expanduser(value))  # noqa: PTH111
 
 
 def _resolve_location(value: str, info: ValidationInfo) -> str:
-    if names_a_variable(value):  # it comes here again once that has been read
-        return value
     return resolve_location(value, (info.context or {}).get("folder"))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from raysr.errors import InputError
+from raysr.errors import InputError, RunError
 from raysr.redaction import MASK, VARIABLE, hide, is_secret, map_secrets
 
 _OPENING = "${env:"
@@ -78,10 +78,10 @@ def check_written(values: dict[str, Any], *, foreign: bool) -> None:
         if _OPENING in rest:
             raise InputError("write a variable as ${env:NAME}, with letters, digits and '_' in its name", key)
         if foreign and rest != text and ":" in rest:
-            raise InputError(
-                f"a stored file cannot put a variable into an address, since {text:.100} would send its "
-                "value there. Give the address yourself.",
-                key,
+            # Not an InputError, which pydantic would wrap on its way to a caller that expects no mistake.
+            raise RunError(
+                f"{key}: a stored file cannot put a variable into an address, since {text:.100} would send "
+                "its value there. Give the address yourself."
             )
 
 

@@ -209,7 +209,7 @@ def test_a_stored_file_cannot_send_a_variable_to_an_address(command, tmp_path, m
     settings = json.loads(file.read_text())
     settings["values"]["data"]["val"] = {"own": {"hr": f"file://{tmp_path}/{VARIABLE}"}}
     file.write_text(json.dumps(settings))
-    assert "cannot put a variable into an address" in command("eval", "runs/tiny", status=2)
+    assert "cannot put a variable into an address" in command("eval", "runs/tiny", status=1)
 
 
 @pytest.mark.parametrize(
