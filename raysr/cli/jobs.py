@@ -1,14 +1,15 @@
 """`raysr jobs`."""
 
+import shlex
 import signal
-import sys
 import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from raysr.cli.printing import say
 from raysr.errors import InputError
-from raysr.redaction import redact
+from raysr.redaction import printable, redact
 
 if TYPE_CHECKING:
     from raysr.cluster.jobs.client import JobClient
@@ -26,13 +27,13 @@ JobId = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
 
 def follow_job(jobs: "JobClient", job_id: str) -> None:
     try:
-        state = jobs.follow(job_id, lambda text: print(text, end="", flush=True))
+        state = jobs.follow(job_id, lambda text: print(printable(redact(text)), end="", flush=True))
     except KeyboardInterrupt:
-        rest = f"{job_id} --address {redact(jobs.address)}"
-        print(f"\nThe job goes on.\n  raysr jobs follow {rest}\n  raysr jobs stop {rest}", file=sys.stderr)
+        rest = shlex.join([job_id, "--address", redact(jobs.address)])
+        say(f"\nThe job goes on.\n  raysr jobs follow {rest}\n  raysr jobs stop {rest}", stderr=True)
         raise typer.Exit(128 + signal.SIGINT) from None
     if state.fault:
-        print(f"error: {job_id} failed: {state.fault}", file=sys.stderr)
+        say(f"error: {job_id} failed: {state.fault}", stderr=True)
     raise typer.Exit(state.exit_status or 0)
 
 
@@ -57,7 +58,7 @@ def show(context: typer.Context, address: Address = None) -> None:
     jobs = _connect(context, address).all()
     for job in jobs:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(job.started)) if job.started else ""
-        print(f"{job.id}  {job.status:9}  {started:16}  {job.name}")
+        say(f"{job.id}  {job.status:9}  {started:16}  {job.name}")
     if not jobs:
         print("This cluster has no raysr jobs.")
 
@@ -73,4 +74,4 @@ def stop(context: typer.Context, job_id: JobId, address: Address = None) -> None
     """Let the job save, and end it. Submitting again continues the run."""
     state = _connect(context, address).stop(job_id)
     advice = " Submit the same file again to continue." if state.status == "stopped" else ""
-    print(f"{job_id} has {state.status}.{advice}")
+    say(f"{job_id} has {state.status}.{advice}")

@@ -1,6 +1,5 @@
 """`raysr submit`."""
 
-import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ import typer
 
 from raysr.cli.arguments import AcceptChanges, File, Overrides, ResumeFrom
 from raysr.cli.jobs import Address, follow_job
+from raysr.cli.printing import say
 
 
 def submit(
@@ -53,7 +53,7 @@ def submit(
         job_id = jobs.submit(package, experiment.name, pip or ())
         remember_submission(experiment)
         size = package.stat().st_size
-    print(f"Submitted {experiment.name} as {job_id}: {count} files, {size / 1e6:.1f} MB", file=sys.stderr)
+    say(f"Submitted {experiment.name} as {job_id}: {count} files, {size / 1e6:.1f} MB", stderr=True)
     if wait:
         follow_job(jobs, job_id)
     print(job_id)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shlex
 import sys
 import time
 import uuid
@@ -176,7 +177,7 @@ class JobClient:
                 if time.monotonic() - contact > _RECONNECT_SECONDS:
                     raise RunError(
                         redact(f"lost the cluster: {error} If it still runs, so does the job: ")
-                        + f"raysr jobs follow {job_id} --address {redact(self.address)}"
+                        + shlex.join(["raysr", "jobs", "follow", job_id, "--address", redact(self.address)])
                     ) from None
             time.sleep(1)
 
