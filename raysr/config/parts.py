@@ -10,6 +10,7 @@ import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import ConfigDict, SecretStr, TypeAdapter, ValidationError, ValidationInfo, model_validator
@@ -287,6 +288,10 @@ class Part(Section):
             if not is_out_of_memory(error):
                 raise
             raise self._too_large(arguments) from None
+        except FileNotFoundError as error:
+            raise InputError(
+                f"'{self.type}' cannot be built: {error}. Relative paths start at {Path.cwd()}."
+            ) from error
         except (ValueError, TypeError, AssertionError) as error:  # constructors raise these for bad arguments
             place = traceback.extract_tb(error.__traceback__)[-1]
             raise InputError(
