@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from raysr.config.reader import decode_text
+from raysr.data.images.formats import EXTENSIONS
 from raysr.errors import InputError, suggest
 from raysr.storage.paths import StoredPath
 
@@ -20,8 +21,7 @@ LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".lst")
 CUB = "CUB-200"
 PUBLISHED_SPLITS = ("train", "test")
 
-# More kinds than can be read, so that a first row with one of the others is not taken for a title.
-_IMAGE = r".+\.(?:png|jpe?g|webp|tiff?|bmp|gif|jfif|jp2|avif|heic|p[bgnp]m)"
+_IMAGE = rf".+\.(?:{'|'.join(each[1:] for each in EXTENSIONS)})"
 _PATH = re.compile(_IMAGE, re.IGNORECASE)
 _PATH_AND_LABEL = re.compile(rf"({_IMAGE})\s+(\S+)", re.IGNORECASE)
 _LABEL_COLUMNS = ("label", "labels", "class", "class_id", "class_name", "category", "item_id", "identity")
@@ -179,10 +179,15 @@ def _records(
         return
     reader = csv.reader((f"{text}\n" for _, text in lines), delimiter=separator, skipinitialspace=True)
     while reader.line_num < len(lines):
-        line, cells = lines[reader.line_num][0], None
-        with suppress(csv.Error):  # the cell has outgrown the reader's limit
+        line = lines[reader.line_num][0]
+        try:
             cells = [cell.strip() for cell in next(reader)]
-        if cells is None or any(_PATH.match(part) for cell in cells for part in cell.split("\n")[1:]):
+        except csv.Error:
+            raise InputError(
+                f"{file}:{line}: a quote is not closed within {csv.field_size_limit():,} characters. "
+                "Close it, or shorten the cell."
+            ) from None
+        if any(_PATH.match(part) for cell in cells for part in cell.split("\n")[1:]):
             raise InputError(f"{file}:{line}: a quote is not closed. Close it, or delete it.")
         yield line, cells
 
@@ -224,7 +229,15 @@ def _lines(file: StoredPath) -> list[tuple[int, str]]:
     if not file.is_file():
         raise InputError(f"there is no file {file}. Check the path.")
     lines = enumerate(decode_text(file.read(), file).splitlines(), 1)
-    return [(number, text) for number, text in lines if text.strip()]
+    filled = [(number, text) for number, text in lines if text.strip()]
+    # Until the separator is known, a whole line can be one cell.
+    for number, text in filled:
+        if len(text) > csv.field_size_limit():
+            raise InputError(
+                f"{file}:{number}: has {len(text):,} characters, and a line can have "
+                f"{csv.field_size_limit():,}. Shorten its longest cell, or delete that column."
+            )
+    return filled
 
 
 def _normal(path: str) -> str:

@@ -1,7 +1,6 @@
 """Images with a class each: from a folder for each class, from a list, or scikit-learn's digits."""
 
 import copy
-import logging
 import os
 import posixpath
 import re
@@ -28,9 +27,11 @@ from raysr.data.images.problems import Problem, report_problems
 from raysr.data.imageset import ImageSet
 from raysr.errors import InputError, suggest
 from raysr.process.long_tasks import with_progress
+from raysr.redaction import redact
 from raysr.storage.paths import StoredPath
 
-log = logging.getLogger(__name__)
+WHOLE = "all"
+"""The `split` that takes a location whole."""
 
 _DIGITS = {
     "builtin:digits": range(10),
@@ -39,9 +40,10 @@ _DIGITS = {
 }
 _DIGITS_WHITE = 16
 _ONLY_CLASS = "images"
-_SPLIT = re.compile(
-    r"(bounding_box_)?(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval|query|gallery)(_?set)?"
-)
+_TRAINING, _VALIDATION, _TEST, _ = _SPLIT_KINDS = [
+    re.compile(rf"(bounding_box_)?({names})(_?(set|data|images|\d{{4}}))?")
+    for names in ("train(ing)?", "val(id(ation)?)?|dev|eval", "test(ing)?", "query|gallery")
+]
 
 
 ClassRange = tuple[int, int]
@@ -66,6 +68,8 @@ class LabelledImages:
         self.class_names = sorted(set(classes)) if by_name else list(dict.fromkeys(classes))
         self.extras: dict[str, np.ndarray] = {}
         """A list's further columns of numbers, by their headings."""
+        # Folders stand for their classes, so that it is the same where the classes are ignored.
+        self._groups = [posixpath.dirname(name) for name in names] if by_name else list(classes)
         numbers = {name: number for number, name in enumerate(self.class_names)}
         self.labels = np.array([numbers[name] for name in classes], dtype=np.int64)
 
@@ -85,6 +89,20 @@ class LabelledImages:
             return self.images.digests
         return [to_planes(pixels).digest.hex() for pixels in self.images]
 
+    @property
+    def by_digest(self) -> dict[str, str]:
+        """Each image's path or name by the hash of its pixels, as `refuse_overlap` takes a set."""
+        if isinstance(self.images, ImageSet):
+            return self.images.by_digest
+        return dict(zip(self.digests, self.names, strict=True))
+
+    @property
+    def named_digests(self) -> list[tuple[str, str]]:
+        """Each image's name, and what changes with its pixels, its class or its further columns."""
+        columns = (values.tolist() for values in self.extras.values())
+        rows = zip(self.digests, self._groups, *columns, strict=True)
+        return [(name, " ".join(map(str, row))) for name, row in zip(self.names, rows, strict=True)]
+
     def with_images(self, images: ImageSet | np.ndarray) -> Self:
         """The same names and labels on other pixels, such as resized ones."""
         changed = copy.copy(self)
@@ -102,14 +120,21 @@ def open_classes(
     split: str | None = None,
     classes: ClassRange | None = None,
     root: str | None = None,
+    depth: int | None = None,
+    extensions: Sequence[str] | None = None,
+    held_out: Sequence[str] = (),
 ) -> LabelledImages:
-    """First-level sub-folders are the classes, numbered by name. A flat folder is one class.
+    """The sub-folders at `depth` are the classes, numbered by name. A flat folder is one class.
 
-    Without `by_folder`, any folder is one class. Without `labels_matter`, splits only draw a warning.
-    `split` names a part of a published set, a value of a list's column, or a sub-folder. A list's paths
-    start from `root`, or else from its own folder.
+    Without `depth` it is 1, and a folder whose classes seem to lie deeper is refused, if `labels_matter`.
+    Without `by_folder`, any folder is one class. `split` names a part of a published set, a value of a list's
+    column, or a sub-folder. A list's paths start from `root`, or else from its own folder. `extensions` and
+    `held_out` are for a folder, as `ImageFolder` takes them.
     """
     location = os.fspath(location)
+    split = None if split == WHOLE else split
+    if depth not in (None, 1) and (is_list(location) or not by_folder):
+        raise InputError("is for classes that are folders, which these are not. Leave it out.", key="depth")
     if root is not None and not is_list(location):
         raise InputError(f"is for a list of images, which {location} is not. Leave it out.", key="root")
     if is_list(location):
@@ -122,21 +147,23 @@ def open_classes(
         location = _split_folder(location, split)
     if location.lower().startswith("builtin:") and not location.lower().startswith("builtin:photos"):
         return _open_digits(location.lower(), channels, classes)
-    images = ImageSet(location, channels=channels)
+    images = ImageSet(ImageFolder(location, extensions=extensions, held_out=held_out), channels=channels)
+    level = depth or 1
     if classes is not None:
-        images = images.select(_within_folders(classes, [file.name for file in images.files]))
+        images = images.select(_within_folders(classes, [file.name for file in images.files], level))
     images = images.checked(1, "", skip_bad=skip_bad)
     names = [file.name for file in images.files]
-    loose = [name for name in names if "/" not in name]
-    if len(loose) == len(names) or not by_folder:
+    loose = [name for name in names if name.count("/") < level]
+    if (len(loose) == len(names) and level == 1) or not by_folder:
         return LabelledImages(images, names, [_ONLY_CLASS] * len(names))
     if loose:
         raise InputError(
-            f"the sub-folders of {location} are classes, but {len(loose):,} image(s) lie beside them, "
-            f"such as {loose[0]}. Move those into a class's folder."
+            f"the sub-folders of {location}{f' at depth {level}' if level > 1 else ''} are classes, but "
+            f"{len(loose):,} image(s) lie beside them, such as {loose[0]}. Move those into a class's folder."
         )
-    _check_layout(location, names, strict=labels_matter)
-    return LabelledImages(images, names, [name.partition("/")[0] for name in names])
+    if depth is None:
+        _check_layout(location, names, labels_matter)
+    return LabelledImages(images, names, [_class_folder(name, level) for name in names])
 
 
 def splits_of(location: str) -> list[str]:
@@ -145,17 +172,59 @@ def splits_of(location: str) -> list[str]:
         return read_list(location).splits
     if published_as(location):
         return list(PUBLISHED_SPLITS)
-    return [name.lower() for name in names_in(location) if _SPLIT.fullmatch(name.lower())]
+    return sorted(name.lower() for name in names_in(location) if _is_split(name))
+
+
+def dividing_splits(location: str) -> list[str]:
+    """The splits of a list or folder that is not meant as a whole. One folder `train` can be a class."""
+    if is_list(location):
+        listed = read_list(location)
+        return listed.splits if len({row.split for row in listed.rows}) > 1 else []
+    splits = [] if published_as(location) else splits_of(location)
+    return splits if len(splits) > 1 else []
+
+
+def training_split(location: str) -> str | None:
+    """The split to learn from. None for a location that is not divided."""
+    splits = dividing_splits(location)
+    found = [split for split in splits if _TRAINING.fullmatch(split)]
+    if splits and len(found) != 1:
+        raise InputError(
+            f"{redact(location)} has the split(s) {', '.join(splits)}, and it is not clear which to train "
+            f"on. Add one, as in `split: {(found or splits)[0]}`, or `split: {WHOLE}` for every image."
+        )
+    return found[0] if found else None
+
+
+def held_out_split(location: str, besides: str | None = None) -> str | None:
+    """The split to score against: that for validation, or else for tests, or else any but for training."""
+    splits = [each for each in dividing_splits(location) if each != besides and not _TRAINING.fullmatch(each)]
+    preferred = [split for kind in (_VALIDATION, _TEST) for split in splits if kind.fullmatch(split)]
+    return next(iter(preferred or splits), None)
+
+
+def folders_of(location: str, split: str | None) -> list[str]:
+    """The folder that holds these images, if there is one."""
+    if split is None or split == WHOLE:
+        return [location] if names_in(location) else []
+    return [(StoredPath(location) / name).uri for name in names_in(location) if name.lower() == split.lower()]
+
+
+def _is_split(name: str) -> bool:
+    return any(kind.fullmatch(name.lower()) for kind in _SPLIT_KINDS)
+
+
+def _class_folder(name: str, depth: int) -> str:
+    return "/".join(name.split("/")[:depth])
 
 
 def _split_folder(location: str, split: str) -> str:
     if location.lower().startswith("builtin:"):
         return f"{location}/{split}"
-    if not (names := names_in(location)):
+    if not names_in(location):
         raise InputError(f"the folder {location} is missing or empty. Check the path.", key="images")
-    for name in names:
-        if name.lower() == split.lower():
-            return (StoredPath(location) / name).uri
+    if folders := folders_of(location, split):
+        return folders[0]
     known = splits_of(location)
     advice = suggest(split, known) if known else "Check the path, or leave this out."
     raise InputError(f"{location} has no folder '{split}'. {advice}", key="split")
@@ -173,13 +242,13 @@ def _within(classes: ClassRange, labels: Sequence[str]) -> list[int]:
     return [index for index, label in enumerate(labels) if label in chosen]
 
 
-def _within_folders(classes: ClassRange, names: Sequence[str]) -> list[int]:
+def _within_folders(classes: ClassRange, names: Sequence[str], depth: int) -> list[int]:
     """Images beside the class folders count as no class, and are kept so that they can be refused."""
-    inside = [index for index, name in enumerate(names) if "/" in name]
+    inside = [index for index, name in enumerate(names) if name.count("/") >= depth]
     if not inside:
         return _within(classes, [_ONLY_CLASS] * len(names))
-    chosen = _within(classes, [names[index].partition("/")[0] for index in inside])
-    loose = [index for index, name in enumerate(names) if "/" not in name]
+    chosen = _within(classes, [_class_folder(names[index], depth) for index in inside])
+    loose = [index for index, name in enumerate(names) if name.count("/") < depth]
     return sorted([*(inside[place] for place in chosen), *loose])
 
 
@@ -232,26 +301,26 @@ def _find_files(folder: ImageFolder, rows: list[Row], listed: ClassList, skip_ba
     return files
 
 
-def _check_layout(location: str | os.PathLike[str], names: Sequence[str], *, strict: bool) -> None:
-    """Notices a data set's splits, or groups of classes, in the place of the classes."""
+def _check_layout(location: str, names: Sequence[str], labels_matter: bool) -> None:
+    """Refuses a data set's splits, or groups of classes, in the place of the classes."""
     paths = [name.split("/") for name in names]
     tops = sorted({path[0] for path in paths})
-    inner = {(path[0], path[1]) for path in paths if len(path) > 2}
-    splits = [top for top in tops if _SPLIT.fullmatch(top.lower())]
-    nested = all(len(path) > 2 for path in paths) and len(inner) > len(tops)
-    if not nested and len(splits) < 2:
-        return
+    splits = [top for top in tops if _is_split(top)]
     shown = splits if len(splits) > 1 else tops
     folders = ", ".join(f"{top}/" for top in shown[:4]) + (", ..." if len(shown) > 4 else "")
-    found = f"each sub-folder of {location} is taken as one class, which makes {len(tops):,}."
-    advice = f"Name one that holds a folder for each class, such as {os.fspath(location)}/{shown[0]}."
-    if len(splits) < 2:
-        log.warning(f"Here {found} But {folders} hold only further folders. Are those the classes? {advice}")
-        return
-    message = f"{found} But {folders} are the splits of a data set. {advice}"
-    if strict and splits == tops:
-        raise InputError(message)
-    log.warning(f"Here {message}")
+    found = f"each sub-folder of {location} would be one class, which makes {len(tops):,}. But {folders}"
+    if len(splits) > 1:
+        raise InputError(
+            f"{found} are the splits of a data set. Name one that holds a folder for each class, such as "
+            f"{location}/{splits[0]}. If they are classes, add `depth: 1`."
+        )
+    inner = {(path[0], path[1]) for path in paths if len(path) > 2}
+    # A single sub-folder makes one class, and the refusal of that has better advice.
+    if labels_matter and all(len(path) > 2 for path in paths) and len(inner) > len(tops) > 1:
+        raise InputError(
+            f"{found} hold only further folders, {len(inner):,} in all. Add `depth: 2` if those are the "
+            "classes, or else `depth: 1`."
+        )
 
 
 def _open_digits(location: str, channels: int, within: ClassRange | None) -> LabelledImages:

@@ -11,8 +11,9 @@ import safetensors.torch
 from torch import Tensor
 
 from raysr import __version__
-from raysr.errors import RunError
+from raysr.errors import InputError, RunError
 from raysr.storage.paths import StoredPath, cache_root
+from raysr.storage.private_cache import make_private, prepare_cache
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,10 @@ def _read(file: Path, decode: Callable[[bytes], T]) -> T | None:
 
 def _write(file: Path, content: bytes, what: str) -> None:
     try:
+        prepare_cache(file.parent)
         StoredPath(str(file)).write(content)
-    except RunError as error:
-        log.warning("%s are not cached (%s). Point RAYSR_CACHE at a writable disk.", what, error.__cause__)
+        make_private(file)
+    except (InputError, RunError) as error:
+        log.warning(
+            "%s are not cached (%s). Point RAYSR_CACHE at a writable disk.", what, error.__cause__ or error
+        )

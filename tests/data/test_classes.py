@@ -1,5 +1,6 @@
 import hashlib
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -84,21 +85,22 @@ def layout(root, *folders):
     "folders",
     [("query/a", "query/b", "gallery/a"), ("train/a", "train/b", "Test/c"), ("train", "val")],
 )
-def test_splits_are_not_taken_for_classes(tmp_path, caplog, folders):
+def test_splits_are_not_taken_for_classes(tmp_path, folders):
     with pytest.raises(InputError, match=f"splits of a data set.*such as {tmp_path}/"):
         open_classes(layout(tmp_path, *folders), channels=1)
-    assert len(open_classes(tmp_path, channels=1, labels_matter=False).class_names) == 2
-    assert "splits of a data set" in caplog.text
+    with pytest.raises(InputError, match="splits of a data set"):
+        open_classes(tmp_path, channels=1, labels_matter=False)
+    assert len(open_classes(tmp_path, channels=1, depth=1).class_names) == 2
 
 
 @pytest.mark.parametrize(
-    ("folders", "noted"),
+    ("folders", "refused"),
     [
         (("greek/alpha", "greek/beta", "latin/a"), True),
         (("bus", "train", "car"), False),
         (("anna/images", "ben/images"), False),
     ],
 )
-def test_classes_that_hold_only_folders_draw_a_warning(tmp_path, caplog, folders, noted):
-    open_classes(layout(tmp_path, *folders), channels=1)
-    assert ("hold only further folders" in caplog.text) == noted
+def test_classes_that_hold_only_folders_are_refused(tmp_path, folders, refused):
+    with pytest.raises(InputError, match="hold only further folders") if refused else nullcontext():
+        open_classes(layout(tmp_path, *folders), channels=1)

@@ -134,11 +134,14 @@ def test_a_scheduler_that_cannot_work_is_refused_before_step_1(tmp_path, schedul
         train(experiment_from(tmp_path, TINY, f"optimizers.generator.schedule={schedule}"), interrupt_at=0)
 
 
-def test_a_scheduler_that_is_meant_for_epochs_draws_a_warning(caplog):
-    for every, warned in ((100, False), (1, True)):
+def test_a_scheduler_that_is_meant_for_epochs_must_say_how_often_it_steps():
+    def build(every):
         config = OptimizerConfig(schedule={"type": "StepLR", "step_size": 30, "every": every})
-        ScheduledOptimizer("net", config, nn.Linear(1, 1), 9000, 100)
-        assert ("add `every: 1 epoch`" in caplog.text) == warned
+        return ScheduledOptimizer("net", config, nn.Linear(1, 1), 9000, 100)
+
+    assert build(100).rate(3001) == pytest.approx(build(1).rate(31))
+    with pytest.raises(InputError, match="add `every: 1 epoch`"):
+        build(None)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +161,8 @@ def test_a_run_is_the_same_wherever_it_is_scored_or_interrupted(tmp_path, settin
 
 @pytest.mark.parametrize("ema", [0, 0.5])
 def test_schedulefree_is_scored_and_saved_in_eval_mode(tmp_path, ema):
-    experiment = experiment_from(tmp_path, TINY, FREE, f"train.ema={ema}", "train.keep_every=8")
+    averaging = [f"train.ema={ema}", *(["train.ema_warmup=false"] if ema else [])]
+    experiment = experiment_from(tmp_path, TINY, FREE, *averaging, "train.keep_every=8")
     setup = TrialSetup.load(experiment, World(torch.device("cpu")), experiment.run_folder)
     style, batches = setup.build(), setup.stream(0, 0)
     network, expected = style.generator, copy.deepcopy(style.generator.state_dict())

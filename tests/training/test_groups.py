@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 
+from raysr.errors import InputError
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.optim.scheduled import ScheduledOptimizer
 from tests.harness import assert_same_weights, experiment_from, train
@@ -73,7 +74,8 @@ def test_a_plateaus_floor_does_not_raise_a_group_that_starts_below_it():
 def test_an_optimizer_without_an_lr_argument(caplog):
     assert moves(build("Unaware", lr=0.5), 1) == pytest.approx([0.5, 0.5]) and not caplog.text
     assert moves(build("Fixed"), 1) == pytest.approx([1e-5, 1e-3]) and not caplog.text
-    assert moves(build("Fixed", lr=0.5), 1) == pytest.approx([1e-5, 1e-3]) and "takes no `lr`" in caplog.text
+    with pytest.raises(InputError, match="takes no `lr`"):
+        build("Fixed", lr=0.5)
 
 
 def test_a_changed_rate_reaches_every_group_of_a_restored_optimizer():

@@ -7,6 +7,7 @@ from pydantic import Field, SerializeAsAny, model_validator
 
 from raysr.config.fields import Count, Location, Name, Natural, Positive, Section
 from raysr.config.parts import Catalog, Part
+from raysr.data.images.formats import Extensions
 from raysr.errors import InputError
 from raysr.losses.catalog import IMAGE_LOSSES
 from raysr.losses.pixel import CharbonnierLoss
@@ -53,6 +54,10 @@ class ValBurstsConfig(Section):
     """A folder of recorded bursts, in SyntheticBurst's or BurstSR's layout."""
     patch: Count | None = None
     """Score only a central square of this many HR pixels a side, a multiple of twice the scale."""
+    extensions: Extensions | None = None
+    """Of `hr`, read only the files of these formats, such as `[png, jpg]`. Default: every image."""
+    find_lr: bool = True
+    """Refuse LR images that lie under `hr`. `false` takes every image there as HR."""
     skip_bad: bool = False
     """Leave out unreadable photographs and incomplete bursts with a warning, instead of refusing to start."""
 
@@ -64,6 +69,8 @@ class ValBurstsConfig(Section):
             )
         if self.hr is not None and self.bursts is not None:
             raise InputError("give `hr` or `bursts`, not both. Set the other to null.", key="bursts")
+        if self.hr is None and self.extensions is not None:
+            raise InputError("is for the photographs of `hr`. Leave it out.", key="extensions")
         return self
 
 
@@ -97,6 +104,8 @@ class BurstDataConfig(Section):
     train: TrainSet
     val: dict[Name, ValSet] = Field(default_factory=dict)
     """Validation sets by name."""
+    allow_overlap: bool = False
+    """Train on validation images too. By default their folders are left out, and other overlap is refused."""
     frames: Count = 14
     """Frames in a burst. Frame 0 is the one that the output lines up with."""
     synthesis: SynthesisConfig = SynthesisConfig()
@@ -104,6 +113,12 @@ class BurstDataConfig(Section):
     def sets(self) -> dict[str, ValBurstsConfig | BurstDatasetConfig]:
         """Every set, by its key within this section."""
         return {"train": self.train, **{f"val.{name}": section for name, section in self.val.items()}}
+
+    @property
+    def held_out(self) -> list[str]:
+        """The folders that training leaves out."""
+        sets = [each for each in self.val.values() if isinstance(each, ValBurstsConfig)]
+        return [] if self.allow_overlap else [str(each.hr or each.bursts) for each in sets]
 
     @model_validator(mode="after")
     def _check_synthesis_is_used(self) -> Self:

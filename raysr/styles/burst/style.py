@@ -1,6 +1,5 @@
 """The `burst` style's step."""
 
-import logging
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -8,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from raysr.data.overlap import refuse_overlap
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import under_key
 from raysr.metrics.linear import smallest_side
 from raysr.metrics.registration import FLOW_METHOD, register
 from raysr.styles.burst.config import BurstConfig
-from raysr.styles.burst.data.sets import OwnBursts, TrainBursts, open_training_set, open_validation_set
+from raysr.styles.burst.data.sets import TrainBursts, open_training_set, open_validation_set
 from raysr.styles.burst.preview import preview_bursts
 from raysr.styles.burst.saved_model import BurstModel
 from raysr.styles.burst.validator import BurstValidator, burst_protocol, restore
@@ -21,8 +21,6 @@ from raysr.styles.common import trained_losses
 from raysr.training.components import Components
 from raysr.training.updater import Terms
 from raysr.training.validated_style import ValidatedStyle
-
-log = logging.getLogger(__name__)
 
 
 class Burst(ValidatedStyle[BurstConfig]):
@@ -35,7 +33,7 @@ class Burst(ValidatedStyle[BurstConfig]):
     @classmethod
     def training_data(cls, config: BurstConfig) -> BatchSource:
         with under_key("data.train"):
-            return open_training_set(config.data.train, config.synthesis, config.seed)
+            return open_training_set(config.data.train, config.synthesis, config.seed, config.data.held_out)
 
     @classmethod
     def validation_data(cls, config: BurstConfig, name: str) -> object:
@@ -64,12 +62,8 @@ class Burst(ValidatedStyle[BurstConfig]):
         config, border = self.config, self.config.scoring.boundary_ignore
         with under_key(f"data.val.{name}"):
             validator = BurstValidator(name, self.components, config.data.val[name], config.synthesis, border)
-        shared = set(self.data.digests) & set(validator.bursts.digests)
-        if shared and not isinstance(self.data, OwnBursts):
-            log.warning(
-                f"The validation set '{name}' shares {len(shared)} of its {len(validator.bursts)} scenes "
-                "with the training set, so its scores will flatter the model. Remove them from one set."
-            )
+            if not config.data.allow_overlap:
+                refuse_overlap(self.data.by_digest, validator.bursts.by_digest)
         return validator
 
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:

@@ -1,11 +1,14 @@
 """The networks, losses and datasets that a `generative` file can name."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from raysr.config.fields import Location
+from raysr.config.fields import Count, Location, Name
 from raysr.config.parts import Catalog
 from raysr.data.classes import LabelledImages, open_classes
+from raysr.data.images.formats import Extensions
 from raysr.losses.adversarial import VanillaLoss, WassersteinLoss
 from raysr.losses.catalog import ADVERSARIAL_LOSSES
 from raysr.losses.penalties import GradientPenalty, R1Penalty
@@ -38,10 +41,33 @@ class LogSigmoidLoss(VanillaLoss):
 
 
 def open_folder(
-    images: Location, skip_bad: bool = False, *, channels: int = 3, conditional: bool = False
+    images: Location,
+    split: Name | None = None,
+    root: Location | None = None,
+    depth: Count | None = None,
+    extensions: Extensions | None = None,
+    skip_bad: bool = False,
+    *,
+    channels: int = 3,
+    conditional: bool = False,
+    held_out: Sequence[str] = (),
 ) -> LabelledImages:
-    """The folder `images`, whose sub-folders are the classes, or `builtin:digits`."""
-    return open_classes(images, channels=channels, skip_bad=skip_bad, by_folder=conditional)
+    """`images` is a folder, whose sub-folders are the classes, a list with labels, or `builtin:digits`.
+
+    Of one with splits, `split` names one, or `all`. Default: the training split to learn from, and a held-out
+    one to score against.
+    """
+    return open_classes(
+        images,
+        channels=channels,
+        skip_bad=skip_bad,
+        by_folder=conditional,
+        split=split,
+        root=root,
+        depth=depth,
+        extensions=extensions,
+        held_out=held_out,
+    )
 
 
 GENERATORS = Catalog(
@@ -67,5 +93,7 @@ LOSSES = Catalog(
     called=True,
 )
 DATASETS = Catalog(
-    "dataset", {"folder": open_folder, "cifar10": open_cifar10}, frozenset({"channels", "conditional"})
+    "dataset",
+    {"folder": open_folder, "cifar10": open_cifar10},
+    frozenset({"channels", "conditional", "held_out"}),
 )

@@ -23,7 +23,7 @@ from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.style import StyleConfig
 
 TRAINING_SET = "real"
-"""The name of the training images in scores."""
+"""The name in scores of the images that `data.train` gives to score against."""
 
 
 class ImagesConfig(Part):
@@ -33,6 +33,11 @@ class ImagesConfig(Part):
 
     type: str = "folder"
     """A built-in name, or `module:Class`."""
+
+    @property
+    def is_folder(self) -> bool:
+        """Whether it is a folder or a list, whose splits raysr chooses among."""
+        return self.type == "folder"
 
 
 class TrainImagesConfig(ImagesConfig):
@@ -81,7 +86,9 @@ class GenerativeDataConfig(SquaresConfig):
 
     train: TrainImagesConfig
     val: dict[Name, ImagesConfig] = Field(default_factory=dict)
-    """Held-out sets by name, which scores then compare with in place of the training images."""
+    """Held-out sets by name to score against. Default: a held-out split of `train`, or else its images."""
+    allow_overlap: bool = False
+    """Train on validation images too. By default their folders are left out, and other overlap is refused."""
 
     @field_validator("val", mode="before")
     @classmethod

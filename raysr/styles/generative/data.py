@@ -1,16 +1,22 @@
 """The real images: training batches with everything random that they need, and sets to score against."""
 
+import logging
+from collections.abc import Sequence
 from functools import cached_property
 
 import torch
 
-from raysr.data.classes import LabelledImages
+from raysr.data.classes import WHOLE, LabelledImages, folders_of, held_out_split, training_split
+from raysr.data.overlap import refuse_overlap
 from raysr.data.source import Batch, uniform_draws
 from raysr.errors import InputError, under_key
+from raysr.redaction import redact
 from raysr.styles.generative.augment import augment_draws
-from raysr.styles.generative.config import GenerativeConfig, ImagesConfig, SquaresConfig
+from raysr.styles.generative.config import GenerativeConfig, GenerativeDataConfig, ImagesConfig, SquaresConfig
 from raysr.styles.generative.generation import normal_noise, uniform_labels
 from raysr.styles.generative.squares import DatasetSquares, StoredSquares
+
+log = logging.getLogger(__name__)
 
 _REFERENCE_SEED = 0  # not the run's, so that all runs are scored against the same real images
 
@@ -25,8 +31,10 @@ class TrainingImages:
         self._flip = config.data.train.flip
         self._noise_size = config.noise_size
         self._augmenting = config.augmentation is not None
+        held_out = _held_out_folders(config.data)
         with under_key("data.train"):
-            self.squares = open_squares(config.data.train, config.data, labelled=config.conditional)
+            images = _for_training(config.data.train)
+            self.squares = open_squares(images, config.data, labelled=config.conditional, held_out=held_out)
         self.class_names = self.squares.class_names if config.conditional else []
         if config.conditional and len(self.class_names) < 2:
             raise InputError(
@@ -34,15 +42,40 @@ class TrainingImages:
                 "or leave this out.",
                 key="conditional",
             )
-        scored = config.scoring.enabled and not config.data.val
         self.reference = (
-            ReferenceImages(self.squares, config.scoring.samples, "data.train") if scored else None
+            self._own_reference(config) if config.scoring.enabled and not config.data.val else None
         )
+
+    def _own_reference(self, config: GenerativeConfig) -> "ReferenceImages":
+        """What a run without `data.val` is scored against."""
+        most, held_out = config.scoring.samples, held_out_part(config.data.train)
+        if held_out is None:
+            return ReferenceImages(self.squares, most, "data.train")
+        reference = ReferenceImages.open(held_out, config.data, most, "data.train")
+        try:
+            if not config.data.allow_overlap:
+                refuse_overlap(self.squares.by_digest, reference.squares.by_digest)
+        except InputError as error:
+            raise InputError(f"its held-out split {error.message}", key="data.train") from None
+        return reference
+
+    def are(self, reference: "ReferenceImages") -> bool:
+        """Whether these are the very images that are trained on."""
+        if reference.squares is self.squares:
+            return True
+        digests = reference.squares.by_digest.keys()
+        return bool(digests) and digests == self.squares.by_digest.keys()
 
     @property
     def digests(self) -> list[str]:
         stored = isinstance(self.squares, StoredSquares)  # any other would have to be read in full
         return [self.squares.fingerprint(0, len(self))] if stored else []
+
+    @property
+    def named_digests(self) -> list[tuple[str, str]]:
+        """With those of a held-out split, which has no key of its own."""
+        held_out = self.reference.named_digests if self.reference and not self.are(self.reference) else []
+        return self.squares.named_digests + held_out
 
     def __len__(self) -> int:
         return len(self.squares)
@@ -70,7 +103,7 @@ class ReferenceImages:
         if len(squares) < 2:
             advice = "Add more, or set `scoring: false`." if key == "data.train" else "Add more."
             raise InputError(f"one image is too few to score against. {advice}", key=key)
-        self._squares = squares
+        self.squares = squares
         self._key = key
         self.count = min(len(squares), most)
         self.side = squares.config.size
@@ -78,21 +111,65 @@ class ReferenceImages:
     @classmethod
     def open(cls, images: ImagesConfig, config: SquaresConfig, most: int, key: str) -> "ReferenceImages":
         with under_key(key):
-            squares = open_squares(images, config, labelled=False)
+            squares = open_squares(_for_scoring(images), config, labelled=False)
         return cls(squares, most, key)
+
+    @property
+    def named_digests(self) -> list[tuple[str, str]]:
+        return self.squares.named_digests
 
     def images(self, positions: range) -> torch.Tensor:
         with under_key(self._key):
-            return self._squares.batch(_REFERENCE_SEED, positions)["image"]
+            return self.squares.batch(_REFERENCE_SEED, positions)["image"]
 
     @cached_property
     def fingerprint(self) -> str:
         with under_key(self._key):
-            return self._squares.fingerprint(_REFERENCE_SEED, self.count)
+            return self.squares.fingerprint(_REFERENCE_SEED, self.count)
 
 
-def open_squares(images: ImagesConfig, config: SquaresConfig, *, labelled: bool) -> Squares:
-    opened = images.build(channels=config.channels, conditional=labelled)
+def held_out_part(train: ImagesConfig) -> ImagesConfig | None:
+    """Another split of the training images' folder or list than the one that is trained on."""
+    trained = train.typed_arguments().get("split")
+    if not train.is_folder or trained == WHOLE:
+        return None
+    split = held_out_split(train.typed_arguments()["images"], besides=trained and trained.lower())
+    return _with_split(train, split, "Scoring against") if split else None
+
+
+def _for_training(images: ImagesConfig) -> ImagesConfig:
+    split = training_split(images.typed_arguments()["images"]) if _is_undecided(images) else None
+    return _with_split(images, split, "Training on") if split else images
+
+
+def _for_scoring(images: ImagesConfig) -> ImagesConfig:
+    """Without `depth`, since scores take no classes."""
+    split = held_out_split(images.typed_arguments()["images"]) if _is_undecided(images) else None
+    images = _with_split(images, split, "Scoring against") if split else images
+    return images.model_copy(update={"depth": None}) if images.is_folder else images
+
+
+def _is_undecided(images: ImagesConfig) -> bool:
+    return images.is_folder and images.typed_arguments().get("split") is None
+
+
+def _with_split(images: ImagesConfig, split: str, purpose: str) -> ImagesConfig:
+    log.info(f"{purpose} the split '{split}' of {redact(images.typed_arguments()['images'])}.")
+    return images.model_copy(update={"split": split})
+
+
+def _held_out_folders(data: GenerativeDataConfig) -> list[str]:
+    sets = (
+        [] if data.allow_overlap else [each.typed_arguments() for each in data.val.values() if each.is_folder]
+    )
+    return [folder for each in sets for folder in folders_of(each["images"], each.get("split"))]
+
+
+def open_squares(
+    images: ImagesConfig, config: SquaresConfig, *, labelled: bool, held_out: Sequence[str] = ()
+) -> Squares:
+    of_folder = {"held_out": held_out} if images.is_folder else {}
+    opened = images.build(channels=config.channels, conditional=labelled, **of_folder)
     if isinstance(opened, LabelledImages):
         return StoredSquares(opened, config)
     squares = DatasetSquares(opened, config, labelled=labelled)

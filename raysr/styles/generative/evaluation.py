@@ -10,7 +10,7 @@ from raysr.config.user_code import importing_only
 from raysr.config.validation import validate
 from raysr.errors import InputError
 from raysr.styles.generative.config import TRAINING_SET, ImagesConfig, SampleScoringConfig, SquaresConfig
-from raysr.styles.generative.data import ReferenceImages
+from raysr.styles.generative.data import ReferenceImages, held_out_part
 from raysr.styles.generative.validator import DistributionValidator, create_extractor
 from raysr.training.components import Components
 from raysr.training.saved_model import SavedModel
@@ -35,12 +35,14 @@ def create_validators(
     models: Sequence[SavedModel], shape: tuple[int, int], options: Mapping[str, Any]
 ) -> list[DistributionValidator]:
     """All with one protocol. `shape` is the channels and the side of the models' images."""
-    own = options.get("set") or {"key": "--images", "images": {"images": resolve_location(options["images"])}}
+    own = _chosen_set(options)
     scoring = _scoring(models, options, own.get("scoring", {}))
     cropping = [{"crop": "center", "resize": None} | model.description.get("data", {}) for model in models]
     values = {"channels": shape[0], "size": shape[1], **_agreed(cropping, ("crop", "resize"))}
     squares = validate(SquaresConfig, Document(values, {}))
     images = validate(ImagesConfig, Document(own["images"], {(): own["key"]}))
+    if own["key"] == "data.train":
+        images = held_out_part(images) or images
     reference = ReferenceImages.open(images, squares, scoring.samples, own["key"])
     components = Components.for_scoring(models[0].device)
     try:
@@ -66,6 +68,15 @@ def create_validators(
     if as_trained and recorded not in (None, validators[0].features_key[:16]):
         log.warning(f"The images or the extractor have changed since {models[0].file} was scored.")
     return validators
+
+
+def _chosen_set(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "set" not in options:
+        images = {"images": resolve_location(options["images"]), "split": options.get("split")}
+        return {"key": "--images", "images": images}
+    if "split" in options:
+        raise InputError("--split goes with --images. Without that, the run's own sets are scored.")
+    return dict(options["set"])
 
 
 def _scoring(

@@ -3,7 +3,7 @@
 import hashlib
 import operator
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,7 @@ class StoredSquares:
 
     def __init__(self, labelled: LabelledImages, config: SquaresConfig) -> None:
         self.config = config
+        self._originals = labelled
         images = labelled.images
         shapes = images.sizes.tolist() if isinstance(images, ImageSet) else [images.shape[1:3]]
         if config.is_plain:
@@ -85,6 +86,15 @@ class StoredSquares:
 
     def __len__(self) -> int:
         return len(self._images)
+
+    @cached_property
+    def by_digest(self) -> dict[str, str]:
+        """The images before they were resized, as `refuse_overlap` takes a set."""
+        return self._originals.by_digest
+
+    @property
+    def named_digests(self) -> list[tuple[str, str]]:
+        return self._originals.named_digests
 
     def batch(self, seed: int, positions: range) -> Batch:
         """`image`, NCHW in [0, 1], and `label`, at these positions of the seed's order."""
@@ -117,6 +127,9 @@ class DatasetSquares:
         self._count = len(DatasetSource(dataset, 0))
         self._dataset = dataset
         self._channels = config.channels
+        self.by_digest: dict[str, str] = {}
+        """Empty, as the next is, since the dataset would have to be read in full."""
+        self.named_digests: list[tuple[str, str]] = []
         self.class_names = [str(name) for name in getattr(dataset, "classes", ())] if labelled else []
         if labelled and not self.class_names:
             raise InputError(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.data.images.sheets import contact_sheet
+from raysr.data.overlap import refuse_overlap
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
 from raysr.losses.adversarial import AdversarialLoss
@@ -111,6 +112,7 @@ class Generative(ValidatedStyle[GenerativeConfig]):
             self.adaptive = AdaptiveProbability(
                 adaptation, config.augment.first_prob, components.world, config.train.batch_size
             )
+        self._trained_sets: list[str] = []
         self.validators = self._create_validators() if config.scoring.enabled else {}
 
     def _create(self, name: str, section: NetworkConfig) -> nn.Module:
@@ -132,10 +134,19 @@ class Generative(ValidatedStyle[GenerativeConfig]):
 
     def _create_validators(self) -> dict[str, DistributionValidator]:
         config, components = self.config, self.components
-        extractor, validators = create_extractor(config.scoring, components), {}
+        references = {}
         for name in config.set_names():
             reference = self.validation_data(config, name) or self.data.reference
             assert reference is not None
+            references[name] = reference
+        self._trained_sets = [name for name in references if self.data.are(references[name])]
+        # Beside a held-out set, the training images themselves are named on purpose, for both scores.
+        others = [name for name in references if name not in self._trained_sets]
+        for name in (others or references) if config.data.val and not config.data.allow_overlap else ():
+            with under_key(f"data.val.{name}"):
+                refuse_overlap(self.data.squares.by_digest, references[name].squares.by_digest)
+        extractor, validators = create_extractor(config.scoring, components), {}
+        for name, reference in references.items():
             validators[name] = DistributionValidator(
                 name,
                 components,
@@ -282,9 +293,8 @@ class Generative(ValidatedStyle[GenerativeConfig]):
             lines.append(f"scores: {', '.join(each.name for each in config.scoring.metrics())}")
         for name, validator in self.validators.items():
             counts = "{generated:,} generated and {real:,}".format(**validator.protocol)
-            lines.append(
-                f"  '{name}' compares {counts} {'held-out' if config.data.val else 'training'} images"
-            )
+            kind = "training" if name in self._trained_sets else "held-out"
+            lines.append(f"  '{name}' compares {counts} {kind} images")
         return lines
 
     def facts(self) -> dict[str, Any]:

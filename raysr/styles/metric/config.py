@@ -106,6 +106,16 @@ class MetricConfig(StyleConfig):
             if collectors[loss.collector].type == BATCH and (loss.type == "margin" or loss.learns is False)
         ]
 
+    @property
+    def compares_images(self) -> bool:
+        """Whether a loss may depend on finding other images of a class, in the batch or just before it."""
+        collectors = self.collectors_in_use()
+        return any(
+            collectors[loss.collector].type in (BATCH, "memory_bank")
+            and (loss.type == "margin" or not loss.learns)
+            for loss in self.losses.values()
+        )
+
     def optimizers_for(self, learns: Mapping[str, bool | None]) -> dict[str, str]:
         """Each optimizer's name, with the key of its part. `learns` says by key which have parameters."""
         owners: dict[str, str] = {}
@@ -199,7 +209,7 @@ class MetricConfig(StyleConfig):
 
     def _check_groups(self) -> None:
         per_class, batch = self.data.train.per_class, self.train.batch_size
-        if per_class is None:
+        if not per_class:
             return
         shares = self.resources.workers * self.train.accumulate
         if batch % (shares * per_class):

@@ -14,6 +14,8 @@ from raysr.styles.metric.sampling import SampledOrder
 
 log = logging.getLogger(__name__)
 
+_USUAL_GROUP = 4
+
 EXTRA = "extra/"
 """Begins the batch's key for each further value of a dataset's item or a list's row."""
 
@@ -24,11 +26,12 @@ class ClassBatches:
     def __init__(self, config: MetricConfig) -> None:
         section = config.data.train
         with under_key("data.train"):
-            self.images = open_set(section, config.data, config.uses_labels)
+            self.images = open_set(section, config.data, config.uses_labels, config.data.held_out)
             if len(self.images.class_names) == 1 and config.uses_labels:
                 raise InputError(f"there is only one class. {self.images.advice}")
-        self.digests = self.images.digests
-        _check_pairs(config, self.images.labels)
+        self.digests, self.named_digests = self.images.digests, list(self.images.named_digests)
+        self.per_class = _group_size(config, self.images.labels)
+        """None where batches are not made of groups."""
         self._with_extras = config.has_own_parts
         self._seed = config.seed
         self._views = ["image"]
@@ -44,10 +47,10 @@ class ClassBatches:
                     batch_size=config.train.batch_size,
                     seed=config.seed,
                 )
-        elif section.per_class is not None:
+        elif self.per_class is not None:
             self._order = BalancedOrder(
                 self.images.labels,
-                per_class=section.per_class,
+                per_class=self.per_class,
                 batch_size=config.train.batch_size,
                 share=section.per_epoch or "mean",
                 seed=config.seed,
@@ -77,19 +80,34 @@ class ClassBatches:
         return batch
 
 
-def _check_pairs(config: MetricConfig, labels: np.ndarray) -> None:
+def _group_size(config: MetricConfig, labels: np.ndarray) -> int | None:
+    """`data.train.per_class`, or its default. That must not depend on the number of workers."""
+    asked, batch = config.data.train.per_class, config.compared_batch
+    # Not among the file's checks, since `raysr check` plays several workers as micro-batches.
+    if asked == batch and (needy := config.pair_losses()):
+        raise InputError(
+            f"leaves a micro-batch of {batch} without negative pairs, which losses.{needy[0]} needs. "
+            "Lower this, or `train.accumulate`.",
+            key="data.train.per_class",
+        )
+    if asked or config.data.sampler or not config.compares_images:
+        return asked or None
     sizes = np.bincount(labels)
-    needy, per_class = config.pair_losses(), config.data.train.per_class
-    if not needy or config.data.sampler:
-        return
-    positives = (config.compared_batch - 1) * float((sizes * (sizes - 1.0)).sum()) / len(labels) ** 2
-    if per_class is None and positives < 1:
-        log.warning(
+    positives = (batch - 1) * float((sizes * (sizes - 1.0)).sum()) / len(labels) ** 2
+    dividing = [size for size in range(2, batch // 2 + 1) if batch % size == 0]
+    if asked is None and dividing:
+        group = min(dividing, key=lambda size: abs(size - _USUAL_GROUP))
+        return group if positives < group - 1 else None
+    if positives < 1 and (needy := config.pair_losses()):
+        problem = (
             f"losses.{needy[0]} needs positive pairs, but an image finds only {positives:.2f} of its class "
-            "in a batch on average. Set `data.train.per_class: 4`."
+            "in a batch on average"
         )
-    if per_class == config.compared_batch:
-        log.warning(
-            f"losses.{needy[0]} sees one micro-batch at a time, and that holds a single class. "
-            "Lower `train.accumulate` or `data.train.per_class`."
-        )
+        if asked is None:
+            raise InputError(
+                f"{problem}, and {batch} images cannot be parted into groups. Use a multiple of "
+                f"{_USUAL_GROUP * config.train.accumulate}, or set `data.train.per_class: false`.",
+                key="train.batch_size",
+            )
+        log.warning(f"{problem}. Leave out `data.train.per_class: false`.")
+    return None

@@ -16,6 +16,8 @@ from pydantic import (
 
 from raysr.config.fields import Count, Location, Name, Section
 from raysr.config.parts import Catalog, Part
+from raysr.data.classes import folders_of
+from raysr.data.images.formats import Extensions
 from raysr.errors import InputError, under_key
 from raysr.styles.common import folders_or_dataset
 from raysr.styles.metric.views import Augmentation, Sides
@@ -46,11 +48,15 @@ class ClassFolders(Section):
     """A folder with a folder for each class, a CSV or text list of path and label, the unpacked archive of
     CUB-200 or Stanford Online Products, or `builtin:digits/train` or `builtin:digits/val`."""
     split: Name | None = None
-    """`train` or `test` of such an archive, a value of a list's column `split`, or a sub-folder."""
+    """`train` or `test` of such an archive, a value of a list's column `split`, a sub-folder, or `all`."""
     classes: Annotated[tuple[int, int], BeforeValidator(_read_range, str | tuple[int, int])] | None = None
     """Only these, such as `101-200`, counted from 1 in the order of their names."""
     root: Location | None = None
     """Where a list's paths start. Default: the list's folder."""
+    depth: Count | None = None
+    """How far down a folder's classes lie: 2 for `ALPHABET/LETTER/1.png`. Default: 1, unless in doubt."""
+    extensions: Extensions | None = None
+    """Of a folder, read only the files of these formats, such as `[png, jpg]`. Default: every image."""
     skip_bad: bool = False
     """Leave out unreadable images with a warning, instead of refusing to start."""
 
@@ -58,8 +64,16 @@ class ClassFolders(Section):
 class ClassDataset(Part):
     """A map-style dataset of your own. Each item has an `image`, PIL or CHW, and an integer `label`."""
 
-    # A new key here would change the fingerprint of every recorded set.
+    # A new key here would change the fingerprint of every recorded set, unless `identity` leaves it out.
     catalog: ClassVar[Catalog] = Catalog("dataset", {})
+
+    raw_targets: bool = False
+    """Take its `labels` or `targets` as they are, even where its items have other labels."""
+
+    @property
+    def identity(self) -> str:
+        """What decides its images."""
+        return self.model_dump_json(exclude={"raw_targets"})
 
 
 def _read_side(values: Any, info: ValidationInfo) -> Any:
@@ -83,10 +97,18 @@ class QueriesAndGallery(Section):
 
 
 class Sampling(Section):
-    per_class: Count | None = None
-    """Images of each class in a batch. Default: batches are drawn without regard to class."""
+    per_class: Count | Literal[False] | None = None
+    """Images of each class in a batch, or `false` for batches drawn without regard to class. Default: about 4
+    where a loss compares images with each other, unless classes are so few that any batch has as many."""
     per_epoch: Count | Literal["min", "mean", "max"] | None = None
     """With `per_class`, images of each class in an epoch, or which class size. Default: `mean`."""
+
+    @field_validator("per_class", mode="before")
+    @classmethod
+    def _check_group(cls, value: Any) -> Any:
+        if value is not False and (value is True or not isinstance(value, int | float) or value < 1):
+            raise InputError(f"expected a number of images, or false, not {value!r}")
+        return value
 
     @field_validator("per_epoch", mode="before")
     @classmethod
@@ -97,7 +119,7 @@ class Sampling(Section):
 
     @model_validator(mode="after")
     def _check_balanced(self) -> Self:
-        if self.per_epoch is not None and self.per_class is None:
+        if self.per_epoch is not None and not self.per_class:
             raise InputError("applies to class-balanced batches. Add `per_class: 4`.", key="per_epoch")
         return self
 
@@ -113,9 +135,12 @@ class TrainFolders(Augmentation, Sampling, ClassFolders):
 
 
 class TrainDataset(ClassDataset, Sampling):
-    """A dataset with `**kwargs`, or with an argument named as one of the augmentation's keys."""
+    """A dataset that augments by itself: it has an argument named as one of the augmentation's keys."""
 
     model_config = ConfigDict(extra="allow")
+
+    forward_augmentation: bool = False
+    """Hand the augmentation's keys to a dataset's `**kwargs`, so that it augments by itself."""
 
 
 class AugmentedDataset(TrainDataset, Augmentation):
@@ -131,11 +156,24 @@ def _read_training_set(values: Any, info: ValidationInfo) -> Any:
     elif isinstance(values, dict) and values.get("type"):
         with under_key("type"):
             arguments = inspect.signature(ClassDataset.catalog.find(str(values["type"]))).parameters.values()
-        own = any(
-            each.kind is each.VAR_KEYWORD or each.name in Augmentation.model_fields for each in arguments
-        )
-        model = TrainDataset if own else AugmentedDataset
+        model = TrainDataset if _augments_itself(values, list(arguments)) else AugmentedDataset
     return model.model_validate(values, context=info.context)
+
+
+def _augments_itself(values: dict[str, Any], arguments: list[inspect.Parameter]) -> bool:
+    named = [each.name for each in arguments if each.name in Augmentation.model_fields]
+    if not any(each.kind is each.VAR_KEYWORD for each in arguments):
+        return bool(named)
+    if values.get("forward_augmentation"):
+        return True
+    unnamed = [key for key in Augmentation.model_fields if key not in named and values.get(key) is not None]
+    if named and unnamed:
+        raise InputError(
+            f"the dataset takes `{named[0]}`, and so augments by itself, but this key would vanish in its "
+            f"**kwargs. Rename its `{named[0]}`, or set `forward_augmentation: true` if it reads this key.",
+            key=unnamed[0],
+        )
+    return bool(named)
 
 
 def _read_validation_set(values: Any, info: ValidationInfo) -> Any:
@@ -198,9 +236,22 @@ class MetricDataConfig(InputFormat):
     """Decides which images make up the batches, in place of `train.per_class`."""
     val: dict[Name, ValidationSection] = Field(default_factory=dict)
     """Validation sets by name, of classes that are not trained on."""
+    allow_overlap: bool = False
+    """Train on validation images too. By default their folders are left out, and other overlap is refused."""
+
+    @property
+    def held_out(self) -> list[str]:
+        """The folders that training leaves out."""
+        sides = [
+            side
+            for each in self.val.values()
+            for side in ((each.query, each.gallery) if isinstance(each, QueriesAndGallery) else (each,))
+            if isinstance(side, ClassFolders) and not self.allow_overlap
+        ]
+        return [folder for side in sides for folder in folders_of(side.images, side.split)]
 
     @model_validator(mode="after")
     def _check_sampler(self) -> Self:
-        if self.sampler is not None and self.train.per_class is not None:
+        if self.sampler is not None and self.train.per_class:
             raise InputError("`data.train.per_class` makes the batches too. Set one to null.", key="sampler")
         return self

@@ -1,7 +1,6 @@
 """Labelled images in the trunk's format, from files or from a user's dataset."""
 
 import functools
-import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
@@ -13,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from raysr.data.class_lists import CUB, is_list, published_as
-from raysr.data.classes import open_classes, splits_of
+from raysr.data.classes import WHOLE, dividing_splits, open_classes
 from raysr.data.custom import DatasetSource, item_tensors
 from raysr.data.imageset import ImageSet
 from raysr.data.source import Batch, uniform_draws
@@ -25,9 +24,8 @@ from raysr.styles.metric.data_config import ClassDataset, ClassFolders, InputFor
 from raysr.styles.metric.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
 from raysr.training.randomness import seeded
 
-log = logging.getLogger(__name__)
-
 _OVERSHOOT = 0.5  # resampling can leave [0, 1] a little; normalised or 8-bit values leave it far
+_CLASSES_TRIED = 256
 
 
 class ClassSet(ABC):
@@ -39,6 +37,10 @@ class ClassSet(ABC):
     names: list[str]
     digests: list[str]
     """Of each image's pixels, where they are known."""
+    by_digest: Mapping[str, str] = {}
+    """The same with each image's path, as `refuse_overlap` takes a set."""
+    named_digests: Sequence[tuple[str, str]] = ()
+    """The same with each image's name and class, which tell a continued run what has changed."""
     fingerprint: str
     queries: Tensor | None = None
     """The indices of the images that search. Default: all."""
@@ -73,10 +75,13 @@ class SourceSet(ClassSet):
 
 
 def open_set(
-    section: ClassFolders | ClassDataset, shape: InputFormat, labels_matter: bool = True
+    section: ClassFolders | ClassDataset,
+    shape: InputFormat,
+    labels_matter: bool = True,
+    held_out: Sequence[str] = (),
 ) -> SourceSet:
     if isinstance(section, ClassFolders):
-        return _Files(section, shape, labels_matter)
+        return _Files(section, shape, labels_matter, held_out)
     return _OwnDataset(section, shape)
 
 
@@ -105,17 +110,22 @@ def _check_split(section: ClassFolders, labels_matter: bool) -> None:
             f"{place} is {CUB} as it is published. Add `split: train` for the first half of its classes or "
             f"`split: test` for the second, or name {place}/images for them all."
         )
-    if published not in (None, CUB):  # its folders are classes too, so this cannot be refused
-        log.warning(
+    if published not in (None, CUB) and labels_matter and section.depth is None:
+        raise InputError(
             f"{place} is {published} as it is published, whose folders are kinds of product. For a class "
-            "for each product, add `split: train` or `split: test`."
+            "for each product, add `split: train` or `split: test`. For one for each kind, add `depth: 1`."
         )
-    if is_list(section.images) and len(splits := splits_of(section.images)) > 1:
-        raise InputError(f"{place} has the splits {', '.join(splits)}. Add one, as in `split: {splits[-1]}`.")
+    if is_list(section.images) and len(splits := dividing_splits(section.images)) > 1:
+        raise InputError(
+            f"{place} has the splits {', '.join(splits)}. Add one, as in `split: {splits[-1]}`, or "
+            f"`split: {WHOLE}` for every image."
+        )
 
 
 class _Files(SourceSet):
-    def __init__(self, section: ClassFolders, shape: InputFormat, labels_matter: bool) -> None:
+    def __init__(
+        self, section: ClassFolders, shape: InputFormat, labels_matter: bool, held_out: Sequence[str]
+    ) -> None:
         _check_split(section, labels_matter)
         found = open_classes(
             section.images,
@@ -125,9 +135,13 @@ class _Files(SourceSet):
             split=section.split,
             classes=section.classes,
             root=section.root,
+            depth=section.depth,
+            extensions=section.extensions,
+            held_out=held_out,
         )
         self.labels, self.class_names, self.names = found.labels, found.class_names, found.names
         self.digests, self.extras = found.digests, found.extras
+        self.by_digest, self.named_digests = found.by_digest, found.named_digests
         self.fingerprint = fingerprint(repr((self.digests, self.labels.tolist())))
         if section.classes or is_list(section.images):
             self.advice = "Choose more classes." if section.classes else "Check the list's labels."
@@ -177,12 +191,17 @@ class _OwnDataset(SourceSet):
         self._name, self._shape = type(dataset).__name__, shape
         self._augmentation = section if isinstance(section, Augmentation) else Augmentation()
         DatasetSource(dataset, 0)  # refuses one that is empty or not map-style
-        given = self._read_labels()
+        listed = getattr(dataset, "labels", getattr(dataset, "targets", None))
+        given = self._checked(listed if section.raw_targets and listed is not None else self._labels(listed))
         classes, self.labels = np.unique(given, return_inverse=True)
-        self.class_names = _class_names(getattr(dataset, "classes", None), classes.tolist())
+        # Its `classes` name the labels that it lists, and not what its items make of them.
+        named = listed is None or np.array_equal(listed, given)
+        self.class_names = _class_names(
+            getattr(dataset, "classes", None) if named else None, classes.tolist()
+        )
         self.names = [f"{label}/{index}" for index, label in enumerate(given)]
         self.digests = []
-        self.fingerprint = fingerprint(repr((section.model_dump_json(), given.tolist())))
+        self.fingerprint = fingerprint(repr((section.identity, given.tolist())))
         first = self.plain([0])
         if first.min() < -_OVERSHOOT or first.max() > 1 + _OVERSHOOT:
             raise InputError(
@@ -190,12 +209,30 @@ class _OwnDataset(SourceSet):
                 "[0, 1]. They are normalised afterwards for a timm trunk; any other gets them as they are."
             )
 
-    def _read_labels(self) -> np.ndarray:
-        count = len(self._dataset)
-        listed = getattr(self._dataset, "labels", getattr(self._dataset, "targets", None))
-        if listed is None:
-            listed = [self._item(index, "plain", index)[1]["label"].tolist() for index in range(count)]
-        labels = np.asarray(listed)
+    def _labels(self, listed: Any) -> Any:
+        """Those of the items. Reading every image is slow, so `listed` serves wherever it can."""
+        if listed is not None:
+            labels = np.asarray(listed)
+            if (transform := getattr(self._dataset, "target_transform", None)) is not None:
+                with seeded(torch.device("cpu"), "labels"):
+                    labels = np.asarray([transform(label) for label in labels.tolist()])
+            if self._agrees_with_items(labels):
+                return labels
+        return [self._label(index) for index in range(len(self._dataset))]
+
+    def _agrees_with_items(self, labels: np.ndarray) -> bool:
+        """Judged by one item of each class, or of classes spread over them all."""
+        if labels.shape != (len(self._dataset),) or labels.dtype.kind not in "iu":
+            return False
+        firsts = np.unique(labels, return_index=True)[1]
+        tried = firsts[:: -(-len(firsts) // _CLASSES_TRIED)].tolist()
+        return all(self._label(index) == labels[index] for index in tried)
+
+    def _label(self, index: int) -> Any:
+        return self._item(index, "plain", index)[1]["label"].tolist()
+
+    def _checked(self, given: Any) -> np.ndarray:
+        labels, count = np.asarray(given), len(self._dataset)
         if labels.shape != (count,) or labels.dtype.kind not in "iu":
             raise InputError(
                 f"{self._name} needs one integer label for each of its {count:,} items, "

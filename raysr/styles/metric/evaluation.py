@@ -13,7 +13,7 @@ from raysr.data.classes import splits_of
 from raysr.errors import InputError, under_key
 from raysr.metrics.retrieval import DEFAULT_METRICS, check_metric
 from raysr.styles.metric.data_config import InputFormat, ValidationSection
-from raysr.styles.metric.validation_sets import ROLES, open_validation_set
+from raysr.styles.metric.validation_sets import ROLES, open_validation_set, refuse_copied_queries
 from raysr.styles.metric.validator import RetrievalValidator
 from raysr.training.components import Components
 from raysr.training.saved_model import SavedModel
@@ -34,6 +34,8 @@ def retrieval_validators(models: Sequence[SavedModel], options: Mapping[str, Any
     with _naming_flags():
         section = validate(_OneSet, Document({"set": values}, {})).set
         sets = {shape: open_validation_set(section, shape) for shape in dict.fromkeys(shapes)}
+        if "set" not in options:  # a run has checked its own, or was allowed them
+            refuse_copied_queries(sets[shapes[0]])
     validators: list[Validator] = []
     for model, shape in zip(models, shapes, strict=True):
         # The run's own batches, since a convolution can round otherwise in a batch of another size.
@@ -49,8 +51,9 @@ def retrieval_validators(models: Sequence[SavedModel], options: Mapping[str, Any
 def _set_from(options: Mapping[str, Any]) -> dict[str, Any]:
     """The section of an experiment file that the options amount to."""
     chosen = {key: options[key] for key in ("split", "classes") if key in options}
+    depth = {"depth": options["depth"]} if "depth" in options else {}
     if "set" in options:
-        for key in [*chosen, *options.keys() & {"gallery"}]:
+        for key in [*chosen, *depth, *options.keys() & {"gallery"}]:
             raise InputError(f"--{key} goes with --images. Without that, the run's own sets are scored.")
         return dict(options["set"])
     images = resolve_location(str(options["images"]))
@@ -58,13 +61,13 @@ def _set_from(options: Mapping[str, Any]) -> dict[str, Any]:
         for key in chosen:
             raise InputError(f"--{key} is for a set that searches itself. Leave out it or --gallery.")
         places = images, resolve_location(str(options["gallery"]))
-        return {role: _side(place, role) for role, place in zip(ROLES, places, strict=True)}
+        return {role: _side(place, role) | depth for role, place in zip(ROLES, places, strict=True)}
     if not chosen and "test" in (splits := splits_of(images)) and not {*ROLES} <= {*splits}:
         chosen["split"] = "test"
-    return {"images": images, **chosen}
+    return {"images": images, **chosen, **depth}
 
 
-def _side(images: str, role: str) -> dict[str, str]:
+def _side(images: str, role: str) -> dict[str, Any]:
     """Of a location with splits, the one that is named as the role, or else `test`."""
     splits = splits_of(images)
     return {"images": images} | next(({"split": each} for each in (role, "test") if each in splits), {})
@@ -76,8 +79,8 @@ def _naming_flags() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        message = re.sub(r"`split: (\w+)`", r"--split \1", str(error))
-        raise InputError(re.sub(r"^(\S*set\.)?(split|classes):", r"--\2:", message)) from None
+        message = re.sub(r"`(split|depth): (\w+)`", r"--\1 \2", str(error))
+        raise InputError(re.sub(r"^(\S*set\.)?(split|classes|depth):", r"--\2:", message)) from None
 
 
 def _chosen_metrics(models: Sequence[SavedModel], specs: Sequence[Any]) -> list[str]:

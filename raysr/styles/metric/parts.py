@@ -106,7 +106,9 @@ class _EncoderHalf(NetworkConfig):
     def bare(self) -> Self:
         """The same network with random weights, for which nothing is read or downloaded."""
         download = {"pretrained": False} if self.type == "timm" else {}
-        return self.model_copy(update={"weights": None, "weights_key": None, "strict": True, **download})
+        return self.model_copy(
+            update={"weights": None, "weights_key": None, "strict": True, "min_loaded": 0.0, **download}
+        )
 
     def _fitted(self, network: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """A timm file, without its classifier."""
@@ -121,6 +123,10 @@ class TrunkConfig(_EncoderHalf):
 
     freeze: Literal["nothing", "batchnorm", "all"] = "nothing"
     """`batchnorm` keeps the running statistics, while their scales and shifts still learn."""
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.freeze == "all"
 
 
 class EmbedderConfig(_EncoderHalf):
@@ -174,7 +180,7 @@ class _ComparisonPart(Part):
         sizes = {"num_classes": num_classes, "embedding_size": embedding_size}
         factory = self.factory
         if inspect.isclass(factory) and is_from_library(factory):
-            return build_from_library(factory, self.arguments, **sizes)
+            return build_from_library(factory, self.typed_arguments(), **sizes)
         return self.build(**sizes)
 
     def _small_instance(self) -> Any:

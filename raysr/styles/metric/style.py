@@ -23,7 +23,7 @@ from raysr.styles.metric.encoder import build_encoder
 from raysr.styles.metric.gathering import JoinedExtras, joined
 from raysr.styles.metric.parts import has_parameters
 from raysr.styles.metric.saved_model import EmbeddingModel
-from raysr.styles.metric.validation_sets import open_validation_set, warn_about_overlap
+from raysr.styles.metric.validation_sets import check_overlap, open_validation_set
 from raysr.styles.metric.validator import RetrievalValidator, embedding_jobs
 from raysr.styles.metric.wiring import describe_wiring
 from raysr.training.components import Components, warn_if_untrained
@@ -60,14 +60,14 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
 
     def __init__(self, config: MetricConfig, components: Components, data: ClassBatches) -> None:
         super().__init__(config, components, data)
-        self.trained_on = data.images
+        self.trained_on, self._per_class = data.images, data.per_class
         self._scoring: dict[str, Any] = {
             "metrics": config.scoring.metrics,
             "batch_size": config.compared_batch // components.world.size,
         }
         for name in config.data.val:
             images = self.validation_data(config, name)
-            warn_about_overlap(name, images, data.images)
+            check_overlap(config.data, name, images, data.images)
             self.validators[name] = RetrievalValidator(name, components, images, config.data, **self._scoring)
         self._built = build_encoder(config.trunk, config.embedder, config.data)
         self.encoder = components.to_device(self._built.encoder)
@@ -212,7 +212,7 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
         sets: dict[str, ClassSet] = {"data.train": self.trained_on}
         sets |= {each.key: each.images for each in self.validators.values()}
         optimizers = {key: self._optimizers[name] for name, key in self._optimized.items()}
-        return describe_wiring(self.config, self._built, sets, optimizers)
+        return describe_wiring(self.config, self._built, sets, optimizers, self._per_class)
 
     def facts(self) -> dict[str, Any]:
         return {"protocol": self.config.data.as_values(), "validation_sets": self.fingerprints()}

@@ -7,11 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raysr.data.class_lists import PUBLISHED_SPLITS, published_as
 from raysr.data.classes import splits_of
+from raysr.data.overlap import refuse_overlap
 from raysr.errors import InputError, under_key
 from raysr.metrics.retrieval import relevant_counts
 from raysr.styles.common import as_float, fingerprint
-from raysr.styles.metric.data_config import ClassDataset, ClassFolders, InputFormat, QueriesAndGallery
+from raysr.styles.metric.data_config import (
+    ClassDataset,
+    ClassFolders,
+    InputFormat,
+    MetricDataConfig,
+    QueriesAndGallery,
+)
 from raysr.styles.metric.datasets import ClassSet, SourceSet, open_set
 from raysr.training.validator import some_of
 
@@ -70,6 +78,8 @@ class _Searched(ClassSet):
         self.names = query.names + [gallery.names[index] for index in self.rest]
         known = query.digests and gallery.digests
         self.digests = query.digests + [gallery.digests[index] for index in self.rest] if known else []
+        self.by_digest = {**gallery.by_digest, **query.by_digest}
+        self.named_digests = [*query.named_digests, *gallery.named_digests]
         self.fingerprint = fingerprint(
             repr((query.fingerprint, gallery.fingerprint, shared, self.labels.tolist()))
         )
@@ -100,34 +110,44 @@ def _checked(images: _Searched) -> ClassSet:
             f"{len(lone):,} of {len(matched):,} queries have no image of their class in the gallery, "
             f"and are left out of the rankings: {some_of(lone)}."
         )
-    pixels = set(images.digests[len(matched) :])
-    if copies := [
-        name for name, digest in zip(query.names, images.digests, strict=False) if digest in pixels
-    ]:
-        log.warning(
-            f"The gallery has a copy of {len(copies):,} of the queries ({some_of(copies)}), which flatters "
-            "the model. Only the very same file is left out of its own search."
-        )
     return images
 
 
-def warn_about_overlap(name: str, images: ClassSet, trained_on: ClassSet) -> None:
-    seen_classes, seen_pixels = set(trained_on.class_names), set(trained_on.digests)
+def refuse_copied_queries(images: ClassSet, way_out: str = "") -> None:
+    """Only the very same file is left out of its own search, so a copy would always be found first."""
+    count = len(images.labels if images.queries is None else images.queries)
+    pixels = set(images.digests[count:])
+    asked = zip(images.names, images.digests[:count], strict=False)
+    if copies := [name for name, digest in asked if digest in pixels]:
+        raise InputError(
+            f"the gallery has a copy of {len(copies):,} of the queries ({some_of(copies)}), so its scores "
+            f"would flatter the model. Remove them from the gallery, or make the queries links.{way_out}"
+        )
+
+
+def check_overlap(data: MetricDataConfig, name: str, images: ClassSet, trained_on: ClassSet) -> None:
+    """Refuses images that are trained on. Classes that are can be meant, and only draw a warning."""
+    if not data.allow_overlap:
+        with under_key(f"data.val.{name}"):
+            refuse_copied_queries(images, " To keep them, set `data.allow_overlap: true`.")
+            if not _are_published_splits(data.train, data.val[name]):
+                refuse_overlap(trained_on.by_digest, images.by_digest)
     first = _first_number(trained_on)
     if first in (0, 1) and first == _first_number(images):  # each set counts its own classes
-        seen_classes = set()
-    overlaps = {
-        "class(es) with the name of a training class": [c for c in images.class_names if c in seen_classes],
-        "image(s) with the pixels of a training image": [
-            images.names[index] for index, digest in enumerate(images.digests) if digest in seen_pixels
-        ],
-    }
-    for what, found in overlaps.items():
-        if found:
-            log.warning(
-                f"The validation set '{name}' has {len(found):,} {what} ({some_of(found)}), "
-                "so its scores may flatter the model."
-            )
+        return
+    seen = set(trained_on.class_names)
+    if found := [each for each in images.class_names if each in seen]:
+        log.warning(
+            f"The validation set '{name}' has {len(found):,} class(es) with the name of a training class "
+            f"({some_of(found)}), so its scores do not tell how the model does on new classes."
+        )
+
+
+def _are_published_splits(train: object, val: object) -> bool:
+    """Such an archive is used as papers use it, whatever duplicates it has."""
+    if not (isinstance(train, ClassFolders) and isinstance(val, ClassFolders)) or train.images != val.images:
+        return False
+    return (train.split, val.split) == PUBLISHED_SPLITS and published_as(train.images) is not None
 
 
 def _first_number(images: ClassSet) -> int | None:

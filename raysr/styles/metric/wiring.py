@@ -15,10 +15,15 @@ def describe_wiring(
     built: BuiltEncoder,
     sets: Mapping[str, ClassSet],
     optimizers: Mapping[str, OptimizerConfig],
+    per_class: int | None,
 ) -> list[str]:
     """`optimizers` are by the key of the part that they train."""
     data, collectors = config.data, config.collectors_in_use()
     lines = [f"{key}: {_contents(images)}" for key, images in sets.items()]
+    if per_class is not None:
+        lines.append(
+            f"a batch: {config.train.batch_size // per_class} groups of {per_class} images of one class"
+        )
     mean, std = (
         [round(value, 4) for value in each.ravel().tolist()] for each in built.encoder.buffers(False)
     )

@@ -66,8 +66,11 @@ class ScheduledOptimizer:
             return rates
         if len(set(rates)) == 1:  # it was not told the file's rate, and has only its default
             return [config.lr] * len(rates)
-        if "lr" in config.model_fields_set:
-            log.warning("the optimizer of '%s' takes no `lr`, so its groups keep their own rates", self.name)
+        if "lr" in config.model_fields_set and config.lr != OptimizerConfig().lr:
+            raise InputError(
+                f"the optimizer of '{self.name}' takes no `lr`, and its groups have rates of their own, so "
+                "`lr` would have no effect. Leave it out, or give the optimizer that argument."
+            )
         return rates
 
     def rate(self, step: int, group: int = 0) -> float:

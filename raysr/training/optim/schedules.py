@@ -159,7 +159,7 @@ class ScheduleConfig(Part):
 
     def build(self, **supplied: Any) -> Constant | TorchSchedule:
         if is_torch_scheduler(self):
-            return TorchSchedule(self, self.every or 1, **supplied)
+            return TorchSchedule(self, self.every, **supplied)
         built = super().build(**supplied, **({"every": self.every} if self.every else {}))
         if not hasattr(built, "rate") and not callable(built):
             raise InputError(

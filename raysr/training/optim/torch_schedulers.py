@@ -5,7 +5,6 @@ function of the step like any other schedule, and has no state to save.
 """
 
 import itertools
-import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,8 +19,6 @@ from raysr.config.fields import Count
 from raysr.config.parts import Catalog, Factory, Part, named_parameters
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError, suggest, under_key
-
-log = logging.getLogger(__name__)
 
 SCHEDULED_KEYS = ("lr", "betas", "momentum", "weight_decay")
 """The settings of a parameter group that a scheduler can change."""
@@ -141,9 +138,10 @@ class _StandIn(Optimizer):
 class TorchSchedule:
     """Gives each parameter group's settings at any step. The scheduler steps once in `every` steps."""
 
-    def __init__(self, section: Part, every: int, total_steps: int, steps_per_epoch: float) -> None:
+    def __init__(self, section: Part, every: int | None, total_steps: int, steps_per_epoch: float) -> None:
         self._section = section
-        self._every = every
+        self._unit_is_stated = every is not None
+        self._every = every = every or 1
         self._lengths = math.ceil(total_steps / every), math.ceil(steps_per_epoch / every)
 
     def start(self, groups: list[dict[str, Any]]) -> None:
@@ -164,10 +162,11 @@ class TorchSchedule:
                 rates.append(self.settings(elapsed)[0]["lr"])
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
                 raise InputError(f"'{name}' would fail at step {elapsed + 1}: {error}") from error
-        if max(rates[length // 2 :]) < _VANISHED * max(rates):
-            log.warning(
-                f"The schedule '{name}' leaves next to no learning rate for the second half of the run. "
-                f"It is stepped every {self._every} step(s). If it counts epochs, add `every: 1 epoch`."
+        if not self._unit_is_stated and max(rates[length // 2 :]) < _VANISHED * max(rates):
+            raise InputError(
+                f"'{name}' leaves next to no learning rate for the second half of the run, since it is "
+                "stepped after every training step. If it counts epochs, add `every: 1 epoch`. If that is "
+                "meant, add `every: 1`."
             )
 
     def _rewind(self) -> None:

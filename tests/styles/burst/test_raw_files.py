@@ -28,7 +28,7 @@ def rationals(values):
     return [part for value in np.ravel(values) for part in (round(value * 10000), 10000)]
 
 
-def write_dng(file, sensor, order, orientation=1):
+def write_dng(file, sensor, order, orientation=1, more_tags=()):
     """`sensor` is upright HWC, in the camera's linear colours."""
     sensor = STORED[orientation](sensor)
     height, width = sensor.shape[:2]
@@ -47,6 +47,7 @@ def write_dng(file, sensor, order, orientation=1):
         (50721, "2i", 9, rationals(XYZ_TO_CAMERA)),  # ColorMatrix1
         (50728, "2I", 3, rationals(NEUTRAL)),  # AsShotNeutral
         (50778, "H", 1, 21),  # CalibrationIlluminant1: D65
+        *more_tags,
     ]
     file.parent.mkdir(parents=True, exist_ok=True)
     tifffile.imwrite(file, mosaic.round().astype(np.uint16), photometric="cfa", extratags=tags, metadata=None)
@@ -128,7 +129,7 @@ def test_what_is_no_burst_is_said(upscale, tmp_path, monkeypatch):
     write_burst(tmp_path / "darker", frames=1, gain=0.5)
     write_burst(tmp_path / "turned", frames=1, orientation=6)
     (tmp_path / "darker/IMG_8.DNG").rename("in/IMG_10.DNG")
-    assert "IMG_10.DNG and IMG_8.DNG differ in brightness" in upscale("in", "out.png").err
+    assert "IMG_10.DNG and IMG_8.DNG differ in brightness" in upscale("in", "out.png", status=2).err
     (tmp_path / "turned/IMG_8.DNG").replace("in/IMG_10.DNG")
     assert "differ in size, orientation" in upscale("in", "out.png", status=2).err
     (tmp_path / "in/IMG_10.DNG").write_bytes((tmp_path / "in/IMG_8.DNG").read_bytes()[:2000])

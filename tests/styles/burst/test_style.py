@@ -131,7 +131,7 @@ def test_burstsr_is_matched_in_the_loss_and_the_score(tmp_path, device, precisio
     def outcome(name, write, **faults):
         write(tmp_path / name, **faults)
         folder = f"{{bursts: {tmp_path / name}, patch: 128}}"
-        sets = f"data={{frames: 3, train: {folder}, val: {{real: {folder}}}}}"
+        sets = f"data={{frames: 3, train: {folder}, val: {{real: {folder}}}, allow_overlap: true}}"
         return run(
             tmp_path / f"{name}_run",
             *ONE_STEP,
@@ -151,15 +151,14 @@ def test_burstsr_is_matched_in_the_loss_and_the_score(tmp_path, device, precisio
 
 
 @pytest.mark.parametrize("kind", ["hr", "bursts"])
-def test_validating_on_training_scenes_draws_a_warning(tmp_path, caplog, kind):
+def test_validating_on_training_scenes_is_refused(tmp_path, kind):
     write_synthetic_burst(tmp_path / "bursts")
     folders = {"hr": "'builtin:photos/val'", "bursts": tmp_path / "bursts"}
     settings = ("scale=4", f"data.val.photos={{{kind}: {folders[kind]}}}")
     set_up(tmp_path, *settings).build()
-    assert "flatter" not in caplog.text
     both = (f"data.train={{{kind}: {folders[kind]}, patch: 32}}", "data.synthesis=null")
-    set_up(tmp_path, *settings, *both).build()
-    assert "'photos' shares 2 of its 2" in caplog.text
+    with pytest.raises(InputError, match=r"data\.val\.photos: shares 2 image"):
+        set_up(tmp_path, *settings, *both).build()
 
 
 def test_eval_repeats_the_runs_scores_without_touching_it(tmp_path, capsys):

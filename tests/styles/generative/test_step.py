@@ -34,6 +34,7 @@ def test_three_steps_equal_a_loop_written_by_hand(tmp_path, loss):
         tmp_path,
         f"losses.adversarial.type={loss}",
         PENALTY,
+        "train.ema_warmup=false",
         "optimizers.generator={type: sgd, lr: 0.1, schedule: linear}",
         "optimizers.discriminator={type: sgd, lr: 0.01, schedule: linear}",
     )

@@ -1,6 +1,5 @@
 """Wrong wiring is refused when the file is read, and wrong data or parts before the first step."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -99,26 +98,24 @@ def test_wrong_parts_and_data_are_refused_before_training(tmp_path, overrides, m
         built(experiment)
 
 
-def test_validating_on_trained_classes_or_images_draws_a_warning(tmp_path, caplog):
+def test_validating_on_trained_classes_draws_a_warning(tmp_path, caplog):
     experiment = experiment_from(tmp_path, TINY, *folder_data(tmp_path))
     built(experiment)
     assert not caplog.text
     write_classes(tmp_path / "val", "b", seed=2)
-    shutil.copy(tmp_path / "train/a/0.png", tmp_path / "val/x/copy.png")
     built(experiment)
     assert "1 class(es) with the name of a training class (b)" in caplog.text
-    assert "1 image(s) with the pixels of a training image (x/copy.png)" in caplog.text
 
 
 def test_batches_with_hardly_any_positive_pair_draw_a_warning(tmp_path, caplog):
-    built(experiment_from(tmp_path, TINY, "data.train.per_class=null"))
+    built(experiment_from(tmp_path, TINY, "data.train.per_class=false"))
     assert "finds only 0.88 of its class" in caplog.text  # 7 others x 3 / 24
 
 
-@pytest.mark.parametrize(("split", "warned"), [("resources.workers=4", False), ("train.accumulate=4", True)])
-def test_check_knows_that_a_loss_sees_every_workers_samples(tmp_path, caplog, split, warned):
-    list(check_experiment(experiment_from(tmp_path, TINY, split)))
-    assert ("holds a single class" in caplog.text) == warned
+def test_check_knows_that_a_loss_sees_every_workers_samples(tmp_path):
+    list(check_experiment(experiment_from(tmp_path, TINY, "resources.workers=4")))
+    with pytest.raises(InputError, match="micro-batch of 2 without negative pairs"):
+        list(check_experiment(experiment_from(tmp_path, TINY, "train.accumulate=4")))
 
 
 def test_the_wiring_is_described(tmp_path):

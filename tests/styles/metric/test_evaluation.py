@@ -19,7 +19,7 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     write_classes(folder / "set/train", "abcdef")
     write_classes(folder / "set/test", "uvwxyz", images=5, seed=1)
-    write_classes(folder / "queries", "uvw", images=2, seed=1)
+    write_classes(folder / "queries", "uvw", images=2, seed=2)
     (folder / "queries/u/0.png").unlink()
     val = {"whole": {"images": f"{folder}/set/test"}}
     val["searched"] = {"query": f"{folder}/queries", "gallery": f"{folder}/set/test"}

@@ -64,7 +64,7 @@ def source(tmp_path_factory):
 def test_every_layout_gives_the_same_run(source, tmp_path, caplog):
     found = scores_of_each(each_layout(source, tmp_path, 4), tmp_path, "train.steps=2")
     assert found == dict.fromkeys(found, found["folders"])
-    assert "flatter" not in caplog.text
+    assert "training class" not in caplog.text
 
 
 @pytest.mark.slow
@@ -78,7 +78,7 @@ def test_omniglot_scores_alike_in_every_layout(shared, tmp_path):
     assert found["sop"][0]["test/recall_at_1"] == pytest.approx(0.366, abs=0.002)
 
 
-def test_a_published_set_or_a_list_without_its_split_says_what_to_add(source, tmp_path, caplog):
+def test_a_published_set_or_a_list_without_its_split_says_what_to_add(source, tmp_path):
     cub = as_cub(source, tmp_path / "archive/CUB")
     for keys, message in [
         (f"images: {cub}", f"data.train: .*`split: train`.*{cub}/images"),
@@ -89,11 +89,10 @@ def test_a_published_set_or_a_list_without_its_split_says_what_to_add(source, tm
         (f"images: {source}/CUB, split: train", "data.train.images: .*is missing or empty"),
         ("images: 'builtin:digits', split: test", "'builtin:digits/test' is not a built-in set"),
         (f"images: {source}/train, root: {source}", "data.train.root: is for a list"),
+        (f"images: {as_sop(source, tmp_path / 'sop')}", "whose folders are kinds of product"),
     ]:
         with pytest.raises(InputError, match=message):
             built(experiment_from(tmp_path, FOLDERS, f"data.train={{{keys}}}"))
-    built(experiment_from(tmp_path, FOLDERS, f"data.train.images={as_sop(source, tmp_path / 'sop')}"))
-    assert "whose folders are kinds of product" in caplog.text
 
 
 @pytest.fixture
@@ -131,15 +130,16 @@ def test_a_runs_query_and_gallery_scores_are_pytorch_metric_learnings(searched, 
     assert expected["two/map"] < 0.95
 
 
-def test_a_query_never_finds_its_own_file_but_a_copy_is_warned_of(searched, tmp_path, caplog):
+def test_a_query_never_finds_its_own_file_but_a_copy_is_refused(searched, tmp_path):
     gallery = searched / "gallery"
     sets = f"data.val={{same: {{query: {gallery}, gallery: {gallery}}}, whole: {{images: {gallery}}}}}"
     (validated,) = train(experiment_from(tmp_path, TINY, sets, "train.steps=1")).of(Validated)
     assert validated.scores["same/map_at_r"] == validated.scores["whole/map_at_r"] < 1
-    assert "copy" not in caplog.text
     shutil.copy(searched / "query/b/0.png", gallery / "b/copy.png")
-    built(experiment_from(tmp_path, TINY, f"data.val.own={{images: {searched}}}"))
-    assert "The gallery has a copy of 1 of the queries (b/0.png)" in caplog.text
+    copied = f"data.val.own={{images: {searched}}}"
+    with pytest.raises(InputError, match=r"data.val.own: the gallery has a copy of 1 .*\(b/0.png\)"):
+        built(experiment_from(tmp_path, TINY, copied))
+    built(experiment_from(tmp_path, TINY, copied, "data.allow_overlap=true"))
     other = write_classes(tmp_path / "other", "xy")
     with pytest.raises(InputError, match=r"data.val.new: no query has another image of its class"):
         built(experiment_from(tmp_path, TINY, f"data.val.new={{query: {other}, gallery: {gallery}}}"))

@@ -52,7 +52,9 @@ def test_frozen_statistics_stay_frozen_after_a_validation(tmp_path):
 
 def test_a_gated_loss_leaves_its_collector_and_a_frozen_trunk_stays(tmp_path):
     settings = ("collectors.bank=memory_bank", "losses.late={type: circle, collector: bank, after: 2}")
-    first, second = changed_in_each_step(experiment_from(tmp_path, TINY, *settings, "trunk.freeze=all"), 2)
+    first, second = changed_in_each_step(
+        experiment_from(tmp_path, TINY, *settings, "trunk.freeze=all", "trunk.min_loaded=0"), 2
+    )
     assert first == {"embedder/0.weight", "embedder/0.bias"}
     assert {key.partition("/")[0] for key in second} == {"embedder", "collectors.bank"}
 

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from raysr.data.images.codec import to_float
+from raysr.data.images.listing import ImageFolder
 from raysr.data.images.resize import resize_bicubic
-from raysr.data.imageset import ImageSet, open_images
+from raysr.data.imageset import FromFiles, ImageSet, open_images
 from raysr.data.pairs.datasets import cut_patches, unique_stems
 from raysr.data.source import Batch, shuffled_indices, uniform_draws
 from raysr.styles.burst.data.camera import Camera
@@ -29,18 +30,20 @@ class BurstPair(NamedTuple):
     """What turns both into pictures."""
 
 
-class TrainPhotos:
+class TrainPhotos(FromFiles):
     """A `BatchSource` of crops and random draws, which `finish` turns into `burst` and `hr` on the device."""
 
     aligned = True
 
-    def __init__(self, folder: str, synthesis: Synthesis, *, patch: int, skip_bad: bool, seed: int) -> None:
+    def __init__(
+        self, folder: str | ImageFolder, synthesis: Synthesis, *, patch: int, skip_bad: bool, seed: int
+    ) -> None:
         self._synthesis = synthesis
         self._patch = patch
         self._side = patch + 2 * synthesis.border
         self._seed = seed
         photos = open_images(folder, skip_bad=skip_bad)
-        self.digests = photos.digests
+        self.digests, self.file_sets = photos.digests, [photos]
         self._photos = _at_least(photos, self._side)
         self._corner_counts = self._photos.sizes - self._side + 1
         self._dtype = self._photos.dtype
@@ -62,13 +65,19 @@ class TrainPhotos:
         return self._synthesis.render(batch["photo"], batch)
 
 
-class ValPhotos:
+class ValPhotos(FromFiles):
     """One burst from each photograph, or from its central `patch`, fixed by its index."""
 
     aligned = True
 
     def __init__(
-        self, folder: str, synthesis: Synthesis, *, patch: int | None, skip_bad: bool, min_size: int = 1
+        self,
+        folder: str | ImageFolder,
+        synthesis: Synthesis,
+        *,
+        patch: int | None,
+        skip_bad: bool,
+        min_size: int = 1,
     ) -> None:
         """Without a `patch`, a photograph must leave `min_size` pixels a side of ground truth."""
         self._synthesis = synthesis
@@ -77,7 +86,7 @@ class ValPhotos:
         needed = margin + min_size + -min_size % (2 * synthesis.scale)
         why = f"That is {margin} pixels for `max_shift`, and the rest to score inside `boundary_ignore`."
         photos = ImageSet(folder).checked(1 if patch else needed, why, skip_bad=skip_bad)
-        self.digests = photos.digests
+        self.digests, self.file_sets = photos.digests, [photos]
         self.names = unique_stems(photos.files)
         self._photos = _at_least(photos, patch + margin) if patch else photos
 

@@ -1,6 +1,5 @@
 """A burst as a camera's own RAW files, read through rawpy."""
 
-import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,12 +15,12 @@ from raysr.errors import InputError, RunError
 from raysr.networks.bayer import pack
 from raysr.networks.motion import estimate_flow
 from raysr.styles.burst.data.camera import sensor_matrix
-
-log = logging.getLogger(__name__)
+from raysr.styles.burst.data.clipping import clipping_level
 
 _THUMBNAIL_SIDE = 256
 # A frame this much brighter or darker than the first was exposed differently, or shows something else.
 _SAME_EXPOSURE = 1.2
+_DAYLIGHT = (2.0, 1.0, 1.5)  # a usual white balance
 
 
 class _Frame(NamedTuple):
@@ -32,6 +31,8 @@ class _Frame(NamedTuple):
     """2x2 letters."""
     black: np.ndarray
     white: int
+    saturation: np.ndarray
+    """2x2 levels up to which each channel is linear, as the camera states them. None is above `white`."""
     white_balance: Tensor | None
     rgb2cam: Tensor | None
 
@@ -63,6 +64,7 @@ class RawBurst:
         (red,) = np.argwhere(first.colours == "R")
         self.flips = [axis for axis, place in zip((-2, -1), red, strict=True) if place]
         """The axes along which each part is mirrored, which makes it RGGB."""
+        self._white = min(self._white_point(frame) for frame in self._frames)
         self._shrink = -(-max(self.size) // _THUMBNAIL_SIDE)
         self.thumbnails = torch.stack([self._thumbnail(frame) for frame in self._frames])
         """`[N, 4, h, w]`."""
@@ -74,10 +76,23 @@ class RawBurst:
             for file, ratio in zip(files, ratios, strict=True)
             if max(ratio, 1 / ratio) > _SAME_EXPOSURE
         ]:
-            log.warning(
-                f"In {files[0].parent}, {', '.join(odd)} and {files[0].name} differ in brightness. "
-                "The model expects frames of one scene at one exposure, so move any others away."
+            raise InputError(
+                f"{', '.join(odd)} and {files[0].name} differ in brightness. "
+                "The model merges frames of one scene at one exposure, so move any others away."
             )
+
+    def _white_point(self, frame: _Frame) -> float:
+        """The share of the stated range at which, once balanced, the first colour saturates.
+
+        Beyond it the other colours would rise alone, and turn highlights magenta.
+        """
+        balance = np.array(_DAYLIGHT if self.white_balance is None else self.white_balance.tolist())
+        gains = (balance / balance.min())[["RGB".index(letter) for letter in frame.colours.flat]]
+        black = frame.black.reshape(4, 1, 1).astype(np.float32)
+        planes = np.stack([frame.mosaic[row::2, column::2] for row, column in np.ndindex(2, 2)])
+        planes = ((planes - black) / (frame.white - black)).clip(max=1)
+        stated = gains * ((frame.saturation - frame.black) / (frame.white - frame.black)).ravel()
+        return min(float(stated.min()), clipping_level(planes, gains))
 
     def part(self, rows: slice, columns: slice) -> Tensor:
         """`[N, 4, h, w]` as RGGB in [0, 1], for these packed pixels of the first frame.
@@ -102,7 +117,7 @@ class RawBurst:
             torch.from_numpy(np.flip(each, tuple(self.flips)).astype(np.float32, order="C"))[None]
             for each in (cut, frame.black)
         )
-        return pack(mosaic).sub_(pack(black)).div_(frame.white - pack(black)).clamp_(0, 1)
+        return pack(mosaic).sub_(pack(black)).div_((frame.white - pack(black)) * self._white).clamp_(0, 1)
 
     def _thumbnail(self, frame: _Frame) -> Tensor:
         planes = self._packed(frame, slice(0, self.size[0]), slice(0, self.size[1]))
@@ -155,11 +170,12 @@ def _frame_of(raw: Any, name: str) -> _Frame:
     black = np.array(raw.black_level_per_channel)[channels]
     if raw.white_level <= black.max():
         raise InputError(f"{name} has a white level of {raw.white_level}, which is not above its black level")
+    stated = np.array(raw.camera_white_level_per_channel or [0] * 4)[channels]
+    saturation = np.where(stated > black, np.minimum(stated, raw.white_level), raw.white_level)
     red, green, blue = raw.camera_whitebalance[:3]
     balance = torch.tensor([red, green, blue]) / green if min(red, green, blue) > 0 else None
-    return _Frame(
-        _upright(mosaic, flip).copy(), letters[channels], black, raw.white_level, balance, _rgb2cam(raw)
-    )
+    mosaic = _upright(mosaic, flip).copy()
+    return _Frame(mosaic, letters[channels], black, raw.white_level, saturation, balance, _rgb2cam(raw))
 
 
 def _upright(array: np.ndarray, flip: int) -> np.ndarray:

@@ -45,6 +45,10 @@ class RecordedBursts:
                 self.names.append(name)
                 self.digests.append(bytes(record["digest"]).hex())
         report_problems(problems, usable=len(self.names), skip_bad=skip_bad)
+        self.named_digests = list(zip(self.names, self.digests, strict=True))
+        self.by_digest = {
+            digest: str(layout.folder(name)) for digest, name in zip(self.digests, self.names, strict=True)
+        }
 
     def _problem(self, name: str, rows: int, columns: int) -> Problem | str | None:
         """Why a sound burst of this packed size cannot serve these settings."""

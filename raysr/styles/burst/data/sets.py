@@ -1,12 +1,14 @@
 """Opening the sets that a file names: photographs, recorded bursts, or a user's dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from raysr.data.custom import DatasetSource, item_tensors
+from raysr.data.images.listing import ImageFolder
+from raysr.data.pairs.lr_under_hr import refuse_lr_images
 from raysr.data.source import Batch
 from raysr.errors import InputError, under_key
 from raysr.styles.burst.config import BurstDatasetConfig, TrainBurstsConfig, ValBurstsConfig
@@ -25,6 +27,8 @@ class OwnBursts:
     def __init__(self, config: BurstDatasetConfig, *, frames: int, scale: int, seed: int = 0) -> None:
         self.aligned = config.aligned
         self.digests = [config.model_dump_json()]
+        self.by_digest: dict[str, str] = {}
+        """Empty, since it would have to be read in full."""
         self._dataset = config.build()
         self._source = DatasetSource(self._dataset, seed)
         self._frames = frames
@@ -71,14 +75,16 @@ ValBursts = ValPhotos | RecordedBursts | OwnBursts
 
 
 def open_training_set(
-    section: TrainBurstsConfig | BurstDatasetConfig, synthesis: Synthesis, seed: int
+    section: TrainBurstsConfig | BurstDatasetConfig, synthesis: Synthesis, seed: int, held_out: Sequence[str]
 ) -> TrainBursts:
+    """Only photographs need `held_out`. A layout of recorded bursts never reaches into another inside it."""
     if isinstance(section, TrainBurstsConfig) and section.hr is not None:
         with under_key("hr"):
             _refuse_recorded(section.hr)
-            return TrainPhotos(
-                section.hr, synthesis, patch=section.patch, skip_bad=section.skip_bad, seed=seed
-            )
+            folder = ImageFolder(section.hr, extensions=section.extensions, held_out=held_out)
+            photos = TrainPhotos(folder, synthesis, patch=section.patch, skip_bad=section.skip_bad, seed=seed)
+            _check_for_lr(section, photos)
+        return photos
     bursts = _open_recorded_or_own(section, synthesis, seed)
     bursts.batch(range(1))  # so that a wrong shape is blamed on this section
     return bursts
@@ -90,10 +96,18 @@ def open_validation_set(
     if isinstance(section, ValBurstsConfig) and section.hr is not None:
         with under_key("hr"):
             _refuse_recorded(section.hr)
-            return ValPhotos(
-                section.hr, synthesis, patch=section.patch, skip_bad=section.skip_bad, min_size=min_size
+            folder = ImageFolder(section.hr, extensions=section.extensions)
+            photos = ValPhotos(
+                folder, synthesis, patch=section.patch, skip_bad=section.skip_bad, min_size=min_size
             )
+            _check_for_lr(section, photos)
+        return photos
     return _open_recorded_or_own(section, synthesis, seed=0)
+
+
+def _check_for_lr(section: ValBurstsConfig, photos: TrainPhotos | ValPhotos) -> None:
+    for images in photos.file_sets if section.find_lr else ():
+        refuse_lr_images(images)
 
 
 def _open_recorded_or_own(
