@@ -19,6 +19,9 @@ MAX_VALUES = 100_000
 
 KeyPath = tuple[str, ...]
 
+TRANSLATED_FROM: KeyPath = ("translated from",)
+"""Among a document's origins, the place of the option file that it was made from."""
+
 _NO_BREAK_SPACE = "\xa0"
 _RETYPE_SPACES = "has a no-break space, as text copied from a web page can. Type the spaces again."
 _TAG = "tag:yaml.org,2002:"
@@ -36,6 +39,11 @@ class Document:
     """Where each key was written, such as `gan.yml:12`."""
     files: tuple[Path, ...] = ()
     """From `read_file`: the file, and those that it extends."""
+
+    @property
+    def is_translation(self) -> bool:
+        """Whether it was made from another program's option file."""
+        return TRANSLATED_FROM in self.origins
 
     def locate(self, path: KeyPath) -> str:
         """The origin of the key, or of the nearest enclosing key that was written."""

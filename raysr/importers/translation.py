@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from raysr.config.reader import Document, KeyPath
+from raysr.config.reader import TRANSLATED_FROM, Document, KeyPath
 from raysr.errors import InputError
 from raysr.importers.basicsr import experiment as basicsr
 from raysr.importers.comparison import compare_command
@@ -43,7 +43,7 @@ def translate(
             f"is missing, so this is a file for testing. `raysr convert {shlex.quote(source)}` gives the "
             "command that scores its weights.",
         )
-    origins: dict[KeyPath, str] = {(): source}
+    origins: dict[KeyPath, str] = {(): source, TRANSLATED_FROM: source}
     with _refusing(usage, source, skip_unsupported):
         values = unwrap(program.translate(root, folder), (), origins)
         root.refuse_the_rest()

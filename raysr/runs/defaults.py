@@ -1,6 +1,5 @@
 """A run goes on under the defaults that it began with, whatever a later raysr prefers."""
 
-import json
 import logging
 
 from raysr.config.composition import override, split_key
@@ -9,7 +8,7 @@ from raysr.experiment import Experiment, StagedExperiment, from_document
 from raysr.runs.folder import has_learned
 from raysr.runs.record import Settings
 from raysr.runs.stages import read_record
-from raysr.storage.migrate import DEFAULTS, Content, former_defaults
+from raysr.storage.migrate import DEFAULTS, TRANSLATED_OTHERWISE, Content, former_defaults
 from raysr.storage.paths import near
 from raysr.storage.stages import StageList, is_staged
 
@@ -30,16 +29,31 @@ def as_begun(experiment: Experiment) -> Experiment:
         kept = _kept(experiment)
     if not kept:
         return experiment
-    listing = ", ".join(f"{key}={json.dumps(value)}" for key, value in kept.items())
-    log.info("%s began with an earlier raysr, and keeps its defaults: %s", near(folder), listing)
+    log.info(
+        "%s began with an earlier raysr, and keeps its defaults. Its experiment.yml has them.", near(folder)
+    )
     changes = [(key, value, f"the defaults that {folder} began with") for key, value in kept.items()]
     return from_document(override(experiment.document, changes), experiment.folder)
 
 
 def _kept(experiment: Experiment, version: int | None = None) -> Content:
-    if version is None:
-        folder = experiment.run_folder
-        version = Settings.read(folder).defaults if has_learned(read_record(folder), folder) else DEFAULTS
-    written = experiment.document.values
-    former = former_defaults(version, experiment.values)
-    return {key: value for key, value in former.items() if value_at(written, split_key(written, key)) is None}
+    folder, document = experiment.run_folder, experiment.document
+    settings = Settings.read(folder) if has_learned(read_record(folder), folder) else None
+    version = version or (settings.defaults if settings else DEFAULTS)
+    kept: Content = {}
+    for key, value in former_defaults(version, experiment.values).items():
+        path = split_key(experiment.values, key)
+        if value_at(document.values, path) is not None:
+            continue
+        if isinstance(value_at(document.values, path[:-1]), str):  # a short form has no room for the key
+            kept.setdefault(".".join(path[:-1]), value_at(experiment.written_values, path[:-1]))
+        kept[key] = value
+    if settings and version < DEFAULTS and document.is_translation:
+        for name in TRANSLATED_OTHERWISE:
+            before, overridden = (
+                settings.values["train"][name],
+                document.locate(("train", name)).startswith("override"),
+            )
+            if before != experiment.values["train"][name] and not overridden:
+                kept[f"train.{name}"] = before
+    return kept

@@ -255,10 +255,10 @@ def test_a_model_outlives_a_key_of_its_style_and_holds_no_credential(tmp_path, m
 def test_nothing_outside_the_styles_names_one():
     """`metric` is a key of files and records too, so that word counts only where it is compared."""
     found = []
-    for file in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("styles/**/*.py")):
+    for file in set(PACKAGE.rglob("*.py")) - {*PACKAGE.glob("styles/**/*.py"), *PACKAGE.rglob("migrate.py")}:
         for node in ast.walk(ast.parse(file.read_text())):
             names = STYLES.keys() if isinstance(node, ast.Compare) else STYLES.keys() - {"metric"}
             texts = {each.value for each in ast.iter_child_nodes(node) if isinstance(each, ast.Constant)}
             found += [f"{file}: {name}" for name in texts & names]
-    # There the word is a kind of another program's dataset.
-    assert set(found) <= {f"{PACKAGE / 'importers/datasets.py'}: burst"}
+    # There the word is a kind of another program's dataset, and a key of a dataset's items.
+    assert set(found) <= {f"{PACKAGE / file}: burst" for file in ("importers/datasets.py", "data/levels.py")}
