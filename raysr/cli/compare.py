@@ -87,6 +87,8 @@ def compare(
 
     formats = {".md": as_markdown, ".csv": as_csv, ".tex": as_latex, ".html": as_page}
     targets = [stored_path(out) for out in outs or ()]
+    if overwrite and not targets:
+        raise InputError("--overwrite is for the files of --out. Name one, or leave it out.")
     for target in targets:
         check_writable(target, suffixes=formats)
     sides = re.fullmatch(r"([1-9][0-9]{0,4})x([1-9][0-9]{0,4})", size or "")

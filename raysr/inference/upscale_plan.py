@@ -1,5 +1,6 @@
 """`raysr upscale`: finding the inputs, and choosing each one's output file."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from itertools import chain
@@ -108,7 +109,8 @@ def _files_in(folder: Path) -> dict[str, Path]:
 
 
 def _names_a_file(out: StoredPath, alone: bool) -> bool:
-    if out.local is not None and out.local.is_dir():
+    # Path.is_dir would raise for a name that is too long, which `check_writable` explains.
+    if out.local is not None and os.path.isdir(out.local):  # noqa: PTH112
         return False
     return bool(out.suffix) if alone else out.suffix in (*EXTENSIONS, *CLIP_EXTENSIONS)
 

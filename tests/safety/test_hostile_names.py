@@ -42,6 +42,10 @@ def test_no_command_prints_an_escape_code(command, tmp_path, monkeypatch):  # no
         assert "owned" in printed or "--weights" in line, line
 
 
+def test_a_name_that_is_too_long_is_refused(command):  # noqa: F811
+    assert "name too long" in command(f"upscale bicubic a.png {'x' * 300}.png --scale 2", 2).err
+
+
 def test_the_next_command_can_be_pasted_into_a_shell(raysr_command):
     folder = "my $(work); it's"
     last = raysr_command("init", folder).out.splitlines()[-1]

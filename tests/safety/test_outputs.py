@@ -1,7 +1,9 @@
 """No command replaces a file unless it is told to, and none ever replaces an input or a run's file."""
 
+import hashlib
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -92,6 +94,30 @@ def test_a_runs_file_is_known_by_any_of_its_names(refused, tmp_path):
     names = ("trial/best.safetensors", "link.safetensors", (tmp_path / "run/t001/best.safetensors").as_uri())
     for out in (*names, "run/t001/of-a-callback.pth", "run/t002/best.safetensors"):
         assert "is a file of the run" in refused(f"export net.safetensors {out} --overwrite")
+
+
+def test_a_bucket_is_guarded_as_a_disk_is(command, refused, tmp_path, monkeypatch):
+    from pyarrow import fs
+
+    bucket = fs.SubTreeFileSystem(str(tmp_path.parent), fs.LocalFileSystem())
+    monkeypatch.setattr(
+        "raysr.storage.paths._open_filesystem",
+        lambda uri: (bucket, re.split(r"//|@|\?", uri)[1 + ("@" in uri)]),
+    )
+    home = f"store://{tmp_path.name}"
+    image = next(Path("photos/hr").glob("*.png"))
+    Path("photos/list.csv").write_text(f"hr/{image.name},cat\n")
+    with_keys = f"store://key:secret@{tmp_path.name}/photos/list.csv?region=north"
+    for line, message in {
+        f"export net.safetensors {home}/other.safetensors": "already exists",
+        f"export net.safetensors {home}/run/t001/best.safetensors?region=north --overwrite": "file of the run",
+        f"upscale net.safetensors a.png {home}/run/t001/pictures --overwrite": "file of the run",
+        f"embed metric.safetensors {home}/photos/list.csv {with_keys} --overwrite": "which is an input",
+        f"preview e.yml data.train.hr={home}/photos/hr -o {home}/{image} --overwrite": "which is an input",
+    }.items():
+        assert message in refused(line), line
+    command(f"export net.safetensors {home}/run/mine.safetensors")
+    assert Path("run/mine.safetensors").is_file()
 
 
 def test_a_runs_folder_takes_other_files_and_its_own_report(command):
@@ -206,8 +232,6 @@ def test_init_replaces_only_its_own_schema(raysr_command):
 
 
 def test_fetch_replaces_only_the_sets_own_files(raysr_command, monkeypatch):
-    import hashlib
-
     from raysr.data.download.published import SETS, Archive, PublishedSet
     from tests.data.test_fetching import zipped
 
