@@ -3,7 +3,6 @@
 import copy
 import tempfile
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ from raysr.networks.weights.files import encode_pth, encode_weights
 from raysr.networks.weights.hidden_arguments import HIDDEN_ARGUMENTS
 from raysr.networks.weights.layouts import as_basicsr_rcan
 from raysr.networks.weights.probe import Call, probe_failure, take_probe, with_probes
-from raysr.storage.destinations import check_writable, identity
+from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import saved_model
 from raysr.styles.paired.saved_model import ImageUpscaler
@@ -46,12 +45,8 @@ def check_format(target: StoredPath, options: OnnxOptions = _PLAIN) -> None:
 
 
 @torch.no_grad()
-def export_model(
-    model: SavedModel, target: StoredPath, options: OnnxOptions = _PLAIN, sources: Sequence[StoredPath] = ()
-) -> list[str]:
-    """Writes the file, and says what was checked. It overwrites neither the model nor `sources`."""
-    if identity(target) in map(identity, (model.file, *sources)):
-        raise InputError(f"this would overwrite the model itself, {target}. Choose another OUT.")
+def export_model(model: SavedModel, target: StoredPath, options: OnnxOptions = _PLAIN) -> list[str]:
+    """Writes the file, and says what was checked."""
     # On the CPU, where ONNX Runtime runs and where no TF32 blurs the comparison.
     model.module.cpu()
     model.device = torch.device("cpu")

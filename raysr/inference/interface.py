@@ -26,6 +26,7 @@ from raysr.inference.upscale_plan import plan_tasks
 from raysr.inference.upscaler import Upscaler
 from raysr.inference.video.formats import VideoEncoding
 from raysr.storage.destinations import check_outputs, check_writable
+from raysr.training.modes import modes_of, set_modes
 from raysr.training.saved_model import SavedModel
 
 Location = str | os.PathLike[str]
@@ -230,7 +231,7 @@ def _using(model: Model, trust: Trust, weights: str | int | None) -> Iterator[Sa
     if weights is not None:
         raise InputError("`weights` chooses among a run folder's files. Give it to raysr.load_model.")
     saved, also = copy.copy(_loaded[model][0]), references(trust)
-    trusts, modes = saved.trusts, {part: part.training for part in model.modules()}
+    trusts, modes = saved.trusts, modes_of(model)
     device = next((tensor.device for tensor in model.state_dict().values()), torch.device("cpu"))
     saved.module, saved.device = model.eval(), device
     saved.trusts = lambda reference: reference in also or trusts(reference)
@@ -238,5 +239,4 @@ def _using(model: Model, trust: Trust, weights: str | int | None) -> Iterator[Sa
         yield saved
     finally:
         model.to(device)
-        for part, training in modes.items():
-            part.training = training
+        set_modes(modes)

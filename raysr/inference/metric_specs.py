@@ -81,7 +81,7 @@ def _rebuild(
         metric = AddedMetric(name, section, validator.components.device, **validator.metric_protocol)
     metric.advice = f" To leave this score out, add --metric '{name}: null'"
     if (
-        kind is ScoreConfig
+        section.checks_weights
         and metric_facts({"metrics": {name: metric.facts()}})[name] != metric_facts(facts)[name]
     ):
         raise InputError(f"its weights have changed since {model.file} was scored.")

@@ -41,9 +41,9 @@ def check_outputs(
     for target in targets:
         check_writable(target)
     existing = _existing(targets)
-    if by_identity := {identity(target): target for target in existing}:
+    if by_identity := {_identity(target): target for target in existing}:
         for file in inputs:
-            if (key := identity(file)) in by_identity:
+            if (key := _identity(file)) in by_identity:
                 raise InputError(
                     f"this would overwrite {by_identity[key]}, which is an input. Choose another output."
                 )
@@ -51,7 +51,7 @@ def check_outputs(
         if (run := _owning_run(target)) is not None:
             raise InputError(f"{target} is a file of the run {run}. Choose another output.")
     if existing and not overwrite:
-        count = f", as do {len(existing) - 1:,} more of the outputs" if len(existing) > 1 else ""
+        count = f" ({len(existing):,} of the outputs do)" if len(existing) > 1 else ""
         raise InputError(
             f"{existing[0]} already exists{count}. Choose another output, or add --overwrite.{advice}"
         )
@@ -70,7 +70,7 @@ def _exists(file: StoredPath) -> bool:
     return os.path.lexists(file.local) if file.local else file.is_file()
 
 
-def identity(file: StoredPath) -> Hashable:
+def _identity(file: StoredPath) -> Hashable:
     """A value that is equal for two names of the same file, as with links or a case-insensitive disk."""
     if (path := _on_this_machine(file)) is None:
         # Neither the options nor the credentials of a URI change which object it names.

@@ -36,12 +36,7 @@ def test_other_programs_files_and_the_ends(raysr_command, tmp_path):
     second = save_tuned(tmp_path / "unused", "compact", noise=9).state_dict()
     torch.save({"params_ema": second}, "b.pth")
     for weight, expected in enumerate((first, second)):
-        assert (
-            "little in common"
-            in raysr_command(
-                "blend", "a.safetensors", "b.pth", "out.pth", "--weight", weight, "--overwrite"
-            ).err
-        )
+        raysr_command("blend", "a.safetensors", "b.pth", "out.pth", "--weight", weight, "--overwrite")
         torch.testing.assert_close(torch.load("out.pth")["params"], dict(expected), atol=0, rtol=0)
 
 

@@ -116,4 +116,4 @@ def test_models_that_do_not_upscale(raysr_command, tmp_path, values, inputs, out
         np.testing.assert_allclose(result, expected, atol=tolerance)
     raysr_command("blend", trial, trial, "same.safetensors")
     assert torch.equal(raysr.load_model("same.safetensors")(*inputs.values()), expected)
-    assert "Leave out --size" in raysr_command("export", trial, "out.onnx", "--size", "8x8", status=2).err
+    assert "Leave out --size" in raysr_command("export", trial, "sized.onnx", "--size", "8x8", status=2).err

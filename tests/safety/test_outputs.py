@@ -110,7 +110,7 @@ def test_a_bucket_is_guarded_as_a_disk_is(command, refused, tmp_path, monkeypatc
     with_keys = f"store://key:secret@{tmp_path.name}/photos/list.csv?region=north"
     for line, message in {
         f"export net.safetensors {home}/other.safetensors": "already exists",
-        f"export net.safetensors {home}/run/t001/best.safetensors?region=north --overwrite": "file of the run",
+        f"export net.safetensors {home}/run/t001/best.safetensors?region=n --overwrite": "file of the run",
         f"upscale net.safetensors a.png {home}/run/t001/pictures --overwrite": "file of the run",
         f"embed metric.safetensors {home}/photos/list.csv {with_keys} --overwrite": "which is an input",
         f"preview e.yml data.train.hr={home}/photos/hr -o {home}/{image} --overwrite": "which is an input",
