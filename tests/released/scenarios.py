@@ -232,7 +232,10 @@ def evaluate():
         "file": scores(f"runs/sr/t001/last.safetensors {pairs} --channel rgb --border 0"),
         "trusted": scores(f"own.safetensors {pairs} --trust {OWN_NETWORK}"),
         "bicubic": scores("bicubic --hr photos/hr --scale 2"),
-        "several": scores("runs/sr/t001/weights/step-000000004.safetensors runs/asha bicubic --hr photos/hr"),
+        "several": scores(
+            "runs/sr/t001/weights/step-000000004.safetensors runs/asha bicubic --hr photos/hr "
+            f"--trust {OWN_NETWORK}"
+        ),
         "burst": scores("runs/burst --hr photos/hr"),
         "burst options": scores("runs/burst --hr photos/hr --frames 2 --border 2"),
     }

@@ -259,6 +259,7 @@ OVERRIDES = {
 
 results = {}
 for style in sys.argv[1:] or OVERRIDES:
-    raysr.run(raysr.load(f"{style}.yml", {"name": f"own-{style}", **OVERRIDES[style]}), local=True)
+    upgrade = {"train.ema_warmup": False} if style in ("graph", "burst") else {}  # the two that are new runs
+    raysr.run(raysr.load(f"{style}.yml", {"name": f"own-{style}", **OVERRIDES[style], **upgrade}), local=True)
     result = raysr.open_run(f"runs/own-{style}")
     results[style] = result, result.best_model()

@@ -38,9 +38,8 @@ def make_project():
         Path("photos/upturned.jfif").write_bytes(jpeg.tobytes())
         command("train chain.yml --local")
         command("tune staged.yml stages.long=null stages.gan=null")
-        command(
-            "tune grown.yml tune.seeds=1 tune.scheduler=none tune.space.optimizers.generator.lr.grid=[2e-3,5e-3]"
-        )
+        earlier_space = "tune.space.optimizers.generator.lr.grid=[2e-3,5e-3]"
+        command(f"tune grown.yml tune.seeds=1 tune.scheduler=none {earlier_space}")
         command("tune grown.yml --accept-changes")
         with ctrl_c_after(5):
             for name in ("staged", "scored", "nested", "denoiser"):
