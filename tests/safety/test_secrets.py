@@ -130,9 +130,8 @@ def test_an_error_of_the_users_code_does_not_repeat_it(command, tmp_path):
 def test_nor_does_a_traceback(tmp_path):
     wrong = "hf_expired_4Kd8s"
     file = write_experiment(tmp_path, using(wrong))
-    with pytest.raises(AssertionError, match=r"401 for \*\*\*") as failed:
-        run(tmp_path, "train", file, "--local")
-    assert wrong not in str(failed.value)
+    printed = run(tmp_path, "train", file, "--local", python=sys.executable, status=1)
+    assert "PermissionError: 401 for ***" in printed and wrong not in printed
 
 
 @pytest.mark.parametrize(
