@@ -16,17 +16,15 @@ def check(
 ) -> None:
     """Check the file, its data and weights, and try training and validation. Estimate a sweep's cost."""
     from raysr.experiment import StagedExperiment, load_sweep
-    from raysr.launch.check import check_experiment
+    from raysr.launch.check import check_experiment, check_output
     from raysr.launch.stage_check import check_stages
-    from raysr.runs.vacancy import check_vacant
 
     experiment = load_sweep(file, overrides or ())
     lines_of = partial(check_experiment, networks=networks)
     if isinstance(experiment, StagedExperiment):
-        check_vacant(experiment.run_folder, experiment.stages)
+        check_output(experiment, experiment.stages)
         lines = check_stages(experiment, {}, lines_of, sweep=True)
     else:
-        check_vacant(experiment.run_folder)
         lines = lines_of(experiment)
     for line in lines:
         print(printable(line), flush=True)

@@ -8,18 +8,17 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import ray
 from ray.exceptions import NodeDiedError, RayError, TaskUnschedulableError, WorkerCrashedError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysr.errors import InputError, RunError
+from raysr.runs.input_paths import paths_in as paths_in
 from raysr.storage.paths import StoredPath
 from raysr.sweep.resources import Allocation
 
 _MARKER = ".marker"
-_PATH_KEYS = ("hr", "lr", "images", "bursts", "list", "weights", "pristine")
 _ANSWER_SECONDS = 120
 
 
@@ -33,19 +32,6 @@ def marked(folder: StoredPath) -> Iterator[bytes]:
     finally:
         with suppress(RunError, OSError):  # failing storage is reported by the saves that matter
             (folder / _MARKER).delete()
-
-
-def paths_in(values: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """The key and path of each local file or folder that a resolved experiment reads."""
-    if isinstance(values, dict):
-        for name, value in values.items():
-            if name != "tune":
-                yield from paths_in(value, f"{key}.{name}".lstrip("."))
-    elif isinstance(values, list):
-        for value in values:
-            yield from paths_in(value, key)
-    elif isinstance(values, str) and values.startswith("/") and key.rpartition(".")[2] in _PATH_KEYS:
-        yield key, values
 
 
 def survey_nodes(folder: StoredPath, marker: bytes, paths: Mapping[str, str], worker: Allocation) -> None:

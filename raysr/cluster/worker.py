@@ -16,7 +16,7 @@ from ray.train.torch import get_device
 
 from raysr.cluster.jobs.environment import is_submitted
 from raysr.cluster.messages import Job, Retire, worker_queue
-from raysr.cluster.node_checks import paths_in, what_this_node_lacks
+from raysr.cluster.node_checks import what_this_node_lacks
 from raysr.cluster.queues import DRIVER, MessageQueues
 from raysr.config.user_code import define_in_main
 from raysr.errors import InputError
@@ -24,6 +24,8 @@ from raysr.experiment import Experiment
 from raysr.process.gpus import why_no_gpu
 from raysr.process.heartbeat import Probe
 from raysr.process.notices import forwarding_logs
+from raysr.runs.fingerprints import check_same_modules
+from raysr.runs.input_paths import paths_in
 from raysr.runs.trial import describe_failure, run_trial
 from raysr.sweep.events import Event, GroupReady, Heartbeat, Reported
 from raysr.training.loop import Verdict
@@ -125,13 +127,14 @@ def serve(queues: MessageQueues, group: int, cpus: float) -> None:
     threading.Thread(target=_listen, args=listening, daemon=True).start()
     if world.is_chief:
         queues.put(DRIVER, GroupReady(group))
+    first = True
     while (channel := jobs.get()) is not None:
         try:
             if no_gpu:
                 problem = f"the GPU of the node {socket.gethostname()} cannot be used: {no_gpu}."
                 raise _UnfitNode(f"{problem} Set this to 0 for the CPU.", "resources.gpus_per_worker")
             with channel.sending_heartbeats(world.rank):
-                _run(channel, world)
+                _run(channel, world, first=first)
         except Exception as error:
             # Other ranks may be stuck in a collective, and a CUDA error spoils the process.
             survives = world.size == 1 and world.device.type == "cpu"
@@ -140,9 +143,10 @@ def serve(queues: MessageQueues, group: int, cpus: float) -> None:
             if not survives:
                 outbox.waiting.join()
                 raise
+        first = False
 
 
-def _run(channel: _JobChannel, world: World) -> None:
+def _run(channel: _JobChannel, world: World, *, first: bool) -> None:
     job = channel.job
     # Relative paths in the user's own code mean what they do locally, or the files that a job has brought.
     if job.source_folder.is_dir() and not is_submitted():
@@ -153,6 +157,8 @@ def _run(channel: _JobChannel, world: World) -> None:
         paths = {path: key for key, path in paths_in(experiment.values)}
         if job.marker and (lack := what_this_node_lacks(job.run_folder, job.marker, paths)):
             raise _UnfitNode(*lack)
+        if first:  # later edits do not reach this process, which has imported the code
+            check_same_modules(experiment)
         callbacks = pickle.loads(job.callbacks) if world.is_chief else None
         status = run_trial(
             experiment, folder, world, channel, job.resume_from, job.round_after, callbacks, job.began_in_fp32

@@ -1,6 +1,6 @@
 """Everything that can be checked without training. Writes nothing to the run folder."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -8,9 +8,11 @@ from raysr.config.user_code import is_reference
 from raysr.errors import InputError, RunError, under_key
 from raysr.experiment import Experiment
 from raysr.inference.load import default_device
+from raysr.launch.inputs import check_inputs
 from raysr.launch.sweep_check import describe_sweep
 from raysr.runs.plan import representative_trials
 from raysr.runs.trial import TrialSetup, describe_failure, parameter_counts
+from raysr.runs.vacancy import check_vacant
 from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
 from raysr.sweep.schedulers import checked_plan
@@ -27,8 +29,7 @@ def check_experiment(experiment: Experiment, *, networks: bool = False) -> Itera
     config, folder = experiment.config, experiment.run_folder
     with experiment.locating_errors():
         uri = tracking_uri(config)
-        with under_key("output"):
-            check_writable(folder, folder=True)
+        check_output(experiment)
         configure_device(default_device(), config.train.deterministic)
         if uri and (store := sqlite_file(uri)):
             with under_key("tracking.uri"):
@@ -36,10 +37,8 @@ def check_experiment(experiment: Experiment, *, networks: bool = False) -> Itera
         yield f"{config.name}: style {config.style}, to be written to {folder}"
         yield f"tracking: {'on' if uri else 'off'}"
         plan = checked_plan(experiment, sweep=True)
-        for trial_id, params in list(representative_trials(plan).items())[1:]:
-            trial = experiment.for_trial(params)
-            with trial.locating_errors():
-                TrialSetup.load(trial, World(default_device()), folder / trial_id).build()
+        if len(representative_trials(plan)) > 1:
+            check_inputs(experiment, plan, resume_from=None)
         setup = _alone(experiment, World(default_device()))
         steps = setup.experiment.config.train.total_steps
         epochs = steps / setup.steps_per_epoch
@@ -61,6 +60,12 @@ def check_experiment(experiment: Experiment, *, networks: bool = False) -> Itera
             if config.tune is not None:
                 load = partial(_alone, world=setup.world)
                 yield from describe_sweep(experiment, plan, load, setup.world.device)
+
+
+def check_output(experiment: Experiment, stages: Collection[str] = ()) -> None:
+    with experiment.locating_errors(), under_key("output"):
+        check_writable(experiment.run_folder, folder=True)
+    check_vacant(experiment.run_folder, stages)
 
 
 def rehearse_alone(experiment: Experiment, world: World) -> None:

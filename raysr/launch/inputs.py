@@ -5,12 +5,13 @@ from typing import Any
 import torch
 
 from raysr.experiment import Experiment
-from raysr.runs.folder import Opening, changed_scoring
-from raysr.runs.plan import Plan, representative_trials
+from raysr.runs.folder import Opening
+from raysr.runs.plan import Plan, representative_trials, scored_unlike
 from raysr.runs.trial import TrialSetup
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.checkpoint.files import checkpoint_steps
+from raysr.training.facts import scored_alike
 from raysr.training.style import Style
 from raysr.training.world import World
 
@@ -22,20 +23,19 @@ def build_style(experiment: Experiment, trial_id: str, params: dict[str, Any]) -
 
 
 def check_inputs(experiment: Experiment, plan: Plan, resume_from: StoredPath | None) -> None:
+    tune, first = experiment.config.tune, None
     for trial_id, params in representative_trials(plan).items():
         style = build_style(experiment, trial_id, params)
+        first = style.all_facts if first is None else first
+        if tune and tune.same_scoring and not scored_alike(first, style.all_facts, style.config.objectives()):
+            raise experiment.locate(scored_unlike(trial_id, first, style.all_facts))
         if resume_from is not None:
             Checkpointer(style).start_from(resume_from)
 
 
 def check_continuation(experiment: Experiment, opening: Opening, remaining: Plan) -> None:
-    record, folder = opening.record, experiment.run_folder
+    folder = experiment.run_folder
     begun = {trial: params for trial, params in remaining.items() if checkpoint_steps(folder / trial)}
     check_inputs(experiment, remaining, opening.resume_from if len(begun) < len(remaining) else None)
     for trial_id, params in representative_trials(begun).items() if opening.changed else ():
         Checkpointer(build_style(experiment, trial_id, params)).try_to_restore()
-    first = next((trial for trial in record.trials if trial.id == next(iter(opening.plan))), None)
-    if record.kind == "sweep" and first is not None and first.best is not None:
-        facts = build_style(experiment, first.id, first.params).all_facts
-        if record.scored_otherwise(facts):
-            raise changed_scoring(record, facts, folder)

@@ -1,13 +1,15 @@
 """What every way of running shares: checks first, then the folder, the record and MLflow."""
 
+import logging
 import os
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from raysr.errors import InputError, RunError
-from raysr.experiment import Experiment
+from raysr.experiment import Experiment, StagedExperiment
+from raysr.launch.changes import DataReader, Inputs, compare_inputs, read_data
 from raysr.launch.driver import Driver
 from raysr.launch.inputs import check_continuation, check_inputs
 from raysr.launch.repair import repair_weights
@@ -18,13 +20,15 @@ from raysr.reporting.reporter import Reporter
 from raysr.reporting.run_log import RunLog
 from raysr.reporting.terminal import make_display
 from raysr.runs.defaults import as_begun
+from raysr.runs.fingerprints import ChangedInputs, CodeFingerprint
 from raysr.runs.folder import Opening, open_record
 from raysr.runs.listener import Listener
 from raysr.runs.plan import Plan
+from raysr.runs.record import RunRecord
 from raysr.runs.trust import remember_run
 from raysr.runs.vacancy import check_vacant
 from raysr.storage.lock import locked
-from raysr.storage.paths import StoredPath
+from raysr.storage.paths import StoredPath, near
 from raysr.storage.stages import is_staged
 from raysr.sweep.schedulers import checked_plan
 from raysr.sweep.state import Sweep
@@ -33,6 +37,8 @@ from raysr.tracking.store import default_uri, how_to_open, tracking_uri
 from raysr.tracking.tracker import Tracker
 from raysr.training.callbacks import Callback
 from raysr.training.checkpoint.files import delete_checkpoints
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -53,13 +59,30 @@ class RunOptions:
     """Set where the experiment is one stage of a larger run, whose MLflow store it shares."""
     callbacks: Mapping[str, Callback] = field(default_factory=dict)
     """Those that were given from Python, beside the file's."""
+    read_data: DataReader = read_data
+    first_code: CodeFingerprint = field(default_factory=CodeFingerprint)
+    """The user's code as it was when the command began, which a later stage may no longer find on disk."""
 
     def __post_init__(self) -> None:
+        self.experiment.check_variables("output", "tracking")
+        self._check_tracking()  # before the first look at remote storage
         self.experiment = as_begun(self.experiment)
+        if not self.first_code.files:
+            self.first_code = CodeFingerprint.of(self.experiment)
         if self.sweep:
             self.experiment.check_sweep()
         self.sweep = self.sweep and self.experiment.has_sweep
         self.address = self.address or os.environ.get("RAY_ADDRESS") or None
+
+    def _check_tracking(self) -> None:
+        experiment = self.experiment
+        if isinstance(experiment, StagedExperiment):
+            for name, stage in experiment.experiments.items():
+                with experiment.naming_stage(name), stage.locating_errors():
+                    tracking_uri(stage.config, self.output)
+        else:
+            with experiment.locating_errors():
+                self.tracking_uri()
 
     def show(self, text: str) -> None:
         for listener in self.listeners:
@@ -90,6 +113,12 @@ class RunOptions:
             finished=finished,
         )
 
+    def compare_inputs(self, record: RunRecord) -> Inputs:
+        """It writes nothing."""
+        files = CodeFingerprint.of(self.experiment).files
+        code = CodeFingerprint(files={name: self.first_code.files.get(name, files[name]) for name in files})
+        return compare_inputs(self.experiment, record, code, self.read_data, accepting=self.accept_changes)
+
 
 @contextmanager
 def open_driver(options: RunOptions, *, data_is_here: bool, finished: bool = False) -> Iterator[Driver]:
@@ -118,6 +147,9 @@ def open_driver(options: RunOptions, *, data_is_here: bool, finished: bool = Fal
             check_inputs(experiment, plan, options.resume_from)
         with locked(folder, options.stop.ask):
             opening = options.open_record(plan, finished=finished)
+            inputs = options.compare_inputs(opening.record)
+            if inputs.changes:
+                opening = _accepting(inputs.changes, opening, options, finished=finished)
             sweep = Sweep(experiment, opening.record, opening.plan)
             if finished:
                 sweep.remaining, sweep.record.status = {}, "finished"
@@ -125,6 +157,7 @@ def open_driver(options: RunOptions, *, data_is_here: bool, finished: bool = Fal
                 check_continuation(experiment, opening, sweep.remaining)
             repair_weights(experiment, opening.record)
             opening.write(experiment)
+            inputs.write(folder)
             remember_run(experiment, opening.record.id)
             driver = Driver(sweep, options.stop, opening.resume_from)
             driver.callbacks = options.callbacks
@@ -137,6 +170,17 @@ def open_driver(options: RunOptions, *, data_is_here: bool, finished: bool = Fal
             for trial in sweep.record.trials:
                 if trial.pruned:  # only now, since MLflow was still reading them
                     delete_checkpoints(folder / trial.id)
+
+
+def _accepting(changes: list[str], opening: Opening, options: RunOptions, *, finished: bool) -> Opening:
+    folder = options.experiment.run_folder
+    if not options.accept_changes:
+        raise ChangedInputs(folder, changes)
+    for change in changes:
+        log.warning("Accepted for %s: %s", near(folder), change)
+    if not finished:
+        opening.record.reopen_trials()
+    return replace(opening, changed=True)
 
 
 def check_lasting(folder: StoredPath) -> None:

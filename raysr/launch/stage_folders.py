@@ -106,8 +106,11 @@ class StageFolders:
                 # As in any sweep, the same command tries failed trials again, but only in the last stage.
                 retried = name == list(stages)[-1] and any(t.status == "failed" for t in record.included)
                 lifted = not later and stop_is_lifted(record, options.experiment)
-                if record.status == "finished" and record.best and not (difference or retried or lifted):
-                    settled[name] = as_trained(file.won_by(record.best.best_params))
+                ended = record.status == "finished" and not (difference or retried or lifted)
+                if ended and not later and options.accept_changes:  # under other inputs it is scored again
+                    ended = not options.compare_inputs(record).changes
+                if ended and record.best:
+                    settled[name] = as_trained(file.won_by(record.shipped_params(record.best)))
                 else:
                     options.open_record(checked_plan(options.experiment, sweep=options.sweep))
         return settled
@@ -171,6 +174,10 @@ def _follow_source(file: StageFile, keys: set[str]) -> None:
         (file.folder / "settings.json").write(json.dumps(stored, indent=1).encode())
 
 
+def _shipped(record: RunRecord) -> tuple[str, int] | None:
+    return (record.best.id, record.shipped_step(record.best)) if record.best else None
+
+
 def _difference(options: RunOptions, record: RunRecord) -> str:
     """A line for each change that would train a stage further, or make it stand for other weights."""
     experiment = options.experiment
@@ -182,7 +189,8 @@ def _difference(options: RunOptions, record: RunRecord) -> str:
         return changed.listing
     # An ordinary run takes these without a word.
     watched = ["tune"] if record.kind == "sweep" else []
-    if record.best and opening.record.shipped_step(record.best) != record.shipped_step(record.best):
+    opening.record.choose_best()
+    if _shipped(opening.record) != _shipped(record):
         watched.append("train.ship")
     before, now = flatten(Settings.read(experiment.run_folder).values), flatten(experiment.values)
     return "".join(

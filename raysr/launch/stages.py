@@ -20,7 +20,6 @@ from raysr.runs.vacancy import check_vacant
 from raysr.storage.lock import locked
 from raysr.storage.paths import near
 from raysr.storage.stages import is_staged
-from raysr.tracking.store import tracking_uri
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +38,6 @@ def run_stages(options: RunOptions, experiment: StagedExperiment, runner: StageR
     """It stops at the first stage that fails or is interrupted, and the same call goes on there."""
     folder = experiment.run_folder
     with harmless_output(), forwarding_logs(options.show), ExitStack() as held:
-        for name, each in experiment.experiments.items():
-            with experiment.naming_stage(name), each.locating_errors():
-                tracking_uri(each.config, experiment.config.output)
         with experiment.locating_errors():
             check_lasting(folder)
             check_vacant(folder, experiment.stages)
@@ -76,7 +72,7 @@ def run_stages(options: RunOptions, experiment: StagedExperiment, runner: StageR
                 if record.status != "finished":
                     break
                 if record.best is not None:
-                    settled[stage.name] = as_trained(file.won_by(record.best.best_params))
+                    settled[stage.name] = as_trained(file.won_by(record.shipped_params(record.best)))
                 elif any(stage.name in later.needs for later in waiting):
                     raise RunError("no trial has a score, so later stages have nothing to start from")
             if not options.stop and stage is not waiting[-1]:

@@ -80,7 +80,7 @@ class RunStatus:
 
     @property
     def best_score(self) -> float | None:
-        return self.record.best_score(self.record.best) if self.record and self.record.best else None
+        return self.record.shipped_score(self.record.best) if self.record and self.record.best else None
 
     def as_json(self) -> dict[str, Any]:
         found: dict[str, Any] = {"name": self.folder.name, "folder": str(self.folder), "status": self.status}

@@ -12,6 +12,7 @@ from raysr.config.fields import sections_in
 from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.networks.catalog import NetworkConfig
+from raysr.redaction import without_secrets
 from raysr.runs.growth import grow_sweep, swept_keys
 from raysr.runs.identity import settle_identity
 from raysr.runs.plan import Plan
@@ -26,7 +27,7 @@ Kind = Literal["sweep", "single"]
 Changes = dict[str, tuple[Any, Any]]
 """Each dotted key, with its value before and now."""
 
-_NO_EFFECT_ON_LEARNING = (
+NO_EFFECT_ON_LEARNING = (
     "callbacks",
     "name",
     "output",
@@ -44,6 +45,8 @@ _NO_EFFECT_ON_LEARNING = (
     "train.ship",
     "tune.keep_checkpoints",
     "tune.max_concurrent",
+    "tune.rank_by",
+    "tune.same_scoring",
     "tune.step_budget",
     "tune.target",
     "tune.time_budget",
@@ -56,6 +59,7 @@ _UNUSED_BY_A_SINGLE_RUN = (
     "tune.seeds",
     "tune.space",
 )
+_FROM_THE_FILE = {"metric", "mode", "objectives", "rank_by", "seeds", "ship", "ship_is_auto", "style"}
 
 
 class ChangedFile(InputError):
@@ -126,9 +130,7 @@ def open_record(
         elif changes or lifted:
             earlier.reopen_trials()
         _check_checkpoints_remain(earlier, folder)
-        record = earlier.model_copy(
-            update=record.model_dump(include={"metric", "mode", "objectives", "ship", "seeds", "style"})
-        )
+        record = earlier.model_copy(update=record.model_dump(include=_FROM_THE_FILE))
         record.planned_trials = len(plan)
     elif earlier is not None and earlier.kind == kind:  # nothing was learned yet, so any change is fine
         record.id, record.first_name, record.output = earlier.id, earlier.first_name, earlier.output
@@ -145,8 +147,9 @@ def stop_is_lifted(run: RunRecord, experiment: Experiment) -> bool:
     """Whether a callback that may have stopped a single run has other keys now, or is gone."""
     if run.kind != "single" or not any(trial.status == "stopped" for trial in run.included):
         return False
-    before = Settings.read(experiment.run_folder).values.get("callbacks", {})
-    return any(experiment.values["callbacks"].get(name) != keys for name, keys in before.items())
+    before = without_secrets(Settings.read(experiment.run_folder).values.get("callbacks", {}))
+    now = without_secrets(experiment.values["callbacks"])
+    return any(now.get(name) != keys for name, keys in before.items())
 
 
 def changed_scoring(record: RunRecord, facts: dict[str, Any], folder: StoredPath) -> InputError:
@@ -184,7 +187,9 @@ def new_record(experiment: Experiment, kind: Kind, plan: Plan) -> RunRecord:
         objectives=config.objectives() if len(config.objectives()) > 1 else {},
         seeds=config.tune.seeds if config.tune and kind == "sweep" else 1,
         planned_trials=len(plan),
-        ship=config.train.ship,
+        ship="last" if config.train.ship == "last" else "best",
+        ship_is_auto=config.train.ship == "auto",
+        rank_by=config.tune.rank_by if config.tune else "shipped",
     )
 
 
@@ -214,13 +219,16 @@ def _check_resume_from(
 
 
 def _changes(stored: dict[str, Any], experiment: Experiment, kind: Kind) -> Changes:
-    before, now = flatten(stored), flatten(experiment.values)
+    before, now = flatten(without_secrets(stored)), flatten(without_secrets(experiment.values))
     # A key that a later raysr added, and that the file does not set, is no change.
     keys = [*before, *flatten(experiment.written_values)]
     changes = {key: (before.get(key), now.get(key)) for key in keys if before.get(key) != now.get(key)}
     changes |= dict(_reorderings(stored, experiment.values))
-    harmless = _NO_EFFECT_ON_LEARNING + experiment.config.harmless_keys
+    harmless = NO_EFFECT_ON_LEARNING + experiment.config.harmless_keys
     harmless += _UNUSED_BY_A_SINGLE_RUN if kind == "single" else ()
+    # Handing the rest of a sweep to a searcher or scheduler of Ray's changes no trial that has run.
+    harmless += ("tune.search",) if now.get("tune.search") == "external" else ()
+    harmless += ("tune.scheduler",) if now.get("tune.scheduler.type") == "external" else ()
     return {key: change for key, change in changes.items() if not under_any(key, harmless)}
 
 

@@ -17,7 +17,7 @@ class Shipped(BaseModel):
     trial: str
     step: int
     score: str
-    """As text, since it can be infinite."""
+    """The trial's best score, which tells it from one trained anew. As text, since it can be infinite."""
 
     @classmethod
     def of(cls, record: RunRecord | None) -> "Shipped | None":

@@ -16,11 +16,13 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._pytree import tree_leaves
 
 from raysr.errors import InputError
+from raysr.networks.weights.probe import PROBES_KEY
 from raysr.styles.catalog import saved_model
 from raysr.training.components import Components
 from raysr.training.loop import scoring, take_step
 from raysr.training.saved_model import SavedModel, TensorSignature
 from raysr.training.scores import as_scores
+from raysr.training.starting_weights import check_starting_weights
 from raysr.training.style import Style
 from raysr.training.validated_style import ValidatedStyle
 from raysr.training.world import World
@@ -30,7 +32,7 @@ log = logging.getLogger(__name__)
 # On several ranks, a branch on a random number shows only at some steps.
 _STEPS_ALONE, _STEPS_TOGETHER = 2, 8
 _SCORE_TOLERANCE = 1e-3  # GPUs do not repeat exactly
-_DESCRIPTION_KEYS = {"config", "facts", "format", "holds", "metric", "scores", "step", "style", "unsaved"}
+_DESCRIPTION_KEYS = {"config", "facts", "format", "holds", "metric", "scores", "step", "style", "unsaved", PROBES_KEY}
 
 
 def _mistake(message: str) -> InputError:
@@ -50,6 +52,7 @@ def check_attributes(style: Style[Any]) -> None:
 
 def rehearse_own(style: Style[Any], steps: Sequence[int], batches: Iterator[list[Any]]) -> None:
     """Take `steps` and the first few, evaluate, and load the model again. Every rank must call this."""
+    check_starting_weights(style.components.networks)
     first = _STEPS_TOGETHER if style.components.world.size > 1 else _STEPS_ALONE
     _check_parts(style)
     before = _plain_attributes(style)

@@ -21,8 +21,10 @@ from raysr.data.stream import BatchStream, check_batch_fits
 from raysr.errors import InputError, RunError, TransientError, under_key
 from raysr.experiment import Experiment
 from raysr.networks.tiling import is_out_of_memory
+from raysr.networks.weights.probe import Call
 from raysr.redaction import redact
 from raysr.runs.auto_precision import LEAST_WORK_FOR_BF16, kept_precision, layer_work
+from raysr.runs.fingerprints import ChangedInputs, DataFingerprint, compare_or_record
 from raysr.runs.started import write_started
 from raysr.runs.style_checks import check_attributes, rehearse_own
 from raysr.storage.paths import StoredPath
@@ -33,6 +35,7 @@ from raysr.training.components import Components, Interruption
 from raysr.training.loop import Channel, Loop, draw, scoring, take_step
 from raysr.training.memory_format import fixed_format, timed_format
 from raysr.training.precision import configure_device, is_native, release_memory
+from raysr.training.probing import note_first_calls
 from raysr.training.randomness import seed_everything
 from raysr.training.reports import Failure, Started, Status, Validated
 from raysr.training.scores import as_scores
@@ -60,9 +63,12 @@ class TrialSetup:
     """What `train.loaders: auto` stands for. On a GPU, `rehearse` finds it."""
     precision: str | None = None
     """What `settle_precision` has made of `auto`."""
+    first_calls: dict[str, Call] | None = None
+    """How `rehearse` has seen each network called."""
 
     @classmethod
     def load(cls, experiment: Experiment, world: World, folder: StoredPath) -> "TrialSetup":
+        experiment.check_variables()
         config, style = experiment.config, experiment.style
         seed_everything(world.device, config.seed, "data")
         check_batch_fits(config.train.batch_size // config.resources.workers)
@@ -95,6 +101,11 @@ class TrialSetup:
         check_attributes(style)
         style.add_metrics()
         return style
+
+    def fingerprint(self, style: Style[Any]) -> DataFingerprint:
+        names = style.all_facts.get("validation_sets", ())
+        validation = {name: style.validation_data(style.config, name) for name in names}
+        return DataFingerprint.of(self.data, validation, _training_digest(self.data), style.all_facts)
 
     def stream(self, position: int, loaders: int | None) -> BatchStream:
         train, world = self.experiment.config.train, self.world
@@ -147,6 +158,7 @@ class TrialSetup:
                     "%s begins at step %d, after the run's last step, %d", key, gate.first_step, total
                 )
         style = self.build()
+        self.first_calls = note_first_calls(style.components)
         with closing(self.stream(position=0, loaders=0)) as batches:
             rehearse = rehearse_own if is_reference(config.style) else _rehearse_built_in
             steps = busiest_steps(list(gates.values()), total)
@@ -156,7 +168,6 @@ class TrialSetup:
         if self.world.is_chief:
             draw(style, 0)
         Checkpointer(style).rehearse()
-        _warn_if_psnr_picks_a_gan(style)
 
 
 def _rehearse_built_in(style: Style[Any], steps: Sequence[int], batches: BatchStream) -> None:
@@ -165,17 +176,6 @@ def _rehearse_built_in(style: Style[Any], steps: Sequence[int], batches: BatchSt
     if style.config.set_names():
         with scoring(style):
             style.evaluate(0, brief=True)
-
-
-def _warn_if_psnr_picks_a_gan(style: Style[Any]) -> None:
-    train, objectives = style.config.train, [score.rpartition("/")[2] for score in style.config.objectives()]
-    choosing = train.ship == "best" and train.validation_interval < train.total_steps
-    if style.components.discriminators and choosing and objectives == ["psnr"]:
-        log.warning(
-            "PSNR alone picks this GAN's best weights, and it favours the blurriest, often the earliest. "
-            "Set `train.ship: last`, or add a perceptual score under `metrics` and let it decide. "
-            "`--weights last` takes the last weights in any command."
-        )
 
 
 def _reporting_all_sets(experiment: Experiment) -> AbstractContextManager[None]:
@@ -205,7 +205,10 @@ def run_trial(
         setup.memory_format = timed_format(folder, world, setup.seconds_in)
     setup.rehearse()
     style = setup.build(channel)
-    checkpointer = Checkpointer(style, Callbacks(style, callbacks) if world.is_chief else None)
+    changes = compare_or_record(experiment, setup.fingerprint(style)) if world.is_chief else []
+    if changes := world.from_chief(changes):
+        raise ChangedInputs(experiment.run_folder, changes)
+    checkpointer = Checkpointer(style, Callbacks(style, callbacks) if world.is_chief else None, setup.first_calls)
     progress = checkpointer.restore(resume_from)
     initial = None
     try:
@@ -229,13 +232,15 @@ def run_trial(
             workers=world.size,
             baseline=baseline,
             facts=style.all_facts,
-            training_data=_fingerprint(setup.data),
+            training_data=_training_digest(setup.data),
+            auto_ship=style.auto_ship(),
         )
         write_started(folder, started)
         channel.send(started)
     if world.any(channel.interrupted()):  # the driver may already have ended a trial that had not started
         return "interrupted"
-    if initial is not None:  # it is only shown: `progress` never sees it, so it cannot become the best
+    if initial is not None:  # it is only shown, and cannot become the best
+        progress.initial = initial
         checkpointer.add_to_history(initial)
         if world.is_chief:
             channel.send(initial)
@@ -244,7 +249,7 @@ def run_trial(
         return Loop(style, checkpointer, progress, batches, channel, min(ends, default=None)).run()
 
 
-def _fingerprint(data: BatchSource) -> str | None:
+def _training_digest(data: BatchSource) -> str | None:
     digests = getattr(data, "digests", None)
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:16] if digests else None
 
@@ -255,6 +260,8 @@ def parameter_counts(style: Style[Any]) -> dict[str, int]:
 
 def describe_failure(error: Exception) -> Failure:
     trace = redact("".join(traceback.format_exception(error)))
+    if isinstance(error, ChangedInputs):
+        return Failure(redact(error.message), "node")
     if isinstance(error, InputError):
         return Failure(redact(error.message), "input", error.key, trace)
     message = str(error) if isinstance(error, RunError) else f"{type(error).__name__}: {error}"

@@ -14,6 +14,7 @@ from raysr.errors import InputError, RunError
 from raysr.process.long_tasks import holding_lock, with_progress
 from raysr.redaction import redact
 from raysr.storage.paths import RemoteFile, StoredPath, cache_root
+from raysr.storage.private_cache import make_private, prepare_cache
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +36,12 @@ def local_copy(location: str | os.PathLike[str]) -> str:
     if not files:
         raise InputError(f"there is nothing at {source}. Check the bucket and the prefix.")
     home = mirrors_folder() / hashlib.sha256(str(source).encode()).hexdigest()[:16]
+    prepare_cache(mirrors_folder())
     try:
-        home.mkdir(parents=True, exist_ok=True)
+        home.mkdir(exist_ok=True)
         with holding_lock(home.with_suffix(".lock"), f"fetching {source}"):
             _update(source, files, home)
+            make_private(*mirrors_folder().glob(f"{home.name}*"), *home.rglob("*"))
     except OSError as error:
         raise RunError(redact(f"could not fetch {source} into {home}: {error}")) from error
     return str(home / source.name)

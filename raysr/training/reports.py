@@ -86,8 +86,8 @@ class Notice:
 class Failure:
     message: str
     kind: Literal["input", "node", "error", "lost", "transient"] = "error"
-    """`input`: the user's file or data; `node`: a node lacks the data or the output, as it would for any
-    trial; `lost`: a worker died; `transient`: another fault that a restart may mend."""
+    """`input`: the user's file or data; `node`: a node lacks the output, or the run's data or code, as it
+    would for any trial; `lost`: a worker died; `transient`: another fault that a restart may mend."""
     key: str | None = None
     traceback: str = field(default="", repr=False)
 

@@ -246,9 +246,9 @@ def test_the_log_has_all_that_the_command_said(tmp_path, raysr_command):
     assert [line for line in said if line.rstrip() not in log.read_text()] == []
 
 
-def test_an_address_for_a_local_run_is_not_dropped_without_a_word(tmp_path, caplog):
-    assert run(tmp_path, address="head:6379").status == "finished"
-    assert "the address head:6379 is not used" in caplog.text
+def test_an_address_for_a_local_run_is_refused(tmp_path):
+    with pytest.raises(InputError, match="cannot be given an `address`"):
+        run(tmp_path, address="head:6379")
 
 
 def test_the_record_waits_out_an_outage_and_holds_up_no_step(tmp_path, monkeypatch, capsys):
