@@ -64,7 +64,9 @@ def compare_inputs(
     begun = {t.id: t for t in record.included if t.weights or checkpoint_steps(folder / t.id)}
     if not begun:
         return Inputs(code, outdated=data_files(folder))
-    inputs = Inputs(code, changes=code.changes_since(CodeFingerprint.read(folder)))
+    recorded = CodeFingerprint.read(folder)
+    edits = code.changes_since(recorded)
+    inputs = Inputs(CodeFingerprint(files=code.files, edited=recorded.edited or bool(edits)), changes=edits)
     trials: dict[StoredPath, TrialRecord] = {}
     for name, params in representative_trials({name: begun[name].params for name in begun}).items():
         trials.setdefault(data_file(experiment.for_trial(params)), begun[name])

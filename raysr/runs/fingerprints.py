@@ -44,6 +44,8 @@ class CodeFingerprint(BaseModel):
 
     format: int = FINGERPRINTS.version
     files: CodeDigests = {}
+    edited: bool = False
+    """Whether a change has ever been accepted, so that saved scores may be those of other code."""
 
     @classmethod
     def of(cls, experiment: Experiment, *, script: bool = True) -> "CodeFingerprint":

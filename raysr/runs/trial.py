@@ -208,7 +208,7 @@ def run_trial(
     changes = compare_or_record(experiment, setup.fingerprint(style)) if world.is_chief else []
     if changes := world.from_chief(changes):
         raise ChangedInputs(experiment.run_folder, changes)
-    checkpointer = Checkpointer(style, Callbacks(style, callbacks) if world.is_chief else None, setup.first_calls)
+    checkpointer = Checkpointer(style, Callbacks(style, callbacks) if world.is_chief else None)
     progress = checkpointer.restore(resume_from)
     initial = None
     try:

@@ -202,7 +202,7 @@ def test_a_failed_trial_is_never_the_best(mode, best):
         TrialRecord(
             id=name,
             status="failed" if abs(score) == 9 else "stopped",
-            best={"m": score},
+            best={"m": score, "step": 1},
             weights={"last": "w"},
         )
         for name, score in scores.items()
