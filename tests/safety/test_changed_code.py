@@ -61,6 +61,7 @@ VALUES = TINY | {
 def edit(tmp_path, monkeypatch):
     """Writes the modules. Gives a function that edits one, as seen by a new process."""
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
 
     def forget():
