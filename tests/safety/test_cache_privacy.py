@@ -30,6 +30,14 @@ def test_a_new_cache_is_private(raysr_command, cache):
     assert not open_to_others([cache, *cache.rglob("*")])
 
 
+def test_copies_of_remote_images_and_stored_scores_are_private(raysr_command, tmp_path, cache):
+    save_noise(tmp_path / "bucket/inner/b.png")
+    file = reading(tmp_path, {"hr": (tmp_path / "bucket").as_uri()}, {"hr": "held"})
+    raysr_command("train", file, "--local", "train.steps=1")
+    assert list(cache.glob("remote/*/bucket/inner/b.png")) and list(cache.glob("baselines/*.json"))
+    assert not open_to_others([cache, *cache.rglob("*")])
+
+
 def test_a_cache_that_is_open_is_closed(raysr_command, cache):
     raysr_command(*BICUBIC, "held")
     (cache / "remote").mkdir()

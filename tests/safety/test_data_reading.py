@@ -10,9 +10,11 @@ import pillow_heif
 import pytest
 from PIL import Image
 
+from tests.harness import write_experiment
 from tests.parts import TINY
 from tests.safety.pictures import reading, save_noise, save_pair
 from tests.styles.graph.parts import GRAPH
+from tests.styles.metric.parts import TINY as METRIC
 
 BICUBIC = ("eval", "bicubic", "--scale", 2, "--json", "--hr")
 
@@ -192,3 +194,12 @@ def test_a_graph_is_not_shown_what_it_is_scored_against(raysr_command, tmp_path)
     shrink = "steps.restore.injectors.noisy={type: interpolate, in: hq, scale_factor: 0.5}"
     assert "`evaluate.sees_hr: true`" in raysr_command("check", file, shrink, status=2).err
     raysr_command("check", file, shrink, "evaluate.sees_hr=true")
+
+
+def test_embed_reads_every_format_and_names_the_rest(raysr_command, tmp_path):
+    raysr_command("train", write_experiment(tmp_path, METRIC), "--local", "train.steps=1", "name=vectors")
+    for name in ("a.png", "b.jfif", "c.avif", "d.pdf"):
+        save_noise(tmp_path / "set" / name)
+    said = raysr_command("embed", "runs/vectors", "set", "vectors.npz").err
+    assert list(np.load(tmp_path / "vectors.npz")["names"]) == ["a.png", "b.jfif", "c.avif"]
+    assert "d.pdf: not an image format" in said

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 
 from raysr.data.images.formats import formats_for
 from raysr.errors import InputError
@@ -115,9 +115,17 @@ def _decode(path: Path, keep_alpha: bool, content: bytes | None) -> Picture:
             raise BadImageError(path, _TOO_LARGE)
         # An MPO is a camera's JPEG, whose other frames are previews or depth maps. A PSD's are its layers.
         if getattr(image, "is_animated", False) and image.format not in ("MPO", "PSD"):
-            others = "" if keep_alpha else ", as of any other such file"
-            note = f"{path} has several frames or pages. Only the first is used{others}."
-            log.warning(note, extra={"topic": note if keep_alpha else "several frames"})
+            if not keep_alpha:
+                log.warning(
+                    f"{path} has several frames or pages. Only the first is used, as of any other such file.",
+                    extra={"topic": "several frames"},
+                )
+            elif not _has_only_previews(image):
+                raise BadImageError(
+                    path,
+                    "has several frames or pages, and this output would hold only the first. Save each as a "
+                    "file, or give an animation as a GIF, PNG or WebP and write one of those",
+                )
         _scale_transparent_grey(image)
         deep_colour = _is_deep_colour(image)
         grey = image.mode in ("1", "L", "LA") or any("LA;16" in str(tile.args) for tile in image.tile)
@@ -139,6 +147,15 @@ def _decode(path: Path, keep_alpha: bool, content: bytes | None) -> Picture:
         if image.format != "TIFF":  # both libraries have turned these already
             pixels = _upright(pixels, _orientation(image))
         return Picture(pixels, _profile(image, pixels))
+
+
+def _has_only_previews(image: Image.Image) -> bool:
+    """Whether each further page is marked as a smaller copy, as in a scanner's or a pyramidal TIFF."""
+    if image.format != "TIFF":
+        return False
+    kinds = [_tiff_tag(page, ExifTags.Base.NewSubfileType) for page in ImageSequence.Iterator(image)]
+    image.seek(0)
+    return all(isinstance(kind, int) and kind & 1 for kind in kinds[1:])
 
 
 def _scale_transparent_grey(image: ImageFile.ImageFile) -> None:
