@@ -61,10 +61,12 @@ def _print_crash(kind: type[BaseException], error: BaseException, trace: Traceba
 
 @contextmanager
 def explaining_errors() -> Iterator[None]:
-    sys.excepthook = _print_crash
     try:
         with forwarding_logs(lambda text: print(f"note: {text}", file=sys.stderr)):
             yield
     except (InputError, RunError) as error:
         say(f"error: {error}", stderr=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except Exception:
+        sys.excepthook = _print_crash  # only now, since Typer sets its own as it starts
+        raise
