@@ -14,7 +14,8 @@ from ray.tune.search import Searcher
 
 from raysr.cluster import session
 from raysr.cluster.early_stopping import EarlyStopper, UserScheduler, check_scheduler
-from raysr.cluster.node_checks import marked, paths_in, survey_nodes
+from raysr.cluster.errands import use_workers_for_data
+from raysr.cluster.node_checks import marked, survey_nodes
 from raysr.cluster.queues import MessageQueues
 from raysr.cluster.ray_search import SearcherProposer
 from raysr.cluster.result_grid import RankedGrid
@@ -27,6 +28,7 @@ from raysr.errors import InputError
 from raysr.experiment import Experiment
 from raysr.launch.driver import Driver
 from raysr.launch.run import RunOptions, open_driver
+from raysr.runs.input_paths import paths_in
 from raysr.runs.plan import representative_trials
 from raysr.runs.record import RunRecord, TrialRecord
 from raysr.sweep import events as ev
@@ -139,6 +141,7 @@ class ExperimentTuner(tune.Tuner):
 
     def _open_driver(self, connection: session.Connection) -> AbstractContextManager[Driver]:
         self._embedded = connection.is_embedded
+        use_workers_for_data(self._options, embedded=self._embedded)
         return open_driver(self._options, data_is_here=self._embedded)
 
     def _run_config(self, callbacks: list[tune.Callback]) -> tune.RunConfig:

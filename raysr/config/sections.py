@@ -87,7 +87,7 @@ class TrainConfig(Section):
     judge_from: Start | None = None
     """The first step whose validation counts for the best checkpoint, the ranking and `patience`. Default:
     the step at which the last loss, optimizer or graph step with an `after` begins."""
-    ship: Literal["auto", "best", "last"] = "best"
+    ship: Literal["auto", "best", "last"] = "auto"
     """The weights that a trial gives, in every command and in MLflow, and is ranked by. `auto` is `last`
     for a GAN that a fidelity score such as PSNR decides, and else `best`. It can change later."""
     patience: Interval | None = None

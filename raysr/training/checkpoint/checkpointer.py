@@ -16,6 +16,7 @@ from raysr.data.images.codec import encode_png
 from raysr.errors import InputError, RunError
 from raysr.networks.weights.files import encode_weights, read_description
 from raysr.networks.weights.layouts import with_prefixes
+from raysr.networks.weights.probe import PROBES_KEY, Call, probe_failure
 from raysr.redaction import redact_values
 from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, discriminators_name
 from raysr.storage.paths import StoredPath
@@ -43,10 +44,15 @@ class Checkpointer:
 
     clock = staticmethod(time.monotonic)
 
-    def __init__(self, style: Style[Any], callbacks: Callbacks | None = None) -> None:
+    def __init__(
+        self,
+        style: Style[Any],
+        callbacks: Callbacks | None = None,
+        first_calls: dict[str, Call] | None = None,
+    ) -> None:
         self._style = style
         self.callbacks = callbacks
-        self._prober = Prober(style)
+        self._prober = Prober(style, first_calls)
         self._components = style.components
         self._folder = style.components.folder
         self._patience = style.components.patience
@@ -71,8 +77,11 @@ class Checkpointer:
     def add_to_history(self, report: Measured) -> None:
         self._unsaved.append(report)
 
-    def restore(self, resume_from: StoredPath | None) -> Progress:
-        """Load the trial's newest undamaged checkpoint, or else `resume_from` if there is one."""
+    def restore(self, resume_from: StoredPath | None, *, code_edited: bool = False) -> Progress:
+        """Load the trial's newest undamaged checkpoint, or else `resume_from` if there is one.
+
+        With `code_edited`, its scores are dropped if its weights no longer give their stored probe's output.
+        """
         world = self._components.world
         state = world.from_chief(checkpoints.read_newest_checkpoint(self._folder) if world.is_chief else None)
         if state is None:
@@ -83,9 +92,12 @@ class Checkpointer:
         if self.callbacks is not None:
             self.callbacks.load_state_dict(state.get("callbacks", {}))
         self._saved_step, self._latest, self._previous = progress.step, progress.step, state["previous_step"]
-        best = world.from_chief(self._stored_best() if world.is_chief else None)
+        stale = world.from_chief(world.is_chief and code_edited and self._computes_otherwise(state))
+        if stale:
+            self._saved_step = None  # so that the weights are written again, with a new probe
+        best = world.from_chief(self._stored_best(stale=stale) if world.is_chief else None)
         self._saved_unannounced = progress.unannounced
-        if best or progress.best or not self._decides_alike(state["yardstick"]):
+        if stale or best or progress.best or not self._decides_alike(state["yardstick"]):
             progress.adopt_best(best, self._style.config.deciding_score())
         progress.forget(self._redefined(state["yardstick"]))
         return progress
@@ -115,7 +127,8 @@ class Checkpointer:
         if "description" in state:
             description = json.loads(state["description"])
         else:  # the first release stored none, and its weights lacked these keys
-            description = {key: value for key, value in description.items() if key not in ("data", "scoring")}
+            later = ("data", "scoring", PROBES_KEY)
+            description = {key: value for key, value in description.items() if key not in later}
         file.write(encode_weights(weights, description | state["yardstick"]))
         log.warning("%s was %s, and has been written again from its checkpoint", file, problem)
 
@@ -136,7 +149,12 @@ class Checkpointer:
         self._style.load_state_dict(state["style_state"])
         return progress
 
-    def _stored_best(self) -> Validated | None:
+    def _computes_otherwise(self, state: dict[str, Any]) -> bool:
+        description = json.loads(state.get("description", "{}"))
+        with self._components.evaluating():
+            return bool(probe_failure(self._style.saved_model()[0], description, self._components.device))
+
+    def _stored_best(self, *, stale: bool) -> Validated | None:
         """The best weights are written before their checkpoint, so after a crash they can be ahead of it."""
         file = self._folder / BEST_WEIGHTS
         description = (
@@ -144,10 +162,11 @@ class Checkpointer:
         )
         if description is None:
             return None
-        if self._still_counts(description["step"], description):
+        if not stale and self._still_counts(description["step"], description):
             return Validated(description["step"], description["scores"]).without(self._redefined(description))
         kept = self._folder / _kept_name(description["step"])
         reason = "a loss begins later" if self._decides_alike(description) else "the scoring has changed"
+        reason = "the network computes otherwise" if stale else reason
         log.warning("%s, so the best is sought anew; the earlier best is now %s", reason, kept)
         kept.write(file.read())
         file.delete()

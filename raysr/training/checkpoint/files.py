@@ -85,7 +85,8 @@ def _with_inheritance(trial: StoredPath, own: dict[str, Any]) -> dict[str, Any]:
         return own
     parent = read_checkpoint(file)
     progress = own["progress"] | {"samples": parent["progress"]["samples"]}
-    return own | {key: parent[key] for key in ("workbench", "style_state")} | {"progress": progress}
+    taken = {key: parent[key] for key in ("workbench", "style_state", "description") if key in parent}
+    return own | taken | {"progress": progress}
 
 
 def read_newest_checkpoint(trial: StoredPath) -> dict[str, Any] | None:
