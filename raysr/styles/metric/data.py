@@ -109,5 +109,5 @@ def _group_size(config: MetricConfig, labels: np.ndarray) -> int | None:
                 f"{_USUAL_GROUP * config.train.accumulate}, or set `data.train.per_class: false`.",
                 key="train.batch_size",
             )
-        log.warning(f"{problem}. Leave out `data.train.per_class: false`.")
+        log.warning(f"{problem}. Set `data.train.per_class: 4`.")
     return None
