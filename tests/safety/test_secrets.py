@@ -254,9 +254,9 @@ def test_a_secret_is_no_change_and_a_stored_one_is_not_passed_on(command, tmp_pa
 
     command("export", weights, "given/model.safetensors", "--trust", "gated:public_net")
     assert files_with(SECRET, "given") == []
-    said = command("train", file, "--local", "seed=1", "generator.hf_token=renewed", status=2)
+    said = command("train", file, "--local", "seed=1", "generator.hf_token=hf_new_5Tq1", status=2)
     assert "seed: 0 -> 1" in said and "hf_token" not in said
-    for token in (SECRET, "renewed", VARIABLE):
+    for token in (SECRET, "hf_new_5Tq1", VARIABLE):
         command("train", file, "--local", f"generator.hf_token={token}")
     assert SECRET not in settings.read_text()
 

@@ -44,5 +44,4 @@ def test_the_ui_refuses_whoever_lacks_its_token(raysr_command, tmp_path, mlflow_
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("experiment.yml", exact=True).first.click()
         page.get_by_text("num_feat").first.wait_for()
-        page.screenshot(path=tmp_path / "ui.png")
         assert "Traceback" not in ui.output
