@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from raysr.process.memory import is_out_of_memory, memory_allowance
 
@@ -44,7 +45,7 @@ def is_too_large(build: Callable[[], object]) -> bool:
             _ShapesOnly(),
         ):
             build()
-    except Exception as error:  # any other is for the real build to report, unless it came from the trial
+    except Exception as error:  # the real build will meet any other, unless it came from having no values
         return is_out_of_memory(error) or isinstance(error, OverflowError)
     return False
 
@@ -73,14 +74,17 @@ class _ShapesOnly(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        tensor = args[0] if args else kwargs.get("tensor")
-        if isinstance(tensor, Tensor) and tensor.is_meta:
+        tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
+        if any(each.is_meta for each in tensors):
+            tensor = tensors[0]
             if name in ("unbind", "tolist") and tensor.numel() > _MOST_ITEMS:
                 raise MemoryError
             if name in ("item", "tolist"):
                 return func(torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu"))
             if name.endswith(("uniform_", "normal_", "constant_", "fill_", "zero_")):
                 return tensor
+            # `torch.Tensor([...])` ignores the default device, as in RCAN's mean shift.
+            args = tree_map_only(Tensor, lambda each: each.to("meta"), args)
         result = func(*args, **kwargs)
         if type(result) is Tensor and result.is_meta and result.nbytes > self._allowance:
             raise MemoryError
