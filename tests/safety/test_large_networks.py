@@ -21,11 +21,12 @@ class Deep(nn.Sequential):
         ({"type": "compact", "num_conv": 1e8, "num_feat": 1}, "num_conv"),
         ({"type": "compact", "num_conv": 1e8, "num_feat": 2000}, "num_conv"),
         ({"type": "rrdbnet", "num_grow_ch": 20_000}, "num_grow_ch"),
+        ({"type": "rcan", "n_resblocks": 1e8}, "n_resblocks"),
         ({"type": "swinir", "depths": [100_000_000], "num_heads": [6]}, "depths"),
         ({"type": "swinir", "window_size": 1000, "img_size": 2000}, "window_size"),
         ({"type": "tests.safety.test_large_networks:Deep", "depth": 1e8}, "depth"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_it_is_refused_in_seconds(raysr_command, tmp_path, section, key):
     file = write_experiment(tmp_path, TINY | {"generator": section})

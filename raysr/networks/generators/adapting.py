@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from raysr.errors import InputError
 from raysr.networks.generators.masks import KeepsMasks, MaskCache
+from raysr.process.memory import is_out_of_memory
 
 
 def find_class(architecture: str) -> type[nn.Module]:
@@ -45,6 +46,12 @@ def build_adapted(
             network: Any = find_class(architecture)(**arguments)
     except NotImplementedError:  # how RCAN refuses a scale
         raise InputError(f"spandrel's {architecture} cannot enlarge {scale} times") from None
+    except (ZeroDivisionError, RuntimeError) as error:  # such as of more heads than channels
+        if is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"spandrel's {architecture} cannot be built with these arguments: {error}"
+        ) from error
     masks = MaskCache()
     for part in network.modules():
         if any(hasattr(part, method) for method in KeepsMasks.METHODS):
