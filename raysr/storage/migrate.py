@@ -1,5 +1,6 @@
 """What earlier formats meant, as pure functions that bring stored content to today's. Nothing here writes."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ DEFAULTS = 2
 TRANSLATED_OTHERWISE = ("ema_warmup", "precision", "deterministic")
 """The keys of `train` that another program's option file gave other values under earlier defaults."""
 
+_TORCH_SCHEDULER = re.compile(r"torch\.optim\..*|\w*(lr|warmrestarts|chainedscheduler)", re.IGNORECASE)
 _FORMER_EXTENSIONS = ["png", "jpg", "jpeg", "webp", "tif", "tiff", "bmp"]
 
 
@@ -26,7 +28,7 @@ def former_defaults(version: int, values: Content) -> Content:
         frozen = section.get("trainable") is False or section.get("freeze") == "all"
         if "weights_key" in section and (loads_partly or frozen):
             former[f"{key}.min_loaded"] = 0
-        if key.endswith(".schedule") and str(section.get("type")).startswith("torch.optim."):
+        if key.endswith(".schedule") and _TORCH_SCHEDULER.fullmatch(str(section.get("type"))):
             former[f"{key}.every"] = 1
     if ":" in values["style"]:
         return former | {"train.to_float": "all", "train.placed_mode": "unchanged"}

@@ -117,7 +117,7 @@ def test_the_command_prints_takes_overrides_and_spares_its_input(command, tmp_pa
     printed = command("convert", "options.yml", "train.steps=9", "name='1e5'").out
     assert yaml.safe_load(printed)["train"]["steps"] == 9
     assert "name: '1e5'" in printed
-    assert "itself" in command("convert", "options.yml", "-o", "./options.yml", status=2).err
+    assert "which is an input" in command("convert", "options.yml", "-o", "./options.yml", status=2).err
     assert (tmp_path / "options.yml").read_text() == before
     assert "is a folder" in command("convert", "options.yml", "-o", ".", status=2).err
     assert "no BasicSR option file" in command("convert", write_experiment(tmp_path, TINY), status=2).err

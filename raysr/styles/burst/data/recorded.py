@@ -1,7 +1,8 @@
 """A folder of recorded bursts as a training or validation set, checked in full before it is used."""
 
+import hashlib
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -45,10 +46,26 @@ class RecordedBursts:
                 self.names.append(name)
                 self.digests.append(bytes(record["digest"]).hex())
         report_problems(problems, usable=len(self.names), skip_bad=skip_bad)
-        self.named_digests = list(zip(self.names, self.digests, strict=True))
         self.by_digest = {
             digest: str(layout.folder(name)) for digest, name in zip(self.digests, self.names, strict=True)
         }
+
+    @cached_property
+    def named_digests(self) -> list[tuple[str, str]]:
+        """Of all the files of each burst, where `digests` has only one plane of its first frame."""
+        layout, counts = self.layout, {name: self._counts[name] for name in self.names}
+
+        def hashes(row: int) -> np.ndarray:
+            files = (
+                file for file in layout.files(self.names[row], counts[self.names[row]]) if file.is_file()
+            )
+            joined = b"".join(hashlib.sha256(file.read_bytes()).digest() for file in files)
+            return np.frombuffer(joined, np.uint8).reshape(-1, 32, 1)
+
+        pack = open_pack(
+            f"{layout.root.resolve()} (hashes of recorded bursts)", _keys(layout, counts), hashes
+        )
+        return [(name, bytes(each["digest"]).hex()) for name, each in zip(counts, pack.records, strict=True)]
 
     def _problem(self, name: str, rows: int, columns: int) -> Problem | str | None:
         """Why a sound burst of this packed size cannot serve these settings."""
@@ -92,13 +109,16 @@ class RecordedBursts:
 
 def _scan(layout: Layout, counts: dict[str, int], scale: int) -> Pack:
     """Each burst's size and hash, or its fault. The image cache keeps these until a file changes."""
-    keys = [
+    label = f"{layout.root.resolve()} (recorded bursts at scale {scale})"
+    inspect = partial(_inspect, layout, list(counts.items()), scale)
+    return open_pack(label, _keys(layout, counts), inspect)
+
+
+def _keys(layout: Layout, counts: dict[str, int]) -> list[str]:
+    return [
         "\0".join(f"{file.relative_to(layout.root)}\0{_stamp(file)}" for file in layout.files(name, count))
         for name, count in with_progress(counts.items(), f"Listing the bursts of {layout.root}", len(counts))
     ]
-    label = f"{layout.root.resolve()} (recorded bursts at scale {scale})"
-    inspect = partial(_inspect, layout, list(counts.items()), scale)
-    return open_pack(label, keys, inspect)
 
 
 def _stamp(file: Path) -> str:
