@@ -51,7 +51,7 @@ def cases(release):
 
 @pytest.mark.parametrize(("release", "name"), [*cases(first), *cases(second)])
 def test_it_gives_what_the_release_gave(tmp_path, release, name):
-    if name == "stored_models" and sys.version_info[:2] != (3, 11):
+    if name in ("stored_models", "stored_style") and sys.version_info[:2] != (3, 11):
         pytest.skip("definitions.pkl holds code objects, which only Python 3.11 can load")
     with first.inside(first.copy_project(tmp_path.resolve() / "project", release.HERE)):
         seen = release.SCENARIOS[name]()

@@ -5,6 +5,8 @@ import hashlib
 import json
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -57,6 +59,14 @@ def make_project():
     shutil.rmtree(project.parent)
 
 
+def make_script_model():
+    """Only the model is kept, as a user who downloaded it would have it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run([sys.executable, HERE / "project/script.py"], cwd=scratch, check=True)
+        (model,) = Path(scratch).rglob("MLmodel")
+        shutil.copytree(model.parent, HERE / "project/script-model")
+
+
 def record():
     arrays = {}
 
@@ -75,4 +85,5 @@ def record():
 
 if __name__ == "__main__":
     make_project()
+    make_script_model()
     record()

@@ -6,6 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import raysr
@@ -83,6 +84,13 @@ def go_on_in_stages():
     }
 
 
+def stored_style():
+    """The style is known only from `definitions.pkl`, which names raysr's modules as they then were."""
+    from mlflow import pyfunc
+
+    return pyfunc.load_model("script-model").predict(np.array([[1], [2]], np.float32)).tolist()
+
+
 def grow_again():
     """The value of an excluded trial comes back, and its second seed is added."""
     space = "tune.space={optimizers.generator.lr: {grid: [2e-3, 5e-3, 1e-2]}}"
@@ -97,4 +105,4 @@ QUICK = {f"open_{name}": partial(open_stored, name) for name in RUNS}
 QUICK |= {f"go_on_{name}": partial(go_on, name) for name in ("scored", "nested")}
 QUICK |= by_name(use_stages, use_added_metrics)
 SLOW = by_name(repeat_finished_stages)
-SCENARIOS = QUICK | SLOW | by_name(go_on_with_own_style, go_on_in_stages, grow_again)
+SCENARIOS = QUICK | SLOW | by_name(go_on_with_own_style, go_on_in_stages, stored_style, grow_again)
