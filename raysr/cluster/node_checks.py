@@ -14,7 +14,6 @@ from ray.exceptions import NodeDiedError, RayError, TaskUnschedulableError, Work
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysr.errors import InputError, RunError
-from raysr.runs.input_paths import paths_in as paths_in
 from raysr.storage.paths import StoredPath
 from raysr.sweep.resources import Allocation
 

@@ -16,8 +16,6 @@ def run_on_ray(options: RunOptions) -> RunRecord:
         if folder is not None and not os.access(folder / "result.json", os.F_OK):
             connection.begin()
         with without_collecting():
-            from raysr.cluster.errands import use_workers_for_data
             from raysr.cluster.tuner import ExperimentTuner
 
-        use_workers_for_data(options, embedded=connection.is_embedded)
         return ExperimentTuner(options, connection=connection).run()

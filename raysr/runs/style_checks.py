@@ -13,10 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from raysr.errors import InputError
 from raysr.networks.weights.probe import PROBES_KEY
+from raysr.runs.folder import has_learned
+from raysr.runs.stages import read_record
+from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import saved_model
 from raysr.training.components import Components
 from raysr.training.loop import scoring, take_step
@@ -32,7 +36,18 @@ log = logging.getLogger(__name__)
 # On several ranks, a branch on a random number shows only at some steps.
 _STEPS_ALONE, _STEPS_TOGETHER = 2, 8
 _SCORE_TOLERANCE = 1e-3  # GPUs do not repeat exactly
-_DESCRIPTION_KEYS = {"config", "facts", "format", "holds", "metric", "scores", "step", "style", "unsaved", PROBES_KEY}
+_DESCRIPTION_KEYS = {
+    "config",
+    "facts",
+    "format",
+    "holds",
+    "metric",
+    "scores",
+    "step",
+    "style",
+    "unsaved",
+    PROBES_KEY,
+}
 
 
 def _mistake(message: str) -> InputError:
@@ -55,11 +70,11 @@ def rehearse_own(style: Style[Any], steps: Sequence[int], batches: Iterator[list
     check_starting_weights(style.components.networks)
     first = _STEPS_TOGETHER if style.components.world.size > 1 else _STEPS_ALONE
     _check_parts(style)
-    before = _plain_attributes(style)
+    before, first_weights = _plain_attributes(style), _weight_sums(style)
     _check_steps(style, sorted({*steps, *range(1, min(first, style.config.train.total_steps) + 1)}), batches)
     _warn_about_unsaved_state(style, before)
     _check_parts(style)  # a step may have made more
-    _warn_about_untrained(style)
+    _check_untrained(style, first_weights)
     _check_same_weights(style)
     _warn_about_differing_state(style)
     _check_scores(style)
@@ -105,14 +120,27 @@ def _check_parts(style: Style[Any]) -> None:
         )
 
 
-def _warn_about_untrained(style: Style[Any]) -> None:
+def _weight_sums(style: Style[Any]) -> dict[str, list[float]]:
+    """For each network that no updater trains, enough to tell whether a step changes it by hand."""
     trained = _trained(style.components)
+    return {
+        key: [each.detach().abs().sum().item() for each in network.parameters() if not is_lazy(each)]
+        for key, network in style.components.networks.items()
+        if trained.isdisjoint(network.parameters())
+    }
+
+
+def _check_untrained(style: Style[Any], first_weights: dict[str, list[float]]) -> None:
+    """A network that would keep its first weights for good is refused, unless the run is under way."""
+    trained, weights = _trained(style.components), _weight_sums(style)
+    folder = StoredPath(style.config.output) / style.config.name
+    advice = "Pass it to components.add_updater, or freeze it with requires_grad_(False)."
     for key, network in style.components.networks.items():
         if any(each.requires_grad and each not in trained for each in network.parameters()):
-            log.warning(
-                f"No updater trains all of the network '{key}'. Pass it to components.add_updater, or freeze "
-                "it with requires_grad_(False)."
-            )
+            idle = key in weights and weights[key] == first_weights.get(key)
+            if idle and not has_learned(read_record(folder), folder):
+                raise _mistake(f"nothing trains the network '{key}'. {advice}")
+            log.warning(f"No updater trains all of the network '{key}'. {advice}")
 
 
 class _MicroBatches(list[Any]):

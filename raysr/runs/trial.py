@@ -24,7 +24,7 @@ from raysr.networks.tiling import is_out_of_memory
 from raysr.networks.weights.probe import Call
 from raysr.redaction import redact
 from raysr.runs.auto_precision import LEAST_WORK_FOR_BF16, kept_precision, layer_work
-from raysr.runs.fingerprints import ChangedInputs, DataFingerprint, compare_or_record
+from raysr.runs.fingerprints import ChangedInputs, CodeFingerprint, DataFingerprint, compare_or_record
 from raysr.runs.started import write_started
 from raysr.runs.style_checks import check_attributes, rehearse_own
 from raysr.storage.paths import StoredPath
@@ -208,8 +208,11 @@ def run_trial(
     changes = compare_or_record(experiment, setup.fingerprint(style)) if world.is_chief else []
     if changes := world.from_chief(changes):
         raise ChangedInputs(experiment.run_folder, changes)
-    checkpointer = Checkpointer(style, Callbacks(style, callbacks) if world.is_chief else None)
-    progress = checkpointer.restore(resume_from)
+    checkpointer = Checkpointer(
+        style, Callbacks(style, callbacks) if world.is_chief else None, setup.first_calls
+    )
+    code_edited = world.is_chief and CodeFingerprint.read(experiment.run_folder).edited
+    progress = checkpointer.restore(resume_from, code_edited=code_edited)
     initial = None
     try:
         with scoring(style):

@@ -69,8 +69,9 @@ def test_validations_count_unless_one_is_too_long_to_wait_for(check):
         {"scheduler": "none", "space": rates(0.01, 0.02)},
         "data.val.grey.type=tests.parts:Gradients",
     )
-    # Two trials have 16 steps and 4 validations each. One of those scores three images and draws them.
-    assert check(tune, TIMED, images, "generator.scoring=1")["time"].startswith("about 1m20s on")
+    # Two trials have 16 steps and 4 validations each. One of those scores three images and draws them,
+    # and its save probes the network twice.
+    assert check(tune, TIMED, images, "generator.scoring=1")["time"].startswith("about 1m36s on")
     slow = check(tune, TIMED, images, "generator.scoring=4")["time"]
     assert slow.startswith("about 0m32s on") and slow.endswith("without up to 8 validations of over 5 s each")
 

@@ -1,6 +1,7 @@
 """A run goes on, and shows its score, only with the images that it began with."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -11,6 +12,7 @@ import raysr
 from raysr.errors import InputError
 from tests.harness import write_experiment
 from tests.parts import TINY
+from tests.styles.generative.parts import TINY as GENERATIVE
 
 SWEEP = {"tune": {"space": {"optimizers.generator.lr": {"grid": [1e-3, 1e-4]}}, "scheduler": "none"}}
 STAGES = {"stages": {"first": {}, "second": {}}}
@@ -165,6 +167,18 @@ def test_a_dataset_of_ones_own_is_compared_by_its_length(tmp_path, raysr_command
     (tmp_path / "count").write_text("5")
     with pytest.raises(InputError, match=r"data.train: has 5 samples, and had 4"):
         raysr.run(raysr.load(values), local=True)
+
+
+def test_a_generative_run_names_its_changed_images(tmp_path, raysr_command):
+    project(tmp_path)
+    values = {"data": {"train": {"images": "train"}, "size": 8}, "conditional": False}
+    values |= {"scoring": {"enabled": False}, "train": {"steps": 1, "batch_size": 2}}
+    file = write_experiment(tmp_path, GENERATIVE | values)
+    raysr_command("train", file, "--local")
+    paint(tmp_path / "train/b.png", 10)
+    assert re.search(
+        r"data.train: altered \S*b.png", words(raysr_command("train", file, "--local", status=2))
+    )
 
 
 def test_a_sweep_on_a_cluster_has_a_worker_compare_its_images(tmp_path, shared_ray):

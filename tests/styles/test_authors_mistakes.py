@@ -54,6 +54,11 @@ class Unsigned(raysr.StyleModel):
         return [("x", (-1, 1))], ("y", (-1, 1))
 
 
+def moving_by_hand(self, step, batches):
+    Line.step(self, step, batches)
+    self.components.networks["idle"].weight.data += 1
+
+
 MISTAKES = {
     "each a raysr.TensorSignature": {"Model": Unsigned},
     "must define step": {"step": raysr.Style.step},
@@ -104,11 +109,15 @@ MISTAKES = {
         "state_dict": lambda self: {"seen": np.zeros(1)},
         "load_state_dict": lambda self, saved: None,
     },
+    "nothing trains the network 'idle'": also(
+        lambda self, _: self.components.add_network("idle", nn.Linear(1, 1))
+    ),
 }
 DOUBTS = {
     "No updater trains all of the network 'idle'": also(
         lambda self, _: self.components.add_network("idle", nn.Linear(1, 1))
-    ),
+    )
+    | {"step": moving_by_hand},
     "drew 4 batches in 2 step(s), but its `batches_per_step` is 1": {
         "step": lambda self, step, batches: (next(batches), Line.step(self, step, batches))
     },
