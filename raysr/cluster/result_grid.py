@@ -1,5 +1,6 @@
 """Tune's `ResultGrid`, with the scores and the winner that the run folder has."""
 
+from pandas import DataFrame
 from ray import tune
 
 from raysr.cluster import ray_internals
@@ -14,12 +15,19 @@ class RankedGrid(tune.ResultGrid):
         analysis = ray_internals.analysis_of(grid)
         self._record = record
         self._names = [trial.config[TRIAL_KEY] for trial in analysis.trials]
-        shown = {trial.id: record.shown_scores(trial) for trial in record.trials}
+        self._shown = {trial.id: record.shown_scores(trial) for trial in record.trials}
         for name, trial in zip(self._names, analysis.trials, strict=True):
-            for key, value in shown.get(name, {}).items():
+            for key, value in self._shown.get(name, {}).items():
                 if value is not None and key in trial.metric_analysis:
                     trial.last_result[key] = trial.metric_analysis[key]["last"] = value
         super().__init__(analysis)
+
+    def get_dataframe(self, filter_metric: str | None = None, filter_mode: str | None = None) -> DataFrame:
+        table = super().get_dataframe(filter_metric, filter_mode)
+        if filter_metric or filter_mode or table.empty:
+            return table
+        rows = table.to_dict("records")
+        return DataFrame([row | self._shown.get(row[f"config/{TRIAL_KEY}"], {}) for row in rows])
 
     def get_best_result(
         self,

@@ -58,6 +58,7 @@ def test_a_gan_gives_its_last_weights_and_shows_their_score(raysr_command, tmp_p
     assert f"Best: t001, psnr {shown}" in printed and "stands for step 16." in printed
     for text in (repr(run), run._repr_html_(), raysr_command("status", "runs/tiny").out):
         assert shown in text and f"{trial['best']['psnr']:.2f}" not in text
+    raysr_command("report", "runs/tiny")
     assert f"<b>{shown}</b>" in Path("runs/tiny/report.html").read_text()
     assert json.loads(raysr_command("status", "runs/tiny", "--json").out)["best_score"] == psnr(0.64)
     (row,) = csv.DictReader(Path("runs/tiny/trials.csv").read_text().splitlines())
@@ -108,7 +109,7 @@ def test_no_validation_counts_before_the_last_loss_has_begun(tmp_path):
     early = experiment_from(tmp_path, GAN, *late, "train.judge_from=0", "name=early")
     (trial,) = raysr.run(early, local=True).trials
     assert (trial.status, trial.steps, trial.best["step"]) == ("stopped", 10, 6)
-    with pytest.raises(raysr.InputError, match="train.judge_from: lies after the last step"):
+    with pytest.raises(raysr.InputError, match="judge_from: lies after the last step"):
         experiment_from(tmp_path, GAN, "train.judge_from=17")
 
 
