@@ -3,13 +3,17 @@
 A notebook has no file, and a script holds much that is no part of the run, so this follows the live objects.
 """
 
+import argparse
 import ast
+import dataclasses
 import dis
 import functools
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, ModuleType
+from contextlib import suppress
+from enum import Enum
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from raysr.redaction import without_secrets
@@ -27,26 +31,48 @@ class ScriptDigests:
         self._definitions: dict[str, list[Any]] = defaultdict(list)
         self._values: dict[str, Any] = {}
         self._written: set[str] = set()
+        self._fields: dict[str, Any] = {}
+        self._attributes: set[str] = set()
         self._seen: set[int] = set()
+        self._inside: list[int] = []
         for name, value in definitions.items():
             self._add_value(name, value)
 
     @property
     def digests(self) -> dict[str, str]:
-        """A value that the code itself writes, such as a counter, is state and is left out."""
+        """A value that the code itself writes, such as a counter, is state and is left out.
+
+        Of an object that holds settings, only the fields that the code mentions count.
+        """
+        fields = {
+            name: value for name, value in self._fields.items() if name.rpartition(".")[2] in self._attributes
+        }
         constants = {
             name: value
-            for name, value in self._values.items()
+            for name, value in (self._values | fields).items()
             if name.rpartition(".")[2] not in self._written
         }
         return {name: digest(value) for name, value in (constants | self._definitions).items()}
 
     def _add_value(self, name: str, value: Any) -> None:
-        if not isinstance(value, str) or without_secrets({name: value}):
+        if not _is_secret(name, value):
             self._values[name] = self._describe(value)
+        for field, each in _fields_of(value).items():
+            if not _is_secret(field, each):
+                self._fields[f"{name}.{field}"] = self._describe(each)
 
     def _describe(self, value: Any) -> Any:
+        if id(value) in self._inside:  # a list can hold itself
+            return getattr(value, "__qualname__", None)
+        self._inside.append(id(value))
+        description = self._describe_kind(value)
+        self._inside.pop()
+        return description
+
+    def _describe_kind(self, value: Any) -> Any:
         match value:
+            case Enum():
+                return self._describe(value.value)
             case None | int() | float() | complex() | str() | bytes():
                 return repr(value)
             case list() | tuple():
@@ -75,7 +101,9 @@ class ScriptDigests:
             case type() | FunctionType() if not hasattr(value, "__wrapped__"):
                 self.references.append(f"{value.__module__}:{value.__name__}")
                 return value.__qualname__
-            case _ if hasattr(value, "__wrapped__"):
+            case staticmethod() | classmethod():
+                return self._describe(value.__func__)
+            case _ if "__wrapped__" in getattr(value, "__dict__", ()):
                 return self._describe(value.__wrapped__)
         return self._describe(type(value))
 
@@ -103,12 +131,25 @@ class ScriptDigests:
         tree = _source_tree(code)
         defaults = self._describe([function.__defaults__, function.__kwdefaults__])
         self._definitions[name].append([meaning(tree) if tree else self._describe(code), defaults])
-        self._written.update(_written_names(tree) if tree else ())
+        if tree is not None:
+            self._written.update(_written_names(tree))
+            self._attributes.update(each.attr for each in ast.walk(tree) if isinstance(each, ast.Attribute))
         for used in _global_names(code):
             if used in function.__globals__:
                 self._add_value(used, function.__globals__[used])
         for used, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._add_value(f"{name}.{used}", cell.cell_contents)
+            with suppress(ValueError):  # the variable was never given a value
+                self._add_value(f"{name}.{used}", cell.cell_contents)
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    return isinstance(value, str) and not without_secrets({name: value})
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    is_dataclass = dataclasses.is_dataclass(type(value))
+    holds_settings = is_dataclass or isinstance(value, argparse.Namespace | SimpleNamespace)
+    return dict(getattr(value, "__dict__", {})) if holds_settings else {}
 
 
 def _source_tree(code: CodeType) -> ast.AST | None:

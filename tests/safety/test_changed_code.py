@@ -159,12 +159,18 @@ GAIN, OTHER, API_KEY, seen = 1.0, 1, "first", []
 @dataclasses.dataclass
 class Shape:
     side: int = 1
+    power: float = 1.0
+    title: str = "a"
+
+
+shape = Shape(power=1.0, title="mine")
+seen.append(seen)
 
 
 @torch.enable_grad()
 def scaled(image, by=1.0):
     seen.append(API_KEY)
-    return image * GAIN * by
+    return image * GAIN**shape.power * by
 
 
 class Net(nn.Module):
@@ -197,9 +203,10 @@ def test_the_classes_of_a_notebook_are_compared(tmp_path, monkeypatch, edit):
 
     assert run_cell(CELL) == train() == "finished"
     harmless = CELL.replace("Small.", "Tiny.").replace("# shifted", "").replace('1, "first"', '2, "second"')
-    assert run_cell(f"\n\n{harmless}") == "finished"
+    assert run_cell("\n\n" + harmless.replace("mine", "ours")) == "finished"
     for old, new, named in [
         ("= 1.0, 1,", "= 0.5, 1,", "GAIN"),
+        ("(power=1.0", "(power=2.0", r"shape\.power"),
         ("by=1.0", "by=2.0", "scaled"),
         ("shift = 0.0", "shift = 0.1", r"Net\.shift"),
         ("+ self.shift", "- self.shift", r"Net\.forward"),
