@@ -207,7 +207,9 @@ class Graph(PairedStyle[GraphConfig]):
         return list(describe_flow(self.layout, self.config.train.total_steps))
 
     def facts(self) -> dict[str, Any]:
-        return super().facts() | {"evaluate": self.config.evaluate.model_dump(mode="json")}
+        return super().facts() | {
+            "evaluate": self.config.evaluate.model_dump(mode="json", exclude={"sees_hr"})
+        }
 
     def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
         pipeline = self._pipeline()
