@@ -167,7 +167,7 @@ def _imported_by(file: Path, package: str) -> Iterator[str]:
             yield from (f"{module}.{alias.name}" for alias in node.names if alias.name != "*")
         elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
             texts = (each.value for each in ast.walk(node.value) if isinstance(each, ast.Constant))
-            yield from (f"{package}.{text}" for text in texts if file.name == "__init__.py")
+            yield from (f"{package}.{text!s}" for text in texts if file.name == "__init__.py")
         elif isinstance(node, ast.Call) and node.args and _called_name(node) in _IMPORTING_FUNCTIONS:
             yield _imported_by_name(node.args[0], package)
 

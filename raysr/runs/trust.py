@@ -95,5 +95,5 @@ def _place_of(reference: str) -> str | None:
         spec = importlib.util.find_spec(package)
     except ValueError:  # a module that was made in memory
         return None
-    places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
-    return str(Path(places[0]).absolute()) if places and places[0] else None
+    place = next(iter(spec.submodule_search_locations or ()), spec.origin) if spec else None
+    return str(Path(place).absolute()) if place else None

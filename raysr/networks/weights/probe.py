@@ -167,11 +167,11 @@ class _Repeatable(StableSort):
         random.seed(0)
         np.random.seed(0)
         torch.default_generator.manual_seed(0)
-        super().__enter__()  # type: ignore[no-untyped-call]
+        super().__enter__()
         return self
 
     def __exit__(self, *error: Any) -> None:
-        super().__exit__(*error)  # type: ignore[no-untyped-call]
+        super().__exit__(*error)
         random.setstate(self._host_states[0])
         np.random.set_state(self._host_states[1])
         torch.set_rng_state(self._host_states[2])

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -77,7 +77,7 @@ def open_validation_set(section: ValSet, scale: int, channels: int, min_size: in
         return DatasetPairs(section, scale, channels)
     if isinstance(section, ValInputsConfig):
         return ValInputs(section, channels=channels)
-    form = {"scale": scale, "channels": channels, "min_size": min_size}
+    form: dict[str, Any] = {"scale": scale, "channels": channels, "min_size": min_size}
     if section.degradation is not None:
         return DegradedValPairs(section, section.degradation, **form)
     return ValPairs(section, **form)
