@@ -11,6 +11,7 @@ import raysr
 from raysr.errors import InputError
 from raysr.reporting.exports import trial_rows
 from raysr.reporting.tables import trial_text
+from raysr.runs.defaults import as_begun
 from raysr.runs.folder import open_record
 from raysr.runs.record import RunRecord
 from raysr.sweep import events as ev
@@ -206,7 +207,8 @@ def test_a_loss_that_was_not_there_counts_as_off_and_not_as_its_default(tmp_path
     assert study.run(grids({WIDTH: [4], "losses.edges.weight": [1, 2]}), added) == ["t002", "t003"]
     assert study.included == ["t002", "t003"]
     options = [None, {"type": "charbonnier", "weight": {"grid": [1, 2]}}]
-    assert study.run(grids({WIDTH: [4], "losses.edges": options}), added) == []
+    swept = f"tune.space.losses.edges={json.dumps({'grid': options})}"
+    assert study.run(grids({WIDTH: [4]}), added, swept) == []
     assert study.included == ["t001", "t002", "t003"]
 
 
@@ -279,7 +281,7 @@ def test_a_sweep_that_the_release_stored_grows(tmp_path):
         stored = json.loads((project / "runs/asha/result.json").read_text())["trials"]
         momentum = "optimizers.generator.momentum"
         space = grids({momentum: [0.9, 0.5], LR: [0.4, 0.2]})
-        experiment = raysr.load("asha.yml", {"tune.space": space})
+        experiment = as_begun(raysr.load("asha.yml", {"tune.space": space}))
         plan = checked_plan(experiment, sweep=True)
         opening = open_record(experiment, "sweep", plan, accept_changes=True, resume_from=None)
     points = {trial: (params[momentum], params[LR]) for trial, params in opening.plan.items()}
