@@ -24,20 +24,30 @@ _ONLY_A_VARIABLE = re.compile(rf"(?:[\w.-]*:|{VARIABLE.pattern}:)?{VARIABLE.patt
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 # These match a key's last words, in lower case and joined by `_`.
-_PASSWORD_KEY = re.compile(r"(?:password|passwd|passphrase|passcode)s?$|(?:^|_)pwd$(?<!^pwd)")
+_PASSWORD_KEY = re.compile(
+    r"(?:password|passwd|passphrase|passcode)s?$|(?:^|_)pwd$(?<!^pwd)"
+    r"|(?:^|_)(?:db|database|smtp|mail|email|s?ftp|ssh|proxy|user|admin|login)_pass$"  # and not `low_pass`
+)
 _GROUP_KEY = re.compile(r"(?:^|_)(?:secrets|credentials?|auth|api_keys)$")
 _SECRET_KEY = re.compile(
     r"(?:token|secret|authorization|webhook|webhook_url|connection_string)$|(?:^|_)(?:jwt|bearer|cookie)$"
     r"|(?:^|_)(?:api|access|secret|private|auth|account|app|client|service|subscription|licen[cs]e|signing"
-    r"|encryption|ssh|aws|hf|wandb|comet|openai|anthropic)_?key(?:_id)?$"
+    r"|encryption|ssh|sas|deploy|consumer|aws|s3|azure|gcp|google|gemini|github|kaggle|hf|huggingface|wandb"
+    r"|comet|neptune|roboflow|slack|openai|anthropic)_?key(?:_id|_base)?$"
 )
+_AFTER_THE_NAME = re.compile(r"_?\d+$|_(?:value|str)$")  # as in `hf_token_2`
 # A transformer's tokens are no secrets, whether the key says so (`pad_token`) or the value (`token: cls`).
 _OF_A_MODEL = (
     "bos|eos|pad|padding|unk|sep|cls|class|mask|start|end|stop|blank|null|special|placeholder|initializer"
     "|image|patch|query|register|dist|distillation|global|pool|pooling|mean|avg|max|first|last|none|per"
 )
 _MODEL_TOKEN_KEY = re.compile(rf"(?:^|_)(?:{_OF_A_MODEL})_?token$")
-_MODEL_TOKEN = re.compile(rf"{_OF_A_MODEL}|<[^<>]{{1,16}}>|\[[A-Z]{{1,8}}\]")
+_HOW_A_TOKEN_IS_MADE = (
+    "learned|learnt|learnable|trainable|fixed|frozen|shared|random|normal|uniform|zeros?|ones|constant"
+    "|average|sum|add|concat|prepend|append|ignore|project|linear|conv|mlp|attention|attn"
+    "|pixel|window|channel|spatial|auto"
+)
+_MODEL_TOKEN = re.compile(rf"{_OF_A_MODEL}|{_HOW_A_TOKEN_IS_MADE}|<[^<>]{{1,16}}>|\[[A-Z]{{1,8}}\]")
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+")
 
 _hidden: dict[str, str] = {}
@@ -52,7 +62,7 @@ def printable(text: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def _words(key: str) -> str:
     """`generator.apiKey` and `X-Api-Key` both end in `api_key`."""
-    return "_".join(_WORD.findall(key.rpartition(".")[2])).lower()
+    return _AFTER_THE_NAME.sub("", "_".join(_WORD.findall(key.rpartition(".")[2])).lower())
 
 
 @functools.lru_cache(maxsize=4096)
@@ -67,7 +77,9 @@ def is_secret(key: str, value: Any) -> bool:
     if not names_a_secret(key):
         return False
     if not isinstance(value, str):
-        return type(value) in (int, float) and bool(_PASSWORD_KEY.search(_words(key)))
+        is_too_long_for_a_count = type(value) is int and value >= 10**8
+        is_password = type(value) in (int, float) and bool(_PASSWORD_KEY.search(_words(key)))
+        return is_password or is_too_long_for_a_count
     is_models = _words(key).endswith("token") and _MODEL_TOKEN.fullmatch(value)
     return value not in ("", key) and not is_models and not VARIABLE.search(value)
 

@@ -27,11 +27,14 @@ def preview(
     from raysr.experiment import load
     from raysr.inference.load import stored_path
     from raysr.launch.preview import choose_stage, preview_samples
+    from raysr.runs.defaults import as_begun
     from raysr.storage.destinations import check_outputs, check_writable
 
     destination = stored_path(out)
     check_writable(destination, suffixes=[".png"])
     loaded = load(file, overrides or ())
+    if loaded.run_folder.local is not None:  # a bucket may be open only to the cluster
+        loaded = as_begun(loaded)
     experiment = choose_stage(loaded, stage)
     check_outputs([destination], _inputs(file, loaded), overwrite=overwrite)
     destination.write(encode_png(preview_samples(experiment, count)))

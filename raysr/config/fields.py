@@ -29,6 +29,7 @@ from raysr.config.variables import check_written, expanded, map_texts, names_a_v
 from raysr.errors import InputError, suggest
 from raysr.redaction import names_a_secret, redact_values
 
+_LONGEST_NAME = 255
 _EPOCHS = re.compile(r"\s*(\d+(?:\.\d+)?(?:e[-+]?\d+)?)\s*epochs?\s*", re.IGNORECASE)
 _TIME_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?)?|m(?:in(?:utes?)?)?|s(?:ec(?:onds?)?)?)")
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -251,6 +252,8 @@ def resolve_location(value: str, folder: Path | None = None) -> str:
         raise InputError("the path is empty")
     if _SCHEME.match(value) or names_a_variable(value):  # that comes here again once it has been read
         return value
+    if max(map(len, os.path.normpath(value).split("/"))) > _LONGEST_NAME:
+        raise InputError(f"{value:.80}...: File name too long")
     # Path.expanduser would raise for a `~name` that is not a user.
     return os.path.normpath((folder or Path.cwd()) / os.path.expanduser(value))  # noqa: PTH111
 

@@ -54,6 +54,8 @@ def plan_tasks(
                 f"{source} is a camera's RAW file. Develop it first, or give its folder to a `burst` model."
             )
         found = {root.name: root} if alone else _files_in(root)
+        if skip_existing and not alone:
+            found = _without_earlier_outputs(found, root, out)
         names, inputs = _output_names(found), list(found.values())
     if _names_a_file(out, alone):
         if not alone:
@@ -77,6 +79,15 @@ def plan_tasks(
     return [task for task in tasks if task.target not in done], [
         task for task in tasks if task.target in done
     ]
+
+
+def _without_earlier_outputs(found: dict[str, Path], root: Path, out: StoredPath) -> dict[str, Path]:
+    """Where OUT lies inside IN, what an earlier command wrote there is listed among the inputs."""
+    if out.local is None or root.resolve() not in (real := Path(os.path.realpath(out.local))).parents:
+        return found
+    inside = real.relative_to(root.resolve())
+    outputs = {(inside / name).as_posix() for name in _output_names(found).values()}
+    return {name: file for name, file in found.items() if name not in outputs}
 
 
 def _original(file: Path, root: Path, source: StoredPath) -> StoredPath:

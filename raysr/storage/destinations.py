@@ -150,7 +150,7 @@ def _check_local(target: Path, folder: bool) -> None:
         kind = "a folder" if target.is_dir() else "a device or a pipe"
         raise InputError(f"cannot write to {target}: it is {kind}. Name a file.")
     places = (target, *target.parents) if folder else target.parents
-    existing = next(place for place in places if place.exists())
+    existing = next(place for place in places if place.exists() or place.is_symlink())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"cannot write to {target}: {existing} is not a writable folder")
 

@@ -40,7 +40,7 @@ class _Pickler(cloudpickle.Pickler):
         # The environment's name for a value comes before the script's.
         names = {text: name for name, text in self._globals.items() if is_secret(name, text)}
         names |= {text: name for name, text in os.environ.items() if is_secret(name, text) or name in quoted}
-        sought = (text for text in names if len(text) >= SHORTEST_SOUGHT and not text.startswith("/"))
+        sought = (text for text in names if len(text) >= SHORTEST_SOUGHT and not _is_path(names[text], text))
         self._variables = {text: f"${{env:{names[text]}}}" for text in sorted(sought, key=len, reverse=True)}
 
     def persistent_id(self, value: Any) -> tuple[str, str] | None:
@@ -60,6 +60,11 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, bytes) or any(value is text for text in self._globals.values()):
             return False
         return sys.intern(value[:1] + value[1:]) is value
+
+
+def _is_path(name: str, text: str) -> bool:
+    """A key in Base64, such as AWS's, can begin with a slash too."""
+    return text.startswith("/") and (not is_secret(name, text) or os.path.lexists(text))
 
 
 def _source_of(script: dict[str, Any]) -> str:

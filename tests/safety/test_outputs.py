@@ -257,3 +257,31 @@ def test_clearing_the_cache_spares_the_users_files(raysr_command, tmp_path, monk
         file.write_text("mine")
     raysr_command("cache", "clear")
     assert [*tmp_path.glob("baselines/*"), *tmp_path.glob("features/*")] == mine
+
+
+def test_skip_existing_goes_on_where_the_output_lies_inside_the_input(command, refused):
+    Path("album").mkdir()
+    shutil.copy("a.png", "album/a.png")
+    line = "upscale bicubic album album/large --scale 2"
+    command(line)
+    shutil.copy("a.png", "album/b.png")
+    assert "which is an input" in refused(f"{line} --overwrite")
+    assert "kept 1 output" in command(f"{line} --skip-existing").out
+    assert sorted(file.name for file in Path("album/large").iterdir()) == ["a.png", "b.png"]
+
+
+def test_a_name_that_no_file_can_have_is_refused(refused):
+    Path("loop").symlink_to("loop")
+    long = "a" * 300
+    for line, message in {
+        "upscale bicubic photos/hr loop --scale 2 --skip-existing": "not a writable folder",
+        f"upscale bicubic {long}.png out.png --scale 2": "too long",
+        f"embed metric.safetensors {long} out.csv": "too long",
+    }.items():
+        assert message in refused(line)
+
+
+def test_preview_shows_a_stored_run_under_the_defaults_that_it_began_with(command):
+    shutil.copytree(RELEASED / "runs/sr", "runs/e")
+    assert "keeps its defaults" in command("preview e.yml --count 1 -o stored.png").err
+    assert "keeps its defaults" not in command("preview e.yml name=new --count 1 -o new.png").err

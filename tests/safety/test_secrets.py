@@ -151,14 +151,16 @@ def test_nor_does_a_refusal(command, tmp_path, mistake):
 
 def test_only_secrets_are_masked(command, tmp_path):
     secrets = "hf_token token api_key apiKey X-Api-Key password db_passwd client_secret aws_secret_access_key"
+    secrets += " HF_TOKEN_2 token2 api_token_value db_pass gemini_key secret_key_base"
     hidden = dict.fromkeys(secrets.split(), SECRET) | {"credentials": {"user": "me", "pin": SECRET}}
     plain = {"num_tokens": 4, "token_dim": 8, "cls_token": True, "pad_token": "zero", "token_mixer": "pool"}
     plain |= {"key": "lq", "out_key": "sr", "tokenizer": "bpe", "token_file": "t.txt", "use_auth_token": True}
-    generator = {"type": "gated:anything", "db_password": 12345678} | hidden | plain
+    plain |= {"low_pass": "sinc", "prompt_token": "learned", "token_1": "zeros", "tile_token": 65536}
+    generator = {"type": "gated:anything", "db_password": 12345678, "app_key": 4815162342} | hidden | plain
     command("train", write_experiment(tmp_path, TINY | {"generator": generator}), "--local", "train.steps=1")
     stored = json.loads(Path("runs/tiny/settings.json").read_text())["values"]["generator"]
     assert {key: stored[key] for key in plain} == plain
-    assert files_with(SECRET, "runs") == [] and stored["db_password"] == "***"
+    assert files_with(SECRET, "runs") == [] and stored["db_password"] == stored["app_key"] == "***"
 
 
 def test_a_missing_variable_is_refused_with_its_line_before_anything_is_written(command, tmp_path):
@@ -332,6 +334,7 @@ from tests.parts import TINY, Upscaler
 
 TOKEN = os.environ["HUB_TOKEN"]
 LOGIN = {"header": "Bearer " + os.environ["MY_LOGIN"], "raw": TOKEN.encode()}
+LOGIN["aws"] = os.environ["STORE_SECRET_KEY"]
 
 class Net(Upscaler):
     def __init__(self, upscale, token=TOKEN):
@@ -350,10 +353,11 @@ def test_a_scripts_secrets_stay_out_of_the_mlflow_model(tmp_path, monkeypatch, m
     import numpy as np
 
     variables = {"HUB_TOKEN": SECRET, "MY_LOGIN": "me+4hT7sQ2", "UNRELATED": "never-read-81Jd"}
+    variables["STORE_SECRET_KEY"] = "/wJalr+XUtnFEMI/K7MDENG"
     mlflow_store(tmp_path / "runs")
     (tmp_path / "script.py").write_text(SCRIPT)
     run(tmp_path, launcher=("script.py",), python=sys.executable, env=variables)
-    assert [files_with(value, tmp_path / "runs") for value in variables.values()] == [[], [], []]
+    assert [files_with(value, tmp_path / "runs") for value in variables.values()] == [[], [], [], []]
 
     (model,) = (file.parent for file in (tmp_path / "runs").rglob("MLmodel"))
     monkeypatch.syspath_prepend(tmp_path)
