@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from raysr.cli.arguments import File, Overrides
-from raysr.redaction import printable
+from raysr.redaction import printable, redact
 
 
 def check(
@@ -27,5 +27,5 @@ def check(
     else:
         lines = lines_of(experiment)
     for line in lines:
-        print(printable(line), flush=True)
+        print(printable(redact(line)), flush=True)
     print("No problems found.")

@@ -10,7 +10,7 @@ from raysr.storage.stages import is_staged
 from raysr.training.validator import some_of
 
 # Finder leaves the last in any folder that it has shown.
-_WITHOUT_CONTENT = {".lock", ".lease", ".DS_Store"}
+_WITHOUT_CONTENT = {".lock", ".lease", ".DS_Store", ".gitkeep"}
 # A command writes these after its settings, and before its first record.
 _AFTER_SETTINGS = {"experiment.yml", "fingerprints", "logs"}
 

@@ -1,5 +1,6 @@
 """Decodes image files as a viewer shows them, at their own bit depth, and encodes PNG."""
 
+import errno
 import io
 import logging
 import os
@@ -82,7 +83,7 @@ def _read(path: str | os.PathLike[str], keep_alpha: bool, content: bytes | None 
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise BadImageError(path, f"cannot be opened ({error.strerror})") from error
     except Exception as error:  # Pillow's decoders raise many types
-        if isinstance(error, OSError) and error.errno is not None:
+        if isinstance(error, OSError) and error.errno not in (None, errno.ENAMETOOLONG):
             raise OSError(error.errno, error.strerror, str(path)) from error  # the storage, not the image
         raise BadImageError(path, f"is truncated or damaged ({error})") from error
 
