@@ -17,9 +17,11 @@ def check(
     """Check the file, its data and weights, and try training and validation. Estimate a sweep's cost."""
     from raysr.experiment import StagedExperiment, load_sweep
     from raysr.launch.check import check_experiment, check_output
+    from raysr.launch.run import RunOptions
     from raysr.launch.stage_check import check_stages
 
-    experiment = load_sweep(file, overrides or ())
+    # As the command would run it, which for a stored run is under the defaults that it began with.
+    experiment = RunOptions(load_sweep(file, overrides or ()), listeners=()).experiment
     lines_of = partial(check_experiment, networks=networks)
     if isinstance(experiment, StagedExperiment):
         check_output(experiment, experiment.stages)

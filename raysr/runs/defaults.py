@@ -49,11 +49,10 @@ def _kept(experiment: Experiment, version: int | None = None) -> Content:
             kept.setdefault(".".join(path[:-1]), value_at(experiment.written_values, path[:-1]))
         kept[key] = value
     if settings and version < DEFAULTS and document.is_translation:
+        # Not `locate`: an override of any key of `train` can be the origin of that whole section.
+        overridden = {path[:2] for path, origin in document.origins.items() if origin.startswith("override")}
         for name in TRANSLATED_OTHERWISE:
-            before, overridden = (
-                settings.values["train"][name],
-                document.locate(("train", name)).startswith("override"),
-            )
-            if before != experiment.values["train"][name] and not overridden:
+            before = settings.values["train"][name]
+            if before != experiment.values["train"][name] and ("train", name) not in overridden:
                 kept[f"train.{name}"] = before
     return kept

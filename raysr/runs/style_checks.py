@@ -72,7 +72,7 @@ def rehearse_own(style: Style[Any], steps: Sequence[int], batches: Iterator[list
     _check_parts(style)
     before, first_weights = _plain_attributes(style), _weight_sums(style)
     _check_steps(style, sorted({*steps, *range(1, min(first, style.config.train.total_steps) + 1)}), batches)
-    _warn_about_unsaved_state(style, before)
+    _check_state_is_saved(style, before)
     _check_parts(style)  # a step may have made more
     _check_untrained(style, first_weights)
     _check_same_weights(style)
@@ -130,15 +130,19 @@ def _weight_sums(style: Style[Any]) -> dict[str, list[float]]:
     }
 
 
+def _is_under_way(style: Style[Any]) -> bool:
+    folder = StoredPath(style.config.output) / style.config.name
+    return has_learned(read_record(folder), folder)
+
+
 def _check_untrained(style: Style[Any], first_weights: dict[str, list[float]]) -> None:
     """A network that would keep its first weights for good is refused, unless the run is under way."""
     trained, weights = _trained(style.components), _weight_sums(style)
-    folder = StoredPath(style.config.output) / style.config.name
     advice = "Pass it to components.add_updater, or freeze it with requires_grad_(False)."
     for key, network in style.components.networks.items():
         if any(each.requires_grad and each not in trained for each in network.parameters()):
             idle = key in weights and weights[key] == first_weights.get(key)
-            if idle and not has_learned(read_record(folder), folder):
+            if idle and not _is_under_way(style):
                 raise _mistake(f"nothing trains the network '{key}'. {advice}")
             log.warning(f"No updater trains all of the network '{key}'. {advice}")
 
@@ -247,13 +251,18 @@ def _plain_attributes(style: Style[Any]) -> dict[str, Any]:
     return {key: mark(value) for key, value in vars(style).items() if not key.startswith("_")}
 
 
-def _warn_about_unsaved_state(style: Style[Any], before: dict[str, Any]) -> None:
+def _check_state_is_saved(style: Style[Any], before: dict[str, Any]) -> None:
+    """State that every restart would lose is refused, unless the run is under way."""
     changed = [key for key, mark in _plain_attributes(style).items() if before.get(key) != mark]
     if changed and type(style).state_dict is Style.state_dict:
-        log.warning(
+        message = (
             f"{type(style).__name__}.step changes self.{', self.'.join(changed)}, which no checkpoint holds, "
-            "so a continued run may differ. Add state_dict and load_state_dict, or begin the name with `_`."
+            "so a continued run would lose it. Add state_dict and load_state_dict, or begin the name with "
+            "`_` if it need not be kept."
         )
+        if not _is_under_way(style):
+            raise _mistake(message)
+        log.warning(message)
 
 
 def _differs(state: Any, world: World) -> bool:

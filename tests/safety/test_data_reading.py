@@ -87,6 +87,13 @@ def test_a_layout_that_is_not_plain_is_refused(raysr_command, tmp_path, small):
         assert "`find_lr: false`" in raysr_command("check", reading(tmp_path, train, val), status=2).err
 
 
+def test_shrunk_copies_whose_size_was_rounded_up_are_refused(raysr_command, tmp_path):
+    for name in "ab":
+        save_noise(tmp_path / f"set/original/{name}.png", 49)
+        save_noise(tmp_path / f"set/x2/{name}.png", 25)
+    assert "look like LR images" in raysr_command(*BICUBIC, "set", status=2).err
+
+
 def test_lr_images_never_take_the_place_of_a_degradation(raysr_command, tmp_path):
     save_pair(tmp_path / "set/hr/a.png", tmp_path / "set/lr/a.png")
     degraded = {"hr": "set", "degradation": {}}

@@ -112,6 +112,7 @@ MISTAKES = {
     "nothing trains the network 'idle'": also(
         lambda self, _: self.components.add_network("idle", nn.Linear(1, 1))
     ),
+    "changes self.count, which no checkpoint holds": {"step": counting},
 }
 DOUBTS = {
     "No updater trains all of the network 'idle'": also(
@@ -122,7 +123,6 @@ DOUBTS = {
         "step": lambda self, step, batches: (next(batches), Line.step(self, step, batches))
     },
     "called no updater's `update`": {"step": lambda self, step, batches: next(batches)},
-    "changes self.count, which no checkpoint holds": {"step": counting},
 }
 
 
@@ -299,6 +299,13 @@ def following(self, step, batches):
         ),
     ],
 )
-def test_an_unsaved_module_or_generator_that_a_step_changes_draws_a_note(mine, caplog, make, step):
-    train(mine(holding("target", lambda _: make()) | {"step": step}))
-    assert ["changes self.target, which no" in message for message in caplog.messages] == [True]
+def test_an_unsaved_module_or_generator_that_a_step_changes_is_refused(mine, make, step):
+    with pytest.raises(raysr.InputError, match=r"changes self\.target, which no"):
+        train(mine(holding("target", lambda _: make()) | {"step": step}))
+
+
+def test_a_run_under_way_goes_on_with_state_that_is_not_saved(mine, capsys):
+    assert raysr.run(mine({}, "train.steps=1"), local=True).status == "finished"
+    longer = mine({"step": counting}, "train.steps=2")
+    assert raysr.run(longer, local=True, accept_changes=True).trials[0].steps == 2
+    assert "changes self.count, which no" in capsys.readouterr().out

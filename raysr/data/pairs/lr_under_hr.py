@@ -1,5 +1,6 @@
 """Finds LR images that lie among the HR images, where they would be trained on or scored as HR."""
 
+import math
 import posixpath
 import re
 from collections import Counter, defaultdict
@@ -64,7 +65,12 @@ def _shrunk_copies(sizes: dict[ImageFile, list[int]]) -> set[ImageFile]:
     copies: set[ImageFile] = set()
     for files in (files for files in namesakes.values() if len(files) > 1):
         height, width = max(sizes[file] for file in files)
-        shrunk = [[height // factor, width // factor] for factor in _FACTORS]
+        # MATLAB's `imresize` rounds a size up, and most others down.
+        shrunk = [
+            [rounded(height / factor), rounded(width / factor)]
+            for factor in _FACTORS
+            for rounded in (math.floor, math.ceil)
+        ]
         copies.update(file for file in files if sizes[file] in shrunk)
     if not copies:
         return copies
