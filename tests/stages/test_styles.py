@@ -40,7 +40,7 @@ class Distilling(raysr.Style):
         self.model = components.add_network("model", model, ema=config.train.ema)
         self.critic = components.add_network("critic", nn.Linear(config.width, 1))
         if config.extra:
-            components.add_network("extra", nn.Linear(config.width, 1))
+            components.add_network("extra", nn.Linear(config.width, 1).requires_grad_(False))
         trained = {name: (components.networks[name], config.optimizer) for name in ("model", "critic")}
         self.updater = components.add_updater("both", trained)
 
