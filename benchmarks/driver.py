@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 import raysr
-from raysr.cluster import session
-from raysr.cluster.tuner import ExperimentTuner
+from raysr.launch.backends.cluster import session
+from raysr.launch.backends.cluster.tuner import ExperimentTuner
 from raysr.launch.run import RunOptions
 from raysr.storage.paths import StoredPath
 

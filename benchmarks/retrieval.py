@@ -12,8 +12,8 @@ from raysr.metrics.retrieval import DEFAULT_METRICS
 from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.datasets import ClassSet, as_batch
 from raysr.styles.metric.validator import RetrievalValidator
-from raysr.training.components import Components
-from raysr.training.precision import configure_device
+from raysr.training.device.precision import configure_device
+from raysr.training.interface.components import Components
 
 PICTURES, BATCH, KINDS = 997, 128, 12
 

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 import raysr
-from raysr.cluster import session
-from raysr.cluster.tuner import ExperimentTuner
+from raysr.launch.backends.cluster import session
+from raysr.launch.backends.cluster.tuner import ExperimentTuner
 from raysr.launch.run import RunOptions
 
 FULL_TRIALS = 8

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 from mlflow import MlflowClient
 
-from raysr.networks.weights.files import read_weights
+from raysr.weights.files import read_weights
 from tests.commands.processes import ROOT, Command, result_of, run, wait_until
 from tests.harness import assert_same_weights
 

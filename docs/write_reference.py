@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from raysr.config.parts import Part, named_parameters
 from raysr.data.degradation.steps import StepConfig
 from raysr.styles.catalog import STYLES, find_style
+from raysr.training.interface.style import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.style import StyleConfig
 
 FOLDER = Path(__file__).parent / "reference"
 WORDS = {int: "integer", float: "number", str: "text", bool: "true or false", typing.Any: "anything"}

@@ -10,16 +10,16 @@ if TYPE_CHECKING:
     from raysr.api import build_tuner, run
     from raysr.config.fields import Section
     from raysr.errors import InputError, RunError
-    from raysr.experiment import Experiment, load
-    from raysr.inference.interface import evaluate, export, load_model, upscale
+    from raysr.experiment.load import Experiment, load
+    from raysr.models.interface import evaluate, export, load_model, upscale
     from raysr.networks.catalog import NetworkConfig
     from raysr.result import Result, open_run
-    from raysr.training.callbacks import Callback, Trial
-    from raysr.training.components import Components
+    from raysr.training.interface.callbacks import Callback, Trial
+    from raysr.training.interface.components import Components
+    from raysr.training.interface.saved_model import TensorSignature
+    from raysr.training.interface.style import Style, StyleConfig
+    from raysr.training.interface.style_model import StyleModel
     from raysr.training.optim.optimizers import OptimizerConfig
-    from raysr.training.saved_model import TensorSignature
-    from raysr.training.style import Style, StyleConfig
-    from raysr.training.style_model import StyleModel
 
 __version__ = "0.1.0"
 __all__ = [
@@ -49,28 +49,28 @@ __all__ = [
 
 # Imported on first use, so that `raysr --help` and Ray's helper processes do not wait for torch.
 _HOMES = {
-    "Callback": "training.callbacks",
-    "Components": "training.components",
-    "Experiment": "experiment",
+    "Callback": "training.interface.callbacks",
+    "Components": "training.interface.components",
+    "Experiment": "experiment.load",
     "InputError": "errors",
     "NetworkConfig": "networks.catalog",
     "OptimizerConfig": "training.optim.optimizers",
     "Result": "result",
     "RunError": "errors",
     "Section": "config.fields",
-    "Style": "training.style",
-    "StyleConfig": "training.style",
-    "StyleModel": "training.style_model",
-    "TensorSignature": "training.saved_model",
-    "Trial": "training.callbacks",
+    "Style": "training.interface.style",
+    "StyleConfig": "training.interface.style",
+    "StyleModel": "training.interface.style_model",
+    "TensorSignature": "training.interface.saved_model",
+    "Trial": "training.interface.callbacks",
     "build_tuner": "api",
-    "evaluate": "inference.interface",
-    "export": "inference.interface",
-    "load": "experiment",
-    "load_model": "inference.interface",
+    "evaluate": "models.interface",
+    "export": "models.interface",
+    "load": "experiment.load",
+    "load_model": "models.interface",
     "open_run": "result",
     "run": "api",
-    "upscale": "inference.interface",
+    "upscale": "models.interface",
 }
 
 

@@ -6,37 +6,37 @@ from typing import TYPE_CHECKING, Any
 
 from raysr.config.user_code import references_in
 from raysr.errors import InputError
-from raysr.experiment import Experiment, StagedExperiment
-from raysr.inference.load import stored_path
+from raysr.experiment.load import Experiment, StagedExperiment
 from raysr.launch.run import RunOptions
-from raysr.process.importing import without_collecting
-from raysr.reporting.study import Study
+from raysr.models.load import stored_path
+from raysr.records.result import RunRecord
+from raysr.records.stages import StagedRun
 from raysr.result import Result
-from raysr.runs.record import RunRecord
-from raysr.runs.stages import StagedRun
-from raysr.training.callbacks import Callback, named_callbacks
+from raysr.system.importing import without_collecting
+from raysr.training.interface.callbacks import Callback, named_callbacks
+from raysr.views.report.study import Study
 
 if TYPE_CHECKING:
     from ray.tune import Callback as TuneCallback
     from ray.tune.schedulers import TrialScheduler
     from ray.tune.search import Searcher
 
-    from raysr.cluster.tuner import ExperimentTuner
+    from raysr.launch.backends.cluster.tuner import ExperimentTuner
 
 
 def execute(options: RunOptions, *, local: bool) -> RunRecord | StagedRun:
     staged = options.experiment if isinstance(options.experiment, StagedExperiment) else None
     if local:
-        from raysr.launch.local import LocalRunner, run_here
+        from raysr.launch.backends.local import LocalRunner, run_here
         from raysr.launch.stages import run_stages
 
         return run_stages(options, staged, LocalRunner()) if staged else run_here(options)
     if staged:
         with without_collecting():
-            from raysr.cluster.stages import run_stages_on_ray
+            from raysr.launch.backends.cluster.stages import run_stages_on_ray
 
         return run_stages_on_ray(options, staged)
-    from raysr.cluster.running import run_on_ray
+    from raysr.launch.backends.cluster.running import run_on_ray
 
     return run_on_ray(options)
 
@@ -81,8 +81,8 @@ def build_tuner(
 
     `param_space`, `search_alg` and `scheduler` are Ray Tune's own, and replace the file's.
     """
-    from raysr.cluster.ray_search import with_space
-    from raysr.cluster.tuner import ExperimentTuner, RayParts
+    from raysr.launch.backends.cluster.ray_search import with_space
+    from raysr.launch.backends.cluster.tuner import ExperimentTuner, RayParts
 
     if isinstance(experiment, StagedExperiment):
         raise InputError(

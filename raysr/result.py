@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 from torch import nn
 
 from raysr.errors import InputError, suggest
-from raysr.inference.interface import Trust, load_model, references
-from raysr.inference.load import stored_path
-from raysr.reporting.exports import trial_rows
-from raysr.reporting.html import ranking_html
-from raysr.reporting.stage_table import stage_table
-from raysr.reporting.stages_report import stages_html
-from raysr.reporting.study import Study
-from raysr.reporting.tables import as_text, trial_text
-from raysr.runs.stages import StagedRun
-from raysr.storage.stages import is_staged
+from raysr.models.interface import Trust, load_model, references
+from raysr.models.load import stored_path
+from raysr.records.stage_list import is_staged
+from raysr.records.stages import StagedRun
+from raysr.views.html import ranking_html
+from raysr.views.report.exports import trial_rows
+from raysr.views.report.stages_report import stages_html
+from raysr.views.report.study import Study
+from raysr.views.stage_table import stage_table
+from raysr.views.tables import as_text, trial_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,7 +63,7 @@ class Result:
 
     def plot(self, kind: str = "curves") -> "Figure":
         """A report's chart: `curves`, `parameters`, `importance`, `pareto`, `scores` or `losses`."""
-        from raysr.reporting import charts, importance
+        from raysr.views.report import charts, importance
 
         if kind not in charts.CHARTS:
             raise InputError(f"there is no plot '{kind}'. {suggest(kind, charts.CHARTS)}")

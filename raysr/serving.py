@@ -9,13 +9,13 @@ from torch.utils._pytree import tree_map_only
 
 from raysr.config.user_code import define_in_main, references_in
 from raysr.errors import InputError
-from raysr.inference.load import load_model
-from raysr.networks.weights.files import read_description
-from raysr.storage.formats import MLFLOW_MODEL
+from raysr.models.load import load_model
+from raysr.records.formats import MLFLOW_MODEL
 from raysr.storage.paths import StoredPath
 from raysr.tracking.definitions import load_definitions
 from raysr.tracking.model import ABOUT_FILE, DEFINITIONS_FILE, WEIGHTS_FILE
-from raysr.training.precision import strict_fp32
+from raysr.training.device.precision import strict_fp32
+from raysr.weights.files import read_description
 
 
 class Predictor:

@@ -42,7 +42,7 @@ def shared_ray():
     Those tests run one after another, and Ray ends after the last. So name this fixture as an argument or
     in `usefixtures`, where it can be seen before they run.
     """
-    from raysr.cluster import session
+    from raysr.launch.backends.cluster import session
 
     with _ray_connection:
         _ray_connection.enter_context(session.connected(None))
@@ -79,7 +79,7 @@ def mlflow_store(tmp_path_factory):
 def no_report_of_single_runs(request, monkeypatch):
     """Hundreds of tests make a single run, and drawing its report would take longer than they do."""
     if "report" not in request.node.name:
-        monkeypatch.setattr("raysr.reporting.reporter.Reporter.kinds", ("sweep",))
+        monkeypatch.setattr("raysr.views.report.reporter.Reporter.kinds", ("sweep",))
 
 
 @pytest.fixture

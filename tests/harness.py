@@ -16,13 +16,14 @@ import torch.distributed as dist
 import yaml
 
 import raysr
-from raysr.experiment import Experiment
-from raysr.runs.trial import run_trial
+from raysr.experiment.load import Experiment
+from raysr.records.reports import Logged, Validated
 from raysr.storage.paths import StoredPath
-from raysr.training import loop, polling
+from raysr.training import loop
 from raysr.training.checkpoint.files import read_newest_checkpoint
-from raysr.training.reports import Logged, Validated
-from raysr.training.world import World
+from raysr.training.device import polling
+from raysr.training.device.world import World
+from raysr.training.trial import run_trial
 from tests.forkserver import Forked
 
 _ranks = []

@@ -10,8 +10,8 @@ import torch
 from raysr.data.images.codec import encode_png
 from raysr.data.imageset import open_images
 from raysr.errors import InputError
-from raysr.networks.weights.files import encode_weights, read_weights
 from raysr.storage.mirror import clear_mirrors, list_mirrors, local_copy
+from raysr.weights.files import encode_weights, read_weights
 
 
 @pytest.fixture

@@ -14,10 +14,10 @@ from torch.nn import functional as F
 import raysr
 from benchmarks.gpu_check.records import record
 from benchmarks.gpu_check.report import NETWORKS
-from raysr.runs.trial import TrialSetup, run_trial
-from raysr.training.precision import DTYPES
-from raysr.training.reports import Logged, Started
-from raysr.training.world import World
+from raysr.records.reports import Logged, Started
+from raysr.training.device.precision import DTYPES
+from raysr.training.device.world import World
+from raysr.training.trial import TrialSetup, run_trial
 
 DEVICE = torch.device("cuda", 0)
 ROUNDS = 4

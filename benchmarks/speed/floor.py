@@ -7,10 +7,10 @@ import torch
 
 import raysr
 from benchmarks.speed.clock import Clock
-from raysr.inference.load import default_device
-from raysr.runs.trial import TrialSetup
-from raysr.training.precision import configure_device
-from raysr.training.world import World
+from raysr.models.load import default_device
+from raysr.training.device.precision import configure_device
+from raysr.training.device.world import World
+from raysr.training.trial import TrialSetup
 
 
 def bare(setup):

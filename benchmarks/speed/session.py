@@ -14,7 +14,7 @@ from raysr.config.composition import override
 from raysr.config.reader import Document
 from raysr.data.images.codec import encode_png
 from raysr.data.pairs.datasets import ValPairs, ValPairsConfig
-from raysr.process.cores import usable_cores
+from raysr.system.cores import usable_cores
 
 SCALE = 4
 

@@ -13,7 +13,7 @@ from raysr import __version__
 from raysr.cli.printing import say
 from raysr.cli.repeats import RefusingRepeats
 from raysr.errors import InputError, RunError
-from raysr.process.notices import forwarding_logs
+from raysr.system.notices import forwarding_logs
 
 # Each is the function of its name in the module of its name, unless that name is a built-in's.
 _COMMANDS = (

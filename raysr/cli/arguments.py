@@ -9,7 +9,7 @@ import typer
 from raysr.errors import InputError
 
 if TYPE_CHECKING:
-    from raysr.training.saved_model import SavedModel
+    from raysr.training.interface.saved_model import SavedModel
 
 
 def _read_weights_choice(value: str | None) -> str | None:
@@ -121,7 +121,7 @@ def split_models(arguments: list[str]) -> list[list[str]]:
 
 
 def is_folder(model: str) -> bool:
-    from raysr.inference.load import stored_path
+    from raysr.models.load import stored_path
 
     return model.lower() != "bicubic" and not stored_path(model).is_file()
 
@@ -130,7 +130,7 @@ def load_models(
     models: list[list[str]], trust: list[str] | None, weights: str | None
 ) -> list["SavedModel | None"]:
     """Those of `split_models`, with None for bicubic. `weights` is for the run folders among them."""
-    from raysr.inference.load import load_model
+    from raysr.models.load import load_model
 
     if weights is not None and not any(is_folder(model) for model, *_ in models):
         raise InputError(

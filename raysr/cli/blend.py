@@ -20,9 +20,9 @@ def blend(
     trust: Trust = None,
 ) -> None:
     """Interpolate the weights of two models, such as a PSNR model and the GAN that started from it."""
-    from raysr.inference.blend import blend_models
-    from raysr.inference.export import check_format, export_model
-    from raysr.inference.load import stored_path
+    from raysr.models.export.blend import blend_models
+    from raysr.models.export.formats import check_format, export_model
+    from raysr.models.load import stored_path
     from raysr.storage.destinations import check_outputs
 
     if not 0 <= weight <= 1:

@@ -15,7 +15,7 @@ def check(
     networks: Annotated[bool, typer.Option("--networks", help="Print each network's layers.")] = False,
 ) -> None:
     """Check the file, its data and weights, and try training and validation. Estimate a sweep's cost."""
-    from raysr.experiment import StagedExperiment, load_sweep
+    from raysr.experiment.load import StagedExperiment, load_sweep
     from raysr.launch.check import check_experiment, check_output
     from raysr.launch.run import RunOptions
     from raysr.launch.stage_check import check_stages

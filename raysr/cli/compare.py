@@ -35,7 +35,7 @@ from raysr.redaction import redact
 if TYPE_CHECKING:
     from raysr.config.fields import Section
     from raysr.storage.paths import StoredPath
-    from raysr.training.saved_model import SavedModel
+    from raysr.training.interface.saved_model import SavedModel
 
 log = logging.getLogger(__name__)
 
@@ -79,11 +79,11 @@ def compare(
 ) -> None:
     """Score models on sets, as a table or a page of pictures. Of one run, compare its kept steps."""
     from raysr.data.images.problems import rewording_skip_bad
-    from raysr.inference.compare import compare_models, find_sets
-    from raysr.inference.load import stored_path
-    from raysr.reporting.comparison_page import as_page
-    from raysr.reporting.comparison_table import as_csv, as_latex, as_markdown, as_text
+    from raysr.models.compare import compare_models, find_sets
+    from raysr.models.load import stored_path
     from raysr.storage.destinations import check_outputs, check_writable, writing
+    from raysr.views.comparison.page import as_page
+    from raysr.views.comparison.table import as_csv, as_latex, as_markdown, as_text
 
     formats = {".md": as_markdown, ".csv": as_csv, ".tex": as_latex, ".html": as_page}
     targets = [stored_path(out) for out in outs or ()]
@@ -128,7 +128,7 @@ def compare(
 def _inputs(
     models: Mapping[str, "SavedModel | None"], sets: Mapping[str, "str | Section"], gallery: str | None
 ) -> Iterator["StoredPath"]:
-    from raysr.inference.input_files import input_files, locations_in
+    from raysr.models.input_files import input_files, locations_in
 
     yield from (model.file for model in models.values() if model is not None)
     given = [each if isinstance(each, str) else each.model_dump() for each in sets.values()]
@@ -139,9 +139,9 @@ def _load(
     models: list[list[str]], trust: list[str] | None, weights: str | None
 ) -> dict[str, "SavedModel | None"]:
     """By their names in the table."""
-    from raysr.inference.choice import held_steps
-    from raysr.inference.load import stored_path
-    from raysr.networks.weights.run_folders import find_trial
+    from raysr.models.choice import held_steps
+    from raysr.models.load import stored_path
+    from raysr.weights.run_folders import find_trial
 
     if len(models) == 1 and weights is None and is_folder(models[0][0]):
         trial, _ = find_trial(stored_path(models[0][0]))

@@ -34,11 +34,16 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Translate an option file into an experiment, or one for testing into a command. No data is needed."""
-    from raysr.experiment import load_sweep
-    from raysr.importers.reading import read_known_file
-    from raysr.importers.translation import is_for_testing, is_option_file, translate, translate_test
-    from raysr.importers.writing import experiment_text
-    from raysr.inference.load import stored_path
+    from raysr.experiment.importers.reading import read_known_file
+    from raysr.experiment.importers.translation import (
+        is_for_testing,
+        is_option_file,
+        translate,
+        translate_test,
+    )
+    from raysr.experiment.importers.writing import experiment_text
+    from raysr.experiment.load import load_sweep
+    from raysr.models.load import stored_path
     from raysr.storage.destinations import check_outputs
     from raysr.storage.paths import near
 

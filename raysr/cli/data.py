@@ -11,7 +11,7 @@ import typer
 from raysr.cli.printing import say
 from raysr.data.download.published import SETS
 from raysr.errors import InputError
-from raysr.process.signals import exiting_on_interrupt
+from raysr.system.signals import exiting_on_interrupt
 
 if TYPE_CHECKING:
     from raysr.data.download.fetching import BeginStage

@@ -22,10 +22,10 @@ def embed(
     """Write a unit vector for each image, with its name and class."""
     from raysr.config.fields import resolve_location
     from raysr.data.images.problems import rewording_skip_bad
-    from raysr.inference.input_files import input_files
-    from raysr.inference.load import load_model, stored_path
+    from raysr.models.input_files import input_files
+    from raysr.models.load import load_model, stored_path
     from raysr.storage.destinations import check_outputs
-    from raysr.training.precision import strict_fp32
+    from raysr.training.device.precision import strict_fp32
 
     loaded, source, target = (
         load_model(model, trust or (), detect=False, weights=weights),

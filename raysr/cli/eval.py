@@ -22,8 +22,8 @@ from raysr.cli.arguments import (
     split_models,
 )
 from raysr.cli.printing import say
+from raysr.records.facts import baseline_name
 from raysr.redaction import printable, redact
-from raysr.training.facts import baseline_name
 
 MetricSpecs = Annotated[
     list[str] | None,
@@ -74,7 +74,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score models as their runs do, and by any other metrics, with their baseline beside them."""
-    from raysr.inference.evaluate import as_json_value, score_sets
+    from raysr.models.evaluate import as_json_value, score_sets
 
     named = split_models(models)
     options = {"hr": hr, "lr": lr, "channel": channel, "border": border, "frames": frames, "metrics": metrics}

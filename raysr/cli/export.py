@@ -28,9 +28,9 @@ def export(
     trust: Trust = None,
 ) -> None:
     """Write a model for other programs, and check the file against the model."""
-    from raysr.inference.export import check_format, export_model
-    from raysr.inference.load import load_model, stored_path
-    from raysr.inference.onnx_export import OnnxOptions
+    from raysr.models.export.formats import check_format, export_model
+    from raysr.models.export.onnx_export import OnnxOptions
+    from raysr.models.load import load_model, stored_path
     from raysr.storage.destinations import check_outputs
 
     target, options = stored_path(out), OnnxOptions.asked(precision, size, opset)

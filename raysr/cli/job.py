@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 
 from raysr.cli import explaining_errors
 from raysr.cli.train import run_to_exit
-from raysr.cluster.jobs import environment
 from raysr.errors import InputError, RunError
-from raysr.process.signals import StopRequest
+from raysr.launch.backends.cluster.jobs import environment
+from raysr.system.signals import StopRequest
 
 if TYPE_CHECKING:
     from raysr.launch.run import RunOptions
 
 
 def _options(stop: StopRequest) -> "RunOptions":
-    from raysr.cluster.jobs.spec import SPEC_FILE, JobSpec
     from raysr.config.variables import expanded
-    from raysr.experiment import from_document
+    from raysr.experiment.load import from_document
+    from raysr.launch.backends.cluster.jobs.spec import SPEC_FILE, JobSpec
     from raysr.launch.run import RunOptions
     from raysr.storage.paths import StoredPath
 

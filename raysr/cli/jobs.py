@@ -12,7 +12,7 @@ from raysr.errors import InputError
 from raysr.redaction import printable, redact
 
 if TYPE_CHECKING:
-    from raysr.cluster.jobs.client import JobClient
+    from raysr.launch.backends.cluster.jobs.client import JobClient
 
 commands = typer.Typer(help="List, follow and stop raysr's jobs on a cluster.")
 
@@ -38,7 +38,7 @@ def follow_job(jobs: "JobClient", job_id: str) -> None:
 
 
 def _connect(context: typer.Context, address: str | None) -> "JobClient":
-    from raysr.cluster.jobs.client import JobClient
+    from raysr.launch.backends.cluster.jobs.client import JobClient
 
     if address and context.obj and address != context.obj:
         raise InputError("--address is given twice")

@@ -10,7 +10,7 @@ from raysr.cli.arguments import File, Overrides, Overwrite
 from raysr.cli.printing import say
 
 if TYPE_CHECKING:
-    from raysr.experiment import Experiment
+    from raysr.experiment.load import Experiment
     from raysr.storage.paths import StoredPath
 
 
@@ -24,10 +24,10 @@ def preview(
 ) -> None:
     """Write a sheet of the first training samples, as the network will see them."""
     from raysr.data.images.codec import encode_png
-    from raysr.experiment import load
-    from raysr.inference.load import stored_path
+    from raysr.experiment.load import load
+    from raysr.launch.opening.defaults import as_begun
     from raysr.launch.preview import choose_stage, preview_samples
-    from raysr.runs.defaults import as_begun
+    from raysr.models.load import stored_path
     from raysr.storage.destinations import check_outputs, check_writable
 
     destination = stored_path(out)
@@ -44,8 +44,8 @@ def preview(
 def _inputs(file: Path, experiment: "Experiment") -> Iterator["StoredPath"]:
     """The file, those that it extends, and what any of its stages names."""
     from raysr.config.composition import read_file
-    from raysr.inference.input_files import input_files, locations_in
-    from raysr.inference.load import stored_path
+    from raysr.models.input_files import input_files, locations_in
+    from raysr.models.load import stored_path
 
     if file.is_file():  # a pipe can be read only once
         yield from map(stored_path, read_file(file.absolute(), experiment.folder, repeats=[]).files)

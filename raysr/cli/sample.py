@@ -23,7 +23,7 @@ def sample(
     trust: Trust = None,
 ) -> None:
     """Generate images with a generative model."""
-    from raysr.inference.load import load_model, stored_path
+    from raysr.models.load import load_model, stored_path
 
     destination = stored_path(out)
     load_model(model, trust or (), detect=False, weights=weights).write_samples(

@@ -9,7 +9,7 @@ from raysr.errors import InputError
 from raysr.redaction import printable
 
 if TYPE_CHECKING:
-    from raysr.reporting.status import RunStatus
+    from raysr.views.status import RunStatus
 
 
 def status(
@@ -21,10 +21,10 @@ def status(
 ) -> None:
     """List the runs, or show one run's trials."""
     from raysr.config.fields import resolve_location
-    from raysr.reporting.status import RunStatus, follow_log, is_run, runs_in, runs_table
-    from raysr.reporting.terminal import make_console
-    from raysr.runs.record import as_strict_json
+    from raysr.records.result import as_strict_json
     from raysr.storage.paths import StoredPath
+    from raysr.views.live.terminal import make_console
+    from raysr.views.status import RunStatus, follow_log, is_run, runs_in, runs_table
 
     if follow and as_json:
         raise InputError("give --follow or --json, not both")
@@ -57,10 +57,10 @@ def _only_live_run(runs: list["RunStatus"]) -> "RunStatus":
 
 
 def _show_run(run: "RunStatus") -> None:
-    from raysr.reporting.stage_table import stage_table
-    from raysr.reporting.tables import trial_table
-    from raysr.reporting.terminal import make_console
-    from raysr.reporting.wording import format_age
+    from raysr.views.live.terminal import make_console
+    from raysr.views.stage_table import stage_table
+    from raysr.views.tables import trial_table
+    from raysr.views.wording import format_age
 
     if run.error is not None:
         raise InputError(run.error)

@@ -30,12 +30,12 @@ def submit(
     resume_from: ResumeFrom = None,
 ) -> None:
     """Run the experiment as a job on a Ray cluster, or continue it there."""
-    from raysr.cluster.jobs.client import JobClient
-    from raysr.cluster.jobs.package import write_package
-    from raysr.cluster.jobs.spec import JobSpec
     from raysr.config.fields import resolve_location
-    from raysr.experiment import load, load_sweep
-    from raysr.runs.trust import remember_submission
+    from raysr.experiment.load import load, load_sweep
+    from raysr.launch.backends.cluster.jobs.client import JobClient
+    from raysr.launch.backends.cluster.jobs.package import write_package
+    from raysr.launch.backends.cluster.jobs.spec import JobSpec
+    from raysr.models.trust import remember_submission
     from raysr.sweep.schedulers import checked_plan
     from raysr.tracking.provenance import git_tags
 

@@ -9,9 +9,9 @@ import typer
 
 from raysr.cli.arguments import AcceptChanges, File, Overrides, ResumeFrom
 from raysr.errors import InputError
-from raysr.process.importing import import_torch
-from raysr.process.output import harmless_output
-from raysr.process.signals import StopRequest, exiting_on_interrupt
+from raysr.system.importing import import_torch
+from raysr.system.output import harmless_output
+from raysr.system.signals import StopRequest, exiting_on_interrupt
 
 if TYPE_CHECKING:
     from raysr.launch.run import RunOptions
@@ -51,9 +51,9 @@ def run_file(
     local: bool,
 ) -> None:
     def prepare(stop: StopRequest) -> "RunOptions":
-        from raysr.experiment import load, load_sweep
-        from raysr.inference.load import stored_path
+        from raysr.experiment.load import load, load_sweep
         from raysr.launch.run import RunOptions
+        from raysr.models.load import stored_path
 
         experiment = (load_sweep if sweep else load)(
             file, [*(overrides or ()), *["train.profile=true"] * profile]
@@ -70,8 +70,8 @@ def run_to_exit(prepare: Callable[[StopRequest], "RunOptions"], *, local: bool) 
     with exiting_on_interrupt() as stop:
         import_torch()
         from raysr.api import execute
-        from raysr.reporting.summary import print_stages_summary, print_summary
-        from raysr.runs.stages import StagedRun
+        from raysr.records.stages import StagedRun
+        from raysr.views.summary import print_stages_summary, print_summary
 
         options = prepare(stop)
         record = execute(options, local=local)

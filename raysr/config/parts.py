@@ -22,8 +22,8 @@ from raysr.config.user_code import check_trusted, is_reference
 from raysr.config.validation import wrong_value
 from raysr.config.variables import check_written, expanded, names_a_variable, unmasked, unset_variables
 from raysr.errors import InputError, suggest
-from raysr.process.memory import is_out_of_memory, memory_allowance
 from raysr.redaction import MASK, is_secret
+from raysr.system.memory import is_out_of_memory, memory_allowance
 
 Factory = Callable[..., Any]
 

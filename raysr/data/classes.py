@@ -26,9 +26,9 @@ from raysr.data.images.pack import to_planes
 from raysr.data.images.problems import Problem, report_problems
 from raysr.data.imageset import ImageSet
 from raysr.errors import InputError, suggest
-from raysr.process.long_tasks import with_progress
 from raysr.redaction import redact
 from raysr.storage.paths import StoredPath
+from raysr.system.long_tasks import with_progress
 
 WHOLE = "all"
 """The `split` that takes a location whole."""

@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader, Dataset
 from raysr.data.levels import WHITE, holds_levels
 from raysr.data.source import Batch, BatchSource, FinishedOnDevice, PlannedSource
 from raysr.errors import InputError, RunError, TransientError
-from raysr.process.memory import is_out_of_memory, memory_allowance
-from raysr.process.signals import HANG_UP
+from raysr.system.memory import is_out_of_memory, memory_allowance
+from raysr.system.signals import HANG_UP
 
 # A larger share is measured before it is loaded, since it could exhaust the memory bit by bit.
 _MEASURED_ABOVE = 256

@@ -6,22 +6,22 @@ from functools import partial
 
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError, RunError, under_key
-from raysr.experiment import Experiment
-from raysr.inference.load import default_device
+from raysr.experiment.load import Experiment
 from raysr.launch.inputs import check_inputs
 from raysr.launch.sweep_check import describe_sweep
-from raysr.runs.plan import representative_trials
-from raysr.runs.trial import TrialSetup, describe_failure, parameter_counts
-from raysr.runs.vacancy import check_vacant
+from raysr.models.load import default_device
+from raysr.records.vacancy import check_vacant
 from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
+from raysr.sweep.plan import representative_trials
 from raysr.sweep.schedulers import checked_plan
 from raysr.tracking.store import sqlite_file, tracking_uri
-from raysr.training.callbacks import Callbacks
+from raysr.training.device.precision import configure_device
+from raysr.training.device.world import World
+from raysr.training.interface.callbacks import Callbacks
+from raysr.training.interface.scores import as_scores
 from raysr.training.loop import scoring
-from raysr.training.precision import configure_device
-from raysr.training.scores import as_scores
-from raysr.training.world import World
+from raysr.training.trial import TrialSetup, describe_failure, parameter_counts
 
 
 def check_experiment(experiment: Experiment, *, networks: bool = False) -> Iterator[str]:

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from raysr.errors import RunError
-from raysr.process.signals import StopRequest
-from raysr.runs.listener import Listener
+from raysr.records.listener import Listener
+from raysr.records.reports import Ended
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK, Patience
 from raysr.sweep import events as ev
 from raysr.sweep.state import Sweep
-from raysr.training.callbacks import Callback
+from raysr.system.signals import StopRequest
 from raysr.training.checkpoint.files import checkpoint_name, inherited_name
-from raysr.training.reports import Ended
+from raysr.training.interface.callbacks import Callback
 
 log = logging.getLogger(__name__)
 

@@ -19,17 +19,17 @@ import torch
 from raysr.config.domains import signature
 from raysr.config.gates import gates_in
 from raysr.data.stream import BatchStream
-from raysr.experiment import Experiment
-from raysr.runs.plan import Params, Plan, kinds_and_counts
-from raysr.runs.record import without_seed
-from raysr.runs.trial import TrialSetup
+from raysr.experiment.load import Experiment
+from raysr.records.reports import Report
+from raysr.records.result import without_seed
 from raysr.storage.paths import StoredPath
+from raysr.sweep.plan import Params, Plan, kinds_and_counts
 from raysr.training.checkpoint.checkpointer import Checkpointer
-from raysr.training.components import Interruption
+from raysr.training.interface.components import Interruption
+from raysr.training.interface.style import Style, StyleConfig
 from raysr.training.loop import Verdict, draw, scoring, take_step
 from raysr.training.progress import Progress
-from raysr.training.reports import Report
-from raysr.training.style import Style, StyleConfig
+from raysr.training.trial import TrialSetup
 
 clock = time.perf_counter
 

@@ -4,16 +4,16 @@ from typing import Any
 
 import torch
 
-from raysr.experiment import Experiment
-from raysr.runs.folder import Opening
-from raysr.runs.plan import Plan, representative_trials, scored_unlike
-from raysr.runs.trial import TrialSetup
+from raysr.experiment.load import Experiment
+from raysr.launch.opening.folder import Opening
+from raysr.records.facts import scored_alike
 from raysr.storage.paths import StoredPath
+from raysr.sweep.plan import Plan, representative_trials, scored_unlike
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.checkpoint.files import checkpoint_steps
-from raysr.training.facts import scored_alike
-from raysr.training.style import Style
-from raysr.training.world import World
+from raysr.training.device.world import World
+from raysr.training.interface.style import Style
+from raysr.training.trial import TrialSetup
 
 
 def build_style(experiment: Experiment, trial_id: str, params: dict[str, Any]) -> Style[Any]:

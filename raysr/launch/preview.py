@@ -7,10 +7,10 @@ from torch import Tensor
 
 from raysr.data.plain import as_given, open_stream
 from raysr.errors import InputError, suggest
-from raysr.experiment import Experiment, StagedExperiment
-from raysr.inference.load import default_device
-from raysr.runs.trial import TrialSetup
-from raysr.training.world import World
+from raysr.experiment.load import Experiment, StagedExperiment
+from raysr.models.load import default_device
+from raysr.training.device.world import World
+from raysr.training.trial import TrialSetup
 
 log = logging.getLogger(__name__)
 

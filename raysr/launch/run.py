@@ -8,35 +8,35 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from raysr.errors import InputError, RunError
-from raysr.experiment import Experiment, StagedExperiment
-from raysr.launch.changes import DataReader, Inputs, compare_inputs, read_data
+from raysr.experiment.load import Experiment, StagedExperiment
 from raysr.launch.driver import Driver
 from raysr.launch.inputs import check_continuation, check_inputs
-from raysr.launch.repair import repair_weights
-from raysr.process.notices import forwarding_logs, notes_so_far
-from raysr.process.output import harmless_output
-from raysr.process.signals import StopRequest
-from raysr.reporting.reporter import Reporter
-from raysr.reporting.run_log import RunLog
-from raysr.reporting.terminal import make_display
-from raysr.runs.defaults import as_begun
-from raysr.runs.fingerprints import ChangedInputs, CodeFingerprint
-from raysr.runs.folder import Opening, open_record
-from raysr.runs.listener import Listener
-from raysr.runs.plan import Plan
-from raysr.runs.record import RunRecord
-from raysr.runs.trust import remember_run
-from raysr.runs.vacancy import check_vacant
+from raysr.launch.opening.changes import DataReader, Inputs, compare_inputs, read_data
+from raysr.launch.opening.defaults import as_begun
+from raysr.launch.opening.fingerprints import ChangedInputs, CodeFingerprint
+from raysr.launch.opening.folder import Opening, open_record
+from raysr.launch.opening.repair import repair_weights
+from raysr.models.trust import remember_run
+from raysr.records.listener import Listener
+from raysr.records.result import RunRecord
+from raysr.records.stage_list import is_staged
+from raysr.records.vacancy import check_vacant
 from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath, near
-from raysr.storage.stages import is_staged
+from raysr.sweep.plan import Plan
 from raysr.sweep.schedulers import checked_plan
 from raysr.sweep.state import Sweep
+from raysr.system.notices import forwarding_logs, notes_so_far
+from raysr.system.output import harmless_output
+from raysr.system.signals import StopRequest
 from raysr.tracking.naming import StageOf
 from raysr.tracking.store import default_uri, how_to_open, tracking_uri
 from raysr.tracking.tracker import Tracker
-from raysr.training.callbacks import Callback
 from raysr.training.checkpoint.files import delete_checkpoints
+from raysr.training.interface.callbacks import Callback
+from raysr.views.live.run_log import RunLog
+from raysr.views.live.terminal import make_display
+from raysr.views.report.reporter import Reporter
 
 log = logging.getLogger(__name__)
 

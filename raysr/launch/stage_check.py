@@ -10,20 +10,20 @@ import torch
 
 from raysr.config.stages import Stage, StageFile
 from raysr.errors import InputError
-from raysr.experiment import Experiment, StagedExperiment
+from raysr.experiment.load import Experiment, StagedExperiment
 from raysr.launch.check import rehearse_alone
 from raysr.launch.stage_folders import as_trained
-from raysr.process.notices import forwarding_logs
-from raysr.runs.plan import representative_trials
-from raysr.runs.trial import TrialSetup
 from raysr.storage.paths import StoredPath
+from raysr.sweep.plan import representative_trials
 from raysr.sweep.schedulers import checked_plan
+from raysr.system.notices import forwarding_logs
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.checkpoint.files import delete_checkpoints
-from raysr.training.precision import configure_device
+from raysr.training.device.precision import configure_device
+from raysr.training.device.world import World
+from raysr.training.interface.style import Style
 from raysr.training.progress import Progress
-from raysr.training.style import Style
-from raysr.training.world import World
+from raysr.training.trial import TrialSetup
 
 log = logging.getLogger(__name__)
 

@@ -9,18 +9,18 @@ from raysr.config.reader import Document
 from raysr.config.stages import Stage, StageFile
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError
-from raysr.experiment import StagedExperiment
+from raysr.experiment.load import StagedExperiment
+from raysr.launch.opening.folder import ChangedFile, has_learned, stop_is_lifted
 from raysr.launch.run import RunOptions
-from raysr.networks.weights.files import read_description
-from raysr.networks.weights.run_folders import find_trial
-from raysr.runs.folder import ChangedFile, has_learned, stop_is_lifted
-from raysr.runs.record import RunRecord, Settings
-from raysr.runs.stages import Shipped, StageStart, read_record
-from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, SETTINGS
+from raysr.records.formats import BEST_WEIGHTS, LAST_WEIGHTS, SETTINGS
+from raysr.records.result import RunRecord, Settings
+from raysr.records.stage_list import StageList, is_staged
+from raysr.records.stages import Shipped, StageStart, read_record
 from raysr.storage.paths import StoredPath, near
-from raysr.storage.stages import StageList, is_staged
 from raysr.sweep.schedulers import checked_plan
 from raysr.tracking.naming import StageOf
+from raysr.weights.files import read_description
+from raysr.weights.run_folders import find_trial
 
 _WITHOUT_EFFECT_ON_THE_WINNER = ("tune.keep_checkpoints", "tune.max_concurrent")
 

@@ -8,18 +8,18 @@ from typing import Protocol
 
 from raysr.config.stages import Stage, StageFile
 from raysr.errors import RunError
-from raysr.experiment import StagedExperiment
+from raysr.experiment.load import StagedExperiment
 from raysr.launch.run import RunOptions, check_lasting, open_driver
 from raysr.launch.stage_folders import StageFolders, as_trained
-from raysr.process.notices import forwarding_logs
-from raysr.process.output import harmless_output
-from raysr.reporting.stages_report import report_stages
-from raysr.runs.record import RunRecord
-from raysr.runs.stages import StagedRun, read_record
-from raysr.runs.vacancy import check_vacant
+from raysr.records.result import RunRecord
+from raysr.records.stage_list import is_staged
+from raysr.records.stages import StagedRun, read_record
+from raysr.records.vacancy import check_vacant
 from raysr.storage.lock import locked
 from raysr.storage.paths import near
-from raysr.storage.stages import is_staged
+from raysr.system.notices import forwarding_logs
+from raysr.system.output import harmless_output
+from raysr.views.report.stages_report import report_stages
 
 log = logging.getLogger(__name__)
 

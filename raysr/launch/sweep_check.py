@@ -9,14 +9,14 @@ import torch
 
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
-from raysr.experiment import Experiment
+from raysr.experiment.load import Experiment
 from raysr.launch.estimate import VALIDATION_SECONDS, Estimate, estimate_sweep
-from raysr.reporting.wording import format_bytes, format_seconds
-from raysr.runs.folder import open_record
-from raysr.runs.plan import Plan
-from raysr.runs.trial import TrialSetup
+from raysr.launch.opening.folder import open_record
+from raysr.sweep.plan import Plan
 from raysr.sweep.state import Sweep
 from raysr.tracking.store import sqlite_file, tracking_uri
+from raysr.training.trial import TrialSetup
+from raysr.views.wording import format_bytes, format_seconds
 
 log = logging.getLogger(__name__)
 

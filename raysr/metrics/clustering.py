@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from raysr.metrics.products import dot_products
-from raysr.process.heartbeat import beat
+from raysr.system.heartbeat import beat
 
 _CHUNK_CELLS = 2**22
 _MOST_ITERATIONS = 50

@@ -15,7 +15,7 @@ from raysr.config.fields import Count, Location
 from raysr.config.parts import Catalog, Part
 from raysr.errors import InputError
 from raysr.networks.backbones import FeatureExtractor
-from raysr.networks.weights.files import read_weights
+from raysr.weights.files import read_weights
 
 _IMAGENET_SIDE = 224
 _OTHER_EXTRACTORS = "Or choose another `scoring.extractor`, such as `pixels`, or set `scoring: false`."

@@ -13,7 +13,7 @@ from raysr.losses.perceptual import PerceptualLoss
 from raysr.metrics.fidelity import digest_of
 from raysr.networks.backbones import VGG19
 from raysr.networks.tiling import retry_with_smaller_tiles
-from raysr.process.heartbeat import beat
+from raysr.system.heartbeat import beat
 
 _GRID = 32  # the stride of the deepest layer
 _CONTEXT = 160  # VGG19 sees 134 pixels to each side

@@ -18,8 +18,8 @@ from raysr.data.pairs.config import PairsConfig
 from raysr.data.pairs.opening import open_hr
 from raysr.errors import InputError, under_key
 from raysr.metrics.fidelity import Protocol, digest_of, inside_border, scored_levels
-from raysr.process.heartbeat import beat
 from raysr.storage.paths import StoredPath
+from raysr.system.heartbeat import beat
 
 # The authors' model, as BasicSR publishes it.
 URL = (

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from raysr.errors import InputError, suggest
 from raysr.metrics.clustering import CLUSTERING_SCORES, Neighbours, k_means, neighbours_wanted
 from raysr.metrics.products import dot_products
-from raysr.process.heartbeat import beat
+from raysr.system.heartbeat import beat
 
 DEFAULT_METRICS = (
     "recall_at_1",

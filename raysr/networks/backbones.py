@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 from raysr.errors import InputError, suggest
 from raysr.networks.blocks import conv3x3
-from raysr.networks.weights.files import compare_keys, count_fitting, read_weights
-from raysr.networks.weights.selection import Wanted
+from raysr.weights.files import compare_keys, count_fitting, read_weights
+from raysr.weights.selection import Wanted
 
 VGG19 = "vgg19"
 

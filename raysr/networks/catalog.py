@@ -14,6 +14,7 @@ from raysr.config.fields import Location, NonNegative
 from raysr.config.parts import Catalog, Part, named_parameters
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError
+from raysr.networks.detection import Detected, detect_generator
 from raysr.networks.discriminators.dunet import DUNetDiscriminator
 from raysr.networks.discriminators.unet import UNetDiscriminator
 from raysr.networks.discriminators.vgg import VGGDiscriminator
@@ -22,27 +23,26 @@ from raysr.networks.generators.edsr import EDSR
 from raysr.networks.generators.msrresnet import MSRResNet
 from raysr.networks.generators.published import PUBLISHED
 from raysr.networks.generators.rrdbnet import RRDBNet
-from raysr.networks.size import growth, is_too_large
-from raysr.networks.weights.detection import Detected, detect_generator
-from raysr.networks.weights.files import count_fitting, load_weights, read_description, read_weights
-from raysr.networks.weights.hidden_arguments import (
+from raysr.networks.hidden_arguments import (
     HIDDEN_ARGUMENTS,
     UnknownArguments,
     hidden_arguments,
     probe_arguments,
 )
-from raysr.networks.weights.layouts import State, fitted_to
-from raysr.networks.weights.probe import PROBES_KEY, probe_failure
-from raysr.networks.weights.run_folders import (
+from raysr.networks.size import growth, is_too_large
+from raysr.redaction import without_secrets
+from raysr.storage.paths import StoredPath
+from raysr.weights.files import count_fitting, load_weights, read_description, read_weights
+from raysr.weights.layouts import State, fitted_to
+from raysr.weights.probe import PROBES_KEY, probe_failure
+from raysr.weights.run_folders import (
     find_weights_of,
     recorded_section,
     saved_step,
     section_of_checkpoint,
     trial_section,
 )
-from raysr.networks.weights.selection import Wanted
-from raysr.redaction import without_secrets
-from raysr.storage.paths import StoredPath
+from raysr.weights.selection import Wanted
 
 log = logging.getLogger(__name__)
 

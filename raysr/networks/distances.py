@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.errors import InputError, under_key
-from raysr.networks.weights.files import compare_keys, read_weights
+from raysr.weights.files import compare_keys, read_weights
 
 _BACKBONES = {"alex": "alexnet", "vgg": "vgg16"}
 

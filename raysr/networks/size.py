@@ -11,7 +11,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from raysr.process.memory import is_out_of_memory, memory_allowance
+from raysr.system.memory import is_out_of_memory, memory_allowance
 
 # The largest published networks here have some 3,000.
 _MOST_PARAMETERS = 20_000

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.errors import InputError, RunError
-from raysr.process.memory import is_out_of_memory
+from raysr.system.memory import is_out_of_memory
 
 log = logging.getLogger(__name__)
 

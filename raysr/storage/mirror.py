@@ -11,10 +11,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from raysr.errors import InputError, RunError
-from raysr.process.long_tasks import holding_lock, with_progress
 from raysr.redaction import redact
 from raysr.storage.paths import RemoteFile, StoredPath, cache_root
 from raysr.storage.private_cache import make_private, prepare_cache
+from raysr.system.long_tasks import holding_lock, with_progress
 
 log = logging.getLogger(__name__)
 

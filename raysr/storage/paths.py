@@ -12,9 +12,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
 
 from raysr.errors import InputError, RunError
-from raysr.process.heartbeat import beat, transferring
 from raysr.redaction import redact
 from raysr.storage.patience import QUICK, Patience
+from raysr.system.heartbeat import beat, transferring
 
 _OBJECT_STORES = ("s3", "gcs", "abfs")
 _COPY_BYTES = 16 * 2**20

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from raysr.errors import RunError
-from raysr.process.heartbeat import beat
 from raysr.redaction import redact
+from raysr.system.heartbeat import beat
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from raysr.config.parts import import_object
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError, suggest, under_key
 from raysr.storage.paths import StoredPath
-from raysr.training.overrides import check_overrides
-from raysr.training.saved_model import SavedModel
-from raysr.training.style import HOOKS, Style, StyleConfig
+from raysr.training.interface.overrides import check_overrides
+from raysr.training.interface.saved_model import SavedModel
+from raysr.training.interface.style import HOOKS, Style, StyleConfig
 
 STYLES = {
     "sr": "raysr.styles.sr.style:SuperResolution",

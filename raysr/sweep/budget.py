@@ -3,7 +3,7 @@
 import math
 
 from raysr.config.search import TuneConfig
-from raysr.runs.record import Limit, RunRecord
+from raysr.records.result import Limit, RunRecord
 
 
 class Budget:

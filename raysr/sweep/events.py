@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, dataclass_transform
 
 if TYPE_CHECKING:
-    from raysr.experiment import Experiment
-    from raysr.process.heartbeat import Activity
-    from raysr.runs.plan import Params
-    from raysr.runs.record import TrialRecord
+    from raysr.experiment.load import Experiment
+    from raysr.records.reports import Report
+    from raysr.records.result import TrialRecord
+    from raysr.sweep.plan import Params
     from raysr.sweep.resources import Allocation, Capacity
+    from raysr.system.heartbeat import Activity
     from raysr.training.loop import Verdict
-    from raysr.training.reports import Report
 
 
 @dataclass_transform(frozen_default=True)

@@ -12,8 +12,8 @@ from optuna.trial import TrialState
 
 from raysr.config.domains import Branch, Domain, signature
 from raysr.config.search import TuneConfig
-from raysr.runs.plan import Params
-from raysr.runs.record import Mode, RunRecord, TrialRecord
+from raysr.records.result import Mode, RunRecord, TrialRecord
+from raysr.sweep.plan import Params
 from raysr.sweep.search import Proposer, final_scores
 
 # Optuna's own ten would make most sweeps random from end to end.

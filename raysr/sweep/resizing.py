@@ -14,11 +14,11 @@ from dataclasses import replace
 
 from raysr.config.sections import ResourcesConfig
 from raysr.errors import InputError
-from raysr.experiment import Experiment
-from raysr.runs.record import Resize, TrialRecord
+from raysr.experiment.load import Experiment
+from raysr.records.reports import Logged
+from raysr.records.result import Resize, TrialRecord
 from raysr.sweep.events import Action, AskForNodes, CheckRoom
 from raysr.sweep.resources import Capacity
-from raysr.training.reports import Logged
 
 log = logging.getLogger(__name__)
 

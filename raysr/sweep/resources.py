@@ -12,8 +12,8 @@ from raysr.errors import InputError
 
 if TYPE_CHECKING:  # Ray's small helper processes import this module, and must not import torch
     from raysr.config.sections import ResourcesConfig
-    from raysr.experiment import Experiment
-    from raysr.runs.plan import Plan
+    from raysr.experiment.load import Experiment
+    from raysr.sweep.plan import Plan
 
 
 @dataclass(frozen=True)

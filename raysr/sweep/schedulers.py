@@ -14,11 +14,11 @@ from raysr.config.composition import under_any
 from raysr.config.domains import Domain
 from raysr.config.fields import sections_in
 from raysr.errors import InputError
-from raysr.experiment import Experiment
+from raysr.experiment.load import Experiment
 from raysr.networks.catalog import NetworkConfig
-from raysr.runs.plan import Plan, plan_trials
-from raysr.runs.record import Inheritance, Mode, RunRecord, TrialRecord, summarise
-from raysr.training.reports import Validated
+from raysr.records.reports import Validated
+from raysr.records.result import Inheritance, Mode, RunRecord, TrialRecord, summarise
+from raysr.sweep.plan import Plan, plan_trials
 
 AGE = "age"
 """The key of a result's step in units of the grace period. A result without it is not judged."""

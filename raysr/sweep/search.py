@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from raysr.runs.plan import Params
-from raysr.runs.record import RunRecord, Summary, TrialRecord
+from raysr.records.result import RunRecord, Summary, TrialRecord
+from raysr.sweep.plan import Params
 
 
 class NoMoreProposals(Exception):

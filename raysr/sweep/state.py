@@ -11,21 +11,21 @@ from typing import Any, Literal
 from raysr.config.composition import under_any
 from raysr.config.search import SchedulerConfig, TuneConfig
 from raysr.errors import InputError, RunError
-from raysr.experiment import Experiment
+from raysr.experiment.load import Experiment
+from raysr.launch.opening.folder import changed_scoring
+from raysr.records.facts import metric_facts
+from raysr.records.reports import Ended, Failure, Logged, Notice, Report, Saved, Started, Validated
+from raysr.records.result import Inheritance, RunRecord, TrialRecord, summarise
 from raysr.redaction import redact
-from raysr.runs.folder import changed_scoring
-from raysr.runs.plan import Params, Plan, repeats_in, scored_unlike, trial_index
-from raysr.runs.record import Inheritance, RunRecord, TrialRecord, summarise
 from raysr.sweep import events as ev
 from raysr.sweep import schedulers
 from raysr.sweep.budget import Budget
+from raysr.sweep.plan import Params, Plan, repeats_in, scored_unlike, trial_index
 from raysr.sweep.pool import Pool
 from raysr.sweep.resizing import Resizer, TrialSize, largest_fitting, worker_counts
 from raysr.sweep.resources import Allocation
 from raysr.sweep.search import NoMoreProposals, Proposer
 from raysr.sweep.watchdog import Watchdog
-from raysr.training.facts import metric_facts
-from raysr.training.reports import Ended, Failure, Logged, Notice, Report, Saved, Started, Validated
 
 log = logging.getLogger(__name__)
 

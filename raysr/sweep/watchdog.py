@@ -1,6 +1,6 @@
 """Noticing that a trial's workers have stalled, and which of them is to blame."""
 
-from raysr.process.heartbeat import Activity
+from raysr.system.heartbeat import Activity
 
 _RANKS_NAMED = 4
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from raysr.process.importing import without_collecting
 from raysr.redaction import redact
+from raysr.system.importing import without_collecting
 from raysr.tracking.local_store import follow_move
 from raysr.tracking.mlflow_internals import create_tables, forget_artifact_locations
 from raysr.tracking.naming import as_text

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from raysr.records.reports import Started
 from raysr.tracking.naming import as_text, digest
-from raysr.training.reports import Started
 
 _LONGEST_NAME = 200
 

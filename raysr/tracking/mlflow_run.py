@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from raysr.records.reports import Status
 from raysr.storage.paths import StoredPath
 from raysr.tracking.connection import Connection, StartOver, http_status, is_temporary, time_to_store
 from raysr.tracking.datasets import Dataset
@@ -17,7 +18,6 @@ from raysr.tracking.local_store import link_or_copy
 from raysr.tracking.mlflow_internals import HAS_PICTURES, delete_artifacts, picture_artifacts, picture_of
 from raysr.tracking.naming import digest, safe_key
 from raysr.tracking.store import local_folder
-from raysr.training.reports import Status
 
 if TYPE_CHECKING:
     from mlflow.entities import Run

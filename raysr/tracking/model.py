@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from raysr.config.user_code import definitions_in_main, own_files
-from raysr.networks.weights.files import read_description
-from raysr.storage.formats import MLFLOW_MODEL
+from raysr.records.formats import MLFLOW_MODEL
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import saved_model
 from raysr.tracking.connection import time_to_store
 from raysr.tracking.definitions import dump_definitions
-from raysr.training.saved_model import TensorSignature
+from raysr.training.interface.saved_model import TensorSignature
+from raysr.weights.files import read_description
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

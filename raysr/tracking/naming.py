@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from raysr.config import composition
 from raysr.redaction import redact, redact_values
-from raysr.reporting.wording import format_value
+from raysr.views.wording import format_value
 
 MAX_KEY = 250
 MAX_VALUE = 6000

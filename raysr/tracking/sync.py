@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from raysr.experiment import Experiment
+from raysr.experiment.load import Experiment
+from raysr.records.reports import Logged, Measured, Pictured, Scores, Status
+from raysr.records.result import RunRecord, Summary, TrialRecord
+from raysr.records.started import read_started
 from raysr.redaction import redact, redact_values
-from raysr.reporting import reporter
-from raysr.runs.record import RunRecord, Summary, TrialRecord
-from raysr.runs.started import read_started
 from raysr.storage.paths import StoredPath
 from raysr.tracking.connection import Connection, StartOver, is_temporary
 from raysr.tracking.datasets import datasets_of
@@ -39,7 +39,7 @@ from raysr.tracking.naming import (
 )
 from raysr.tracking.store import artifact_location
 from raysr.training.checkpoint.history import history_files, read_history_file
-from raysr.training.reports import Logged, Measured, Pictured, Scores, Status
+from raysr.views.report import reporter
 
 if TYPE_CHECKING:
     from mlflow.entities import Run

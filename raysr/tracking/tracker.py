@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from raysr.experiment import Experiment
+from raysr.experiment.load import Experiment
+from raysr.records.listener import Listener
+from raysr.records.reports import Ended, Measured, Report, Saved, Started
+from raysr.records.result import RunRecord, TrialRecord
 from raysr.redaction import redact
-from raysr.runs.listener import Listener
-from raysr.runs.record import RunRecord, TrialRecord
 from raysr.tracking.connection import Connection, StartOver, is_temporary, reason, set_mlflow_defaults
 from raysr.tracking.naming import StageOf
 from raysr.tracking.provenance import code_tags
 from raysr.tracking.sync import Sync, TrialState, now
-from raysr.training.reports import Ended, Measured, Report, Saved, Started
 
 log = logging.getLogger(__name__)
 

@@ -9,20 +9,20 @@ from torch import Tensor
 
 from raysr.data.stream import BatchStream
 from raysr.errors import InputError, under_key
-from raysr.process.heartbeat import beat
-from raysr.storage.formats import checkpoint_name
-from raysr.training.callbacks import Callbacks
+from raysr.records.formats import checkpoint_name
+from raysr.records.reports import Logged, Measured, Report, Status, Validated
+from raysr.system.heartbeat import beat
 from raysr.training.checkpoint.checkpointer import Checkpointer
-from raysr.training.components import Interruption
-from raysr.training.pictures import as_picture
-from raysr.training.polling import FlagPoll
-from raysr.training.profiling import StepTracer
+from raysr.training.device.polling import FlagPoll
+from raysr.training.device.randomness import seed_everything, seeded
+from raysr.training.interface.callbacks import Callbacks
+from raysr.training.interface.components import Interruption
+from raysr.training.interface.pictures import as_picture
+from raysr.training.interface.scores import as_scores
+from raysr.training.interface.style import Style
 from raysr.training.progress import Progress
-from raysr.training.randomness import seed_everything, seeded
-from raysr.training.reports import Logged, Measured, Report, Status, Validated
-from raysr.training.scores import as_scores
-from raysr.training.speed import Speedometer
-from raysr.training.style import Style
+from raysr.training.telemetry.profiling import StepTracer
+from raysr.training.telemetry.speed import Speedometer
 
 Verdict = Literal["continue", "stop", "interrupt"]
 

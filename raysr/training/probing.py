@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from raysr.networks.weights.probe import Call, take_probe, with_probes
-from raysr.training.components import Components
+from raysr.training.device.randomness import seeded
+from raysr.training.interface.components import Components
+from raysr.training.interface.style import Style
 from raysr.training.modes import in_mode
-from raysr.training.randomness import seeded
-from raysr.training.style import Style
+from raysr.weights.probe import Call, take_probe, with_probes
 
 
 def note_first_calls(components: Components) -> dict[str, Call]:

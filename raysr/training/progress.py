@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raysr.metrics.catalog import Direction
-from raysr.training.reports import Validated
+from raysr.records.reports import Validated
 
 
 @dataclass

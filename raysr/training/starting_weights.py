@@ -9,12 +9,12 @@ from torch import nn
 from raysr.config.composition import under_any
 from raysr.errors import InputError
 from raysr.networks.catalog import BUILT_FROM_SECTIONS
-from raysr.networks.weights.files import compare_keys, count_fitting, read_description, read_weights
-from raysr.networks.weights.layouts import State
-from raysr.networks.weights.run_folders import find_trial, find_weights_of
-from raysr.networks.weights.selection import Wanted
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.files import read_checkpoint
+from raysr.weights.files import compare_keys, count_fitting, read_description, read_weights
+from raysr.weights.layouts import State
+from raysr.weights.run_folders import find_trial, find_weights_of
+from raysr.weights.selection import Wanted
 
 log = logging.getLogger(__name__)
 

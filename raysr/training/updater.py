@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from raysr.errors import RunError
-from raysr.training.buffers import BufferSnapshot
-from raysr.training.meter import Meter
+from raysr.training.device.buffers import BufferSnapshot
+from raysr.training.device.precision import DTYPES
+from raysr.training.device.world import World
 from raysr.training.optim.scheduled import ScheduledOptimizer
 from raysr.training.optim.schedules import Plateau
-from raysr.training.precision import DTYPES
-from raysr.training.world import World
+from raysr.training.telemetry.meter import Meter
 
 T = TypeVar("T")
 Terms = Mapping[str, Tensor]

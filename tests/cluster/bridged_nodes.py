@@ -34,7 +34,7 @@ def start_node(address):
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
-    from raysr.cluster.ray_internals import embedded_patches
+    from raysr.launch.backends.cluster.ray_internals import embedded_patches
 
     is_head = address == HEAD
     role = {"num_cpus": 0, "gcs_server_port": PORT} if is_head else {"gcs_address": f"{HEAD}:{PORT}"}

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from raysr.data.images.listing import list_images
-from raysr.networks.weights.files import read_weights
+from raysr.weights.files import read_weights
 from tests.cluster.servers import ACCESS_KEY, Nodes, mlflow_server, postgres_server, s3_server
 from tests.commands.processes import ROOT, Command, run, wait_until
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment

@@ -10,8 +10,8 @@ import psutil
 import pytest
 import ray
 
-from raysr.cluster import process_group
-from raysr.networks.weights.files import read_weights
+from raysr.launch.backends.cluster import process_group
+from raysr.weights.files import read_weights
 from tests.cluster.servers import require
 from tests.commands.processes import ROOT, Command
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import ray
 
-from raysr.cluster import ray_internals, session
 from raysr.errors import InputError
+from raysr.launch.backends.cluster import ray_internals, session
 from tests.commands.processes import ROOT, Command, statuses, wait_until
 from tests.harness import write_experiment
 from tests.parts import TINY
@@ -72,7 +72,7 @@ def test_each_kind_of_private_use_is_found(source, name):
 
 
 def test_no_other_module_uses_a_private_name_of_rays():
-    """Only `raysr.cluster` may import Ray, which `lint-imports` holds."""
+    """Only `raysr.launch.backends.cluster` may import Ray, which `lint-imports` holds."""
     found = {}
     for file in set(INTERNALS.parent.rglob("*.py")) - {INTERNALS}:
         module = importlib.import_module(".".join(file.relative_to(ROOT).with_suffix("").parts))
@@ -86,7 +86,7 @@ def test_the_package_uses_no_mock():
 
 
 def test_the_file_is_light():
-    program = "import sys, raysr.cluster.ray_internals; print(*sys.modules)"
+    program = "import sys, raysr.launch.backends.cluster.ray_internals; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
     assert {"torch", "pandas", "pydantic", "ray.train"} & set(imported) == set()
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 import raysr
-from raysr.cluster.jobs import package
-from raysr.cluster.jobs.client import JobClient
-from raysr.cluster.jobs.spec import SPEC_FILE, JobSpec
 from raysr.errors import InputError, RunError
+from raysr.launch.backends.cluster.jobs import package
+from raysr.launch.backends.cluster.jobs.client import JobClient
+from raysr.launch.backends.cluster.jobs.spec import SPEC_FILE, JobSpec
 from raysr.storage import lock
 from raysr.storage.paths import StoredPath
 from tests.harness import experiment_from, write_experiment
@@ -68,7 +68,7 @@ def test_the_package_has_raysr_the_experiment_and_the_users_code_alone(project):
     assert {name for name in archive.namelist() if not name.startswith("raysr")} == {
         "packed_nets/__init__.py", "packed_nets/small.py", "packed_blocks.py", "tables/lut.txt",
     }  # fmt: skip
-    assert {"raysr/cli/job.py", "raysr/reporting/report.html"} <= set(archive.namelist())
+    assert {"raysr/cli/job.py", "raysr/views/templates/report.html"} <= set(archive.namelist())
     shipped = JobSpec.decode(archive.read(SPEC_FILE))
     assert shipped == order and shipped.document.locate(("seed",)) == "experiments/tiny.yml:2"
     assert (shipped.document.values["scale"], shipped.document.values["train"]["steps"]) == (2, 9)

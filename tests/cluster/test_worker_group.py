@@ -6,9 +6,9 @@ import psutil
 import pytest
 import ray
 
-from raysr.cluster import session, worker_group
-from raysr.cluster.queues import DRIVER, MessageQueues
-from raysr.cluster.room import ClusterRoom
+from raysr.launch.backends.cluster import session, worker_group
+from raysr.launch.backends.cluster.queues import DRIVER, MessageQueues
+from raysr.launch.backends.cluster.room import ClusterRoom
 from raysr.sweep.resources import Allocation
 from tests.commands.processes import Command, wait_until
 
@@ -126,7 +126,7 @@ def test_a_group_can_be_killed_as_it_starts(start, queues):
 
 WITH_A_FROZEN_WORKER = """
 import os, subprocess, sys, psutil, ray
-from raysr.cluster import session
+from raysr.launch.backends.cluster import session
 
 @ray.remote
 def pids():

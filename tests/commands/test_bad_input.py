@@ -10,7 +10,7 @@ from PIL import Image
 import raysr
 from raysr.data.images.problems import reporting_together
 from raysr.redaction import printable
-from raysr.reporting.wording import format_value
+from raysr.views.wording import format_value
 from tests.harness import write_experiment
 from tests.parts import TINY
 

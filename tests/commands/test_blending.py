@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import raysr
-from raysr.networks.weights.files import encode_weights, read_description
+from raysr.weights.files import encode_weights, read_description
 from tests.networks.small import save_small, small_network
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from raysr.launch import estimate
-from raysr.launch.local import run_here
+from raysr.launch.backends.local import run_here
 from raysr.launch.run import RunOptions
-from raysr.reporting.wording import format_bytes
 from raysr.styles.catalog import STYLES
+from raysr.views.wording import format_bytes
 from tests.harness import experiment_from, write_experiment
 from tests.parts import TINY
 from tests.sweeps.parts import CLIMB, LR, Level, outcomes, rates, sweep
@@ -40,7 +40,7 @@ def slow_loss(output, target):
 def check(raysr_command, tmp_path, monkeypatch):
     """The lines of the command by their first word, on a clock that only `Timed` and `slow_loss` move."""
     monkeypatch.setattr(estimate, "clock", lambda: NOW[0])
-    monkeypatch.setattr("raysr.reporting.reporter.report_html", lambda study: None)
+    monkeypatch.setattr("raysr.views.report.reporter.report_html", lambda study: None)
 
     def lines(tune, *overrides, base=CLIMB):
         file = write_experiment(tmp_path, base | {"tune": {"max_concurrent": 1} | tune})

@@ -9,7 +9,7 @@ from PIL import Image
 
 import raysr
 from raysr.cli import main
-from raysr.networks.weights.files import encode_weights
+from raysr.weights.files import encode_weights
 from tests.commands.processes import ROOT, result_of, run
 from tests.harness import write_experiment
 from tests.parts import TINY

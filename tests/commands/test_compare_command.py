@@ -14,13 +14,13 @@ from PIL import Image
 from skimage import data
 from torch import nn
 
-from raysr.inference import cost
-from raysr.inference.compare import find_sets
-from raysr.inference.load import load_model
-from raysr.networks.weights.files import encode_weights
-from raysr.reporting import comparison_page
-from raysr.reporting.comparison_table import score_cells
-from raysr.reporting.differences import Box, differing_crops
+from raysr.models import cost
+from raysr.models.compare import find_sets
+from raysr.models.load import load_model
+from raysr.views.comparison import page as comparison_page
+from raysr.views.comparison.differences import Box, differing_crops
+from raysr.views.comparison.table import score_cells
+from raysr.weights.files import encode_weights
 from tests.harness import write_experiment
 from tests.networks.small import save_small, small_network
 from tests.parts import TINY

@@ -13,8 +13,8 @@ from skimage.metrics import peak_signal_noise_ratio
 import raysr
 from raysr.config.fields import sections_in
 from raysr.config.parts import Part
-from raysr.networks.weights.files import encode_weights
 from raysr.styles.burst.config import BurstGeneratorConfig
+from raysr.weights.files import encode_weights
 from tests.commands.processes import ROOT
 from tests.networks.small import save_small, small_network
 

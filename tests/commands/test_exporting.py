@@ -6,8 +6,8 @@ import spandrel
 import torch
 from torch import nn
 
-from raysr.inference.load import load_model
-from raysr.networks.weights.files import encode_weights
+from raysr.models.load import load_model
+from raysr.weights.files import encode_weights
 from tests.harness import experiment_from, train
 from tests.networks.small import FAMILIES, FURTHER, save_small, small_network, smooth_image
 from tests.networks.test_detection import basicsr_rcan

@@ -13,10 +13,10 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from raysr.networks.weights.files import read_weights
 from raysr.storage.paths import StoredPath
 from raysr.tracking.tracker import Tracker
 from raysr.training.checkpoint.files import checkpoint_steps, read_newest_checkpoint
+from raysr.weights.files import read_weights
 from tests.cluster.servers import free_port
 from tests.commands.processes import Command, killed_at_rename, result_of, statuses, wait_until
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import raysr
-from raysr.networks.weights.files import encode_weights
+from raysr.weights.files import encode_weights
 from tests.commands.test_exporting import IMAGE, Moody, run_onnx
 from tests.harness import experiment_from, train
 from tests.networks.small import save_small, smooth_image

@@ -7,8 +7,8 @@ from PIL import Image
 
 import raysr
 from raysr.cli import main
-from raysr.runs.trial import TrialSetup
-from raysr.training.world import World
+from raysr.training.device.world import World
+from raysr.training.trial import TrialSetup
 from tests.commands.processes import ROOT
 
 

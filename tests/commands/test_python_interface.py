@@ -16,7 +16,7 @@ from PIL import Image
 from torch import nn
 
 import raysr
-from raysr.inference.interface import references
+from raysr.models.interface import references
 from tests.commands.test_exporting import IMAGE, run_onnx
 from tests.commands.test_upscaling import doubled, random_pixels, save_nearest
 from tests.harness import experiment_from, train

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from raysr.process.gpus import why_no_gpu
+from raysr.system.gpus import why_no_gpu
 from tests.commands.processes import Command
 from tests.harness import write_experiment
 from tests.parts import TINY

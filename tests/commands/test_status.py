@@ -11,12 +11,12 @@ import torch
 from mlflow import MlflowClient
 
 import raysr
-from raysr.reporting import status
-from raysr.runs.record import RunRecord, TrialRecord
+from raysr.records.result import RunRecord, TrialRecord
 from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath
 from raysr.tracking.ui import newest_charts
-from raysr.training.system_use import SystemUse
+from raysr.training.telemetry.system_use import SystemUse
+from raysr.views import status
 from tests.commands.processes import run, wait_until
 from tests.harness import experiment_from
 from tests.parts import ADVERSARIAL, TINY

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from mlflow import MlflowClient
 
-from raysr.networks.weights.files import read_weights
+from raysr.weights.files import read_weights
 from tests.commands.processes import Command, result_of
 from tests.harness import assert_same_weights, write_experiment
 from tests.parts import ADVERSARIAL, TINY

@@ -14,9 +14,9 @@ from torch import nn
 
 from raysr.data.images.codec import read_picture, to_float
 from raysr.data.images.resize import resize_bicubic
-from raysr.networks.weights.files import encode_weights
 from raysr.styles.burst.config import BurstGeneratorConfig
 from raysr.styles.burst.data.camera import Camera, to_srgb
+from raysr.weights.files import encode_weights
 from tests.networks.small import save_small, small_network, smooth_image
 from tests.styles.burst.parts import write_burstsr, write_synthetic_burst
 
@@ -334,7 +334,7 @@ def test_bad_arguments_for_a_burst_model(raysr_command, tmp_path, burst_network,
 
 @pytest.mark.parametrize("scale", [3, 0.25, 1.5])
 def test_bicubic_is_the_one_that_scores_are_compared_with(raysr_command, monkeypatch, scale):
-    monkeypatch.setattr("raysr.inference.sizing._VALUES_AT_ONCE", 900)  # a few rows at a time
+    monkeypatch.setattr("raysr.models.upscale.sizing._VALUES_AT_ONCE", 900)  # a few rows at a time
     pixels = random_pixels(3, np.uint16, (132, 40))
     cv2.imwrite("a.png", pixels)
     raysr_command("upscale", "bicubic", "a.png", "b.png", "--scale", scale, "--tile", 16)

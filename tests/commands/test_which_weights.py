@@ -11,10 +11,10 @@ from skimage import data
 
 import raysr
 from raysr.errors import InputError
-from raysr.inference.load import load_model
+from raysr.models.load import load_model
 from raysr.networks.catalog import DiscriminatorConfig
-from raysr.networks.weights.files import read_description, read_weights
 from raysr.training.checkpoint.files import encode_checkpoint, read_checkpoint
+from raysr.weights.files import read_description, read_weights
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import ADVERSARIAL, TINY
 from tests.styles.burst.parts import TINY as BURST

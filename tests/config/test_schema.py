@@ -10,7 +10,7 @@ from jsonschema import Draft7Validator
 
 from raysr.config.reader import read_yaml, value_at
 from raysr.errors import InputError
-from raysr.experiment import load_sweep
+from raysr.experiment.load import load_sweep
 from raysr.styles.schema import experiment_schema
 from tests.harness import write_experiment
 from tests.parts import TINY

@@ -17,7 +17,7 @@ from raysr.data.images import cache
 from raysr.data.images.cache import cache_folder, clear_cache, list_cache
 from raysr.data.imageset import open_images
 from raysr.errors import InputError, RunError
-from raysr.process import heartbeat, long_tasks
+from raysr.system import heartbeat, long_tasks
 
 
 @pytest.fixture

@@ -20,11 +20,11 @@ import pytest
 import torch
 
 import raysr
-from raysr.runs.trial import TrialSetup
 from raysr.storage.paths import StoredPath
+from raysr.training.device.precision import configure_device
+from raysr.training.device.world import World
 from raysr.training.loop import take_step
-from raysr.training.precision import configure_device
-from raysr.training.world import World
+from raysr.training.trial import TrialSetup
 from tests.forkserver import Forked
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from raysr.training.reports import Logged, Started, Validated
+from raysr.records.reports import Logged, Started, Validated
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.test_contract import EXAMPLES
 

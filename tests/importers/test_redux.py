@@ -8,7 +8,7 @@ import torch
 import yaml
 
 import raysr
-from raysr.training import precision as devices
+from raysr.training.device import precision as devices
 from tests.importers.files import REDUX, write_images, write_options
 
 GAN = "{type: ganloss, gan_type: vanilla, loss_weight: 0.1}"

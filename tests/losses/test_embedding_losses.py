@@ -18,7 +18,7 @@ from raysr.losses.metric_library import (
     takes_any_columns,
     takes_picks,
 )
-from raysr.training.randomness import seeded
+from raysr.training.device.randomness import seeded
 
 LABELS = torch.tensor([0, 0, 0, 1, 1, 2, 1, 0])
 PAIR_LOSSES = [embedding.Contrastive, embedding.Triplet, embedding.MultiSimilarity, embedding.Circle]

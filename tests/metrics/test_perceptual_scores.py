@@ -20,7 +20,7 @@ from raysr.losses.catalog import LOSSES
 from raysr.metrics import niqe
 from raysr.metrics.config import ScoreConfig
 from raysr.metrics.learned import DISTS
-from raysr.training.added_metrics import AddedMetric
+from raysr.training.interface.added_metrics import AddedMetric
 
 
 def metric(protocol=None, **section):

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 from raysr.networks.catalog import GeneratorConfig
-from raysr.networks.weights.files import encode_weights
+from raysr.weights.files import encode_weights
 
 _SWIN = {"embed_dim": 8, "depths": [2], "num_heads": [2], "drop_path_rate": 0}
 _HAT = _SWIN | {"window_size": 8, "compress_ratio": 2, "squeeze_factor": 4, "num_feat": 4}

@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from raysr.errors import InputError
 from raysr.networks.catalog import DiscriminatorConfig, GeneratorConfig
-from raysr.networks.weights.files import encode_weights, read_description
+from raysr.weights.files import encode_weights, read_description
 
 SUPPLIED = {"scale": 2, "upscale": 2, "num_in_ch": 1, "num_out_ch": 1}
 

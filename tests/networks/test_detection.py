@@ -6,9 +6,9 @@ from spandrel.architectures import ESRGAN, NAFNet, SwinIR
 from torch.nn import functional
 
 from raysr.errors import InputError
-from raysr.inference.load import load_model
+from raysr.models.load import load_model
 from raysr.networks.catalog import GeneratorConfig
-from raysr.networks.weights.files import encode_weights
+from raysr.weights.files import encode_weights
 from tests.harness import experiment_from, train
 from tests.networks.small import FAMILIES, SMALL, save_small, small_network, smooth_image, supplied
 from tests.parts import TINY

@@ -11,10 +11,10 @@ from PIL import Image
 from spandrel.architectures import Swin2SR
 from torch.nn import functional
 
-from raysr.inference.load import load_model
+from raysr.models.load import load_model
 from raysr.networks.catalog import GENERATORS, GeneratorConfig
+from raysr.networks.hidden_arguments import HIDDEN_ARGUMENTS
 from raysr.networks.resemblance import UNLIKE, mismatch
-from raysr.networks.weights.hidden_arguments import HIDDEN_ARGUMENTS
 from tests.harness import experiment_from, train
 from tests.networks.small import FAMILIES, small_network, smooth_image, supplied
 from tests.parts import TINY

@@ -4,8 +4,8 @@ import torch
 from pydantic import ValidationError
 
 from raysr.errors import InputError
-from raysr.inference.load import load_model
 from raysr.metrics.fidelity import Protocol, psnr
+from raysr.models.load import load_model
 from raysr.networks.catalog import GeneratorConfig
 from raysr.networks.generators.masks import MaskCache
 from tests.commands.processes import run

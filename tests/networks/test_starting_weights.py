@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 
 from raysr.errors import InputError
-from raysr.inference.load import load_model
+from raysr.models.load import load_model
 from raysr.networks.catalog import DiscriminatorConfig, GeneratorConfig
-from raysr.runs.trial import TrialSetup
-from raysr.training.world import World
+from raysr.training.device.world import World
+from raysr.training.trial import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.networks.small import SMALL, small_network, supplied
 from tests.parts import TINY

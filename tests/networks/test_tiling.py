@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from raysr.errors import InputError, RunError
-from raysr.inference.pictures import self_ensemble
+from raysr.models.upscale.pictures import self_ensemble
 from raysr.networks.generators.rrdbnet import RRDBNet
 from raysr.networks.tiling import PROBE_SIDE, Enlargement, choose_tile, enlarged_strips, run_within_memory
 from tests.networks.small import small_network, smooth_image

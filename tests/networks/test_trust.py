@@ -6,8 +6,8 @@ import pytest
 from torch import nn
 
 from raysr.errors import InputError
-from raysr.inference.load import load_model
-from raysr.networks.weights.files import encode_weights
+from raysr.models.load import load_model
+from raysr.weights.files import encode_weights
 from tests.networks.small import small_network
 
 STRANGER = "unknown_module:Thing"

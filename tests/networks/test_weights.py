@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from raysr.errors import InputError
-from raysr.networks.weights.files import encode_weights, load_weights, read_description, read_weights
+from raysr.weights.files import encode_weights, load_weights, read_description, read_weights
 
 ONES = {"conv.weight": torch.ones(2, 3)}
 ZEROS = {"conv.weight": torch.zeros(2, 3)}

@@ -5,7 +5,7 @@ import threading
 
 import torch
 
-from raysr.process.heartbeat import Probe, beat, transferring
+from raysr.system.heartbeat import Probe, beat, transferring
 from tests.commands.processes import wait_until
 
 

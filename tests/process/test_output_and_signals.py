@@ -12,7 +12,7 @@ from tests.commands.processes import Command
 
 PRINTING = """
 import pathlib, sys
-from raysr.process import output
+from raysr.system import output
 output._LAST_WAIT_SECONDS = 0.5
 with output.harmless_output():
     for number in range(5000):
@@ -22,7 +22,7 @@ with output.harmless_output():
 """
 STOPPING = """
 import ctypes, pathlib, signal, sys, time
-from raysr.process import signals
+from raysr.system import signals
 signals._CLEAN_UP_SECONDS = 0.2
 with signals.exiting_on_interrupt() as stop, stop.catching_signals(patient=True):
     if "stuck" in sys.argv:  # as in a call to a GPU that never returns

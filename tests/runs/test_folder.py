@@ -10,12 +10,12 @@ from skimage import data
 
 import raysr
 from raysr.errors import InputError
-from raysr.launch.local import run_here
+from raysr.launch.backends.local import run_here
+from raysr.launch.opening.folder import open_record
 from raysr.launch.run import RunOptions
-from raysr.runs.folder import open_record
-from raysr.runs.plan import plan_trials
-from raysr.runs.record import RunRecord, TrialRecord
+from raysr.records.result import RunRecord, TrialRecord
 from raysr.storage.paths import StoredPath
+from raysr.sweep.plan import plan_trials
 from raysr.training.checkpoint.files import read_newest_checkpoint
 from raysr.training.checkpoint.history import read_history
 from tests.harness import experiment_from, write_experiment

@@ -3,7 +3,7 @@ import statistics
 
 import pytest
 
-from raysr.runs.plan import plan_trials
+from raysr.sweep.plan import plan_trials
 from tests.harness import experiment_from
 from tests.parts import TINY
 

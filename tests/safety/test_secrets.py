@@ -282,7 +282,10 @@ def submitted(command, *arguments):
     answer = mock.Mock(status_code=200, ok=False, json=lambda: {"ray_version": "2.61.0"})
     with (
         mock.patch("requests.get", return_value=answer),
-        mock.patch("raysr.cluster.ray_internals.job_client", return_value=mock.Mock(submit_job=submit_job)),
+        mock.patch(
+            "raysr.launch.backends.cluster.ray_internals.job_client",
+            return_value=mock.Mock(submit_job=submit_job),
+        ),
     ):
         command("submit", *arguments, "--no-wait", "--address", "http://127.0.0.1:1")
     return Path("job").absolute(), sent

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import raysr
-from raysr.runs.trust import remember_submission
+from raysr.models.trust import remember_submission
 from tests.parts import TINY, Upscaler
 
 PHOTOS = ("--hr", "builtin:photos/val")

@@ -2,7 +2,7 @@
 
 import json
 
-from raysr.networks.weights.files import read_weights
+from raysr.weights.files import read_weights
 from tests.harness import write_experiment
 from tests.parts import TINY
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import raysr
-from raysr.cluster.jobs.spec import JobSpec
-from raysr.experiment import from_document
+from raysr.experiment.load import from_document
+from raysr.launch.backends.cluster.jobs.spec import JobSpec
 from tests.harness import write_experiment
 from tests.stages.files import GAN, TWO, staged
 

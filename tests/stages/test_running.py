@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 import raysr
-from raysr.networks.weights.files import read_weights
 from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath
+from raysr.weights.files import read_weights
 from tests.commands.processes import Command, killed_at_rename
 from tests.harness import assert_same_weights, write_experiment
 from tests.parts import TINY
@@ -29,7 +29,7 @@ def finished(tmp_path_factory):
     second["optimizers"] = {"generator": {"type": "adam", "lr": 5e-4}}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr("raysr.reporting.reporter.Reporter.kinds", ())
+        patch.setattr("raysr.views.report.reporter.Reporter.kinds", ())
         patch.setattr("raysr.launch.stages.report_stages", lambda folder: None)
         for values in (TINY | {"name": "first"}, second):
             raysr.run(raysr.load(write_experiment(folder, values)), local=True)

@@ -11,11 +11,11 @@ from torch import nn
 
 import raysr
 from raysr.errors import InputError
-from raysr.launch.local import run_here
+from raysr.launch.backends.local import run_here
 from raysr.launch.run import RunOptions
-from raysr.reporting.wording import format_difference, format_score
+from raysr.records.reports import Validated
 from raysr.training.checkpoint.history import read_history
-from raysr.training.reports import Validated
+from raysr.views.wording import format_difference, format_score
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import TINY
 from tests.released.scenarios import copy_project, inside

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 import raysr
-from raysr.runs.trial import TrialSetup
 from raysr.training.checkpoint.files import read_newest_checkpoint
-from raysr.training.world import World
+from raysr.training.device.world import World
+from raysr.training.trial import TrialSetup
 from tests.harness import experiment_from, on_ranks, train
 from tests.styles.toy import LINE, Line, X
 
@@ -218,7 +218,7 @@ class Hoarding(Line):
 
 
 def notes_about(folder, style):
-    with mock.patch("raysr.runs.style_checks.log") as log:
+    with mock.patch("raysr.training.style_checks.log") as log:
         assert complaint_about(folder, style) is None
     return [call.args[0].partition(",")[0] for call in log.warning.call_args_list]
 

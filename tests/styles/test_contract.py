@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 import pytest
 import torch
 
-from raysr.inference.load import load_model
-from raysr.runs.trial import TrialSetup
+from raysr.models.load import load_model
+from raysr.records.reports import Logged, Pictured, Started, Validated
 from raysr.styles.catalog import STYLES
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.checkpoint.history import read_history
+from raysr.training.device.world import World
+from raysr.training.interface.scores import as_scores
 from raysr.training.loop import scoring
-from raysr.training.reports import Logged, Pictured, Started, Validated
-from raysr.training.scores import as_scores
-from raysr.training.world import World
+from raysr.training.trial import TrialSetup
 from tests import parts as sr
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.burst import parts as burst

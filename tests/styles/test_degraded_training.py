@@ -8,10 +8,10 @@ from skimage import data as photos
 from raysr.data.degradation.filtering import sharpen
 from raysr.errors import InputError
 from raysr.losses.artifacts import LDLLoss
-from raysr.runs.plan import plan_trials
-from raysr.runs.trial import TrialSetup
+from raysr.sweep.plan import plan_trials
+from raysr.training.device.world import World
 from raysr.training.loop import take_step
-from raysr.training.world import World
+from raysr.training.trial import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY
 

@@ -9,10 +9,10 @@ from PIL import Image
 from skimage import data
 
 from raysr.errors import InputError
-from raysr.networks.weights.files import read_description
+from raysr.records.reports import Started, Validated
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.progress import Progress
-from raysr.training.reports import Started, Validated
+from raysr.weights.files import read_description
 from tests.harness import experiment_from, train
 from tests.parts import TINY
 

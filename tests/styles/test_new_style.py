@@ -12,10 +12,10 @@ from torch import nn
 
 import raysr
 import raysr.serving
-from raysr.inference.load import load_model
-from raysr.networks.weights.files import read_description
+from raysr.models.load import load_model
+from raysr.records.reports import Validated
 from raysr.styles.catalog import STYLES
-from raysr.training.reports import Validated
+from raysr.weights.files import read_description
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.styles.toy import FLOW, LINE, Line, X
 
@@ -261,4 +261,6 @@ def test_nothing_outside_the_styles_names_one():
             texts = {each.value for each in ast.iter_child_nodes(node) if isinstance(each, ast.Constant)}
             found += [f"{file}: {name}" for name in texts & names]
     # There the word is a kind of another program's dataset, and a key of a dataset's items.
-    assert set(found) <= {f"{PACKAGE / file}: burst" for file in ("importers/datasets.py", "data/levels.py")}
+    assert set(found) <= {
+        f"{PACKAGE / file}: burst" for file in ("experiment/importers/datasets.py", "data/levels.py")
+    }

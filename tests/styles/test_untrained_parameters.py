@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 import raysr
-from raysr.runs.trial import TrialSetup
-from raysr.training.world import World
+from raysr.training.device.world import World
+from raysr.training.trial import TrialSetup
 
 EXAMPLES = Path(__file__).parents[2] / "experiments"
 

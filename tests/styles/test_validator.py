@@ -18,10 +18,10 @@ from raysr.losses.perceptual import PerceptualLoss
 from raysr.metrics import feature_distance, fidelity
 from raysr.metrics.catalog import Metric
 from raysr.metrics.linear import linear_psnr, linear_ssim
-from raysr.runs.trial import describe_failure
 from raysr.styles.paired.validator import PairValidator
-from raysr.training import validator as validation
-from raysr.training.components import Components
+from raysr.training.interface import validator as validation
+from raysr.training.interface.components import Components
+from raysr.training.trial import describe_failure
 from tests.harness import experiment_from, train
 from tests.parts import TINY
 

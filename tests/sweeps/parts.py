@@ -7,9 +7,9 @@ import time
 import torch
 from torch import nn
 
-from raysr.launch.local import run_here
+from raysr.launch.backends.local import run_here
 from raysr.launch.run import RunOptions
-from raysr.runs.listener import Listener
+from raysr.records.listener import Listener
 from tests.harness import experiment_from
 from tests.parts import TINY
 

@@ -8,19 +8,19 @@ import random
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
-from raysr.cluster.early_stopping import EarlyStopper, PastTrial
-from raysr.experiment import Experiment
+from raysr.experiment.load import Experiment
+from raysr.launch.backends.cluster.early_stopping import EarlyStopper, PastTrial
 from raysr.launch.driver import Driver
-from raysr.process.signals import StopRequest
-from raysr.runs.folder import new_record
-from raysr.runs.plan import plan_trials
-from raysr.runs.record import RunRecord
+from raysr.launch.opening.folder import new_record
+from raysr.records.reports import Ended, Logged, Saved, Started, Validated
+from raysr.records.result import RunRecord
 from raysr.sweep import events as ev
+from raysr.sweep.plan import plan_trials
 from raysr.sweep.resources import Allocation, Capacity
 from raysr.sweep.schedulers import TrialResults
 from raysr.sweep.state import Sweep
+from raysr.system.signals import StopRequest
 from raysr.training.checkpoint.files import checkpoint_name
-from raysr.training.reports import Ended, Logged, Saved, Started, Validated
 from tests.harness import experiment_from
 from tests.sweeps.parts import CLIMB, LR
 

@@ -7,17 +7,17 @@ import statistics
 import pytest
 from ray import tune as ray_tune
 
-from raysr.cluster.ray_search import with_space
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
-from raysr.reporting import charts
-from raysr.reporting.exports import trial_rows
-from raysr.reporting.importance import importances, varied
-from raysr.reporting.study import Study
-from raysr.reporting.tables import trial_text
-from raysr.runs.plan import plan_trials, representative_trials
+from raysr.launch.backends.cluster.ray_search import with_space
 from raysr.sweep.optuna_search import OptunaProposer
+from raysr.sweep.plan import plan_trials, representative_trials
 from raysr.tracking.naming import trial_name
+from raysr.views.report import charts
+from raysr.views.report.exports import trial_rows
+from raysr.views.report.importance import importances, varied
+from raysr.views.report.study import Study
+from raysr.views.tables import trial_text
 from tests.harness import experiment_from
 from tests.parts import TINY
 from tests.sweeps.test_standings import record, trial

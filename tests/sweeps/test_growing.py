@@ -9,16 +9,16 @@ import pytest
 
 import raysr
 from raysr.errors import InputError
-from raysr.reporting.exports import trial_rows
-from raysr.reporting.tables import trial_text
-from raysr.runs.defaults import as_begun
-from raysr.runs.folder import open_record
-from raysr.runs.record import RunRecord
+from raysr.launch.opening.defaults import as_begun
+from raysr.launch.opening.folder import open_record
+from raysr.records.reports import Ended, Saved, Validated
+from raysr.records.result import RunRecord
 from raysr.sweep import events as ev
 from raysr.sweep.resources import Allocation, Capacity
 from raysr.sweep.schedulers import checked_plan
 from raysr.sweep.state import Sweep
-from raysr.training.reports import Ended, Saved, Validated
+from raysr.views.report.exports import trial_rows
+from raysr.views.tables import trial_text
 from tests.harness import experiment_from
 from tests.parts import TINY
 from tests.released.scenarios import copy_project, inside
@@ -29,7 +29,7 @@ WIDTH, LOSS, ACTIVATION = "generator.num_feat", "losses.pixel.type", "generator.
 
 @pytest.fixture
 def no_charts(monkeypatch):
-    monkeypatch.setattr("raysr.reporting.reporter.report_html", lambda study: None)
+    monkeypatch.setattr("raysr.views.report.reporter.report_html", lambda study: None)
 
 
 def trained_with(experiment):

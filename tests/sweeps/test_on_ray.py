@@ -5,7 +5,7 @@ import ray.tune
 
 import raysr
 from raysr.launch.run import RunOptions
-from raysr.networks.weights.files import read_weights
+from raysr.weights.files import read_weights
 from tests.commands.processes import Command, result_of, statuses
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import TINY

@@ -14,14 +14,14 @@ from mlflow import MlflowClient
 
 import raysr
 from raysr.cli.report import report
-from raysr.launch.local import run_here
+from raysr.launch.backends.local import run_here
 from raysr.launch.run import RunOptions
-from raysr.networks.weights.files import read_weights
-from raysr.reporting.exports import trials_csv
-from raysr.reporting.summary import print_summary
-from raysr.reporting.terminal import make_display
-from raysr.runs.listener import Listener
-from raysr.runs.record import RunRecord, TrialRecord
+from raysr.records.listener import Listener
+from raysr.records.result import RunRecord, TrialRecord
+from raysr.views.live.terminal import make_display
+from raysr.views.report.exports import trials_csv
+from raysr.views.summary import print_summary
+from raysr.weights.files import read_weights
 from tests.cluster.servers import free_port
 from tests.commands.processes import Command, result_of, run
 from tests.harness import assert_same_weights, experiment_from, train

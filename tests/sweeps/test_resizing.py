@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from raysr.errors import InputError
-from raysr.runs.folder import new_record
-from raysr.runs.plan import plan_trials
-from raysr.runs.record import RunRecord
+from raysr.launch.opening.folder import new_record
+from raysr.records.reports import Ended, Failure, Logged, Saved, Validated
+from raysr.records.result import RunRecord
 from raysr.sweep import events as ev
+from raysr.sweep.plan import plan_trials
 from raysr.sweep.resizing import with_workers, worker_counts
 from raysr.sweep.resources import Allocation, Capacity
 from raysr.sweep.state import Sweep
-from raysr.training.reports import Ended, Failure, Logged, Saved, Validated
 from tests.commands.processes import ROOT
 from tests.harness import experiment_from
 from tests.sweeps.parts import CLIMB, LR, rates

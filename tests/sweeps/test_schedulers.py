@@ -3,8 +3,8 @@
 import pytest
 
 from raysr.errors import InputError
-from raysr.networks.weights.files import read_weights
-from raysr.training.reports import Started
+from raysr.records.reports import Started
+from raysr.weights.files import read_weights
 from tests.sweeps.parts import LR, outcomes, sweep
 
 

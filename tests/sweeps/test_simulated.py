@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from raysr.training.reports import Saved
+from raysr.records.reports import Saved
 from tests.harness import experiment_from
 from tests.sweeps.parts import CLIMB, LR, rates
 from tests.sweeps.simulation import Command, Simulation

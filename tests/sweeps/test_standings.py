@@ -8,9 +8,9 @@ import pytest
 
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
-from raysr.runs.plan import plan_trials
-from raysr.runs.record import RunRecord, TrialRecord
+from raysr.records.result import RunRecord, TrialRecord
 from raysr.sweep.optuna_search import OptunaProposer
+from raysr.sweep.plan import plan_trials
 from raysr.sweep.schedulers import checked_plan
 from tests.harness import experiment_from
 from tests.parts import TINY

@@ -4,16 +4,16 @@ import dataclasses
 
 import pytest
 
-from raysr.cluster.early_stopping import EarlyStopper, PastTrial
-from raysr.process.heartbeat import Activity
-from raysr.runs.folder import new_record
-from raysr.runs.plan import plan_trials
+from raysr.launch.backends.cluster.early_stopping import EarlyStopper, PastTrial
+from raysr.launch.opening.folder import new_record
+from raysr.records.reports import Ended, Failure, Saved, Started, Validated
 from raysr.sweep import events as ev
+from raysr.sweep.plan import plan_trials
 from raysr.sweep.resources import Allocation, Capacity
 from raysr.sweep.schedulers import TrialResults
 from raysr.sweep.search import NoMoreProposals, Proposer
 from raysr.sweep.state import Sweep
-from raysr.training.reports import Ended, Failure, Saved, Started, Validated
+from raysr.system.heartbeat import Activity
 from tests.harness import experiment_from
 from tests.sweeps.parts import CLIMB, LR, rates
 

@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from raysr.process.notices import forwarding_logs
+from raysr.system.notices import forwarding_logs
 from raysr.tracking.connection import set_mlflow_defaults
 from raysr.tracking.tracker import Tracker
 

@@ -1,8 +1,8 @@
 import pytest
 import sqlalchemy
 
+from raysr.records.reports import Failure, Logged
 from raysr.storage.paths import StoredPath
-from raysr.training.reports import Failure, Logged
 from tests.tracking.command import LACKS_RECORDS, Command
 
 pytestmark = pytest.mark.services

@@ -10,8 +10,8 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE, UNAUTHENTICATED
 
+from raysr.records.reports import Logged
 from raysr.tracking import mlflow_run, sync
-from raysr.training.reports import Logged
 from tests.tracking.command import LACKS_RECORDS, Command
 
 pytestmark = pytest.mark.services

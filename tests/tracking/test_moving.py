@@ -10,8 +10,8 @@ import pytest
 from mlflow import MlflowClient, pyfunc
 
 import raysr
-from raysr.runs.identity import settle_identity
-from raysr.runs.record import RunRecord
+from raysr.launch.opening.identity import settle_identity
+from raysr.records.result import RunRecord
 from raysr.tracking.store import default_uri
 from tests.harness import experiment_from
 from tests.parts import TINY

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 import yaml
 
-from raysr.runs.record import Inheritance
-from raysr.training.reports import Failure, Logged, Validated
+from raysr.records.reports import Failure, Logged, Validated
+from raysr.records.result import Inheritance
 from tests.tracking.command import Command, eventually
 
 pytestmark = pytest.mark.services

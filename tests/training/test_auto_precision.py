@@ -8,11 +8,11 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from raysr.networks.generators.prelu import PReLU2d
-from raysr.runs import trial
-from raysr.runs.auto_precision import layer_work
-from raysr.runs.record import RunRecord, TrialRecord
+from raysr.records.reports import Started
+from raysr.records.result import RunRecord, TrialRecord
+from raysr.training import trial
+from raysr.training.device.auto_precision import layer_work
 from raysr.training.optim.muon import Muon
-from raysr.training.reports import Started
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import TINY
 

@@ -9,9 +9,9 @@ import torch
 import torch.distributed as dist
 
 import raysr
-from raysr.reporting.study import Study
+from raysr.records.reports import Logged, Pictured, Started, Validated
 from raysr.training.checkpoint.history import read_history
-from raysr.training.reports import Logged, Pictured, Started, Validated
+from raysr.views.report.study import Study
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import TINY
 from tests.styles.toy import LINE

@@ -10,10 +10,10 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 from raysr.errors import InputError
-from raysr.runs.trial import TrialSetup
+from raysr.training.device.world import World
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.optim.scheduled import ScheduledOptimizer
-from raysr.training.world import World
+from raysr.training.trial import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY
 

@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 from raysr.errors import InputError, RunError
-from raysr.inference.load import load_model
 from raysr.metrics.fidelity import Protocol, psnr
-from raysr.networks.weights.files import read_description, read_weights
+from raysr.models.load import load_model
+from raysr.records.reports import Logged, Pictured, Saved, Started, Validated
 from raysr.styles.sr.style import SuperResolution
 from raysr.training.checkpoint.files import checkpoint_name, checkpoint_steps
-from raysr.training.reports import Logged, Pictured, Saved, Started, Validated
+from raysr.weights.files import read_description, read_weights
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY, Gradients, Upscaler
 

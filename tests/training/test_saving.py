@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from raysr.errors import RunError
-from raysr.networks.weights.files import read_description
+from raysr.records.reports import Logged, Saved, Started
 from raysr.storage import paths, patience
 from raysr.storage.paths import StoredPath
 from raysr.styles.sr.style import SuperResolution
@@ -20,7 +20,7 @@ from raysr.training import loop
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.checkpoint.files import checkpoint_steps, weights_are_whole
 from raysr.training.checkpoint.history import read_history
-from raysr.training.reports import Logged, Saved, Started
+from raysr.weights.files import read_description
 from tests import harness
 from tests.harness import Outcome, assert_same_weights, experiment_from, on_ranks, train, write_experiment
 from tests.parts import ADVERSARIAL, TINY

@@ -9,14 +9,14 @@ import pytest
 import torch
 
 from raysr.networks.discriminators.vgg import VGGDiscriminator
-from raysr.runs import trial
+from raysr.records.reports import Saved, Started
 from raysr.storage import paths as storage
 from raysr.storage.paths import StoredPath
 from raysr.styles.paired import validator as paired
 from raysr.styles.sr import style
-from raysr.training import speed
+from raysr.training import trial
 from raysr.training.checkpoint.files import checkpoint_name, read_checkpoint
-from raysr.training.reports import Saved, Started
+from raysr.training.telemetry import speed
 from tests.harness import Outcome, assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY
 

@@ -5,12 +5,13 @@ from unittest import mock
 import pytest
 import torch
 
-from raysr.runs.trial import TrialSetup
 from raysr.storage.paths import StoredPath
-from raysr.training import polling, speed, timing
-from raysr.training.memory_format import timed_format
-from raysr.training.precision import release_memory
-from raysr.training.world import World
+from raysr.training.device import polling, timing
+from raysr.training.device.memory_format import timed_format
+from raysr.training.device.precision import release_memory
+from raysr.training.device.world import World
+from raysr.training.telemetry import speed
+from raysr.training.trial import TrialSetup
 from tests.harness import experiment_from, on_ranks
 from tests.parts import TINY
 

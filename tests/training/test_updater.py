@@ -7,9 +7,9 @@ from torch import nn
 from raysr.config.sections import TrainConfig
 from raysr.errors import RunError
 from raysr.storage.paths import StoredPath
-from raysr.training.components import Components
+from raysr.training.device.world import World
+from raysr.training.interface.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.world import World
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import TINY
 

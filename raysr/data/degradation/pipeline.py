@@ -23,7 +23,7 @@ from raysr.data.degradation.plan import Operation, Plan, Size
 from raysr.data.degradation.resizing import Resizing, resize
 from raysr.data.degradation.webp import compress_webp
 from raysr.errors import InputError, under_key
-from raysr.process.memory import memory_allowance
+from raysr.system.memory import memory_allowance
 
 _BYTES_A_VALUE = 12  # as float32, in a step's input, its output and a copy between them
 

@@ -18,10 +18,10 @@ import numpy as np
 from raysr.data.images.codec import BadImageError
 from raysr.data.images.pack import DamagedPackError, Decoded, Pack, to_planes, write_pack
 from raysr.errors import InputError, RunError
-from raysr.process.cores import usable_cores
-from raysr.process.long_tasks import holding_lock, with_progress
 from raysr.storage.paths import cache_root
 from raysr.storage.private_cache import make_private, prepare_cache
+from raysr.system.cores import usable_cores
+from raysr.system.long_tasks import holding_lock, with_progress
 
 logger = logging.getLogger(__name__)
 

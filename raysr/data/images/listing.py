@@ -13,8 +13,8 @@ from raysr.data.images.formats import EXTENSIONS, readable_extensions
 from raysr.data.images.left_out import describe_left_out, note_left_out
 from raysr.data.images.lmdb_folder import DATA_FILE, database_names, is_database
 from raysr.errors import InputError, suggest
-from raysr.process.long_tasks import with_progress
 from raysr.storage.mirror import local_copy
+from raysr.system.long_tasks import with_progress
 
 log = logging.getLogger(__name__)
 

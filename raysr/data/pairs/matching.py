@@ -15,9 +15,9 @@ from raysr.data.images.problems import LR_NAMES_ADVICE, Problem
 from raysr.data.pairs.config import PairsConfig, each_location
 from raysr.data.pairs.lr_under_hr import in_lr_folder
 from raysr.errors import InputError, under_key
-from raysr.process.long_tasks import with_progress
 from raysr.redaction import redact
 from raysr.storage.mirror import local_copy
+from raysr.system.long_tasks import with_progress
 
 logger = logging.getLogger(__name__)
 

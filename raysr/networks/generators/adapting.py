@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from raysr.errors import InputError
 from raysr.networks.generators.masks import KeepsMasks, MaskCache
-from raysr.process.memory import is_out_of_memory
+from raysr.system.memory import is_out_of_memory
 
 
 def find_class(architecture: str) -> type[nn.Module]:

@@ -16,8 +16,8 @@ from raysr.networks.catalog import NetworkConfig
 from raysr.networks.generators.burstnet import BurstNet
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
 from raysr.styles.common import LossTerm, folders_or_dataset
+from raysr.training.interface.style import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.style import StyleConfig
 
 
 def charbonnier(eps: Positive = 1e-6) -> CharbonnierLoss:

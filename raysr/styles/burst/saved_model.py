@@ -18,9 +18,9 @@ from raysr.styles.burst.data.layouts import BurstSR, Layout, SyntheticBurst, fin
 from raysr.styles.burst.data.raw_files import RawBurst, raw_files_in
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
 from raysr.styles.burst.validator import BurstValidator, restore
-from raysr.training.components import Components
-from raysr.training.saved_model import FolderUpscaler, SavedModel, TensorSignature
-from raysr.training.validator import Validator
+from raysr.training.interface.components import Components
+from raysr.training.interface.saved_model import FolderUpscaler, SavedModel, TensorSignature
+from raysr.training.interface.validator import Validator
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from raysr.styles.burst.preview import preview_bursts
 from raysr.styles.burst.saved_model import BurstModel
 from raysr.styles.burst.validator import BurstValidator, burst_protocol, restore
 from raysr.styles.common import trained_losses
-from raysr.training.components import Components
+from raysr.training.interface.components import Components
+from raysr.training.interface.validated_style import ValidatedStyle
 from raysr.training.updater import Terms
-from raysr.training.validated_style import ValidatedStyle
 
 
 class Burst(ValidatedStyle[BurstConfig]):

@@ -22,9 +22,9 @@ from raysr.styles.burst.data.photos import BurstPair, ValPhotos
 from raysr.styles.burst.data.sets import open_validation_set
 from raysr.styles.burst.data.synthesis import Synthesis
 from raysr.styles.common import describe_output, fingerprint
-from raysr.training.added_metrics import AddedMetric
-from raysr.training.components import Components
-from raysr.training.validator import ImageValidator, create_scorers
+from raysr.training.interface.added_metrics import AddedMetric
+from raysr.training.interface.components import Components
+from raysr.training.interface.validator import ImageValidator, create_scorers
 
 _PICTURED_SIDE = 256
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from raysr.config.fields import Count, NonNegative, Positive, Section
 from raysr.data.source import uniform_draws
 from raysr.errors import InputError
-from raysr.training.world import World
+from raysr.training.device.world import World
 
 _DRAWS = 10
 _BELOW_ONE = 1 - 2**-24

@@ -11,7 +11,7 @@ from filelock import FileLock
 from raysr.config.fields import Location
 from raysr.data.classes import LabelledImages
 from raysr.errors import InputError
-from raysr.process.heartbeat import transferring
+from raysr.system.heartbeat import transferring
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as for image files
 

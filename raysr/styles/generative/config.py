@@ -19,8 +19,8 @@ from raysr.networks.catalog import NetworkConfig
 from raysr.styles.common import LossTerm
 from raysr.styles.generative.augment import AugmentConfig
 from raysr.styles.generative.catalogs import DATASETS, DISCRIMINATORS, GENERATORS, LOSSES, SUPPLIED_BY
+from raysr.training.interface.style import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.style import StyleConfig
 
 TRAINING_SET = "real"
 """The name in scores of the images that `data.train` gives to score against."""

@@ -12,8 +12,8 @@ from raysr.errors import InputError
 from raysr.styles.generative.config import TRAINING_SET, ImagesConfig, SampleScoringConfig, SquaresConfig
 from raysr.styles.generative.data import ReferenceImages, held_out_part
 from raysr.styles.generative.validator import DistributionValidator, create_extractor
-from raysr.training.components import Components
-from raysr.training.saved_model import SavedModel
+from raysr.training.interface.components import Components
+from raysr.training.interface.saved_model import SavedModel
 
 log = logging.getLogger(__name__)
 

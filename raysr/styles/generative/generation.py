@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from raysr.data.source import uniform_draws
-from raysr.training.randomness import seeded
+from raysr.training.device.randomness import seeded
 
 _MOST_AT_ONCE = 50
 _MOST_PIXELS_AT_ONCE = _MOST_AT_ONCE * 128**2

@@ -15,8 +15,8 @@ from raysr.storage.paths import StoredPath
 from raysr.styles.generative.config import NoiseGeneratorConfig
 from raysr.styles.generative.evaluation import create_validators, sets_of_run
 from raysr.styles.generative.generation import SeededGenerator, as_saved, chunks, grid
-from raysr.training.saved_model import SavedModel, TensorSignature
-from raysr.training.validator import Validator
+from raysr.training.interface.saved_model import SavedModel, TensorSignature
+from raysr.training.interface.validator import Validator
 
 _MOST_IN_A_GRID = 4096
 _MOST_PIXELS_IN_A_GRID = 16384**2

@@ -18,9 +18,9 @@ from raysr.data.images.resize import resize_bicubic
 from raysr.data.imageset import ImageSet
 from raysr.data.source import Batch, shuffled_indices, uniform_draws
 from raysr.errors import InputError
-from raysr.process.heartbeat import beat
 from raysr.styles.generative.config import SquaresConfig
 from raysr.styles.generative.generation import chunks
+from raysr.system.heartbeat import beat
 
 _WHITE = {torch.uint8: 255, torch.uint16: 65535}
 

@@ -16,8 +16,9 @@ from raysr.losses.adversarial import AdversarialLoss
 from raysr.losses.auxiliary import AuxiliaryLoss, DiscriminatorPass
 from raysr.losses.penalties import Penalty
 from raysr.networks.catalog import NetworkConfig
+from raysr.records.formats import RESULT
+from raysr.records.reports import Scores
 from raysr.redaction import redact_values
-from raysr.storage.formats import RESULT
 from raysr.storage.paths import StoredPath
 from raysr.styles.common import describe_output, trained_losses
 from raysr.styles.generative.augment import AdaptiveProbability, augmented
@@ -26,11 +27,10 @@ from raysr.styles.generative.data import ReferenceImages, TrainingImages
 from raysr.styles.generative.generation import SeededGenerator
 from raysr.styles.generative.saved_model import GenerativeModel
 from raysr.styles.generative.validator import DistributionValidator, create_extractor
-from raysr.training.components import Components
-from raysr.training.randomness import seeded
-from raysr.training.reports import Scores
+from raysr.training.device.randomness import seeded
+from raysr.training.interface.components import Components
+from raysr.training.interface.validated_style import ValidatedStyle
 from raysr.training.updater import Terms
-from raysr.training.validated_style import ValidatedStyle
 
 _CLASSES_LISTED = 12
 

@@ -24,16 +24,16 @@ from raysr.metrics.distributions import (
 )
 from raysr.metrics.extractors import Inception
 from raysr.networks.tiling import Network
-from raysr.process.heartbeat import beat
+from raysr.records.reports import Scores
 from raysr.storage.paths import StoredPath
 from raysr.styles.common import describe_output
 from raysr.styles.generative.config import SampleScoringConfig, check_needs_no_ground_truth
 from raysr.styles.generative.data import ReferenceImages
 from raysr.styles.generative.generation import SeededGenerator, as_saved, chunks, stretched
-from raysr.training.added_metrics import AddedMetric
-from raysr.training.components import Components
-from raysr.training.reports import Scores
-from raysr.training.validator import Validator
+from raysr.system.heartbeat import beat
+from raysr.training.interface.added_metrics import AddedMetric
+from raysr.training.interface.components import Components
+from raysr.training.interface.validator import Validator
 
 log = logging.getLogger(__name__)
 

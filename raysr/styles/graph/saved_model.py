@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from torch import nn
 
 from raysr.errors import InputError
-from raysr.networks.weights.layouts import State, under_prefix, with_prefixes
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE
 from raysr.styles.graph.networks import GraphDiscriminatorConfig, GraphGeneratorConfig, call_step_hook
 from raysr.styles.graph.pipeline import Pipeline
 from raysr.styles.graph.plan import Node
 from raysr.styles.graph.sections import InjectorConfig
 from raysr.styles.paired.saved_model import ImageUpscaler
+from raysr.weights.layouts import State, under_prefix, with_prefixes
 
 
 class GraphModel(ImageUpscaler):

@@ -15,7 +15,7 @@ from raysr.styles.graph.losses import Loss
 from raysr.styles.graph.pipeline import inject
 from raysr.styles.graph.plan import ActiveStep
 from raysr.styles.graph.sections import GraphLossConfig, StepConfig
-from raysr.training.components import Components
+from raysr.training.interface.components import Components
 from raysr.training.updater import Terms, Updater
 
 _HISTORY = 10

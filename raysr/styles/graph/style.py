@@ -25,7 +25,7 @@ from raysr.styles.graph.saved_model import GraphModel
 from raysr.styles.graph.step_runner import StepRunner
 from raysr.styles.paired.data import FurtherInput
 from raysr.styles.paired.style import PairedStyle
-from raysr.training.components import Components
+from raysr.training.interface.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.updater import synchronised
 

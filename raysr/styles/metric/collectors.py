@@ -15,9 +15,9 @@ from raysr.losses.comparison import Comparison, Log, no_log
 from raysr.networks.encoder import Encoder
 from raysr.styles.metric.gathering import joined
 from raysr.styles.metric.proxy_fit import fit_proxies
+from raysr.training.device.world import World
 from raysr.training.modes import modes_of, set_modes
 from raysr.training.optim.ema import MovingAverage
-from raysr.training.world import World
 
 TrainingSetPass = Callable[[], tuple[Tensor, Tensor]]
 """Gives the unit embedding and the label of every training image, in eval mode and on every rank."""

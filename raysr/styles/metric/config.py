@@ -23,8 +23,8 @@ from raysr.styles.metric.parts import (
     SelectorConfig,
     TrunkConfig,
 )
+from raysr.training.interface.style import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.style import StyleConfig
 
 _PROXY_LOSSES = ("proxy_anchor", "proxy", "cosface", "arcface")
 _COLLECTORS_OF_SAMPLES = (BATCH, "memory_bank", "moco")

@@ -17,12 +17,12 @@ from raysr.data.custom import DatasetSource, item_tensors
 from raysr.data.imageset import ImageSet
 from raysr.data.source import Batch, uniform_draws
 from raysr.errors import InputError
-from raysr.process.heartbeat import beat
 from raysr.redaction import redact
 from raysr.styles.common import as_float, fingerprint
 from raysr.styles.metric.data_config import ClassDataset, ClassFolders, InputFormat
 from raysr.styles.metric.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
-from raysr.training.randomness import seeded
+from raysr.system.heartbeat import beat
+from raysr.training.device.randomness import seeded
 
 _OVERSHOOT = 0.5  # resampling can leave [0, 1] a little; normalised or 8-bit values leave it far
 _CLASSES_TRIED = 256

@@ -15,9 +15,9 @@ from raysr.metrics.retrieval import DEFAULT_METRICS, check_metric
 from raysr.styles.metric.data_config import InputFormat, ValidationSection
 from raysr.styles.metric.validation_sets import ROLES, open_validation_set, refuse_copied_queries
 from raysr.styles.metric.validator import RetrievalValidator
-from raysr.training.components import Components
-from raysr.training.saved_model import SavedModel
-from raysr.training.validator import Validator
+from raysr.training.interface.components import Components
+from raysr.training.interface.saved_model import SavedModel
+from raysr.training.interface.validator import Validator
 
 _BATCH_SIZE = 64
 

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from raysr.errors import InputError, suggest
-from raysr.training.world import World
+from raysr.training.device.world import World
 
 
 def joined(share: Tensor, world: World) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from raysr.errors import RunError
 from raysr.losses.embedding import log_sum_exp
-from raysr.process.heartbeat import beat
+from raysr.system.heartbeat import beat
 
 _RATE = 1e-3
 _SMALL_CHANGE = 1e-3

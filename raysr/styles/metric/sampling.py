@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from raysr.data.source import Positions
 from raysr.errors import InputError
 from raysr.styles.metric.data_config import SamplerConfig
-from raysr.training.randomness import seeded
+from raysr.training.device.randomness import seeded
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,6 @@ from raysr.data.images.listing import list_images
 from raysr.data.images.problems import report_problems
 from raysr.errors import InputError
 from raysr.networks.encoder import Encoder
-from raysr.networks.weights.layouts import State, with_prefixes
 from raysr.storage.destinations import check_writable
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
@@ -26,8 +25,9 @@ from raysr.styles.metric.embedding_files import FILE_FORMATS
 from raysr.styles.metric.evaluation import retrieval_validators
 from raysr.styles.metric.parts import EmbedderConfig, TrunkConfig
 from raysr.styles.metric.views import middle_view
-from raysr.training.saved_model import SavedModel, TensorSignature
-from raysr.training.validator import Validator
+from raysr.training.interface.saved_model import SavedModel, TensorSignature
+from raysr.training.interface.validator import Validator
+from raysr.weights.layouts import State, with_prefixes
 
 
 class EmbeddingModel(SavedModel):

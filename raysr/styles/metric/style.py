@@ -26,12 +26,12 @@ from raysr.styles.metric.saved_model import EmbeddingModel
 from raysr.styles.metric.validation_sets import check_overlap, open_validation_set
 from raysr.styles.metric.validator import RetrievalValidator, embedding_jobs
 from raysr.styles.metric.wiring import describe_wiring
-from raysr.training.components import Components, warn_if_untrained
+from raysr.training.device.precision import strict_fp32
+from raysr.training.device.randomness import seeded
+from raysr.training.interface.components import Components, warn_if_untrained
+from raysr.training.interface.validated_style import ValidatedStyle
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.precision import strict_fp32
-from raysr.training.randomness import seeded
 from raysr.training.updater import Terms
-from raysr.training.validated_style import ValidatedStyle
 
 
 class MetricLearning(ValidatedStyle[MetricConfig]):

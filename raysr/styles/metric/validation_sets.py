@@ -21,7 +21,7 @@ from raysr.styles.metric.data_config import (
     QueriesAndGallery,
 )
 from raysr.styles.metric.datasets import ClassSet, SourceSet, open_set
-from raysr.training.validator import some_of
+from raysr.training.interface.validator import some_of
 
 log = logging.getLogger(__name__)
 

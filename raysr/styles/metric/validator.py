@@ -15,16 +15,16 @@ from raysr.metrics.clustering import CLUSTERING_SCORES
 from raysr.metrics.config import ScoreConfig
 from raysr.metrics.retrieval import relevant_counts, retrieval_scores
 from raysr.networks.tiling import Network
-from raysr.process.heartbeat import beat
+from raysr.records.reports import Scores
 from raysr.styles.metric.config import refuse_image_metric, retrieval_metric
 from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.datasets import ClassSet, on_device
 from raysr.styles.metric.embedding_files import encode_npz
 from raysr.styles.metric.neighbours import neighbour_sheet
-from raysr.training.added_metrics import AddedMetric
-from raysr.training.components import Components
-from raysr.training.reports import Scores
-from raysr.training.validator import OnOutput, Validator
+from raysr.system.heartbeat import beat
+from raysr.training.interface.added_metrics import AddedMetric
+from raysr.training.interface.components import Components
+from raysr.training.interface.validator import OnOutput, Validator
 
 log = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ from raysr.metrics.catalog import IMAGE_METRICS, Metric
 from raysr.metrics.config import FeatureDistanceConfig, ScoreConfig
 from raysr.metrics.fidelity import Protocol
 from raysr.styles.common import folders_or_dataset
-from raysr.training.style import StyleConfig
+from raysr.training.interface.style import StyleConfig
 
 
 class DatasetConfig(Part):

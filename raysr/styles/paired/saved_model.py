@@ -13,9 +13,9 @@ from raysr.metrics.fidelity import Protocol
 from raysr.styles.paired.config import read_validation_set
 from raysr.styles.paired.data import FurtherInput, open_validation_set
 from raysr.styles.paired.validator import PairValidator
-from raysr.training.components import Components
-from raysr.training.saved_model import SavedModel, TensorSignature
-from raysr.training.validator import Validator, create_scorers
+from raysr.training.interface.components import Components
+from raysr.training.interface.saved_model import SavedModel, TensorSignature
+from raysr.training.interface.validator import Validator, create_scorers
 
 log = logging.getLogger(__name__)
 

@@ -19,8 +19,8 @@ from raysr.styles.paired.data import (
     validation_pairs,
 )
 from raysr.styles.paired.validator import PairValidator
-from raysr.training.validated_style import ValidatedStyle
-from raysr.training.validator import create_scorers
+from raysr.training.interface.validated_style import ValidatedStyle
+from raysr.training.interface.validator import create_scorers
 
 ConfigT = TypeVar("ConfigT", bound=PairedConfig)
 

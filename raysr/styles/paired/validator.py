@@ -19,13 +19,13 @@ from raysr.metrics.cache import read_baseline, write_baseline
 from raysr.metrics.catalog import Metric, Scorer
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.networks.tiling import Network
-from raysr.process.heartbeat import beat
+from raysr.records.reports import Scores
 from raysr.styles.common import as_float, fingerprint
 from raysr.styles.paired.data import DatasetPair, FurtherInput, ValidationSet
-from raysr.training.components import Components
-from raysr.training.randomness import seeded
-from raysr.training.reports import Scores
-from raysr.training.validator import ImageValidator, some_of
+from raysr.system.heartbeat import beat
+from raysr.training.device.randomness import seeded
+from raysr.training.interface.components import Components
+from raysr.training.interface.validator import ImageValidator, some_of
 
 log = logging.getLogger(__name__)
 

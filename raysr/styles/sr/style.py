@@ -16,7 +16,7 @@ from raysr.styles.common import describe_output, trained_losses
 from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.styles.paired.style import PairedStyle
 from raysr.styles.sr.config import SuperResolutionConfig
-from raysr.training.components import Components
+from raysr.training.interface.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.updater import Terms
 

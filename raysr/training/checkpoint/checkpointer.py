@@ -14,21 +14,21 @@ from torch import Tensor
 from raysr.config.user_code import is_reference
 from raysr.data.images.codec import encode_png
 from raysr.errors import InputError, RunError
-from raysr.networks.weights.files import encode_weights, read_description
-from raysr.networks.weights.layouts import with_prefixes
-from raysr.networks.weights.probe import PROBES_KEY, Call, probe_failure
+from raysr.records.facts import metric_facts, scored_alike
+from raysr.records.formats import BEST_WEIGHTS, LAST_WEIGHTS, discriminators_name
+from raysr.records.reports import Measured, Pictured, Saved, Validated
 from raysr.redaction import redact_values
-from raysr.storage.formats import BEST_WEIGHTS, LAST_WEIGHTS, discriminators_name
 from raysr.storage.paths import StoredPath
-from raysr.training.callbacks import Callbacks
 from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.history import write_history
 from raysr.training.checkpoint.writer import BackgroundWriter, snapshot
-from raysr.training.facts import metric_facts, scored_alike
+from raysr.training.interface.callbacks import Callbacks
+from raysr.training.interface.style import Style, may_continue
 from raysr.training.probing import Prober
 from raysr.training.progress import Progress
-from raysr.training.reports import Measured, Pictured, Saved, Validated
-from raysr.training.style import Style, may_continue
+from raysr.weights.files import encode_weights, read_description
+from raysr.weights.layouts import with_prefixes
+from raysr.weights.probe import PROBES_KEY, Call, probe_failure
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from raysr.errors import InputError, RunError
-from raysr.storage.formats import CHECKPOINT
-from raysr.storage.formats import checkpoint_name as checkpoint_name
+from raysr.records.formats import CHECKPOINT
+from raysr.records.formats import checkpoint_name as checkpoint_name
 from raysr.storage.paths import StoredPath
 
 log = logging.getLogger(__name__)

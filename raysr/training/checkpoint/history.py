@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from pydantic import TypeAdapter, ValidationError
 
 from raysr.errors import InputError
-from raysr.storage.formats import HISTORY
+from raysr.records.formats import HISTORY
+from raysr.records.reports import Logged, Measured, Pictured, Validated
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience
-from raysr.training.reports import Logged, Measured, Pictured, Validated
 
 log = logging.getLogger(__name__)
 

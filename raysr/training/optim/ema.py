@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from raysr.config.sections import PowerWarmup
-from raysr.training.buffers import copy_each
+from raysr.training.device.buffers import copy_each
 from raysr.training.modes import folding_parts, in_mode
 
 

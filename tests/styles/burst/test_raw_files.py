@@ -9,8 +9,8 @@ import tifffile
 import torch
 from skimage import data
 
-from raysr.networks.weights.files import encode_weights
 from raysr.styles.burst.config import BurstGeneratorConfig
+from raysr.weights.files import encode_weights
 
 rawpy = pytest.importorskip("rawpy")
 

@@ -8,10 +8,10 @@ from skimage import data
 
 from raysr.cli import main
 from raysr.errors import InputError
-from raysr.runs.trial import TrialSetup
+from raysr.records.reports import Pictured, Started
 from raysr.styles.burst.data.layouts import read_planes
-from raysr.training.reports import Pictured, Started
-from raysr.training.world import World
+from raysr.training.device.world import World
+from raysr.training.trial import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.burst.parts import SGD, TINY, write_burstsr, write_synthetic_burst
 

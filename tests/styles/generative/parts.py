@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
-from raysr.runs.trial import TrialSetup
-from raysr.training.world import World
+from raysr.training.device.world import World
+from raysr.training.trial import TrialSetup
 from tests.harness import experiment_from
 
 HERE = "tests.styles.generative.parts"

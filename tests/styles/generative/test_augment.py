@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from raysr.styles.generative.augment import AdaptiveConfig, AdaptiveProbability, augment_draws, augmented
+from raysr.training.device.world import World
 from raysr.training.loop import take_step
-from raysr.training.world import World
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.generative.parts import SMALL_DATA, TINY, build
 

@@ -15,7 +15,7 @@ from torch import nn
 import raysr
 from raysr.data.images.codec import read_image
 from raysr.metrics.extractors import Inception
-from raysr.networks.weights.files import encode_weights, read_description, read_weights
+from raysr.weights.files import encode_weights, read_description, read_weights
 from tests.harness import experiment_from
 from tests.metrics.test_distributions import frechet_by_scipy
 from tests.styles.generative.parts import HERE, TINY, Painter

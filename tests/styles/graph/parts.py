@@ -4,10 +4,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from raysr.runs.trial import TrialSetup
 from raysr.styles.graph.context import Context
+from raysr.training.device.world import World
 from raysr.training.loop import take_step
-from raysr.training.world import World
+from raysr.training.trial import TrialSetup
 from tests.parts import TINY
 
 OWN = "tests.styles.graph.parts"

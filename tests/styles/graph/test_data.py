@@ -17,8 +17,8 @@ from torch.nn import functional
 from raysr.data.pairs.config import TrainPairsConfig
 from raysr.data.pairs.unpaired import UnpairedImages
 from raysr.errors import InputError
-from raysr.inference.load import load_model
 from raysr.metrics.fidelity import Protocol, psnr
+from raysr.models.load import load_model
 from tests.harness import experiment_from, train, write_experiment
 from tests.styles.graph.parts import GRAPH
 

@@ -12,9 +12,9 @@ from torch.nn import functional
 
 import raysr
 from raysr.errors import InputError
-from raysr.inference.load import load_model
 from raysr.launch.check import check_experiment
 from raysr.metrics.fidelity import Protocol, psnr
+from raysr.models.load import load_model
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import Gradients
 from tests.styles.graph.parts import GRAPH, OWN, style_and_stepper

@@ -5,9 +5,9 @@ import torch
 from PIL import Image
 from torch import nn
 
-from raysr.runs.trial import TrialSetup
 from raysr.styles.metric.collectors import Collector, OwnBatch
-from raysr.training.world import World
+from raysr.training.device.world import World
+from raysr.training.trial import TrialSetup
 
 HERE = "tests.styles.metric.parts"
 

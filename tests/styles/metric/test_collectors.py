@@ -12,7 +12,7 @@ from raysr.losses import embedding
 from raysr.networks.encoder import Encoder
 from raysr.styles.metric import collectors, proxy_fit
 from raysr.styles.metric.collectors import Embedded
-from raysr.training.world import World
+from raysr.training.device.world import World
 
 WORLD = World(torch.device("cpu"))
 LABELS = torch.tensor([0, 0, 1, 1, 2, 2])

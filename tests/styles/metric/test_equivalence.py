@@ -4,9 +4,9 @@ from unittest import mock
 
 import pytest
 
-from raysr.experiment import Experiment
+from raysr.experiment.load import Experiment
+from raysr.records.reports import Started
 from raysr.training.loop import take_step
-from raysr.training.reports import Started
 from raysr.training.updater import Updater
 from tests.harness import assert_same_weights, experiment_from, on_ranks, train
 from tests.styles.metric.parts import COLLECTORS, EVERY_COLLECTOR, SPLITTABLE, TINY, built, folder_data

@@ -12,10 +12,10 @@ from pytorch_metric_learning.utils.inference import CustomKNN
 
 import raysr
 from raysr.errors import InputError
-from raysr.inference.load import load_model
+from raysr.models.load import load_model
+from raysr.records.reports import Pictured, Started, Validated
 from raysr.storage.paths import StoredPath
 from raysr.styles.metric import validator
-from raysr.training.reports import Pictured, Started, Validated
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.metric.layouts import as_csv, as_cub, as_sop
 from tests.styles.metric.parts import HERE, TINY, built, folder_data, write_classes

@@ -12,10 +12,10 @@ from safetensors.torch import save_file
 import raysr
 from raysr.cli import main
 from raysr.errors import InputError
-from raysr.inference.load import load_model
 from raysr.metrics.retrieval import retrieval_scores
+from raysr.models.load import load_model
+from raysr.records.reports import Pictured, Started, Validated
 from raysr.training.loop import scoring, take_step
-from raysr.training.reports import Pictured, Started, Validated
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.metric.parts import COLLECTORS, HERE, TINY, built, folder_data
 

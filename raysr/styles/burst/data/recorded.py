@@ -14,9 +14,9 @@ from raysr.data.images.pack import Pack
 from raysr.data.images.problems import Problem, report_problems
 from raysr.data.source import Batch, sample_generator, shuffled_indices
 from raysr.errors import InputError
-from raysr.process.long_tasks import with_progress
 from raysr.styles.burst.data.layouts import Layout
 from raysr.styles.burst.data.photos import BurstPair
+from raysr.system.long_tasks import with_progress
 
 
 class RecordedBursts:

@@ -18,7 +18,7 @@ from raysr.styles.burst.data.photos import BurstPair, TrainPhotos, ValPhotos
 from raysr.styles.burst.data.recorded import RecordedBursts
 from raysr.styles.burst.data.synthesis import Synthesis
 from raysr.styles.common import as_float
-from raysr.training.randomness import seeded
+from raysr.training.device.randomness import seeded
 
 
 class OwnBursts:

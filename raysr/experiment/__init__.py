@@ -1,0 +1,1 @@
+"""An experiment file, read and validated, and other programs' option files."""

@@ -1,0 +1,133 @@
+"""Translates `network_g`, `network_d` and `path` into `generator` and `discriminator`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from raysr.config.fields import Count, resolve_location
+from raysr.config.parts import Catalog
+from raysr.config.user_code import is_reference
+from raysr.experiment.importers.arguments import Counterpart, as_written
+from raysr.experiment.importers.options import Options
+from raysr.networks.catalog import AUTO, DISCRIMINATORS, GENERATORS
+
+_SCALE_KEYS = ("scale", "upscale", "upscaling_factor", "up_scale")
+_CHANNEL_KEYS = (
+    *("num_in_ch", "in_chans", "in_ch", "in_nc", "in_channels", "inp_channels", "n_colors"),
+    *("num_out_ch", "out_ch", "out_nc", "out_channels"),
+)
+# Arguments of the original networks that no published size changes.
+_FIXED = {
+    "patch_size": 1,
+    "ape": False,
+    "patch_norm": True,
+    "bias": True,
+    "img_range": 1,
+    "rgb_mean": [0.4488, 0.4371, 0.4040],
+    "start_unshuffle": 1,
+    "learn_residual": True,
+    "num_modules": 6,
+    "stripe_groups": [None, None],
+    "qkv_proj_type": "linear",
+    "anchor_proj_type": "avgpool",
+    "anchor_one_stage": True,
+    "out_proj_type": "linear",
+    "pretrained_window_size": [0, 0],
+    "pretrained_stripe_size": [0, 0],
+    "init_method": "n",
+    "euclidean_dist": False,
+}
+_SAVING_MEMORY = ("use_checkpoint", "use_chk", "fairscale_checkpoint", "offload_to_cpu")
+
+
+@dataclass(frozen=True)
+class Networks:
+    """How one program names its networks, and finds them in a weights file."""
+
+    counterparts: Mapping[str, Counterpart]
+    """By the program's name in lower case. Any other name is looked up among the types here."""
+    weights_key: str | None
+    """The entry that it reads by default."""
+    is_closed: bool
+    """Whether the program itself has no further networks, so that another name is a fork's."""
+
+    def generator(self, root: Options, scale: int, folder: Path) -> dict[str, Any] | None:
+        """None if it was refused."""
+        given = dict.fromkeys(_SCALE_KEYS, scale) | dict.fromkeys(_CHANNEL_KEYS, image_channels(root))
+        return self._network(root, "g", GENERATORS, given, folder)
+
+    def has_generator(self, options: Options) -> bool:
+        return self._counterpart(options).name in GENERATORS.entries.keys() - {AUTO}
+
+    def _counterpart(self, options: Options) -> Counterpart:
+        theirs = options.get("type", str).removesuffix("_basicsr").lower()
+        return self.counterparts.get(theirs, Counterpart(theirs))
+
+    def discriminator(self, root: Options, patch: int, folder: Path) -> dict[str, Any] | None:
+        """None if it was refused."""
+        given = {"num_in_ch": image_channels(root), "input_size": patch}
+        return self._network(root, "d", DISCRIMINATORS, given, folder)
+
+    def _network(
+        self, root: Options, side: str, catalog: Catalog, given: dict[str, int], folder: Path
+    ) -> dict[str, Any] | None:
+        """`given` is what raysr fills in from the rest of the experiment."""
+        options = root.section(f"network_{side}")
+        theirs = options.get("type", str).removesuffix("_basicsr")
+        weights = self.starting_weights(root, side, folder)
+        if is_reference(theirs):
+            return as_written(options) | weights
+        counterpart = self._counterpart(options)
+        if counterpart.name not in catalog.entries.keys() - {AUTO}:
+            options.refuse(
+                "type",
+                f"there is no {catalog.kind} '{theirs}' here; `raysr list networks` has those that are. "
+                "To train it, name its class, as in `type: my_package.archs:MyNet`."
+                + (" If it is left out, the GAN loss goes with it." if side == "d" else ""),
+            )
+            options.discard()
+            return None
+        if self.is_closed and theirs.lower() not in self.counterparts:
+            options.note(
+                "type",
+                f"is no part of BasicSR 1.4.2: arguments left out get the defaults of '{counterpart.name}'",
+            )
+        for key in (key for key in options if key in given):
+            if (value := options.get(key)) != given[key]:
+                options.refuse(key, f"is {value}, but the rest of the file needs {given[key]}")
+        counterpart = replace(counterpart, fixed=_FIXED, unused=(*counterpart.unused, *_SAVING_MEMORY))
+        return counterpart.translate(options, catalog) | weights
+
+    def starting_weights(self, root: Options, side: str, folder: Path) -> dict[str, Any]:
+        options = root.section("path", required=False)
+        file = options.spelling(f"pretrain_network_{side}", f"pretrain_model_{side}")
+        entry, strict = f"param_key_{side}", options.spelling(f"strict_load_{side}", "strict_load")
+        if not options.get(file, str, ""):
+            options.ignore(entry, strict)
+            return {}
+        location = resolve_location(options.get(file), folder)
+        if "://" not in location and not Path(location).is_file():
+            options.note(file, f"there is no {options.get(file)} yet, and it will be needed")
+        # Without a `weights_key` raysr reads a bare file, or `params_ema`, or else `params`.
+        key = options.get(entry, str, None if options.is_null(entry) else self.weights_key)
+        return {
+            "weights": options.copy(file),
+            "weights_key": options.located(None if key == "params_ema" else key, entry),
+            "strict": None if options.get(strict, bool, True) else options.copy(strict, bool),
+        }
+
+
+def ignore_discriminator(root: Options) -> None:
+    """For a file without a GAN loss."""
+    root.ignore("network_d")
+    root.section("path", required=False).ignore("pretrain_network_d", "param_key_d", "strict_load_d")
+
+
+def image_channels(root: Options) -> int:
+    options = root.section("network_g")
+    key = next((key for key in _CHANNEL_KEYS if key in options), None)
+    channels: int = options.get(key, Count) if key else 3
+    if key and channels not in (1, 3):
+        raise options.error(key, f"images are read with 1 or 3 channels, not {channels}")
+    return channels

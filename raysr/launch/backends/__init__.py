@@ -1,0 +1,1 @@
+"""Where trials train: in this process, or on Ray."""

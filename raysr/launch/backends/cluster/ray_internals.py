@@ -1,0 +1,183 @@
+"""Every private name of Ray's that raysr uses. Where one only saves time, raysr goes on without it.
+
+Small helper processes import this file, so it imports Ray's larger modules, and torch, only on demand.
+"""
+
+import pkgutil
+import subprocess
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import ray
+from ray.util.placement_group import PlacementGroup
+
+from raysr.errors import InputError
+from raysr.launch.backends.cluster.queues import this_node
+
+SUPPORTED_VERSIONS = ("2.59", "2.60", "2.61")
+CLUSTER_METADATA_ROUTE = "/api/v0/cluster_metadata"
+
+
+def is_supported(version: str) -> bool:
+    return ".".join(version.split(".")[:2]) in SUPPORTED_VERSIONS
+
+
+def _find(name: str) -> Any:
+    """None if this Ray lacks it."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return None
+
+
+def _do_nothing(*arguments: Any, **options: Any) -> None:
+    return None
+
+
+# Replacements that keep an embedded Ray on this machine. `ray.init` has no options for them.
+_FOR_PRIVACY = {
+    # The API server starts even without a dashboard, and asks cloud metadata addresses where it runs.
+    "ray._private.node.Node.start_api_server": _do_nothing,
+    # Ray reads this from the environment as it is imported. False makes 127.0.0.1 the node's address.
+    "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
+}
+# The autoscaler, the log forwarder and the agent's metrics have no work here, and take seconds to start.
+_FOR_SPEED = {
+    "ray._private.node.Node.start_monitor": _do_nothing,
+    "ray._private.node.Node.start_log_monitor": _do_nothing,
+    "ray._private.utils.get_dashboard_dependency_error": ImportError,
+}
+
+
+@contextmanager
+def embedded_patches() -> Iterator[list[int]]:
+    """Prepare Ray to run inside this command. The list receives the Unix sessions of its processes."""
+    if not is_supported(ray.__version__) or any(_find(name) is None for name in _FOR_PRIVACY):
+        raise InputError(
+            f"raysr cannot keep Ray {ray.__version__} from listening on the network and asking cloud "
+            f'metadata addresses. Run `pip install "ray=={SUPPORTED_VERSIONS[-1]}.*"`, or use --local, '
+            "or start Ray yourself and name it with --address."
+        )
+    sessions: list[int] = []
+
+    def start(*arguments: Any, **options: Any) -> subprocess.Popen[Any]:
+        # In a session of its own, so that a signal to our process group leaves the workers time to save.
+        process = subprocess.Popen(*arguments, **options, start_new_session=True)
+        sessions.append(process.pid)
+        return process
+
+    starting = {"ray._private.services.ConsolePopen": start}
+    with ExitStack() as undo:
+        for name, replacement in (_FOR_PRIVACY | _FOR_SPEED | starting).items():
+            if (original := _find(name)) is not None:
+                owner, _, attribute = name.rpartition(".")
+                setattr(_find(owner), attribute, replacement)
+                undo.callback(setattr, _find(owner), attribute, original)
+        if loader := _find("ray._raylet.AuthenticationTokenLoader"):  # it keeps the first token that it read
+            loader.instance().reset_cache()
+            undo.callback(loader.instance().reset_cache)
+        yield sessions
+
+
+def autoscaler_node_types() -> list[Any]:
+    """Each has `resources` and `max_count`. There are none without an autoscaler."""
+    config = (_find("ray._private.state.state.get_cluster_config") or _do_nothing)()
+    return list(config.node_group_configs) if config else []
+
+
+def torch_trainer(on_controller: Callable[[Any], None], *arguments: Any, **options: Any) -> Any:
+    """A `TorchTrainer` with no idle helper processes. It passes its controller actor to `on_controller`."""
+    from ray.train.torch import TorchTrainer
+    from ray.train.v2._internal.constants import get_env_vars_to_propagate
+    from ray.train.v2._internal.execution.controller import TrainController
+
+    class Trainer(TorchTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            idle = ("DatasetsCallback", "PlacementGroupCleanerCallback")  # they start three processes
+            callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+            return [callback for callback in callbacks if type(callback).__name__ not in idle]
+
+        def _initialize_and_run_controller(self, **settings: Any) -> Any:
+            # This policy would wait seconds for an actor that shares the cluster with Ray Data.
+            # The workers' placement group is request enough for an autoscaler.
+            policy: Any = settings.get("scaling_policy")
+            if hasattr(policy, "_maybe_send_resource_request"):
+                policy.after_controller_start = policy._maybe_send_resource_request = _do_nothing
+            variables = {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0"} | get_env_vars_to_propagate()
+            actor = ray.remote(TrainController).options(
+                num_cpus=0, label_selector=this_node(), runtime_env={"env_vars": variables}
+            )
+            controller: Any = actor.remote(**settings)
+            on_controller(controller)
+            ray.get(controller.run.remote())
+            return ray.get(controller.get_result.remote())
+
+    return Trainer(*arguments, **options)
+
+
+def _placement_groups() -> list[Any]:
+    """The public table does not say who asked for each."""
+    from ray._private.state import state
+    from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
+
+    table = state._connect_and_get_accessor().get_placement_group_table()
+    return [PlacementGroupTableData.FromString(row) for row in table]
+
+
+def placement_groups_of(actor: Any) -> list[PlacementGroup]:
+    """Those that the actor has asked for."""
+    return [
+        PlacementGroup(ray.PlacementGroupID(row.placement_group_id))
+        for row in _placement_groups()
+        if row.creator_actor_id == actor._actor_id.binary()
+    ]
+
+
+def resources_held_by_this_job() -> Counter[str]:
+    """The sum of the bundles that its placement groups have on nodes."""
+    job, held = ray.get_runtime_context().get_job_id(), Counter[str]()
+    for row in _placement_groups():
+        if row.creator_job_id.hex() == job and row.state != row.REMOVED:
+            for bundle in row.bundles:
+                held.update(dict(bundle.unit_resources) if bundle.node_id else {})
+    return held
+
+
+def found_no_room(failure: Exception) -> bool:
+    """Whether `fit` raised this because no node had room for the workers."""
+    from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+
+    return isinstance(getattr(failure, "controller_failure", None), WorkerGroupStartupTimeoutError)
+
+
+def forget_stop(median_rule: Any, trial: Any) -> None:
+    """Let a `MedianStoppingRule` go on judging a trial that it has told to stop."""
+    median_rule._stopped_trials.discard(trial)
+
+
+def analysis_of(grid: Any) -> Any:
+    """The `ExperimentAnalysis` that a `ResultGrid` was made from, and from which another can be made."""
+    return grid._experiment_analysis
+
+
+def job_client(address: str, headers: dict[str, str], timeout: tuple[float, float]) -> Any:
+    """A `JobSubmissionClient` whose requests have a time limit, and these headers alone."""
+    from ray.job_submission import JobSubmissionClient
+
+    class Client(JobSubmissionClient):
+        def _do_request(self, *arguments: Any, **options: Any) -> Any:
+            return super()._do_request(*arguments, timeout=timeout, **options)
+
+    # Without this header Ray 2.61 would demand a token, even for a cluster that has none.
+    client = Client(address, headers={"Authorization": ""} | headers)
+    client._headers = headers
+    return client
+
+
+def with_setup_hook(runtime_env: dict[str, Any], function: str) -> Any:
+    """Have a job's processes call this first. The public option misses the actor that starts its command."""
+    from ray._private.runtime_env.setup_hook import export_setup_func_module
+
+    return export_setup_func_module(runtime_env, function)

@@ -1,0 +1,111 @@
+"""The sweep as Ray Tune sees it: a searcher that hands out its trials, and a callback that reports back."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.search import Searcher
+
+from raysr.launch.backends.cluster.early_stopping import REPLAYED, EarlyStopper, PastTrial
+from raysr.launch.backends.cluster.messages import result_queue
+from raysr.launch.backends.cluster.queues import MessageQueues
+from raysr.launch.backends.cluster.trial_proxy import QUEUES_KEY, TRIAL_KEY
+from raysr.launch.driver import Driver
+from raysr.records.reports import Validated
+from raysr.records.result import TrialRecord
+from raysr.sweep import events as ev
+from raysr.sweep.schedulers import TrialResults
+from raysr.training.checkpoint.history import read_history
+
+
+def _stored_results(driver: Driver, trial: TrialRecord) -> Iterator[dict[str, Any]]:
+    if trial.steps_per_epoch:
+        experiment = driver.sweep.experiment
+        results = TrialResults(experiment, experiment.for_trial(trial.params), trial.steps_per_epoch)
+        history = read_history(driver.folder / trial.id)
+        yield from (results.of(each) for each in history if isinstance(each, Validated) and each.step)
+
+
+class TuneSearcher(Searcher):
+    """Hands Tune the sweep's trials, and no more at once than fit, since Tune cannot see the workers.
+
+    The ended trials in `replays` come first, with their stored results, so that Tune's grid is complete.
+    """
+
+    def __init__(self, driver: Driver, queues: MessageQueues, limit: int, replays: list[TrialRecord]) -> None:
+        super().__init__()
+        self._driver = driver
+        self._queues = queues
+        self._limit = limit
+        self._replays = deque(replays)
+        self._offers: deque[ev.AddTrial | ev.NoMoreTrials] = deque()
+        self._live: set[str] = set()
+
+    def perform(self, action: ev.AddTrial | ev.NoMoreTrials | ev.SendResult) -> None:
+        if isinstance(action, ev.SendResult):
+            self._queues.put(result_queue(action.trial), action.result)
+        else:
+            self._offers.append(action)
+
+    def set_search_properties(self, metric: str | None, mode: str | None, config: Any, **spec: Any) -> bool:
+        return True
+
+    def suggest(self, trial_id: str) -> Any:
+        if len(self._live) >= self._limit:
+            return None
+        if self._replays:
+            self._replay(self._replays.popleft())
+        else:
+            self._driver.send(ev.TrialWanted())
+        if not self._offers:
+            return None
+        if isinstance(offer := self._offers.popleft(), ev.NoMoreTrials):
+            return Searcher.FINISHED
+        self._live.add(trial_id)
+        return {**offer.params, TRIAL_KEY: offer.trial, QUEUES_KEY: self._queues.name}
+
+    def _replay(self, trial: TrialRecord) -> None:
+        stored = list(_stored_results(self._driver, trial)) or [{self._driver.sweep.record.metric: math.nan}]
+        results = [result | {REPLAYED: True, "done": result is stored[-1]} for result in stored]
+        self._queues.put(result_queue(trial.id), *([trial.error] if trial.error else results))
+        self._offers.append(ev.AddTrial(trial.id, trial.params))
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self._live.discard(trial_id)
+
+    def save(self, checkpoint_path: str) -> None:
+        """The run folder is the sweep's state, so Tune's snapshots are never read."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class TuneCallback(tune.Callback):
+    """Shows the scheduler earlier commands' scores, and tells the sweep when Tune is done with a trial."""
+
+    def __init__(self, driver: Driver, stopper: EarlyStopper) -> None:
+        self._driver = driver
+        self._stopper = stopper
+
+    def setup(self, *args: Any, **info: Any) -> None:
+        for trial in self._driver.sweep.record.included:
+            if trial.id not in self._driver.sweep.remaining:
+                self._stopper.recall(PastTrial(trial.id), _stored_results(self._driver, trial))
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        sweep, name = self._driver.sweep, trial.config[TRIAL_KEY]
+        record = sweep.trials.get(name) if name in sweep.remaining else None
+        if record and (step := self._stopper.recall(trial, _stored_results(self._driver, record))):
+            self._driver.send(ev.StoppedEarlier(name, step))
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._driver.send(ev.Release(trial.config[TRIAL_KEY]))
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._driver.send(ev.Release(trial.config[TRIAL_KEY], crashed=True))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}

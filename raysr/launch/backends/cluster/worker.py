@@ -1,0 +1,169 @@
+"""What a `TorchTrainer` worker does: take a job, run the trial, and stay for the next."""
+
+import math
+import os
+import pickle
+import queue
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+import torch
+from ray.train.torch import get_device
+
+from raysr.config.user_code import define_in_main
+from raysr.errors import InputError
+from raysr.experiment.input_paths import paths_in
+from raysr.experiment.load import Experiment
+from raysr.launch.backends.cluster.jobs.environment import is_submitted
+from raysr.launch.backends.cluster.messages import Job, Retire, worker_queue
+from raysr.launch.backends.cluster.node_checks import what_this_node_lacks
+from raysr.launch.backends.cluster.queues import DRIVER, MessageQueues
+from raysr.launch.opening.fingerprints import check_same_modules
+from raysr.records.reports import Ended, Failure, Notice, Report
+from raysr.sweep.events import Event, GroupReady, Heartbeat, Reported
+from raysr.system.gpus import why_no_gpu
+from raysr.system.heartbeat import Probe
+from raysr.system.notices import forwarding_logs
+from raysr.training.device.precision import release_memory
+from raysr.training.device.world import World
+from raysr.training.loop import Verdict
+from raysr.training.trial import describe_failure, run_trial
+
+
+class _UnfitNode(InputError):
+    """This node cannot see the run folder or the data."""
+
+
+class _Outbox:
+    """Sends in order from a thread of its own, so that a slow driver never holds up a step."""
+
+    def __init__(self, queues: MessageQueues) -> None:
+        self._queues = queues
+        self.waiting: queue.Queue[Event] = queue.Queue()
+        threading.Thread(target=self._send_forever, daemon=True).start()
+
+    def _send_forever(self) -> None:
+        while True:
+            messages = [self.waiting.get()]
+            messages += [self.waiting.get() for _ in range(self.waiting.qsize())]
+            self._queues.put(DRIVER, *messages)
+            for _ in messages:
+                self.waiting.task_done()
+
+
+class _JobChannel:
+    """The training loop's link to the driver, for one job."""
+
+    def __init__(self, job: Job, group: int, outbox: _Outbox) -> None:
+        self._group = group
+        self.job = job
+        self._outbox = outbox
+        self._verdicts: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
+        self._interrupted = False
+
+    def receive(self, verdict: Verdict) -> None:
+        self._interrupted |= verdict == "interrupt"
+        self._verdicts.put(verdict)
+
+    def send(self, report: Report, *, group_survives: bool = True) -> None:
+        self._outbox.waiting.put(Reported(self._group, report, group_survives))
+
+    @contextmanager
+    def sending_heartbeats(self, rank: int) -> Iterator[None]:
+        probe, ended = Probe(), threading.Event()
+
+        def send() -> None:
+            while not ended.wait(self.job.heartbeat_seconds):
+                self._outbox.waiting.put(Heartbeat(self._group, rank, probe.look()))
+
+        threading.Thread(target=send, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
+    def interrupted(self) -> bool:
+        return self._interrupted
+
+    def verdict(self) -> Verdict:
+        return self._verdicts.get() if self.job.waits_for_verdicts or self._verdicts.qsize() else "continue"
+
+
+def _listen(
+    queues: MessageQueues, group: int, rank: int, outbox: _Outbox, jobs: "queue.SimpleQueue[Any]"
+) -> None:
+    channel = None
+    try:
+        while True:
+            for message in queues.take(worker_queue(group, rank)):
+                if isinstance(message, Job):
+                    channel = _JobChannel(message, group, outbox)
+                    jobs.put(channel)
+                elif isinstance(message, Retire):
+                    return
+                elif channel is not None:
+                    channel.receive(message)
+    finally:  # also when the driver is gone: save, and end
+        if channel is not None:
+            channel.receive("interrupt")
+        jobs.put(None)
+
+
+def serve(queues: MessageQueues, group: int, cpus: float) -> None:
+    torch.set_num_threads(math.ceil(cpus))
+    # Where Ray has counted a GPU that torch cannot use, each job is refused with the cause.
+    no_gpu = why_no_gpu() if ray.get_gpu_ids() else None
+    device = torch.device("cpu") if no_gpu else get_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    world = World(device)
+    outbox = _Outbox(queues)
+    jobs: queue.SimpleQueue[_JobChannel | None] = queue.SimpleQueue()
+    listening = (queues, group, world.rank, outbox, jobs)
+    threading.Thread(target=_listen, args=listening, daemon=True).start()
+    if world.is_chief:
+        queues.put(DRIVER, GroupReady(group))
+    first = True
+    while (channel := jobs.get()) is not None:
+        try:
+            if no_gpu:
+                problem = f"the GPU of the node {socket.gethostname()} cannot be used: {no_gpu}."
+                raise _UnfitNode(f"{problem} Set this to 0 for the CPU.", "resources.gpus_per_worker")
+            with channel.sending_heartbeats(world.rank):
+                _run(channel, world, first=first)
+        except Exception as error:
+            # Other ranks may be stuck in a collective, and a CUDA error spoils the process.
+            survives = world.size == 1 and world.device.type == "cpu"
+            unfit = Failure(error.message, "node", error.key) if isinstance(error, _UnfitNode) else None
+            channel.send(Ended("failed", unfit or describe_failure(error)), group_survives=survives)
+            if not survives:
+                outbox.waiting.join()
+                raise
+        first = False
+
+
+def _run(channel: _JobChannel, world: World, *, first: bool) -> None:
+    job = channel.job
+    # Relative paths in the user's own code mean what they do locally, or the files that a job has brought.
+    if job.source_folder.is_dir() and not is_submitted():
+        os.chdir(job.source_folder)
+    with forwarding_logs(lambda text: channel.send(Notice(text))):
+        define_in_main(pickle.loads(job.definitions))
+        experiment, folder = Experiment(job.document, job.source_folder), job.run_folder / job.trial_id
+        paths = {path: key for key, path in paths_in(experiment.values)}
+        if job.marker and (lack := what_this_node_lacks(job.run_folder, job.marker, paths)):
+            raise _UnfitNode(*lack)
+        if first:  # later edits do not reach this process, which has imported the code
+            check_same_modules(experiment)
+        callbacks = pickle.loads(job.callbacks) if world.is_chief else None
+        status = run_trial(
+            experiment, folder, world, channel, job.resume_from, job.round_after, callbacks, job.began_in_fp32
+        )
+    release_memory(world.device)  # before the driver may give the GPU's other shares more to do
+    world.any(False)  # the trial has ended only when every rank is through
+    if world.is_chief:
+        channel.send(Ended(status))

@@ -1,0 +1,133 @@
+"""The worker groups of one command, as Ray Train runs them."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray import cloudpickle
+
+from raysr.config.user_code import definitions_in_main
+from raysr.errors import InputError
+from raysr.experiment.load import Experiment
+from raysr.launch.backends.cluster.messages import Job
+from raysr.launch.backends.cluster.queues import DRIVER, MessageQueues
+from raysr.launch.backends.cluster.room import ClusterRoom
+from raysr.launch.backends.cluster.worker_group import WorkerGroup
+from raysr.launch.driver import Driver
+from raysr.sweep import events as ev
+
+_POLL_SECONDS = 0.5  # to notice a signal. Each poll takes a core from training for a moment
+_EXIT_SECONDS = 3
+_HEARTBEAT_SECONDS = 10
+
+
+def pickled_definitions(experiment: Experiment) -> bytes:
+    return pickled(definitions_in_main(experiment.document.values))
+
+
+def pickled(definitions: Mapping[str, Any]) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(definitions))
+    except Exception as error:
+        raise InputError(
+            f"{', '.join(definitions)} cannot be sent to the workers ({error}). "
+            "Let it use no open file or connection of this process, or move it into a module."
+        ) from None
+
+
+class WorkerPool:
+    """Carries out the sweep's actions on worker groups, and brings their messages to the driver."""
+
+    def __init__(self, driver: Driver, queues: MessageQueues, *, scratch: str, marker: bytes | None) -> None:
+        self._driver = driver
+        self._queues = queues
+        self._scratch = scratch
+        self._marker = marker
+        self._definitions = pickled_definitions(driver.sweep.experiment)
+        self._callbacks = pickled(driver.callbacks)
+        self._groups: dict[int, WorkerGroup] = {}
+        self._room = ClusterRoom()
+        self._ready: set[int] = set()
+        self._closing = self._closed = False
+
+    def perform(self, action: ev.Action) -> ev.Event | None:
+        match action:
+            case ev.StartGroup(group, allocation):
+                self._groups[group] = WorkerGroup(group, allocation, self._queues, self._scratch)
+            case ev.RetireGroup(group):
+                self._groups[group].retire()
+            case ev.KillGroup(group):
+                self._groups[group].kill()
+            case ev.RunTrial():
+                self._groups[action.group].tell(self._job(action))
+            case ev.SendVerdict(group, verdict):
+                self._groups[group].tell(verdict)
+            case ev.CheckRoom(worker):
+                return ev.Room(self._room.count(worker))
+            case ev.AskForNodes(allocation):
+                self._room.ask_for(allocation)
+            case ev.CheckPlacement():
+                states = {group["state"] for group in ray.util.placement_group_table().values()}
+                return ev.Placement(waiting_for_nodes=bool(states & {"PENDING", "RESCHEDULING"}))
+        return None
+
+    def _job(self, order: ev.RunTrial) -> Job:
+        return Job(
+            document=order.experiment.document,
+            source_folder=order.experiment.folder,
+            definitions=self._definitions,
+            run_folder=self._driver.folder,
+            marker=self._marker,
+            trial_id=order.trial,
+            resume_from=self._driver.resume_from,
+            began_in_fp32=self._driver.sweep.record.began_in_fp32,
+            waits_for_verdicts=order.waits_for_verdicts,
+            round_after=order.round_after,
+            heartbeat_seconds=min(_HEARTBEAT_SECONDS, order.experiment.config.resources.max_stall / 5),
+            callbacks=self._callbacks,
+        )
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Receive in a thread. When the block ends the trials get to save, unless it is interrupted."""
+        thread = threading.Thread(target=self._receive, daemon=True)
+        thread.start()
+        patient = True
+        try:
+            yield
+        except BaseException as error:
+            patient = not isinstance(error, KeyboardInterrupt)
+            self._driver.send(ev.Stop())
+            raise
+        finally:
+            self._closing = True
+            try:
+                if patient:
+                    thread.join()
+                    self._wait_for_exits()
+            finally:
+                self._closed = True
+                for group in list(self._groups.values()):
+                    group.abandon(0)
+                    group.kill()
+                self._room.withdraw()
+
+    def _wait_for_exits(self) -> None:
+        deadline = time.monotonic() + _EXIT_SECONDS
+        for number in self._ready & self._groups.keys():
+            self._groups[number].abandon(max(0, deadline - time.monotonic()))
+
+    def _receive(self) -> None:
+        while not (self._closing and self._driver.sweep.idle):
+            try:
+                events = self._queues.take(DRIVER, _POLL_SECONDS)
+            except Exception as error:  # Ray itself is gone, which Tune notices too
+                return self._driver.send(ev.Stop(None if self._closed else error))
+            self._driver.send(*events, ev.Tick())
+            self._ready.update(event.group for event in events if isinstance(event, ev.GroupReady))
+            for event in events:
+                if isinstance(event, ev.GroupEnded):
+                    self._groups.pop(event.group, None)

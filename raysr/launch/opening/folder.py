@@ -1,0 +1,294 @@
+"""Opening a run folder, which is continued only with the settings that it began with."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import yaml
+
+from raysr.config.composition import flatten, under_any
+from raysr.config.fields import sections_in
+from raysr.errors import InputError
+from raysr.experiment.load import Experiment
+from raysr.launch.opening.identity import settle_identity
+from raysr.networks.catalog import NetworkConfig
+from raysr.records.formats import SETTINGS
+from raysr.records.migrate import DEFAULTS
+from raysr.records.result import NO_METRIC, RunRecord, Settings
+from raysr.redaction import without_secrets
+from raysr.storage.paths import StoredPath
+from raysr.sweep.growth import grow_sweep, swept_keys
+from raysr.sweep.plan import Plan
+from raysr.training.checkpoint.files import checkpoint_name, checkpoint_steps
+from raysr.training.interface.style import may_continue
+
+Kind = Literal["sweep", "single"]
+Changes = dict[str, tuple[Any, Any]]
+"""Each dotted key, with its value before and now."""
+
+NO_EFFECT_ON_LEARNING = (
+    "callbacks",
+    "name",
+    "output",
+    "resources",
+    "tracking",
+    "train.checkpoint_after",
+    "train.checkpoint_every",
+    "train.keep_every",
+    "train.loaders",
+    "train.log_every",
+    "train.max_skipped",
+    "train.pictures_every",
+    "train.profile",
+    "train.save_outputs",
+    "train.ship",
+    "tune.keep_checkpoints",
+    "tune.max_concurrent",
+    "tune.rank_by",
+    "tune.same_scoring",
+    "tune.step_budget",
+    "tune.target",
+    "tune.time_budget",
+    "tune.trials",
+)
+_UNUSED_BY_A_SINGLE_RUN = (
+    "train.validate_every",
+    "tune.scheduler",
+    "tune.search",
+    "tune.seeds",
+    "tune.space",
+)
+_FROM_THE_FILE = {"metric", "mode", "objectives", "rank_by", "seeds", "ship", "ship_is_auto", "style"}
+
+
+class ChangedFile(InputError):
+    """The file differs from the one that the run began with. `listing` has a line for each key."""
+
+    def __init__(self, message: str, listing: str) -> None:
+        super().__init__(message)
+        self.listing = listing
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A folder's record as this command would have it. Nothing is written before `write`."""
+
+    record: RunRecord
+    plan: Plan
+    """The trials that the record has and that still count, and those that it lacks."""
+    resume_from: StoredPath | None
+    """Where trials without a checkpoint begin: what the run's first command was given."""
+    changed: bool
+    defaults: int
+    """The version of the defaults that the run began with."""
+
+    def write(self, experiment: Experiment) -> None:
+        folder, started_from = experiment.run_folder, str(self.resume_from) if self.resume_from else None
+        settings = {"format": SETTINGS.version, "values": experiment.values, "resume_from": started_from}
+        settings |= {"file": experiment.written_values, "defaults": self.defaults}
+        # The record first: after a crash between the two, a change has to be accepted again, and is not lost.
+        if self.changed:
+            self.record.write(folder)
+        (folder / "settings.json").write(json.dumps(settings, indent=1).encode())
+        (folder / "experiment.yml").write(yaml.safe_dump(experiment.values, sort_keys=False).encode())
+
+
+def open_record(
+    experiment: Experiment,
+    kind: Kind,
+    plan: Plan,
+    *,
+    accept_changes: bool,
+    resume_from: StoredPath | None,
+    shared_store: bool = False,
+    finished: bool = False,
+) -> Opening:
+    """A run that is known to be `finished` stays stopped, whatever has become of its callbacks."""
+    folder = experiment.run_folder
+    earlier = RunRecord.read(folder) if (folder / "result.json").is_file() else None
+    moved = earlier is not None and settle_identity(earlier, experiment, shared_store=shared_store)
+    record, changes, lifted = new_record(experiment, kind, plan), {}, False
+    defaults = DEFAULTS
+    if earlier is not None and has_learned(earlier, folder):
+        _check_same_kind(earlier, record, folder)
+        settings = Settings.read(folder)
+        began, defaults = settings.resume_from, settings.defaults
+        _check_resume_from(resume_from, began, earlier, folder)
+        if str(resume_from) != began:
+            resume_from = StoredPath(began) if began else None
+        changes = _changes(settings.values, experiment, kind)
+        changes = _without_free_metrics(changes, settings.values, experiment, earlier, record)
+        # A swept key's value is part of what a trial is, so a change to it makes other trials.
+        swept = swept_keys(settings, experiment) if kind == "sweep" and experiment.config.tune else ()
+        shared = {key: change for key, change in changes.items() if not under_any(key, swept)}
+        if changes:
+            _check_changes(changes, shared, earlier, experiment, accepted=accept_changes)
+        lifted = not finished and stop_is_lifted(earlier, experiment)
+        if swept:
+            plan = grow_sweep(earlier, experiment, plan, settings, shared)
+        elif changes or lifted:
+            earlier.reopen_trials()
+        _check_checkpoints_remain(earlier, folder)
+        record = earlier.model_copy(update=record.model_dump(include=_FROM_THE_FILE))
+        record.planned_trials = len(plan)
+    elif earlier is not None and earlier.kind == kind:  # nothing was learned yet, so any change is fine
+        record.id, record.first_name, record.output = earlier.id, earlier.first_name, earlier.output
+        record.trials = [t.model_copy(update={"params": plan[t.id]}) for t in earlier.trials if t.id in plan]
+    return Opening(record, plan, resume_from, moved or lifted or bool(changes), defaults)
+
+
+def has_learned(record: RunRecord | None, folder: StoredPath) -> bool:
+    """Whether any trial has saved. Before that, any change is fine."""
+    return record is not None and any(t.weights or checkpoint_steps(folder / t.id) for t in record.trials)
+
+
+def stop_is_lifted(run: RunRecord, experiment: Experiment) -> bool:
+    """Whether a callback that may have stopped a single run has other keys now, or is gone."""
+    if run.kind != "single" or not any(trial.status == "stopped" for trial in run.included):
+        return False
+    before = without_secrets(Settings.read(experiment.run_folder).values.get("callbacks", {}))
+    now = without_secrets(experiment.values["callbacks"])
+    return any(now.get(name) != keys for name, keys in before.items())
+
+
+def changed_scoring(record: RunRecord, facts: dict[str, Any], folder: StoredPath) -> InputError:
+    return InputError(
+        f"the data or the rules that trials are scored by have changed since {folder} began, so earlier and "
+        f"later trials could not be compared. They were {record.facts}, and are {facts}. Put back any data "
+        f"that changed, or give this sweep a new `name`, as in name={record.name}-2"
+    )
+
+
+def _check_checkpoints_remain(run: RunRecord, folder: StoredPath) -> None:
+    for trial in run.included:
+        place = folder / trial.id
+        if not trial.done and trial.checkpoints and not checkpoint_steps(place) and place.names():
+            raise InputError(
+                f"the checkpoints of {place} are gone, and training it anew would overwrite its weights. "
+                f"Restore them, move {place} away, or use a new `name` and start from its `weights:`."
+            )
+
+
+def new_record(experiment: Experiment, kind: Kind, plan: Plan) -> RunRecord:
+    config = experiment.config
+    directions, deciding = config.directions(), config.deciding_score()
+    metric = deciding or NO_METRIC
+    name = metric.rpartition("/")[2]
+    first_of_that_name = next((score for score in directions if score.rpartition("/")[2] == name), None)
+    named_in_full = any("/" in asked for asked in config.asked_metrics[:1])
+    return RunRecord(
+        name=config.name,
+        output=config.output,
+        kind=kind,
+        style=config.style,
+        metric=name if first_of_that_name == deciding and not named_in_full else metric,
+        mode=directions.get(metric, "max"),
+        objectives=config.objectives() if len(config.objectives()) > 1 else {},
+        seeds=config.tune.seeds if config.tune and kind == "sweep" else 1,
+        planned_trials=len(plan),
+        ship="last" if config.train.ship == "last" else "best",
+        ship_is_auto=config.train.ship == "auto",
+        rank_by=config.tune.rank_by if config.tune else "shipped",
+    )
+
+
+def _check_same_kind(earlier: RunRecord, wanted: RunRecord, folder: StoredPath) -> None:
+    if earlier.kind != wanted.kind or not may_continue(earlier.style, wanted.style):
+        holds = f"a {earlier.style} sweep" if earlier.kind == "sweep" else f"a single {earlier.style} run"
+        raise InputError(
+            f"{folder} holds {holds}, which this command cannot continue. "
+            f"Give this run a new `name`, as in name={earlier.name}-2",
+            key="name",
+        )
+
+
+def _check_resume_from(
+    asked: StoredPath | None, began: str | None, run: RunRecord, folder: StoredPath
+) -> None:
+    if asked is None or str(asked) == began:
+        return
+    for trial in run.trials:
+        steps = checkpoint_steps(folder / trial.id)
+        if steps and str(asked) == str(folder / trial.id / checkpoint_name(steps[-1])):
+            return
+    raise InputError(
+        f"{folder} already holds results, which starting from {asked} would overwrite. "
+        f"Give this run a new `name`, as in name={run.name}-2, or leave out --resume-from to continue it."
+    )
+
+
+def _changes(stored: dict[str, Any], experiment: Experiment, kind: Kind) -> Changes:
+    before, now = flatten(without_secrets(stored)), flatten(without_secrets(experiment.values))
+    # A key that a later raysr added, and that the file does not set, is no change.
+    keys = [*before, *flatten(experiment.written_values)]
+    changes = {key: (before.get(key), now.get(key)) for key in keys if before.get(key) != now.get(key)}
+    changes |= dict(_reorderings(stored, experiment.values))
+    harmless = NO_EFFECT_ON_LEARNING + experiment.config.harmless_keys
+    harmless += _UNUSED_BY_A_SINGLE_RUN if kind == "single" else ()
+    # Handing the rest of a sweep to a searcher or scheduler of Ray's changes no trial that has run.
+    harmless += ("tune.search",) if now.get("tune.search") == "external" else ()
+    harmless += ("tune.scheduler",) if now.get("tune.scheduler.type") == "external" else ()
+    return {key: change for key, change in changes.items() if not under_any(key, harmless)}
+
+
+def _without_free_metrics(
+    changes: Changes, stored: dict[str, Any], experiment: Experiment, earlier: RunRecord, wanted: RunRecord
+) -> Changes:
+    """Metrics may come and go while the same scores decide, and weights that are hashed may move."""
+    decided, decides = (_deciding_keys(each) for each in (earlier, wanted))
+    if earlier.metric != NO_METRIC and decided != decides:
+        return changes
+    before = {f"metrics.{name}" for name in stored.get("metrics", {})}
+    before |= {"feature_distance"} if stored.get("feature_distance") else set()
+    now = experiment.config.added_metrics()
+    free = (before ^ now.keys()) | {f"{key}.weights" for key in now if now[key].checks_weights}
+    return {key: change for key, change in changes.items() if key != "metrics" and not under_any(key, free)}
+
+
+def _deciding_keys(record: RunRecord) -> list[str]:
+    """The keys at which the settings of its objectives would be."""
+    names = [score.rpartition("/")[2] for score in record.objectives or [record.metric]]
+    return [f"metrics.{name}" for name in names] + [name for name in names if name == "feature_distance"]
+
+
+def _reorderings(before: Any, now: Any, key: str = "") -> Iterator[tuple[str, tuple[Any, Any]]]:
+    """Named sections in another order: the first validation set decides, and steps run in turn."""
+    if not (isinstance(before, dict) and isinstance(now, dict)):
+        return
+    old, new = ([name for name in one if name in other] for one, other in ((before, now), (now, before)))
+    if old != new and all(isinstance(now[name], dict) for name in new):
+        yield key, (old, new)
+    for name in new:
+        yield from _reorderings(before[name], now[name], f"{key}.{name}".lstrip("."))
+
+
+def _check_changes(
+    changes: Changes, shared: Changes, record: RunRecord, experiment: Experiment, *, accepted: bool
+) -> None:
+    """`shared` are those of the changes that apply to every trial."""
+    folder = experiment.run_folder
+    listing = "".join(
+        f"\n  {key}: {json.dumps(old)} -> {json.dumps(new)}" for key, (old, new) in changes.items()
+    )
+    refusal = f"the experiment differs from the one that {folder} began with:{listing}\n"
+    new_name = f"Give this run a new `name`, as in name={record.name}-2"
+    if not accepted:
+        raise ChangedFile(
+            f"{refusal}{new_name}, or pass --accept-changes to go on with the new values.", listing
+        )
+    rescoring = {"train.metric", "tune.metric", *experiment.config.scoring_keys}
+    if _deciding_keys(record) == _deciding_keys(new_record(experiment, record.kind, {})):
+        rescoring = rescoring - {"metrics", "feature_distance"} | {*_deciding_keys(record)}
+    if record.kind == "sweep" and any(under_any(key, rescoring) for key in changes):
+        raise InputError(f"{refusal}The scores of earlier and later trials could not be compared. {new_name}")
+    starting = ["train"] if experiment.config.train.weights else []
+    for key, section in sections_in(experiment.config):
+        added = changes.get(f"{key}.type", (True,))[0] is None
+        starting += [key] if isinstance(section, NetworkConfig) and section.weights and not added else []
+    for key in starting:
+        if f"{key}.weights" in shared:
+            raise InputError(
+                f"{refusal}The run continues from its checkpoint, so it cannot start from other weights. "
+                f"{new_name}, or set {key}.weights to null."
+            )

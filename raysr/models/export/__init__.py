@@ -1,0 +1,1 @@
+"""Writing a saved model for other programs, and blending two."""

@@ -1,0 +1,99 @@
+"""Which code this user has run in which run. Loading such a run imports that code without `--trust`.
+
+The evidence lies in the user's home, since a stranger can write anything into a run folder. Each piece is
+an empty file, named by a hash of the run, a `module:Name` and the place where that module was.
+"""
+
+import hashlib
+import importlib.util
+import json
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+
+from raysr.config.user_code import references_in
+from raysr.errors import InputError
+from raysr.experiment.load import Experiment
+from raysr.records.formats import BEST_WEIGHTS, LAST_WEIGHTS
+from raysr.records.result import RunRecord
+from raysr.storage.paths import StoredPath
+
+log = logging.getLogger(__name__)
+
+
+def remember_run(experiment: Experiment, run_id: str) -> None:
+    """Record that this user runs the experiment's code in the run of this id."""
+    _remember(["id", run_id], experiment)
+
+
+def remember_submission(experiment: Experiment) -> None:
+    """The same for a job. The cluster gives its run an id, so the run is known by its folder."""
+    for stage in experiment.each_stage:
+        _remember(["folder", _address(stage.run_folder)], stage)
+
+
+def is_own_code(reference: str, weights: StoredPath) -> bool:
+    """Whether this user ran a `module:Name`, from where it lies now, in the run that holds these weights."""
+    place = _place_of(reference)
+    # An installed function can do anything with the arguments that a weights file gives it.
+    if place is None or (place != "__main__" and Path(place).parent != Path.cwd()):
+        return False
+    folder = _run_folder(weights)
+    if _evidence(["folder", _address(folder)], reference, place).is_file():
+        return True
+    try:
+        run_id = RunRecord.read(folder).id
+    except InputError:  # a trial's folder on its own
+        return False
+    return _evidence(["id", run_id], reference, place).is_file()
+
+
+def _run_folder(weights: StoredPath) -> StoredPath:
+    """A trial's weights lie in its folder, or for other steps than the best and the last, one below."""
+    address, mark, options = weights.uri.partition("?")
+    levels = 2 if weights.name in (BEST_WEIGHTS, LAST_WEIGHTS) else 3
+    return StoredPath(address.rsplit("/", levels)[0] + mark + options)
+
+
+def _remember(run: list[str], experiment: Experiment) -> None:
+    for reference in references_in([experiment.document.values, experiment.values]):
+        if (place := _place_of(reference)) is None:
+            continue
+        file = _evidence(run, reference, place)
+        try:
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file.touch()
+        except OSError as error:  # a container's home can be read-only, which must not stop a run
+            log.warning(
+                f"Cannot write to {file.parent} ({error.strerror}), so loading this run needs --trust."
+            )
+
+
+def _evidence(run: list[str], reference: str, place: str) -> Path:
+    state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    name = hashlib.sha256(json.dumps([*run, reference, place]).encode()).hexdigest()
+    return state / "raysr" / "trusted" / name
+
+
+def _address(folder: StoredPath) -> str:
+    """A remote folder stays the same under other credentials and options."""
+    if folder.local is not None:
+        return str(folder.local.resolve())
+    return re.sub(r"(?<=://)[^/]*@|/*(\?.*)?$", "", folder.uri)
+
+
+def _place_of(reference: str) -> str | None:
+    """The file or the package that importing it would begin with, or `__main__`. It imports nothing."""
+    package = reference.partition(":")[0].partition(".")[0]
+    if package == "__main__":
+        return package
+    if not package.isidentifier() or package in sys.stdlib_module_names:
+        return None
+    try:
+        spec = importlib.util.find_spec(package)
+    except ValueError:  # a module that was made in memory
+        return None
+    place = next(iter(spec.submodule_search_locations or ()), spec.origin) if spec else None
+    return str(Path(place).absolute()) if place else None

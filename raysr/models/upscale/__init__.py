@@ -1,0 +1,1 @@
+"""Enlarging images, videos and bursts with a saved model."""

@@ -1,0 +1,146 @@
+"""`raysr upscale`: finding the inputs, and choosing each one's output file."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from itertools import chain
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from raysr.data.images.formats import EXTENSIONS
+from raysr.data.images.left_out import note_left_out
+from raysr.data.images.listing import RAW_EXTENSIONS, list_images
+from raysr.errors import InputError
+from raysr.models.upscale.encoding import ENCODERS
+from raysr.models.upscale.video.formats import CLIP_EXTENSIONS, CONTAINERS, is_animated_image
+from raysr.storage.destinations import check_outputs, check_writable
+from raysr.storage.mirror import local_copy
+from raysr.storage.paths import StoredPath
+from raysr.training.interface.saved_model import FolderUpscaler, SavedModel
+
+
+class Task(NamedTuple):
+    """One input, and the file that it becomes."""
+
+    name: str
+    source: Path
+    """An image, a video, or a burst's folder."""
+    target: StoredPath
+    is_clip: bool
+    """Whether it is enlarged frame by frame."""
+
+
+def plan_tasks(
+    model: SavedModel | None, source: StoredPath, out: StoredPath, *, overwrite: bool, skip_existing: bool
+) -> tuple[list[Task], list[Task]]:
+    """The tasks to do, and those that `skip_existing` leaves out. Every output is checked first."""
+    if overwrite and skip_existing:
+        raise InputError("--overwrite replaces what --skip-existing would keep. Leave out one.")
+    root = Path(local_copy(source.root))
+    if isinstance(model, FolderUpscaler):
+        frames = model.find_inputs(root)
+        found = {folder.relative_to(root).as_posix(): folder for folder in frames}
+        alone, names = (
+            list(found) == ["."],
+            {name: f"{root.name if name == '.' else name}.png" for name in found},
+        )
+        inputs = [file for files in frames.values() for file in files]
+    else:
+        if not root.exists() and not source.root.lower().startswith("builtin:"):
+            raise InputError(f"{source} does not exist. IN is an image, a video, or a folder of them.")
+        alone = root.is_file()
+        if alone and root.suffix.lower() in RAW_EXTENSIONS:  # read as a TIFF, it would give its thumbnail
+            raise InputError(
+                f"{source} is a camera's RAW file. Develop it first, or give its folder to a `burst` model."
+            )
+        found = {root.name: root} if alone else _files_in(root)
+        if skip_existing and not alone:
+            found = _without_earlier_outputs(found, root, out)
+        names, inputs = _output_names(found), list(found.values())
+    if _names_a_file(out, alone):
+        if not alone:
+            raise InputError(f"{source} is a folder of inputs, so OUT must be a folder too, not {out.name}")
+        targets = dict.fromkeys(found, out)
+    else:
+        targets = {name: out / names[name] for name in found}
+    tasks = [
+        Task(root.name if alone else name, found[name], target, _is_clip(found[name], target))
+        for name, target in targets.items()
+    ]
+    for task in tasks:
+        check_writable(task.target, suffixes=CONTAINERS if task.is_clip else ENCODERS)
+    existing = check_outputs(
+        [task.target for task in tasks],
+        chain([model.file] if model else [], (_original(file, root, source) for file in inputs)),
+        overwrite=overwrite or skip_existing,
+        advice="" if alone else " --skip-existing goes on with the rest.",
+    )
+    done = existing if skip_existing else set()
+    return [task for task in tasks if task.target not in done], [
+        task for task in tasks if task.target in done
+    ]
+
+
+def _without_earlier_outputs(found: dict[str, Path], root: Path, out: StoredPath) -> dict[str, Path]:
+    """Where OUT lies inside IN, what an earlier command wrote there is listed among the inputs."""
+    if out.local is None or root.resolve() not in (real := Path(os.path.realpath(out.local))).parents:
+        return found
+    inside = real.relative_to(root.resolve())
+    outputs = {(inside / name).as_posix() for name in _output_names(found).values()}
+    return {name: file for name, file in found.items() if name not in outputs}
+
+
+def _original(file: Path, root: Path, source: StoredPath) -> StoredPath:
+    """Where an input lies. `root` is `source`, or the local copy of a remote one."""
+    if source.local is not None:
+        return StoredPath(str(file))
+    return source if file == root else source / file.relative_to(root).as_posix()
+
+
+def _is_clip(source: Path, target: StoredPath) -> bool:
+    if source.is_dir():
+        return False
+    if source.suffix.lower() in CLIP_EXTENSIONS:
+        return True
+    return target.suffix in CONTAINERS and is_animated_image(source)
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    others: list[str] = []
+    try:
+        files = {file.name: file.path for file in list_images(folder, others)}
+    except InputError as error:
+        # With a cause, listing failed. Without one, it found no image.
+        if error.__cause__ or not any(name.lower().endswith(CLIP_EXTENSIONS) for name in others):
+            raise
+        files = {}
+    files |= {name: folder / name for name in others if name.lower().endswith(CLIP_EXTENSIONS)}
+    note_left_out(folder, sorted(set(others) - set(files)))
+    return dict(sorted(files.items()))
+
+
+def _names_a_file(out: StoredPath, alone: bool) -> bool:
+    # Path.is_dir would raise for a name that is too long, which `check_writable` explains.
+    if out.local is not None and os.path.isdir(out.local):  # noqa: PTH112
+        return False
+    return bool(out.suffix) if alone else out.suffix in (*EXTENSIONS, *CLIP_EXTENSIONS)
+
+
+def _output_names(found: Mapping[str, Path]) -> dict[str, str]:
+    """Each name with its new extension; after the old one where `a.jpg` and `a.png` would become one file."""
+    suffixes = {name: _output_suffix(file.suffix.lower()) for name, file in found.items()}
+    outputs = {name: str(PurePosixPath(name).with_suffix(suffixes[name])) for name in found}
+    while True:
+        uses = Counter(output.casefold() for output in outputs.values())
+        longer = {
+            name: name + suffixes[name] for name, output in outputs.items() if uses[output.casefold()] > 1
+        }
+        if longer.items() <= outputs.items():
+            return outputs
+        outputs |= longer
+
+
+def _output_suffix(suffix: str) -> str:
+    if suffix not in CLIP_EXTENSIONS:
+        return ".png"
+    return suffix if suffix in CONTAINERS else ".mkv"

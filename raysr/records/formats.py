@@ -1,0 +1,88 @@
+"""The versions of what a run folder stores. Raising one needs a migration and a test of it."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from raysr.errors import InputError
+from raysr.records import migrate
+from raysr.storage.paths import StoredPath
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of stored file. Earlier versions of it are brought to the newest in memory, as they are read."""
+
+    name: str
+    migrations: tuple[Callable[[migrate.Content], migrate.Content], ...] = ()
+    """From version 1 to 2, from 2 to 3, and so on."""
+
+    @property
+    def version(self) -> int:
+        """The newest, which this raysr writes."""
+        return len(self.migrations) + 1
+
+    def check(self, content: Any, source: object) -> None:
+        found = content.get("format") if isinstance(content, dict) else None
+        if not isinstance(found, int) or found < 1:
+            raise InputError(f"{source} is not a raysr {self.name}")
+        if found > self.version:
+            raise InputError(
+                f"{source} is a {self.name} of format {found}, and this raysr reads up to format "
+                f"{self.version}. Upgrade raysr."
+            )
+
+    def read_json(self, file: StoredPath) -> dict[str, Any]:
+        try:
+            content: dict[str, Any] = json.loads(file.read())
+        except FileNotFoundError:
+            raise InputError(f"{file} is missing. Restore it, or use a new `name`.") from None
+        except ValueError as error:
+            raise InputError(f"{file} is damaged ({error}). Restore it, or use a new `name`.") from None
+        self.check(content, file)
+        try:
+            for migration in self.migrations[content["format"] - 1 :]:
+                content = migration(content)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{file} is damaged ({error!r}). Restore it, or use a new `name`.") from None
+        return content | {"format": self.version}
+
+    def read_model(self, file: StoredPath, model: type[ModelT]) -> ModelT:
+        try:
+            return model.model_validate(self.read_json(file))
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+            raise InputError(f"{file} is damaged ({problem}). Restore it, or use a new `name`.") from None
+
+
+RESULT = Format("result file", (migrate.result_from_1,))
+SETTINGS = Format("settings file", (migrate.settings_from_1,))
+START = Format("start file")
+HISTORY = Format("history file")
+LAYOUT = Format("layout file")
+MLFLOW_MODEL = Format("MLflow model")
+CHECKPOINT = Format("checkpoint")
+STAGES = Format("list of stages", (migrate.stages_from_1,))
+STAGE = Format("stage file")
+FINGERPRINTS = Format("fingerprint file")
+
+# The files in a trial's folder that another run can start from.
+BEST_WEIGHTS = "best.safetensors"
+LAST_WEIGHTS = "last.safetensors"
+KEPT_WEIGHTS = re.compile(r"step-(\d{9})\.safetensors")  # in `weights/`
+
+
+def discriminators_name(weights: str) -> str:
+    """The file with the discriminators of the same step as a weights file."""
+    return f"discriminators/{weights.rpartition('/')[2]}"
+
+
+def checkpoint_name(step: int) -> str:
+    return f"checkpoints/step-{step:09d}.pt"

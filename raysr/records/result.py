@@ -1,0 +1,517 @@
+"""`result.json`: where a run stands."""
+
+import json
+import math
+import re
+import statistics
+import uuid
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from raysr.errors import InputError
+from raysr.records.facts import baseline_name, scored_alike
+from raysr.records.formats import RESULT, SETTINGS, checkpoint_name
+from raysr.records.reports import Ended, Logged, Report, Role, Saved, Scores, Started, Status, Validated
+from raysr.redaction import redact_values
+from raysr.storage.paths import StoredPath
+from raysr.storage.patience import QUICK, Patience
+
+NO_METRIC = "none"
+
+Summary = dict[str, int | float | None]
+"""Scores by `<set>/<metric>`, the first set's also by `<metric>` alone; `step` too where one applies."""
+
+
+Mode = Literal["max", "min"]
+Limit = Literal["time_budget", "step_budget", "target"]
+
+
+def summarise(scores: Scores, step: int | None = None) -> Summary:
+    summary: Summary = {} if step is None else {"step": step}
+    for score, value in scores.items():
+        summary.setdefault(score.rpartition("/")[2], value)
+    return summary | scores
+
+
+class Inheritance(BaseModel):
+    """After this step the trial went on from its parent's checkpoint, with other values."""
+
+    step: int
+    parent: str
+    before: dict[str, Any]
+    params: dict[str, Any]
+
+
+class Resize(BaseModel):
+    """From this step on the trial had another number of workers."""
+
+    step: int
+    before: int
+    workers: int
+    accumulate: int
+
+    def __str__(self) -> str:
+        return (
+            f"step {self.step}: from {self.before} to {self.workers} worker(s), accumulate {self.accumulate}"
+        )
+
+
+class Candidate(BaseModel):
+    """One weights file of a trial, and its score by each objective."""
+
+    trial: str
+    step: int
+    weights: str
+    scores: dict[str, float]
+
+
+class Setting(BaseModel):
+    """The trials that differ only in their seed and have run in full."""
+
+    params: dict[str, Any]
+    trials: list[str]
+    mean: float
+    deviation: float | None
+    """The sample standard deviation."""
+
+
+class TrialRecord(BaseModel):
+    """One trial's entry in `result.json`."""
+
+    id: str
+    status: Status = "running"
+    params: dict[str, Any] = {}
+    """The swept keys and this trial's values."""
+    steps: int = 0
+    planned_steps: int | None = None
+    steps_per_epoch: float | None = None
+    initial: Summary | None = None
+    """The scores of the weights that it started from, if it did."""
+    best: Summary | None = None
+    last: Summary | None = None
+    ship: Role | None = None
+    """Which of the two it gives. `choose_best` writes this and `score`, for the readers of the file."""
+    score: float | None = None
+    """The deciding score of the weights that it gives, if they were scored."""
+    auto_ship: Role = "best"
+    """What `train.ship: auto` means for this trial."""
+    best_by_score: dict[str, Summary] = {}
+    """For each `<set>/<metric>`, the `step` and `value` of its own best."""
+    weights: dict[str, str] = {}
+    """`best` and `last`, relative to the run folder."""
+    checkpoints: dict[str, str] = {}
+    """`best` and `latest`, relative to the run folder."""
+    skipped_updates: int = 0
+    stopped_by: Limit | None = None
+    """Set where the sweep's end cut it short, and no verdict on the trial itself."""
+    stopped_by_scheduler: bool = False
+    lineage: list[Inheritance] = []
+    workers: int | None = None
+    """How many it has, or had last."""
+    precision: str | None = None
+    resizes: list[Resize] = []
+    pruned: bool = False
+    """Its checkpoints were deleted, as `tune.keep_checkpoints` asked."""
+    excluded: bool = False
+    """Its values or its seed are no longer in the sweep. It is kept as it is, and cannot win."""
+    error: str | None = None
+    mlflow_run_id: str | None = None
+
+    @property
+    def done(self) -> bool:
+        return self.status in ("finished", "stopped")
+
+    @property
+    def left_short(self) -> bool:
+        """Whether the run was made longer after this trial had lost its checkpoints."""
+        return self.pruned and self.status == "finished" and self.planned_steps not in (None, self.steps)
+
+    @property
+    def ran_in_full(self) -> bool:
+        """Whether it ran to its last step, or until its own patience or callback ended it."""
+        return self.done and not (self.stopped_by or self.stopped_by_scheduler or self.left_short)
+
+    @property
+    def first_workers(self) -> int | None:
+        return self.resizes[0].before if self.resizes else self.workers
+
+    @property
+    def shown_status(self) -> str:
+        return "excluded" if self.excluded else self.status
+
+    @property
+    def best_params(self) -> dict[str, Any]:
+        """The values with which it reached its best score."""
+        return self.params_at((self.best or {}).get("step") or self.steps)
+
+    def params_at(self, step: float) -> dict[str, Any]:
+        return next((change.before for change in self.lineage if change.step >= step), self.params)
+
+    def awaits_verdict_at(self, step: int) -> bool:
+        """Whether it was validated and saved at this step, and has gone no further."""
+        saved = self.checkpoints.get("latest", "").endswith(checkpoint_name(step))
+        return saved and self.steps == (self.last or {}).get("step") == step != self.planned_steps
+
+    def update(self, report: Report) -> None:
+        match report:
+            case Started():
+                self.steps, self.planned_steps = report.step, report.steps
+                self.steps_per_epoch, self.workers = report.steps_per_epoch, report.workers
+                self.precision, self.auto_ship = report.precision, report.auto_ship
+            case Logged():
+                self.steps = report.step
+            case Validated(step=0):
+                self.initial = summarise(report.scores, 0)
+            case Validated():
+                self.steps, self.last = report.step, summarise(report.scores, report.step)
+            case Saved():
+                self.steps = max(self.steps, report.step)  # training goes on during a save
+                self.skipped_updates = report.skipped_updates
+                self.best = summarise(report.best.scores, report.best.step) if report.best else None
+                self.last = summarise(report.last.scores, report.last.step) if report.last else None
+                self.initial = summarise(report.initial.scores, 0) if report.initial else self.initial
+                self.best_by_score = {
+                    score: {"step": step, "value": value}
+                    for score, (step, value) in report.best_by_score.items()
+                }
+                self.weights = {role: f"{self.id}/{file}" for role, file in report.weights.items()}
+                self.checkpoints = {role: f"{self.id}/{file}" for role, file in report.checkpoints.items()}
+            case Ended():
+                blameless = report.failure is not None and report.failure.kind == "node"
+                self.status = "interrupted" if blameless else report.status
+
+
+class RunRecord(BaseModel):
+    """The content of `result.json`: a run's status, its trials and their ranking."""
+
+    format: int = RESULT.version
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    """Tells this run from an earlier one of the same name in MLflow."""
+    name: str
+    first_name: str | None = None
+    """Set once the folder has been renamed, since its MLflow experiment keeps this name."""
+    output: str | None = None
+    """The output folder in which the run with this id lives. It tells a copy from a move."""
+    kind: Literal["sweep", "single"]
+    style: str
+    status: Status = "running"
+    metric: str
+    mode: Mode
+    objectives: dict[str, Mode] = {}
+    """Empty unless there are two."""
+    baseline: Summary = {}
+    facts: dict[str, Any] = {}
+    best_trial: str | None = None
+    ship: Role = "best"
+    """Which of the best trial's weights the run folder stands for."""
+    ship_is_auto: bool = False
+    """Whether each trial gives its own `auto_ship`, and `ship` only follows the best trial."""
+    rank_by: Literal["shipped", "best"] = "shipped"
+    pareto: list[Candidate] = []
+    settings: list[Setting] = []
+    """Best first. Empty unless `seed` varies."""
+    seeds: int = 1
+    planned_trials: int = 1
+    ended_by: Limit | None = None
+    seconds: float = 0
+    round_step: int = 0
+    """The last step at which a sweep in rounds compared its trials."""
+    began_in_fp32: bool = False
+    """Whether `train.precision: auto` stays fp32 on a CPU, for all its trials."""
+    trials: list[TrialRecord] = []
+    mlflow_run_id: str | None = None
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.mode == "max" else -1
+
+    @property
+    def steps(self) -> int:
+        return sum(trial.steps for trial in self.trials)
+
+    @model_validator(mode="after")
+    def _note_fp32(self) -> Self:
+        """A trial that has trained and names no precision is from before `auto` took bf16 on a CPU."""
+        self.began_in_fp32 |= any(trial.steps and trial.precision is None for trial in self.trials)
+        return self
+
+    @property
+    def included(self) -> list[TrialRecord]:
+        """The trials that belong to the sweep as its file now is."""
+        return [trial for trial in self.trials if not trial.excluded]
+
+    @property
+    def done_trials(self) -> int:
+        return sum(trial.done for trial in self.included)
+
+    @property
+    def best(self) -> TrialRecord | None:
+        return next((trial for trial in self.trials if trial.id == self.best_trial), None)
+
+    def best_score(self, trial: TrialRecord) -> float | None:
+        """The deciding score of the trial's best weights, which need not be those that it gives."""
+        return self._deciding(trial.best or {})
+
+    def _deciding(self, scores: Summary) -> float | None:
+        score = scores.get(self.metric)
+        return None if score is None or math.isnan(score) else score
+
+    def _asked_role(self, trial: TrialRecord) -> Role:
+        return trial.auto_ship if self.ship_is_auto else self.ship
+
+    def shipped_role(self, trial: TrialRecord) -> Role:
+        """Which weights the trial gives. Until a validation has counted, it has only its last."""
+        return self._asked_role(trial) if trial.best else "last"
+
+    def shipped_step(self, trial: TrialRecord) -> int:
+        if self.shipped_role(trial) == "best":
+            return int(self.shown_scores(trial)["step"] or 0)
+        # Training can have gone on since the last save.
+        saved = re.search(r"step-(\d+)\.pt", trial.checkpoints.get("latest", ""))
+        return int(saved[1]) if saved else trial.steps
+
+    def shipped_params(self, trial: TrialRecord) -> dict[str, Any]:
+        """The values with which the weights that it gives were trained."""
+        return trial.params_at(self.shipped_step(trial))
+
+    def shown_scores(self, trial: TrialRecord) -> Summary:
+        """The validation nearest to the weights that it gives. Show these with their `step`."""
+        return (trial.best if self.shipped_role(trial) == "best" else trial.last) or {}
+
+    def shown_score(self, trial: TrialRecord) -> float | None:
+        return self._deciding(self.shown_scores(trial))
+
+    def shipped_scores(self, trial: TrialRecord) -> Summary:
+        """The scores of the very weights that it gives. Empty if they were saved between validations."""
+        scores = self.shown_scores(trial)
+        return scores if scores.get("step") == self.shipped_step(trial) else {}
+
+    def shipped_score(self, trial: TrialRecord) -> float | None:
+        return self._deciding(self.shipped_scores(trial))
+
+    def ranks_by_last(self, trial: TrialRecord) -> bool:
+        return self.rank_by == "shipped" and self._asked_role(trial) == "last"
+
+    def ranked_scores(self, trial: TrialRecord) -> Summary:
+        return (trial.last if self.ranks_by_last(trial) else trial.best or trial.last) or {}
+
+    def ranked_score(self, trial: TrialRecord) -> float | None:
+        return self._deciding(self.ranked_scores(trial))
+
+    def is_comparable(self, trial: TrialRecord) -> bool:
+        """Whether its score can stand against those of the trials that ran in full.
+
+        The last weights of a trial that was cut short cannot: a GAN's PSNR falls as it trains.
+        """
+        if trial.best is None or trial.left_short:
+            return False
+        return not self.ranks_by_last(trial) or trial.ran_in_full or trial.stopped_by == "target"
+
+    def scored_otherwise(self, facts: dict[str, Any]) -> bool:
+        return bool(self.facts) and not scored_alike(self.facts, facts, [self.metric, *self.objectives])
+
+    @property
+    def baseline_name(self) -> str:
+        return baseline_name(self.facts)
+
+    def merit(self, trial: TrialRecord) -> tuple[float, ...]:
+        """Higher is better. Trials that are not comparable come after the others, the furthest first."""
+        score = self.ranked_score(trial)
+        if score is None:
+            return (-math.inf,)
+        reach = math.inf if self.is_comparable(trial) else self.ranked_scores(trial).get("step") or 0
+        return trial.status != "failed", trial.best is not None, reach, self.sign * score
+
+    def ranking(self, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
+        """Best first. Trials that failed or have no score come last, and after them the excluded ones."""
+        listed = self.trials if trials is None else trials
+        return sorted(listed, key=lambda trial: (not trial.excluded, self.merit(trial)), reverse=True)
+
+    def choose_best(self) -> None:
+        for trial in self.trials:
+            trial.ship, trial.score = self.shipped_role(trial), self.shipped_score(trial)
+        unscored = self.metric == NO_METRIC
+        usable = [
+            trial
+            for trial in self.ranking()
+            if trial.status != "failed" and not trial.excluded
+            if trial.weights and (unscored or self.ranked_score(trial) is not None)
+        ]
+        self.settings = self._settings(usable)
+        self.best_trial = self.settings[0].trials[0] if self.settings else next((t.id for t in usable), None)
+        if self.best is not None and self.ship_is_auto:
+            self.ship = self.shipped_role(self.best)
+        self.pareto = self._front()
+
+    def reopen_trials(self) -> None:
+        """Each goes on if the run has become longer or more patient. A scheduler's verdict stands."""
+        for trial in self.included:
+            open_ended = trial.status == "finished" or (trial.status == "stopped" and self.kind == "single")
+            if open_ended and not trial.pruned:
+                trial.status = "interrupted"
+
+    def conclude(self, *, failed: bool, keep_checkpoints: int | None) -> None:
+        """Set the final status, and mark the trials whose checkpoints are to be deleted."""
+        statuses = [trial.status for trial in self.included]
+        expected = len(statuses) if self.ended_by else self.planned_trials
+        if failed or statuses.count("failed") == expected:
+            self.status = "failed"
+        else:
+            self.status = (
+                "interrupted" if "interrupted" in statuses or len(statuses) < expected else "finished"
+            )
+        self.choose_best()
+        if self.status == "finished" and keep_checkpoints is not None:
+            ranked = sorted(self.ranking(), key=lambda trial: trial.id != self.best_trial)
+            front = {candidate.trial for candidate in self.pareto}
+            for trial in ranked[keep_checkpoints:]:
+                if trial.done and not (trial.stopped_by or trial.excluded) and trial.id not in front:
+                    trial.pruned, trial.checkpoints = True, {}
+
+    def _settings(self, ranked: list[TrialRecord]) -> list[Setting]:
+        """Those that lack some of their seeds come last, so that one lucky repeat cannot win."""
+        groups: dict[str, dict[int, TrialRecord]] = {}
+        inherited = any(trial.lineage for trial in self.trials)
+        counted = [trial for trial in ranked if trial.best]
+        alike = [trial for trial in counted if trial.ran_in_full]
+        if not alike:  # those that ended furthest are still like each other
+            furthest = max((trial.steps for trial in counted), default=0)
+            alike = [trial for trial in counted if trial.done and trial.steps == furthest]
+        averaged = {trial.id for trial in alike}
+        lacking = {repr(without_seed(trial.params)) for trial in ranked if trial.id not in averaged}
+        for trial in alike:
+            if "seed" in trial.params and not inherited:  # a setting that was drawn twice counts once
+                groups.setdefault(repr(without_seed(trial.params)), {}).setdefault(
+                    trial.params["seed"], trial
+                )
+        settings = []
+        for trials in (list(by_seed.values()) for by_seed in groups.values()):
+            scores = [self.ranked_score(trial) or 0.0 for trial in trials]
+            spread = len(scores) > 1 and all(map(math.isfinite, scores))
+            settings.append(
+                Setting(
+                    params=without_seed(trials[0].params),
+                    trials=[trial.id for trial in trials],
+                    mean=statistics.fmean(scores),
+                    deviation=statistics.stdev(scores) if spread else None,
+                )
+            )
+
+        def place(setting: Setting) -> tuple[int, bool, float]:
+            count = min(len(setting.trials), self.seeds)
+            return -count, repr(setting.params) in lacking, -self.sign * setting.mean
+
+        return sorted(settings, key=place)
+
+    def candidates(self) -> list[Candidate]:
+        """With two objectives, each trial's best and last weights: a GAN's sharpest are often its last."""
+        found: dict[tuple[str, int], Candidate] = {}
+        counted = [trial for trial in self.included if trial.best and not trial.left_short]
+        for trial in counted if self.objectives else ():
+            saved = trial.checkpoints.get("latest")
+            for role, summary in (("best", trial.best or {}), ("last", trial.last or {})):
+                scores = {score: summary.get(score) for score in self.objectives}
+                known = {
+                    score: value
+                    for score, value in scores.items()
+                    if value is not None and not math.isnan(value)
+                }
+                step = int(summary.get("step") or 0)
+                # The last weights can be newer or older than the last validation.
+                held = role == "best" or (
+                    step == trial.steps and (saved is None or saved.endswith(checkpoint_name(step)))
+                )
+                if trial.status != "failed" and role in trial.weights and held and len(known) == len(scores):
+                    candidate = Candidate(
+                        trial=trial.id, step=step, weights=trial.weights[role], scores=known
+                    )
+                    found.setdefault((trial.id, step), candidate)
+        return list(found.values())
+
+    def _front(self) -> list[Candidate]:
+        """The candidates that no other beats by both objectives, from the best by the first."""
+
+        def costs(candidate: Candidate) -> list[float]:
+            return [
+                candidate.scores[score] * (-1 if mode == "max" else 1)
+                for score, mode in self.objectives.items()
+            ]
+
+        front: list[Candidate] = []
+        for candidate in sorted(self.candidates(), key=costs):
+            if not front or costs(candidate)[1] < costs(front[-1])[1]:
+                front.append(candidate)
+        return front
+
+    def shipped_weights(self, trial: TrialRecord) -> str | None:
+        """The file that it gives, relative to the run folder."""
+        return trial.weights.get(self.shipped_role(trial), trial.weights.get("last"))
+
+    def best_weights(self, folder: StoredPath) -> StoredPath | None:
+        """The weights that the best trial gives."""
+        file = self.shipped_weights(self.best) if self.best else None
+        return folder / file if file else None
+
+    def write(self, folder: StoredPath, patience: Patience = QUICK) -> None:
+        content = json.dumps(as_strict_json(redact_values(self.model_dump())), indent=1, ensure_ascii=False)
+        (folder / "result.json").write(content.encode() + b"\n", patience)
+
+    @classmethod
+    def read(cls, folder: StoredPath) -> "RunRecord":
+        record = RESULT.read_model(folder / "result.json", cls)
+        if problem := record._contradiction():
+            raise InputError(
+                f"{folder / 'result.json'} is damaged ({problem}). Restore it, or use a new `name`."
+            )
+        return record
+
+    def _contradiction(self) -> str | None:
+        ids = [trial.id for trial in self.trials]
+        for trial in self.trials:
+            if not re.fullmatch(r"t[0-9]{3,9}", trial.id):
+                return f"'{trial.id}' is no trial's id"
+            if trial.weights and "last" not in trial.weights:
+                return f"the weights of {trial.id} lack `last`"
+        if len(set(ids)) < len(ids):
+            return "a trial is listed twice"
+        if self.best_trial not in (None, *ids):
+            return f"best_trial: there is no trial '{self.best_trial}'"
+        return "objectives: there must be two, or none" if len(self.objectives) not in (0, 2) else None
+
+
+class Settings(BaseModel):
+    """The content of `settings.json`: what the run was last started with."""
+
+    values: dict[str, Any]
+    """The resolved file."""
+    file: dict[str, Any]
+    """Only the keys that the file set."""
+    resume_from: str | None
+    defaults: int
+    """The version of the defaults that the run began with."""
+
+    @field_validator("values", "file")
+    @classmethod
+    def _mask_secrets(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return dict(redact_values(values))
+
+    @classmethod
+    def read(cls, folder: StoredPath) -> "Settings":
+        return SETTINGS.read_model(folder / "settings.json", cls)
+
+
+def without_seed(params: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in params.items() if key != "seed"}
+
+
+def as_strict_json(value: Any) -> Any:
+    """JSON has no NaN or infinity: the first becomes null, the second the text that pydantic reads back."""
+    if isinstance(value, dict):
+        return {key: as_strict_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_strict_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else json.dumps(value)
+    return value

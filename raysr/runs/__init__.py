@@ -1,1 +1,0 @@
-"""A run folder and the record of what happened in it."""

@@ -1,0 +1,1 @@
+"""What a style, its model and a callback are written against."""

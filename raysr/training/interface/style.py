@@ -1,0 +1,428 @@
+"""What a trainer style provides to the loop."""
+
+import math
+import re
+import statistics
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from raysr.config.fields import Location, Name, Natural, RunName, Section, in_epochs, sections_in
+from raysr.config.gates import gates_in
+from raysr.config.parts import Part
+from raysr.config.search import TuneConfig
+from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
+from raysr.config.user_code import is_reference
+from raysr.data.images.sheets import contact_sheet
+from raysr.errors import InputError, suggest, under_key
+from raysr.metrics.catalog import DISTRIBUTION_METRICS, Direction, Metric
+from raysr.metrics.config import METRICS, FeatureDistanceConfig, ScoreConfig, check_score_name
+from raysr.networks.catalog import NetworkConfig
+from raysr.records.reports import Role, Scores
+from raysr.redaction import redact_values
+from raysr.training.interface.added_metrics import AddedMetric
+from raysr.training.interface.callbacks import CallbackConfig
+from raysr.training.interface.components import Components
+from raysr.training.interface.pictures import is_image
+from raysr.training.interface.saved_model import SavedModel
+from raysr.training.interface.style_model import StyleModel
+from raysr.training.optim.optimizers import OptimizerConfig
+
+# A metric gets contiguous copies in fp32.
+_SEE_NO_ACTIVATIONS = ("dataset", "degradation step", "schedule", "callback", "metric")
+_PERCEPTUAL = re.compile(r"lpips|dists|percept|feature_distance|niqe|frechet|(?<![a-z])[fk]id(?![a-z])", re.I)
+_FIDELITY_IN_PYIQA = re.compile(r"psnr|ssim")
+_ADVERSARY = re.compile(r"discriminator|critic", re.I)
+
+
+class StyleConfig(Section):
+    """The keys of every experiment file. Each style adds its own."""
+
+    harmless_keys: ClassVar[tuple[str, ...]] = ()
+    """The style's own keys that can change between commands, since they do not affect learning."""
+    accumulation_is_neutral: ClassVar[bool] = True
+    """False if `train.accumulate` changes what a loss compares. A resize then leaves it as it is."""
+    scoring_keys: ClassVar[tuple[str, ...]] = ("data.val", "scale", "scoring", "metrics")
+    """Keys whose change makes earlier scores incomparable."""
+    scores: ClassVar[Mapping[str, str]] = {}
+    """Short for `metric_catalog`: each score's name, and whether `higher` or `lower` is better."""
+    metric_catalog: ClassVar[Sequence[Metric]] = ()
+    """The metrics that the style can report. The first is the default objective."""
+    metric_types: ClassVar[Sequence[str]] = tuple(METRICS.entries)
+    """The built-in types that `raysr list` offers for `metrics`."""
+
+    name: RunName
+    """The run's name, and its folder in `output`. Default: the file's name."""
+    style: str
+    """The trainer style: a built-in name, or `module:Class`. Default: `sr`."""
+    seed: Natural = 0
+    """Decides the starting weights, the order and augmentation of samples, and a sweep's draws."""
+    output: Location
+    """The folder that holds runs. Default: `runs`."""
+    train: TrainConfig
+    metrics: dict[Name, ScoreConfig] = Field(default_factory=dict)
+    """Scores beside the style's own, under names of your choice."""
+    callbacks: dict[Name, CallbackConfig] = Field(default_factory=dict)
+    """Your own code that watches each trial, under names of your choice."""
+    resources: ResourcesConfig = ResourcesConfig()
+    tracking: TrackingConfig = TrackingConfig()
+    tune: TuneConfig | None = None
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        if "scores" in vars(cls):
+            cls.metric_catalog = _declared_metrics(cls.scores)
+
+    def set_names(self) -> list[str]:
+        """The names of the validation sets."""
+        return ["val"] if self.metric_catalog or self.metrics else []
+
+    def scored_metrics(self) -> Sequence[Metric]:
+        """Those of the style's own metrics that this file asks for."""
+        return self.metric_catalog
+
+    def added_metrics(self) -> dict[str, ScoreConfig | FeatureDistanceConfig]:
+        """The sections that add a score, by their key, which ends in its name."""
+        return {f"metrics.{name}": section for name, section in self.metrics.items()}
+
+    def has_reference(self, set_name: str) -> bool:
+        """Whether this validation set has a ground truth."""
+        return True
+
+    def check_metric(self, section: ScoreConfig) -> None:
+        """Refuses a section of `metrics` that this style has nothing to call with."""
+
+    @property
+    def starts_from_weights(self) -> bool:
+        networks = (section for _, section in sections_in(self) if isinstance(section, NetworkConfig))
+        in_sections = any(each.weights and each.catalog.kind != "discriminator" for each in networks)
+        return in_sections or self.train.weights is not None
+
+    def directions(self) -> dict[str, Direction]:
+        """Every `<set>/<metric>` that evaluation gives, and which way is better. The default comes first."""
+        added = (each.as_metric(key.removeprefix("metrics.")) for key, each in self.added_metrics().items())
+        metrics = [*self.scored_metrics(), *added]
+        return {
+            f"{name}/{metric.name}": metric.direction
+            for name in self.set_names()
+            for metric in metrics
+            if self.has_reference(name) or not metric.needs_reference
+        }
+
+    @model_validator(mode="after")
+    def _check_metrics(self) -> Self:
+        taken = [metric.name for metric in self.scored_metrics()]
+        for key, section in self.added_metrics().items():
+            with under_key(key):
+                check_score_name(name := key.removeprefix("metrics."), taken)
+                taken.append(name)
+                if not self.set_names():
+                    raise InputError("needs a validation set under `data.val`")
+                if isinstance(section, ScoreConfig):
+                    self.check_metric(section)
+                if section.needs_reference and not any(map(self.has_reference, self.set_names())):
+                    raise InputError("compares with a ground truth, but no validation set has `hr`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> Self:
+        if self.train.weights and not is_reference(self.style):
+            message = "is for a style of your own. Put `weights` in the section of each network."
+            raise InputError(message, key="train.weights")
+        return self
+
+    @model_validator(mode="after")
+    def _check_batch(self) -> Self:
+        workers, accumulate = self.resources.workers, self.train.accumulate
+        shares = workers * accumulate
+        if self.train.batch_size % shares:
+            raise InputError(
+                f"a batch of {self.train.batch_size} cannot be split evenly among {workers} worker(s) x "
+                f"{accumulate} micro-batch(es). The batch is global: use a multiple of {shares}.",
+                key="train.batch_size",
+            )
+        swept = [key for key in self.tune.space if key.startswith("resources")] if self.tune else []
+        if swept and self.resources.is_range:
+            raise InputError(
+                "cannot be swept while `resources.workers` is a range. Make that a number.",
+                key=f"tune.space.{swept[0]}",
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_judged(self) -> Self:
+        first, steps = self.train.judge_from, self.train.steps
+        if first and steps and not in_epochs(first, steps) and first > steps:
+            raise InputError(
+                f"lies after the last step, {steps}, so no validation would count. Lower it.",
+                key="train.judge_from",
+            )
+        return self
+
+    @property
+    def asked_metrics(self) -> list[str]:
+        swept = self.tune.metrics if self.tune else []
+        if swept and self.train.metric:
+            raise InputError(
+                "`tune.metric` names the score too. Set one of them to null.", key="train.metric"
+            )
+        return [self.train.metric] if self.train.metric else swept
+
+    def objectives(self) -> dict[str, Direction]:
+        """The one or two `<set>/<metric>` that trials are compared by; none without validation."""
+        directions = self.directions()
+        advice = (
+            "Add a set with `hr`, or `metrics.niqe=niqe`." if self.set_names() else "Add a validation set."
+        )
+        if not directions and self.tune:
+            raise InputError(f"a sweep needs a score to compare. {advice}", key="tune")
+        if not directions and self.train.patience:
+            raise InputError(f"there is no score to watch. {advice}", key="train.patience")
+        key = "train.metric" if self.train.metric else "tune.metric"
+        scores = [_find_score(name, list(directions), key) for name in self.asked_metrics] or list(
+            directions
+        )[:1]
+        if len(set(scores)) < len(scores):
+            raise InputError(f"both objectives are {scores[0]}", key="tune.metric")
+        return {score: directions[score] for score in scores}
+
+    def deciding_score(self) -> str | None:
+        """The objective that picks the best checkpoint and trial."""
+        return next(iter(self.objectives()), None)
+
+    def fidelity_decides(self) -> bool:
+        """Whether the deciding score measures closeness to a ground truth, which a GAN gives up for detail.
+
+        A user's own score with a ground truth is taken for one, unless it has a perceptual score's name.
+        """
+        deciding = self.deciding_score()
+        if deciding is None or self.metric_catalog == DISTRIBUTION_METRICS:
+            return False
+        name = deciding.rpartition("/")[2]
+        section = self.metrics.get(name)
+        if section is None:
+            return not _PERCEPTUAL.search(name)
+        if section.type == "pyiqa":
+            return bool(_FIDELITY_IN_PYIQA.search(section.arguments["name"]))
+        kind = f"{name} {section.type.rpartition(':')[2]}" if section.is_user_code else section.type
+        return section.needs_reference and not _PERCEPTUAL.search(kind)
+
+    def judged_from(self) -> int:
+        """The first step whose validation counts for the best weights, the ranking and patience."""
+        if self.train.judge_from is not None:
+            return self.train.judge_from
+        starts = (gate.first_step for _, gate in gates_in(self))
+        return max((step for step in starts if step <= self.train.total_steps), default=0)
+
+    def first_judged_step(self) -> int:
+        """The first validation at which a scheduler compares trials."""
+        asked = self.tune.scheduler.grace if self.tune else None
+        grace = asked or max(self.train.total_steps // 4, self.settled_step() + 1)
+        return self._next_validation(max(grace, self.judged_from()))
+
+    def round_ends(self) -> Iterator[int]:
+        """The validations at which `halving`, `asha` or `pbt` compares trials."""
+        assert self.tune is not None
+        scheduler, total, step = self.tune.scheduler, self.train.total_steps, self.first_judged_step()
+        while step < total:
+            yield step
+            if scheduler.type != "pbt":
+                step = self._next_validation(math.ceil(step * scheduler.reduction))
+            else:
+                step += self._next_validation(scheduler.interval or max(1, total // 4))
+
+    def _next_validation(self, step: int) -> int:
+        return step + -step % self.train.validation_interval
+
+    def settled_step(self) -> int:
+        """The step by which every warm-up has ended and everything with an `after` has begun."""
+        gates = [gate for _, gate in gates_in(self)]
+        warmups = [gate.schedule.warmup for gate in gates if isinstance(gate, OptimizerConfig)]
+        steps = (*warmups, *(gate.first_step for gate in gates))
+        return max((step for step in steps if step <= self.train.total_steps), default=0)
+
+
+def may_continue(earlier: str, style: str) -> bool:
+    """A user's style may have been renamed, or moved from a notebook into a module."""
+    return earlier == style or (is_reference(earlier) and is_reference(style))
+
+
+def computes_with_own_code(config: StyleConfig) -> bool:
+    """Whether code of the user's own meets the tensors of a step, which may not suit its layout or type."""
+    parts = (part for _, part in sections_in(config) if isinstance(part, Part) and part.is_user_code)
+    return is_reference(config.style) or any(part.catalog.kind not in _SEE_NO_ACTIVATIONS for part in parts)
+
+
+def _declared_metrics(scores: object) -> list[Metric]:
+    if not isinstance(scores, Mapping) or not all(way in ("higher", "lower") for way in scores.values()):
+        raise InputError(f"`scores` must say what is better, as {{'error': 'lower'}} does, not {scores!r}")
+    metrics: list[Metric] = []
+    for name, way in scores.items():
+        if not re.fullmatch(r"\w[\w\-.]*", name):
+            raise InputError(f"'{name}' cannot name a score. Use letters, digits, '_' and '-'.")
+        check_score_name(name, [metric.name for metric in metrics])
+        metrics.append(Metric(name, "max" if way == "higher" else "min", f"{way.capitalize()} is better."))
+    return metrics
+
+
+def _find_score(asked: str, scores: list[str], key: str) -> str:
+    asked = unicodedata.normalize("NFC", asked)  # as the names of sets are
+    for score in scores:
+        if asked.lower() in (score.lower(), score.rpartition("/")[2].lower()):
+            return score
+    valid = [*dict.fromkeys(score.rpartition("/")[2] for score in scores), *scores]
+    raise InputError(f"no score is called '{asked}'. {suggest(asked, valid)}", key=key)
+
+
+ConfigT = TypeVar("ConfigT", bound=StyleConfig)
+
+HOOKS = (
+    "__init__",
+    "training_data",
+    "validation_data",
+    "batches_per_step",
+    "preview",
+    "step",
+    "evaluate",
+    "baseline",
+    "starting_scores",
+    "pictures",
+    "describe",
+    "facts",
+    "saved_model",
+)
+"""What a style may override, beside `state_dict` and `load_state_dict`."""
+
+
+class Style(ABC, Generic[ConfigT]):
+    """One way of training. It builds its networks, takes a step and scores; the loop does everything else.
+
+    A style is built twice for a trial, first for a rehearsal, under the same seed on every rank. Before
+    each step the global generators are seeded from (seed, step, rank). `evaluate`, `baseline` and
+    `pictures` run in eval mode without gradients, with the generators seeded alike at every call.
+    """
+
+    Config: ClassVar[type[StyleConfig]] = StyleConfig
+    Model: ClassVar[type[SavedModel]] = StyleModel
+
+    def __init__(self, config: ConfigT, components: Components, data: Any) -> None:
+        """`data` is what `training_data` gave."""
+        self.config = config
+        self.components = components
+        self.added: list[AddedMetric] = []
+
+    def add_metrics(self, **protocol: Any) -> None:
+        """Build the file's added metrics. It is called after `__init__`."""
+        for key, section in self.config.added_metrics().items():
+            with under_key(key):
+                name = key.removeprefix("metrics.")
+                self.added.append(AddedMetric(name, section, self.components.device, **protocol))
+
+    @classmethod
+    @abstractmethod
+    def training_data(cls, config: ConfigT) -> Any:
+        """A map-style dataset, or a batch source.
+
+        It is called first, since its length turns epochs into steps: durations in `config` are not final.
+        """
+
+    @classmethod
+    def validation_data(cls, config: ConfigT, name: str) -> object:
+        """Open one validation set. It is called after another set's problem, to report all at once."""
+        return None
+
+    @classmethod
+    def preview(cls, config: ConfigT, data: Any, batch: Any) -> Tensor:
+        """A CHW picture of a training batch, for `raysr preview`. By default, of the images in it."""
+        images = [
+            each for each in tree_leaves(batch) if each is not None and each.dim() == 4 and is_image(each)
+        ]
+        if not images:
+            raise InputError(f"the style {config.style} has no preview")
+        return contact_sheet(list(zip(*images, strict=True)), [[]] * len(images[0]))
+
+    @classmethod
+    def batches_per_step(cls, config: ConfigT) -> int:
+        """How many batches `step` draws, so that epochs are counted rightly."""
+        return 1
+
+    @abstractmethod
+    def step(self, step: int, batches: Iterator[list[Any]]) -> None:
+        """Train one step. Each item of `batches` is this rank's share of a batch, as micro-batches."""
+
+    def evaluate(self, step: int, *, brief: bool) -> Mapping[str, Any]:
+        """The scores that the config declares, as numbers that are equal on every rank.
+
+        `brief` is the rehearsal: go through the same code on as little data as will do, and write nothing.
+        """
+        return {}
+
+    def score_metrics(self, output: Tensor, target: Tensor | None = None) -> Scores:
+        """The scores of the file's `metrics`. NCHW images are scored one by one; anything else as a whole."""
+        scores = {}
+        for each in self.added:
+            name = each.metric.name
+            if target is None and each.metric.needs_reference:
+                raise InputError("compares with a target, and this style gives none", key=f"metrics.{name}")
+            first, second = (
+                one.to(self.components.device) for one in (output, output if target is None else target)
+            )
+            if output.dim() == 4:
+                scores[name] = statistics.fmean(map(each.of_image, first, second))
+            else:
+                scores[name] = each.of_set(first, second)
+        return scores
+
+    def baseline(self) -> Mapping[str, Any]:
+        """The scores of a method that needs no training, such as bicubic. Called on every rank."""
+        return {}
+
+    def starting_scores(self, baseline: Scores) -> Mapping[str, Any]:
+        """The scores before step 1, where a network starts from `weights`. Called on every rank."""
+        return self.evaluate(0, brief=False)
+
+    def pictures(self, step: int) -> dict[str, Tensor]:
+        """CHW or NCHW images in [0, 1], by name. Called on the chief alone."""
+        return {}
+
+    def describe(self) -> list[str]:
+        """Lines for `raysr check` to print."""
+        return []
+
+    def facts(self) -> dict[str, Any]:
+        """What the scores depend on, as JSON values. Scores under other facts are not compared."""
+        return {}
+
+    @cached_property
+    def all_facts(self) -> dict[str, Any]:
+        """With those of `metrics`. A run and its weights record these."""
+        added = {
+            each.metric.name: each.facts() for each in self.added if each.metric.name in self.config.metrics
+        }
+        return dict(redact_values(self.facts() | ({"metrics": added} if added else {})))
+
+    def auto_ship(self) -> Role:
+        """The weights that a trial gives under `train.ship: auto`."""
+        is_gan = self.components.discriminators or any(map(_ADVERSARY.search, self.components.networks))
+        return "last" if is_gan and self.config.fidelity_decides() else "best"
+
+    def saved_model(self) -> tuple[nn.Module, dict[str, Any]]:
+        """The module that is scored and saved, and the JSON values that `Model` rebuilds it from.
+
+        By default it is the first network that was registered, or its moving average.
+        """
+        return self.components.scored(next(iter(self.components.networks))), {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """State that is in no registered network: tensors and plain values, the chief's."""
+        return {}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        return None

@@ -1,0 +1,259 @@
+"""Scoring a network on one validation set, during training and in `raysr eval`."""
+
+import logging
+import math
+import statistics
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, ClassVar, Generic, TypeVar
+
+from torch import Tensor
+
+from raysr.data.images.sheets import sheet
+from raysr.errors import InputError, RunError, under_key
+from raysr.metrics.catalog import Direction, Metric, Scorer
+from raysr.metrics.config import ScoreConfig
+from raysr.networks.tiling import Network, is_out_of_memory, run_within_memory
+from raysr.records.reports import Scores
+from raysr.storage.paths import StoredPath
+from raysr.system.heartbeat import beat
+from raysr.training.interface.added_metrics import AddedMetric
+from raysr.training.interface.components import Components
+
+log = logging.getLogger(__name__)
+
+_PICTURED_SAMPLES = 4
+_NAMED = 5
+_BASELINE_TILE = 2048  # in output pixels
+
+SampleT = TypeVar("SampleT", bound=tuple[Any, ...])
+OnOutput = Callable[[str, Tensor, Any], None]
+"""Called with an image's name, its CHW output and its sample."""
+
+
+class Validator(ABC):
+    """Scores networks on one set. Scores are keyed by metric, and equal on every rank."""
+
+    fingerprint: str
+    """A hash of the set's content."""
+    protocol: dict[str, Any]
+    """How it scores, as JSON values."""
+    memory_advice: ClassVar[str] = "Use a smaller validation set."
+    has_reference = True
+    """Whether the set has a ground truth."""
+    own_metrics: Sequence[Metric] = ()
+    """The scores of the whole set that it gives without being asked."""
+    metric_protocol: Mapping[str, Any] = {}
+    """The `channel` and `border` that an added metric takes by default."""
+
+    def __init__(self, name: str, components: Components) -> None:
+        """`name` is the set's in the experiment file. In `raysr eval` it is empty."""
+        self.name = name
+        self.key = f"data.val.{name}" if name else ""
+        self.place = f" in the validation set '{name}'" if name else ""
+        self.components = components
+        self.added: list[AddedMetric] = []
+        self.scorers: dict[Metric, Scorer] = {}
+        """Those of single images."""
+
+    @property
+    def directions(self) -> dict[str, Direction]:
+        """Each of its scores, and which way is better."""
+        metrics = (*self.own_metrics, *self.scorers, *(each.metric for each in self.added))
+        return {metric.name: metric.direction for metric in metrics}
+
+    def check_metric(self, section: ScoreConfig) -> None:
+        """Refuses a `--metric` that it has nothing to call with."""
+        return None
+
+    def add(self, metrics: Iterable[AddedMetric]) -> None:
+        """Score by these too, as far as the set has what they need."""
+        self.added = [each for each in metrics if self.has_reference or not each.metric.needs_reference]
+
+    @abstractmethod
+    def evaluate(self, network: Network, step: int | None = None, *, brief: bool = False) -> Scores:
+        """Every rank must call this together. With `brief`, use as little data as will do.
+
+        `step` is given where the network is the trial's own, whose outputs may be saved.
+        """
+
+    def baseline(self) -> Scores:
+        """The scores of a method that needs no training. Every rank must call this together."""
+        return {}
+
+    def pictures(self, network: Network, step: int) -> dict[str, Tensor]:
+        return {}
+
+    def report(self, network: Network | None, on_output: OnOutput | None = None) -> dict[str, Any]:
+        """What `raysr eval` prints for a network, or with None for the baseline."""
+        return self.baseline() if network is None else self.evaluate(network)
+
+    @contextmanager
+    def explaining_memory(self, what: str = "the images") -> Iterator[None]:
+        """Lowering the training batch, the usual advice, does not help when scoring runs out of memory."""
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise RunError(
+                f"memory ran out while scoring {what}{self.place}. {self.memory_advice}"
+            ) from error
+
+    def outputs_folder(self, step: int | None, brief: bool) -> StoredPath | None:
+        """Where this validation's outputs are saved, if they are."""
+        saving = self.components.train.save_outputs and step is not None and not brief
+        return self.components.folder / f"validation/step-{step:09d}" if saving else None
+
+
+def create_scorers(metrics: Iterable[Metric], settings: Any) -> dict[Metric, Scorer]:
+    """The scorer of each per-image metric, made from the style's `scoring`."""
+    return {metric: metric.create(settings) for metric in metrics if metric.create}
+
+
+class ImageValidator(Validator, Generic[SampleT]):
+    """Scores each output image on one rank, and averages. A sample is a name, an input and any target."""
+
+    captions: ClassVar[Sequence[str]]
+    """Of the images that `panels` gives."""
+    memory_advice = "Crop or shrink the image, or free some memory. The training batch makes no difference."
+
+    def __init__(
+        self, name: str, components: Components, samples: Sized, scorers: Mapping[Metric, Scorer]
+    ) -> None:
+        super().__init__(name, components)
+        self.scorers = dict(scorers)
+        self._count = len(samples)
+        self._tile: int | None = None
+
+    def add(self, metrics: Iterable[AddedMetric]) -> None:
+        super().add(metrics)
+        self.scorers |= {each.metric: partial(self.score_by, each) for each in self.added}
+
+    def score_by(self, added: AddedMetric, *arguments: Tensor) -> float:
+        return added.of_image(*arguments)
+
+    @property
+    def left_out(self) -> Sequence[str]:
+        """The images that are scored but count in no mean."""
+        return ()
+
+    @abstractmethod
+    def load(self, index: int) -> SampleT: ...
+
+    @abstractmethod
+    def output(self, network: Network | None, sample: SampleT) -> Tensor:
+        """The network's CHW output for the sample, or with None the baseline's."""
+
+    @abstractmethod
+    def encode(self, output: Tensor, sample: SampleT) -> dict[str, bytes]:
+        """The files that `train.save_outputs` writes, by suffix."""
+
+    @abstractmethod
+    def panels(self, network: Network, sample: SampleT) -> list[Tensor]:
+        """One row of the picture."""
+
+    def scorer_arguments(self, output: Tensor, sample: SampleT) -> tuple[Tensor, ...]:
+        return (output, sample[2].to(output.device)) if self.has_reference else (output,)
+
+    def run(self, network: Network, image: Tensor, scale: int) -> Tensor:
+        """The output for one input. Once memory has run out, every input is tiled."""
+
+        def run_tile(tile: Tensor) -> Tensor:
+            beat()
+            return network(tile)
+
+        batch = image[None].to(self.components.device)
+        output, self._tile = run_within_memory(run_tile, batch, scale=scale, tile=self._tile)
+        return output[0]
+
+    def interpolate(self, resize: Network, image: Tensor, scale: int) -> Tensor:
+        """The baseline's output. Interpolation gives the same values in tiles, and needs less memory so."""
+        batch = image[None].to(self.components.device)
+        return run_within_memory(resize, batch, scale=scale, tile=_BASELINE_TILE // scale)[0][0]
+
+    def evaluate(self, network: Network, step: int | None = None, *, brief: bool = False) -> Scores:
+        folder = self.outputs_folder(step, brief)
+        if folder is None and not self.scorers:
+            return {}
+        save = None if folder is None else partial(self._save, folder)
+        rows = self._score_all(network, 1 if brief else self._count, save)
+        if self._tile is not None:
+            self.components.meter.add("train/validation_tile", self._tile)
+        return self._means(rows)
+
+    def baseline(self) -> Scores:
+        return self._means(self._score_all(None, self._count)) if self.scorers else {}
+
+    def report(self, network: Network | None, on_output: OnOutput | None = None) -> dict[str, Any]:
+        self._tile = None
+        rows = self._score_all(network, self._count, on_output)
+        counts = {"images": len(rows) - len(self.left_out), "per_image": rows}
+        return {**self._means(rows), **counts, **({"left_out": self.left_out} if self.left_out else {})}
+
+    def pictures(self, network: Network, step: int) -> dict[str, Tensor]:
+        samples = map(self._load, range(min(self._count, _PICTURED_SAMPLES)))
+        # Copies, since a view would keep its whole image in memory.
+        rows = [[panel.clone() for panel in self.panels(network, sample)] for sample in samples]
+        return {self.name: sheet(rows, self.captions[: len(rows[0])])}
+
+    def _load(self, index: int) -> SampleT:
+        with under_key(self.key):
+            return self.load(index)
+
+    def _save(self, folder: StoredPath, name: str, output: Tensor, sample: SampleT) -> None:
+        for suffix, content in self.encode(output, sample).items():
+            (folder / f"{self.name}/{name}{suffix}").write(content, self.components.patience)
+
+    def _score_all(
+        self, network: Network | None, count: int, on_output: OnOutput | None = None
+    ) -> dict[str, Scores]:
+        return dict(self.components.map_shared(count, partial(self._score, network, on_output)))
+
+    def _score(self, network: Network | None, on_output: OnOutput | None, index: int) -> tuple[str, Scores]:
+        sample = self._load(index)
+        with self.explaining_memory(sample[0]):
+            output = self.output(network, sample)
+            if on_output is not None:
+                on_output(sample[0], output, sample)
+            return sample[0], self._score_output(output, sample)
+
+    def _score_output(self, output: Tensor, sample: SampleT) -> Scores:
+        name = sample[0]
+        arguments = self.scorer_arguments(output, sample)
+        try:
+            return {
+                metric.name: scorer(*arguments) if metric.needs_reference else scorer(output)
+                for metric, scorer in self.scorers.items()
+            }
+        except InputError as error:
+            raise InputError(f"{name}: {error}", key=self.key) from None
+
+    def _means(self, rows: Mapping[str, Scores]) -> Scores:
+        # A brief evaluation may have met only images that are left out.
+        rows = {name: row for name, row in rows.items() if name not in self.left_out} or rows
+        means = {}
+        for metric in self.scorers:
+            if exact := [name for name, row in rows.items() if row[metric.name] > metric.ceiling]:
+                log.warning(
+                    f"An output equals its target{self.place}: {some_of(exact)}. "
+                    f"Its {metric.name} counts as {metric.ceiling:g} in the mean, which flatters the model.",
+                    extra={"topic": ("exact output", self.name)},
+                )
+            undefined = [name for name, row in rows.items() if math.isnan(row[metric.name])]
+            if 0 < len(undefined) < len(rows):
+                log.warning(
+                    f"The {metric.name} of {some_of(undefined)}{self.place} is not a number, "
+                    "so neither is the mean.",
+                    extra={"topic": ("undefined score", self.name, metric.name)},
+                )
+            means[metric.name] = statistics.fmean(
+                min(row[metric.name], metric.ceiling) for row in rows.values()
+            )
+        return means
+
+
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")

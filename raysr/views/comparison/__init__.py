@@ -1,0 +1,1 @@
+"""The table and the page of `raysr compare`."""

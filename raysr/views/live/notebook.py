@@ -1,0 +1,39 @@
+"""Progress in a notebook: one table that is updated in place."""
+
+import time
+
+from IPython.display import HTML, display
+from rich.console import Console
+
+from raysr.records.reports import Ended, Report
+from raysr.records.result import RunRecord, TrialRecord
+from raysr.views.html import ranking_html
+from raysr.views.live.terminal import Display
+
+_SECONDS_BETWEEN_UPDATES = 1
+
+
+class NotebookTable(Display):
+    def __init__(self) -> None:
+        super().__init__(
+            Console(markup=False, highlight=False, emoji=False, force_jupyter=False, color_system=None)
+        )
+        self._updated = 0.0
+
+    def run_began(self, run: RunRecord) -> None:
+        super().run_began(run)
+        self._table = display(HTML(ranking_html(run)), display_id=True)
+
+    def trial_reported(self, trial: TrialRecord, report: Report) -> None:
+        super().trial_reported(trial, report)
+        if isinstance(report, Ended) or time.monotonic() - self._updated > _SECONDS_BETWEEN_UPDATES:
+            self._update()
+
+    def run_ended(self, run: RunRecord) -> None:
+        self._update()
+        if run.status == "interrupted":
+            self.say("Interrupted. Run the cell again to continue.")
+
+    def _update(self) -> None:
+        self._updated = time.monotonic()
+        self._table.update(HTML(ranking_html(self.run)))

@@ -1,0 +1,95 @@
+"""What is printed when a run ends: the ranking, the best weights, and what to do next."""
+
+import math
+
+from raysr.records.result import RunRecord
+from raysr.records.stages import StagedRun
+from raysr.redaction import printable
+from raysr.storage.paths import StoredPath, near
+from raysr.views.live.terminal import make_console
+from raysr.views.report.reporter import REPORT, WINNER
+from raysr.views.stage_table import stage_table
+from raysr.views.tables import describe_left_behind, short_keys, trial_table
+from raysr.views.wording import format_difference, format_score, format_value
+
+_RANKED = 20
+_INTERRUPTED = "Interrupted. Run the same command again to continue."
+
+
+def print_summary(run: RunRecord, folder: StoredPath, mlflow_hint: str | None) -> None:
+    """`mlflow_hint` is the address or command that opens the run's MLflow records."""
+    console = make_console()
+    console.print()
+    console.print(trial_table(run, run.ranking()[:_RANKED]))
+    console.print()
+    for line in summary_lines(run, folder, mlflow_hint):
+        console.print(line, soft_wrap=True)
+
+
+def print_stages_summary(run: StagedRun, mlflow_hint: str | None) -> None:
+    """The summary of the stage at which the command ended, and then all the stages."""
+    console = make_console()
+    if record := run.records[run.current]:
+        print_summary(record, run.folder / run.current, None)
+    console.print()
+    console.print(stage_table(run))
+    console.print()
+    lines = [f"{near(run.folder)} stands for the stage '{name}'." for name in run.finished[-1:]]
+    lines += [f"Report of all stages: {near(file)}" for file in [run.folder / REPORT] if file.is_file()]
+    lines += [f"MLflow: {mlflow_hint}"] if mlflow_hint else []
+    lines += [] if record else [_INTERRUPTED]
+    for line in lines:
+        console.print(printable(line), soft_wrap=True)
+
+
+def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = None) -> list[str]:
+    lines = []
+    if len(run.trials) > _RANKED:
+        lines.append(f"... and {len(run.trials) - _RANKED} more in {near(folder / 'result.json')}")
+    for trial in run.trials:
+        if trial.status == "failed" and (folder / trial.id / "error.txt").is_file():
+            lines.append(f"{trial.id} failed; the traceback is in {near(folder / trial.id / 'error.txt')}")
+    lines += filter(None, [describe_left_behind(run)])
+    lines += _standings(run)
+    if run.status == "finished" and (folder / REPORT).is_file():
+        winner = (
+            f"; the winning file is {near(folder / WINNER)}" if run.kind == "sweep" and run.best_trial else ""
+        )
+        lines.append(f"Report: {near(folder / REPORT)}{winner}")
+    if run.best is not None and (score := run.shown_score(run.best)) is not None:
+        others = {run.baseline_name: run.baseline, "step 0": run.best.initial or {}}
+        against = "; ".join(
+            f"{name} {format_score(other)}, {format_difference(score, other)}"
+            for name, scores in others.items()
+            if (other := scores.get(run.metric)) is not None and not math.isnan(other)
+        )
+        when = "" if run.shipped_scores(run.best) else f" at step {run.shown_scores(run.best)['step']}"
+        best = f"Best: {run.best_trial}, {run.metric} {format_score(score)}{when}"
+        lines.append(best + (against and f" ({against})"))
+    if (weights := run.best_weights(folder)) is not None:
+        assert run.best is not None
+        step, last = run.shipped_step(run.best), run.best.steps
+        remark = ""
+        if run.shipped_role(run.best) == "best" and step != last:
+            remark = f" `--weights last` gives step {last}."
+        elif run.best.last and not run.shipped_scores(run.best):
+            remark = " That step was not validated: `raysr eval` scores it."
+        lines += [f"The run folder stands for step {step}.{remark}", f"Weights: {near(weights)}"]
+    if mlflow_hint is not None:
+        lines.append(f"MLflow: {mlflow_hint}")
+    if run.status == "interrupted":
+        lines.append(_INTERRUPTED)
+    return [printable(line) for line in lines]
+
+
+def _standings(run: RunRecord) -> list[str]:
+    lines = []
+    for setting in run.settings[:_RANKED]:
+        names = short_keys(list(setting.params))
+        values = "".join(f" {names[key]}={format_value(value)}" for key, value in setting.params.items())
+        spread = f"{format_score(setting.mean)} +/- {format_score(setting.deviation)}"
+        lines.append(f"Over {len(setting.trials)} seed(s): {run.metric} {spread}{values}")
+    for each in run.pareto[:_RANKED]:
+        scores = ", ".join(f"{name} {format_score(score)}" for name, score in each.scores.items())
+        lines.append(f"Pareto front: {each.weights}, step {each.step}: {scores}")
+    return lines
