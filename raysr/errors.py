@@ -1,8 +1,10 @@
 """The two ways a command can go wrong on purpose, and the wording that their messages share."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+
+_NAMED = 5
 
 
 class InputError(ValueError):
@@ -46,3 +48,8 @@ def suggest(name: object, valid: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean '{names[nearest[0]]}'?"
     return f"Choose from: {', '.join(names.values())}." if names else "None is accepted here."
+
+
+def some_of(names: Sequence[str], most: int = _NAMED) -> str:
+    """The first names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -23,7 +23,7 @@ def blend(
     from raysr.models.export.blend import blend_models
     from raysr.models.export.formats import check_format, export_model
     from raysr.models.load import stored_path
-    from raysr.storage.destinations import check_outputs
+    from raysr.records.outputs import check_outputs
 
     if not 0 <= weight <= 1:
         raise InputError(f"--weight is B's share, from 0 to 1, not {weight:g}")

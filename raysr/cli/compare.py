@@ -81,7 +81,8 @@ def compare(
     from raysr.data.images.problems import rewording_skip_bad
     from raysr.models.compare import compare_models, find_sets
     from raysr.models.load import stored_path
-    from raysr.storage.destinations import check_outputs, check_writable, writing
+    from raysr.records.outputs import check_outputs
+    from raysr.storage.destinations import check_writable, writing
     from raysr.views.comparison.page import as_page
     from raysr.views.comparison.table import as_csv, as_latex, as_markdown, as_text
 

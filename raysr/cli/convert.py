@@ -44,7 +44,7 @@ def convert(
     from raysr.experiment.importers.writing import experiment_text
     from raysr.experiment.load import load_sweep
     from raysr.models.load import stored_path
-    from raysr.storage.destinations import check_outputs
+    from raysr.records.outputs import check_outputs
     from raysr.storage.paths import near
 
     folder, source = Path.cwd(), Path(str(stored_path(file)))

@@ -24,7 +24,7 @@ def embed(
     from raysr.data.images.problems import rewording_skip_bad
     from raysr.models.input_files import input_files
     from raysr.models.load import load_model, stored_path
-    from raysr.storage.destinations import check_outputs
+    from raysr.records.outputs import check_outputs
     from raysr.training.device.precision import strict_fp32
 
     loaded, source, target = (

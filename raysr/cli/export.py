@@ -31,7 +31,7 @@ def export(
     from raysr.models.export.formats import check_format, export_model
     from raysr.models.export.onnx_export import OnnxOptions
     from raysr.models.load import load_model, stored_path
-    from raysr.storage.destinations import check_outputs
+    from raysr.records.outputs import check_outputs
 
     target, options = stored_path(out), OnnxOptions.asked(precision, size, opset)
     check_format(target, options)

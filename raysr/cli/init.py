@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from raysr.cli.printing import say
-from raysr.storage.destinations import check_outputs
+from raysr.records.outputs import check_outputs
 from raysr.storage.paths import StoredPath
 
 _EXAMPLES = ("*.yml", "*.py", "*.ipynb")

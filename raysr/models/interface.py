@@ -25,7 +25,8 @@ from raysr.models.upscale.plan import plan_tasks
 from raysr.models.upscale.sizing import FinalSize, Size
 from raysr.models.upscale.upscaler import Upscaler
 from raysr.models.upscale.video.formats import VideoEncoding
-from raysr.storage.destinations import check_outputs, check_writable
+from raysr.records.outputs import check_outputs
+from raysr.storage.destinations import check_writable
 from raysr.training.interface.saved_model import SavedModel
 from raysr.training.modes import modes_of, set_modes
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from raysr.errors import InputError
 from raysr.records import migrate
+from raysr.records.folder import checkpoint_name as checkpoint_name
 from raysr.storage.paths import StoredPath
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
@@ -82,7 +83,3 @@ KEPT_WEIGHTS = re.compile(r"step-(\d{9})\.safetensors")  # in `weights/`
 def discriminators_name(weights: str) -> str:
     """The file with the discriminators of the same step as a weights file."""
     return f"discriminators/{weights.rpartition('/')[2]}"
-
-
-def checkpoint_name(step: int) -> str:
-    return f"checkpoints/step-{step:09d}.pt"

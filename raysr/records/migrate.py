@@ -76,7 +76,9 @@ def _former_set_defaults(style: str, section: Content, *, training: bool) -> Con
 
 def result_from_1(content: Content) -> Content:
     """Its trials were ranked by their best score, whichever weights they gave."""
-    return content | {"rank_by": "best"}
+    # A trial that has trained and names no precision is from before `auto` took bf16 on a CPU.
+    fp32 = any(trial.get("steps") and trial.get("precision") is None for trial in content.get("trials", ()))
+    return content | {"rank_by": "best", "began_in_fp32": fp32 or content.get("began_in_fp32", False)}
 
 
 def settings_from_1(content: Content) -> Content:

@@ -2,17 +2,17 @@
 
 import json
 import math
-import re
 import statistics
 import uuid
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator
 
 from raysr.errors import InputError
 from raysr.records.facts import baseline_name, scored_alike
-from raysr.records.formats import RESULT, SETTINGS, checkpoint_name
+from raysr.records.folder import TRIAL_ID, RunFolder, checkpoint_name, checkpoint_step
+from raysr.records.formats import RESULT, SETTINGS
 from raysr.records.reports import Ended, Logged, Report, Role, Saved, Scores, Started, Status, Validated
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
@@ -205,7 +205,7 @@ class RunRecord(BaseModel):
     facts: dict[str, Any] = {}
     best_trial: str | None = None
     ship: Role = "best"
-    """Which of the best trial's weights the run folder stands for."""
+    """Which of the best trial's weights the run folder gives by default."""
     ship_is_auto: bool = False
     """Whether each trial gives its own `auto_ship`, and `ship` only follows the best trial."""
     rank_by: Literal["shipped", "best"] = "shipped"
@@ -230,12 +230,6 @@ class RunRecord(BaseModel):
     @property
     def steps(self) -> int:
         return sum(trial.steps for trial in self.trials)
-
-    @model_validator(mode="after")
-    def _note_fp32(self) -> Self:
-        """A trial that has trained and names no precision is from before `auto` took bf16 on a CPU."""
-        self.began_in_fp32 |= any(trial.steps and trial.precision is None for trial in self.trials)
-        return self
 
     @property
     def included(self) -> list[TrialRecord]:
@@ -269,8 +263,8 @@ class RunRecord(BaseModel):
         if self.shipped_role(trial) == "best":
             return int(self.shown_scores(trial)["step"] or 0)
         # Training can have gone on since the last save.
-        saved = re.search(r"step-(\d+)\.pt", trial.checkpoints.get("latest", ""))
-        return int(saved[1]) if saved else trial.steps
+        saved = checkpoint_step(trial.checkpoints.get("latest", ""))
+        return trial.steps if saved is None else saved
 
     def shipped_params(self, trial: TrialRecord) -> dict[str, Any]:
         """The values with which the weights that it gives were trained."""
@@ -456,21 +450,25 @@ class RunRecord(BaseModel):
 
     def write(self, folder: StoredPath, patience: Patience = QUICK) -> None:
         content = json.dumps(as_strict_json(redact_values(self.model_dump())), indent=1, ensure_ascii=False)
-        (folder / "result.json").write(content.encode() + b"\n", patience)
+        RunFolder(folder).result.write(content.encode() + b"\n", patience)
 
     @classmethod
     def read(cls, folder: StoredPath) -> "RunRecord":
-        record = RESULT.read_model(folder / "result.json", cls)
+        file = RunFolder(folder).result
+        record = RESULT.read_model(file, cls)
         if problem := record._contradiction():
-            raise InputError(
-                f"{folder / 'result.json'} is damaged ({problem}). Restore it, or use a new `name`."
-            )
+            raise InputError(f"{file} is damaged ({problem}). Restore it, or use a new `name`.")
         return record
+
+    @classmethod
+    def find(cls, folder: StoredPath) -> "RunRecord | None":
+        """None if the run has not begun."""
+        return cls.read(folder) if RunFolder(folder).has_record else None
 
     def _contradiction(self) -> str | None:
         ids = [trial.id for trial in self.trials]
         for trial in self.trials:
-            if not re.fullmatch(r"t[0-9]{3,9}", trial.id):
+            if not TRIAL_ID.fullmatch(trial.id):
                 return f"'{trial.id}' is no trial's id"
             if trial.weights and "last" not in trial.weights:
                 return f"the weights of {trial.id} lack `last`"
@@ -499,7 +497,11 @@ class Settings(BaseModel):
 
     @classmethod
     def read(cls, folder: StoredPath) -> "Settings":
-        return SETTINGS.read_model(folder / "settings.json", cls)
+        return SETTINGS.read_model(RunFolder(folder).settings, cls)
+
+    def write(self, folder: StoredPath) -> None:
+        content = {"format": SETTINGS.version, **self.model_dump()}
+        RunFolder(folder).settings.write(json.dumps(content, indent=1).encode())
 
 
 def without_seed(params: dict[str, Any]) -> dict[str, Any]:

@@ -3,18 +3,18 @@
 import dataclasses
 import json
 
+from raysr.records.folder import TrialFolder
 from raysr.records.formats import START
 from raysr.records.reports import Started
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
 
-_FILE = "started.json"
-
 
 def write_started(trial: StoredPath, report: Started) -> None:
     content = {"format": START.version, "report": redact_values(dataclasses.asdict(report))}
-    (trial / _FILE).write(json.dumps(content, default=str).encode())
+    TrialFolder(trial).started.write(json.dumps(content, default=str).encode())
 
 
 def read_started(trial: StoredPath) -> Started | None:
-    return Started(**START.read_json(trial / _FILE)["report"]) if (trial / _FILE).is_file() else None
+    file = TrialFolder(trial).started
+    return Started(**START.read_json(file)["report"]) if file.is_file() else None

@@ -3,16 +3,16 @@
 from collections.abc import Collection
 from contextlib import suppress
 
-from raysr.errors import InputError
+from raysr.errors import InputError, some_of
+from raysr.records import folder as names
+from raysr.records.folder import RunFolder
 from raysr.records.formats import SETTINGS, STAGE, Format
-from raysr.records.stage_list import is_staged
 from raysr.storage.paths import StoredPath, is_partial
-from raysr.training.interface.validator import some_of
 
 # Finder leaves the last in any folder that it has shown.
-_WITHOUT_CONTENT = {".lock", ".lease", ".DS_Store", ".gitkeep"}
+_WITHOUT_CONTENT = {*names.LOCK_FILES, ".DS_Store", ".gitkeep"}
 # A command writes these after its settings, and before its first record.
-_AFTER_SETTINGS = {"experiment.yml", "fingerprints", "logs"}
+_AFTER_SETTINGS = {names.EXPERIMENT_FILE, names.FINGERPRINTS_FOLDER, names.LOGS_FOLDER}
 
 
 def check_vacant(folder: StoredPath, stages: Collection[str] = ()) -> None:
@@ -20,10 +20,13 @@ def check_vacant(folder: StoredPath, stages: Collection[str] = ()) -> None:
 
     What a command left when it was killed before its first record is no obstacle.
     """
-    if not (folder / "result.json").is_file() and not is_staged(folder):
-        others = [name for name in _other_names(folder) if name not in stages]
-        if "t001" in others:
-            raise InputError(f"{folder} holds trials but no result.json. Restore it, or use a new `name`.")
+    run = RunFolder(folder)
+    if not run.has_record and not run.has_stages:
+        others = [name for name in _other_names(run) if name not in stages]
+        if names.FIRST_TRIAL in others:
+            raise InputError(
+                f"{folder} holds trials but no {run.result.name}. Restore it, or use a new `name`."
+            )
         if others:
             raise InputError(
                 f"{folder} is no run's folder, and holds files that a run could overwrite: "
@@ -33,13 +36,13 @@ def check_vacant(folder: StoredPath, stages: Collection[str] = ()) -> None:
         check_vacant(folder / name)
 
 
-def _other_names(folder: StoredPath) -> list[str]:
+def _other_names(run: RunFolder) -> list[str]:
     own = set(_WITHOUT_CONTENT)
-    if _is_of(SETTINGS, folder / "settings.json"):
-        own |= {"settings.json", *_AFTER_SETTINGS}
-    if _is_of(STAGE, folder / "stage.json"):
-        own.add("stage.json")
-    return [name for name in folder.names() if name not in own and not is_partial(name)]
+    if _is_of(SETTINGS, run.settings):
+        own |= {run.settings.name, *_AFTER_SETTINGS}
+    if _is_of(STAGE, run.stage_start):
+        own.add(run.stage_start.name)
+    return [name for name in run.path.names() if name not in own and not is_partial(name)]
 
 
 def _is_of(kind: Format, file: StoredPath) -> bool:

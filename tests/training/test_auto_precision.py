@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from raysr.networks.generators.prelu import PReLU2d
 from raysr.records.reports import Started
 from raysr.records.result import RunRecord, TrialRecord
+from raysr.storage.paths import StoredPath
 from raysr.training import trial
 from raysr.training.device.auto_precision import layer_work
 from raysr.training.optim.muon import Muon
@@ -83,7 +84,7 @@ def test_a_run_that_recorded_no_precision_stays_in_fp32(tmp_path, processor, ray
     result = tmp_path / "runs/tiny/result.json"
     record = json.loads(result.read_text())
     del record["trials"][0]["precision"]
-    result.write_text(json.dumps(record))
+    result.write_text(json.dumps(record | {"format": 1}))
     (tmp_path / "runs/tiny/t001/started.json").unlink()
     processor(bf16=True)
     raysr_command("train", file, "--local", "--accept-changes")
@@ -94,10 +95,13 @@ def test_a_run_that_recorded_no_precision_stays_in_fp32(tmp_path, processor, ray
 @pytest.mark.parametrize(
     ("begun", "expected"), [([], False), ([None], True), (["fp32"], False), (["fp32", None], True)]
 )
-def test_new_trials_are_bound_only_in_a_sweep_that_recorded_no_precision(begun, expected):
-    trials = [TrialRecord(id="t001", steps=5, precision=each) for each in begun] + [TrialRecord(id="t009")]
+def test_new_trials_are_bound_only_in_a_sweep_that_recorded_no_precision(tmp_path, begun, expected):
+    trials = [TrialRecord(id=f"t00{n}", steps=5, precision=each) for n, each in enumerate(begun, 1)] + [
+        TrialRecord(id="t009")
+    ]
     record = RunRecord(name="a", kind="sweep", style="sr", metric="psnr", mode="max", trials=trials)
-    assert record.began_in_fp32 == expected
+    (tmp_path / "result.json").write_text(json.dumps(record.model_dump() | {"format": 1}))
+    assert RunRecord.read(StoredPath(str(tmp_path))).began_in_fp32 == expected
 
 
 def test_the_work_of_layers_is_torchs_own_count():

@@ -13,7 +13,8 @@ from raysr.data.images.listing import RAW_EXTENSIONS, list_images
 from raysr.errors import InputError
 from raysr.models.upscale.encoding import ENCODERS
 from raysr.models.upscale.video.formats import CLIP_EXTENSIONS, CONTAINERS, is_animated_image
-from raysr.storage.destinations import check_outputs, check_writable
+from raysr.records.outputs import check_outputs
+from raysr.storage.destinations import check_writable
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
 from raysr.training.interface.saved_model import FolderUpscaler, SavedModel

@@ -10,7 +10,7 @@ from torch import Tensor
 from raysr.data.images.codec import encode_png
 from raysr.data.images.formats import EXTENSIONS
 from raysr.errors import InputError, RunError, suggest
-from raysr.storage.destinations import check_outputs
+from raysr.records.outputs import check_outputs
 from raysr.storage.paths import StoredPath
 from raysr.styles.generative.config import NoiseGeneratorConfig
 from raysr.styles.generative.evaluation import create_validators, sets_of_run

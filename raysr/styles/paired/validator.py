@@ -14,7 +14,7 @@ from raysr.data.images.codec import encode_png
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.levels import WHITE
 from raysr.data.pairs.datasets import Input, Pair, ValInputs, ValPairs
-from raysr.errors import InputError, under_key
+from raysr.errors import InputError, some_of, under_key
 from raysr.metrics.cache import read_baseline, write_baseline
 from raysr.metrics.catalog import Metric, Scorer
 from raysr.metrics.fidelity import Protocol, psnr
@@ -25,7 +25,7 @@ from raysr.styles.paired.data import DatasetPair, FurtherInput, ValidationSet
 from raysr.system.heartbeat import beat
 from raysr.training.device.randomness import seeded
 from raysr.training.interface.components import Components
-from raysr.training.interface.validator import ImageValidator, some_of
+from raysr.training.interface.validator import ImageValidator
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from torch import Tensor
 
 from raysr.data.images.sheets import sheet
-from raysr.errors import InputError, RunError, under_key
+from raysr.errors import InputError, RunError, some_of, under_key
 from raysr.metrics.catalog import Direction, Metric, Scorer
 from raysr.metrics.config import ScoreConfig
 from raysr.networks.tiling import Network, is_out_of_memory, run_within_memory
@@ -25,7 +25,6 @@ from raysr.training.interface.components import Components
 log = logging.getLogger(__name__)
 
 _PICTURED_SAMPLES = 4
-_NAMED = 5
 _BASELINE_TILE = 2048  # in output pixels
 
 SampleT = TypeVar("SampleT", bound=tuple[Any, ...])
@@ -253,7 +252,3 @@ class ImageValidator(Validator, Generic[SampleT]):
                 min(row[metric.name], metric.ceiling) for row in rows.values()
             )
         return means
-
-
-def some_of(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")

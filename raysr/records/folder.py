@@ -1,0 +1,192 @@
+"""Where a run keeps each of its files. No other code spells their names."""
+
+import re
+import time
+from dataclasses import dataclass
+
+from raysr.records.reports import Role
+from raysr.storage.paths import StoredPath
+
+RESULT_FILE, SETTINGS_FILE, EXPERIMENT_FILE = "result.json", "settings.json", "experiment.yml"
+STAGE_LIST_FILE, STAGE_START_FILE = "stages.json", "stage.json"
+REPORT_FILE, TABLE_FILE, WINNER_FILE = "report.html", "trials.csv", "best.yml"
+FINGERPRINTS_FOLDER, LOGS_FOLDER = "fingerprints", "logs"
+ERROR_FILE = "error.txt"
+WEIGHTS_FILES: dict[Role, str] = {"best": "best.safetensors", "last": "last.safetensors"}
+
+RUN_MARKERS = (RESULT_FILE, SETTINGS_FILE, STAGE_LIST_FILE)
+"""A folder that holds one of these, in a format of raysr's, is a run's."""
+LOCK_FILES = (".lock", ".lease")
+RUN_NAMES = (
+    *RUN_MARKERS,
+    *(STAGE_START_FILE, EXPERIMENT_FILE, REPORT_FILE, TABLE_FILE, WINNER_FILE),
+    *(FINGERPRINTS_FOLDER, LOGS_FOLDER, *LOCK_FILES),
+)
+"""What a run writes in its folder, beside its trials. Any other names are free for the user."""
+TRIAL_NAMES = (
+    *WEIGHTS_FILES.values(),
+    *("checkpoints", "weights", "discriminators", "pictures", "validation", "history", "profile"),
+    *("started.json", "layout.json", ERROR_FILE),
+)
+TRIAL_ID = re.compile(r"t[0-9]{3,9}")
+FIRST_TRIAL = "t001"
+
+
+def checkpoint_name(step: int) -> str:
+    """Relative to the trial's folder, as reports and records hold it."""
+    return f"checkpoints/step-{step:09d}.pt"
+
+
+def checkpoint_step(name: str) -> int | None:
+    """The step in a path that ends in a `checkpoint_name`."""
+    found = re.search(r"checkpoints/step-(\d{9})\.pt$", name)
+    return int(found[1]) if found else None
+
+
+def picture_name(key: str, step: int) -> str:
+    """Relative to the trial's folder."""
+    return f"pictures/{key}/step-{step:09d}.png"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The folder of a run, or of one stage of a run. It need not exist."""
+
+    path: StoredPath
+
+    @property
+    def result(self) -> StoredPath:
+        return self.path / RESULT_FILE
+
+    @property
+    def settings(self) -> StoredPath:
+        return self.path / SETTINGS_FILE
+
+    @property
+    def experiment(self) -> StoredPath:
+        return self.path / EXPERIMENT_FILE
+
+    @property
+    def stage_list(self) -> StoredPath:
+        return self.path / STAGE_LIST_FILE
+
+    @property
+    def stage_start(self) -> StoredPath:
+        return self.path / STAGE_START_FILE
+
+    @property
+    def report(self) -> StoredPath:
+        return self.path / REPORT_FILE
+
+    @property
+    def code_fingerprint(self) -> StoredPath:
+        return self.path / f"{FINGERPRINTS_FOLDER}/code.json"
+
+    @property
+    def has_record(self) -> bool:
+        return self.result.is_file()
+
+    @property
+    def has_stages(self) -> bool:
+        return self.stage_list.is_file()
+
+    def trial(self, trial_id: str = FIRST_TRIAL) -> "TrialFolder":
+        return TrialFolder(self.path / trial_id)
+
+    def data_fingerprint(self, digest: str) -> StoredPath:
+        return self.path / f"{FINGERPRINTS_FOLDER}/data-{digest}.json"
+
+    def data_fingerprints(self) -> list[StoredPath]:
+        return list(_matching(self.path / FINGERPRINTS_FOLDER, r"data-([0-9a-f]{16})\.json").values())
+
+    def new_log(self) -> StoredPath:
+        """The log of a command that starts now."""
+        return self.path / f"{LOGS_FOLDER}/{time.strftime('%Y%m%d-%H%M%S')}.log"
+
+    def logs(self) -> list[StoredPath]:
+        """The oldest first."""
+        return list(_matching(self.path / LOGS_FOLDER, r"(.*)\.log").values())
+
+
+@dataclass(frozen=True)
+class TrialFolder:
+    """The folder of one trial. It need not exist."""
+
+    path: StoredPath
+
+    @classmethod
+    def holding(cls, file: StoredPath) -> "TrialFolder":
+        """The trial in which a checkpoint or a weights file lies, if it lies in one."""
+        folder = _parent(file)
+        return cls(folder if file.name in WEIGHTS_FILES.values() else _parent(folder))
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(_parent(self.path))
+
+    @property
+    def started(self) -> StoredPath:
+        return self.path / "started.json"
+
+    @property
+    def memory_format(self) -> StoredPath:
+        return self.path / "layout.json"
+
+    @property
+    def error(self) -> StoredPath:
+        return self.path / ERROR_FILE
+
+    @property
+    def checkpoints(self) -> StoredPath:
+        return self.path / "checkpoints"
+
+    def checkpoint(self, step: int) -> StoredPath:
+        return self.path / checkpoint_name(step)
+
+    def inherited_checkpoint(self, step: int) -> StoredPath:
+        """Under `pbt`: a copy of another trial's checkpoint, from which this trial continues."""
+        return self.checkpoints / f"inherited-{step:09d}.pt"
+
+    def checkpoint_steps(self) -> list[int]:
+        return [int(step) for step in _matching(self.checkpoints, r"step-(\d{9})\.pt")]
+
+    def weights(self, role: Role) -> StoredPath:
+        return self.path / WEIGHTS_FILES[role]
+
+    def kept_weights(self, step: int) -> StoredPath:
+        return self.path / f"weights/step-{step:09d}.safetensors"
+
+    def kept_steps(self) -> list[int]:
+        return [int(step) for step in _matching(self.path / "weights", r"step-(\d{9})\.safetensors")]
+
+    def discriminators(self, weights: StoredPath) -> StoredPath:
+        """The file with the discriminators of the same step as one of the trial's weights files."""
+        return self.path / f"discriminators/{weights.name}"
+
+    def history(self, step: int) -> StoredPath:
+        """The reports between the checkpoint before this step's and this one."""
+        return self.path / f"history/until-{step:09d}.json"
+
+    def history_files(self, since: int = 0) -> list[StoredPath]:
+        """Those that were written at step `since` or later, in order."""
+        files = _matching(self.path / "history", r"until-(\d+)\.json")
+        return [file for step, file in files.items() if int(step) >= since]
+
+    def validation_outputs(self, step: int) -> StoredPath:
+        return self.path / f"validation/step-{step:09d}"
+
+    def profile(self, rank: int) -> StoredPath:
+        return self.path / f"profile/rank-{rank}.json"
+
+
+def _matching(folder: StoredPath, pattern: str) -> dict[str, StoredPath]:
+    """The files whose names match, in order, by the pattern's group."""
+    matches = (re.fullmatch(pattern, name) for name in folder.names())
+    return {match[1]: folder / match[0] for match in matches if match}
+
+
+def _parent(path: StoredPath) -> StoredPath:
+    if path.parts:
+        return StoredPath(path.root, path.parts[:-1])
+    address, mark, options = path.root.partition("?") if path.local is None else (path.root, "", "")
+    return StoredPath(address.rstrip("/").rpartition("/")[0] + mark + options)
