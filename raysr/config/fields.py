@@ -25,6 +25,7 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
+from raysr.config.marks import Mark
 from raysr.config.variables import check_written, expanded, map_texts, names_a_variable, unmasked
 from raysr.errors import InputError, suggest
 from raysr.redaction import names_a_secret, redact_values
@@ -220,7 +221,7 @@ _InEpochs = Annotated[str, Field(pattern=r"^[-+.\deE\s]+[eE][pP][oO][cC][hH][sS]
 
 # A number of steps, or `N epochs`. Styles only ever see steps.
 Steps = Annotated[Natural, WrapValidator(_read_duration, Natural | _InEpochs), _write_duration]
-Interval = Annotated[Count, WrapValidator(_read_duration, Count | _InEpochs), _write_duration]
+Interval = Annotated[Count, WrapValidator(_read_duration, Count | _InEpochs), _write_duration, Mark.LENGTH]
 
 
 def _read_start(value: Any, check: ValidatorFunctionWrapHandler, info: ValidationInfo) -> int:
@@ -266,8 +267,10 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, Path) or type(value) is int else value
 
 
-# An absolute path, a URI, or `builtin:...`.
-Location = Annotated[str, BeforeValidator(_as_text, str | int), AfterValidator(_resolve_location)]
+# An absolute path or a URI that a run may write to.
+Destination = Annotated[str, BeforeValidator(_as_text, str | int), AfterValidator(_resolve_location)]
+# One that it reads, which can also be `builtin:...`.
+Location = Annotated[Destination, Mark.READ]
 
 
 def _check_name(value: str, *, marks: bool = False) -> str:

@@ -13,11 +13,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import ConfigDict, SecretStr, TypeAdapter, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic.errors import PydanticUserError
 from pydantic.fields import FieldInfo
 
-from raysr.config.fields import Section, check_null, with_variables
+from raysr.config.fields import Section, check_null, sections_in, with_variables
+from raysr.config.marks import Mark, has_mark
 from raysr.config.user_code import check_trusted, is_reference
 from raysr.config.validation import wrong_value
 from raysr.config.variables import check_written, expanded, names_a_variable, unmasked, unset_variables
@@ -337,3 +346,18 @@ def _limiting_memory() -> Iterator[None]:
 
     with register_module_parameter_registration_hook(count):
         yield
+
+
+def paths_in(config: BaseModel) -> Iterator[tuple[str, str]]:
+    """The key and path of each local file or folder that a config reads."""
+    for key, section in sections_in(config):
+        types = {name: field.rebuild_annotation() for name, field in type(section).model_fields.items()}
+        if isinstance(section, Part):
+            types = {
+                name: each.annotation for name, each in named_parameters(section.factory).items()
+            } | types
+        for name, value in section:
+            if has_mark(types.get(name), Mark.READ):
+                paths = value if isinstance(value, list | tuple) else [value]
+                local = (path for path in paths if isinstance(path, str) and path.startswith("/"))
+                yield from ((f"{key}.{name}".lstrip("."), path) for path in local)

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from raysr.config.domains import Domain
 from raysr.config.fields import Count, Interval, Natural, Number, Seconds, Section
+from raysr.config.marks import Mark
 from raysr.errors import InputError
 
 MAX_TRIALS = 100_000
@@ -49,34 +50,36 @@ class SchedulerConfig(Section):
 class TuneConfig(Section):
     """A sweep. `raysr train` uses the file's own values, and of this section only `metric`."""
 
-    metric: Annotated[list[str], Field(min_length=2, max_length=2)] | str | None = None
+    metric: Annotated[Annotated[list[str], Field(min_length=2, max_length=2)] | str | None, Mark.DECIDING] = (
+        None
+    )
     """The score to compare, also for the best checkpoint. `psnr` is the first validation set's;
     `photos/psnr` names a set. Default: the style's first score. A list of two scores gives two
     objectives, and the first picks the best trial."""
-    trials: Annotated[Count, Field(le=MAX_TRIALS)] | None = None
+    trials: Annotated[Annotated[Count, Field(le=MAX_TRIALS)] | None, Mark.FREE] = None
     """How many trials run, each with other values. Default: the whole grid, or 8 if anything is drawn."""
-    search: Literal["random", "optuna", "external"] = "random"
+    search: Annotated[Literal["random", "optuna", "external"], Mark.FOR_SWEEPS] = "random"
     """How values are chosen. `optuna` learns from the trials so far. `build_tuner` records `external` for
     a `search_alg`."""
-    scheduler: SchedulerConfig = SchedulerConfig()
+    scheduler: Annotated[SchedulerConfig, Mark.FOR_SWEEPS] = SchedulerConfig()
     """`asha`, `halving`, `median`, `pbt`, `none`, or a mapping. With `seeds`, the default is `none`."""
-    seeds: Annotated[Count, Field(le=100)] = 1
+    seeds: Annotated[Count, Field(le=100), Mark.FOR_SWEEPS] = 1
     """Runs each of `trials` under this many seeds, and ranks by their mean."""
-    rank_by: Literal["shipped", "best"] = "shipped"
+    rank_by: Annotated[Literal["shipped", "best"], Mark.FREE] = "shipped"
     """Ranks trials by the weights that they give (`train.ship`), or by their best whichever they give."""
-    same_scoring: bool = True
+    same_scoring: Annotated[bool, Mark.FREE] = True
     """Refuses trials that are scored on different data or by different rules. `false` ranks them anyway."""
-    time_budget: Seconds | None = None
+    time_budget: Annotated[Seconds | None, Mark.FREE] = None
     """Ends the sweep after this long: seconds, or such as `90m` or `2d`."""
-    step_budget: Count | None = None
+    step_budget: Annotated[Count | None, Mark.FREE] = None
     """Ends the sweep when its trials together have taken this many steps."""
-    target: Number | None = None
+    target: Annotated[Number | None, Mark.FREE] = None
     """Ends the sweep when a trial reaches this score."""
-    keep_checkpoints: Natural | None = None
+    keep_checkpoints: Annotated[Natural | None, Mark.FREE, Mark.HOUSEKEEPING] = None
     """When the sweep has finished, only this many of the best trials keep checkpoints. Weights stay."""
-    max_concurrent: Count | None = None
+    max_concurrent: Annotated[Count | None, Mark.FREE, Mark.HOUSEKEEPING] = None
     """A cap on the trials that run at once. Default: as many as the resources allow."""
-    space: dict[str, Domain] = Field(default_factory=dict)
+    space: Annotated[dict[str, Domain], Mark.FOR_SWEEPS] = Field(default_factory=dict)
     """Dotted keys of this file, and the values to try."""
 
     @model_validator(mode="before")

@@ -17,6 +17,7 @@ from raysr.config.fields import (
     Section,
     Start,
 )
+from raysr.config.marks import Mark
 from raysr.errors import InputError
 
 
@@ -33,7 +34,7 @@ class TrainConfig(Section):
 
     steps: Interval | None = None
     """How long to train. Give this or `epochs`."""
-    epochs: Positive | None = None
+    epochs: Annotated[Positive | None, Mark.LENGTH] = None
     """How long to train, in passes over the training data."""
     weights: Location | None = None
     """For a style of your own: a run folder, weights file or checkpoint. Each network that the style builds
@@ -62,37 +63,37 @@ class TrainConfig(Section):
     deterministic: bool | Literal["warn"] = False
     """On a GPU, use only algorithms that repeat exactly, and no TF32. With `warn`, an operation that has
     none runs with a warning. The CPU always repeats."""
-    profile: bool = False
+    profile: Annotated[bool, Mark.FREE] = False
     """Write a torch profiler trace of five steps to the trial's `profile/`. `--profile` sets this."""
-    loaders: Annotated[Natural | None, Auto] = None
+    loaders: Annotated[Natural | None, Auto, Mark.FREE] = None
     """Background loading processes for each worker. `auto`: none on a CPU; beside a GPU, as many as a
     timed batch needs."""
-    log_every: Interval = 10
+    log_every: Annotated[Interval, Mark.FREE] = 10
     """Steps between records of the mean losses, the rates and the speed."""
-    validate_every: Interval | None = None
+    validate_every: Annotated[Interval | None, Mark.FOR_SWEEPS] = None
     """Steps between validations. Default: a tenth of the run. The last step is always validated."""
-    pictures_every: Interval | None = None
+    pictures_every: Annotated[Interval | None, Mark.FREE] = None
     """Steps between pictures. Default: `validate_every`."""
-    checkpoint_every: Interval | None = None
+    checkpoint_every: Annotated[Interval | None, Mark.FREE] = None
     """Steps between checkpoints. Default: `validate_every`. A new best score also makes one."""
-    checkpoint_after: Seconds = 900.0
+    checkpoint_after: Annotated[Seconds, Mark.FREE] = 900.0
     """Also make a checkpoint when this long has passed since the last: seconds, or such as `15m`."""
-    keep_every: Interval | None = None
+    keep_every: Annotated[Interval | None, Mark.FREE] = None
     """Steps between weights files in `weights/`, which are never deleted."""
-    save_outputs: bool = False
+    save_outputs: Annotated[bool, Mark.FREE] = False
     """Write each validation's output images to `validation/`."""
-    metric: str | None = None
+    metric: Annotated[str | None, Mark.DECIDING] = None
     """The score that picks the best checkpoint, such as `ssim` or `photos/psnr`. Default: `tune.metric`,
     else the style's first."""
     judge_from: Start | None = None
     """The first step whose validation counts for the best checkpoint, the ranking and `patience`. Default:
     the step at which the last loss, optimizer or graph step with an `after` begins."""
-    ship: Literal["auto", "best", "last"] = "auto"
+    ship: Annotated[Literal["auto", "best", "last"], Mark.FREE, Mark.WHOLE_RUN] = "auto"
     """The weights that a trial gives, in every command and in MLflow, and is ranked by. `auto` is `last`
     for a GAN that a fidelity score such as PSNR decides, and else `best`. It can change later."""
     patience: Interval | None = None
     """Stop early when the score that picks the best checkpoint has not improved for this many steps."""
-    max_skipped: Count = 50
+    max_skipped: Annotated[Count, Mark.FREE] = 50
     """The trial fails when this many updates in a row have a loss or gradient that is not finite."""
 
     @model_validator(mode="after")

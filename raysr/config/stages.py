@@ -9,7 +9,9 @@ from pydantic import ConfigDict, Field
 from raysr.config.composition import flatten, merge, override, split_key, under_any
 from raysr.config.domains import Domain, signature
 from raysr.config.fields import Location, Name, RunName, Section
+from raysr.config.marks import Mark, marked
 from raysr.config.reader import Document, KeyPath, value_at
+from raysr.config.sections import TrainConfig
 from raysr.config.validation import validate
 from raysr.errors import InputError, suggest
 from raysr.redaction import MASK
@@ -304,8 +306,7 @@ def _section(document: Document, key: str) -> Any:
 
 
 def _is_duration(key: str) -> bool:
-    """The keys of `train` that a brief search shortens."""
-    return key in ("steps", "epochs", "patience") or key.endswith("_every")
+    return key in marked(TrainConfig, Mark.LENGTH)
 
 
 def _check_entries(document: Document) -> None:

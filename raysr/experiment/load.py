@@ -14,6 +14,7 @@ from raysr.config import composition
 from raysr.config.composition import Overrides
 from raysr.config.fields import Section, in_epochs, sections_in
 from raysr.config.gates import gates_in
+from raysr.config.marks import Mark
 from raysr.config.reader import Document
 from raysr.config.search import TuneConfig
 from raysr.config.stages import Outline, Stage, StagedFile, StageFile
@@ -32,8 +33,6 @@ from raysr.training.optim.optimizers import OptimizerConfig
 
 log = logging.getLogger(__name__)
 
-# These describe the run as a whole, so its trials cannot differ in them.
-_UNSWEEPABLE = ("name", "style", "output", "tracking", "tune", "extends", "stages", "train.ship")
 _OPTIONS_TRIED = 64
 
 
@@ -102,7 +101,7 @@ class Experiment:
     def _try_space(self) -> None:
         """Try each swept key at its options or at both ends, so that a bad one does not fail hours in."""
         for key, domain in self.config.tune.space.items() if self.config.tune else ():
-            if key in _UNSWEEPABLE or key.partition(".")[0] in _UNSWEEPABLE:
+            if composition.under_any(key, (*self.config.marked(Mark.WHOLE_RUN), "extends", "stages")):
                 message = f"`{key}` is the same for all trials and cannot be swept"
                 raise self.locate(InputError(message, f"tune.space.{key}"))
             for value in domain.examples()[:_OPTIONS_TRIED]:

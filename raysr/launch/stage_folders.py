@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from raysr.config.composition import flatten, override, under_any
+from raysr.config.marks import Mark
 from raysr.config.reader import Document
 from raysr.config.stages import Stage, StageFile
 from raysr.config.user_code import is_reference
@@ -21,8 +22,6 @@ from raysr.sweep.schedulers import checked_plan
 from raysr.tracking.naming import StageOf
 from raysr.weights.files import read_description
 from raysr.weights.run_folders import find_trial
-
-_WITHOUT_EFFECT_ON_THE_WINNER = ("tune.keep_checkpoints", "tune.max_concurrent")
 
 
 class StageFolders:
@@ -196,6 +195,6 @@ def _difference(options: RunOptions, record: RunRecord) -> str:
     return "".join(
         f"\n  {key}: {json.dumps(before.get(key))} -> {json.dumps(now.get(key))}"
         for key in before | flatten(experiment.written_values)
-        if under_any(key, watched) and key not in _WITHOUT_EFFECT_ON_THE_WINNER
+        if under_any(key, watched) and key not in experiment.config.marked(Mark.HOUSEKEEPING)
         if before.get(key) != now.get(key)
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 from raysr.config.composition import flatten, split_key, under_any
 from raysr.config.domains import Domain, signature
+from raysr.config.marks import Mark
 from raysr.config.reader import value_at
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
@@ -70,7 +71,7 @@ def _refuse_override(experiment: Experiment, key: str) -> None:
 
 
 def _refuse_swept_scoring(experiment: Experiment, key: str, domain: Domain) -> None:
-    scoring = ("train.metric", *experiment.config.scoring_keys)
+    scoring = experiment.config.marked(Mark.DECIDING, Mark.SCORING)
     if not any(under_any(key, [each]) or under_any(each, [key]) for each in scoring):
         return
     files = (flatten(experiment.for_trial({key: value}).values) for value in domain.examples())

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from raysr.config.composition import under_any
+from raysr.config.marks import Mark
 from raysr.config.search import SchedulerConfig, TuneConfig
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
@@ -89,7 +90,7 @@ class Sweep:
         self._first = next(iter(plan))
         self._repeats = repeats_in(planned, self.trials) if self.tune.seeds > 1 else {}
         self._sweeps_data = any(
-            under_any(key, (*experiment.config.scoring_keys, "data")) for key in plan[self._first]
+            under_any(key, (*experiment.config.marked(Mark.SCORING), "data")) for key in plan[self._first]
         )
         scored = any(trial.last or trial.best for trial in record.included)
         self._facts_must_hold = scored and (self.tune.same_scoring or not self._sweeps_data)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from raysr.config.fields import Count, Location, Section, resolve_location
+from raysr.config.marks import Mark
 from raysr.data.images.formats import EXTENSIONS, Extensions
 from raysr.errors import InputError
 from raysr.redaction import redact_values
@@ -38,7 +39,9 @@ def _read_template(value: Any) -> str:
     return value
 
 
-_Locations = Annotated[str | tuple[str, ...], BeforeValidator(_read_locations, Location | list[Location])]
+_Locations = Annotated[
+    str | tuple[str, ...], BeforeValidator(_read_locations, Location | list[Location]), Mark.READ
+]
 
 
 def each_location(locations: str | tuple[str, ...] | None) -> tuple[str, ...]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
+from raysr.config.parts import paths_in
 from raysr.errors import InputError
-from raysr.experiment.input_paths import paths_in
 from raysr.experiment.load import Experiment
 from raysr.launch.opening.fingerprints import CodeFingerprint, DataFingerprint, data_file, data_files
 from raysr.launch.opening.folder import changed_scoring
@@ -31,7 +31,7 @@ def read_data(experiment: Experiment, plan: Plan) -> dict[str, DataFingerprint]:
     found = {}
     for name, params in plan.items():
         trial = experiment.for_trial(params)
-        if all(Path(path).exists() for _, path in paths_in(trial.values)):
+        if all(Path(path).exists() for _, path in paths_in(trial.config)):
             with trial.locating_errors():
                 setup = TrialSetup.load(trial, World(torch.device("cpu")), trial.run_folder / name)
                 found[name] = setup.fingerprint(setup.build())

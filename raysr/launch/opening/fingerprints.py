@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from raysr.config.composition import flatten, under_any
+from raysr.config.marks import Mark
 from raysr.config.user_code import definitions_in_main, is_reference, references_in
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.opening.code_digests import CodeDigests, code_changes, digest, module_digests
-from raysr.launch.opening.folder import NO_EFFECT_ON_LEARNING
 from raysr.launch.opening.script_digests import ScriptDigests
 from raysr.records.facts import metric_facts, scored_alike
 from raysr.records.formats import FINGERPRINTS
@@ -158,10 +158,10 @@ def data_file(trial: Experiment) -> StoredPath:
     config, values = trial.config, flatten(without_secrets(trial.values))
     deciding = [f"metrics.{score.rpartition('/')[2]}" for score in config.objectives()]
     if is_reference(config.style):  # its data can depend on any key
-        ignored = (*NO_EFFECT_ON_LEARNING, "tune", "train.accumulate", "train.validate_every")
-        keys = [key for key in values if not under_any(key, (*ignored, *config.harmless_keys))]
+        ignored = (*config.marked(Mark.FREE, Mark.FOR_SWEEPS), "tune", "train.accumulate")
+        keys = [key for key in values if not under_any(key, ignored)]
     else:
-        keys = [key for key in values if under_any(key, ("data", "seed", *config.scoring_keys))]
+        keys = [key for key in values if under_any(key, ("data", "seed", *config.marked(Mark.SCORING)))]
     keys = [key for key in keys if under_any(key, deciding) or not under_any(key, ["metrics"])]
     return trial.run_folder / f"fingerprints/data-{digest({key: values[key] for key in sorted(keys)})}.json"
 

@@ -9,6 +9,7 @@ import yaml
 
 from raysr.config.composition import flatten, under_any
 from raysr.config.fields import sections_in
+from raysr.config.marks import Mark
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.opening.identity import settle_identity
@@ -27,38 +28,6 @@ Kind = Literal["sweep", "single"]
 Changes = dict[str, tuple[Any, Any]]
 """Each dotted key, with its value before and now."""
 
-NO_EFFECT_ON_LEARNING = (
-    "callbacks",
-    "name",
-    "output",
-    "resources",
-    "tracking",
-    "train.checkpoint_after",
-    "train.checkpoint_every",
-    "train.keep_every",
-    "train.loaders",
-    "train.log_every",
-    "train.max_skipped",
-    "train.pictures_every",
-    "train.profile",
-    "train.save_outputs",
-    "train.ship",
-    "tune.keep_checkpoints",
-    "tune.max_concurrent",
-    "tune.rank_by",
-    "tune.same_scoring",
-    "tune.step_budget",
-    "tune.target",
-    "tune.time_budget",
-    "tune.trials",
-)
-_UNUSED_BY_A_SINGLE_RUN = (
-    "train.validate_every",
-    "tune.scheduler",
-    "tune.search",
-    "tune.seeds",
-    "tune.space",
-)
 _FROM_THE_FILE = {"metric", "mode", "objectives", "rank_by", "seeds", "ship", "ship_is_auto", "style"}
 
 
@@ -224,8 +193,9 @@ def _changes(stored: dict[str, Any], experiment: Experiment, kind: Kind) -> Chan
     keys = [*before, *flatten(experiment.written_values)]
     changes = {key: (before.get(key), now.get(key)) for key in keys if before.get(key) != now.get(key)}
     changes |= dict(_reorderings(stored, experiment.values))
-    harmless = NO_EFFECT_ON_LEARNING + experiment.config.harmless_keys
-    harmless += _UNUSED_BY_A_SINGLE_RUN if kind == "single" else ()
+    harmless = experiment.config.marked(Mark.FREE)
+    if kind == "single":
+        harmless += experiment.config.marked(Mark.FOR_SWEEPS)
     # Handing the rest of a sweep to a searcher or scheduler of Ray's changes no trial that has run.
     harmless += ("tune.search",) if now.get("tune.search") == "external" else ()
     harmless += ("tune.scheduler",) if now.get("tune.scheduler.type") == "external" else ()
@@ -277,7 +247,7 @@ def _check_changes(
         raise ChangedFile(
             f"{refusal}{new_name}, or pass --accept-changes to go on with the new values.", listing
         )
-    rescoring = {"train.metric", "tune.metric", *experiment.config.scoring_keys}
+    rescoring = set(experiment.config.marked(Mark.DECIDING, Mark.SCORING))
     if _deciding_keys(record) == _deciding_keys(new_record(experiment, record.kind, {})):
         rescoring = rescoring - {"metrics", "feature_distance"} | {*_deciding_keys(record)}
     if record.kind == "sweep" and any(under_any(key, rescoring) for key in changes):

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, SerializeAsAny, model_validator
 
 from raysr.config.fields import Count, Location, Name, Natural, Positive, Section
+from raysr.config.marks import Mark
 from raysr.config.parts import Catalog, Part
 from raysr.data.images.formats import Extensions
 from raysr.errors import InputError
@@ -102,7 +103,7 @@ class BurstDataConfig(Section):
     """Photographs, recorded bursts, or `type: module:Class` for a dataset of your own."""
 
     train: TrainSet
-    val: dict[Name, ValSet] = Field(default_factory=dict)
+    val: Annotated[dict[Name, ValSet], Mark.SCORING] = Field(default_factory=dict)
     """Validation sets by name."""
     allow_overlap: bool = False
     """Train on validation images too. By default their folders are left out, and other overlap is refused."""
@@ -138,14 +139,14 @@ class BurstScoringConfig(Section):
 class BurstConfig(StyleConfig):
     metric_catalog: ClassVar[Sequence[Metric]] = LINEAR_METRICS
 
-    scale: Count = 4
+    scale: Annotated[Count, Mark.SCORING] = 4
     """How many times larger HR is than a frame's mosaic. The packed planes are half the mosaic's size."""
     data: BurstDataConfig
     generator: BurstGeneratorConfig
     losses: dict[Name, BurstLossConfig]
     """The terms of the loss, under names of your choice."""
     optimizers: BurstOptimizersConfig = BurstOptimizersConfig()
-    scoring: BurstScoringConfig = BurstScoringConfig()
+    scoring: Annotated[BurstScoringConfig, Mark.SCORING] = BurstScoringConfig()
 
     @property
     def synthesis(self) -> Synthesis:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from filelock import FileLock
 
-from raysr.config.fields import Location
+from raysr.config.fields import Destination
 from raysr.data.classes import LabelledImages
 from raysr.errors import InputError
 from raysr.system.heartbeat import transferring
@@ -17,7 +17,7 @@ _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as for image files
 
 
 def open_cifar10(
-    root: Location, download: bool = True, split: Literal["train", "test"] = "train", *, channels: int = 3
+    root: Destination, download: bool = True, split: Literal["train", "test"] = "train", *, channels: int = 3
 ) -> LabelledImages:
     """CIFAR-10's 50,000 training or 10,000 test images, kept in `root` and downloaded there on first use."""
     from torchvision.datasets import CIFAR10

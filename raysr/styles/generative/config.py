@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from raysr.config.composition import under_any
 from raysr.config.fields import Count, Name, NonNegative, Section
+from raysr.config.marks import Mark
 from raysr.config.parts import Catalog, Part
 from raysr.errors import InputError
 from raysr.losses.adversarial import LeastSquaresLoss, RelativisticLoss, WassersteinLoss
@@ -85,7 +86,7 @@ class GenerativeDataConfig(SquaresConfig):
     """What the generator learns to imitate."""
 
     train: TrainImagesConfig
-    val: dict[Name, ImagesConfig] = Field(default_factory=dict)
+    val: Annotated[dict[Name, ImagesConfig], Mark.SCORING] = Field(default_factory=dict)
     """Held-out sets by name to score against. Default: a held-out split of `train`, or else its images."""
     allow_overlap: bool = False
     """Train on validation images too. By default their folders are left out, and other overlap is refused."""
@@ -186,7 +187,7 @@ class GenerativeConfig(StyleConfig):
     augment: AugmentConfig | None = None
     """For small data sets."""
     optimizers: GenerativeOptimizersConfig = GenerativeOptimizersConfig()
-    scoring: SampleScoringConfig = SampleScoringConfig()
+    scoring: Annotated[SampleScoringConfig, Mark.SCORING] = SampleScoringConfig()
 
     def added_metrics(self) -> dict[str, Any]:
         if self.metrics and not self.scoring.enabled:

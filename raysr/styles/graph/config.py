@@ -1,10 +1,11 @@
 """The keys of the `graph` style."""
 
-from typing import ClassVar, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from raysr.config.fields import Section
+from raysr.config.marks import Mark
 from raysr.errors import InputError, suggest
 from raysr.styles.graph.keys import Key, Keys
 from raysr.styles.graph.networks import GraphDiscriminatorConfig, GraphGeneratorConfig, GraphNetworkConfig
@@ -28,9 +29,6 @@ class EvaluateConfig(Section):
 
 
 class GraphConfig(PairedConfig):
-    harmless_keys: ClassVar[tuple[str, ...]] = (*PairedConfig.harmless_keys, "pictures")
-    scoring_keys: ClassVar[tuple[str, ...]] = (*PairedConfig.scoring_keys, "evaluate")
-
     generators: dict[Key, GraphGeneratorConfig]
     """Under names of your choice."""
     discriminators: dict[Key, GraphDiscriminatorConfig] = Field(default_factory=dict)
@@ -39,8 +37,8 @@ class GraphConfig(PairedConfig):
     """What one training step consists of, in order."""
     optimizers: dict[Key, OptimizerConfig] = Field(default_factory=dict)
     """By network, or by the names that `trains` maps networks to. A network without one gets Adam."""
-    evaluate: EvaluateConfig
-    pictures: Keys = ()
+    evaluate: Annotated[EvaluateConfig, Mark.SCORING]
+    pictures: Annotated[Keys, Mark.FREE] = ()
     """State keys of the training batch to log as pictures, every `train.pictures_every` steps."""
     extra_inputs: Keys = ()
     """Further tensors in the items of a dataset of your own, which the state then begins with."""

@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from raysr.config.fields import Name, Section
+from raysr.config.marks import Mark
 from raysr.errors import InputError, suggest, under_key
 from raysr.losses.metric_library import is_from_library, takes_any_columns, takes_picks
 from raysr.metrics.catalog import RETRIEVAL_METRICS, Metric
@@ -67,7 +68,7 @@ class MetricConfig(StyleConfig):
     """The terms of the total, under names of your choice."""
     optimizers: dict[Name, OptimizerConfig] = Field(default_factory=dict)
     """For `trunk`, `embedder`, and each collector or loss that learns, by its name. Default: Adam at 2e-4."""
-    scoring: RetrievalScoring = RetrievalScoring()
+    scoring: Annotated[RetrievalScoring, Mark.SCORING] = RetrievalScoring()
 
     def set_names(self) -> list[str]:
         return list(self.data.val)

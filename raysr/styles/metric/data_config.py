@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from raysr.config.fields import Count, Location, Name, Section
+from raysr.config.marks import Mark
 from raysr.config.parts import Catalog, Part
 from raysr.data.classes import folders_of
 from raysr.data.images.formats import Extensions
@@ -234,7 +235,7 @@ class MetricDataConfig(InputFormat):
     ]
     sampler: SamplerConfig | None = None
     """Decides which images make up the batches, in place of `train.per_class`."""
-    val: dict[Name, ValidationSection] = Field(default_factory=dict)
+    val: Annotated[dict[Name, ValidationSection], Mark.SCORING] = Field(default_factory=dict)
     """Validation sets by name, of classes that are not trained on."""
     allow_overlap: bool = False
     """Train on validation images too. By default their folders are left out, and other overlap is refused."""

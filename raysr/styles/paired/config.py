@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from raysr.config.fields import Count, Name, Section
+from raysr.config.marks import Mark
 from raysr.config.parts import Catalog, Part
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.steps import StepConfig, StepList
@@ -104,7 +105,7 @@ class PairedDataConfig(Section):
     train: Annotated[
         SerializeAsAny[TrainSetConfig | DatasetConfig], folders_or_dataset(TrainSetConfig, DatasetConfig)
     ]
-    val: dict[Name, ValSet] = Field(default_factory=dict)
+    val: Annotated[dict[Name, ValSet], Mark.SCORING] = Field(default_factory=dict)
     """Validation sets by name."""
     allow_overlap: bool = False
     """Train on validation images too. By default their folders are left out, and other overlap is refused."""
@@ -136,14 +137,13 @@ class PairedDataConfig(Section):
 
 
 class PairedConfig(StyleConfig):
-    scoring_keys: ClassVar[tuple[str, ...]] = (*StyleConfig.scoring_keys, "feature_distance")
     metric_catalog: ClassVar[Sequence[Metric]] = IMAGE_METRICS
 
-    scale: Count = 4
+    scale: Annotated[Count, Mark.SCORING] = 4
     """How many times larger HR is than LR."""
     data: PairedDataConfig
-    scoring: Protocol = Protocol()
-    feature_distance: FeatureDistanceConfig | None = None
+    scoring: Annotated[Protocol, Mark.SCORING] = Protocol()
+    feature_distance: Annotated[FeatureDistanceConfig | None, Mark.SCORING] = None
     """Adds this score. `{}` is L1 at VGG19's conv5_4; `backbone` names a timm model."""
 
     @model_validator(mode="after")

@@ -7,14 +7,15 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from raysr.config.fields import Location, Name, Natural, RunName, Section, in_epochs, sections_in
+from raysr.config.fields import Destination, Name, Natural, RunName, Section, in_epochs, sections_in
 from raysr.config.gates import gates_in
+from raysr.config.marks import Mark, marked
 from raysr.config.parts import Part
 from raysr.config.search import TuneConfig
 from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
@@ -44,12 +45,8 @@ _ADVERSARY = re.compile(r"discriminator|critic", re.I)
 class StyleConfig(Section):
     """The keys of every experiment file. Each style adds its own."""
 
-    harmless_keys: ClassVar[tuple[str, ...]] = ()
-    """The style's own keys that can change between commands, since they do not affect learning."""
     accumulation_is_neutral: ClassVar[bool] = True
     """False if `train.accumulate` changes what a loss compares. A resize then leaves it as it is."""
-    scoring_keys: ClassVar[tuple[str, ...]] = ("data.val", "scale", "scoring", "metrics")
-    """Keys whose change makes earlier scores incomparable."""
     scores: ClassVar[Mapping[str, str]] = {}
     """Short for `metric_catalog`: each score's name, and whether `higher` or `lower` is better."""
     metric_catalog: ClassVar[Sequence[Metric]] = ()
@@ -57,28 +54,32 @@ class StyleConfig(Section):
     metric_types: ClassVar[Sequence[str]] = tuple(METRICS.entries)
     """The built-in types that `raysr list` offers for `metrics`."""
 
-    name: RunName
+    name: Annotated[RunName, Mark.FREE, Mark.WHOLE_RUN]
     """The run's name, and its folder in `output`. Default: the file's name."""
-    style: str
+    style: Annotated[str, Mark.WHOLE_RUN]
     """The trainer style: a built-in name, or `module:Class`. Default: `sr`."""
     seed: Natural = 0
     """Decides the starting weights, the order and augmentation of samples, and a sweep's draws."""
-    output: Location
+    output: Annotated[Destination, Mark.FREE, Mark.WHOLE_RUN]
     """The folder that holds runs. Default: `runs`."""
     train: TrainConfig
-    metrics: dict[Name, ScoreConfig] = Field(default_factory=dict)
+    metrics: Annotated[dict[Name, ScoreConfig], Mark.SCORING] = Field(default_factory=dict)
     """Scores beside the style's own, under names of your choice."""
-    callbacks: dict[Name, CallbackConfig] = Field(default_factory=dict)
+    callbacks: Annotated[dict[Name, CallbackConfig], Mark.FREE] = Field(default_factory=dict)
     """Your own code that watches each trial, under names of your choice."""
-    resources: ResourcesConfig = ResourcesConfig()
-    tracking: TrackingConfig = TrackingConfig()
-    tune: TuneConfig | None = None
+    resources: Annotated[ResourcesConfig, Mark.FREE] = ResourcesConfig()
+    tracking: Annotated[TrackingConfig, Mark.FREE, Mark.WHOLE_RUN] = TrackingConfig()
+    tune: Annotated[TuneConfig | None, Mark.WHOLE_RUN] = None
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         super().__pydantic_init_subclass__(**options)
         if "scores" in vars(cls):
             cls.metric_catalog = _declared_metrics(cls.scores)
+
+    def marked(self, *marks: Mark) -> tuple[str, ...]:
+        """The dotted keys that have one of these marks."""
+        return marked(type(self), *marks)
 
     def set_names(self) -> list[str]:
         """The names of the validation sets."""

@@ -12,9 +12,9 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 from ray.tune.search import Searcher
 
+from raysr.config.parts import paths_in
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
-from raysr.experiment.input_paths import paths_in
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.cluster import session
 from raysr.launch.backends.cluster.early_stopping import EarlyStopper, UserScheduler, check_scheduler
@@ -217,5 +217,5 @@ def _check_nodes(sweep: Sweep, marker: bytes, capacity: Capacity) -> None:
     trials = [
         sweep.experiment.for_trial(params) for params in representative_trials(sweep.remaining).values()
     ]
-    paths = {path: key for trial in trials for key, path in paths_in(trial.values)}
+    paths = {path: key for trial in trials for key, path in paths_in(trial.config)}
     survey_nodes(sweep.experiment.run_folder, marker, paths, capacity.allocation(trials[0].config.resources))

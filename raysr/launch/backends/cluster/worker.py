@@ -14,9 +14,9 @@ import ray
 import torch
 from ray.train.torch import get_device
 
+from raysr.config.parts import paths_in
 from raysr.config.user_code import define_in_main
 from raysr.errors import InputError
-from raysr.experiment.input_paths import paths_in
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.cluster.jobs.environment import is_submitted
 from raysr.launch.backends.cluster.messages import Job, Retire, worker_queue
@@ -154,7 +154,7 @@ def _run(channel: _JobChannel, world: World, *, first: bool) -> None:
     with forwarding_logs(lambda text: channel.send(Notice(text))):
         define_in_main(pickle.loads(job.definitions))
         experiment, folder = Experiment(job.document, job.source_folder), job.run_folder / job.trial_id
-        paths = {path: key for key, path in paths_in(experiment.values)}
+        paths = {path: key for key, path in paths_in(experiment.config)}
         if job.marker and (lack := what_this_node_lacks(job.run_folder, job.marker, paths)):
             raise _UnfitNode(*lack)
         if first:  # later edits do not reach this process, which has imported the code
