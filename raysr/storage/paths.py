@@ -187,8 +187,9 @@ class StoredPath:
         if self.local is not None:
             files = self.local.rglob(f"*{PARTIAL_SUFFIX}")
             return [StoredPath(str(file)) for file in files if is_partial(file.name)]
-        names = () if self._remote()[0].type_name in _OBJECT_STORES else self.walk()
-        return [self / name for name in names if is_partial(name.rpartition("/")[2])]
+        if self._remote()[0].type_name in _OBJECT_STORES:
+            return []
+        return [self / name for name in self.walk() if is_partial(name.rpartition("/")[2])]
 
     def copy_to(self, destination: Path) -> None:
         if self.local is not None:
@@ -208,14 +209,24 @@ def near(path: StoredPath) -> str:
     return str(local.relative_to(here) if local and local.is_relative_to(here) else path)
 
 
-def _write_local(path: Path, content: bytes) -> None:
+@contextmanager
+def replacing(path: Path, partial: Path | None = None) -> Iterator[Path]:
+    """Gives a path to write to, whose file replaces `path` once the block has ended without an error.
+
+    A caller that writes alone can name the `partial` file. What a kill leaves is then replaced next time.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(partial_name())
+    partial = partial or path.with_name(partial_name())
+    partial.unlink(missing_ok=True)
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())  # or a power cut could leave an empty file that counts as done
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)  # also after a rename, which keeps both links to the same file
+
+
+def _write_local(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)

@@ -1,11 +1,20 @@
-"""The cells of the CSV files that raysr writes."""
+"""The CSV files that raysr writes."""
 
+import csv
+import io
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+\-][0-9]+(\.[0-9]+)?")
+
+
+def csv_text(rows: Iterable[Iterable[Any]], line_end: str = "\r\n") -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator=line_end).writerows(map(csv_cell, row) for row in rows)
+    return text.getvalue()
 
 
 def csv_cell(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A run as HTML: the whole report, and the ranking alone for notebooks."""
+"""The templates of raysr's pages, and a run's report."""
 
 import base64
 import functools
@@ -8,12 +8,10 @@ from pathlib import Path
 import jinja2
 
 from raysr.config.composition import flatten
-from raysr.records.result import RunRecord
 from raysr.views.report.study import Study
-from raysr.views.tables import describe_left_behind
+from raysr.views.tables import describe_left_behind, ranking_html
 from raysr.views.wording import format_score, format_seconds, format_value
 
-_ROWS_IN_A_NOTEBOOK = 20
 _CHARTS = {"sweep": ("curves", "parameters", "importance", "pareto"), "single": ("scores", "losses")}
 
 
@@ -39,13 +37,6 @@ def _templates() -> jinja2.Environment:
 
 def render(template: str, **values: object) -> str:
     return _templates().get_template(template).render(values)
-
-
-def ranking_html(run: RunRecord, most: int | None = _ROWS_IN_A_NOTEBOOK) -> str:
-    ranked = run.ranking()
-    running = [trial for trial in ranked[most:] if trial.status == "running"] if most else []
-    swept = list(dict.fromkeys(key for trial in ranked for key in trial.params))
-    return render("ranking.html", run=run, trials=ranked[:most] + running, swept=swept)
 
 
 def report_html(study: Study) -> bytes:

@@ -1,18 +1,12 @@
 """A run's trials as a table."""
 
-import io
 from collections.abc import Mapping, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from raysr.records.result import RunRecord, TrialRecord
-from raysr.redaction import printable
+from raysr.views.table import Cell, Table
 from raysr.views.wording import format_score, format_seconds, format_value
 
-_ROWS_AS_TEXT = 20
+_MOST_ROWS = 20
 _IDS_LISTED = 8
 STATUS_COLOURS = {
     "running": "cyan",
@@ -21,7 +15,13 @@ STATUS_COLOURS = {
     "failed": "red",
     "interrupted": "yellow",
     "excluded": "dim",
+    "waiting": "dim",
 }
+
+
+def status_cell(status: str) -> Cell:
+    """The status of a trial, a stage or a run. One that no record can have, such as `died`, is red."""
+    return Cell(status, colour=STATUS_COLOURS.get(status, "red"))
 
 
 def short_keys(keys: Sequence[str]) -> dict[str, str]:
@@ -31,29 +31,32 @@ def short_keys(keys: Sequence[str]) -> dict[str, str]:
 
 
 def trial_table(
-    run: RunRecord, trials: Sequence[TrialRecord], seconds_left: Mapping[str, float] | None = None
+    run: RunRecord,
+    trials: Sequence[TrialRecord],
+    seconds_left: Mapping[str, float] | None = None,
+    *,
+    narrow: bool = True,
 ) -> Table:
-    swept = short_keys(list(dict.fromkeys(key for trial in trials for key in trial.params)))
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    table.add_column("trial", no_wrap=True)
-    table.add_column("status", no_wrap=True)
-    for title in ("step", *(["left"] if seconds_left is not None else []), run.metric, "at\nstep"):
-        table.add_column(Text(title), justify="right", no_wrap=True)
-    for title in swept.values():
-        table.add_column(Text(printable(title).replace(".", "\n")), justify="right", overflow="fold")
+    """`narrow` shortens the titles and breaks them into lines. `seconds_left` is for a run that goes on."""
+    swept = list(dict.fromkeys(key for trial in trials for key in trial.params))
+    further = list(run.objectives)[1:]
+    titles = ["trial", "status", "step", *(["left"] if seconds_left is not None else []), run.metric]
+    titles += ["at\nstep" if narrow else "at step", *(f"{score} there" for score in further)]
+    rows = []
     for trial in trials:
-        cells = [f"{trial.steps}/{trial.planned_steps}" if trial.planned_steps else "-"]
+        texts = [f"{trial.steps}/{trial.planned_steps}" if trial.planned_steps else "-"]
         if seconds_left is not None:
             known = trial.status == "running" and trial.id in seconds_left
-            cells.append(format_seconds(seconds_left[trial.id]) if known else "")
-        cells += [format_score(run.shown_score(trial)), str(run.shown_scores(trial).get("step", "-"))]
+            texts.append(format_seconds(seconds_left[trial.id]) if known else "")
+        scores = run.shown_scores(trial)
+        texts += [format_score(run.shown_score(trial)), str(scores.get("step", "-"))]
+        texts += [format_score(scores.get(score)) for score in further]
         params = trial.params if seconds_left is not None else run.shipped_params(trial)
-        cells += [format_value(params[key]) if key in params else "" for key in swept]
-        status = Text(trial.shown_status, style=STATUS_COLOURS[trial.shown_status])
-        table.add_row(
-            trial.id, status, *map(Text, cells), style="bold" if trial.id == run.best_trial else None
-        )
-    return table
+        texts += [format_value(params[key]) if key in params else "" for key in swept]
+        cells = [Cell(trial.id), status_cell(trial.shown_status), *map(Cell, texts)]
+        rows.append([cell._replace(bold=trial.id == run.best_trial) for cell in cells])
+    keys = [key.replace(".", "\n") for key in short_keys(swept).values()] if narrow else swept
+    return Table([*titles, *keys], rows, left=2, unbroken=len(titles) - len(further))
 
 
 def describe_left_behind(run: RunRecord) -> str | None:
@@ -68,10 +71,26 @@ def describe_left_behind(run: RunRecord) -> str | None:
 
 
 def trial_text(run: RunRecord) -> str:
-    return as_text(trial_table(run, run.ranking()[:_ROWS_AS_TEXT]))
+    return trial_table(run, run.ranking()[:_MOST_ROWS]).as_text()
 
 
-def as_text(table: Table) -> str:
+def ranking_html(run: RunRecord, most: int | None = _MOST_ROWS) -> str:
+    """The `most` best trials, and any others that are running."""
+    ranked = run.ranking()
+    shown = ranked[:most] + ([trial for trial in ranked[most:] if trial.status == "running"] if most else [])
+    caption = f"{run.name}: {run.status}, {run.done_trials} of {run.planned_trials} trial(s) done"
+    if (baseline := run.baseline.get(run.metric)) is not None:
+        caption += f"; {run.baseline_name} {run.metric} {format_score(baseline)}"
+    if len(shown) < len(ranked):
+        caption += f"; {len(shown)} shown"
+    return trial_table(run, shown, narrow=False).as_html(caption)
+
+
+def as_text(table: object) -> str:
+    import io
+
+    from rich.console import Console
+
     text = io.StringIO()
     console = Console(file=text, width=200, force_terminal=False, force_jupyter=False, color_system=None)
     console.print(table)

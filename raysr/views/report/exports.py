@@ -1,7 +1,5 @@
 """`trials.csv` and `best.yml`."""
 
-import csv
-import io
 import json
 from typing import Any
 
@@ -11,7 +9,7 @@ from raysr.config.composition import flatten, override
 from raysr.config.reader import Document
 from raysr.records.result import RunRecord
 from raysr.redaction import redact_values
-from raysr.storage.tables import csv_cell
+from raysr.storage.tables import csv_text
 from raysr.views.report.study import Study
 
 _LONGEST_NAME = 95
@@ -46,11 +44,8 @@ def trial_rows(run: RunRecord) -> list[dict[str, Any]]:
 def trials_csv(run: RunRecord) -> bytes:
     rows = trial_rows(run)
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(csv_cell, columns))
-    writer.writerows([csv_cell(row.get(column)) for column in columns] for row in rows)
-    return text.getvalue().encode(errors="backslashreplace")
+    cells = ([row.get(column) for column in columns] for row in rows)
+    return csv_text([columns, *cells]).encode(errors="backslashreplace")
 
 
 def best_yml(study: Study) -> bytes | None:
