@@ -75,13 +75,6 @@ def mlflow_store(tmp_path_factory):
     return copy_to
 
 
-@pytest.fixture(autouse=True)
-def no_report_of_single_runs(request, monkeypatch):
-    """Hundreds of tests make a single run, and drawing its report would take longer than they do."""
-    if "report" not in request.node.name:
-        monkeypatch.setattr("raysr.views.report.reporter.Reporter.kinds", ("sweep",))
-
-
 @pytest.fixture
 def raysr_command(tmp_path, monkeypatch, capsys):
     """Runs a command in this process and in `tmp_path`, and gives what it printed as `out` and `err`."""
