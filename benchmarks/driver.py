@@ -9,8 +9,9 @@ import torch
 
 import raysr
 from raysr.launch.backends.cluster import session
-from raysr.launch.backends.cluster.tuner import ExperimentTuner
-from raysr.launch.run import RunOptions
+from raysr.launch.backends.cluster.backend import RayBackend
+from raysr.launch.run import run
+from raysr.records.stages import ONLY_STAGE
 from raysr.storage.paths import StoredPath
 
 STEPS, TRIALS, LARGE_SWEEP = 150, 2, 200
@@ -43,7 +44,7 @@ def sweep(output, name, *frequent):
     }
     experiment = raysr.load(Path(__file__).parents[1] / "experiments/sr.yml", overrides)
     began = time.process_time()
-    record = ExperimentTuner(RunOptions(experiment, listeners=())).run()
+    record = run(experiment, RayBackend(), listeners=()).begun[ONLY_STAGE]
     return time.process_time() - began, record
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import raysr
 from raysr.launch.backends.cluster import session
-from raysr.launch.backends.cluster.tuner import ExperimentTuner
-from raysr.launch.run import RunOptions
+from raysr.launch.backends.cluster.backend import RayBackend
+from raysr.launch.run import run
+from raysr.records.stages import ONLY_STAGE
 
 FULL_TRIALS = 8
 # Enough trials that the budget ends the sweep, or as many as spend it exactly.
@@ -35,7 +36,7 @@ def sweep(options, output, way, seed):
     if tune["scheduler"] == "asha":
         budget = FULL_TRIALS * experiment.values["train"]["steps"]
         experiment = experiment.with_overrides({"tune.step_budget": budget})
-    record = ExperimentTuner(RunOptions(experiment, listeners=())).run()
+    record = run(experiment, RayBackend(), listeners=()).begun[ONLY_STAGE]
     best, own = record.shipped_score(record.ranking()[0]), record.trials[0].last["psnr"]
     print(f"{way}, seed {seed}: {best:.3f} dB; the file's own values {own:.3f}", flush=True)
     return best, len(record.trials), record.steps, record.seconds

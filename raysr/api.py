@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from raysr.config.user_code import references_in
 from raysr.errors import InputError
-from raysr.experiment.load import Experiment, StagedExperiment
-from raysr.launch.run import RunOptions
+from raysr.experiment.load import Experiment
+from raysr.launch.backends.local import LocalBackend
+from raysr.launch.command import Backend
+from raysr.launch.run import run as run_on
 from raysr.models.load import stored_path
-from raysr.records.result import RunRecord
-from raysr.records.stages import StagedRun
 from raysr.result import Result
 from raysr.system.importing import without_collecting
 from raysr.training.interface.callbacks import Callback, named_callbacks
+from raysr.training.options import RunOptions
 from raysr.views.report.study import Study
 
 if TYPE_CHECKING:
@@ -24,46 +25,42 @@ if TYPE_CHECKING:
     from raysr.launch.backends.cluster.tuner import ExperimentTuner
 
 
-def execute(options: RunOptions, *, local: bool) -> RunRecord | StagedRun:
-    staged = options.experiment if isinstance(options.experiment, StagedExperiment) else None
+def choose_backend(*, local: bool, address: str | None) -> Backend:
     if local:
-        from raysr.launch.backends.local import LocalRunner, run_here
-        from raysr.launch.stages import run_stages
+        return LocalBackend()
+    with without_collecting():
+        from raysr.launch.backends.cluster.backend import RayBackend
 
-        return run_stages(options, staged, LocalRunner()) if staged else run_here(options)
-    if staged:
-        with without_collecting():
-            from raysr.launch.backends.cluster.stages import run_stages_on_ray
-
-        return run_stages_on_ray(options, staged)
-    from raysr.launch.backends.cluster.running import run_on_ray
-
-    return run_on_ray(options)
+    return RayBackend(address)
 
 
 def run(
     experiment: Experiment,
     *,
-    sweep: bool = True,
+    sweep: bool | None = None,
     local: bool = False,
     address: str | None = None,
     accept_changes: bool = False,
     resume_from: str | os.PathLike[str] | None = None,
     callbacks: Sequence[Callback] | Mapping[str, Callback] = (),
 ) -> Result:
-    """Do what `raysr tune` does. `sweep=False` is `raysr train`, and `local=True` is `raysr train --local`.
+    """Do what `raysr tune` does. `sweep=False` is `raysr train`.
 
+    `local=True` stays in this process, and is `raysr train --local` unless `sweep=True` is given too.
     Failed and interrupted runs return too: look at `status`. `callbacks` run after the file's; on Ray,
     each trial gets copies of them.
     """
     if local and address:
         raise InputError("local=True runs without Ray, so it cannot be given an `address`. Leave out one.")
-    checkpoint = stored_path(resume_from) if resume_from else None
-    options = RunOptions(experiment, sweep and not local, address, accept_changes, checkpoint)
     taken = (name for each in experiment.each_stage for name in each.config.callbacks)
-    options.callbacks = named_callbacks(callbacks, taken)
-    outcome = execute(options, local=local)
-    found = outcome if isinstance(outcome, StagedRun) else Study(experiment.run_folder, outcome)
+    options = RunOptions(
+        sweep=not local if sweep is None else sweep,
+        accept_changes=accept_changes,
+        resume_from=stored_path(resume_from) if resume_from else None,
+        callbacks=named_callbacks(callbacks, taken),
+    )
+    outcome = run_on(experiment, choose_backend(local=local, address=address), options)
+    found = outcome if outcome.has_stages else Study(outcome.folder, outcome.begun[""])
     return Result(found, trusted=references_in(experiment.document.values))
 
 
@@ -84,12 +81,12 @@ def build_tuner(
     from raysr.launch.backends.cluster.ray_search import with_space
     from raysr.launch.backends.cluster.tuner import ExperimentTuner, RayParts
 
-    if isinstance(experiment, StagedExperiment):
+    if experiment.has_stages:
         raise InputError(
             f"a Tuner is one sweep, and {experiment.name} has stages. Use raysr.run, or leave them out "
             "with experiment.with_overrides({'stages': None})."
         )
     if param_space is not None:
         experiment = with_space(experiment, param_space)
-    options = RunOptions(experiment, address=address, accept_changes=accept_changes)
-    return ExperimentTuner(options, RayParts(param_space or {}, search_alg, scheduler, callbacks))
+    parts = RayParts(param_space or {}, search_alg, scheduler, callbacks)
+    return ExperimentTuner(experiment, RunOptions(accept_changes=accept_changes), parts, address)

@@ -7,21 +7,17 @@ from raysr.cli import explaining_errors
 from raysr.cli.train import run_to_exit
 from raysr.errors import InputError, RunError
 from raysr.launch.backends.cluster.jobs import environment
-from raysr.system.signals import StopRequest
 
 if TYPE_CHECKING:
-    from raysr.launch.run import RunOptions
+    from raysr.experiment.load import Experiment
+    from raysr.launch.backends.cluster.jobs.spec import JobSpec
 
 
-def _options(stop: StopRequest) -> "RunOptions":
+def _experiment(spec: "JobSpec") -> "Experiment":
     from raysr.config.variables import expanded
-    from raysr.experiment.load import from_document
-    from raysr.launch.backends.cluster.jobs.spec import SPEC_FILE, JobSpec
-    from raysr.launch.run import RunOptions
-    from raysr.storage.paths import StoredPath
+    from raysr.experiment.load import Experiment
 
-    spec = JobSpec.decode((environment.package_root() / SPEC_FILE).read_bytes())
-    experiment = from_document(spec.document, spec.folder)
+    experiment = Experiment(spec.document, spec.folder)
     experiment.check_variables("output")
     written = str(expanded({"output": spec.document.values["output"]}, for_user_code=False)["output"])
     if experiment.run_folder.local and not written.startswith(("/", "~")) and not spec.folder.is_dir():
@@ -30,21 +26,17 @@ def _options(stop: StopRequest) -> "RunOptions":
             "folder is temporary. Use output=s3://bucket/runs, or a path on a disk that all nodes share."
         )
         raise experiment.locate(InputError(message, "output"))
-    return RunOptions(
-        experiment,
-        sweep=spec.sweep,
-        accept_changes=spec.accept_changes,
-        resume_from=StoredPath(spec.resume_from) if spec.resume_from else None,
-        stop=stop,
-        source_tags=spec.source_tags,
-    )
+    return experiment
 
 
 def main() -> None:
     environment.enter()
     with explaining_errors():
         try:
-            run_to_exit(_options, local=False)
+            from raysr.launch.backends.cluster.jobs.spec import SPEC_FILE, JobSpec
+
+            spec = JobSpec.decode((environment.package_root() / SPEC_FILE).read_bytes())
+            run_to_exit(lambda: _experiment(spec), spec.options)
         except ModuleNotFoundError as error:
             raise RunError(
                 f"the cluster's Python, {sys.executable}, lacks {error.name}. Install raysr's dependencies "

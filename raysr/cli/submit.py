@@ -1,17 +1,22 @@
 """`raysr submit`."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import AcceptChanges, File, Overrides, ResumeFrom
+from raysr.cli.arguments import File, Overrides
 from raysr.cli.jobs import Address, follow_job
 from raysr.cli.printing import say
+from raysr.cli.train import with_run_flags
+from raysr.training.options import RunOptions
 
 
+@with_run_flags
 def submit(
+    options: RunOptions,
     file: File,
     overrides: Overrides = None,
     address: Address = None,
@@ -26,11 +31,8 @@ def submit(
     pip: Annotated[
         list[str] | None, typer.Option(metavar="REQUIREMENT", help="A package to install for the job.")
     ] = None,
-    accept_changes: AcceptChanges = False,
-    resume_from: ResumeFrom = None,
 ) -> None:
     """Run the experiment as a job on a Ray cluster, or continue it there."""
-    from raysr.config.fields import resolve_location
     from raysr.experiment.load import load, load_sweep
     from raysr.launch.backends.cluster.jobs.client import JobClient
     from raysr.launch.backends.cluster.jobs.package import write_package
@@ -42,9 +44,8 @@ def submit(
     experiment = (load_sweep if sweep else load)(file, overrides or ())
     for each in experiment.each_stage:
         checked_plan(each, sweep=sweep)
-    checkpoint = resolve_location(resume_from) if resume_from else None
-    source = git_tags(experiment.folder)
-    spec = JobSpec(experiment.document, experiment.folder, sweep, accept_changes, checkpoint, source)
+    options = replace(options, sweep=sweep, source_tags=git_tags(experiment.folder))
+    spec = JobSpec(experiment.document, experiment.folder, options)
     with tempfile.TemporaryDirectory(prefix="raysr-") as scratch:
         package = Path(scratch, "raysr-job.zip")
         count = write_package(package, spec, include or (), env or ())

@@ -1,9 +1,11 @@
-"""`raysr train`, and what `raysr tune` shares with it."""
+"""`raysr train`, and what `raysr tune` and `raysr submit` share with it."""
 
+import functools
+import inspect
 import sys
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,11 +13,13 @@ from raysr.cli.arguments import AcceptChanges, File, Overrides, ResumeFrom
 from raysr.errors import InputError
 from raysr.system.importing import import_torch
 from raysr.system.output import harmless_output
-from raysr.system.signals import StopRequest, exiting_on_interrupt
+from raysr.system.signals import exiting_on_interrupt
+from raysr.training.options import RunOptions
 
 if TYPE_CHECKING:
-    from raysr.launch.run import RunOptions
+    from raysr.experiment.load import Experiment
 
+Local = Annotated[bool, typer.Option("--local", help="Stay in this process, without Ray.")]
 Address = Annotated[
     str | None, typer.Option(help="A running Ray cluster. Default: RAY_ADDRESS, else a private one here.")
 ]
@@ -24,62 +28,76 @@ Profile = Annotated[
 ]
 
 
-def train(
-    file: File,
-    overrides: Overrides = None,
-    local: Annotated[bool, typer.Option("--local", help="Stay in this process, without Ray.")] = False,
-    address: Address = None,
-    accept_changes: AcceptChanges = False,
-    resume_from: ResumeFrom = None,
-    profile: Profile = False,
-) -> None:
-    """Train once with the file's own values, or continue that run."""
-    if local and address:
-        raise InputError("--local runs without Ray, so it cannot be given an --address")
-    run_file(file, overrides, address, accept_changes, resume_from, profile, sweep=False, local=local)
+def _run_flags(accept_changes: AcceptChanges = False, resume_from: ResumeFrom = None) -> RunOptions:
+    """Each parameter is a flag of `train`, `tune` and `submit`."""
+    from raysr.config.fields import resolve_location
+    from raysr.storage.paths import StoredPath
+
+    return RunOptions(
+        accept_changes=accept_changes,
+        resume_from=StoredPath(resolve_location(resume_from)) if resume_from else None,
+    )
 
 
-def run_file(
-    file: Path,
-    overrides: list[str] | None,
-    address: str | None,
-    accept_changes: bool,
-    resume_from: str | None,
-    profile: bool,
-    *,
-    sweep: bool,
-    local: bool,
-) -> None:
-    def prepare(stop: StopRequest) -> "RunOptions":
-        from raysr.experiment.load import load, load_sweep
-        from raysr.launch.run import RunOptions
-        from raysr.models.load import stored_path
+def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """The command takes the flags of `_run_flags`, and gets them as its first argument."""
+    flags = inspect.signature(_run_flags).parameters
+    _, *own = inspect.signature(command).parameters.values()
 
-        experiment = (load_sweep if sweep else load)(
-            file, [*(overrides or ()), *["train.profile=true"] * profile]
-        )
-        checkpoint = stored_path(resume_from) if resume_from else None
-        return RunOptions(experiment, sweep, address, accept_changes, checkpoint, stop=stop)
+    @functools.wraps(command)
+    def with_flags(**given: Any) -> None:
+        command(_run_flags(**{name: given.pop(name) for name in flags}), **given)
 
-    run_to_exit(prepare, local=local)
+    with_flags.__signature__ = inspect.Signature([*own, *flags.values()])  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in (*own, *flags.values())}
+    return with_flags
+
+
+def run_command(description: str, *, sweep: bool) -> Callable[..., None]:
+    def command(
+        options: RunOptions,
+        file: File,
+        overrides: Overrides = None,
+        local: Local = False,
+        address: Address = None,
+        profile: Profile = False,
+    ) -> None:
+        if local and address:
+            raise InputError("--local runs without Ray, so it cannot be given an --address")
+        changes = [*(overrides or ()), "train.profile=true"] if profile else overrides or []
+
+        def read() -> "Experiment":
+            from raysr.experiment.load import load, load_sweep
+
+            return (load_sweep if sweep else load)(file, changes)
+
+        run_to_exit(read, replace(options, sweep=sweep), local=local, address=address)
+
+    command.__doc__ = description
+    return with_run_flags(command)
+
+
+train = run_command("Train once with the file's own values, or continue that run.", sweep=False)
 
 
 @harmless_output()
-def run_to_exit(prepare: Callable[[StopRequest], "RunOptions"], *, local: bool) -> None:
-    """Signals are caught before the slow imports, which is why the options are made late."""
+def run_to_exit(
+    read: Callable[[], "Experiment"], options: RunOptions, *, local: bool = False, address: str | None = None
+) -> None:
+    """Signals are caught before the slow imports, which is why the experiment is read late."""
     with exiting_on_interrupt() as stop:
         import_torch()
-        from raysr.api import execute
-        from raysr.records.stages import StagedRun
-        from raysr.views.summary import print_stages_summary, print_summary
+        from raysr.api import choose_backend
+        from raysr.launch.run import run
+        from raysr.storage.paths import StoredPath
+        from raysr.tracking.store import how_to_open, tracking_uri
+        from raysr.views.summary import print_summary
 
-        options = prepare(stop)
-        record = execute(options, local=local)
-    if isinstance(record, StagedRun):
-        print_stages_summary(record, options.mlflow_hint())
-    else:
-        print_summary(record, options.experiment.run_folder, options.mlflow_hint())
-    if record.status == "interrupted" and stop.signal:
+        experiment = read()
+        outcome = run(experiment, choose_backend(local=local, address=address), options, stop=stop)
+    uri = tracking_uri(experiment.config)
+    print_summary(outcome, how_to_open(uri, StoredPath(experiment.config.output)) if uri else None)
+    if outcome.status == "interrupted" and stop.signal:
         sys.exit(128 + stop.signal)
-    if record.status != "finished":
+    if outcome.status != "finished":
         sys.exit(1)

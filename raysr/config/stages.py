@@ -14,6 +14,7 @@ from raysr.config.reader import Document, KeyPath, value_at
 from raysr.config.sections import TrainConfig
 from raysr.config.validation import validate
 from raysr.errors import InputError, suggest
+from raysr.records.folder import REPORT_FILE, STAGE_LIST_FILE
 from raysr.redaction import MASK
 from raysr.storage.paths import StoredPath
 
@@ -24,7 +25,6 @@ MAX_STAGES = 100
 
 _EXAMPLE = "`stages: {psnr: {}, gan: {train: {steps: 400}}}`"
 OF_THE_WHOLE_RUN = ("name", "output", "extends", "stages")
-_FILES_BESIDE_THE_STAGES = ("stages.json", "report.html")
 
 
 class StageKeys(Section):
@@ -54,10 +54,10 @@ class Stage:
     name: str
     own: Document
     """The keys that it sets."""
-    source: str | None
+    source: str | None = None
     """The stage that it takes weights from."""
-    best_of: str | None
-    repeats_start: bool
+    best_of: str | None = None
+    repeats_start: bool = False
     """Whether it starts as the sweep of `best_of` did."""
 
     @property
@@ -143,10 +143,10 @@ class StagedFile:
             return InputError(document.describe(("stages", key, *inner), message))
 
         values, earlier = dict(keys.model_extra or {}), list(self.stages)
-        if name.casefold() in _FILES_BESIDE_THE_STAGES:
+        if name.casefold() in (STAGE_LIST_FILE, REPORT_FILE):
             raise refuse("this is the name of a file in the run folder. Choose another.")
-        for fixed in values.keys() & OF_THE_WHOLE_RUN:
-            raise refuse("is the same for all stages. Set it above `stages`.", fixed)
+        if fixed := [each for each in OF_THE_WHOLE_RUN if each in values]:
+            raise refuse("is the same for all stages. Set it above `stages`.", fixed[0])
         for word, named in (("best_of", keys.best_of), ("start_from", keys.start_from)):
             if named and named not in earlier:
                 advice = suggest(named, earlier) if earlier else "This is the first."
@@ -176,8 +176,9 @@ class StagedFile:
         shared = {name: key for name, key in alike.items() if "weights" not in self._own_section(stage, key)}
         # The winner's weights fit only the winner's network.
         carried: list[Change] = []
-        for name, key in () if stage.repeats_start else shared.items():
-            for decided in (each for each in source.swept if under_any(each, [theirs.networks[name]])):
+        of_winner = [] if stage.repeats_start else source.swept
+        for name, key in shared.items():
+            for decided in (each for each in of_winner if under_any(each, [theirs.networks[name]])):
                 path = split_key(source.settings.values, decided)
                 value, origin = value_at(source.settings.values, path), source.settings.locate(path)
                 carried.append((key + decided.removeprefix(theirs.networks[name]), value, origin))
@@ -222,7 +223,7 @@ class StagedFile:
 
     def _placed(self, base: Document, stage: Stage) -> Document:
         changes: dict[str, Any] = {"name": stage.name, "output": self.folder.uri}
-        # The registry gets the model that the whole run stands for.
+        # The registry gets the model of the last stage.
         model = value_at(self._common.values, ("tracking", "register_as"))
         if model and isinstance(base.values.get("tracking"), dict):
             changes["tracking.register_as"] = model if stage.name == next(reversed(self.stages)) else None
@@ -311,15 +312,17 @@ def _is_duration(key: str) -> bool:
 
 def _check_entries(document: Document) -> None:
     entries = document.values["stages"]
-    if isinstance(entries, dict) and len(entries) > MAX_STAGES:
+    expected = f"expected each stage under its name, in order, as in {_EXAMPLE}"
+    if not isinstance(entries, dict):
+        raise InputError(document.describe(("stages",), expected))
+    if len(entries) > MAX_STAGES:
         message = (
             f"there are {len(entries):,}, and the limit is {MAX_STAGES}. To try many settings, use `tune`."
         )
         raise InputError(document.describe(("stages",), message))
-    for name, entry in entries.items() if isinstance(entries, dict) else ():
+    for name, entry in entries.items():
         # `psnr:` alone is null, which elsewhere removes an entry. Here that would skip days of training.
         if entry is None and not document.locate(("stages", name)).startswith("override"):
             raise InputError(document.describe(("stages", name), "is empty. For no changes, write `{}`."))
-    if not isinstance(entries, dict) or all(entry is None for entry in entries.values()):
-        message = f"expected each stage under its name, in order, as in {_EXAMPLE}"
-        raise InputError(document.describe(("stages",), message))
+    if all(entry is None for entry in entries.values()):
+        raise InputError(document.describe(("stages",), expected))

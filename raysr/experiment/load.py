@@ -25,6 +25,7 @@ from raysr.errors import InputError, RunError, under_key
 from raysr.experiment.importers.reading import read_known_file
 from raysr.experiment.importers.translation import as_experiment
 from raysr.networks.catalog import NetworkConfig
+from raysr.records.stages import ONLY_STAGE
 from raysr.redaction import hide_secrets_in, is_secret, redact_values
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import DEFAULT_STYLE, find_style, style_name
@@ -41,21 +42,48 @@ class Experiment:
 
     `document` has the values as they were written, and `config` has them typed, with defaults filled in.
     An experiment never changes: `with_overrides` returns a changed copy.
+
+    It is a list of stages, each an ordinary experiment. A file without `stages` is its own only stage,
+    which has no name. With them, `config` is the last stage's, under the name and output of the whole run.
     """
 
+    style: type[Style[Any]]
+    config: StyleConfig
+
     def __init__(self, document: Document, folder: Path, steps_per_epoch: float | None = None) -> None:
-        self.document = document
         self.folder = folder
         """Where relative paths start and the user's modules lie."""
         hide_secrets_in(document.values)
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
-        with self.locating_errors():
-            self.style: type[Style[Any]] = find_style(document.values.get("style"))
-        values = {**document.values, "style": style_name(document.values["style"])}
+        self._file: StagedFile | None = None
+        self._named: dict[str, Experiment] = {}
         self._tune_error: InputError | None = None
+        if document.values.get("stages") is None:
+            values = {key: value for key, value in document.values.items() if key != "stages"}
+            self.document = Document(values, document.origins)
+            self._read_config(steps_per_epoch)
+        else:
+            self.document = document
+            self._read_stages()
+
+    def _read_stages(self) -> None:
+        self._file = StagedFile(self.document, self._outline, folder=self.folder)
+        files: dict[str, StageFile] = {}
+        for name, stage in self.stages.items():
+            with self.naming_stage(name):
+                files[name] = self.compose(stage, files)
+                self._named[name] = last = self.experiment_of(files[name])
+        self.style = last.style
+        self.config = last.config.model_copy(update={"name": self._file.name, "output": self._file.output})
+
+    def _read_config(self, steps_per_epoch: float | None) -> None:
+        document = self.document
+        with self.locating_errors():
+            self.style = find_style(document.values.get("style"))
+        values = {**document.values, "style": style_name(document.values["style"])}
         try:
-            self.config: StyleConfig = self._validate(values, steps_per_epoch)
+            self.config = self._validate(values, steps_per_epoch)
         except InputError as error:
             tune = values.get("tune")
             # An unknown key could be a misspelt `metric`, which a single run uses too.
@@ -86,8 +114,10 @@ class Experiment:
 
     def check_sweep(self) -> None:
         """Raises `InputError` if the `tune` section is wrong, or does not fit the rest of the file."""
-        if self._sweep_error is not None:
-            raise self._sweep_error
+        for name, stage in self.experiments.items():
+            with self.naming_stage(name):
+                if stage._sweep_error is not None:
+                    raise stage._sweep_error
 
     @cached_property
     def _sweep_error(self) -> InputError | None:
@@ -100,7 +130,9 @@ class Experiment:
 
     def _try_space(self) -> None:
         """Try each swept key at its options or at both ends, so that a bad one does not fail hours in."""
-        for key, domain in self.config.tune.space.items() if self.config.tune else ():
+        if self.config.tune is None:
+            return
+        for key, domain in self.config.tune.space.items():
             if composition.under_any(key, (*self.config.marked(Mark.WHOLE_RUN), "extends", "stages")):
                 message = f"`{key}` is the same for all trials and cannot be swept"
                 raise self.locate(InputError(message, f"tune.space.{key}"))
@@ -128,18 +160,16 @@ class Experiment:
         return any(each.config.tune is not None for each in self.each_stage)
 
     @property
-    def each_stage(self) -> list["Experiment"]:
-        """A file without `stages` is its only one."""
-        return [self]
-
-    @property
     def run_folder(self) -> StoredPath:
         return StoredPath(self.config.output) / self.config.name
 
     @cached_property
     def values(self) -> dict[str, Any]:
         """The whole file with defaults filled in and paths resolved, without secrets."""
-        return self.config.as_stored()
+        if not self.has_stages:
+            return self.config.as_stored()
+        stages = {name: each.values for name, each in self.experiments.items()}
+        return dict(redact_values({"name": self.name, "output": self.config.output, "stages": stages}))
 
     @property
     def written_values(self) -> dict[str, Any]:
@@ -159,7 +189,7 @@ class Experiment:
 
     def with_overrides(self, overrides: Overrides) -> "Experiment":
         changed = composition.override(self.document, composition.parse_overrides(overrides))
-        return _with_warnings(from_document(changed, self.folder))
+        return _with_warnings(Experiment(changed, self.folder))
 
     def for_trial(self, params: Mapping[str, Any]) -> "Experiment":
         """A copy with the swept keys set to one trial's values."""
@@ -193,30 +223,33 @@ class Experiment:
     def __repr__(self) -> str:
         return f"Experiment(name={self.name!r}, style={self.config.style!r})"
 
+    # Its stages
 
-class StagedExperiment(Experiment):
-    """A file with `stages`. Its `config` is the last stage's, under the name and output of the whole run."""
+    @property
+    def has_stages(self) -> bool:
+        """Whether the file names its stages."""
+        return self._file is not None
 
-    def __init__(self, document: Document, folder: Path) -> None:
-        self.document, self.folder = document, folder
-        hide_secrets_in(document.values)
-        self._file = StagedFile(document, self._outline, folder=folder)
-        self.stages = self._file.stages
-        self.files: dict[str, StageFile] = {}
+    @property
+    def stages(self) -> dict[str, Stage]:
+        return self._file.stages if self._file else {ONLY_STAGE: Stage(ONLY_STAGE, self.document)}
+
+    @property
+    def experiments(self) -> dict[str, "Experiment"]:
         """Each stage as it would be if every earlier sweep were won by the file's own values."""
-        self.experiments: dict[str, Experiment] = {}
-        """Those files, validated."""
-        for name, stage in self.stages.items():
-            with self.naming_stage(name):
-                self.files[name] = self.compose(stage, self.files)
-                self.experiments[name] = last = self.experiment_of(self.files[name])
-        self.style = last.style
-        self.config = last.config.model_copy(update={"name": self._file.name, "output": self._file.output})
+        return self._named or {ONLY_STAGE: self}
+
+    @property
+    def each_stage(self) -> list["Experiment"]:
+        return list(self.experiments.values())
 
     def compose(self, stage: Stage, earlier: Mapping[str, StageFile]) -> StageFile:
+        """`earlier` has the stages that it needs, each as its winner's file."""
+        if self._file is None:
+            return StageFile(self.document, [], [], self.run_folder, [])
         return self._file.compose(stage, earlier)
 
-    def experiment_of(self, file: StageFile) -> Experiment:
+    def experiment_of(self, file: StageFile) -> "Experiment":
         return Experiment(file.document, self.folder)
 
     def _outline(self, document: Document) -> Outline:
@@ -237,31 +270,15 @@ class StagedExperiment(Experiment):
         try:
             yield
         except (InputError, RunError) as error:
+            if self._file is None:
+                raise
             # A stage is a run under its own name, but the name that a user can change is the file's.
             message = str(error).replace(f"name={name}-2", f"name={self._file.name}-2")
             kind = InputError if isinstance(error, InputError) else RunError
             raise kind(f"stage '{name}': {message}") from error
 
-    @property
-    def each_stage(self) -> list[Experiment]:
-        return list(self.experiments.values())
 
-    def check_sweep(self) -> None:
-        for name, experiment in self.experiments.items():
-            with self.naming_stage(name):
-                experiment.check_sweep()
-
-    @cached_property
-    def values(self) -> dict[str, Any]:
-        stages = {name: each.values for name, each in self.experiments.items()}
-        return dict(redact_values({"name": self.name, "output": self.config.output, "stages": stages}))
-
-
-def from_document(document: Document, folder: Path) -> Experiment:
-    if document.values.get("stages") is not None:
-        return StagedExperiment(document, folder)
-    values = {key: value for key, value in document.values.items() if key != "stages"}
-    return Experiment(Document(values, document.origins), folder)
+from_document, StagedExperiment = Experiment, Experiment  # DELETE once unused
 
 
 def load(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Experiment:
@@ -293,7 +310,7 @@ def _read(path: str | os.PathLike[str] | Mapping[str, Any] | Document, overrides
     for key, default in {"name": name, "style": DEFAULT_STYLE, "output": "runs"}.items():
         if document.values.get(key) is None:
             document.values[key] = default
-    return from_document(document, folder)
+    return Experiment(document, folder)
 
 
 def _with_warnings(experiment: Experiment) -> Experiment:

@@ -3,24 +3,27 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from raysr.errors import RunError
+from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
-from raysr.records.reports import Ended
-from raysr.storage.paths import StoredPath
+from raysr.records.reports import Ended, Validated
+from raysr.records.result import TrialRecord
 from raysr.storage.patience import QUICK, Patience
 from raysr.sweep import events as ev
+from raysr.sweep.schedulers import TrialResults
 from raysr.sweep.state import Sweep
 from raysr.system.signals import StopRequest
-from raysr.training.checkpoint.files import checkpoint_name, inherited_name
-from raysr.training.interface.callbacks import Callback
+from raysr.training.checkpoint.history import read_history
+from raysr.training.options import RunOptions
 
 log = logging.getLogger(__name__)
 
 Engine = Callable[[ev.Action], ev.Event | None]
-"""Carries out an action that concerns Tune or the workers, and gives its answer if it has one."""
+"""Carries out an action that concerns the dispatcher or the workers, and gives its answer if it has one."""
 
 
 class Driver:
@@ -28,15 +31,13 @@ class Driver:
 
     clock = staticmethod(time.monotonic)
 
-    def __init__(self, sweep: Sweep, stop: StopRequest, resume_from: StoredPath | None) -> None:
+    def __init__(self, sweep: Sweep, stop: StopRequest, options: RunOptions) -> None:
         self.sweep = sweep
         self.folder = sweep.experiment.run_folder
-        self.resume_from = resume_from
-        self.callbacks: Mapping[str, Callback] = {}
-        """Those that were given from Python, for each trial."""
+        self.options = options
         self.engine: Engine = lambda action: None
         self._listeners: Sequence[Listener] = ()
-        self._stop = stop
+        self.stop = stop
         self._heeds_stop = True
         self._lock = threading.RLock()
 
@@ -66,7 +67,7 @@ class Driver:
         """Events that come together share one write of the record, so a busy driver catches up."""
         with self._lock:
             pending = list(events)
-            if self._stop and self._heeds_stop:
+            if self.stop and self._heeds_stop:
                 log.warning("Saving and stopping. Another Ctrl-C or SIGTERM stops at once, without saving.")
                 self._heeds_stop, pending = False, [ev.Stop(), *pending]
             while pending:
@@ -102,16 +103,17 @@ class Driver:
             case ev.ShowReport(trial, report):
                 if isinstance(report, Ended) and report.failure and report.failure.traceback:
                     try:
-                        (self.folder / trial.id / "error.txt").write(report.failure.traceback.encode())
+                        RunFolder(self.folder).trial(trial.id).error.write(report.failure.traceback.encode())
                     except RunError as unwritten:  # a full disk must not hide the failure itself
                         log.warning("%s", unwritten)
                 for listener in self._listeners:
                     listener.trial_reported(trial, report)
             case ev.CopyCheckpoints(step, parents):
+                run = RunFolder(self.folder)
                 for name, parent in parents.items():
-                    source, patience = self.folder / parent / checkpoint_name(step), self._patience()
+                    source, patience = run.trial(parent).checkpoint(step), self._patience()
                     checkpoint = patience.retry(f"read {source}", source.read)
-                    (self.folder / name / inherited_name(step)).write(checkpoint, patience)
+                    run.trial(name).inherited_checkpoint(step).write(checkpoint, patience)
                 return ev.CheckpointsCopied()
             case _:
                 return self.engine(action)
@@ -124,7 +126,15 @@ class Driver:
 
     def _patience(self) -> Patience:
         """An outage is waited out, unless the run has failed already."""
-        return QUICK if self.sweep.error else Patience(interrupted=lambda: bool(self._stop))
+        return QUICK if self.sweep.error else Patience(interrupted=lambda: bool(self.stop))
+
+    def stored_results(self, trial: TrialRecord) -> Iterator[dict[str, Any]]:
+        """A trial's saved validations, as a scheduler sees them."""
+        if trial.steps_per_epoch:
+            experiment = self.sweep.experiment
+            results = TrialResults(experiment, experiment.for_trial(trial.params), trial.steps_per_epoch)
+            history = read_history(self.folder / trial.id)
+            yield from (results.of(each) for each in history if isinstance(each, Validated) and each.step)
 
     def set_mlflow_run_id(self, trial_id: str | None, run_id: str) -> None:
         (self.sweep.trials[trial_id] if trial_id else self.sweep.record).mlflow_run_id = run_id

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from raysr.data.plain import as_given, open_stream
 from raysr.errors import InputError, suggest
-from raysr.experiment.load import Experiment, StagedExperiment
+from raysr.experiment.load import Experiment
 from raysr.models.load import default_device
 from raysr.training.device.world import World
 from raysr.training.trial import TrialSetup
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def choose_stage(experiment: Experiment, name: str | None) -> Experiment:
-    if not isinstance(experiment, StagedExperiment):
+    if not experiment.has_stages:
         if name is not None:
             raise InputError("--stage is for a file with `stages`. Leave it out.")
         return experiment

@@ -1,221 +1,124 @@
-"""What every way of running shares: checks first, then the folder, the record and MLflow."""
+"""Running an experiment: its stages in order, each an ordinary run that knows nothing of the others."""
 
 import logging
-import os
-import traceback
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 
-from raysr.errors import InputError, RunError
-from raysr.experiment.load import Experiment, StagedExperiment
-from raysr.launch.driver import Driver
-from raysr.launch.inputs import check_continuation, check_inputs
-from raysr.launch.opening.changes import DataReader, Inputs, compare_inputs, read_data
-from raysr.launch.opening.defaults import as_begun
-from raysr.launch.opening.fingerprints import ChangedInputs, CodeFingerprint
-from raysr.launch.opening.folder import Opening, open_record
-from raysr.launch.opening.repair import repair_weights
-from raysr.models.trust import remember_run
+from raysr.config.stages import Stage, StageFile
+from raysr.errors import RunError
+from raysr.experiment.load import Experiment
+from raysr.launch.command import Backend, Command, check_lasting, open_driver
+from raysr.launch.stages import StageFolders, as_trained
+from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
 from raysr.records.result import RunRecord
-from raysr.records.stage_list import is_staged
+from raysr.records.stages import ONLY_STAGE, Run
 from raysr.records.vacancy import check_vacant
 from raysr.storage.lock import locked
-from raysr.storage.paths import StoredPath, near
-from raysr.sweep.plan import Plan
-from raysr.sweep.schedulers import checked_plan
-from raysr.sweep.state import Sweep
-from raysr.system.notices import forwarding_logs, notes_so_far
+from raysr.storage.paths import near
+from raysr.sweep.schedulers import check_external
+from raysr.system.notices import forwarding_logs
 from raysr.system.output import harmless_output
 from raysr.system.signals import StopRequest
-from raysr.tracking.naming import StageOf
-from raysr.tracking.store import default_uri, how_to_open, tracking_uri
-from raysr.tracking.tracker import Tracker
-from raysr.training.checkpoint.files import delete_checkpoints
-from raysr.training.interface.callbacks import Callback
-from raysr.views.live.run_log import RunLog
+from raysr.training.options import RunOptions
 from raysr.views.live.terminal import make_display
-from raysr.views.report.reporter import Reporter
+from raysr.views.report.stages_report import report_stages
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class RunOptions:
-    """The options of one `train` or `tune` command."""
+def run(
+    experiment: Experiment,
+    backend: Backend,
+    options: RunOptions | None = None,
+    *,
+    listeners: Sequence[Listener] | None = None,
+    stop: StopRequest | None = None,
+) -> Run:
+    """It stops at the first stage that fails or is interrupted, and the same call goes on there."""
+    listeners = [make_display()] if listeners is None else listeners
+    stop = StopRequest() if stop is None else stop
+    command = Command(experiment, backend, options or RunOptions(), listeners, stop)
+    if command.sweep:
+        check_external(command.experiment)
+    if experiment.has_stages:
+        return _run_in_own_folders(command)
+    return Run(experiment.run_folder, {ONLY_STAGE: _run_stage(command)})
 
-    experiment: Experiment
-    sweep: bool = True
-    """False runs the file's own values once, whatever `tune:` says."""
-    address: str | None = None
-    accept_changes: bool = False
-    resume_from: StoredPath | None = None
-    listeners: Sequence[Listener] = field(default_factory=lambda: [make_display()])
-    stop: StopRequest = field(default_factory=StopRequest)
-    source_tags: dict[str, str] | None = None
-    """The git commit, where the code was packed on another machine."""
-    stage_of: StageOf | None = None
-    """Set where the experiment is one stage of a larger run, whose MLflow store it shares."""
-    callbacks: Mapping[str, Callback] = field(default_factory=dict)
-    """Those that were given from Python, beside the file's."""
-    read_data: DataReader = read_data
-    first_code: CodeFingerprint = field(default_factory=CodeFingerprint)
-    """The user's code as it was when the command began, which a later stage may no longer find on disk."""
 
-    def __post_init__(self) -> None:
-        self.experiment.check_variables("output", "tracking")
-        self._check_tracking()  # before the first look at remote storage
-        self.experiment = as_begun(self.experiment)
-        if not self.first_code.files:
-            self.first_code = CodeFingerprint.of(self.experiment)
-        if self.sweep:
-            self.experiment.check_sweep()
-        self.sweep = self.sweep and self.experiment.has_sweep
-        self.address = self.address or os.environ.get("RAY_ADDRESS") or None
+def _run_stage(command: Command) -> RunRecord:
+    with command.backend.starting(command), open_driver(command) as driver:
+        if driver.sweep.remaining:
+            command.backend.train(driver)
+    return driver.sweep.record
 
-    def _check_tracking(self) -> None:
-        experiment = self.experiment
-        if isinstance(experiment, StagedExperiment):
-            for name, stage in experiment.experiments.items():
-                with experiment.naming_stage(name), stage.locating_errors():
-                    tracking_uri(stage.config, self.output)
-        else:
+
+def _run_in_own_folders(command: Command) -> Run:
+    """Named stages each have a folder inside the run's, which is held until the last has ended."""
+    experiment, folder = command.experiment, command.experiment.run_folder
+    with harmless_output(), forwarding_logs(command.show), ExitStack() as held:
+        with experiment.locating_errors():
+            check_lasting(folder)
+            check_vacant(folder, experiment.stages)
+            if continuing := RunFolder(folder).has_stages:
+                held.enter_context(locked(folder, command.stop.ask))
+        folders = StageFolders(command)
+        finished = folders.finished()
+        waiting = [stage for stage in experiment.stages.values() if stage.name not in finished]
+        if len(waiting) > 1:  # the next one to train checks itself
+            log.info("Checking the stages %s before any trains.", ", ".join(stage.name for stage in waiting))
+            command.backend.rehearse(command, finished)
+        if not continuing:  # only now, so that bad input leaves no folder behind
             with experiment.locating_errors():
-                self.tracking_uri()
-
-    def show(self, text: str) -> None:
-        for listener in self.listeners:
-            listener.notice(text)
-
-    @property
-    def output(self) -> str:
-        """The folder of MLflow's default store."""
-        return self.stage_of.output if self.stage_of else self.experiment.config.output
-
-    def tracking_uri(self) -> str | None:
-        return tracking_uri(self.experiment.config, self.output)
-
-    def mlflow_hint(self) -> str | None:
-        uri = self.tracking_uri()
-        return how_to_open(uri, StoredPath(self.output)) if uri else None
-
-    def open_record(self, plan: Plan, *, finished: bool = False) -> Opening:
-        """It writes nothing."""
-        uri, renamed = self.tracking_uri(), self.stage_of is not None and self.stage_of.renamed
-        return open_record(
-            self.experiment,
-            "sweep" if self.sweep else "single",
-            plan,
-            accept_changes=self.accept_changes,
-            resume_from=self.resume_from,
-            shared_store=renamed or uri not in (None, default_uri(self.output)),
-            finished=finished,
-        )
-
-    def compare_inputs(self, record: RunRecord) -> Inputs:
-        """It writes nothing."""
-        files = CodeFingerprint.of(self.experiment).files
-        code = CodeFingerprint(files={name: self.first_code.files.get(name, files[name]) for name in files})
-        return compare_inputs(self.experiment, record, code, self.read_data, accepting=self.accept_changes)
+                held.enter_context(locked(folder, command.stop.ask))
+            folders = StageFolders(command)
+            finished = folders.finished()
+        folders.list.write(folder)
+        for name in folders.left_out:
+            log.warning(
+                "The file no longer has the stage '%s'. %s stays as it is.", name, near(folder / name)
+            )
+        for stage in experiment.stages.values():
+            if command.stop:
+                break
+            # Each stage says its own notes, though an earlier one had the same words.
+            with experiment.naming_stage(stage.name), forwarding_logs(command.show, forget=True):
+                file = experiment.compose(stage, finished)
+                if stage.name in finished:
+                    _catch_up(folders.command_for(stage, file))
+                    continue
+                _announce(stage, file, folders)
+                stage_command = folders.command_for(stage, file)
+                folders.start_of(stage, file).write(file.folder)
+                record = _run_stage(stage_command)
+                if record.status != "finished":
+                    break
+                if record.best is not None:
+                    finished[stage.name] = as_trained(file.won_by(record.shipped_params(record.best)))
+                elif any(stage.name in later.needs for later in waiting):
+                    raise RunError("no trial has a score, so later stages have nothing to start from")
+            if not command.stop and stage is not waiting[-1]:
+                report_stages(folder)
+        if not command.stop:
+            report_stages(folder)
+        return Run.read(folder)
 
 
-@contextmanager
-def open_driver(options: RunOptions, *, data_is_here: bool, finished: bool = False) -> Iterator[Driver]:
-    """Check the input and take the run folder. However the block ends, the run gets a true final status.
-
-    A run that is known to be `finished` does not try its failed trials again.
-    """
-    experiment, folder = options.experiment, options.experiment.run_folder
-
-    listeners = [*options.listeners, Reporter(folder)]
-
-    def show(text: str) -> None:
-        for listener in listeners:
-            listener.notice(text)
-
-    with harmless_output(), experiment.locating_errors(), forwarding_logs(show):
-        check_lasting(folder)
-        uri = options.tracking_uri()
-        plan = checked_plan(experiment, sweep=options.sweep)
-        if is_staged(folder):
-            message = f"{folder} holds a run in stages, and this file has none. Give it another `name`."
-            raise InputError(message, key="name")
-        check_vacant(folder)
-        continuing = (folder / "result.json").is_file()
-        if data_is_here and not continuing:  # so that bad input leaves no folder behind
-            check_inputs(experiment, plan, options.resume_from)
-        with locked(folder, options.stop.ask):
-            opening = options.open_record(plan, finished=finished)
-            inputs = options.compare_inputs(opening.record)
-            if inputs.changes:
-                opening = _accepting(inputs.changes, opening, options, finished=finished)
-            sweep = Sweep(experiment, opening.record, opening.plan)
-            if finished:
-                sweep.remaining, sweep.record.status = {}, "finished"
-            if data_is_here and continuing and sweep.remaining:
-                check_continuation(experiment, opening, sweep.remaining)
-            repair_weights(experiment, opening.record)
-            opening.write(experiment)
-            inputs.write(folder)
-            remember_run(experiment, opening.record.id)
-            driver = Driver(sweep, options.stop, opening.resume_from)
-            driver.callbacks = options.callbacks
-            with (
-                _logging(folder, listeners) if sweep.remaining else nullcontext(),
-                _tracking(uri, driver, options) as trackers,
-                driver.running([*listeners, *trackers]),
-            ):
-                yield driver
-            for trial in sweep.record.trials:
-                if trial.pruned:  # only now, since MLflow was still reading them
-                    delete_checkpoints(folder / trial.id)
+def _catch_up(command: Command) -> None:
+    """Mend a finished stage's weights, follow a move, and send MLflow what it lacks."""
+    log.info("Stage '%s' has finished already.", command.experiment.name)
+    with open_driver(replace(command, listeners=[]), finished=True):
+        pass
 
 
-def _accepting(changes: list[str], opening: Opening, options: RunOptions, *, finished: bool) -> Opening:
-    folder = options.experiment.run_folder
-    if not options.accept_changes:
-        raise ChangedInputs(folder, changes)
-    for change in changes:
-        log.warning("Accepted for %s: %s", near(folder), change)
-    if not finished:
-        opening.record.reopen_trials()
-    return replace(opening, changed=True)
-
-
-def check_lasting(folder: StoredPath) -> None:
-    if folder.local is not None and {"runtime_resources", "working_dir_files"} <= set(folder.local.parts):
-        raise InputError(
-            f"{folder} lies in the job's temporary folder, which Ray deletes. Use output=s3://bucket/runs, "
-            "or an absolute path on a disk that all nodes share.",
-            key="output",
-        )
-
-
-@contextmanager
-def _logging(folder: StoredPath, listeners: list[Listener]) -> Iterator[None]:
-    listeners.append(run_log := RunLog(folder, list(notes_so_far().values())))
-    try:
-        yield
-    except Exception as error:
-        expected = isinstance(error, InputError | RunError)
-        run_log.say(f"error: {error}" if expected else traceback.format_exc())
-        raise
-    finally:
-        run_log.flush()
-
-
-@contextmanager
-def _tracking(uri: str | None, driver: Driver, options: RunOptions) -> Iterator[list[Listener]]:
-    if uri is None:
-        yield []
-        return
-    tracker = Tracker(
-        options.experiment, uri, driver.set_mlflow_run_id, options.source_tags, stage_of=options.stage_of
-    )
-    tracker.start()
-    try:
-        yield [tracker]
-    finally:
-        tracker.close()
-        driver.save()
+def _announce(stage: Stage, file: StageFile, folders: StageFolders) -> None:
+    names = folders.list.stages
+    place = f"Stage {names.index(stage.name) + 1} of {len(names)} is '{stage.name}'."
+    log.info("%s", " ".join([place, *file.notes]))
+    if stage.best_of:
+        search = RunRecord.find(folders.folder / stage.best_of)
+        if search and search.kind == "sweep":
+            log.info("The winner of '%s' is %s.", stage.best_of, search.best_trial)
+        else:
+            log.warning("'%s' ran as no sweep, so its best settings are the file's own.", stage.best_of)

@@ -12,7 +12,7 @@ from raysr.config.stages import Stage, StageFile
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment, StagedExperiment
 from raysr.launch.check import rehearse_alone
-from raysr.launch.stage_folders import as_trained
+from raysr.launch.stages import as_trained
 from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import representative_trials
 from raysr.sweep.schedulers import checked_plan

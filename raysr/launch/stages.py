@@ -1,104 +1,202 @@
-"""Running a file's stages in order. Each is an ordinary run, which knows nothing of the others."""
+"""Holding a file's stages against what their folders have learned, before anything is trained."""
 
-import logging
-from collections.abc import Mapping
-from contextlib import ExitStack
+import json
+from contextlib import suppress
 from dataclasses import replace
-from typing import Protocol
 
+from raysr.config.composition import flatten, override, under_any
+from raysr.config.marks import Mark
+from raysr.config.reader import Document
 from raysr.config.stages import Stage, StageFile
-from raysr.errors import RunError
-from raysr.experiment.load import StagedExperiment
-from raysr.launch.run import RunOptions, check_lasting, open_driver
-from raysr.launch.stage_folders import StageFolders, as_trained
-from raysr.records.result import RunRecord
-from raysr.records.stage_list import is_staged
-from raysr.records.stages import StagedRun, read_record
-from raysr.records.vacancy import check_vacant
-from raysr.storage.lock import locked
-from raysr.storage.paths import near
-from raysr.system.notices import forwarding_logs
-from raysr.system.output import harmless_output
-from raysr.views.report.stages_report import report_stages
-
-log = logging.getLogger(__name__)
+from raysr.config.user_code import is_reference
+from raysr.errors import InputError
+from raysr.launch.command import Command
+from raysr.launch.opening.folder import ChangedFile, has_learned, stop_is_lifted
+from raysr.records.folder import RunFolder, TrialFolder
+from raysr.records.result import RunRecord, Settings
+from raysr.records.stages import DefaultWeights, StageList, StageStart
+from raysr.storage.paths import StoredPath, near
+from raysr.sweep.schedulers import checked_plan
+from raysr.tracking.naming import StageOf
+from raysr.weights.files import read_description
+from raysr.weights.run_folders import find_trial
 
 
-class StageRunner(Protocol):
-    """Where stages train: in this process, or on Ray."""
+class StageFolders:
+    """The folder of a run with named stages, as one command finds it."""
 
-    def rehearse(self, experiment: StagedExperiment, settled: Mapping[str, StageFile]) -> None:
-        """`rehearse_stages`, with the devices and the data that training will have."""
-
-    def run(self, options: RunOptions) -> RunRecord:
-        """Run or continue one stage."""
-
-
-def run_stages(options: RunOptions, experiment: StagedExperiment, runner: StageRunner) -> StagedRun:
-    """It stops at the first stage that fails or is interrupted, and the same call goes on there."""
-    folder = experiment.run_folder
-    with harmless_output(), forwarding_logs(options.show), ExitStack() as held:
-        with experiment.locating_errors():
-            check_lasting(folder)
-            check_vacant(folder, experiment.stages)
-            if continuing := is_staged(folder):
-                held.enter_context(locked(folder, options.stop.ask))
-        folders = StageFolders(options, experiment)
-        settled = folders.settled()
-        waiting = [stage for stage in experiment.stages.values() if stage.name not in settled]
-        if len(waiting) > 1:  # the next one to train checks itself
-            log.info("Checking the stages %s before any trains.", ", ".join(stage.name for stage in waiting))
-            runner.rehearse(experiment, settled)
-        if not continuing:  # only now, so that bad input leaves no folder behind
-            with experiment.locating_errors():
-                held.enter_context(locked(folder, options.stop.ask))
-            folders = StageFolders(options, experiment)
-            settled = folders.settled()
-        folders.list.write(folder)
-        for name in folders.left_out:
-            log.warning(
-                "The file no longer has the stage '%s'. %s stays as it is.", name, near(folder / name)
+    def __init__(self, command: Command) -> None:
+        self._command = command
+        self._experiment = experiment = command.experiment
+        self.folder = folder = experiment.run_folder
+        if RunFolder(folder).has_record:
+            first = next(iter(experiment.stages))
+            message = (
+                f"{folder} holds a run without stages. To keep it as the stage '{first}', move all that it "
+                f"holds into {folder / first}. To continue it as it is, run {RunFolder(folder).experiment}. "
+                f"Or give this run a new `name`, as in name={experiment.name}-2"
             )
-        for stage in experiment.stages.values():
-            if options.stop:
-                break
-            # Each stage says its own notes, though an earlier one had the same words.
-            with experiment.naming_stage(stage.name), forwarding_logs(options.show, forget=True):
-                file = experiment.compose(stage, settled)
-                if stage.name in settled:
-                    _catch_up(folders.options_for(stage, file))
-                    continue
-                record = _train(stage, file, folders, runner)
-                if record.status != "finished":
-                    break
-                if record.best is not None:
-                    settled[stage.name] = as_trained(file.won_by(record.shipped_params(record.best)))
-                elif any(stage.name in later.needs for later in waiting):
-                    raise RunError("no trial has a score, so later stages have nothing to start from")
-            if not options.stop and stage is not waiting[-1]:
-                report_stages(folder)
-        if not options.stop:
-            report_stages(folder)
-        return StagedRun.read(folder)
+            raise experiment.locate(InputError(message, "stages"))
+        self._earlier = StageList.find(folder)
+        self.list = StageList(
+            name=experiment.name,
+            first_name=self._first_name(),
+            stages=[*experiment.stages],
+            defaults=self._earlier.defaults if self._earlier else {},
+        )
+        self._begun = {name: record for name in experiment.stages if (record := self._learned(name))}
+        listed = self._earlier.stages if self._earlier else []
+        self.left_out = [name for name in listed if name not in experiment.stages and self._learned(name)]
+        """Stages that have trained, and that the file no longer has."""
+        self._added = [name for name in experiment.stages if name not in (*listed, *self._begun)]
 
+    def _first_name(self) -> str:
+        earlier, name = self._earlier, self._experiment.name
+        output = StoredPath(self._experiment.config.output)
+        is_copy = earlier and earlier.name != name and RunFolder(output / earlier.name).has_stages
+        return earlier.first_name if earlier and not is_copy else name
 
-def _catch_up(options: RunOptions) -> None:
-    """Mend a finished stage's weights, follow a move, and send MLflow what it lacks."""
-    log.info("Stage '%s' has finished already.", options.experiment.name)
-    with open_driver(replace(options, listeners=[]), data_is_here=False, finished=True):
-        pass
+    def _learned(self, name: str) -> RunRecord | None:
+        """The stage's record, if it has saved anything. Before that, any change is fine."""
+        folder = self.folder / name
+        record = RunRecord.find(folder)
+        return record if has_learned(record, folder) else None
 
+    def command_for(self, stage: Stage, file: StageFile) -> Command:
+        options, whole, record = self._command.options, self._experiment, self._begun.get(stage.name)
+        names = list(whole.stages)
+        # `raysr train` can go on behind a sweep that has ended.
+        swept = record and record.kind == "sweep" and record.status == "finished" and stage.name != names[-1]
+        # A copy of the whole run under another name shares the store with its original.
+        renamed = record and record.output and StoredPath(record.output).name != whole.name
+        place = names.index(stage.name) + 1
+        resume_from = options.resume_from if place == 1 else None
+        return replace(
+            self._command,
+            experiment=whole.experiment_of(file),
+            options=replace(options, sweep=options.sweep or bool(swept), resume_from=resume_from),
+            stage_of=StageOf(whole.name, self.list.first_name, whole.config.output, place, bool(renamed)),
+        )
 
-def _train(stage: Stage, file: StageFile, folders: StageFolders, runner: StageRunner) -> RunRecord:
-    options = folders.options_for(stage, file)
-    names = folders.list.stages
-    place = f"Stage {names.index(stage.name) + 1} of {len(names)} is '{stage.name}'."
-    log.info("%s", " ".join([place, *file.notes]))
-    if stage.best_of:
-        search = read_record(folders.folder / stage.best_of)
-        if search and search.kind == "sweep":
-            log.info("The winner of '%s' is %s.", stage.best_of, search.best_trial)
+    def start_of(self, stage: Stage, file: StageFile) -> StageStart:
+        inherited = [key for key, _, _ in file.inherited if key.endswith(".weights")]
+        if stage.source is None or not inherited:
+            return StageStart(best_of=stage.best_of)
+        shipped = DefaultWeights.of(RunRecord.find(self.folder / stage.source))
+        return StageStart(source=stage.source, shipped=shipped, best_of=stage.best_of, inherited=inherited)
+
+    def finished(self) -> dict[str, StageFile]:
+        """The stages that are not to be trained again, each as its winner's file. Refuses what cannot be."""
+        self._refuse_renaming()
+        stages, finished = self._experiment.stages, dict[str, StageFile]()
+        for name, record in self._begun.items():
+            with self._experiment.naming_stage(name):
+                file = self._file_as_it_began(stages[name], finished)
+                command = self.command_for(stages[name], file)
+                difference = _difference(command, record)
+                later = [other for other in self._begun if name in stages[other].needs]
+                if difference and later:
+                    raise InputError(
+                        f"it differs from the one that {file.folder} began with:{difference}\n"
+                        f"'{later[0]}' has begun from it, so it cannot change. Put those values back, and "
+                        f"set them in a later stage alone. {self._way_out(later[0])}"
+                    )
+                # As in any sweep, the same command tries failed trials again, but only in the last stage.
+                retried = name == list(stages)[-1] and any(t.status == "failed" for t in record.included)
+                lifted = not later and stop_is_lifted(record, command.experiment)
+                ended = record.status == "finished" and not (difference or retried or lifted)
+                if (
+                    ended and not later and command.options.accept_changes
+                ):  # under other inputs it is scored again
+                    ended = not command.compare_inputs(record).changes
+                if ended and record.best:
+                    finished[name] = as_trained(file.won_by(record.shipped_params(record.best)))
+                else:
+                    command.open_record(checked_plan(command.experiment, sweep=command.sweep))
+        return finished
+
+    def _refuse_renaming(self) -> None:
+        if self.left_out and self._added and not self._command.options.accept_changes:
+            old, new = self.folder / self.left_out[0], self.folder / self._added[0]
+            raise InputError(
+                f"{old} has trained, but the file now has '{new.name}' and no '{old.name}'. If you renamed "
+                f"the stage, rename its folder to {near(new)} too. To train '{new.name}' anew, pass "
+                "--accept-changes."
+            )
+
+    def _file_as_it_began(self, stage: Stage, finished: dict[str, StageFile]) -> StageFile:
+        began = StageStart.read(self.folder / stage.name)
+        if waiting := [name for name in stage.needs if name not in finished]:
+            now = f"'{waiting[0]}', which has not finished"
         else:
-            log.warning("'%s' ran as no sweep, so its best settings are the file's own.", stage.best_of)
-    folders.start_of(stage, file).write(file.folder)
-    return runner.run(options)
+            file = self._experiment.compose(stage, finished)
+            if (start := self.start_of(stage, file)).shipped == began.shipped:
+                _follow_source(file, {*began.inherited} & {*start.inherited})
+                return file
+            now = _in_words(start)
+        raise InputError(
+            f"it began from {_in_words(began)}, but would now start from {now}. Put the stages back as they "
+            f"were. {self._way_out(stage.name)}"
+        )
+
+    def _way_out(self, name: str) -> str:
+        return (
+            f"Or move {near(self.folder / name)} away to train it anew, or give this run a new `name`, as in "
+            f"name={self._experiment.name}-2"
+        )
+
+
+def as_trained(file: StageFile) -> StageFile:
+    """The winner's file, with what its weights say of the networks that a user's style has not saved."""
+    if not is_reference(str(file.settings.values["style"])):
+        return file
+    trial = TrialFolder(find_trial(file.folder)[0])
+    for weights in (trial.weights("last"), trial.weights("best")):
+        with suppress(InputError):  # a damaged one is mended later
+            description = read_description(weights.local or weights.uri) or {}
+            return replace(file, unsaved=tuple(description.get("unsaved", ())))
+    return file
+
+
+def _in_words(start: StageStart) -> str:
+    if (shipped := start.shipped) is None:
+        return "no other stage's weights"
+    return f"step {shipped.step} of {start.source}/{shipped.trial}"
+
+
+def _follow_source(file: StageFile, keys: set[str]) -> None:
+    """The same weights under another path, after a move or a renaming, are no change of the file."""
+    stored = Settings.read(file.folder)
+    before = flatten(stored.values)
+    paths = ((key, str(StoredPath(uri)), "") for key, uri, _ in file.inherited if key in keys)
+    if moved := [change for change in paths if before.get(change[0]) != change[1]]:
+        stored.values = override(Document(stored.values), moved).values
+        stored.file = override(Document(stored.file), moved).values
+        stored.write(file.folder)
+
+
+def _default_weights(record: RunRecord) -> tuple[str, int] | None:
+    return (record.best.id, record.shipped_step(record.best)) if record.best else None
+
+
+def _difference(command: Command, record: RunRecord) -> str:
+    """A line for each change that would train a stage further, or make it give other weights."""
+    experiment = command.experiment
+    try:
+        opening = replace(command, options=replace(command.options, accept_changes=False)).open_record(
+            checked_plan(experiment, sweep=command.sweep)
+        )
+    except ChangedFile as changed:
+        return changed.listing
+    # An ordinary run takes these without a word.
+    watched = ["tune"] if record.kind == "sweep" else []
+    opening.record.choose_best()
+    if _default_weights(opening.record) != _default_weights(record):
+        watched.append("train.ship")
+    before, now = flatten(Settings.read(experiment.run_folder).values), flatten(experiment.values)
+    return "".join(
+        f"\n  {key}: {json.dumps(before.get(key))} -> {json.dumps(now.get(key))}"
+        for key in before | flatten(experiment.written_values)
+        if under_any(key, watched) and key not in experiment.config.marked(Mark.HOUSEKEEPING)
+        if before.get(key) != now.get(key)
+    )

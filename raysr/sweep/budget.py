@@ -29,6 +29,11 @@ class Budget:
     def seconds_left(self) -> float:
         return (self._tune.time_budget or math.inf) - self._record.seconds
 
+    @property
+    def deadline(self) -> float:
+        """When the time runs out, on the clock of the events."""
+        return math.inf if self._zero is None else self._zero + (self._tune.time_budget or math.inf)
+
     def start_clock(self, now: float) -> None:
         """Called when a trial trains, so that the start of Ray and the wait for nodes are free."""
         if self._zero is None:

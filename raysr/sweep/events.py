@@ -1,5 +1,8 @@
 """What a sweep is told (events), and what it asks for in return (actions).
 
+It talks to two parties. The workers train. The dispatcher asks for trials when there is room, and judges
+their results: that is Tune for a sweep on Ray, and otherwise `launch/backends/in_turn.py`.
+
 Ray's small helper processes import this module, so it must not import torch.
 """
 
@@ -55,11 +58,11 @@ class End(Event):
 
 
 class TrialWanted(Event):
-    """Tune has room for another trial."""
+    """The dispatcher has room for another trial."""
 
 
 class Advance(Event):
-    """Tune lets a trial begin, or go on to its next result."""
+    """The dispatcher lets a trial begin, or go on to its next result."""
 
     trial: str
 
@@ -72,11 +75,11 @@ class StoppedEarlier(Event):
 
 
 class Release(Event):
-    """Tune wants no more results of a trial. If it still runs, it has been stopped early."""
+    """The dispatcher wants no more results of a trial. If it still runs, it has been stopped early."""
 
     trial: str
     crashed: bool = False
-    """Tune has lost the trial to an error, which is no verdict on it."""
+    """The dispatcher has lost the trial to an error, which is no verdict on it."""
 
 
 class GroupReady(Event):
@@ -155,18 +158,18 @@ class CopyCheckpoints(Action):
 
 
 class AddTrial(Action):
-    """Hand a trial to Tune."""
+    """Hand a trial to the dispatcher."""
 
     trial: str
     params: Params
 
 
 class NoMoreTrials(Action):
-    """Tell Tune that the search is over."""
+    """Tell the dispatcher that the search is over."""
 
 
 class SendResult(Action):
-    """Give Tune a trial's scores, or the message of its failure."""
+    """Give the dispatcher a trial's scores, or the message of its failure."""
 
     trial: str
     result: dict[str, Any] | str

@@ -14,8 +14,9 @@ from raysr.config.reader import value_at
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.records.result import without_seed
+from raysr.records.result import RunRecord, without_seed
 from raysr.redaction import redact_values
+from raysr.storage.paths import StoredPath
 
 log = logging.getLogger(__name__)
 
@@ -82,13 +83,21 @@ def _refuse_swept_scoring(experiment: Experiment, key: str, domain: Domain) -> N
 
 
 def scored_unlike(trial: str, others: dict[str, Any], own: dict[str, Any]) -> InputError:
-    """The error for a trial whose facts differ from the others', which only building it can tell."""
+    """The error for a trial whose protocol differs from the others', which only building it can tell."""
     theirs, ours = flatten(others), flatten(own)
     keys = [key for key in theirs | ours if signature(theirs.get(key)) != signature(ours.get(key))]
     return InputError(
         f"{trial} is scored on other data or by other rules than the trials before it ({', '.join(keys)}), "
         f"so they cannot be ranked. {_UNLIKE_ADVICE}",
         "tune.space",
+    )
+
+
+def changed_scoring(record: RunRecord, protocol: dict[str, Any], folder: StoredPath) -> InputError:
+    return InputError(
+        f"the data or the rules that trials are scored by have changed since {folder} began, so earlier and "
+        f"later trials could not be compared. They were {record.facts}, and are {protocol}. Put back any "
+        f"data that changed, or give this sweep a new `name`, as in name={record.name}-2"
     )
 
 

@@ -37,8 +37,8 @@ class TrialResults:
         tune = sweep.config.tune
         if tune is not None and tune.scheduler.type in ("asha", "median"):
             self._grace = sweep.in_steps(steps_per_epoch).config.first_judged_step()
-            settled = 0 if tune.scheduler.grace else self.experiment.config.settled_step()
-            self._settled = max(settled, self.judged_from - 1)
+            warm_up = 0 if tune.scheduler.grace else self.experiment.config.settled_step()
+            self._spared_until = max(warm_up, self.judged_from - 1)
             self._objectives = sweep.config.objectives()
 
     def of(self, validated: Validated) -> dict[str, Any]:
@@ -46,7 +46,11 @@ class TrialResults:
         result: dict[str, Any] = dict(summarise(scores, step))
         # Tune's own count would begin anew with each command.
         result["training_iteration"] = math.ceil(step / self.experiment.config.train.validation_interval)
-        if self._grace and step > self._settled and not any(math.isnan(scores[s]) for s in self._objectives):
+        if (
+            self._grace
+            and step > self._spared_until
+            and not any(math.isnan(scores[s]) for s in self._objectives)
+        ):
             result[AGE] = step / self._grace
         return result
 
@@ -79,6 +83,19 @@ def checked_plan(experiment: Experiment, *, sweep: bool) -> Plan:
     else:
         return plan
     raise experiment.locate(InputError(problem, "tune.scheduler"))
+
+
+def check_external(experiment: Experiment, *, searcher: bool = False, scheduler: bool = False) -> None:
+    """Refuse a sweep whose file leaves its searcher or scheduler to a caller who has not brought it."""
+    for name, stage in experiment.experiments.items():
+        if (tune := stage.config.tune) is None:
+            continue
+        message = "is `external`. Give `{}` to raysr.build_tuner, or name a built-in one."
+        with experiment.naming_stage(name), stage.locating_errors():
+            if tune.search == "external" and not searcher:
+                raise InputError(message.format("search_alg"), "tune.search")
+            if tune.scheduler.type == "external" and not scheduler:
+                raise InputError(message.format("scheduler"), "tune.scheduler")
 
 
 def unequal_rounds(steps: dict[tuple[int, ...], str]) -> InputError:

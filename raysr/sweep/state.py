@@ -13,7 +13,6 @@ from raysr.config.marks import Mark
 from raysr.config.search import SchedulerConfig, TuneConfig
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
-from raysr.launch.opening.folder import changed_scoring
 from raysr.records.facts import metric_facts
 from raysr.records.reports import Ended, Failure, Logged, Notice, Report, Saved, Started, Validated
 from raysr.records.result import Inheritance, RunRecord, TrialRecord, summarise
@@ -21,7 +20,7 @@ from raysr.redaction import redact
 from raysr.sweep import events as ev
 from raysr.sweep import schedulers
 from raysr.sweep.budget import Budget
-from raysr.sweep.plan import Params, Plan, repeats_in, scored_unlike, trial_index
+from raysr.sweep.plan import Params, Plan, changed_scoring, repeats_in, scored_unlike, trial_index
 from raysr.sweep.pool import Pool
 from raysr.sweep.resizing import Resizer, TrialSize, largest_fitting, worker_counts
 from raysr.sweep.resources import Allocation
@@ -37,7 +36,7 @@ _LONGEST_TICK_SECONDS = 5
 
 @dataclass
 class _Trial:
-    """A trial from when it is handed to Tune until it has ended and Tune has released it."""
+    """A trial from when it is handed to the dispatcher until it has ended and been released."""
 
     id: str
     experiment: Experiment
@@ -47,7 +46,7 @@ class _Trial:
     """Set once its present workers have started to train."""
     result: dict[str, Any] | None = None
     unanswered: int = 0
-    """Results to which Tune has not replied yet."""
+    """Results to which the dispatcher has not replied yet."""
     released: Literal["stop", "interrupt"] | None = None
     restarts: int = 0
     saved_step: int = -1
@@ -74,7 +73,7 @@ class Sweep:
         for trial in record.trials:
             if trial.status == "running":  # its command was killed
                 trial.status = "interrupted"
-        self._budget = Budget(record, self.tune)
+        self.budget = Budget(record, self.tune)
         done = {trial.id for trial in record.trials if trial.done}
         planned = {} if record.ended_by else plan | {trial.id: trial.params for trial in record.included}
         self.remaining: Plan = {trial: params for trial, params in planned.items() if trial not in done}
@@ -118,13 +117,13 @@ class Sweep:
 
     @property
     def exhausted(self) -> bool:
-        """Tune will get no further trial."""
+        """No further trial will be handed out."""
         another_round = self.tune.scheduler.in_rounds and (self._active or self._paused)
         return self._stopping or not (self._queue or another_round)
 
     @property
-    def held_by_tune(self) -> set[str]:
-        """The trials that Tune has been handed and has not released."""
+    def dispatched(self) -> set[str]:
+        """The trials that the dispatcher has been handed and has not released."""
         return {trial.id for trial in self._active.values() if not trial.released}
 
     @property
@@ -139,7 +138,7 @@ class Sweep:
         self._now = now
         try:
             self._apply(event, now)
-            if not self._over and (limit := self._budget.check(now)) and not self._stopping:
+            if not self._over and (limit := self.budget.check(now)) and not self._stopping:
                 log.warning("tune.%s is reached, so the sweep ends", limit)
                 self._stop()
             self._assign_workers()
@@ -195,7 +194,9 @@ class Sweep:
             case ev.Placement():
                 self._pool.kill_stuck_starts(now)
             case ev.Start(capacity, early_stopping):
-                self._allocation, self._early_stopping = capacity.allocation, early_stopping
+                self._allocation = capacity.allocation
+                # A trial waits at a target too, so that its last weights are those that reached it.
+                self._early_stopping = early_stopping or self.tune.target is not None
                 self._resizer = Resizer(capacity, self.experiment.config.resources, self._emit)
                 self._pool.size = capacity.trials
                 self._pool.tick(now)
@@ -229,7 +230,7 @@ class Sweep:
             values = self.trials[first].params if first in self.trials else self.remaining[first]
             return values | {"seed": drawn["seed"]}
         try:
-            return self.proposer.propose(name, drawn, self.held_by_tune) if trial_index(name) else drawn
+            return self.proposer.propose(name, drawn, self.dispatched) if trial_index(name) else drawn
         except NoMoreProposals:
             self.record.planned_trials -= len(self._queue)
             self._queue.clear()
@@ -335,7 +336,7 @@ class Sweep:
             size.time(report)
         self._record(self.trials[trial.id], report)
         if isinstance(report, Started):
-            self._budget.start_clock(now)
+            self.budget.start_clock(now)
             trial.results = schedulers.TrialResults(self.experiment, trial.experiment, report.steps_per_epoch)
             self._check_comparable(trial.id, report, trial.results.experiment)
         elif isinstance(report, Saved) and report.step > trial.saved_step:
@@ -343,7 +344,7 @@ class Sweep:
         elif isinstance(report, Validated) and report.step and trial.results is not None:
             trial.result = trial.results.of(report)
             if report.step >= trial.results.judged_from:
-                self._budget.note_score(trial.result.get(self.record.metric))
+                self.budget.note_score(trial.result.get(self.record.metric))
             if report.step != self.trials[trial.id].planned_steps and not trial.released:
                 trial.unanswered += 1
                 self._emit(ev.SendResult(trial.id, trial.result))
@@ -370,7 +371,7 @@ class Sweep:
     def _watch_for_stalls(self, now: float) -> None:
         seconds, self._watched_at = min(now - self._watched_at, _LONGEST_TICK_SECONDS), now
         for group, trial in list(self._running.items()):
-            if trial.unanswered and not (trial.released or self._stopping):  # it may be waiting for Tune
+            if trial.unanswered and not (trial.released or self._stopping):  # it may be waiting for a verdict
                 self._watchdogs[group].reset()
             elif stall := self._watchdogs[group].wait(seconds):
                 self._pool.retire(group, kill=True)
@@ -387,7 +388,7 @@ class Sweep:
                 config = trial.results.experiment.config
                 ends = config.round_ends() if self.tune.scheduler.in_rounds else ()
                 end = next((end for end in ends if end > self.record.round_step), config.train.total_steps)
-                seconds_left[record.id] = min((end - record.steps) * pace, self._budget.seconds_left)
+                seconds_left[record.id] = min((end - record.steps) * pace, self.budget.seconds_left)
         for name, workers in self._resizer.plan(
             seconds_left, self._pool.start_seconds, self._unbegun
         ).items():
@@ -481,7 +482,7 @@ class Sweep:
             report, trial.stopped_by = Ended("stopped"), self.record.ended_by
         before = trial.steps
         trial.update(report)
-        self._budget.count(trial.steps - before)
+        self.budget.count(trial.steps - before)
         if isinstance(report, Started | Saved | Ended):
             self._emit(ev.SaveRecord(required=isinstance(report, Ended)))
         self._emit(ev.ShowReport(trial, report))

@@ -47,7 +47,7 @@ def stage_rows(run: StagedRun, running: str = "running") -> list[StageRow]:
             rows.append(StageRow(name, WAITING, "-", "-", "-", "-"))
             continue
         status = running if record.status == "running" else record.status
-        cells = progress_of(record), best_of(record), format_seconds(record.seconds), str(run.starts[name])
+        cells = progress_of(record), best_of(record), format_seconds(record.seconds), str(run.start_of(name))
         rows.append(StageRow(name, status, *cells))
     return rows
 

@@ -2,12 +2,14 @@
 
 import math
 
+from rich.table import Table
+
+from raysr.records.folder import WINNER_FILE, RunFolder
 from raysr.records.result import RunRecord
-from raysr.records.stages import StagedRun
+from raysr.records.stages import Run
 from raysr.redaction import printable
 from raysr.storage.paths import StoredPath, near
 from raysr.views.live.terminal import make_console
-from raysr.views.report.reporter import REPORT, WINNER
 from raysr.views.stage_table import stage_table
 from raysr.views.tables import describe_left_behind, short_keys, trial_table
 from raysr.views.wording import format_difference, format_score, format_value
@@ -16,46 +18,51 @@ _RANKED = 20
 _INTERRUPTED = "Interrupted. Run the same command again to continue."
 
 
-def print_summary(run: RunRecord, folder: StoredPath, mlflow_hint: str | None) -> None:
-    """`mlflow_hint` is the address or command that opens the run's MLflow records."""
-    console = make_console()
-    console.print()
-    console.print(trial_table(run, run.ranking()[:_RANKED]))
-    console.print()
-    for line in summary_lines(run, folder, mlflow_hint):
-        console.print(line, soft_wrap=True)
+def print_summary(run: Run, mlflow_hint: str | None) -> None:
+    """The stage at which the command ended, and then all the stages if they have names.
+
+    `mlflow_hint` is the address or command that opens the run's MLflow records.
+    """
+    console, record = make_console(), run.records[run.current]
+
+    def show(table: Table, lines: list[str]) -> None:
+        console.print()
+        console.print(table)
+        console.print()
+        for line in lines:
+            console.print(printable(line), soft_wrap=True)
+
+    if record is not None:
+        show(
+            trial_table(record, record.ranking()[:_RANKED]), summary_lines(record, run.folder_of(run.current))
+        )
+    if run.has_stages:
+        lines = [f"{near(run.folder)} gives the stage '{name}'." for name in run.finished[-1:]]
+        if (report := RunFolder(run.folder).report).is_file():
+            lines.append(f"Report of all stages: {near(report)}")
+        show(stage_table(run), lines)
+    if mlflow_hint is not None:
+        console.print(printable(f"MLflow: {mlflow_hint}"), soft_wrap=True)
+    if record is None:
+        console.print(_INTERRUPTED, soft_wrap=True)
 
 
-def print_stages_summary(run: StagedRun, mlflow_hint: str | None) -> None:
-    """The summary of the stage at which the command ended, and then all the stages."""
-    console = make_console()
-    if record := run.records[run.current]:
-        print_summary(record, run.folder / run.current, None)
-    console.print()
-    console.print(stage_table(run))
-    console.print()
-    lines = [f"{near(run.folder)} stands for the stage '{name}'." for name in run.finished[-1:]]
-    lines += [f"Report of all stages: {near(file)}" for file in [run.folder / REPORT] if file.is_file()]
-    lines += [f"MLflow: {mlflow_hint}"] if mlflow_hint else []
-    lines += [] if record else [_INTERRUPTED]
-    for line in lines:
-        console.print(printable(line), soft_wrap=True)
-
-
-def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = None) -> list[str]:
-    lines = []
+def summary_lines(run: RunRecord, folder: StoredPath) -> list[str]:
+    lines, files = [], RunFolder(folder)
     if len(run.trials) > _RANKED:
-        lines.append(f"... and {len(run.trials) - _RANKED} more in {near(folder / 'result.json')}")
+        lines.append(f"... and {len(run.trials) - _RANKED} more in {near(files.result)}")
     for trial in run.trials:
-        if trial.status == "failed" and (folder / trial.id / "error.txt").is_file():
-            lines.append(f"{trial.id} failed; the traceback is in {near(folder / trial.id / 'error.txt')}")
+        if trial.status == "failed" and files.trial(trial.id).error.is_file():
+            lines.append(f"{trial.id} failed; the traceback is in {near(files.trial(trial.id).error)}")
     lines += filter(None, [describe_left_behind(run)])
     lines += _standings(run)
-    if run.status == "finished" and (folder / REPORT).is_file():
+    if run.status == "finished" and files.report.is_file():
         winner = (
-            f"; the winning file is {near(folder / WINNER)}" if run.kind == "sweep" and run.best_trial else ""
+            f"; the winning file is {near(folder / WINNER_FILE)}"
+            if run.kind == "sweep" and run.best_trial
+            else ""
         )
-        lines.append(f"Report: {near(folder / REPORT)}{winner}")
+        lines.append(f"Report: {near(files.report)}{winner}")
     if run.best is not None and (score := run.shown_score(run.best)) is not None:
         others = {run.baseline_name: run.baseline, "step 0": run.best.initial or {}}
         against = "; ".join(
@@ -75,8 +82,6 @@ def summary_lines(run: RunRecord, folder: StoredPath, mlflow_hint: str | None = 
         elif run.best.last and not run.shipped_scores(run.best):
             remark = " That step was not validated: `raysr eval` scores it."
         lines += [f"The run folder stands for step {step}.{remark}", f"Weights: {near(weights)}"]
-    if mlflow_hint is not None:
-        lines.append(f"MLflow: {mlflow_hint}")
     if run.status == "interrupted":
         lines.append(_INTERRUPTED)
     return [printable(line) for line in lines]

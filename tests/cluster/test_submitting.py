@@ -19,6 +19,7 @@ from raysr.launch.backends.cluster.jobs.client import JobClient
 from raysr.launch.backends.cluster.jobs.spec import SPEC_FILE, JobSpec
 from raysr.storage import lock
 from raysr.storage.paths import StoredPath
+from raysr.training.options import RunOptions
 from tests.harness import experiment_from, write_experiment
 from tests.parts import TINY
 
@@ -58,7 +59,7 @@ def project(tmp_path, monkeypatch):
 
 def pack(project, include=(), variables=()):
     experiment = raysr.load("experiments/tiny.yml", ["train.steps=9"])
-    order = JobSpec(experiment.document, experiment.folder, True, False, None, {})
+    order = JobSpec(experiment.document, experiment.folder, RunOptions())
     package.write_package(project / "job.zip", order, list(map(Path, include)), variables)
     return zipfile.ZipFile(project / "job.zip"), order
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import raysr
 from raysr.launch import estimate
-from raysr.launch.backends.local import run_here
-from raysr.launch.run import RunOptions
 from raysr.styles.catalog import STYLES
 from raysr.views.wording import format_bytes
 from tests.harness import experiment_from, write_experiment
@@ -109,7 +108,7 @@ def test_the_disk_is_near_what_the_sweep_then_takes(check, tmp_path, monkeypatch
     tune = {"scheduler": "none", "space": {"generator.num_feat": {"grid": [64, 96]}}}
     changes = ("train.steps=6", "train.validate_every=3", "train.keep_every=2")
     said = re.fullmatch(r"about ([\d.]+) MB", check(tune, *changes, base=TINY)["disk"])
-    run_here(RunOptions(experiment_from(tmp_path, TINY | {"tune": tune}, *changes), listeners=[]))
+    raysr.run(experiment_from(tmp_path, TINY | {"tune": tune}, *changes), sweep=True, local=True)
     size = sum(file.stat().st_size for file in tmp_path.glob("runs/**/*") if file.is_file())
     assert float(said[1]) * 1e6 == pytest.approx(size, rel=0.05)
     usage = shutil.disk_usage(tmp_path)._replace(free=10**6)

@@ -10,9 +10,7 @@ from skimage import data
 
 import raysr
 from raysr.errors import InputError
-from raysr.launch.backends.local import run_here
 from raysr.launch.opening.folder import open_record
-from raysr.launch.run import RunOptions
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import plan_trials
@@ -114,13 +112,13 @@ def test_resume_from_never_overwrites_and_never_starts_afresh(tmp_path):
 
 def sweep_here(folder, *overrides, **options):
     experiment = experiment_from(folder, TINY, "tune={space: {train.ema: {uniform: [0, 0.5]}}}", *overrides)
-    return run_here(RunOptions(experiment, **options))
+    return raysr.run(experiment, sweep=True, local=True, **options)
 
 
 def test_a_sweep_remembers_the_checkpoint_that_it_began_from(tmp_path):
     run(tmp_path, "name=trunk")
     start = StoredPath(str(tmp_path / "runs/trunk/t001/checkpoints/step-000000004.pt"))
-    sweep_here(tmp_path, "tune.trials=1", resume_from=start)
+    sweep_here(tmp_path, "tune.trials=1", resume_from=str(start))
     sweep_here(tmp_path, "tune.trials=2")
     assert next(read_history(StoredPath(str(tmp_path / "runs/tiny/t002")))).step == 4
 
@@ -128,7 +126,7 @@ def test_a_sweep_remembers_the_checkpoint_that_it_began_from(tmp_path):
 def test_a_run_with_its_own_checkpoints_no_longer_needs_the_one_it_began_from(tmp_path):
     run(tmp_path, "name=trunk")
     start = tmp_path / "runs/trunk/t001/checkpoints/step-000000004.pt"
-    run(tmp_path, resume_from=start)
+    run(tmp_path, resume_from=str(start))
     start.unlink()
     assert run(tmp_path, "train.steps=9", resume_from=start, accept_changes=True).trials[0].steps == 9
 

@@ -5,4 +5,4 @@ import pytest
 def no_page_of_the_stages(request, monkeypatch):
     """Drawing it takes longer than these runs do."""
     if "report" not in request.node.name:
-        monkeypatch.setattr("raysr.launch.stages.report_stages", lambda folder: None)
+        monkeypatch.setattr("raysr.launch.run.report_stages", lambda folder: None)

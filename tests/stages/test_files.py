@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 import raysr
-from raysr.experiment.load import from_document
+from raysr.experiment.load import Experiment
 from raysr.launch.backends.cluster.jobs.spec import JobSpec
+from raysr.training.options import RunOptions
 from tests.harness import write_experiment
 from tests.stages.files import GAN, TWO, staged
 
@@ -94,7 +95,8 @@ def test_best_of_has_the_files_resources_and_names_what_else_the_search_has_chan
     whole = raysr.load(staged(tmp_path, stages, resources={"workers": [1, 2]}))
     resources = whole.experiments["long"].config.resources
     assert (resources.cpus_per_worker, resources.most_workers) == (None, 2)
-    (note,) = whole.files["long"].notes
+    search = whole.compose(whole.stages["search"], {})
+    (note,) = whole.compose(whole.stages["long"], {"search": search}).notes
     assert note.endswith("keeps that stage's train.batch_size, optimizers.generator.schedule.")
 
 
@@ -154,8 +156,8 @@ def test_a_mistake_is_named(tmp_path, stages, expected):
 
 def test_a_job_gets_the_same_stages(tmp_path):
     sent = raysr.load(staged(tmp_path), ["stages.gan.seed=3"])
-    spec = JobSpec.decode(JobSpec(sent.document, sent.folder, True, False, None, {}).encode())
-    assert from_document(spec.document, spec.folder).values == sent.values
+    spec = JobSpec.decode(JobSpec(sent.document, sent.folder, RunOptions()).encode())
+    assert Experiment(spec.document, spec.folder).values == sent.values
     assert list(sent.values["stages"]) == list(TWO)
 
 

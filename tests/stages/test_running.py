@@ -30,7 +30,7 @@ def finished(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr("raysr.views.report.reporter.Reporter.kinds", ())
-        patch.setattr("raysr.launch.stages.report_stages", lambda folder: None)
+        patch.setattr("raysr.launch.run.report_stages", lambda folder: None)
         for values in (TINY | {"name": "first"}, second):
             raysr.run(raysr.load(write_experiment(folder, values)), local=True)
         raysr.run(raysr.load(staged(folder)), local=True)
@@ -231,7 +231,7 @@ def test_the_folder_stands_for_its_last_finished_stage(run, raysr_command, tmp_p
     assert_same_weights(dict(model.state_dict()), read_weights(run / "gan/t001/last.safetensors"))
     shutil.rmtree(run / "gan")
     said = raysr_command("export", run, "model.safetensors").err
-    assert "'gan' has not finished, so runs/tiny stands for its stage 'psnr'" in said
+    assert "'gan' has not finished, so runs/tiny gives its stage 'psnr'" in said
 
 
 def test_so_it_does_for_blend_compare_upscale_and_the_python_functions(run, raysr_command, tmp_path):

@@ -11,8 +11,6 @@ from torch import nn
 
 import raysr
 from raysr.errors import InputError
-from raysr.launch.backends.local import run_here
-from raysr.launch.run import RunOptions
 from raysr.records.reports import Validated
 from raysr.training.checkpoint.history import read_history
 from raysr.views.wording import format_difference, format_score
@@ -100,7 +98,7 @@ def test_a_scheduler_judges_by_it_and_its_settings_are_then_fixed(tmp_path):
     assert outcomes(result) == [("stopped", 4), ("finished", 16)] and result["mode"] == "min"
     changed = experiment_from(tmp_path, CLIMB | {"tune": tune}, own("brightness", more=", gain: 2"))
     with pytest.raises(InputError, match="could not be compared"):
-        run_here(RunOptions(changed, accept_changes=True))
+        raysr.run(changed, sweep=True, local=True, accept_changes=True)
 
 
 def test_what_each_style_calls_a_function_with(tmp_path):
@@ -137,7 +135,9 @@ def test_a_metric_joins_a_begun_run_freely_and_changed_settings_are_never_compar
 @pytest.mark.parametrize("name", ["burst", "halving"])
 def test_a_run_or_sweep_of_the_release_takes_a_metric_without_a_flag(tmp_path, caplog, name):
     with inside(copy_project(tmp_path.resolve() / "project")):
-        result = run_here(RunOptions(raysr.load(f"{name}.yml", [own("error"), "tracking=false"])))
+        result = raysr.run(
+            raysr.load(f"{name}.yml", [own("error"), "tracking=false"]), sweep=True, local=True
+        )
     assert result.status == "finished" and "error" in result.baseline and "sought anew" not in caplog.text
 
 

@@ -7,9 +7,11 @@ import time
 import torch
 from torch import nn
 
-from raysr.launch.backends.local import run_here
-from raysr.launch.run import RunOptions
+from raysr.launch.backends.local import LocalBackend
+from raysr.launch.run import run
 from raysr.records.listener import Listener
+from raysr.system.signals import StopRequest
+from raysr.training.options import RunOptions
 from tests.harness import experiment_from
 from tests.parts import TINY
 
@@ -61,12 +63,12 @@ CLIMB = TINY | {
 
 
 class Interrupter(Listener):
-    def __init__(self, options, when):
-        self._options, self._when = options, when
+    def __init__(self, stop, when):
+        self._stop, self._when = stop, when
 
     def trial_reported(self, trial, report):
         if self._when(trial, report):
-            self._options.stop.signal = signal.SIGINT
+            self._stop.signal = signal.SIGINT
 
 
 def rates(*values):
@@ -75,11 +77,11 @@ def rates(*values):
 
 def sweep(folder, tune, *overrides, interrupt_when=None, accept_changes=False):
     """`result.json` after the command, which runs one trial at a time in this process."""
-    options = RunOptions(experiment_from(folder, CLIMB | {"tune": {"max_concurrent": 1} | tune}, *overrides))
-    options.accept_changes = accept_changes
-    options.listeners = [Interrupter(options, interrupt_when)] if interrupt_when else []
-    run_here(options)
-    return json.loads((options.experiment.run_folder / "result.json").read())
+    experiment = experiment_from(folder, CLIMB | {"tune": {"max_concurrent": 1} | tune}, *overrides)
+    stop = StopRequest()
+    listeners = [Interrupter(stop, interrupt_when)] if interrupt_when else []
+    run(experiment, LocalBackend(), RunOptions(accept_changes=accept_changes), listeners=listeners, stop=stop)
+    return json.loads((experiment.run_folder / "result.json").read())
 
 
 def outcomes(result):

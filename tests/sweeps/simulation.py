@@ -9,7 +9,7 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from raysr.experiment.load import Experiment
-from raysr.launch.backends.cluster.early_stopping import EarlyStopper, PastTrial
+from raysr.launch.backends.cluster.early_stopping import EarlyStopper, NamedTrial
 from raysr.launch.driver import Driver
 from raysr.launch.opening.folder import new_record
 from raysr.records.reports import Ended, Logged, Saved, Started, Validated
@@ -127,7 +127,7 @@ class Command(Driver):
         world, sweep = self.world, self.sweep
         with self.running([]):
             for name in sweep.trials.keys() - sweep.remaining.keys():
-                self.stopper.recall(PastTrial(name), self.stored_results(name))
+                self.stopper.recall(NamedTrial(name), self.stored_results(name))
             if sweep.remaining:
                 capacity = Capacity(world.at_once, lambda _: Allocation(1, 1, 0), world.gpus.count)
                 self.send(ev.Start(capacity, self.stopper.stops_trials))
@@ -213,7 +213,7 @@ class Command(Driver):
         return list(map(TrialResults(experiment, experiment, 1).of, self.world.folders[name].history))
 
     def tune_trial(self, name):
-        trial = PastTrial(name)
+        trial = NamedTrial(name)
         if step := self.stopper.recall(trial, self.stored_results(name)):
             self.send(ev.StoppedEarlier(name, step))
         while True:

@@ -4,7 +4,7 @@ import pytest
 import ray.tune
 
 import raysr
-from raysr.launch.run import RunOptions
+from raysr.launch.backends.cluster.backend import RayBackend
 from raysr.weights.files import read_weights
 from tests.commands.processes import Command, result_of, statuses
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
@@ -75,8 +75,7 @@ def test_a_running_cluster_is_used_and_its_bad_data_is_bad_input(tmp_path, raysr
 
 def test_the_address_comes_from_the_environment_unless_it_is_given(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "head:6379")
-    experiment = experiment_from(tmp_path, TINY)
-    assert [RunOptions(experiment, address=given).address for given in (None, "other:1")] == [
+    assert [RayBackend(given).address for given in (None, "other:1")] == [
         "head:6379",
         "other:1",
     ]

@@ -14,8 +14,8 @@ from mlflow import MlflowClient
 
 import raysr
 from raysr.cli.report import report
-from raysr.launch.backends.local import run_here
-from raysr.launch.run import RunOptions
+from raysr.launch.backends.local import LocalBackend
+from raysr.launch.run import run as run_on
 from raysr.records.listener import Listener
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.views.live.terminal import make_display
@@ -67,8 +67,8 @@ def sweep(tmp_path_factory, mlflow_store):
                 midway.append((folder / "runs/tiny/report.html").read_text())
 
     with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as output:
-        options = RunOptions(experiment_from(folder, SWEEP), listeners=[Midway(), make_display()])
-        print_summary(run_here(options), options.experiment.run_folder, None)
+        listeners = [Midway(), make_display()]
+        print_summary(run_on(experiment_from(folder, SWEEP), LocalBackend(), listeners=listeners), None)
     return SimpleNamespace(
         folder=folder, printed=output.getvalue(), midway=midway[0], client=client, **result_of(folder)
     )

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from raysr.launch.backends.cluster.early_stopping import EarlyStopper, PastTrial
+from raysr.launch.backends.cluster.early_stopping import EarlyStopper, NamedTrial
 from raysr.launch.opening.folder import new_record
 from raysr.records.reports import Ended, Failure, Saved, Started, Validated
 from raysr.sweep import events as ev
@@ -112,7 +112,7 @@ def test_a_trial_that_tune_loses_in_mid_round_runs_again_before_the_round_is_jud
         machine.report(group, STARTED, SCORED, SAVED, Ended("interrupted"))
         machine.send(ev.Release(name))
     assert machine.send(ev.TrialWanted()) == [ev.AddTrial("t001", {LR: 0.01})]
-    assert machine.statuses == ["running"] * 3 and machine.sweep.held_by_tune == {"t001"}
+    assert machine.statuses == ["running"] * 3 and machine.sweep.dispatched == {"t001"}
 
 
 def test_workers_that_cannot_start_end_the_run(tmp_path):
@@ -178,7 +178,7 @@ def test_a_late_starters_score_never_counts_at_an_earlier_step(tmp_path):
 
     def stopped_at(name, scores):
         validations = (Validated(step, {"grey/psnr": psnr}) for step, psnr in scores)
-        return stopper.recall(PastTrial(name), map(results.of, validations))
+        return stopper.recall(NamedTrial(name), map(results.of, validations))
 
     stopped_at("early", [(4, 25)])
     stopped_at("late", [(8, 28), (12, 29)])

@@ -46,7 +46,7 @@ def test_refusals(configured, output, words):
 
 @pytest.mark.parametrize("uri", ["databricks", "databricks://profile"])
 def test_databricks_needs_a_path_as_its_experiment(tmp_path, monkeypatch, raysr_command, uri):
-    monkeypatch.setattr("raysr.launch.run.Tracker", None)  # whatever happens, nothing may reach for it
+    monkeypatch.setattr("raysr.launch.command.Tracker", None)  # whatever happens, nothing may reach for it
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     file = write_experiment(tmp_path, TINY | {"tracking": True})
     for arguments in (["check", file], ["train", file, "--local", "tracking={experiment: sr}"]):

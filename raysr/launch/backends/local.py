@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -10,89 +11,129 @@ import torch
 from raysr.config.sections import ResourcesConfig
 from raysr.config.stages import StageFile
 from raysr.errors import InputError
-from raysr.experiment.load import Experiment, StagedExperiment
+from raysr.experiment.load import Experiment
+from raysr.launch.backends.channel import TrialChannel
+from raysr.launch.backends.in_turn import run_in_turn
+from raysr.launch.command import Command
 from raysr.launch.driver import Driver
-from raysr.launch.run import RunOptions, open_driver
+from raysr.launch.opening.changes import read_data
+from raysr.launch.opening.fingerprints import DataFingerprint
 from raysr.launch.stage_check import rehearse_stages
-from raysr.records.reports import Ended, Report
-from raysr.records.result import RunRecord
+from raysr.records.reports import Ended
 from raysr.sweep import events as ev
-from raysr.sweep.resources import Allocation, Capacity
+from raysr.sweep.plan import Plan
+from raysr.sweep.resources import Allocation, Capacity, asked_resources
+from raysr.sweep.schedulers import checked_plan
 from raysr.system.cores import usable_cores
 from raysr.system.gpus import why_no_gpu
-from raysr.system.signals import StopRequest
 from raysr.training.device.world import World
-from raysr.training.loop import Verdict
 from raysr.training.trial import describe_failure, run_trial
 
 log = logging.getLogger(__name__)
 
 
-class _LocalEngine:
-    """Plays both Tune and the one worker for the sweep, and is the training loop's channel."""
+class LocalBackend:
+    """Trains one trial at a time in this process."""
 
-    def __init__(self, driver: Driver, world: World, stop: StopRequest) -> None:
+    has_data = True
+
+    def __init__(self) -> None:
+        self._threads = torch.get_num_threads()
+
+    @contextmanager
+    def starting(self, command: Command) -> Iterator[None]:
+        experiment = command.experiment
+        with experiment.locating_errors():
+            for resources in asked_resources(experiment, checked_plan(experiment, sweep=command.sweep)):
+                _check_fits(resources)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(self._threads)
+
+    def read_data(self, command: Command, plan: Plan) -> dict[str, DataFingerprint]:
+        return read_data(command.experiment, plan)
+
+    def rehearse(self, command: Command, finished: Mapping[str, StageFile]) -> None:
+        try:
+            rehearse_stages(command.experiment, finished, self.take_device, sweep=command.sweep)
+        finally:
+            torch.set_num_threads(self._threads)
+
+    def train(self, driver: Driver) -> None:
+        worker = _Worker(driver, self)
+        with driver.stop.catching_signals(patient=True):
+            run_in_turn(driver, Capacity(1, lambda _: Allocation(1, 1, 0)), worker.perform, worker.work)
+
+    def take_device(self, trial: Experiment) -> torch.device:
+        """It also gives torch the threads that the trial asks for."""
+        resources = trial.config.resources
+        _check_fits(resources)
+        torch.set_num_threads(math.ceil(resources.cpus_per_worker or min(usable_cores(), self._threads)))
+        use_gpu = resources.gpus_per_worker != 0 and torch.cuda.is_available()
+        return torch.device("cuda", torch.cuda.current_device()) if use_gpu else torch.device("cpu")
+
+
+class _Channel(TrialChannel):
+    """No other thread watches for a signal or the end of the time budget, so the loop's poll does."""
+
+    def __init__(self, driver: Driver, job: ev.RunTrial) -> None:
+        super().__init__(job.group, driver.send, waits_for_verdicts=job.waits_for_verdicts)
         self._driver = driver
-        self._world = world
-        self._stop = stop
-        self._job: ev.RunTrial | None = None
-        self._interrupted = False
 
-    def run(self) -> None:
+    def interrupted(self) -> bool:
         driver = self._driver
-        driver.engine = self._perform
-        driver.send(ev.Start(Capacity(1, lambda _: Allocation(1, 1, 0)), early_stopping=False))
-        while self._job is not None or not driver.sweep.exhausted:
-            job, self._job = self._job, None
-            if job is None:
-                driver.send(ev.TrialWanted())
-                continue
-            self._group, folder = job.group, driver.folder / job.trial
-            try:
-                status = run_trial(
-                    job.experiment,
-                    folder,
-                    self._world,
-                    self,
-                    driver.resume_from,
-                    job.round_after,
-                    driver.callbacks,
-                    driver.sweep.record.began_in_fp32,
-                )
-                ended = Ended(status)
-            except Exception as error:
-                failure = describe_failure(error)
-                if isinstance(error, torch.AcceleratorError) and self._world.device.type == "cuda":
-                    advice = "This process cannot use the GPU again. Run the same command to continue."
-                    failure = replace(failure, kind="error", message=f"{failure.message} {advice}")
-                ended = Ended("failed", failure)
-            self.send(ended)
+        return super().interrupted() or bool(driver.stop) or driver.clock() >= driver.sweep.budget.deadline
 
-    def _perform(self, action: ev.Action) -> ev.Event | None:
+
+class _Worker:
+    """This process as the sweep's only worker."""
+
+    def __init__(self, driver: Driver, backend: LocalBackend) -> None:
+        self._driver = driver
+        self._backend = backend
+        self._jobs: list[ev.RunTrial] = []
+
+    def perform(self, action: ev.Action) -> ev.Event | None:
         match action:
             case ev.StartGroup(group):
                 return ev.GroupReady(group)
-            case ev.AddTrial(trial):
-                return ev.Advance(trial)
-            case ev.SendResult(trial, result) if isinstance(result, str) or result.get("done"):
-                return ev.Release(trial)
             case ev.RunTrial():
-                self._job = action
-            case ev.SendVerdict(_, "interrupt"):
-                self._interrupted = True
+                self._jobs.append(action)
+                self._channel = _Channel(self._driver, action)
+            case ev.SendVerdict(_, verdict):
+                self._channel.receive(verdict)
         return None
 
-    def send(self, report: Report) -> None:
-        self._driver.send(ev.Reported(self._group, report))
+    def work(self) -> None:
+        while self._jobs:  # a trial comes again if it is restarted
+            self._run(self._jobs.pop())
 
-    def interrupted(self) -> bool:
-        return self._interrupted or bool(self._stop)
+    def _run(self, job: ev.RunTrial) -> None:
+        driver, channel = self._driver, self._channel
+        world = World(self._backend.take_device(job.experiment))
+        try:
+            status = run_trial(
+                job.experiment,
+                driver.folder / job.trial,
+                world,
+                channel,
+                driver.options.resume_from,
+                job.round_after,
+                driver.options.callbacks,
+                driver.sweep.record.began_in_fp32,
+            )
+        except Exception as error:
+            failure = describe_failure(error)
+            if isinstance(error, torch.AcceleratorError) and world.device.type == "cuda":
+                advice = "This process cannot use the GPU again. Run the same command to continue."
+                failure = replace(failure, kind="error", message=f"{failure.message} {advice}")
+                return driver.send(ev.Reported(job.group, Ended("failed", failure)), ev.Stop())
+            return channel.send(Ended("failed", failure))
+        channel.send(Ended(status))
 
-    def verdict(self) -> Verdict:
-        return "continue"
 
-
-def _choose_device(resources: ResourcesConfig) -> torch.device:
+def _check_fits(resources: ResourcesConfig) -> None:
     if resources.workers > 1:
         raise InputError(
             "--local is one process. Add resources.workers=1, or leave out --local.", key="resources.workers"
@@ -109,32 +150,3 @@ def _choose_device(resources: ResourcesConfig) -> torch.device:
             f"needs {resources.cpus_per_worker:g} CPUs, and {cores} are available. Ask for fewer.",
             key="resources.cpus_per_worker",
         )
-    torch.set_num_threads(math.ceil(resources.cpus_per_worker or min(cores, torch.get_num_threads())))
-    use_gpu = resources.gpus_per_worker != 0 and torch.cuda.is_available()
-    return torch.device("cuda", torch.cuda.current_device()) if use_gpu else torch.device("cpu")
-
-
-def run_here(options: RunOptions) -> RunRecord:
-    with options.experiment.locating_errors():
-        world = World(_choose_device(options.experiment.config.resources))
-    with open_driver(options, data_is_here=True) as driver, options.stop.catching_signals(patient=True):
-        _LocalEngine(driver, world, options.stop).run()
-    return driver.sweep.record
-
-
-class LocalRunner:
-    """Trains stages in this process. Each finds the threads that the process had at first."""
-
-    def __init__(self) -> None:
-        self._threads = torch.get_num_threads()
-
-    def rehearse(self, experiment: StagedExperiment, settled: Mapping[str, StageFile]) -> None:
-        rehearse_stages(experiment, settled, self._device_for, sweep=False)
-
-    def _device_for(self, stage: Experiment) -> torch.device:
-        torch.set_num_threads(self._threads)
-        return _choose_device(stage.config.resources)
-
-    def run(self, options: RunOptions) -> RunRecord:
-        torch.set_num_threads(self._threads)
-        return run_here(options)

@@ -11,11 +11,10 @@ from raysr.config.parts import paths_in
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.opening.fingerprints import CodeFingerprint, DataFingerprint, data_file, data_files
-from raysr.launch.opening.folder import changed_scoring
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.records.started import read_started
 from raysr.storage.paths import StoredPath, near
-from raysr.sweep.plan import Plan, representative_trials
+from raysr.sweep.plan import Plan, changed_scoring, representative_trials
 from raysr.training.checkpoint.files import checkpoint_steps
 from raysr.training.device.world import World
 from raysr.training.trial import TrialSetup

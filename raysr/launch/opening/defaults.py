@@ -4,12 +4,11 @@ import logging
 
 from raysr.config.composition import override, split_key
 from raysr.config.reader import value_at
-from raysr.experiment.load import Experiment, StagedExperiment, from_document
+from raysr.experiment.load import Experiment
 from raysr.launch.opening.folder import has_learned
 from raysr.records.migrate import DEFAULTS, TRANSLATED_OTHERWISE, Content, former_defaults
-from raysr.records.result import Settings
-from raysr.records.stage_list import StageList, is_staged
-from raysr.records.stages import read_record
+from raysr.records.result import RunRecord, Settings
+from raysr.records.stages import StageList
 from raysr.storage.paths import near
 
 log = logging.getLogger(__name__)
@@ -18,27 +17,24 @@ log = logging.getLogger(__name__)
 def as_begun(experiment: Experiment) -> Experiment:
     """The experiment, with the defaults of its stored run for the keys that the file does not set."""
     folder = experiment.run_folder
-    if isinstance(experiment, StagedExperiment):
-        listed = StageList.read(folder).defaults if is_staged(folder) else {}
-        kept = {
-            f"stages.{name}.{key}": value
-            for name, stage in experiment.experiments.items()
-            for key, value in _kept(stage, listed.get(name)).items()
-        }
-    else:
-        kept = _kept(experiment)
+    listed = StageList.find(folder)
+    kept: Content = {}
+    for name, stage in experiment.experiments.items():
+        place = f"stages.{name}." if experiment.has_stages else ""
+        version = listed.defaults.get(name) if listed else None
+        kept |= {place + key: value for key, value in _kept(stage, version).items()}
     if not kept:
         return experiment
     log.info(
         "%s began with an earlier raysr, and keeps its defaults. Its experiment.yml has them.", near(folder)
     )
     changes = [(key, value, f"the defaults that {folder} began with") for key, value in kept.items()]
-    return from_document(override(experiment.document, changes), experiment.folder)
+    return Experiment(override(experiment.document, changes), experiment.folder)
 
 
-def _kept(experiment: Experiment, version: int | None = None) -> Content:
+def _kept(experiment: Experiment, version: int | None) -> Content:
     folder, document = experiment.run_folder, experiment.document
-    settings = Settings.read(folder) if has_learned(read_record(folder), folder) else None
+    settings = Settings.read(folder) if has_learned(RunRecord.find(folder), folder) else None
     version = version or (settings.defaults if settings else DEFAULTS)
     kept: Content = {}
     for key, value in former_defaults(version, experiment.values).items():

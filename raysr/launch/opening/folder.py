@@ -121,14 +121,6 @@ def stop_is_lifted(run: RunRecord, experiment: Experiment) -> bool:
     return any(now.get(name) != keys for name, keys in before.items())
 
 
-def changed_scoring(record: RunRecord, facts: dict[str, Any], folder: StoredPath) -> InputError:
-    return InputError(
-        f"the data or the rules that trials are scored by have changed since {folder} began, so earlier and "
-        f"later trials could not be compared. They were {record.facts}, and are {facts}. Put back any data "
-        f"that changed, or give this sweep a new `name`, as in name={record.name}-2"
-    )
-
-
 def _check_checkpoints_remain(run: RunRecord, folder: StoredPath) -> None:
     for trial in run.included:
         place = folder / trial.id

@@ -24,7 +24,8 @@ def write_stages_report(run: StagedRun) -> StoredPath:
 
     studies = {name: Study(run.folder / name, record) for name, record in run.begun.items()}
     offsets: dict[str, int] = {}
-    for name, start in run.starts.items():
+    for name in run.records:
+        start = run.start_of(name)
         offsets[name] = offsets.get(start.source or "", 0) + (start.shipped.step if start.shipped else 0)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text

@@ -13,6 +13,7 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from raysr.config.search import SchedulerConfig
 from raysr.errors import InputError
 from raysr.launch.backends.cluster import ray_internals
+from raysr.launch.driver import Driver
 from raysr.records.result import Mode
 from raysr.sweep.schedulers import AGE
 
@@ -32,8 +33,8 @@ _MOVING_CHECKPOINTS = (
 
 
 @dataclass(frozen=True)
-class PastTrial:
-    """Stands for a trial that an earlier command ended, and that Tune does not have."""
+class NamedTrial:
+    """A trial that Tune does not have: one that an earlier command ended, or one that runs without Tune."""
 
     trial_id: str
 
@@ -100,12 +101,26 @@ class EarlyStopper(FIFOScheduler):
     def recall(self, trial: Any, results: Iterable[dict[str, Any]]) -> int | None:
         """See the results that earlier commands stored. Gives the last one's step if it stops the trial."""
         stopped_at = None
-        if isinstance(trial, PastTrial):
+        if isinstance(trial, NamedTrial):
             EarlyStopper.on_trial_add(self, _NO_CONTROLLER, trial)
-        for result in results if self._schedulers else ():
+        if not self._schedulers:
+            return None
+        for result in results:
             verdict = self.on_trial_result(_NO_CONTROLLER, trial, result)
             stopped_at = result["step"] if verdict == self.STOP else None
         return stopped_at
+
+    def recall_by_name(self, name: str, driver: Driver) -> int | None:
+        record = driver.sweep.trials.get(name)
+        return self.recall(NamedTrial(name), driver.stored_results(record) if record else ())
+
+    def recall_ended(self, driver: Driver) -> None:
+        for trial in driver.sweep.record.included:
+            if trial.id not in driver.sweep.remaining:
+                self.recall_by_name(trial.id, driver)
+
+    def stops(self, name: str, result: dict[str, Any]) -> bool:
+        return self.on_trial_result(_NO_CONTROLLER, NamedTrial(name), result) == self.STOP
 
 
 class UserScheduler(EarlyStopper):

@@ -6,7 +6,6 @@ import os
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,12 +21,10 @@ from raysr.launch.backends.cluster import session
 from raysr.launch.backends.cluster.jobs.environment import is_submitted
 from raysr.launch.backends.cluster.room import usable_nodes
 from raysr.launch.backends.cluster.worker_pool import pickled_definitions
-from raysr.launch.opening.changes import read_data
-from raysr.launch.opening.fingerprints import DataFingerprint
-from raysr.launch.run import RunOptions
 from raysr.sweep.plan import Plan
 from raysr.sweep.resources import Allocation, capacity_for
 from raysr.system.notices import forwarding_logs
+from raysr.system.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +32,12 @@ T = TypeVar("T")
 
 
 @contextmanager
-def connected(options: RunOptions) -> Iterator[None]:
+def connected(address: str | None, stop: StopRequest) -> Iterator[None]:
     """Connect to Ray for a check, which a signal ends at once."""
     with (
-        options.stop.catching_signals(patient=False),
-        session.connected(options.address),
-        options.stop.catching_signals(patient=False),  # starting Ray has replaced the handler of SIGTERM
+        stop.catching_signals(patient=False),
+        session.connected(address),
+        stop.catching_signals(patient=False),  # starting Ray has replaced the handler of SIGTERM
     ):
         yield
 
@@ -76,17 +73,6 @@ def run_errand(experiment: Experiment, errand: Callable[[Any], T], worker: Alloc
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
-
-
-def use_workers_for_data(options: RunOptions, *, embedded: bool) -> None:
-    """On a running cluster, let a worker read the data of a run that has begun."""
-
-    def read(experiment: Experiment, plan: Plan) -> dict[str, DataFingerprint]:
-        with connected(options):
-            worker = worker_for(experiment, plan, embedded=False)
-            return run_errand(experiment, partial(read_data, plan=plan), worker, "the data")
-
-    options.read_data = read_data if embedded else read
 
 
 class _Runner:

@@ -27,14 +27,13 @@ class Job:
     marker: bytes | None
     """None where Ray runs inside the command, whose files the workers then see."""
     trial_id: str
-    resume_from: StoredPath | None
     began_in_fp32: bool
     waits_for_verdicts: bool
     round_after: int | None
     """In a sweep in rounds: pause at the end of the round that follows this step."""
     heartbeat_seconds: float
-    callbacks: bytes
-    """The pickled callbacks that were given from Python."""
+    options: bytes
+    """The pickled `RunOptions`, whose callbacks may need the definitions."""
 
 
 class Retire:

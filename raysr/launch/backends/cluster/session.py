@@ -80,15 +80,19 @@ class Connection:
 
     @contextmanager
     def ready(self) -> Iterator[None]:
-        """The connection ends with the block."""
-        with self._stack:
-            self.begin()
+        """The connection ends with the block, unless it was begun before."""
+        with ExitStack() as undo:
+            if self._wait is None:
+                undo.callback(self.close)
+                self.begin()
             assert self._wait is not None
             self._wait()
             with _quiet():
                 yield
 
     def close(self) -> None:
+        """It can be begun again afterwards."""
+        self._wait = None
         self._stack.close()
 
 

@@ -2,31 +2,20 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from raysr.launch.backends.cluster.early_stopping import REPLAYED, EarlyStopper, PastTrial
+from raysr.launch.backends.cluster.early_stopping import REPLAYED, EarlyStopper
 from raysr.launch.backends.cluster.messages import result_queue
 from raysr.launch.backends.cluster.queues import MessageQueues
 from raysr.launch.backends.cluster.trial_proxy import QUEUES_KEY, TRIAL_KEY
 from raysr.launch.driver import Driver
-from raysr.records.reports import Validated
 from raysr.records.result import TrialRecord
 from raysr.sweep import events as ev
-from raysr.sweep.schedulers import TrialResults
-from raysr.training.checkpoint.history import read_history
-
-
-def _stored_results(driver: Driver, trial: TrialRecord) -> Iterator[dict[str, Any]]:
-    if trial.steps_per_epoch:
-        experiment = driver.sweep.experiment
-        results = TrialResults(experiment, experiment.for_trial(trial.params), trial.steps_per_epoch)
-        history = read_history(driver.folder / trial.id)
-        yield from (results.of(each) for each in history if isinstance(each, Validated) and each.step)
 
 
 class TuneSearcher(Searcher):
@@ -35,7 +24,9 @@ class TuneSearcher(Searcher):
     The ended trials in `replays` come first, with their stored results, so that Tune's grid is complete.
     """
 
-    def __init__(self, driver: Driver, queues: MessageQueues, limit: int, replays: list[TrialRecord]) -> None:
+    def __init__(
+        self, driver: Driver, queues: MessageQueues, limit: int, replays: Sequence[TrialRecord]
+    ) -> None:
         super().__init__()
         self._driver = driver
         self._queues = queues
@@ -68,7 +59,7 @@ class TuneSearcher(Searcher):
         return {**offer.params, TRIAL_KEY: offer.trial, QUEUES_KEY: self._queues.name}
 
     def _replay(self, trial: TrialRecord) -> None:
-        stored = list(_stored_results(self._driver, trial)) or [{self._driver.sweep.record.metric: math.nan}]
+        stored = list(self._driver.stored_results(trial)) or [{self._driver.sweep.record.metric: math.nan}]
         results = [result | {REPLAYED: True, "done": result is stored[-1]} for result in stored]
         self._queues.put(result_queue(trial.id), *([trial.error] if trial.error else results))
         self._offers.append(ev.AddTrial(trial.id, trial.params))
@@ -91,14 +82,12 @@ class TuneCallback(tune.Callback):
         self._stopper = stopper
 
     def setup(self, *args: Any, **info: Any) -> None:
-        for trial in self._driver.sweep.record.included:
-            if trial.id not in self._driver.sweep.remaining:
-                self._stopper.recall(PastTrial(trial.id), _stored_results(self._driver, trial))
+        self._stopper.recall_ended(self._driver)
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         sweep, name = self._driver.sweep, trial.config[TRIAL_KEY]
         record = sweep.trials.get(name) if name in sweep.remaining else None
-        if record and (step := self._stopper.recall(trial, _stored_results(self._driver, record))):
+        if record and (step := self._stopper.recall(trial, self._driver.stored_results(record))):
             self._driver.send(ev.StoppedEarlier(name, step))
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:

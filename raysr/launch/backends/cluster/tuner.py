@@ -3,7 +3,6 @@
 import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,28 +11,22 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 from ray.tune.search import Searcher
 
-from raysr.config.parts import paths_in
-from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.launch.backends.cluster import session
+from raysr.launch.backends.cluster.backend import RayBackend
 from raysr.launch.backends.cluster.early_stopping import EarlyStopper, UserScheduler, check_scheduler
-from raysr.launch.backends.cluster.errands import use_workers_for_data
-from raysr.launch.backends.cluster.node_checks import marked, survey_nodes
-from raysr.launch.backends.cluster.queues import MessageQueues
 from raysr.launch.backends.cluster.ray_search import SearcherProposer
 from raysr.launch.backends.cluster.result_grid import RankedGrid
-from raysr.launch.backends.cluster.room import ClusterRoom, usable_nodes
 from raysr.launch.backends.cluster.trial_proxy import TRIAL_KEY, TrialProxy
 from raysr.launch.backends.cluster.tune_adapter import TuneCallback, TuneSearcher
-from raysr.launch.backends.cluster.worker_pool import WorkerPool, pickled_definitions
+from raysr.launch.backends.cluster.worker_pool import open_pool, pickled_definitions
+from raysr.launch.command import Command, open_driver
 from raysr.launch.driver import Driver
-from raysr.launch.run import RunOptions, open_driver
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import TrialRecord
 from raysr.sweep import events as ev
-from raysr.sweep.plan import representative_trials
-from raysr.sweep.resources import Capacity, capacity_for, places
-from raysr.sweep.state import Sweep
+from raysr.sweep.schedulers import check_external
+from raysr.system.signals import StopRequest
+from raysr.training.options import RunOptions
 
 
 @dataclass(frozen=True)
@@ -67,17 +60,6 @@ class RayParts:
         changes = {key: "external" for key, part in given.items() if part is not None}
         return experiment.with_overrides(changes) if changes else experiment
 
-    def check_given(self, settings: TuneConfig) -> None:
-        for key, argument, missing in (
-            ("search", "search_alg", settings.search == "external" and self.searcher is None),
-            ("scheduler", "scheduler", settings.scheduler.type == "external" and self.scheduler is None),
-        ):
-            if missing:
-                raise InputError(
-                    f"is `external`. Give `{argument}` to raysr.build_tuner, or name a built-in one.",
-                    key=f"tune.{key}",
-                )
-
 
 class _Silent(tune.ProgressReporter):
     """A reporter that prints nothing. Tune's own clears a notebook's cell, even with nothing to say."""
@@ -94,55 +76,12 @@ def _folder_of(trial: Trial) -> str:
     return f"{_name_of(trial)}-{trial.trial_id}"  # in rounds, a trial comes once for each
 
 
-class ExperimentTuner(tune.Tuner):
-    """A Tuner whose `fit()` also takes the run folder, starts Ray if need be, and keeps the records."""
+class SweepTuner(tune.Tuner):
+    """A Tuner for the trials of a driver. Only `run` knows how many fit, so it sets the Tuner up."""
 
-    def __init__(
-        self, options: RunOptions, parts: RayParts | None = None, connection: session.Connection | None = None
-    ) -> None:
-        """With a `connection`, Ray may be half started, and is left alone until `run`."""
-        self._connection = connection
+    def __init__(self, parts: RayParts | None = None) -> None:
         self._parts = parts or RayParts()
-        self._parts.check(options.experiment)
-        self._options = replace(options, experiment=self._parts.recorded_in(options.experiment))
-        if options.sweep and (settings := options.experiment.config.tune) is not None:
-            with options.experiment.locating_errors():
-                self._parts.check_given(settings)
-        pickled_definitions(options.experiment)
         self._scratch = tempfile.TemporaryDirectory(prefix="raysr-", ignore_cleanup_errors=True)
-        if connection is None:
-            # How many trials fit, and which remain, is known only in `fit`, which sets the Tuner up again.
-            super().__init__(TrialProxy, run_config=self._run_config([]))
-
-    def fit(self) -> tune.ResultGrid:
-        """Every trial of the sweep: those that earlier calls ended are replayed from the run folder."""
-        self._options.stop.signal = None  # an interrupted Tuner can be fitted again
-        connection = session.Connection(self._options.address)
-        with self._open_driver(connection) as driver, connection.ready():
-            sweep, callbacks = driver.sweep, self._parts.callbacks
-            ended = [trial for trial in sweep.record.included if trial.id not in sweep.remaining]
-            if sweep.tune.scheduler.in_rounds and sweep.remaining:
-                # To Tune each round is a trial, so the grid is made afterwards, from replays alone.
-                self._fit(driver, callbacks, [])
-                ended, callbacks = sweep.record.included, ()
-            unranked = self._fit(driver, callbacks, ended)
-        grid = RankedGrid(unranked, sweep.record)
-        grid.raysr_scratch = self._scratch  # type: ignore[attr-defined]  # the grid reads from there
-        return grid
-
-    def run(self) -> RunRecord:
-        """As `fit`, but without replays, and without starting Ray if nothing remains."""
-        connection = self._connection or session.Connection(self._options.address)
-        with self._open_driver(connection) as driver:
-            if driver.sweep.remaining:
-                with connection.ready():
-                    self._fit(driver, (), [])
-        return driver.sweep.record
-
-    def _open_driver(self, connection: session.Connection) -> AbstractContextManager[Driver]:
-        self._embedded = connection.is_embedded
-        use_workers_for_data(self._options, embedded=self._embedded)
-        return open_driver(self._options, data_is_here=self._embedded)
 
     def _run_config(self, callbacks: list[tune.Callback]) -> tune.RunConfig:
         return tune.RunConfig(
@@ -154,8 +93,13 @@ class ExperimentTuner(tune.Tuner):
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         )
 
-    def _fit(
-        self, driver: Driver, callbacks: Sequence[tune.Callback], replays: list[TrialRecord]
+    def run(
+        self,
+        driver: Driver,
+        callbacks: Sequence[tune.Callback] = (),
+        replays: Sequence[TrialRecord] = (),
+        *,
+        embedded: bool,
     ) -> tune.ResultGrid:
         sweep, record, parts = driver.sweep, driver.sweep.record, self._parts
         if parts.searcher is not None and sweep.remaining:
@@ -163,14 +107,8 @@ class ExperimentTuner(tune.Tuner):
         stopper = EarlyStopper(sweep.tune.scheduler, sweep.experiment.config.objectives())
         if parts.scheduler is not None:
             stopper = UserScheduler(parts.scheduler)
-        capacity = _capacity(sweep, embedded=self._embedded)
-        with marked(driver.folder) as marker, closing(MessageQueues.start()) as queues:
-            if not sweep.exhausted and not self._embedded:
-                _check_nodes(sweep, marker, capacity)
-            pool = WorkerPool(
-                driver, queues, scratch=self._scratch.name, marker=None if self._embedded else marker
-            )
-            searcher = TuneSearcher(driver, queues, capacity.trials, replays)
+        with open_pool(driver, embedded=embedded) as pool:
+            searcher = TuneSearcher(driver, pool.queues, pool.capacity.trials, replays)
 
             def perform(action: ev.Action) -> ev.Event | None:
                 if not isinstance(action, ev.AddTrial | ev.NoMoreTrials | ev.SendResult):
@@ -190,32 +128,42 @@ class ExperimentTuner(tune.Tuner):
                 trial_dirname_creator=_folder_of,
             )
             run_config = self._run_config([TuneCallback(driver, stopper), *callbacks])
-            super().__init__(TrialProxy, tune_config=tune_config, run_config=run_config)
-            with self._options.stop.catching_signals(patient=True), pool.serving():
-                if not sweep.exhausted:
-                    # A trial waits at a target too, so that its last weights are those that reached it.
-                    driver.send(ev.Start(capacity, stopper.stops_trials or sweep.tune.target is not None))
-                results = super().fit()
-                if not sweep.exhausted or sweep.held_by_tune:  # a callback or SIGUSR1 has ended Tune early
-                    driver.send(ev.Stop())
+            tune.Tuner.__init__(self, TrialProxy, tune_config=tune_config, run_config=run_config)
+            if not sweep.exhausted:
+                driver.send(ev.Start(pool.capacity, stopper.stops_trials))
+            results = tune.Tuner.fit(self)
+            if not sweep.exhausted or sweep.dispatched:  # a callback or SIGUSR1 has ended Tune early
+                driver.send(ev.Stop())
         return results
 
 
-def _capacity(sweep: Sweep, *, embedded: bool) -> Capacity:
-    resources = sweep.experiment.config.resources
-    nodes = usable_nodes(sweep.experiment, embedded=embedded)
-    capacity = capacity_for(sweep.experiment, sweep.remaining, sweep.record.planned_trials, nodes)
-    if not resources.is_range:
-        return capacity
-    worker = capacity.allocation(resources)
-    return replace(
-        capacity, room=ClusterRoom().count(worker), most_room=places(nodes, worker.cpus, worker.gpus)
-    )
+class ExperimentTuner(SweepTuner):
+    """A Tuner whose `fit()` also takes the run folder, starts Ray if need be, and keeps the records."""
 
+    def __init__(
+        self, experiment: Experiment, options: RunOptions, parts: RayParts, address: str | None
+    ) -> None:
+        super().__init__(parts)
+        parts.check(experiment)
+        self._address = address
+        self._command = Command(parts.recorded_in(experiment), RayBackend(address), options)
+        check_external(experiment, searcher=parts.searcher is not None, scheduler=parts.scheduler is not None)
+        pickled_definitions(experiment)
+        tune.Tuner.__init__(self, TrialProxy, run_config=self._run_config([]))
 
-def _check_nodes(sweep: Sweep, marker: bytes, capacity: Capacity) -> None:
-    trials = [
-        sweep.experiment.for_trial(params) for params in representative_trials(sweep.remaining).values()
-    ]
-    paths = {path: key for trial in trials for key, path in paths_in(trial.config)}
-    survey_nodes(sweep.experiment.run_folder, marker, paths, capacity.allocation(trials[0].config.resources))
+    def fit(self) -> tune.ResultGrid:
+        """Every trial of the sweep: those that earlier calls ended are replayed from the run folder."""
+        backend = RayBackend(self._address)  # the caller may have started Ray since
+        command = replace(self._command, backend=backend, stop=StopRequest())
+        embedded = backend.connection.is_embedded
+        with open_driver(command) as driver, backend.connection.ready():
+            sweep, callbacks = driver.sweep, self._parts.callbacks
+            ended = [trial for trial in sweep.record.included if trial.id not in sweep.remaining]
+            if sweep.tune.scheduler.in_rounds and sweep.remaining:
+                # To Tune each round is a trial, so the grid is made afterwards, from replays alone.
+                self.run(driver, callbacks, embedded=embedded)
+                ended, callbacks = sweep.record.included, ()
+            unranked = self.run(driver, callbacks, ended, embedded=embedded)
+        grid = RankedGrid(unranked, sweep.record)
+        grid.raysr_scratch = self._scratch  # type: ignore[attr-defined]  # the grid reads from there
+        return grid

@@ -18,19 +18,19 @@ from raysr.config.parts import paths_in
 from raysr.config.user_code import define_in_main
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
+from raysr.launch.backends.channel import TrialChannel
 from raysr.launch.backends.cluster.jobs.environment import is_submitted
 from raysr.launch.backends.cluster.messages import Job, Retire, worker_queue
 from raysr.launch.backends.cluster.node_checks import what_this_node_lacks
 from raysr.launch.backends.cluster.queues import DRIVER, MessageQueues
 from raysr.launch.opening.fingerprints import check_same_modules
-from raysr.records.reports import Ended, Failure, Notice, Report
-from raysr.sweep.events import Event, GroupReady, Heartbeat, Reported
+from raysr.records.reports import Ended, Failure, Notice
+from raysr.sweep.events import Event, GroupReady, Heartbeat
 from raysr.system.gpus import why_no_gpu
 from raysr.system.heartbeat import Probe
 from raysr.system.notices import forwarding_logs
 from raysr.training.device.precision import release_memory
 from raysr.training.device.world import World
-from raysr.training.loop import Verdict
 from raysr.training.trial import describe_failure, run_trial
 
 
@@ -55,22 +55,12 @@ class _Outbox:
                 self.waiting.task_done()
 
 
-class _JobChannel:
-    """The training loop's link to the driver, for one job."""
+class _JobChannel(TrialChannel):
+    """The channel of one job, which also sends heartbeats."""
 
     def __init__(self, job: Job, group: int, outbox: _Outbox) -> None:
-        self._group = group
+        super().__init__(group, outbox.waiting.put, waits_for_verdicts=job.waits_for_verdicts)
         self.job = job
-        self._outbox = outbox
-        self._verdicts: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
-        self._interrupted = False
-
-    def receive(self, verdict: Verdict) -> None:
-        self._interrupted |= verdict == "interrupt"
-        self._verdicts.put(verdict)
-
-    def send(self, report: Report, *, group_survives: bool = True) -> None:
-        self._outbox.waiting.put(Reported(self._group, report, group_survives))
 
     @contextmanager
     def sending_heartbeats(self, rank: int) -> Iterator[None]:
@@ -78,19 +68,13 @@ class _JobChannel:
 
         def send() -> None:
             while not ended.wait(self.job.heartbeat_seconds):
-                self._outbox.waiting.put(Heartbeat(self._group, rank, probe.look()))
+                self._post(Heartbeat(self._group, rank, probe.look()))
 
         threading.Thread(target=send, daemon=True).start()
         try:
             yield
         finally:
             ended.set()
-
-    def interrupted(self) -> bool:
-        return self._interrupted
-
-    def verdict(self) -> Verdict:
-        return self._verdicts.get() if self.job.waits_for_verdicts or self._verdicts.qsize() else "continue"
 
 
 def _listen(
@@ -159,9 +143,16 @@ def _run(channel: _JobChannel, world: World, *, first: bool) -> None:
             raise _UnfitNode(*lack)
         if first:  # later edits do not reach this process, which has imported the code
             check_same_modules(experiment)
-        callbacks = pickle.loads(job.callbacks) if world.is_chief else None
+        options = pickle.loads(job.options)
         status = run_trial(
-            experiment, folder, world, channel, job.resume_from, job.round_after, callbacks, job.began_in_fp32
+            experiment,
+            folder,
+            world,
+            channel,
+            options.resume_from,
+            job.round_after,
+            options.callbacks,
+            job.began_in_fp32,
         )
     release_memory(world.device)  # before the driver may give the GPU's other shares more to do
     world.any(False)  # the trial has ended only when every rank is through

@@ -6,6 +6,8 @@ from pathlib import Path
 import yaml
 
 from raysr.config.reader import Document
+from raysr.storage.paths import StoredPath
+from raysr.training.options import RunOptions
 
 SPEC_FILE = "raysr-job.yml"
 
@@ -18,14 +20,13 @@ class JobSpec:
     """The file merged with those that it extends and with the overrides, and the line of each key."""
     folder: Path
     """Where it was submitted from, and where its relative paths start."""
-    sweep: bool
-    accept_changes: bool
-    resume_from: str | None
-    source_tags: dict[str, str]
+    options: RunOptions
 
     def encode(self) -> bytes:
         origins = [[list(path), origin] for path, origin in self.document.origins.items()]
-        plain = vars(self) | {"document": [self.document.values, origins], "folder": str(self.folder)}
+        checkpoint = self.options.resume_from
+        options = vars(self.options) | {"resume_from": checkpoint.uri if checkpoint else None}
+        plain = {"document": [self.document.values, origins], "folder": str(self.folder), "options": options}
         return yaml.safe_dump(plain, sort_keys=False).encode()
 
     @classmethod
@@ -33,4 +34,6 @@ class JobSpec:
         plain = yaml.safe_load(content)
         values, origins = plain["document"]
         document = Document(values, {tuple(path): origin for path, origin in origins})
-        return cls(**plain | {"document": document, "folder": Path(plain["folder"])})
+        checkpoint = plain["options"].pop("resume_from")
+        options = RunOptions(**plain["options"], resume_from=StoredPath(checkpoint) if checkpoint else None)
+        return cls(document, Path(plain["folder"]), options)

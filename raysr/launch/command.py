@@ -1,0 +1,229 @@
+"""What a command does on any backend: checks first, then the folder, the record and MLflow."""
+
+import logging
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from raysr.config.stages import StageFile
+from raysr.errors import InputError, RunError
+from raysr.experiment.load import Experiment
+from raysr.launch.driver import Driver
+from raysr.launch.inputs import check_continuation, check_inputs
+from raysr.launch.opening.changes import Inputs, compare_inputs
+from raysr.launch.opening.defaults import as_begun
+from raysr.launch.opening.fingerprints import ChangedInputs, CodeFingerprint, DataFingerprint
+from raysr.launch.opening.folder import Opening, open_record
+from raysr.launch.opening.repair import repair_weights
+from raysr.models.trust import remember_run
+from raysr.records.folder import RunFolder
+from raysr.records.listener import Listener
+from raysr.records.result import RunRecord
+from raysr.records.vacancy import check_vacant
+from raysr.storage.lock import locked
+from raysr.storage.paths import StoredPath, near
+from raysr.sweep.plan import Plan
+from raysr.sweep.schedulers import checked_plan
+from raysr.sweep.state import Sweep
+from raysr.system.notices import forwarding_logs, notes_so_far
+from raysr.system.output import harmless_output
+from raysr.system.signals import StopRequest
+from raysr.tracking.naming import StageOf
+from raysr.tracking.store import default_uri, tracking_uri
+from raysr.tracking.tracker import Tracker
+from raysr.training.checkpoint.files import delete_checkpoints
+from raysr.training.options import RunOptions
+from raysr.views.live.run_log import RunLog
+from raysr.views.live.terminal import make_display
+from raysr.views.report.reporter import Reporter
+
+log = logging.getLogger(__name__)
+
+
+class Backend(Protocol):
+    """Where trials train: in this process, or on Ray."""
+
+    has_data: bool
+    """Whether this process sees the files that the trials will see."""
+
+    def starting(self, command: "Command") -> AbstractContextManager[None]:
+        """Get ready for one stage, before its folder is touched. The block holds all of that stage."""
+
+    def read_data(self, command: "Command", plan: Plan) -> dict[str, DataFingerprint]: ...
+
+    def rehearse(self, command: "Command", finished: Mapping[str, StageFile]) -> None: ...
+
+    def train(self, driver: Driver) -> None:
+        """Run the trials that remain."""
+
+
+@dataclass
+class Command:
+    """One `train` or `tune` command, or one call of `raysr.run`. Each stage gets a copy with its own file."""
+
+    experiment: Experiment
+    backend: Backend
+    options: RunOptions = field(default_factory=RunOptions)
+    listeners: Sequence[Listener] = field(default_factory=lambda: [make_display()])
+    stop: StopRequest = field(default_factory=StopRequest)
+    stage_of: StageOf | None = None
+    """Set where the experiment is a named stage of a larger run, whose MLflow store it shares."""
+    first_code: CodeFingerprint = field(default_factory=CodeFingerprint)
+    """The user's code as it was when the command began, which a later stage may no longer find on disk."""
+
+    def __post_init__(self) -> None:
+        self.experiment.check_variables("output", "tracking")
+        for name, stage in self.experiment.experiments.items():  # before the first look at remote storage
+            with self.experiment.naming_stage(name), stage.locating_errors():
+                tracking_uri(stage.config, self.output)
+        self.experiment = as_begun(self.experiment)
+        if not self.first_code.files:
+            self.first_code = CodeFingerprint.of(self.experiment)
+        if self.options.sweep:
+            self.experiment.check_sweep()
+
+    @property
+    def sweep(self) -> bool:
+        return self.options.sweep and self.experiment.has_sweep
+
+    def show(self, text: str) -> None:
+        for listener in self.listeners:
+            listener.notice(text)
+
+    @property
+    def output(self) -> str:
+        """The folder of MLflow's default store."""
+        return self.stage_of.output if self.stage_of else self.experiment.config.output
+
+    def tracking_uri(self) -> str | None:
+        return tracking_uri(self.experiment.config, self.output)
+
+    def open_record(self, plan: Plan, *, finished: bool = False) -> Opening:
+        """It writes nothing."""
+        uri, renamed = self.tracking_uri(), self.stage_of is not None and self.stage_of.renamed
+        return open_record(
+            self.experiment,
+            "sweep" if self.sweep else "single",
+            plan,
+            accept_changes=self.options.accept_changes,
+            resume_from=self.options.resume_from,
+            shared_store=renamed or uri not in (None, default_uri(self.output)),
+            finished=finished,
+        )
+
+    def compare_inputs(self, record: RunRecord) -> Inputs:
+        """It writes nothing."""
+        files = CodeFingerprint.of(self.experiment).files
+        code = CodeFingerprint(files={name: self.first_code.files.get(name, files[name]) for name in files})
+
+        def read(experiment: Experiment, plan: Plan) -> dict[str, DataFingerprint]:
+            return self.backend.read_data(self, plan)
+
+        return compare_inputs(self.experiment, record, code, read, accepting=self.options.accept_changes)
+
+
+@contextmanager
+def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]:
+    """Check the input and take the run folder. However the block ends, the run gets a true final status.
+
+    A run that is known to be `finished` does not try its failed trials again.
+    """
+    experiment, folder = command.experiment, command.experiment.run_folder
+
+    data_is_here = command.backend.has_data and not finished
+    listeners = [*command.listeners, Reporter(folder)]
+
+    def show(text: str) -> None:
+        for listener in listeners:
+            listener.notice(text)
+
+    with harmless_output(), experiment.locating_errors(), forwarding_logs(show):
+        check_lasting(folder)
+        uri = command.tracking_uri()
+        plan = checked_plan(experiment, sweep=command.sweep)
+        if RunFolder(folder).has_stages:
+            message = f"{folder} holds a run in stages, and this file has none. Give it another `name`."
+            raise InputError(message, key="name")
+        check_vacant(folder)
+        continuing = RunFolder(folder).has_record
+        if data_is_here and not continuing:  # so that bad input leaves no folder behind
+            check_inputs(experiment, plan, command.options.resume_from)
+        with locked(folder, command.stop.ask):
+            opening = command.open_record(plan, finished=finished)
+            inputs = command.compare_inputs(opening.record)
+            if inputs.changes:
+                opening = _accepting(inputs.changes, opening, command, finished=finished)
+            sweep = Sweep(experiment, opening.record, opening.plan)
+            if finished:
+                sweep.remaining, sweep.record.status = {}, "finished"
+            if data_is_here and continuing and sweep.remaining:
+                check_continuation(experiment, opening, sweep.remaining)
+            repair_weights(experiment, opening.record)
+            opening.write(experiment)
+            inputs.write(folder)
+            remember_run(experiment, opening.record.id)
+            driver = Driver(sweep, command.stop, replace(command.options, resume_from=opening.resume_from))
+            with (
+                _logging(folder, listeners) if sweep.remaining else nullcontext(),
+                _tracking(uri, driver, command) as trackers,
+                driver.running([*listeners, *trackers]),
+            ):
+                yield driver
+            for trial in sweep.record.trials:
+                if trial.pruned:  # only now, since MLflow was still reading them
+                    delete_checkpoints(folder / trial.id)
+
+
+def _accepting(changes: list[str], opening: Opening, command: Command, *, finished: bool) -> Opening:
+    folder = command.experiment.run_folder
+    if not command.options.accept_changes:
+        raise ChangedInputs(folder, changes)
+    for change in changes:
+        log.warning("Accepted for %s: %s", near(folder), change)
+    if not finished:
+        opening.record.reopen_trials()
+    return replace(opening, changed=True)
+
+
+def check_lasting(folder: StoredPath) -> None:
+    if folder.local is not None and {"runtime_resources", "working_dir_files"} <= set(folder.local.parts):
+        raise InputError(
+            f"{folder} lies in the job's temporary folder, which Ray deletes. Use output=s3://bucket/runs, "
+            "or an absolute path on a disk that all nodes share.",
+            key="output",
+        )
+
+
+@contextmanager
+def _logging(folder: StoredPath, listeners: list[Listener]) -> Iterator[None]:
+    listeners.append(run_log := RunLog(folder, list(notes_so_far().values())))
+    try:
+        yield
+    except Exception as error:
+        expected = isinstance(error, InputError | RunError)
+        run_log.say(f"error: {error}" if expected else traceback.format_exc())
+        raise
+    finally:
+        run_log.flush()
+
+
+@contextmanager
+def _tracking(uri: str | None, driver: Driver, command: Command) -> Iterator[list[Listener]]:
+    if uri is None:
+        yield []
+        return
+    tracker = Tracker(
+        command.experiment,
+        uri,
+        driver.set_mlflow_run_id,
+        command.options.source_tags,
+        stage_of=command.stage_of,
+    )
+    tracker.start()
+    try:
+        yield [tracker]
+    finally:
+        tracker.close()
+        driver.save()
