@@ -62,9 +62,18 @@ class ColourLoss(nn.Module):
 
 
 class CosineLoss(nn.Module):
-    """One minus the cosine between each pixel's RGB and its target's, which brightness does not change."""
+    """One minus the cosine between each pixel's RGB and its target's, which brightness does not change.
+
+    `clamp` first limits both to [0, 1], and takes black for grey. Without it, any channels are compared.
+    """
+
+    def __init__(self, clamp: bool = True) -> None:
+        super().__init__()
+        self.clamp = clamp
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        if not self.clamp:
+            return 1 - F.cosine_similarity(*as_float_pair(output, target), dim=1).mean()
         output, target = (image.clamp(_DARKEST, 1) for image in _rgb_pair("cosine", output, target))
         return 1 - F.cosine_similarity(output, target, dim=1, eps=1e-20).mean()
 

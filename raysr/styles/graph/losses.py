@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
-from torch.nn import functional
 
 from raysr.config.fields import Count, NonNegative, Number
 from raysr.config.parts import Catalog, Part
@@ -15,7 +15,6 @@ from raysr.losses.adversarial import AdversarialLoss, RelativisticLoss
 from raysr.losses.artifacts import LDLLoss
 from raysr.losses.catalog import ADVERSARIAL_LOSSES, IMAGE_LOSSES
 from raysr.losses.penalties import gradient_norms
-from raysr.losses.pixel import as_float_pair
 from raysr.styles.common import describe_output
 from raysr.styles.graph.context import Context
 from raysr.styles.graph.injectors import CORNERS, corner_patch
@@ -23,13 +22,6 @@ from raysr.styles.graph.keys import Key
 
 Term = tuple[Tensor, dict[str, Tensor]]
 """A loss's value, and further values by name to be logged."""
-
-
-class CosineLoss(nn.Module):
-    """One minus the cosine between the two colours at each pixel."""
-
-    def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        return 1 - functional.cosine_similarity(*as_float_pair(output, target), dim=1).mean()
 
 
 class RaganLoss(RelativisticLoss):
@@ -41,14 +33,23 @@ class RaganLoss(RelativisticLoss):
         return on_real, self.distance(fake - real.mean(), self.fake_label)
 
 
-CRITERIA = Catalog("image loss", {**IMAGE_LOSSES.entries, "cosine": CosineLoss}, called=True)
 OBJECTIVES = Catalog("adversarial loss", {**ADVERSARIAL_LOSSES.entries, "ragan": RaganLoss})
 
 
 class CriterionConfig(Part):
     """How two images are compared."""
 
-    catalog: ClassVar[Catalog] = CRITERIA
+    catalog: ClassVar[Catalog] = IMAGE_LOSSES
+
+    @model_validator(mode="after")
+    def _check_cosine(self) -> Self:
+        """A bare `cosine` once meant the unclamped loss here, so neither meaning can be the default."""
+        if self.type == "cosine" and "clamp" not in self.arguments:
+            raise InputError(
+                "in `graph`, 'cosine' needs the key `clamp`. Add `clamp: false` to train, or to continue a "
+                "run, as before. `clamp: true` first limits both images to [0, 1], as `sr` does."
+            )
+        return self
 
 
 class ObjectiveConfig(Part):
@@ -66,7 +67,7 @@ class Loss(nn.Module):
         raise NotImplementedError
 
 
-class Comparison(Loss):
+class PairLoss(Loss):
     """An image loss, or a user's own."""
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
@@ -231,7 +232,7 @@ class Translational(RerunLoss):
 GRAPH_LOSSES = Catalog(
     "loss",
     {
-        **CRITERIA.entries,
+        **IMAGE_LOSSES.entries,
         "ldl": LDLLoss,
         "generator_gan": GeneratorGan,
         "discriminator_gan": DiscriminatorGan,

@@ -11,7 +11,7 @@ from raysr.losses.catalog import ADVERSARIAL_LOSSES
 from raysr.styles.common import LossTerm
 from raysr.styles.graph.injectors import INJECTORS, Operation
 from raysr.styles.graph.keys import Key, Keys
-from raysr.styles.graph.losses import GRAPH_LOSSES, Comparison, Loss
+from raysr.styles.graph.losses import GRAPH_LOSSES, CriterionConfig, Loss, PairLoss
 
 NetworkUse = tuple[str, str]
 """`generator` or `discriminator`, and the network's name."""
@@ -69,7 +69,7 @@ class InjectorConfig(Operation, GatedPart):
         return (*out, *(f"{out[0]}_{suffix}" for suffix in self.kind.suffixes))
 
 
-class GraphLossConfig(LossTerm):
+class GraphLossConfig(LossTerm, CriterionConfig):
     """One term of a step's loss."""
 
     catalog: ClassVar[Catalog] = GRAPH_LOSSES
@@ -96,7 +96,7 @@ class GraphLossConfig(LossTerm):
     @model_validator(mode="after")
     def _check_ends(self) -> Self:
         needed, other = ("in", "fake") if self.type in ("geometric", "translational") else ("fake", "in")
-        given = {"fake": self.fake, "in": self.inputs, "real": self.real}
+        given = {"fake": self.fake, "in": self.inputs}
         if given[other]:
             raise InputError(f"'{self.type}' reads `{needed}`, not `{other}`", key=other)
         if not given[needed]:
@@ -115,10 +115,9 @@ class GraphLossConfig(LossTerm):
                     "`generator` injector with `ema: true`",
                     key="real" if len(self.fake) == 1 else "fake",
                 )
-        elif not self.is_user_code:
-            for field in ("fake", "real") if needed == "fake" else ("real",):
-                if len(given[field]) != 1:
-                    raise InputError(f"'{self.type}' compares two images, so name one key", key=field)
+        elif not self.is_user_code and (len(self.fake) > 1 or len(self.real) != 1):
+            field = "fake" if len(self.fake) > 1 else "real"
+            raise InputError(f"'{self.type}' compares two images, so name one key", key=field)
         return self
 
     @property
@@ -136,7 +135,7 @@ class GraphLossConfig(LossTerm):
 
     def build(self, **supplied: Any) -> Loss:
         built = super().build(**supplied)
-        return built if isinstance(built, Loss) and not self.is_user_code else Comparison(built)
+        return built if isinstance(built, Loss) and not self.is_user_code else PairLoss(built)
 
 
 def _with_own_optimizers(value: Any) -> Any:

@@ -70,9 +70,17 @@ def test_the_discriminator_sees_fresh_noise_on_each_side(kind, mean, std):
     assert not torch.equal(*seen)
 
 
-def test_cosine_compares_colours():
-    red, yellow = torch.tensor([[2.0, 0, 0], [1, 1, 0]]).reshape(2, 1, 3, 1, 1)
-    assert measure({"type": "cosine", "fake": "sr"}, red, yellow)[0].item() == pytest.approx(1 - 0.5**0.5)
+@pytest.mark.parametrize(("clamp", "cosine"), [(False, 3 / 10**0.5), (True, 1.0)])
+def test_cosine_compares_colours(clamp, cosine):
+    orange, yellow = torch.tensor([[2.0, 1, 0], [1, 1, 0]]).reshape(2, 1, 3, 1, 1)
+    value, _ = measure({"type": "cosine", "fake": "sr", "clamp": clamp}, orange, yellow)
+    assert value.item() == pytest.approx(1 - cosine, abs=1e-6)
+
+
+def test_unclamped_cosine_takes_any_channels():
+    features = torch.randn(2, 5, 4, 4)
+    value, _ = measure({"type": "cosine", "fake": "sr", "clamp": False}, features, -features)
+    assert value.item() == pytest.approx(2)
 
 
 def enlarge(image):

@@ -15,7 +15,7 @@ from raysr.errors import InputError
 from raysr.launch.check import check_experiment
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.models.load import load_model
-from tests.harness import assert_same_weights, experiment_from, train
+from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import Gradients
 from tests.styles.graph.parts import GRAPH, OWN, style_and_stepper
 
@@ -207,3 +207,17 @@ def test_the_example_passes_its_check(tmp_path):
     file = Path(__file__).parents[3] / "experiments/graph.yml"
     lines = list(check_experiment(raysr.load(file, [f"output={tmp_path}", "tracking=false"])))
     assert "  clean = denoiser(noisy)" in lines
+
+
+@pytest.mark.parametrize(
+    ("section", "key"),
+    [
+        ("{type: cosine, fake: sr}", "losses.hue"),
+        ("{type: geometric, generator: upscaler, in: lq, criterion: cosine}", "losses.hue.criterion"),
+    ],
+)
+def test_a_bare_cosine_is_refused_with_the_step_that_mends_it(raysr_command, tmp_path, section, key):
+    file, loss = write_experiment(tmp_path, GRAPH), f"steps.restore.losses.hue={section}"
+    said = raysr_command("check", file, loss, status=2).err
+    assert f"{key}:" in said and "Add `clamp: false`" in said
+    raysr_command("check", file, loss, f"steps.restore.{key}.clamp=false")
