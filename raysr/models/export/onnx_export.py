@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from raysr.errors import InputError, RunError
-from raysr.models.export.onnx_graph import OPSETS, Axes, Graph, make_graph, open_onnx, opset_of
+from raysr.models.export.onnx_graph import OPSETS, Axes, OnnxGraph, make_graph, open_onnx, opset_of
 from raysr.models.export.reference import TOLERANCE, Function, Mismatch, Reference, example_inputs, photo_like
 from raysr.models.upscale.sizing import Size, parse_size
 from raysr.styles.paired.saved_model import ImageUpscaler
@@ -124,7 +124,7 @@ def _sorting_stably(network: Function) -> Function:
     return run
 
 
-def _has_operator(graph: Graph, *names: str) -> bool:
+def _has_operator(graph: OnnxGraph, *names: str) -> bool:
     return any(node.op_type.startswith(names) for node in graph.model.graph.node)
 
 
@@ -147,7 +147,7 @@ def _in_half(model: "ModelProto", reference: Reference) -> tuple["ModelProto", l
         ) from error
 
 
-def _cause(model: SavedModel, graph: Graph, traced: Reference) -> str:
+def _cause(model: SavedModel, graph: OnnxGraph, traced: Reference) -> str:
     """Why a graph failed its check. `traced` holds the input that it was made with."""
     if _has_operator(graph, "Random", "Bernoulli", "Multinomial"):
         return "The network draws random numbers, so no file of it can be checked."

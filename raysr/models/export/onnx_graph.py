@@ -34,7 +34,7 @@ Axes = Mapping[str, Mapping[int, str]]
 """For each input in order and then the output, the names of its axes that can have any size."""
 
 
-class Graph(NamedTuple):
+class OnnxGraph(NamedTuple):
     model: "ModelProto"
     frozen_at: list[str]
     """The lines of the network's code at which tracing turned a size or a value into a constant."""
@@ -45,11 +45,14 @@ def require_onnx() -> None:
         raise InputError(f"ONNX export needs {', '.join(missing)}: pip install 'raysr[onnx]'")
 
 
-def make_graph(network: nn.Module, example: Sequence[Tensor], axes: Axes, opset: int | None) -> Graph:
+def make_graph(network: nn.Module, example: Sequence[Tensor], axes: Axes, opset: int | None) -> OnnxGraph:
     """The caller must check the graph: of a branch on the input's size, it holds only the example's side."""
-    # Tracing is several times faster than torch.export, which knows more operators.
-    ways = [_traced] if (opset or _USUAL_OPSET) <= _TRACER_UP_TO else []
-    ways += [_exported] if (opset or _EXPORTER_FROM) >= _EXPORTER_FROM else []
+    # Neither does alone. Tracing is much faster and reaches old opsets; torch.export knows more operators.
+    ways = []
+    if opset is None or opset <= _TRACER_UP_TO:
+        ways.append(_traced)
+    if opset is None or opset >= _EXPORTER_FROM:
+        ways.append(_exported)
     errors = []
     for way in ways:
         try:
@@ -60,7 +63,7 @@ def make_graph(network: nn.Module, example: Sequence[Tensor], axes: Axes, opset:
             continue
         if opset in (None, opset_of(model)):
             _remove_annotations(model)
-            return Graph(model, list(dict.fromkeys(places)))
+            return OnnxGraph(model, list(dict.fromkeys(places)))
         errors.append(f"\n  it can be written only at opset {opset_of(model)}")
     if opset is None:
         raise RunError(f"neither of torch's exporters can turn this network into ONNX:{''.join(errors)}")
@@ -75,7 +78,8 @@ def _remove_annotations(part: Any) -> None:
         if field.name in ("doc_string", "metadata_props"):
             part.ClearField(field.name)
         elif field.message_type is not None:
-            for inner in [value] if hasattr(value, "ListFields") else value:
+            messages = [value] if hasattr(value, "ListFields") else value
+            for inner in messages:
                 _remove_annotations(inner)
 
 

@@ -1,8 +1,8 @@
 """An fp32 ONNX graph in fp16, by the rules of autocast.
 
 Convolutions and matrix products run in fp16, and so does any operator whose inputs are all fp16 or constant.
-Sums of squares, sizes and sampling positions stay in fp32. ONNX Runtime's converter rounds those too, which
-holds on a small test image and fails on a large one.
+Sums of squares, sizes and sampling positions stay in fp32. ONNX Runtime's converter rounds positions even
+with block lists, which holds on a small test image and fails on a large one; see docs/performance.md.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """torch's optimizers without the wrappers that keep them out of `torch.compile`.
 
-Those import the compiler, which takes as long as importing torch. raysr compiles only networks.
+Those import the compiler at the start of every worker, though raysr compiles only networks.
+docs/performance.md has what that costs.
 """
 
 import inspect
