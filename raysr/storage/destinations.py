@@ -13,7 +13,7 @@ from typing import BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from raysr.errors import InputError, RunError
-from raysr.storage.paths import StoredPath, partial_name
+from raysr.storage.paths import StoredPath, replacing
 
 _LOOKUPS_AT_ONCE = 16
 _RUN_MARKERS = ("result.json", "settings.json", "stages.json")
@@ -158,20 +158,12 @@ def _check_local(target: Path, folder: bool) -> None:
 @contextmanager
 def writing(file: StoredPath) -> Iterator[BinaryIO]:
     """A stream whose content replaces the file only once the block has ended without an error."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = file.local.parent if file.local else Path(scratch)
-        partial = folder / partial_name()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as stream:
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            path = file.local or Path(scratch, "upload")
+            with replacing(path) as partial, partial.open("wb") as stream:
                 yield stream
-                stream.flush()
-                os.fsync(stream.fileno())  # or a power cut could leave an empty file that counts as done
-            if file.local:
-                partial.replace(file.local)
-            else:
-                file.write(partial.read_bytes())
-        except OSError as error:
-            raise RunError(f"could not write {file}: {error.strerror or error}") from error
-        finally:
-            partial.unlink(missing_ok=True)
+            if file.local is None:
+                file.write(path.read_bytes())
+    except OSError as error:
+        raise RunError(f"could not write {file}: {error.strerror or error}") from error

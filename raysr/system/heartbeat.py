@@ -43,7 +43,7 @@ class Activity(NamedTuple):
     """Whether it may only be waiting for another rank."""
 
 
-class Probe:
+class ThreadWatch:
     """Watches the thread that made it. A user's own code never beats, so being at another line counts too."""
 
     def __init__(self) -> None:
@@ -59,3 +59,6 @@ class Probe:
         file, line = next((each for each in stack if not each[0].startswith(_LIBRARIES)), stack[0])
         waiting = any(part in files[0] for part in _COLLECTIVES)
         return Activity(compiling or bool(_transfers) or before != self._seen, f"{file}:{line}", waiting)
+
+
+Probe = ThreadWatch  # DELETE once unused

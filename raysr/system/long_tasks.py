@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from raysr.system.heartbeat import Probe, beat
+from raysr.system.heartbeat import ThreadWatch, beat
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +44,11 @@ def holding_lock(file: Path, task: str) -> Iterator[None]:
             log.info(f"Waiting for another process that is {task}.")
             if seen != (seen := _modified(sign)):
                 beat()
-    probe, ended = Probe(), threading.Event()
+    watch, ended = ThreadWatch(), threading.Event()
 
     def show_progress() -> None:
         while not ended.wait(SIGN_SECONDS):
-            if probe.look().moved:
+            if watch.look().moved:
                 with suppress(OSError):  # a full disk is reported by the task itself
                     sign.touch()
 

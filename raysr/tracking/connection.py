@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from raysr.redaction import redact
+from raysr.storage.paths import PARTIAL_SUFFIX, replacing
 from raysr.system.importing import without_collecting
 from raysr.tracking.local_store import follow_move
 from raysr.tracking.mlflow_internals import create_tables, forget_artifact_locations
@@ -146,8 +147,6 @@ def _holds_data(file: Path) -> bool:
 
 def _create_sqlite_store(file: Path) -> None:
     """Built aside and renamed, since MLflow cannot open a store whose creation was cut short."""
-    partial = file.with_name(f".{file.name}.partial")
-    partial.unlink(missing_ok=True)
-    Path(f"{partial}-journal").unlink(missing_ok=True)
-    create_tables(sqlite_uri(partial), artifact_location(sqlite_uri(file), None))
-    partial.replace(file)
+    with replacing(file, file.with_name(f".{file.name}{PARTIAL_SUFFIX}")) as partial:
+        Path(f"{partial}-journal").unlink(missing_ok=True)
+        create_tables(sqlite_uri(partial), artifact_location(sqlite_uri(file), None))

@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from raysr.storage.paths import PARTIAL_SUFFIX
+from raysr.storage.paths import PARTIAL_SUFFIX, replacing
 from raysr.tracking.mlflow_internals import EXPERIMENT_LOCATIONS, LOCATION_COLUMNS, RUN_LOCATIONS
 from raysr.tracking.store import ARTIFACT_FOLDER, local_folder, sqlite_file
 
@@ -15,17 +15,12 @@ log = logging.getLogger(__name__)
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
     """A hard link takes no space, and either name can be deleted or replaced without harming the other."""
-    partial = Path(target).with_name(f".{Path(target).name}{PARTIAL_SUFFIX}")
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    partial.unlink(missing_ok=True)
-    try:
+    target = Path(target)
+    with replacing(target, target.with_name(f".{target.name}{PARTIAL_SUFFIX}")) as partial:
         try:
             partial.hardlink_to(Path(source).resolve())
         except OSError:  # another disk, or one without hard links
             shutil.copyfile(source, partial)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)  # renaming a link onto its own file leaves both names
 
 
 def follow_move(uri: str) -> None:
@@ -43,7 +38,7 @@ def follow_move(uri: str) -> None:
             if not any(at and at.startswith(f"{location}/") and (here / run).is_dir() for run, at in runs):
                 continue
             if before.is_dir() and not (before.parent / file.name).exists():
-                # An earlier raysr went on writing to the old place after the move.
+                # The database has left, but files were written to the old place since.
                 shutil.copytree(before, here, copy_function=link_or_copy, dirs_exist_ok=True)
             with database:
                 for table, column in LOCATION_COLUMNS:

@@ -56,6 +56,6 @@ def report_html(study: Study) -> bytes:
         charts=svgs,
         fewest_trials=importance.FEWEST_TRIALS,
         pictures=list(crops.side_by_side(study)),
-        facts=flatten(study.record.facts),
+        protocol=flatten(study.record.facts),
     )
     return page.encode(errors="backslashreplace")

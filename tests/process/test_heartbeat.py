@@ -5,38 +5,38 @@ import threading
 
 import torch
 
-from raysr.system.heartbeat import Probe, beat, transferring
+from raysr.system.heartbeat import ThreadWatch, beat, transferring
 from tests.commands.processes import wait_until
 
 
 def test_a_beat_or_another_line_is_progress_and_waiting_at_one_line_is_not():
-    probes, first, second = queue.SimpleQueue(), threading.Event(), threading.Event()
+    watches, first, second = queue.SimpleQueue(), threading.Event(), threading.Event()
 
     def work():
-        probes.put(Probe())
+        watches.put(ThreadWatch())
         first.wait()
         second.wait()
 
     threading.Thread(target=work, daemon=True).start()
-    probe = probes.get()
-    wait_until(lambda: not probe.look().moved, 10)
-    assert probe.look() == (False, f"{__file__}:{work.__code__.co_firstlineno + 2}", False)
+    watch = watches.get()
+    wait_until(lambda: not watch.look().moved, 10)
+    assert watch.look() == (False, f"{__file__}:{work.__code__.co_firstlineno + 2}", False)
     beat()
-    assert [probe.look().moved for _ in range(2)] == [True, False]
+    assert [watch.look().moved for _ in range(2)] == [True, False]
     with transferring():
-        assert [probe.look().moved for _ in range(2)] == [True, True]
-    assert not probe.look().moved
+        assert [watch.look().moved for _ in range(2)] == [True, True]
+    assert not watch.look().moved
     first.set()
-    wait_until(lambda: probe.look().moved, 10)
+    wait_until(lambda: watch.look().moved, 10)
     second.set()
 
 
 def test_compiling_is_progress_however_long_it_waits():
-    probe, moved = Probe(), []
+    watch, moved = ThreadWatch(), []
 
     def compiler(graph, inputs):
-        moved.extend(probe.look().moved for _ in range(3))
+        moved.extend(watch.look().moved for _ in range(3))
         return graph
 
     torch.compile(lambda x: x + 1, backend=compiler)(torch.ones(1))
-    assert moved == [True] * 3 and [probe.look().moved for _ in range(3)] == [True, False, False]
+    assert moved == [True] * 3 and [watch.look().moved for _ in range(3)] == [True, False, False]

@@ -10,7 +10,7 @@ from raysr.experiment.importers.options import Options
 
 @dataclass(frozen=True)
 class Counterpart:
-    """The built-in type that stands for another program's, and how their arguments differ."""
+    """The built-in type that replaces another program's, and how their arguments differ."""
 
     name: str
     defaults: Mapping[str, Any] = field(default_factory=dict)

@@ -24,7 +24,7 @@ class MovingAverage:
 
     @contextmanager
     def unfolded(self) -> Iterator[None]:
-        """Read and write the weights inside this. What `eval` derives from them is made anew afterwards."""
+        """Read and write the weights inside this. What `eval` derives from them is then recomputed."""
         with torch.no_grad(), in_mode(self._folding, training=True):
             yield
 

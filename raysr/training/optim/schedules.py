@@ -151,8 +151,8 @@ class ScheduleConfig(Part):
             if "optimizer" in self.arguments:
                 raise InputError("is filled in. Leave it out.", key="optimizer")
             return self
-        for key in self.arguments.keys() & {"total_steps", "steps_per_epoch"}:
-            raise InputError("comes from `train` and the data. Leave it out.", key=key)
+        if stated := self.arguments.keys() & {"total_steps", "steps_per_epoch"}:
+            raise InputError("comes from `train` and the data. Leave it out.", key=min(stated))
         if self.every is not None and "every" not in named_parameters(self.factory):
             raise InputError("is for `plateau` and torch's schedulers. Leave it out.", key="every")
         return self

@@ -13,7 +13,7 @@ from raysr.data.images.codec import encode_png
 from raysr.models.compare import ComparedSet, Comparison, Pictures
 from raysr.system.long_tasks import with_progress
 from raysr.views.comparison.differences import Box, Crop, differing_crops, window_around
-from raysr.views.comparison.table import Cell, columns_of, groups_of, notes_on, one_line, score_cells
+from raysr.views.comparison.table import Entry, columns_of, groups_of, notes_on, one_line, score_cells
 from raysr.views.html import TEMPLATES, data_uri, render
 
 log = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ def _window_pixels(sizes: list[tuple[int, ...]], budget: int) -> int:
     return _LARGEST_WINDOW
 
 
-def _cells_by_metric(scored: ComparedSet, name: str) -> dict[str, list[Cell]]:
+def _cells_by_metric(scored: ComparedSet, name: str) -> dict[str, list[Entry]]:
     return {
         metric.upper(): score_cells(
             [report["per_image"][name][metric] for report in scored.reports], direction

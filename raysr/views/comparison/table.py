@@ -1,17 +1,16 @@
 """The table of `raysr compare`, as text, Markdown, CSV and LaTeX. The page shows the same cells."""
 
-import csv
-import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from raysr.metrics.catalog import Direction
 from raysr.models.compare import ComparedModel, ComparedSet, Comparison
 from raysr.redaction import printable
-from raysr.storage.tables import csv_cell
+from raysr.storage.tables import csv_text
+from raysr.views.table import Table
 
 _NO_VALUE = "-"
 _COSTS = ("Parameters (M)", "Multiply-adds (G)", "Time (ms)")
@@ -30,7 +29,9 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
 }
 
 
-class Cell(NamedTuple):
+class Entry(NamedTuple):
+    """A score or a cost, as it is printed. Each format marks the best in its own way."""
+
     text: str
     best: bool = False
 
@@ -40,7 +41,7 @@ class Column(NamedTuple):
     """The set's name. Empty for a cost."""
     title: str
     direction: Direction | None
-    cells: list[Cell]
+    cells: list[Entry]
     """One for each model."""
 
     @property
@@ -49,7 +50,7 @@ class Column(NamedTuple):
         return self.title + arrow
 
 
-def score_cells(values: Sequence[float], direction: Direction) -> list[Cell]:
+def score_cells(values: Sequence[float], direction: Direction) -> list[Entry]:
     """Values that print alike are all best, or none is. A lone value is not marked."""
     finite = [abs(value) for value in values if math.isfinite(value)]
     largest = max(finite, default=0)
@@ -57,7 +58,7 @@ def score_cells(values: Sequence[float], direction: Direction) -> list[Cell]:
     texts = [format(value, f"z{style}") for value in values]
     shown = [float(text) for text in texts if text != "nan"]
     best = (max if direction == "max" else min)(shown) if shown and len(values) > 1 else None
-    return [Cell(text, float(text) == best) for text in texts]
+    return [Entry(text, float(text) == best) for text in texts]
 
 
 def columns_of(comparison: Comparison) -> list[Column]:
@@ -66,7 +67,7 @@ def columns_of(comparison: Comparison) -> list[Column]:
         texts = (
             _three_digits(each.cost[index] / unit) if each.cost else _NO_VALUE for each in comparison.models
         )
-        columns.append(Column("", title, None, list(map(Cell, texts))))
+        columns.append(Column("", title, None, list(map(Entry, texts))))
     for scored in comparison.sets:
         for metric, direction in scored.directions.items():
             cells = score_cells([report[metric] for report in scored.reports], direction)
@@ -113,32 +114,32 @@ def one_line(name: str) -> str:
     return printable(name).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def _rows(
+    comparison: Comparison, columns: Sequence[Column], name: Callable[[str], str], best: str
+) -> list[list[str]]:
+    """One for each model. `name` escapes its name, and `best` is the format of a best value."""
+    rows = []
+    for index, model in enumerate(comparison.models):
+        cells = (column.cells[index] for column in columns)
+        rows.append([name(model.name), *(best.format(c.text) if c.best else c.text for c in cells)])
+    return rows
+
+
 def as_text(comparison: Comparison) -> str:
     """For the terminal. A star marks the best."""
-    table = [["", "", *(one_line(model.name) for model in comparison.models)]]
-    for column in columns_of(comparison):
-        cells = (("*" if cell.best else "") + cell.text for cell in column.cells)
-        table.append([one_line(column.group), one_line(column.title), *cells])
-    return "\n".join([*map("  ".join, _aligned(table)), *map(one_line, notes_on(comparison))])
-
-
-def _aligned(columns: Sequence[Sequence[str]]) -> list[list[str]]:
-    """The rows, with the first column padded on the right and the others on the left."""
-    first, *widths = (max(map(len, column)) for column in columns)
-    return [
-        [name.ljust(first), *map(str.rjust, cells, widths)] for name, *cells in zip(*columns, strict=True)
-    ]
+    columns = columns_of(comparison)
+    titles = ["", *(f"{one_line(column.group)}\n{one_line(column.title)}" for column in columns)]
+    table = Table(titles, _rows(comparison, columns, one_line, "*{}"))
+    return "\n".join([table.as_text(), *map(one_line, notes_on(comparison))])
 
 
 def as_markdown(comparison: Comparison) -> str:
     def escape(text: str) -> str:
         return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(text))
 
-    table = [["Model", *(escape(model.name) for model in comparison.models)]]
-    for column in columns_of(comparison):
-        heading = escape(f"{column.group} {column.heading}".strip())
-        table.append([heading, *(f"**{cell.text}**" if cell.best else cell.text for cell in column.cells)])
-    rows = _aligned(table)
+    columns = columns_of(comparison)
+    titles = ["Model", *(escape(f"{column.group} {column.heading}".strip()) for column in columns)]
+    rows = Table(titles, _rows(comparison, columns, escape, "**{}**")).padded()
     rows.insert(1, ["-" * len(rows[0][0]), *("-" * (len(cell) - 1) + ":" for cell in rows[0][1:])])
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join([*lines, "", *map(escape, notes_on(comparison)), ""])
@@ -147,16 +148,14 @@ def as_markdown(comparison: Comparison) -> str:
 def as_csv(comparison: Comparison) -> str:
     """With every digit, in plain units."""
     scores = [(scored, metric) for scored in comparison.sets for metric in scored.directions]
-    text = io.StringIO()
-    writer = csv.writer(text)
     heading = ["model", "file", "step", "parameters", "multiply_adds", "seconds", "input_size"]
-    writer.writerow(map(csv_cell, [*heading, *(f"{scored.name}/{metric}" for scored, metric in scores)]))
+    rows: list[list[object]] = [[*heading, *(f"{scored.name}/{metric}" for scored, metric in scores)]]
     size = "{}x{}".format(*comparison.size) if comparison.size else None
     for index, model in enumerate(comparison.models):
         cost = [*model.cost, size] if model.cost else [None] * 4
         values = (scored.reports[index][metric] for scored, metric in scores)
-        writer.writerow(map(csv_cell, [model.name, model.file, model.step, *cost, *values]))
-    return text.getvalue()
+        rows.append([model.name, model.file, model.step, *cost, *values])
+    return csv_text(rows)
 
 
 def as_latex(comparison: Comparison) -> str:
@@ -178,9 +177,5 @@ def as_latex(comparison: Comparison) -> str:
     lines = [f"% {one_line(note)}" for note in [*notes_on(comparison), r"Needs \usepackage{booktabs}."]]
     lines += [rf"\begin{{tabular}}{{l{'r' * len(columns)}}}", r"\toprule", row(groups), " ".join(rules)]
     lines += [row(["Model", *(escape(each.title) + arrows[each.direction] for each in columns)]), r"\midrule"]
-    for index, model in enumerate(comparison.models):
-        cells = (column.cells[index] for column in columns)
-        lines.append(
-            row([escape(model.name), *(rf"\textbf{{{c.text}}}" if c.best else c.text for c in cells)])
-        )
+    lines += map(row, _rows(comparison, columns, escape, r"\textbf{{{}}}"))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])

@@ -1,4 +1,4 @@
-"""`logs/` in the run folder: all that a command said, whatever became of its output."""
+"""The run folder's log: all that a command said, whatever became of its output."""
 
 import logging
 import math
@@ -6,6 +6,7 @@ import threading
 import time
 
 from raysr.errors import RunError
+from raysr.records.folder import RunFolder
 from raysr.records.reports import Report
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.redaction import redact
@@ -27,16 +28,13 @@ class RunLog(PlainLines):
     def __init__(self, folder: StoredPath, earlier_notes: list[str]) -> None:
         super().__init__(make_console())
         self._folder = folder
-        self._file = self._new_file()
+        self._file = RunFolder(folder).new_log()
         self._content = b""
         """On a disk what is not written yet, and elsewhere the whole file."""
         self._uploaded_at = -math.inf
         self._lock = threading.RLock()
         for text in earlier_notes:
             self.notice(text)
-
-    def _new_file(self) -> StoredPath:
-        return self._folder / f"logs/{time.strftime('%Y%m%d-%H%M%S')}.log"
 
     def say(self, text: str, style: str | None = None) -> None:
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {redact(text)}\n"
@@ -69,6 +67,6 @@ class RunLog(PlainLines):
                     self._uploaded_at = time.monotonic()
                     self._file.write(self._content, Patience(0))
                     if len(self._content) > _LARGEST_UPLOAD:
-                        self._file, self._content = self._new_file(), b""
+                        self._file, self._content = RunFolder(self._folder).new_log(), b""
             except (OSError, RunError) as error:  # the lines are kept for the next try
                 log.warning("could not write the log %s: %s", self._file, error, extra={"topic": RunLog})

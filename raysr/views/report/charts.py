@@ -240,15 +240,15 @@ def draw_stages(studies: Mapping[str, Study], offsets: Mapping[str, int]) -> Cha
     with matplotlib.rc_context(_STYLE):
         (chart, panels), legend = _panels(scores), {}
         for number, (name, (study, trial)) in enumerate(bests.items()):
-            colour, shipped = _STAGE_COLOURS[number % len(_STAGE_COLOURS)], study.record.shipped_step(trial)
+            colour, default = _STAGE_COLOURS[number % len(_STAGE_COLOURS)], study.record.shipped_step(trial)
             for axes, score in zip(panels, scores, strict=True):
                 if not (points := series[name].get(score)):
                     continue
                 steps = [offsets[name] + step for step in points]
                 (legend[name],) = axes.plot(steps, list(points.values()), ".-", color=colour)
-                if shipped in points:
+                if default in points:
                     look: Any = {"facecolors": "none", "edgecolors": _INK, "s": 70, "zorder": 3}
-                    legend["its weights"] = axes.scatter(offsets[name] + shipped, points[shipped], **look)
+                    legend["its weights"] = axes.scatter(offsets[name] + default, points[default], **look)
                 if math.isfinite(baseline := study.record.baseline.get(score) or math.nan):
                     look = {"color": _INK, "linestyle": "--", "linewidth": 1}
                     span = [offsets[name], steps[-1]]

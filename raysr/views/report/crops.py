@@ -25,7 +25,7 @@ def side_by_side(study: Study) -> Iterator[tuple[str, list[Panel]]]:
 
 
 def stages_side_by_side(studies: Mapping[str, Study]) -> Iterator[tuple[str, list[Panel]]]:
-    """The same for the weights that each stage stands for."""
+    """The same for each stage's default weights."""
     bests = {name: (study, trial) for name, study in studies.items() if (trial := study.record.best)}
     return _compared({name: (s, trial, s.record.shipped_step(trial)) for name, (s, trial) in bests.items()})
 

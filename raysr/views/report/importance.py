@@ -36,7 +36,9 @@ def _columns(key: str, values: dict[str, Any]) -> dict[str, dict[str, Any]]:
     kinds = {trial: _kind(value) for trial, value in values.items()}
     columns, several = {key: kinds}, _differ(kinds.values())
     for trial, value in values.items():
-        for name, each in flatten(value, key).items() if isinstance(value, dict) and value else ():
+        if not isinstance(value, dict) or not value:
+            continue
+        for name, each in flatten(value, key).items():
             columns.setdefault(f"{name} ({kinds[trial]})" if several else name, {})[trial] = each
     return columns
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from raysr.errors import InputError
 from raysr.records.reports import Logged, Pictured, Validated
 from raysr.records.result import RunRecord, Settings, TrialRecord, summarise
-from raysr.records.stage_list import standing_stage
+from raysr.records.stages import Run
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.history import read_history
 
@@ -24,12 +23,10 @@ class Study:
 
     @classmethod
     def open(cls, folder: StoredPath) -> "Study":
-        folder = standing_stage(folder)
-        if not (folder / "result.json").is_file():
-            runs = [name for name in folder.names() if (folder / name / "result.json").is_file()]
-            hint = f" Name one of its runs: {', '.join(runs[:10])}." if runs else ""
-            raise InputError(f"{folder} is not a run's folder: it has no result.json.{hint}")
-        return cls(folder, RunRecord.read(folder))
+        """Of the stage that gives the run's weights."""
+        run = Run.read(folder)
+        stage = run.default_stage()
+        return cls(run.folder_of(stage), run.begun[stage])
 
     @cached_property
     def file(self) -> dict[str, Any]:
