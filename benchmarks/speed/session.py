@@ -13,7 +13,8 @@ from benchmarks.speed.process import run
 from raysr.config.composition import override
 from raysr.config.reader import Document
 from raysr.data.images.codec import encode_png
-from raysr.data.pairs.datasets import ValPairs, ValPairsConfig
+from raysr.data.pairs.config import PairsConfig
+from raysr.data.pairs.datasets import ValPairs
 from raysr.system.cores import usable_cores
 
 SCALE = 4
@@ -63,7 +64,7 @@ class Session:
         """PNG pairs, which BasicSR needs. `source` holds images, or the folders `hr` and `lr`."""
         given = {side: str(source / side) for side in ("hr", "lr") if (source / side).is_dir()}
         folders = {side: self.options.work / name / side for side in ("hr", "lr")}
-        for index, pair in enumerate(ValPairs(ValPairsConfig(**given or {"hr": str(source)}), scale=SCALE)):
+        for index, pair in enumerate(ValPairs(PairsConfig(**given or {"hr": str(source)}), scale=SCALE)):
             for side, folder in folders.items():
                 folder.mkdir(parents=True, exist_ok=True)
                 (folder / f"{index:06d}.png").write_bytes(encode_png(getattr(pair, side)))

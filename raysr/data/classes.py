@@ -68,7 +68,7 @@ class LabelledImages:
         self.class_names = sorted(set(classes)) if by_name else list(dict.fromkeys(classes))
         self.extras: dict[str, np.ndarray] = {}
         """A list's further columns of numbers, by their headings."""
-        # Folders stand for their classes, so that it is the same where the classes are ignored.
+        # An image's folder and not its class, so that its digest is the same where the classes are ignored.
         self._groups = [posixpath.dirname(name) for name in names] if by_name else list(classes)
         numbers = {name: number for number, name in enumerate(self.class_names)}
         self.labels = np.array([numbers[name] for name in classes], dtype=np.int64)

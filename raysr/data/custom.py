@@ -1,61 +1,98 @@
-"""A user's own dataset as a batch source."""
+"""The adapter through which every style reads a user's own map-style dataset."""
 
-import random
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils._pytree import KeyPath, MappingKey, TreeSpec, keystr, tree_flatten_with_path, tree_unflatten
 from torch.utils.data import IterableDataset
 
 from raysr.data.images.codec import BadImageError, pil_pixels
-from raysr.data.levels import WHITE, holds_levels
-from raysr.data.source import Batch, sample_seed, shuffled_indices
+from raysr.data.levels import IMAGE_KEYS, WHITE, holds_levels
+from raysr.data.seeding import CPU, random_state_restored, seed_each
+from raysr.data.sets import TrainingSet
+from raysr.data.source import Batch, BatchSource, shuffled_indices
 from raysr.errors import InputError
+from raysr.system.heartbeat import beat
 
-_CPU = torch.device("cpu")
 
+class DatasetSource(TrainingSet):
+    """A map-style dataset's items as named tensors, one by one or in batches.
 
-class DatasetSource:
-    """A `BatchSource` over a map-style dataset whose items are dicts of tensors, arrays, images or numbers.
-
-    The global generators of torch, NumPy and `random` are seeded for each item, so augmentation that draws
-    from them resumes exactly. A generator that the dataset keeps for itself is not seeded.
+    The global generators of torch, NumPy and `random` are seeded for each item of a batch, so augmentation
+    that draws from them resumes exactly. A generator that the dataset keeps for itself is not seeded.
     """
 
-    def __init__(self, dataset: Any, seed: int, channels: int | None = None) -> None:
-        """PIL images are given `channels`, if that is set."""
-        self._name = type(dataset).__name__
+    def __init__(
+        self,
+        dataset: Any,
+        seed: int = 0,
+        channels: int | None = None,
+        *,
+        read: Callable[[Any, str], Batch] | None = None,
+    ) -> None:
+        """`read` takes an item and its name for errors. By default it is `item_tensors`, with `channels`."""
+        self.name = type(dataset).__name__
         indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
         if isinstance(dataset, IterableDataset) or not indexable:
-            raise InputError(f"{self._name} must be a map-style dataset, with __len__ and __getitem__.")
+            raise InputError(f"{self.name} must be a map-style dataset, with __len__ and __getitem__.")
         self._count = len(dataset)
         if not self._count:
-            raise InputError(f"{self._name} is empty: its length is 0. Check its arguments.")
-        self._dataset = dataset
+            raise InputError(f"{self.name} is empty: its length is 0. Check its arguments.")
+        self.dataset = dataset
         self._seed = seed
-        self._channels = channels
+        self._read = read or partial(item_tensors, channels=channels)
 
     def __len__(self) -> int:
         return self._count
+
+    def item(self, index: int) -> Batch:
+        """Under the global generators as the caller has seeded them."""
+        beat()
+        return self._read(self.dataset[index], f"{self.name}[{index}]")
 
     def batch(self, positions: Sequence[int]) -> Batch:
         indices = shuffled_indices(self._seed, positions, self._count).tolist()
         items = []
         with random_state_restored():
             for position, index in zip(positions, indices, strict=True):
-                seed_global_generators(self._seed, position)
-                items.append(item_tensors(self._dataset[index], f"{self._name}[{index}]", self._channels))
+                seed_each(CPU, self._seed, position)
+                items.append(self.item(index))
         expected = _describe(items[0])
         for index, item in zip(indices, items, strict=True):
             if _describe(item) != expected:
                 raise InputError(
-                    f"{self._name}[{indices[0]}] has {expected}, but {self._name}[{index}] has "
+                    f"{self.name}[{indices[0]}] has {expected}, but {self.name}[{index}] has "
                     f"{_describe(item)}. Items must have the same keys, types and shapes to form a batch."
                 )
         return {key: torch.stack([item[key] for item in items]) for key in items[0]}
+
+
+class NestedSource(DatasetSource):
+    """For a user's style, whose items can also be single tensors, or nested tuples, lists and dicts."""
+
+    def __init__(self, dataset: Any, seed: int) -> None:
+        super().__init__(dataset, seed, read=_read_nested)
+        self._first = dataset[0]
+
+    def as_item(self, batch: Batch) -> Any:
+        """The batch in the form of an item. A place that holds no number, such as a path, becomes None."""
+        places, form = _flatten(self._first)
+        return tree_unflatten([batch.get(place) for place in places], form)
+
+
+def as_source(data: Any, seed: int) -> BatchSource:
+    """A batch source as it is, and anything else as a dataset. Some datasets have a `batch` too."""
+    is_source = hasattr(data, "batch") and not hasattr(data, "__getitem__")
+    return data if is_source else NestedSource(data, seed)
+
+
+def as_given(source: BatchSource) -> Any:
+    """What `as_source` was given."""
+    return source.dataset if isinstance(source, NestedSource) else source
 
 
 def item_tensors(item: Any, origin: str, channels: int | None = None) -> dict[str, torch.Tensor]:
@@ -120,21 +157,23 @@ def _describe(item: dict[str, torch.Tensor]) -> str:
     )
 
 
-def seed_global_generators(seed: int, position: int, device: torch.device = _CPU) -> None:
-    # All three are Mersenne Twisters: one seed would give them related numbers.
-    torch.default_generator.manual_seed(sample_seed(seed, position, "torch"))
-    np.random.seed(divmod(sample_seed(seed, position, "numpy"), 2**32))
-    random.seed(sample_seed(seed, position, "random"))
-    if device.type == "cuda":
-        torch.cuda.manual_seed(sample_seed(seed, position, "cuda"))
+def _read_nested(item: Any, origin: str) -> Batch:
+    return item_tensors(_flatten(item)[0], origin)
 
 
-@contextmanager
-def random_state_restored(device: torch.device = _CPU) -> Iterator[None]:
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda"):
-            yield
-    finally:
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
+def _flatten(item: Any) -> tuple[dict[str, Any], TreeSpec]:
+    """A list of numbers inside an item, such as of tokens, stays whole and becomes one tensor."""
+    item = dict(item) if isinstance(item, Mapping) else item
+    leaves, form = tree_flatten_with_path(item, lambda part: part is not item and _is_numbers(part))
+    return {_place(path): leaf for path, leaf in leaves}, form
+
+
+def _place(path: KeyPath) -> str:
+    """A key of the item itself keeps its name, which can say that it is an image."""
+    if len(path) == 1 and isinstance(path[0], MappingKey) and path[0].key in IMAGE_KEYS:
+        return str(path[0].key)
+    return keystr(path) or "item"
+
+
+def _is_numbers(part: Any) -> bool:
+    return all(map(_is_numbers, part)) if isinstance(part, list) else isinstance(part, int | float)

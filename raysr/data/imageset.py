@@ -127,21 +127,6 @@ class ImageSet:
         return derived
 
 
-class FromFiles:
-    """The base of a training or validation set that reads image files."""
-
-    file_sets: list[ImageSet]
-    """The user's own files, without what is made from them."""
-
-    @property
-    def by_digest(self) -> dict[str, str]:
-        return {digest: path for images in self.file_sets for digest, path in images.by_digest.items()}
-
-    @property
-    def named_digests(self) -> list[tuple[str, str]]:
-        return [each for images in self.file_sets for each in images.named_digests]
-
-
 def _decoded(listing: Listing, channels: int) -> "_Entry":
     colours = "grey" if channels == 1 else "RGB" if channels == 3 else channels
     return _Entry(f"{listing.label} ({colours})", listing.files, partial(_read_file, listing.files, channels))

@@ -1,8 +1,9 @@
-"""Which tensors of a batch are images, whose 8- or 16-bit levels become floats in [0, 1]."""
+"""The levels of 8- and 16-bit images: which tensors of a batch hold them, and what they mean."""
 
 import torch
 
 WHITE = {torch.uint8: 255, torch.uint16: 65535}
+LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
 IMAGE_KEYS = ("lr", "hr", "ref", "image", "second_view", "burst")
 

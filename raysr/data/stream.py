@@ -13,6 +13,7 @@ from typing import Any, Self
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from raysr.data.custom import NestedSource
 from raysr.data.levels import WHITE, holds_levels
 from raysr.data.source import Batch, BatchSource, FinishedOnDevice, PlannedSource
 from raysr.errors import InputError, RunError, TransientError
@@ -82,6 +83,12 @@ class BatchStream:
         return self
 
     def __next__(self) -> list[Batch]:
+        batches = self._micro_batches()
+        if isinstance(self._source, NestedSource):
+            return [self._source.as_item(batch) for batch in batches]
+        return batches
+
+    def _micro_batches(self) -> list[Batch]:
         if self._closed:
             raise RuntimeError("the batch stream is closed")
         started = time.perf_counter()

@@ -1,15 +1,14 @@
 """Config sections and small functions that several styles share."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-from pydantic import BeforeValidator, ValidationInfo
 from torch import Tensor, nn
 
-from raysr.config.fields import NonNegative, Section
+from raysr.config.fields import NonNegative
 from raysr.config.gates import GatedPart
+from raysr.data.levels import as_float  # noqa: F401
+from raysr.data.sets import fingerprint  # noqa: F401
 from raysr.losses.adversarial import AdversarialLoss
 from raysr.training.optim.optimizers import OptimizerConfig
 
@@ -33,25 +32,6 @@ def trained_losses(
     """Those of `losses` that have an optimizer, in the form that `Components.add_updater` takes."""
     optimizers = {name: sections[name].optimizer for name in losses}
     return {f"{prefix}losses/{name}": (losses[name], each) for name, each in optimizers.items() if each}
-
-
-def folders_or_dataset(folders: type[Section], dataset: type[Section]) -> BeforeValidator:
-    """Chooses the model by the presence of `type`, so that an error speaks of that model alone."""
-
-    def choose(values: Any, info: ValidationInfo) -> Any:
-        own = isinstance(values, dataset) or (isinstance(values, dict) and values.get("type"))
-        return (dataset if own else folders).model_validate(values, context=info.context)
-
-    return BeforeValidator(choose)
-
-
-def fingerprint(content: str) -> str:
-    return hashlib.sha256(content.encode()).hexdigest()[:16]
-
-
-def as_float(image: Tensor) -> Tensor:
-    """Integer levels become [0, 1]."""
-    return image.float() if image.is_floating_point() else image.float() / torch.iinfo(image.dtype).max
 
 
 def describe_output(output: object) -> str:

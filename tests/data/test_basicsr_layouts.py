@@ -13,7 +13,8 @@ import yaml
 import raysr
 from raysr.data.images.cache import list_cache
 from raysr.data.images.meta_info import read_meta_info
-from raysr.data.pairs.datasets import TrainPairs, TrainPairsConfig, ValPairs, ValPairsConfig
+from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
+from raysr.data.pairs.datasets import TrainPairs, ValPairs
 from raysr.errors import InputError
 
 
@@ -54,7 +55,7 @@ def write_database(tmp_path, lmdb):
 
 
 def val(**keys):
-    return ValPairs(ValPairsConfig(**keys), scale=2)
+    return ValPairs(PairsConfig(**keys), scale=2)
 
 
 def train(**keys):

@@ -127,7 +127,7 @@ def test_a_disk_too_small_for_two_copies_gets_a_whole_new_entry(tmp_path, origin
     assert list_cache()[0].stored == 5
 
 
-def test_an_entry_without_keys_as_the_first_release_wrote_it_is_used(tmp_path, originals, write, decoded):
+def test_an_entry_without_keys_as_the_first_release_wrote_it_is_replaced(tmp_path, originals, write):
     open_images(tmp_path / "set")
     path = list_cache()[0].path
     content = path.read_bytes()
@@ -137,7 +137,7 @@ def test_an_entry_without_keys_as_the_first_release_wrote_it_is_used(tmp_path, o
     text = json.dumps(trailer).encode()
     path.write_bytes(content[:start] + text + len(text).to_bytes(8))
     assert same(open_images(tmp_path / "set"), originals)
-    assert len(decoded()) == 4
+    assert [entry.images for entry in list_cache()] == [4]
     added = write("set/4.png")
     assert same(open_images(tmp_path / "set"), [*originals, added])
 

@@ -22,7 +22,7 @@ from raysr.data.degradation.noise import Noise, add_noise
 from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
 from raysr.data.degradation.pipeline import Degrader
 from raysr.data.images.codec import to_float
-from raysr.data.pairs.datasets import TrainPairsConfig, ValPairsConfig
+from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
 from raysr.data.stream import BatchStream
 
 PHOTO = photos.astronaut()[40:200, 150:310]
@@ -206,7 +206,7 @@ def test_a_round_that_is_switched_off_does_nothing():
 
 def test_a_validation_sets_hash_shows_a_round_only_when_it_is_off(folder):
     def digest(**keys):
-        config = ValPairsConfig(hr=str(folder))
+        config = PairsConfig(hr=str(folder))
         return DegradedValPairs(config, Degradation(**keys), scale=4, channels=3, min_size=1).lr_digests[0]
 
     assert "enabled" not in digest()  # runs of the first release stored this hash
@@ -223,9 +223,7 @@ def test_a_patch_that_fits_holds_no_mirrored_pixel(tmp_path):
 
 def test_a_validation_image_is_degraded_alike_whatever_lies_beside_it(folder):
     def large_one():
-        pairs = DegradedValPairs(
-            ValPairsConfig(hr=str(folder)), Degradation(), scale=4, channels=3, min_size=1
-        )
+        pairs = DegradedValPairs(PairsConfig(hr=str(folder)), Degradation(), scale=4, channels=3, min_size=1)
         return next(pair for pair in pairs if pair.name == "large")
 
     before = large_one()

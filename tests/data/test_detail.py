@@ -6,7 +6,8 @@ import torch
 from PIL import Image
 
 from raysr.data.degradation.pairs import DegradedTrainPairs
-from raysr.data.pairs.datasets import TrainPairs, TrainPairsConfig
+from raysr.data.pairs.config import TrainPairsConfig
+from raysr.data.pairs.datasets import TrainPairs
 
 
 def source(folder, kind, detail):

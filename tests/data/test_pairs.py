@@ -4,7 +4,8 @@ import torch
 from PIL import Image
 
 from raysr.data.images.cache import clear_cache
-from raysr.data.pairs.datasets import TrainPairs, TrainPairsConfig, ValPairs, ValPairsConfig
+from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
+from raysr.data.pairs.datasets import TrainPairs, ValPairs
 from raysr.errors import InputError
 
 
@@ -14,7 +15,7 @@ def train_pairs(hr, *, scale=2, channels=3, seed=0, patch=8, **options):
 
 
 def val_pairs(hr, *, scale=2, channels=3, **options):
-    return ValPairs(ValPairsConfig(hr=hr, **options), scale=scale, channels=channels)
+    return ValPairs(PairsConfig(hr=hr, **options), scale=scale, channels=channels)
 
 
 @pytest.mark.parametrize("scale", [1, 2, 3, 4])

@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raysr.data.source import sample_generator, sample_seed, shuffled_indices, uniform_draws
+from raysr.data.seeding import derive_seed
+from raysr.data.source import sample_generator, shuffled_indices, uniform_draws
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
 seeds = st.integers(0, 2**64)
@@ -60,7 +61,7 @@ def test_draws_are_splitmix64():
             z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
         return z ^ z >> 31
 
-    bits = splitmix(splitmix(sample_seed(7, 0, "crop"), 6), 2)
+    bits = splitmix(splitmix(derive_seed(7, 0, "crop"), 6), 2)
     assert uniform_draws(7, [5], "crop", 2)[0, 1] == (bits >> 11) / 2**53
 
 

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.models import vgg
 
 from raysr.data.images.resize import resize_bicubic
-from raysr.data.pairs.config import ValPairsConfig
+from raysr.data.pairs.config import PairsConfig
 from raysr.data.pairs.datasets import ValPairs
 from raysr.errors import RunError
 from raysr.losses.perceptual import PerceptualLoss
@@ -93,7 +93,7 @@ def validator_of(tmp_path, scorers, scale=3):
         tmp_path / "wide.png"
     )
     pairs, components = (
-        ValPairs(ValPairsConfig(hr=str(tmp_path)), scale=scale),
+        ValPairs(PairsConfig(hr=str(tmp_path)), scale=scale),
         Components.for_scoring(torch.device("cpu")),
     )
     return PairValidator("set", components, pairs, scorers, fidelity.Protocol(), scale)

@@ -1,15 +1,10 @@
 """Blur kernels: square, of an odd side, summing to 1."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from raysr.data.degradation.plan import within
-
-Bounds = tuple[float, float]
 
 
 def blur_kernel(
@@ -20,20 +15,6 @@ def blur_kernel(
     cos, sin = math.cos(angle), math.sin(angle)
     spread = (((cos * x + sin * y) / sigmas[0]) ** 2 + ((cos * y - sin * x) / sigmas[1]) ** 2) ** beta
     return _normalised(1 / (1 + spread) if plateau else np.exp(-spread / 2))
-
-
-def random_blur_kernel(
-    side: int, shape: str, sigma: Bounds, betag: Bounds, betap: Bounds, shares: Sequence[float]
-) -> Tensor:
-    """A kernel of one of Real-ESRGAN's shapes, placed within the ranges by five numbers in [0, 1)."""
-    width, height, angle, half, exponent = shares
-    family, _, symmetry = shape.rpartition("_")
-    sigmas = (within(sigma, width), within(sigma, width if symmetry == "iso" else height))
-    low, high = {"generalized": betag, "plateau": betap}.get(family, (1.0, 1.0))
-    if low <= 1 <= high:
-        low, high = (low, 1.0) if half < 0.5 else (1.0, high)
-    beta = within((low, high), exponent)
-    return blur_kernel(side, sigmas, math.pi * angle, beta, plateau=family == "plateau")
 
 
 def sinc(side: int, cutoff: float) -> Tensor:

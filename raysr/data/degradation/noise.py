@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-LUMA = (0.299, 0.587, 0.114)
+from raysr.data.levels import LUMA
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from raysr.data.crops import draw_crops
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.pipeline import Degrader
-from raysr.data.degradation.plan import Plan
+from raysr.data.degradation.plan import ImagePlan
 from raysr.data.degradation.steps import StepConfig
-from raysr.data.imageset import FromFiles
-from raysr.data.pairs.config import TrainPairsConfig, ValPairsConfig
-from raysr.data.pairs.datasets import Pair, ValPairs
+from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
+from raysr.data.pairs.datasets import ValPairs
 from raysr.data.pairs.detail import choose_by_detail
+from raysr.data.pairs.interface import Pair
 from raysr.data.pairs.opening import open_hr
-from raysr.data.source import Batch, sample_seed, shuffled_indices, uniform_draws
+from raysr.data.seeding import derive_seed
+from raysr.data.sets import TrainingSet
+from raysr.data.source import Batch, uniform_draws
 
 # LR pixels degraded beyond the patch, so that JPEG's blocks fall anywhere in it.
 _SLACK = 8
@@ -22,7 +25,7 @@ _SLACK = 8
 AnyDegradation = Degradation | list[StepConfig]
 
 
-class DegradedTrainPairs(FromFiles):
+class DegradedTrainPairs(TrainingSet):
     """A `PlannedSource` of HR crops, which `apply` turns into `lr` and `hr` on the training device."""
 
     def __init__(
@@ -45,26 +48,21 @@ class DegradedTrainPairs(FromFiles):
         self._degrader.check_fits(self._side**2 * channels)
         self._scale = scale
         self._seed = seed
-        self._turn_chances = 0.5 * np.array([config.flip, config.rotate, config.rotate])
+        self._turn_chances = config.turn_chances
 
     def __len__(self) -> int:
         return len(self._images)
 
-    @property
-    def digests(self) -> list[str]:
-        return self._images.digests
-
     def batch(self, positions: Sequence[int]) -> Batch:
         side = self._side
         crops = np.empty((len(positions), self._images.channels, side, side), self._dtype)
-        draws = uniform_draws(self._seed, positions, "crop", 5)
-        turns = draws[:, 2:] < self._turn_chances
+        indices, places, turns = draw_crops(self._seed, positions, len(self), self._turn_chances)
 
         def thinned(row: int, index: int, place: np.ndarray) -> np.ndarray:
             pixels, (top, left) = self._turned(index, turns[row], place)
             return _window(pixels, top, left, self._patch)[:: self._scale, :: self._scale]
 
-        drawn = shuffled_indices(self._seed, positions, len(self)), draws[:, :2]
+        drawn = indices, places
         indices, places = choose_by_detail(
             self._seed, positions, drawn, candidates=self._candidates, images=len(self), window=thinned
         )
@@ -87,11 +85,11 @@ class DegradedTrainPairs(FromFiles):
         corner = place * (np.maximum(np.array(pixels.shape[:2]) - self._patch, 0) + 1)
         return pixels, corner.astype(np.int64)
 
-    def plan(self, positions: Sequence[int]) -> tuple[list[Plan], np.ndarray]:
+    def plan(self, positions: Sequence[int]) -> tuple[list[ImagePlan], np.ndarray]:
         plans = [self._degrader.plan(self._seed, place, (self._side, self._side)) for place in positions]
         return plans, self._insets(positions)
 
-    def apply(self, batch: Batch, plan: tuple[list[Plan], np.ndarray]) -> Batch:
+    def apply(self, batch: Batch, plan: tuple[list[ImagePlan], np.ndarray]) -> Batch:
         plans, insets = plan
         degraded = self._degrader.apply(batch["hr"], plans)
         return {
@@ -120,8 +118,12 @@ def _patches(images: torch.Tensor, corners: np.ndarray, side: int) -> torch.Tens
 class DegradedValPairs(ValPairs):
     """A validation set degraded on the CPU. Each image's pixels seed it, so every run scores the same LR."""
 
+    # Version 1 hashes the keys as JSON, in their order, without `enabled` where that is true. A key that is
+    # added to a degradation must be left out in the same way while it has its default.
+    hash_version = 1
+
     def __init__(
-        self, config: ValPairsConfig, degradation: AnyDegradation, *, scale: int, channels: int, min_size: int
+        self, config: PairsConfig, degradation: AnyDegradation, *, scale: int, channels: int, min_size: int
     ) -> None:
         super().__init__(config, scale=scale, channels=channels, min_size=min_size, may_pair=False)
         self.origin = "degraded"
@@ -129,7 +131,7 @@ class DegradedValPairs(ValPairs):
         self._degrader = Degrader(degradation, scale)
         self._degrader.check_fits(int(self._hr.sizes.prod(axis=1).max()) * channels)
         self.runs_user_code = bool(self._degrader.own_steps)
-        self._seeds = [sample_seed(0, 0, digest) for digest in self.digests]
+        self._seeds = [derive_seed(0, 0, digest) for digest in self.digests]
         self._degraded: dict[int, torch.Tensor] = {}
 
     def __getitem__(self, index: int) -> Pair:
@@ -144,7 +146,6 @@ class DegradedValPairs(ValPairs):
     def lr_digests(self) -> list[str]:
         if isinstance(self._degradation, list):
             return [step.model_dump_json() for step in self._degradation]
-        # Runs store this hash, so a key that was added later must not change it while it has its default.
         unchanged = {
             name: {"enabled"} for name in ("first", "second") if getattr(self._degradation, name).enabled
         }

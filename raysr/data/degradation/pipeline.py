@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from raysr.data.custom import random_state_restored, seed_global_generators
-from raysr.data.degradation import real_esrgan, steps
+from raysr.data.degradation import steps
 from raysr.data.degradation.batched import filtering as batched_filtering
 from raysr.data.degradation.batched import noise as batched_noise
 from raysr.data.degradation.batched import resizing as batched_resizing
@@ -19,9 +18,11 @@ from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.filtering import convolve, sharpen, unsharp_mask
 from raysr.data.degradation.jpeg import compress
 from raysr.data.degradation.noise import add_noise
-from raysr.data.degradation.plan import Operation, Plan, Size
-from raysr.data.degradation.resizing import Resizing, resize
+from raysr.data.degradation.plan import Draws, ImagePlan, Size
+from raysr.data.degradation.real_esrgan import RealEsrgan
+from raysr.data.degradation.resizing import resize
 from raysr.data.degradation.webp import compress_webp
+from raysr.data.seeding import random_state_restored, seed_each
 from raysr.errors import InputError, under_key
 from raysr.system.memory import memory_allowance
 
@@ -54,15 +55,11 @@ class Degrader:
     def __init__(self, config: Degradation | list[steps.StepConfig], scale: int) -> None:
         self._scale = scale
         with under_key("degradation"):
-            self._recipe = config if isinstance(config, Degradation) else steps.Sequence(config)
-        every = {} if isinstance(self._recipe, Degradation) else dict(self._recipe.walk())
-        self._resizes = any(isinstance(step, steps.Resize) for step in every.values())
-        self.own_steps = {place: step for place, step in every.items() if isinstance(step, steps.OwnStep)}
+            self._recipe = RealEsrgan(config) if isinstance(config, Degradation) else steps.ToLr(config)
+        self.own_steps = {at: step for at, step in self._recipe.walk() if isinstance(step, steps.OwnStep)}
 
     def check_fits(self, values: int) -> None:
         """Refuses steps that can enlarge an HR image of this many numbers beyond the machine's memory."""
-        if isinstance(self._recipe, Degradation):
-            return
         growth = self._recipe.growth(1.0, lr=1 / self._scale).peak
         if growth > max(1, math.sqrt(memory_allowance() / (values * _BYTES_A_VALUE))):
             raise InputError(
@@ -71,28 +68,24 @@ class Degrader:
                 key="degradation",
             )
 
-    def plan(self, seed: int, position: int, hr: Size) -> Plan:
+    def plan(self, seed: int, position: int, hr: Size) -> ImagePlan:
         """For an image of the size `hr`, whose sides are multiples of the scale."""
         lr = (hr[0] // self._scale, hr[1] // self._scale)
-        if isinstance(self._recipe, Degradation):
-            return real_esrgan.draw_plan(self._recipe, seed, position, hr, lr)
-        to_lr = Operation("resize", Resizing(1.0, lr, "bicubic", antialias=True))
-        drawn = self._recipe.draw(steps.Draws(seed, position, hr, lr))
-        return [None if self._resizes else to_lr, *drawn, to_lr]
+        return self._recipe.draw(Draws(seed, position, hr, lr))
 
-    def apply(self, images: Tensor, plans: Sequence[Plan]) -> Tensor:
+    def apply(self, images: Tensor, plans: Sequence[ImagePlan]) -> Tensor:
         """LR images, rounded to 8 bits, from NCHW floats."""
         if images.device.type != "cpu":
             return self.apply_together(images, plans)
         # One image at a time stays in the cache, and rounds alike however the batch is split.
         return _rounded(torch.stack(list(map(self._apply_alone, images, plans))))
 
-    def _apply_alone(self, image: Tensor, plan: Plan) -> Tensor:
+    def _apply_alone(self, image: Tensor, plan: ImagePlan) -> Tensor:
         for kind, setting in filter(None, plan):
             image = self._function(kind)(image, setting)
         return image
 
-    def apply_together(self, hr: Tensor, plans: Sequence[Plan]) -> Tensor:
+    def apply_together(self, hr: Tensor, plans: Sequence[ImagePlan]) -> Tensor:
         """As on a GPU. It differs from the CPU's way in rounding, and draws other noise."""
         canvas = Canvas.filled(hr)
         for operations in zip(*plans, strict=True):
@@ -122,7 +115,7 @@ def _call_own(step: steps.OwnStep, image: Tensor, seed: int) -> Tensor:
     if isinstance(step.function, nn.Module):
         step.function.to(image.device)
     with random_state_restored(image.device):
-        seed_global_generators(seed, 0, image.device)
+        seed_each(image.device, seed, 0)
         # A copy, so that a step that works in place leaves HR alone.
         result = step.function(image.clamp(0, 1).contiguous())
     is_tensor = isinstance(result, Tensor)

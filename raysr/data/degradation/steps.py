@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -19,9 +19,9 @@ from raysr.config.fields import NonNegative, Positive
 from raysr.config.parts import Catalog, Part, named_parameters
 from raysr.data.degradation.config import KERNEL_SHAPES
 from raysr.data.degradation.filtering import UnsharpMask
-from raysr.data.degradation.kernels import blur_kernel, random_blur_kernel, sinc
+from raysr.data.degradation.kernels import blur_kernel, sinc
 from raysr.data.degradation.noise import Noise
-from raysr.data.degradation.plan import Operation, Plan, Size, odd_within, pick, within
+from raysr.data.degradation.plan import Draws, Growth, ImagePlan, Operation, Step, odd_within, pick, within
 from raysr.data.degradation.resizing import Resizing
 from raysr.data.ranges import (
     Chance,
@@ -34,7 +34,6 @@ from raysr.data.ranges import (
     check_some_chance,
     complete_ranges,
 )
-from raysr.data.source import sample_generator, sample_seed
 from raysr.errors import InputError, suggest
 
 RESIZE_MODES = ("bicubic", "bilinear", "area", "lanczos", "nearest")
@@ -56,8 +55,8 @@ def _among(options: tuple[str, ...]) -> WrapValidator:
             raise InputError(
                 f"expected a name, a list of names, or a mapping from names to chances, not {value!r:.80}"
             ) from None
-        for name in _chances(choice).keys() - options:
-            raise InputError(f"'{name}' is not known. {suggest(name, options)}")
+        if unknown := [name for name in _chances(choice) if name not in options]:
+            raise InputError(f"'{unknown[0]}' is not known. {suggest(unknown[0], options)}")
         check_some_chance(tuple(_chances(choice).values()))
         return choice
 
@@ -67,47 +66,6 @@ def _among(options: tuple[str, ...]) -> WrapValidator:
 def _choose(choice: Choice, share: float) -> str:
     names, chances = zip(*sorted(_chances(choice).items()), strict=True)
     return str(names[pick(chances, share)])
-
-
-@dataclass(frozen=True)
-class Draws:
-    """One sample's random numbers. Each step has its own, so changing one does not shift the others."""
-
-    seed: int
-    position: int
-    hr: Size
-    lr: Size
-    place: str = "degradation"
-
-    def at(self, place: object) -> Self:
-        return replace(self, place=f"{self.place}/{place}")
-
-    def shares(self, count: int) -> list[float]:
-        return list(sample_generator(self.seed, self.position, self.place).random(count).tolist())
-
-    def derived_seed(self) -> int:
-        return sample_seed(self.seed, self.position, f"{self.place}/seed")
-
-
-class Growth(NamedTuple):
-    """The most that an image's side can be, relative to HR's."""
-
-    after: float
-    peak: float
-
-
-class Step:
-    """A step of a degradation, ready to draw."""
-
-    length = 1
-    """Of its part of every plan."""
-
-    def draw(self, draws: Draws) -> Plan:
-        raise NotImplementedError
-
-    def growth(self, before: float, lr: float) -> Growth:
-        """`before` and `lr` are the sides of the step's input and of the LR image, relative to HR's."""
-        return Growth(before, before)
 
 
 class StepConfig(Part):
@@ -156,11 +114,21 @@ class Blur(Step):
     betag: PositiveRange = (0.5, 4.0)
     betap: PositiveRange = (1.0, 2.0)
 
-    def draw(self, draws: Draws) -> Plan:
+    def draw(self, draws: Draws) -> ImagePlan:
         size, kind, *shares = draws.shares(7)
-        side, shape = odd_within(self.size, size), _choose(self.shape, kind)
-        kernel = random_blur_kernel(side, shape, self.sigma, self.betag, self.betap, shares)
-        return [Operation("blur", kernel.numpy())]
+        return [self.blur(size, _choose(self.shape, kind), shares)]
+
+    def blur(self, size: float, shape: str, shares: list[float]) -> Operation:
+        """The kernel that six numbers in [0, 1) place within the ranges."""
+        width, height, angle, half, exponent = shares
+        family, _, symmetry = shape.rpartition("_")
+        sigmas = (within(self.sigma, width), within(self.sigma, width if symmetry == "iso" else height))
+        low, high = {"generalized": self.betag, "plateau": self.betap}.get(family, (1.0, 1.0))
+        if low <= 1 <= high:
+            low, high = (low, 1.0) if half < 0.5 else (1.0, high)
+        side, beta = odd_within(self.size, size), within((low, high), exponent)
+        kernel = blur_kernel(side, sigmas, math.pi * angle, beta, plateau=family == "plateau")
+        return Operation("blur", kernel.numpy())
 
 
 @dataclass(kw_only=True)
@@ -170,9 +138,11 @@ class Sinc(Step):
     cutoff: PositiveRange = (1.05, 3.14)
     size: KernelRange = (7, 21)
 
-    def draw(self, draws: Draws) -> Plan:
-        size, cutoff = draws.shares(2)
-        return [Operation("blur", sinc(odd_within(self.size, size), within(self.cutoff, cutoff)).numpy())]
+    def draw(self, draws: Draws) -> ImagePlan:
+        return [self.blur(*draws.shares(2))]
+
+    def blur(self, size: float, cutoff: float) -> Operation:
+        return Operation("blur", sinc(odd_within(self.size, size), within(self.cutoff, cutoff)).numpy())
 
 
 @dataclass(kw_only=True)
@@ -185,7 +155,7 @@ class Resize(Step):
     mode: Annotated[Choice, _among(RESIZE_MODES)] = "bicubic"
     antialias: bool = True
 
-    def draw(self, draws: Draws) -> Plan:
+    def draw(self, draws: Draws) -> ImagePlan:
         factor, mode = draws.shares(2)
         base = {"lr": draws.lr, "hr": draws.hr}.get(self.of)
         resizing = Resizing(within(self.factor, factor), base, _choose(self.mode, mode), self.antialias)
@@ -196,9 +166,11 @@ class Resize(Step):
         return Growth(after, after)
 
 
-def _draw_noise(draws: Draws, strengths: tuple[float, float], gray_prob: float, *, poisson: bool) -> Plan:
+def _draw_noise(
+    draws: Draws, strengths: tuple[float, float], gray_prob: float, *, poisson: bool
+) -> ImagePlan:
     strength, grey = draws.shares(2)
-    noise = Noise(poisson, within(strengths, strength), grey < gray_prob, draws.derived_seed())
+    noise = Noise(poisson, within(strengths, strength), grey < gray_prob, draws.seed_for("seed"))
     return [Operation("noise", noise)]
 
 
@@ -209,7 +181,7 @@ class GaussianNoise(Step):
     sigma: Range = (1.0, 30.0)
     gray_prob: Chance = 0.0
 
-    def draw(self, draws: Draws) -> Plan:
+    def draw(self, draws: Draws) -> ImagePlan:
         return _draw_noise(draws, self.sigma, self.gray_prob, poisson=False)
 
 
@@ -220,7 +192,7 @@ class PoissonNoise(Step):
     scale: Range = (0.05, 3.0)
     gray_prob: Chance = 0.0
 
-    def draw(self, draws: Draws) -> Plan:
+    def draw(self, draws: Draws) -> ImagePlan:
         return _draw_noise(draws, self.scale, self.gray_prob, poisson=True)
 
 
@@ -230,7 +202,7 @@ class Jpeg(Step):
 
     quality: QualityRange = (30.0, 95.0)
 
-    def draw(self, draws: Draws) -> Plan:
+    def draw(self, draws: Draws) -> ImagePlan:
         return [Operation("jpeg", within(self.quality, *draws.shares(1)))]
 
 
@@ -240,7 +212,7 @@ class WebP(Step):
 
     quality: QualityRange = (30.0, 95.0)
 
-    def draw(self, draws: Draws) -> Plan:
+    def draw(self, draws: Draws) -> ImagePlan:
         return [Operation("webp", within(self.quality, *draws.shares(1)))]
 
 
@@ -253,7 +225,7 @@ class Sharpen(Step):
     amount: Range = (0.5, 0.5)
     threshold: NonNegative = 0.0
 
-    def draw(self, draws: Draws) -> Plan:
+    def draw(self, draws: Draws) -> ImagePlan:
         sigma, amount = draws.shares(2)
         sigma = within(self.sigma, sigma)
         kernel = blur_kernel(2 * math.ceil(3 * sigma) + 3, (sigma, sigma))
@@ -268,8 +240,8 @@ class OwnStep(Step):
     name: str
     function: Any
 
-    def draw(self, draws: Draws) -> Plan:
-        return [Operation(draws.place, draws.derived_seed())]
+    def draw(self, draws: Draws) -> ImagePlan:
+        return [Operation(draws.place, draws.seed_for("seed"))]
 
 
 class Sequence(Step):
@@ -280,11 +252,11 @@ class Sequence(Step):
         self.steps = [_build(section) for section in steps]
         self.length = sum(step.length for step in self.steps)
 
-    def draw(self, draws: Draws) -> Plan:
+    def draw(self, draws: Draws) -> ImagePlan:
         return self._draw_in_turn(draws, range(len(self.steps)))
 
-    def _draw_in_turn(self, draws: Draws, indices: Iterable[int]) -> Plan:
-        plan: Plan = []
+    def _draw_in_turn(self, draws: Draws, indices: Iterable[int]) -> ImagePlan:
+        plan: ImagePlan = []
         shares = draws.at("prob").shares(len(self.steps))
         for index in indices:
             step = self.steps[index]
@@ -303,17 +275,26 @@ class Sequence(Step):
         return Growth(side, peak)
 
     def walk(self, place: str = Draws.place) -> Iterator[tuple[str, Step]]:
-        """Every step at any depth, with the place that it draws at."""
         for index, step in enumerate(self.steps):
-            yield f"{place}/{index}", step
-            if isinstance(step, Sequence):
-                yield from step.walk(f"{place}/{index}")
+            yield from step.walk(f"{place}/{index}")
+
+
+class ToLr(Sequence):
+    """A file's whole list of steps, which ends at the LR size. Without a `resize` it also begins there."""
+
+    def __init__(self, steps: StepList) -> None:
+        super().__init__(steps)
+        self._resizes = any(isinstance(step, Resize) for _, step in self.walk())
+
+    def draw(self, draws: Draws) -> ImagePlan:
+        to_lr = Operation("resize", Resizing(1.0, draws.lr, "bicubic", antialias=True))
+        return [None if self._resizes else to_lr, *super().draw(draws), to_lr]
 
 
 class Shuffle(Sequence):
     """All of its `steps`, in an order drawn for each sample."""
 
-    def draw(self, draws: Draws) -> Plan:
+    def draw(self, draws: Draws) -> ImagePlan:
         shares = draws.shares(len(self.steps))
         return self._draw_in_turn(draws, sorted(range(len(shares)), key=shares.__getitem__))
 
@@ -339,7 +320,7 @@ class OneOf(Sequence):
         self.weights = chances or [1.0] * len(steps)
         self.length = max(step.length for step in self.steps)
 
-    def draw(self, draws: Draws) -> Plan:
+    def draw(self, draws: Draws) -> ImagePlan:
         plan = self._draw_in_turn(draws, [pick(self.weights, *draws.shares(1))])
         return plan + [None] * (self.length - len(plan))
 

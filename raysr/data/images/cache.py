@@ -18,7 +18,7 @@ import numpy as np
 from raysr.data.images.codec import BadImageError
 from raysr.data.images.pack import DamagedPackError, Decoded, Pack, to_planes, write_pack
 from raysr.errors import InputError, RunError
-from raysr.storage.paths import cache_root
+from raysr.storage.paths import cache_root, replacing
 from raysr.storage.private_cache import make_private, prepare_cache
 from raysr.system.cores import usable_cores
 from raysr.system.long_tasks import holding_lock, with_progress
@@ -189,21 +189,19 @@ def _build(
     else:
         room = min(room, spare)
     try:
-        with closing(_decode_all(load, [row for row in range(len(keys)) if row not in rows])) as decoded:
+        missing = [row for row in range(len(keys)) if row not in rows]
+        with replacing(path, partial), closing(_decode_all(load, missing)) as decoded:
             images = (
                 earlier.entry(rows[row]) if earlier and row in rows else next(decoded)
                 for row in range(len(keys))
             )
             counted = with_progress(images, f"Caching {identity['label']}", len(keys))
             write_pack(partial, counted, keys, room, identity | {"limit": cache_limit()})
-        partial.replace(path)
     except OSError as error:
         raise RunError(
             f"could not decode {identity['label']} into {path.parent}: {error}. "
             "If that disk is at fault, point RAYSR_CACHE at another."
         ) from error
-    finally:
-        partial.unlink(missing_ok=True)
     earlier = None  # which unmaps it
     _delete_earlier(path)
     return Pack(path)

@@ -13,13 +13,14 @@ import torch
 from PIL import ExifTags, Image, ImageFile, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 
 from raysr.data.images.formats import formats_for
+from raysr.data.levels import LUMA
 from raysr.errors import InputError
 
 log = logging.getLogger(__name__)
 
 MAX_PIXELS = 160_000_000
 
-_LUMA_PER_MILLE = (299, 587, 114)  # ITU-R BT.601
+_LUMA_PER_MILLE = [round(1000 * weight) for weight in LUMA]
 _TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels; cut it into tiles"
 
 
@@ -89,20 +90,25 @@ def _read(path: str | os.PathLike[str], keep_alpha: bool, content: bytes | None 
 
 
 def to_float(array: np.ndarray) -> torch.Tensor:
-    """Integer HWC pixels as CHW float32, scaled so that the type's largest value is 1."""
-    planes = array.transpose(2, 0, 1).astype(np.float32, order="C")
+    """Integer `[..., H, W, C]` pixels as `[..., C, H, W]` float32, with the type's largest value as 1."""
+    planes = np.moveaxis(array, -1, -3).astype(np.float32, order="C")
     planes /= np.iinfo(array.dtype).max
     return torch.from_numpy(planes)
+
+
+def to_levels(image: torch.Tensor, dtype: Any) -> np.ndarray:
+    """The inverse of `to_float`, clamped and rounded."""
+    levels = image.clamp(0, 1).mul_(np.iinfo(dtype).max).round_()
+    return np.moveaxis(levels.cpu().numpy().astype(dtype), -3, -1)
 
 
 def encode_png(image: torch.Tensor) -> bytes:
     """An 8-bit PNG of a CHW image with 1 or 3 channels, clamped to [0, 1]."""
     if image.ndim != 3 or len(image) not in (1, 3):
         raise ValueError(f"expected a CHW image with 1 or 3 channels, not shape {tuple(image.shape)}")
-    levels = image.detach().float().nan_to_num().clamp_(0, 1).mul_(255).round_().byte()
-    pixels = levels.permute(1, 2, 0).squeeze(2).cpu().numpy()
+    pixels = to_levels(image.detach().float().nan_to_num(), np.uint8)
     encoded = io.BytesIO()
-    Image.fromarray(pixels).save(encoded, "PNG", compress_level=3)
+    Image.fromarray(pixels[..., 0] if len(image) == 1 else pixels).save(encoded, "PNG", compress_level=3)
     return encoded.getvalue()
 
 

@@ -69,7 +69,7 @@ class Pack:
             self.about: dict[str, Any] = trailer["about"]
             self.problems = {int(index): reason for index, reason in trailer["problems"].items()}
             self.bytes_left_out: int = trailer["bytes_left_out"]
-            self._keys: str = trailer.get("keys", "")  # raysr 0.1.0 wrote none
+            self._keys: str = trailer["keys"]
             count = trailer["count"]
             self.records = np.frombuffer(self._map, RECORD, count, start - count * RECORD.itemsize)
         except (ValueError, KeyError, TypeError) as error:
@@ -130,5 +130,3 @@ def write_pack(
         trailer = {"about": about, "problems": problems, "bytes_left_out": bytes_left_out, "count": len(keys)}
         text = json.dumps(trailer | {"keys": "".join(map(_hash, keys))}).encode()
         file.write(records.tobytes() + text + len(text).to_bytes(_LENGTH_BYTES))
-        file.flush()
-        os.fsync(file.fileno())

@@ -7,18 +7,21 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
+from torch.nn import functional as F
 
 _GAP = 4
+_DARK_GAP = 2
 _CAPTION_HEIGHT = 14
 _LEGIBLE_SIDE = 128
 
 
-def sheet(rows: Sequence[Sequence[Tensor]], captions: Sequence[str] = ()) -> Tensor:
-    """CHW images in [0, 1], of any sizes, on a white RGB sheet with a caption over each column."""
-    height = max(image.shape[-2] for row in rows for image in row) + _GAP
-    width = max(image.shape[-1] for row in rows for image in row) + _GAP
+def sheet(rows: Sequence[Sequence[Tensor]], captions: Sequence[str] = (), *, dark: bool = False) -> Tensor:
+    """CHW images in [0, 1], of any sizes, on a white or black RGB sheet with a caption over each column."""
+    gap, background = (_DARK_GAP, 0.0) if dark else (_GAP, 1.0)
+    height = max(image.shape[-2] for row in rows for image in row) + gap
+    width = max(image.shape[-1] for row in rows for image in row) + gap
     top = _CAPTION_HEIGHT if captions else 0
-    canvas = torch.ones(3, top + height * len(rows) - _GAP, width * max(map(len, rows)) - _GAP)
+    canvas = torch.full((3, top + height * len(rows) - gap, width * max(map(len, rows)) - gap), background)
     for row_index, row in enumerate(rows):
         for column, image in enumerate(row):
             y, x = top + row_index * height, column * width
@@ -34,15 +37,29 @@ def sheet(rows: Sequence[Sequence[Tensor]], captions: Sequence[str] = ()) -> Ten
     return canvas
 
 
+def grid(images: Tensor, columns: int | None = None, *, smallest: int = 32, dark: bool = False) -> Tensor:
+    """NCHW images on one sheet, square by default, enlarged to a width of at least `smallest`.
+
+    A `dark` one is as torchvision's `make_grid`, with a black border, but keeps the images' channels.
+    """
+    enlarged = _enlarged(images, math.ceil(smallest / images.shape[-1]))
+    rows = enlarged.split(columns or math.ceil(math.sqrt(len(images))))
+    laid_out = sheet([list(row) for row in rows], dark=dark)
+    return F.pad(laid_out[: images.shape[1]], [_DARK_GAP] * 4) if dark else laid_out
+
+
 def contact_sheet(samples: Sequence[Sequence[Tensor]], captions: Sequence[Sequence[str]]) -> Tensor:
     """A roughly square sheet of samples. Each is a row of captioned images, enlarged if they are tiny."""
     zoom = math.ceil(_LEGIBLE_SIDE / max(image.shape[-1] for image in samples[0]))
     cards = [
-        sheet(
-            [[image.cpu().repeat_interleave(zoom, -1).repeat_interleave(zoom, -2) for image in images]], names
-        )
+        sheet([[_enlarged(image, zoom) for image in images]], names)
         for images, names in zip(samples, captions, strict=True)
     ]
     height, width = cards[0].shape[-2:]
     columns = math.ceil(math.sqrt(len(cards) * height / width))
     return sheet([cards[first : first + columns] for first in range(0, len(cards), columns)])
+
+
+def _enlarged(images: Tensor, zoom: int) -> Tensor:
+    """Without smoothing."""
+    return images.cpu().repeat_interleave(zoom, -1).repeat_interleave(zoom, -2)

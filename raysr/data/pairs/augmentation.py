@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raysr.config.fields import Section
-from raysr.data.imageset import FromFiles
 from raysr.data.ranges import Chance, ShareRange, complete_ranges
+from raysr.data.sets import TrainingSet
 from raysr.data.source import Batch, PlannedSource, uniform_draws
 from raysr.errors import InputError
 
@@ -95,11 +95,11 @@ class _Change(NamedTuple):
     inverted: bool
 
 
-class AugmentedPairs(FromFiles):
+class AugmentedPairs(TrainingSet):
     """A `PlannedSource` around another source of pairs. Its batches end with the partners that they need."""
 
-    def __init__(self, source: Any, config: PairAugmentConfig, seed: int) -> None:
-        self.file_sets = source.file_sets if isinstance(source, FromFiles) else []
+    def __init__(self, source: TrainingSet, config: PairAugmentConfig, seed: int) -> None:
+        self.file_sets = source.file_sets
         self._source = source
         self._methods = config.methods
         self._seed = seed
@@ -109,7 +109,7 @@ class AugmentedPairs(FromFiles):
 
     @property
     def digests(self) -> list[str]:
-        return getattr(self._source, "digests", [])
+        return self._source.digests
 
     def _changes(self, positions: Sequence[int]) -> list[_Change]:
         names, ends = list(self._methods), np.cumsum([section.prob for section in self._methods.values()])
@@ -129,17 +129,18 @@ class AugmentedPairs(FromFiles):
         return [*positions, *(positions[row] + _PARTNER_OFFSET for row in mixed)]
 
     def batch(self, positions: Sequence[int]) -> Batch:
-        batch: Batch = self._source.batch(self._with_partners(positions))
-        return batch
+        return self._source.batch(self._with_partners(positions))
 
     def plan(self, positions: Sequence[int]) -> Any:
-        planned = isinstance(self._source, PlannedSource)
-        inner = self._source.plan(self._with_partners(positions)) if planned else None
+        inner = None
+        if isinstance(self._source, PlannedSource):
+            inner = self._source.plan(self._with_partners(positions))
         return len(positions), self._changes(positions), inner
 
     def apply(self, batch: Batch, plan: Any) -> Batch:
         count, changes, inner = plan
-        batch = batch if inner is None else self._source.apply(batch, inner)
+        if isinstance(self._source, PlannedSource):
+            batch = self._source.apply(batch, inner)
         lr, hr = batch["lr"], batch["hr"]
         partners = iter(range(count, len(lr)))
         for change in changes:

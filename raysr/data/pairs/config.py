@@ -39,7 +39,7 @@ def _read_template(value: Any) -> str:
     return value
 
 
-_Locations = Annotated[
+Locations = Annotated[
     str | tuple[str, ...], BeforeValidator(_read_locations, Location | list[Location]), Mark.READ
 ]
 
@@ -49,9 +49,9 @@ def each_location(locations: str | tuple[str, ...] | None) -> tuple[str, ...]:
 
 
 class PairsConfig(Section):
-    hr: _Locations
+    hr: Locations
     """High-resolution images: a folder, an `.lmdb` folder, `builtin:photos/train` or `/val`, or a list."""
-    lr: _Locations | None = None
+    lr: Locations | None = None
     """Their low-resolution partners, in the same forms. Without it, MATLAB-style bicubic makes them."""
     lr_names: Annotated[str, BeforeValidator(_read_template)] | None = None
     """An LR file's name without its extension, such as `'{}x4'`, where `{}` is the HR file's."""
@@ -83,17 +83,7 @@ class TrainPairsConfig(PairsConfig):
     detail: Annotated[Count, Field(le=64)] = 1
     """Draw this many crops for each sample, and keep one, favouring those with more detail. Try 4."""
 
-
-class ValPairsConfig(PairsConfig):
-    """A validation set, whose images are scored whole."""
-
-
-class ValInputsConfig(Section):
-    """A validation set without ground truth. It gives pictures, outputs and no-reference scores."""
-
-    lr: _Locations
-    """The images to enlarge, in the same forms as `hr`."""
-    extensions: Extensions | None = None
-    """Read only the files of these formats, such as `[png, jpg]`. Default: every image."""
-    skip_bad: bool = False
-    """Leave out unreadable images with a warning, instead of refusing to start."""
+    @property
+    def turn_chances(self) -> tuple[float, ...]:
+        """That a crop is mirrored, turned upside down and transposed."""
+        return tuple(0.5 if turned else 0.0 for turned in (self.flip, self.rotate, self.rotate))

@@ -1,23 +1,28 @@
 """LR/HR pairs: random aligned crops for training, whole images for validation."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
+from torch import Tensor
 
+from raysr.config.parts import Part
+from raysr.data.crops import Crops, draw_crops
+from raysr.data.custom import DatasetSource
 from raysr.data.images.codec import to_float
 from raysr.data.images.listing import ImageFile
-from raysr.data.imageset import FromFiles, ImageSet
-from raysr.data.pairs.config import TrainPairsConfig, ValInputsConfig, ValPairsConfig
+from raysr.data.levels import as_float
+from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
 from raysr.data.pairs.detail import choose_by_detail
+from raysr.data.pairs.interface import Input, Pair, ValidationSet
 from raysr.data.pairs.opening import open_hr, open_pairs
-from raysr.data.source import Batch, shuffled_indices, uniform_draws
+from raysr.data.sets import TrainingSet
+from raysr.data.source import Batch
+from raysr.errors import InputError
 
 
-class TrainPairs(FromFiles):
-    """A `BatchSource` of `lr` and `hr` crops, NCHW, uint8 or uint16. An epoch crops each image once."""
+class TrainPairs(TrainingSet):
+    """Aligned `lr` and `hr` crops, NCHW, uint8 or uint16. An epoch crops each image once."""
 
     def __init__(
         self,
@@ -28,87 +33,80 @@ class TrainPairs(FromFiles):
         seed: int = 0,
         held_out: Sequence[str] = (),
     ) -> None:
-        self._hr, self._lr, self.origin = open_pairs(
+        hr, lr, self.origin = open_pairs(
             config, scale=scale, channels=channels, min_size=config.patch, held_out=held_out
         )
-        self.file_sets = [self._hr, self._lr] if self.origin == "given" else [self._hr]
-        self._scale = scale
-        self._seed = seed
-        self._candidates = config.detail
-        self._lr_patch = config.patch // scale
-        self._corner_counts = self._lr.sizes - self._lr_patch + 1
-        self._turn_chances = 0.5 * np.array([config.flip, config.rotate, config.rotate])
-        self._lr_dtype, self._hr_dtype = self._lr.dtype, self._hr.dtype
+        self.file_sets = [hr, lr] if self.origin == "given" else [hr]
+        self._hr, self._lr = Crops(hr, config.patch), Crops(lr, config.patch // scale)
+        self._config, self._scale, self._seed = config, scale, seed
 
     def __len__(self) -> int:
-        return len(self._hr)
-
-    @property
-    def digests(self) -> list[str]:
-        """A hash of each HR image's pixels."""
-        return self._hr.digests
+        return len(self._hr.images)
 
     def batch(self, positions: Sequence[int]) -> Batch:
-        indices = shuffled_indices(self._seed, positions, len(self))
-        draws = uniform_draws(self._seed, positions, "crop", 5)
+        indices, places, turns = draw_crops(self._seed, positions, len(self), self._config.turn_chances)
         indices, places = choose_by_detail(
             self._seed,
             positions,
-            (indices, draws[:, :2]),
-            candidates=self._candidates,
+            (indices, places),
+            candidates=self._config.detail,
             images=len(self),
             window=self._lr_window,
         )
-        corners = (places * self._corner_counts[indices]).astype(np.int64)
-        turns = draws[:, 2:] < self._turn_chances
-        side, scale = self._lr_patch, self._scale
+        corners = self._lr.corners(indices, places)
         return {
-            "lr": cut_patches(self._lr, indices, corners, turns, side, self._lr_dtype),
-            "hr": cut_patches(self._hr, indices, corners * scale, turns, side * scale, self._hr_dtype),
+            "lr": self._lr.cut(indices, corners, turns),
+            "hr": self._hr.cut(indices, corners * self._scale, turns),
         }
 
     def _lr_window(self, row: int, index: int, place: np.ndarray) -> np.ndarray:
-        top, left = map(int, (place * self._corner_counts[index]).tolist())
-        return self._lr[index][top : top + self._lr_patch, left : left + self._lr_patch]
+        top, left = self._lr.corners(index, place).tolist()
+        return self._lr.images[index][top : top + self._lr.side, left : left + self._lr.side]
 
 
-def cut_patches(
-    images: ImageSet, indices: np.ndarray, corners: np.ndarray, turns: np.ndarray, side: int, dtype: np.dtype
-) -> torch.Tensor:
-    """An NCHW batch. A row of `corners` is (top, left); of `turns`, (mirrored, upside down, transposed)."""
-    batch = np.empty((len(indices), images.channels, side, side), dtype)
-    crops = zip(batch, indices.tolist(), corners.tolist(), turns.tolist(), strict=True)
-    for sample, index, (top, left), (mirrored, upside_down, transposed) in crops:
-        # Turning a compact copy is much faster than reading the large image backwards or by columns.
-        patch = images[index][top : top + side, left : left + side].copy(order="K")
-        patch = patch[:: -1 if upside_down else 1, :: -1 if mirrored else 1]
-        sample[...] = patch.transpose(2, 1, 0) if transposed else patch.transpose(2, 0, 1)
-        if patch.dtype != dtype:
-            sample *= 257  # an 8-bit image among 16-bit ones: 255 becomes 65535
-    return torch.from_numpy(batch)
-
-
-class Pair(NamedTuple):
-    """One validation image and its input, CHW in [0, 1]."""
-
-    name: str
-    lr: torch.Tensor
-    hr: torch.Tensor
-
-
-class ValPairs(FromFiles):
-    """A validation set: a sequence of whole pairs, with HR trimmed to scale x LR."""
-
-    runs_user_code = False
+class UnpairedImages(TrainingSet):
+    """`lr` and `hr` crops that show different things, as a CycleGAN needs. An epoch covers the larger set."""
 
     def __init__(
-        self,
-        config: ValPairsConfig,
-        *,
-        scale: int,
-        channels: int = 3,
-        min_size: int = 1,
-        may_pair: bool = True,
+        self, config: TrainPairsConfig, *, scale: int, channels: int, seed: int, held_out: Sequence[str] = ()
+    ) -> None:
+        self._crops = {}
+        for key, enlarged in {"lr": scale, "hr": 1}.items():
+            alone = {"hr": getattr(config, key), "lr": None, "find_lr": config.find_lr and key == "hr"}
+            side = config.patch // enlarged
+            images = open_hr(
+                config.model_copy(update=alone),
+                scale=scale,
+                channels=channels,
+                min_size=side,
+                enlarged=enlarged,
+                held_out=held_out,
+            )
+            self._crops[key] = Crops(images, side)
+        self.file_sets = [crops.images for crops in self._crops.values()]
+        self._turn_chances, self._seed = config.turn_chances, seed
+
+    def __len__(self) -> int:
+        return max(map(len, self.file_sets))
+
+    @property
+    def digests(self) -> list[str]:
+        return [digest for images in self.file_sets for digest in images.digests]
+
+    def batch(self, positions: Sequence[int]) -> Batch:
+        batch = {}
+        for key, crops in self._crops.items():
+            count = len(crops.images)
+            indices, places, turns = draw_crops(self._seed, positions, count, self._turn_chances, f"/{key}")
+            batch[key] = crops.cut(indices, crops.corners(indices, places), turns)
+        return batch
+
+
+class ValPairs(ValidationSet):
+    """Whole pairs from folders, with HR trimmed to scale x LR."""
+
+    def __init__(
+        self, config: PairsConfig, *, scale: int, channels: int = 3, min_size: int = 1, may_pair: bool = True
     ) -> None:
         side = min_size + -min_size % scale
         self._hr, self._lr, self.origin = open_pairs(
@@ -128,49 +126,74 @@ class ValPairs(FromFiles):
         return Pair(self.names[index], to_float(lr), to_float(hr))
 
     def hr_pixels(self, index: int) -> np.ndarray:
-        """The HWC levels of an HR image, of which only those that are used get read."""
+        """Of which only those that are used get read."""
         return self._hr[index]
-
-    def __iter__(self) -> Iterator[Pair]:
-        return (self[index] for index in range(len(self)))
-
-    @property
-    def digests(self) -> list[str]:
-        """A hash of each HR image's pixels, before trimming."""
-        return self._hr.digests
 
     @property
     def lr_digests(self) -> list[str]:
         return self._lr.digests
 
 
-class Input(NamedTuple):
-    """One validation image without ground truth, CHW in [0, 1]."""
-
-    name: str
-    lr: torch.Tensor
-
-
-class ValInputs(FromFiles):
-    """A validation set without ground truth: a sequence of whole images."""
+class ValInputs(ValidationSet):
+    """Whole images without ground truth, which are those of `config.hr`."""
 
     origin = "given"
+    has_reference = False
 
-    def __init__(self, config: ValInputsConfig, *, channels: int = 3) -> None:
-        alone = ValPairsConfig(
-            hr=config.lr, find_lr=False, extensions=config.extensions, skip_bad=config.skip_bad
-        )
-        self._images = open_hr(alone, scale=1, channels=channels, min_size=1)
+    def __init__(self, config: PairsConfig, *, channels: int = 3) -> None:
+        self._images = open_hr(config, scale=1, channels=channels, min_size=1)
         self.file_sets = [self._images]
         self.names = unique_stems(self._images.files)
-        self.digests: list[str] = []
-        self.lr_digests = self._images.digests
 
     def __len__(self) -> int:
         return len(self._images)
 
     def __getitem__(self, index: int) -> Input:
         return Input(self.names[index], to_float(self._images[index]))
+
+
+class DatasetPair(Pair):
+    """A pair with the other tensors of a dataset's item."""
+
+    others: Batch
+
+    @property
+    def further(self) -> Batch:
+        return {"hr": self.hr} | self.others
+
+
+class DatasetPairs(ValidationSet):
+    """The pairs of a user's dataset."""
+
+    origin = "dataset"
+    runs_user_code = True
+
+    def __init__(self, section: Part, *, scale: int, channels: int) -> None:
+        self._source = DatasetSource(section.build(), channels=channels)
+        self._section, self._scale = section, scale
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: int) -> Pair:
+        item = self._source.item(index)
+        check_pair(item, self._scale)
+        pair = DatasetPair(f"{index:05d}", as_float(item.pop("lr")), as_float(item.pop("hr")))
+        pair.others = item
+        return pair
+
+    @property
+    def digests(self) -> list[str]:
+        return [self._section.model_dump_json()]
+
+
+def check_pair(item: Mapping[str, Tensor], scale: int) -> None:
+    """Refuses a dataset's item, or a batch of them, that is no pair at this scale."""
+    if not {"lr", "hr"} <= item.keys():
+        raise InputError(f"each item needs tensors `lr` and `hr`, but has {', '.join(item)}")
+    lr, hr = item["lr"].shape[-2:], item["hr"].shape[-2:]
+    if [side * scale for side in lr] != list(hr):
+        raise InputError(f"`hr` is {list(hr)} and `lr` is {list(lr)}, which is not the scale {scale}")
 
 
 def unique_stems(files: list[ImageFile]) -> list[str]:

@@ -10,10 +10,9 @@ from filelock import FileLock
 
 from raysr.config.fields import Destination
 from raysr.data.classes import LabelledImages
+from raysr.data.levels import LUMA
 from raysr.errors import InputError
 from raysr.system.heartbeat import transferring
-
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as for image files
 
 
 def open_cifar10(
@@ -38,7 +37,7 @@ def open_cifar10(
         ) from error
     pixels = dataset.data
     if channels == 1:
-        pixels = np.rint(pixels @ np.array(_LUMA, np.float32)).astype(np.uint8)[..., None]
+        pixels = np.rint(pixels @ np.array(LUMA, np.float32)).astype(np.uint8)[..., None]
     pixels.flags.writeable = False
     classes = [dataset.classes[target] for target in dataset.targets]
     return LabelledImages(pixels, [f"{name}/{row:05d}" for row, name in enumerate(classes)], classes)

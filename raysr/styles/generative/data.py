@@ -68,8 +68,7 @@ class TrainingImages:
 
     @property
     def digests(self) -> list[str]:
-        stored = isinstance(self.squares, StoredSquares)  # any other would have to be read in full
-        return [self.squares.fingerprint(0, len(self))] if stored else []
+        return self.squares.digests
 
     @property
     def named_digests(self) -> list[tuple[str, str]]:
@@ -91,8 +90,9 @@ class TrainingImages:
         for update in ("discriminator", "generator"):
             batch[f"{update}_noise"] = normal_noise(self._seed, positions, update, self._noise_size)
             batch[f"{update}_label"] = uniform_labels(self._seed, positions, update, len(self.class_names))
-            for key in (f"{update}_real_augment", f"{update}_fake_augment") if self._augmenting else ():
-                batch[key] = augment_draws(self._seed, positions, key)
+            if self._augmenting:
+                for key in (f"{update}_real_augment", f"{update}_fake_augment"):
+                    batch[key] = augment_draws(self._seed, positions, key)
         return batch
 
 

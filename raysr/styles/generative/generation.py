@@ -1,27 +1,17 @@
-"""Generating images from noise that is a function of a seed and a position, and laying them out."""
+"""Generating images from noise that is a function of a seed and a position."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from raysr.data.source import uniform_draws
-from raysr.training.device.randomness import seeded
+from raysr.data.images import sheets
+from raysr.data.seeding import seeded
+from raysr.data.source import chunks, uniform_draws
 
-_MOST_AT_ONCE = 50
-_MOST_PIXELS_AT_ONCE = _MOST_AT_ONCE * 128**2
 _PICTURED_ROWS = 8
 _PICTURED_SIDE = 2048
-_PADDING = 2
-_SMALLEST_SHOWN = 32
-
-
-def chunks(count: int, side: int) -> list[range]:
-    """The images that are handled at once. Scores must not depend on the batch or the workers."""
-    size = max(1, min(_MOST_AT_ONCE, _MOST_PIXELS_AT_ONCE // side**2))
-    return [range(first, min(first + size, count)) for first in range(0, count, size)]
 
 
 @dataclass(frozen=True)
@@ -67,17 +57,7 @@ def stretched(images: Tensor, low: float | Tensor, high: float | Tensor) -> Tens
 
 
 def grid(images: Tensor, columns: int | None = None) -> Tensor:
-    """NCHW images on one black CHW sheet, square by default. Tiny ones are enlarged without smoothing."""
-    count, channels, side, _ = images.shape
-    columns = columns or math.ceil(math.sqrt(count))
-    times = math.ceil(_SMALLEST_SHOWN / side)
-    images = images.cpu().repeat_interleave(times, 2).repeat_interleave(times, 3)
-    pitch = side * times + _PADDING
-    sheet = torch.zeros(channels, math.ceil(count / columns) * pitch + _PADDING, columns * pitch + _PADDING)
-    for index, image in enumerate(images):
-        top, left = (place * pitch for place in divmod(index, columns))
-        sheet[:, top + _PADDING : top + pitch, left + _PADDING : left + pitch] = image
-    return sheet
+    return sheets.grid(images, columns, dark=True)
 
 
 def normal_noise(seed: int, positions: range, purpose: str, size: int) -> Tensor:

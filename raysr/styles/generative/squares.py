@@ -12,20 +12,20 @@ from PIL import Image
 from torch import Tensor
 
 from raysr.data.classes import LabelledImages
-from raysr.data.custom import DatasetSource
-from raysr.data.images.codec import pil_pixels
+from raysr.data.custom import DatasetSource, item_tensors
+from raysr.data.images.codec import to_float, to_levels
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.imageset import ImageSet
-from raysr.data.source import Batch, shuffled_indices, uniform_draws
+from raysr.data.levels import WHITE
+from raysr.data.sets import OpenedSet, versioned
+from raysr.data.source import Batch, chunks, shuffled_indices, uniform_draws
 from raysr.errors import InputError
 from raysr.styles.generative.config import SquaresConfig
-from raysr.styles.generative.generation import chunks
-from raysr.system.heartbeat import beat
-
-_WHITE = {torch.uint8: 255, torch.uint16: 65535}
-
 
 _CENTRE = (None, None)
+# Version 1 hashes the digests of a folder's resized images, and the floats of a dataset's squares. So it
+# also fixes how both are resized, and that PIL itself turns a dataset's opaque images to grey.
+_HASH_VERSION = 1
 
 
 def _shorter_side(side: int, config: SquaresConfig) -> int:
@@ -51,17 +51,11 @@ def _window(shape: Sequence[int], side: int, shares: Sequence[float | None] = _C
     return slice(top, top + side), slice(left, left + side)
 
 
-def _as_floats(pixels: np.ndarray) -> Tensor:
-    planes = np.moveaxis(pixels, -1, -3).astype(np.float32, order="C")
-    return torch.from_numpy(planes).div_(np.iinfo(pixels.dtype).max)
-
-
 def _resized_pixels(pixels: np.ndarray, config: SquaresConfig) -> np.ndarray:
-    levels = _resized(_as_floats(pixels), config).mul(np.iinfo(pixels.dtype).max).round()
-    return np.moveaxis(levels.numpy().astype(pixels.dtype), -3, -1)
+    return to_levels(_resized(to_float(pixels), config), pixels.dtype)
 
 
-class StoredSquares:
+class StoredSquares(OpenedSet):
     """Resized once, and cropped for each sample. A folder's resized images are kept in the image cache."""
 
     def __init__(self, labelled: LabelledImages, config: SquaresConfig) -> None:
@@ -74,7 +68,8 @@ class StoredSquares:
             recipe = f"central square of {config.size}"
         else:
             ready = all(min(shape) == _shorter_side(min(shape), config) for shape in shapes)
-            recipe = f"shorter side of {'at least ' * (config.resize == 'none')}{_shorter_side(1, config)}"
+            bound = "at least " if config.resize == "none" else ""
+            recipe = f"shorter side of {bound}{_shorter_side(1, config)}"
         if not ready and isinstance(images, ImageSet):
             images = images.derive(recipe, partial(_resized_pixels, config=config))
         elif not ready and isinstance(images, np.ndarray):
@@ -87,9 +82,13 @@ class StoredSquares:
     def __len__(self) -> int:
         return len(self._images)
 
+    @property
+    def digests(self) -> list[str]:
+        return [self.fingerprint(0, len(self))]
+
     @cached_property
     def by_digest(self) -> dict[str, str]:
-        """The images before they were resized, as `refuse_overlap` takes a set."""
+        """Of the images before they were resized."""
         return self._originals.by_digest
 
     @property
@@ -108,40 +107,32 @@ class StoredSquares:
         ]
         # 257 takes 8-bit white to 16-bit white, in a set that mixes both.
         stacked = np.stack([one if one.dtype == self._dtype else one * np.uint16(257) for one in pixels])
-        return {"image": _as_floats(stacked), "label": torch.from_numpy(self._images.labels[indices])}
+        return {"image": to_float(stacked), "label": torch.from_numpy(self._images.labels[indices])}
 
     def fingerprint(self, seed: int, count: int) -> str:
         """A hash of the first `count` images in the seed's order."""
         digests = self._images.digests
         chosen = (digests[index] for index in shuffled_indices(seed, range(count), len(self)).tolist())
         cropping = "" if self.config.is_plain else f"{self.config.crop} {self.config.size}"
-        return hashlib.sha256("".join([*chosen, cropping]).encode()).hexdigest()
+        return versioned(hashlib.sha256("".join([*chosen, cropping]).encode()).hexdigest(), _HASH_VERSION)
 
 
-class DatasetSquares:
+class DatasetSquares(OpenedSet):
     """A map-style dataset. An item is an image, `(image, label)`, or a dict with `image` and `label`."""
 
     def __init__(self, dataset: Any, config: SquaresConfig, *, labelled: bool) -> None:
         self.config = config
-        self._name = type(dataset).__name__
-        self._count = len(DatasetSource(dataset, 0))
-        self._dataset = dataset
-        self._channels = config.channels
-        self.by_digest: dict[str, str] = {}
-        """Empty, as the next is, since the dataset would have to be read in full."""
-        self.named_digests: list[tuple[str, str]] = []
+        self._source = source = DatasetSource(dataset)
         self.class_names = [str(name) for name in getattr(dataset, "classes", ())] if labelled else []
         if labelled and not self.class_names:
             raise InputError(
-                f"`conditional: true` needs the classes' names. Give {self._name} a list called `classes`."
+                f"`conditional: true` needs the classes' names. Give {source.name} a list called `classes`."
             )
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._source)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        beat()
-        origin, item = f"{self._name}[{index}]", self._dataset[index]
+    def _read(self, item: Any, origin: str) -> Batch:
         if isinstance(item, Mapping):
             image, label = item.get("image"), item.get("label")
         else:
@@ -151,27 +142,26 @@ class DatasetSquares:
         shares = torch.rand(2).tolist() if self.config.crop == "random" else _CENTRE
         return {
             "image": whole[..., *_window(whole.shape[-2:], self.config.size, shares)],
-            "label": self._read_label(label, origin) if self.class_names else 0,
+            "label": torch.tensor(self._read_label(label, origin) if self.class_names else 0),
         }
 
     def _read_image(self, image: Any, origin: str) -> Tensor:
+        channels = self.config.channels
         if isinstance(image, Image.Image):
             if not (image.has_transparency_data or image.mode.startswith(("I", "F"))):
-                # PIL rounds grey its own way, and stored runs hold a hash of those pixels.
-                image = image.convert("L" if self._channels == 1 else "RGB")
-            return _as_floats(pil_pixels(image, self._channels))
-        if not isinstance(image, Tensor | np.ndarray):
+                image = image.convert("L" if channels == 1 else "RGB")  # see _HASH_VERSION
+        elif not isinstance(image, Tensor | np.ndarray):
             raise InputError(
                 f"{origin} holds no image. Return a CHW tensor or array or a PIL image: alone, as "
                 "(image, label), or in a dict with `image` and `label`."
             )
-        planes = torch.from_numpy(image.copy()) if isinstance(image, np.ndarray) else image.detach().cpu()
-        if planes.ndim != 3 or len(planes) != self._channels:
+        planes = item_tensors({"image": image}, origin, channels)["image"]
+        if planes.ndim != 3 or len(planes) != channels:
             raise InputError(
-                f"{origin} has shape {list(planes.shape)}, not [{self._channels}, height, width]. "
+                f"{origin} has shape {list(planes.shape)}, not [{channels}, height, width]. "
                 "Put the channels first, or change `data.channels`."
             )
-        planes = planes.float() / _WHITE.get(planes.dtype, 1)
+        planes = planes.float() / WHITE.get(planes.dtype, 1)
         # The margin is for the overshoot of a dataset's own resizing.
         if not (planes.min() > -0.25 and planes.max() < 1.25):
             raise InputError(
@@ -193,10 +183,10 @@ class DatasetSquares:
         return number
 
     def batch(self, seed: int, positions: range) -> Batch:
-        return DatasetSource(self, seed).batch(positions)
+        return DatasetSource(self._source.dataset, seed, read=self._read).batch(positions)
 
     def fingerprint(self, seed: int, count: int) -> str:
         content = hashlib.sha256()
         for part in chunks(count, self.config.size):
             content.update(self.batch(seed, part)["image"].numpy().tobytes())
-        return content.hexdigest()
+        return versioned(content.hexdigest(), _HASH_VERSION)

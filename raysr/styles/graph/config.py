@@ -13,7 +13,7 @@ from raysr.styles.graph.plan import Layout
 from raysr.styles.graph.sections import NetworkUse, StepConfig
 from raysr.styles.graph.unpaired import check_comparisons
 from raysr.styles.graph.wiring import check_repeatable, check_wiring
-from raysr.styles.paired.config import DatasetConfig, PairedConfig
+from raysr.styles.paired.config import PairedConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
 _DATA_KEYS = ("lq", "hq", "ref")
@@ -73,7 +73,7 @@ class GraphConfig(PairedConfig):
         return self
 
     def _check_inputs(self) -> None:
-        if self.extra_inputs and not isinstance(self.data.train, DatasetConfig):
+        if self.extra_inputs and not self.data.train.has_further_inputs:
             raise InputError(
                 "image folders give only lq, hq and ref. For more, use `data.train.type: module:Class`.",
                 key="extra_inputs",

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from raysr.data.source import Positions, shuffled_indices
+from raysr.data.source import Positions, indices_by_epoch, shuffled_indices
 
 ClassShare = int | Literal["min", "mean", "max"]
 
@@ -36,13 +36,12 @@ class BalancedOrder:
         return self._length
 
     def indices(self, positions: Positions) -> NDArray[np.int64]:
-        epochs, places = np.divmod(np.asarray(positions, dtype=np.int64), self._length)
-        indices = np.empty_like(places)
-        for epoch in np.unique(epochs).tolist():
-            if self._cached is None or self._cached[0] != epoch:
-                self._cached = epoch, self._epoch_order(epoch)
-            indices[epochs == epoch] = self._cached[1][places[epochs == epoch]]
-        return indices
+        return indices_by_epoch(positions, self._length, self._order)
+
+    def _order(self, epoch: int) -> NDArray[np.int64]:
+        if self._cached is None or self._cached[0] != epoch:
+            self._cached = epoch, self._epoch_order(epoch)
+        return self._cached[1]
 
     def _epoch_order(self, epoch: int) -> NDArray[np.int64]:
         shuffled = self._permutation(epoch, len(self._labels), "images")

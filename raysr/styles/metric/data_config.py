@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -19,8 +19,8 @@ from raysr.config.marks import Mark
 from raysr.config.parts import Catalog, Part
 from raysr.data.classes import folders_of
 from raysr.data.images.formats import Extensions
+from raysr.data.sets import Kinds
 from raysr.errors import InputError, under_key
-from raysr.styles.common import folders_or_dataset
 from raysr.styles.metric.views import Augmentation, Sides
 
 
@@ -61,6 +61,11 @@ class ClassFolders(Section):
     skip_bad: bool = False
     """Leave out unreadable images with a warning, instead of refusing to start."""
 
+    @property
+    def folders(self) -> list[str]:
+        """Those that training leaves out, if this is a validation set."""
+        return folders_of(self.images, self.split)
+
 
 class ClassDataset(Part):
     """A map-style dataset of your own. Each item has an `image`, PIL or CHW, and an integer `label`."""
@@ -72,14 +77,20 @@ class ClassDataset(Part):
     """Take its `labels` or `targets` as they are, even where its items have other labels."""
 
     @property
+    def folders(self) -> list[str]:
+        return []
+
+    @property
     def identity(self) -> str:
         """What decides its images."""
         return self.model_dump_json(exclude={"raw_targets"})
 
 
+_SIDE_KINDS = Kinds[ClassFolders | ClassDataset]({"type": ClassDataset}, default=ClassFolders)
+
+
 def _read_side(values: Any, info: ValidationInfo) -> Any:
-    values = values if isinstance(values, dict | Section) else {"images": values}
-    return folders_or_dataset(ClassFolders, ClassDataset).func(values, info)  # type: ignore[call-arg]
+    return _SIDE_KINDS.read(values if isinstance(values, dict | Section) else {"images": values}, info)
 
 
 _Side = Annotated[
@@ -95,6 +106,17 @@ class QueriesAndGallery(Section):
     """The images that search."""
     gallery: _Side
     """The images that they search among. A class is the same in both if its name is."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_images(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("images") is not None:
+            raise InputError("a set has `images`, or else `query` and `gallery`", key="images")
+        return values
+
+    @property
+    def folders(self) -> list[str]:
+        return self.query.folders + self.gallery.folders
 
 
 class Sampling(Section):
@@ -177,18 +199,13 @@ def _augments_itself(values: dict[str, Any], arguments: list[inspect.Parameter])
     return bool(named)
 
 
-def _read_validation_set(values: Any, info: ValidationInfo) -> Any:
-    keys = {key for key in values if values[key] is not None} if isinstance(values, dict) else set()
-    if isinstance(values, QueriesAndGallery) or (keys & {"query", "gallery"} and "type" not in keys):
-        if "images" in keys:
-            raise InputError("a set has `images`, or else `query` and `gallery`", key="images")
-        return QueriesAndGallery.model_validate(values, context=info.context)
-    return folders_or_dataset(ClassFolders, ClassDataset).func(values, info)  # type: ignore[call-arg]
-
-
-ValidationSection = Annotated[
-    SerializeAsAny[ClassFolders | QueriesAndGallery | ClassDataset], BeforeValidator(_read_validation_set)
-]
+VAL_KINDS = Kinds[ClassFolders | QueriesAndGallery | ClassDataset](
+    {"type": ClassDataset, "query": QueriesAndGallery, "gallery": QueriesAndGallery}, default=ClassFolders
+)
+if TYPE_CHECKING:
+    ValidationSection = ClassFolders | QueriesAndGallery | ClassDataset
+else:
+    ValidationSection = VAL_KINDS.annotation
 
 
 class InputFormat(Section):
@@ -243,13 +260,7 @@ class MetricDataConfig(InputFormat):
     @property
     def held_out(self) -> list[str]:
         """The folders that training leaves out."""
-        sides = [
-            side
-            for each in self.val.values()
-            for side in ((each.query, each.gallery) if isinstance(each, QueriesAndGallery) else (each,))
-            if isinstance(side, ClassFolders) and not self.allow_overlap
-        ]
-        return [folder for side in sides for folder in folders_of(side.images, side.split)]
+        return [] if self.allow_overlap else [folder for each in self.val.values() for folder in each.folders]
 
     @model_validator(mode="after")
     def _check_sampler(self) -> Self:

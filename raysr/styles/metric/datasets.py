@@ -14,15 +14,16 @@ from torch import Tensor
 from raysr.data.class_lists import CUB, is_list, published_as
 from raysr.data.classes import WHOLE, dividing_splits, open_classes
 from raysr.data.custom import DatasetSource, item_tensors
+from raysr.data.images.codec import to_float, to_levels
 from raysr.data.imageset import ImageSet
+from raysr.data.levels import as_float
+from raysr.data.seeding import CPU, seeded
+from raysr.data.sets import fingerprint
 from raysr.data.source import Batch, uniform_draws
 from raysr.errors import InputError
 from raysr.redaction import redact
-from raysr.styles.common import as_float, fingerprint
 from raysr.styles.metric.data_config import ClassDataset, ClassFolders, InputFormat
 from raysr.styles.metric.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
-from raysr.system.heartbeat import beat
-from raysr.training.device.randomness import seeded
 
 _OVERSHOOT = 0.5  # resampling can leave [0, 1] a little; normalised or 8-bit values leave it far
 _CLASSES_TRIED = 256
@@ -187,10 +188,9 @@ class _OwnDataset(SourceSet):
     advice = "Check the dataset's labels."
 
     def __init__(self, section: ClassDataset, shape: InputFormat) -> None:
-        self._dataset = dataset = section.build()
-        self._name, self._shape = type(dataset).__name__, shape
+        self._source = DatasetSource(dataset := section.build(), read=self._read)
+        self._dataset, self._name, self._shape = dataset, self._source.name, shape
         self._augmentation = section if isinstance(section, Augmentation) else Augmentation()
-        DatasetSource(dataset, 0)  # refuses one that is empty or not map-style
         listed = getattr(dataset, "labels", getattr(dataset, "targets", None))
         given = self._checked(listed if section.raw_targets and listed is not None else self._labels(listed))
         classes, self.labels = np.unique(given, return_inverse=True)
@@ -214,7 +214,7 @@ class _OwnDataset(SourceSet):
         if listed is not None:
             labels = np.asarray(listed)
             if (transform := getattr(self._dataset, "target_transform", None)) is not None:
-                with seeded(torch.device("cpu"), "labels"):
+                with seeded(CPU, "labels"):
                     labels = np.asarray([transform(label) for label in labels.tolist()])
             if self._agrees_with_items(labels):
                 return labels
@@ -229,7 +229,7 @@ class _OwnDataset(SourceSet):
         return all(self._label(index) == labels[index] for index in tried)
 
     def _label(self, index: int) -> Any:
-        return self._item(index, "plain", index)[1]["label"].tolist()
+        return self._item(index, "plain", index)["label"].tolist()
 
     def _checked(self, given: Any) -> np.ndarray:
         labels, count = np.asarray(given), len(self._dataset)
@@ -240,47 +240,47 @@ class _OwnDataset(SourceSet):
             )
         return labels
 
-    def _item(self, index: int, *seed: object) -> tuple[np.ndarray | Tensor, Batch]:
-        """The HWC pixels of a PIL image, or else CHW floats that are ready; and the item's other keys."""
-        beat()
-        with seeded(torch.device("cpu"), *seed):
-            item: Any = self._dataset[index]
+    def _item(self, index: int, *seed: object) -> Batch:
+        with seeded(CPU, *seed):
+            return self._source.item(index)
+
+    def _read(self, item: Any, origin: str) -> Batch:
+        """The `image` is the levels of a PIL image, of any size, or else floats that are ready."""
         if isinstance(item, tuple | list) and len(item) == 2:
             item = {"image": item[0], "label": item[1]}
-        origin = f"{self._name}[{index}]"
         picture = item.get("image") if isinstance(item, Mapping) else None
-        if isinstance(picture, Image.Image):
-            item = {**item, "image": 0}
+        if isinstance(picture, Image.Image):  # only this one gets `data.channels`
+            item = {**item, **item_tensors({"image": picture}, origin, self._shape.channels)}
         tensors = item_tensors(item, origin) if not isinstance(item, Tensor | tuple | list) else {}
         if not {"image", "label"} <= tensors.keys():
             raise InputError(f"{origin} must be (image, integer label), or a dict with `image` and `label`.")
-        image, wanted = tensors.pop("image"), [self._shape.channels, *self._shape.sides]
         if isinstance(picture, Image.Image):
-            pixels = item_tensors({"image": picture}, origin, self._shape.channels)["image"]
-            return pixels.numpy().transpose(1, 2, 0), tensors
+            return tensors
+        image, wanted = tensors["image"], [self._shape.channels, *self._shape.sides]
         if list(image.shape) != wanted:
             raise InputError(
                 f"{origin} has shape {list(image.shape)}, but `data.channels` and `data.size` ask for "
                 f"{wanted}. A PIL image can have any size."
             )
-        return as_float(image), tensors
+        return tensors | {"image": as_float(image)}
 
-    def _middle(self, image: np.ndarray | Tensor) -> Tensor:
-        if isinstance(image, Tensor):
+    def _middle(self, image: Tensor) -> Tensor:
+        if image.is_floating_point():
             return image
-        return as_batch([middle_view(image, self._shape.sides, self._shape.resized)])[0] / 255
+        return to_float(middle_view(image.permute(1, 2, 0).numpy(), self._shape.sides, self._shape.resized))
 
     def origins(self) -> list[Hashable]:
         return [(self.fingerprint, index) for index in range(len(self.labels))]
 
     def plain(self, indices: Sequence[int]) -> Tensor:
-        return torch.stack([self._middle(self._item(index, "plain", index)[0]) for index in indices])
+        return torch.stack([self._middle(self._item(index, "plain", index)["image"]) for index in indices])
 
     def augmented(
         self, indices: Sequence[int], positions: np.ndarray, seed: int, view: str
     ) -> tuple[Tensor, Batch]:
         pairs = zip(indices, positions.tolist(), strict=True)
-        images, others = zip(*(self._item(index, seed, view, at) for index, at in pairs), strict=True)
+        others = [self._item(index, seed, view, at) for index, at in pairs]
+        images = [each.pop("image") for each in others]
         extras = {
             key: torch.stack([each[key] for each in others])
             for key, first in others[0].items()
@@ -292,12 +292,16 @@ class _OwnDataset(SourceSet):
         views = [self._cropped(image, row) for image, row in zip(images, draws, strict=True)]
         return flip_and_warp(as_batch(views), self._augmentation, draws), extras
 
-    def _cropped(self, image: np.ndarray | Tensor, draws: np.ndarray) -> np.ndarray:
-        sides, resized = self._shape.sides, self._shape.resized
-        if isinstance(image, Tensor):  # it has the trunk's size already
-            image, resized = image.clamp(0, 1).mul(255).round().byte().permute(1, 2, 0).numpy(), sides
+    def _cropped(self, image: Tensor, draws: np.ndarray) -> np.ndarray:
+        sides = self._shape.sides
+        if image.is_floating_point():  # it has the trunk's size already
+            pixels, resized = to_levels(image, np.uint8), sides
+        else:
+            pixels, resized = image.permute(1, 2, 0).numpy(), self._shape.resized
         crop = self._augmentation.crop
-        return middle_view(image, sides, resized) if crop is None else random_crop(image, sides, crop, draws)
+        return (
+            middle_view(pixels, sides, resized) if crop is None else random_crop(pixels, sides, crop, draws)
+        )
 
 
 def _class_names(listed: Any, labels: list[int]) -> list[str]:

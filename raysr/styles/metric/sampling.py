@@ -5,13 +5,12 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from raysr.data.source import Positions
+from raysr.data.seeding import CPU, seeded
+from raysr.data.source import Positions, indices_by_epoch
 from raysr.errors import InputError
 from raysr.styles.metric.data_config import SamplerConfig
-from raysr.training.device.randomness import seeded
 
 log = logging.getLogger(__name__)
 
@@ -52,18 +51,17 @@ class SampledOrder:
         return self._length
 
     def indices(self, positions: Positions) -> NDArray[np.int64]:
-        epochs, places = np.divmod(np.asarray(positions, dtype=np.int64), self._length)
-        indices = np.empty_like(places)
-        for epoch in np.unique(epochs).tolist():
-            if self._cached[0] != epoch:
-                self._cached = epoch, np.resize(self._draw(epoch), self._length)
-            indices[epochs == epoch] = self._cached[1][places[epochs == epoch]]
-        return indices
+        return indices_by_epoch(positions, self._length, self._order)
+
+    def _order(self, epoch: int) -> NDArray[np.int64]:
+        if self._cached[0] != epoch:
+            self._cached = epoch, np.resize(self._draw(epoch), self._length)
+        return self._cached[1]
 
     def _draw(self, epoch: int) -> NDArray[np.int64]:
         size, count = self._batch_size, len(self._labels)
         longest = max(_LONGEST_EPOCH, 10 * count)
-        with seeded(torch.device("cpu"), self._seed, "sampler", epoch):
+        with seeded(CPU, self._seed, "sampler", epoch):
             extras = {key: values.copy() for key, values in self._extras.items()}
             sampler = self._section.build(labels=self._labels.copy(), batch_size=size, extras=extras)
             if hasattr(sampler, "set_epoch"):

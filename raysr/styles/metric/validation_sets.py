@@ -9,10 +9,11 @@ from torch import Tensor
 
 from raysr.data.class_lists import PUBLISHED_SPLITS, published_as
 from raysr.data.classes import splits_of
+from raysr.data.levels import as_float
 from raysr.data.overlap import refuse_overlap
-from raysr.errors import InputError, under_key
+from raysr.data.sets import fingerprint
+from raysr.errors import InputError, some_of, under_key
 from raysr.metrics.retrieval import relevant_counts
-from raysr.styles.common import as_float, fingerprint
 from raysr.styles.metric.data_config import (
     ClassDataset,
     ClassFolders,
@@ -21,7 +22,6 @@ from raysr.styles.metric.data_config import (
     QueriesAndGallery,
 )
 from raysr.styles.metric.datasets import ClassSet, SourceSet, open_set
-from raysr.training.interface.validator import some_of
 
 log = logging.getLogger(__name__)
 

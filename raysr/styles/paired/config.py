@@ -1,110 +1,34 @@
 """The keys of the styles that learn from LR/HR pairs."""
 
-import itertools
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    SerializeAsAny,
-    TypeAdapter,
-    ValidationInfo,
-    WrapValidator,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from raysr.config.fields import Count, Name, Section
 from raysr.config.marks import Mark
-from raysr.config.parts import Catalog, Part
-from raysr.data.degradation.config import Degradation
-from raysr.data.degradation.steps import StepConfig, StepList
 from raysr.data.pairs.augmentation import PairAugmentConfig
-from raysr.data.pairs.config import TrainPairsConfig, ValInputsConfig, ValPairsConfig, each_location
+from raysr.data.pairs.interface import TrainingKind, ValidationKind
+from raysr.data.pairs.kinds import TRAIN_KINDS, VAL_KINDS, TrainSetConfig, ValSetConfig  # noqa: F401
 from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS, Metric
 from raysr.metrics.config import FeatureDistanceConfig, ScoreConfig
 from raysr.metrics.fidelity import Protocol
-from raysr.styles.common import folders_or_dataset
 from raysr.training.interface.style import StyleConfig
 
+if TYPE_CHECKING:
+    TrainSet = TrainingKind
+    ValSet = ValidationKind
+else:
+    TrainSet, ValSet = TRAIN_KINDS.annotation, VAL_KINDS.annotation
 
-class DatasetConfig(Part):
-    """A map-style dataset of your own. Each item is a dict of CHW tensors or PIL images, `lr` and `hr`."""
-
-    catalog: ClassVar[Catalog] = Catalog("dataset", {})
-
-
-def _read_degradation(value: Any, union: Any, info: ValidationInfo) -> Any:
-    """Chooses the form itself, so that an error speaks of that form alone."""
-    if value is None:
-        return None
-    if info.data.get("lr") is not None:
-        raise InputError("makes the LR images, but `lr` names some too. Set one to null.")
-    if isinstance(value, list | tuple):
-        return TypeAdapter(StepList).validate_python(value, context=info.context)
-    if isinstance(value, str) or (isinstance(value, dict) and "type" in value):
-        raise InputError("steps go in a list, such as `[{type: jpeg, quality: [10, 40]}]`")
-    return Degradation.model_validate(value, context=info.context)
-
-
-_Degradation = Annotated[Degradation | list[StepConfig] | None, WrapValidator(_read_degradation)]
-
-
-class TrainSetConfig(TrainPairsConfig):
-    degradation: _Degradation = None
-    """Makes each sample's LR, in place of `lr` or bicubic: Real-ESRGAN's settings, or a list of steps."""
-    unpaired: bool = False
-    """For `graph`: `lr` and `hr` show different things, and are drawn independently."""
-
-    @model_validator(mode="after")
-    def _check_unpaired(self) -> Self:
-        if not self.unpaired:
-            return self
-        if self.lr is None:
-            raise InputError("needs a second set of images under `lr`", key="unpaired")
-        for key in (key for key in ("lr_names", "list") if getattr(self, key) is not None):
-            raise InputError("is for pairs, and this set is `unpaired`. Remove it.", key=key)
-        if self.detail > 1:
-            raise InputError("is for pairs, and this set is `unpaired`. Remove it.", key="detail")
-        for outer, inner in map(sorted, itertools.product(each_location(self.lr), each_location(self.hr))):
-            if inner.startswith(f"{outer.rstrip('/')}/"):
-                raise InputError(f"{inner} lies inside {outer}, so both sets would hold it. Move it.", "lr")
-        return self
-
-
-class ValSetConfig(ValPairsConfig):
-    degradation: _Degradation = None
-    """Degrades each image in one fixed way, whatever the seed and the training set's degradation."""
-
-
-def read_validation_set(values: Any, info: ValidationInfo | None = None) -> Any:
-    """Chooses the model by the keys that are set, so that an error speaks of that model alone."""
-    if isinstance(values, Section):
-        return values
-    given = (
-        {key: value for key, value in values.items() if value is not None} if isinstance(values, dict) else {}
-    )
-    context = info.context if info else None
-    if "lr" in given and not given.keys() & {"hr", "type"}:
-        for key in given.keys() & ValSetConfig.model_fields.keys() - ValInputsConfig.model_fields.keys():
-            raise InputError("is for a set that has `hr`. Set that, or remove this.", key=key)
-        return ValInputsConfig.model_validate(given, context=context)
-    return (DatasetConfig if given.get("type") else ValSetConfig).model_validate(values, context=context)
-
-
-ValSet = Annotated[
-    SerializeAsAny[ValSetConfig | ValInputsConfig | DatasetConfig],
-    BeforeValidator(lambda values, info: read_validation_set(values, info)),
-]
+read_validation_set = VAL_KINDS.read
 
 
 class PairedDataConfig(Section):
     """Folders of images, or `type: module:Class` for a dataset of your own."""
 
-    train: Annotated[
-        SerializeAsAny[TrainSetConfig | DatasetConfig], folders_or_dataset(TrainSetConfig, DatasetConfig)
-    ]
+    train: TrainSet
     val: Annotated[dict[Name, ValSet], Mark.SCORING] = Field(default_factory=dict)
     """Validation sets by name."""
     allow_overlap: bool = False
@@ -116,18 +40,12 @@ class PairedDataConfig(Section):
 
     @property
     def is_unpaired(self) -> bool:
-        return isinstance(self.train, TrainSetConfig) and self.train.unpaired
+        return self.train.is_unpaired
 
     @property
     def held_out(self) -> list[str]:
-        """The folders that training leaves out. A set with a `list` may be a small part of its folder."""
-        folders: list[str] = []
-        for section in self.val.values():
-            if isinstance(section, ValInputsConfig):
-                folders += each_location(section.lr)
-            elif isinstance(section, ValSetConfig) and section.list is None:
-                folders += each_location(section.hr) + each_location(section.lr)
-        return [] if self.allow_overlap else folders
+        """The folders that training leaves out."""
+        return [] if self.allow_overlap else [folder for each in self.val.values() for folder in each.folders]
 
     @model_validator(mode="after")
     def _check_augment(self) -> Self:
@@ -158,7 +76,7 @@ class PairedConfig(StyleConfig):
 
     @property
     def patch(self) -> int | None:
-        return self.data.train.patch if isinstance(self.data.train, TrainPairsConfig) else None
+        return self.data.train.hr_patch
 
     @property
     def sharpens(self) -> bool:
@@ -175,7 +93,7 @@ class PairedConfig(StyleConfig):
         return sorted(self.data.val, key=lambda name: not self.has_reference(name))
 
     def has_reference(self, set_name: str) -> bool:
-        return not isinstance(self.data.val[set_name], ValInputsConfig)
+        return self.data.val[set_name].has_reference
 
     def added_metrics(self) -> dict[str, ScoreConfig | FeatureDistanceConfig]:
         distance = {"feature_distance": self.feature_distance} if self.feature_distance else {}

@@ -1,12 +1,11 @@
 """What a style or a callback may give as a picture."""
 
-import math
 import re
 
 import torch
 from torch import Tensor
 
-from raysr.data.images.sheets import sheet
+from raysr.data.images.sheets import grid
 from raysr.errors import InputError
 
 _SMALLEST_SIDE = 48
@@ -22,11 +21,7 @@ def as_picture(name: str, image: object) -> Tensor:
             f"the picture '{name}' is {given}. Give a CHW or NCHW tensor in [0, 1], with 1 or 3 channels."
         )
     levels = image.detach() / 255 if image.dtype == torch.uint8 else image.detach()
-    if image.dim() == 3:
-        return levels
-    zoom, across = math.ceil(_SMALLEST_SIDE / image.shape[-1]), math.ceil(math.sqrt(len(image)))
-    enlarged = levels.cpu().repeat_interleave(zoom, -1).repeat_interleave(zoom, -2)
-    return sheet([list(row) for row in enlarged.split(across)])
+    return levels if image.dim() == 3 else grid(levels, smallest=_SMALLEST_SIDE)
 
 
 def is_image(tensor: Tensor) -> bool:

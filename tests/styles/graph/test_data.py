@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from raysr.data.pairs.config import TrainPairsConfig
-from raysr.data.pairs.unpaired import UnpairedImages
+from raysr.data.pairs.datasets import UnpairedImages
 from raysr.errors import InputError
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.models.load import load_model

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from raysr.data.degradation.batched.canvas import Canvas
-from raysr.data.degradation.noise import LUMA, Noise
+from raysr.data.degradation.noise import Noise
+from raysr.data.levels import LUMA
 from raysr.data.source import uniform_draws
 
 _BITS = 24

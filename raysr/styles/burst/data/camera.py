@@ -71,7 +71,7 @@ def to_srgb(linear: Tensor, camera: Camera) -> Tensor:
 
 
 def auto_exposure(linear: Tensor, white_balance: Tensor) -> Camera:
-    """Stands in for a camera whose colours are unknown: it shows this CHW image at a usual brightness."""
+    """For a camera whose colours are unknown: one that shows this CHW image at a usual brightness."""
     mean = (linear.mean(dim=(-2, -1)) * white_balance).mean()
     return Camera(torch.eye(3), white_balance * 0.2 / mean.clamp(min=_DARKEST))
 

@@ -19,7 +19,7 @@ _LINEAR_WHITE = 2**14
 _METADATA = "meta_info.pkl"
 
 
-class Layout(ABC):
+class BurstLayout(ABC):
     """Where a benchmark keeps each burst's files, and what their numbers mean."""
 
     aligned: ClassVar[bool]
@@ -59,7 +59,10 @@ class Layout(ABC):
         return [*images, *dict.fromkeys(image.with_name(_METADATA) for image in images)]
 
 
-class SyntheticBurst(Layout):
+Layout = BurstLayout
+
+
+class SyntheticBurst(BurstLayout):
     aligned = True
 
     def names(self) -> list[str]:
@@ -89,7 +92,7 @@ class SyntheticBurst(Layout):
         return BurstPair(name, burst, hr, self.camera(name))
 
 
-class BurstSR(Layout):
+class BurstSR(BurstLayout):
     """A phone's frames, with a DSLR's picture of the same scene for ground truth."""
 
     aligned = False
@@ -122,7 +125,7 @@ class BurstSR(Layout):
         return BurstPair(name, burst, hr, auto_exposure(hr, dslr.rgb("cam_wb")))
 
 
-def find_layout(location: str) -> Layout | None:
+def find_layout(location: str) -> BurstLayout | None:
     """None if the folder is not one of recorded bursts."""
     root = Path(local_copy(location))
     if any(root.glob("bursts/*/im_raw_00.png")):
@@ -134,7 +137,7 @@ def find_layout(location: str) -> Layout | None:
             f"{root} holds only the frames or only the ground truth of bursts. "
             "Name a folder that holds both `bursts` and `gt`."
         )
-    for part in root.glob("*/*/samsung_00"):
+    if part := next(root.glob("*/*/samsung_00"), None):
         raise InputError(f"{root} holds whole sets of bursts. Name one of them, such as {part.parents[1]}.")
     return None
 

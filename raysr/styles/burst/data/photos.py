@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysr.data.images.codec import to_float
+from raysr.data.crops import Crops, draw_crops
+from raysr.data.images.codec import to_float, to_levels
 from raysr.data.images.listing import ImageFolder
 from raysr.data.images.resize import resize_bicubic
-from raysr.data.imageset import FromFiles, ImageSet, open_images
-from raysr.data.pairs.datasets import cut_patches, unique_stems
-from raysr.data.source import Batch, shuffled_indices, uniform_draws
+from raysr.data.imageset import ImageSet, open_images
+from raysr.data.pairs.datasets import unique_stems
+from raysr.data.sets import OpenedSet, fingerprint
+from raysr.data.source import Batch
 from raysr.styles.burst.data.camera import Camera
 from raysr.styles.burst.data.synthesis import Synthesis
 
@@ -30,7 +32,7 @@ class BurstPair(NamedTuple):
     """What turns both into pictures."""
 
 
-class TrainPhotos(FromFiles):
+class TrainPhotos(OpenedSet):
     """A `BatchSource` of crops and random draws, which `finish` turns into `burst` and `hr` on the device."""
 
     aligned = True
@@ -40,23 +42,19 @@ class TrainPhotos(FromFiles):
     ) -> None:
         self._synthesis = synthesis
         self._patch = patch
-        self._side = patch + 2 * synthesis.border
         self._seed = seed
         photos = open_images(folder, skip_bad=skip_bad)
-        self.digests, self.file_sets = photos.digests, [photos]
-        self._photos = _at_least(photos, self._side)
-        self._corner_counts = self._photos.sizes - self._side + 1
-        self._dtype = self._photos.dtype
+        self.file_sets = [photos]
+        side = patch + 2 * synthesis.border
+        self._crops = Crops(_at_least(photos, side), side)
 
     def __len__(self) -> int:
-        return len(self._photos)
+        return len(self._crops.images)
 
     def batch(self, positions: range) -> Batch:
-        indices = shuffled_indices(self._seed, positions, len(self))
-        draws = uniform_draws(self._seed, positions, "crop", 5)
-        corners = (draws[:, :2] * self._corner_counts[indices]).astype(np.int64)
-        turns = draws[:, [3, 2, 4]] < 0.5
-        crops = cut_patches(self._photos, indices, corners, turns, self._side, self._dtype)
+        indices, places, turns = draw_crops(self._seed, positions, len(self), (0.5, 0.5, 0.5))
+        # Stored runs took the first draw for upside down and the second for mirroring.
+        crops = self._crops.cut(indices, self._crops.corners(indices, places), turns[:, [1, 0, 2]])
         drawn = [self._synthesis.draw(self._seed, place, self._patch, self._patch) for place in positions]
         stacked = {key: torch.stack([one[key] for one in drawn]) for key in drawn[0]}
         return {"photo": crops, **stacked}
@@ -65,7 +63,7 @@ class TrainPhotos(FromFiles):
         return self._synthesis.render(batch["photo"], batch)
 
 
-class ValPhotos(FromFiles):
+class ValPhotos(OpenedSet):
     """One burst from each photograph, or from its central `patch`, fixed by its index."""
 
     aligned = True
@@ -86,9 +84,11 @@ class ValPhotos(FromFiles):
         needed = margin + min_size + -min_size % (2 * synthesis.scale)
         why = f"That is {margin} pixels for `max_shift`, and the rest to score inside `boundary_ignore`."
         photos = ImageSet(folder).checked(1 if patch else needed, why, skip_bad=skip_bad)
-        self.digests, self.file_sets = photos.digests, [photos]
+        self.file_sets = [photos]
         self.names = unique_stems(photos.files)
         self._photos = _at_least(photos, patch + margin) if patch else photos
+        # Without the frame count: a sweep over it must compare its trials, and frame 0 stays the same.
+        self.fingerprint = fingerprint(repr((self.digests, patch, synthesis.config.model_dump())))
 
     def __len__(self) -> int:
         return len(self._photos)
@@ -117,6 +117,4 @@ def _enlarge(side: int, pixels: np.ndarray) -> np.ndarray:
     shortest = min(pixels.shape[:2])
     if shortest >= side:
         return pixels
-    white = np.iinfo(pixels.dtype).max
-    enlarged = resize_bicubic(to_float(pixels), side / shortest)
-    return (enlarged.clamp(0, 1) * white).round().permute(1, 2, 0).numpy().astype(pixels.dtype)
+    return to_levels(resize_bicubic(to_float(pixels), side / shortest), pixels.dtype)

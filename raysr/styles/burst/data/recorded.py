@@ -12,9 +12,10 @@ from raysr.data.images.cache import open_pack
 from raysr.data.images.codec import BadImageError
 from raysr.data.images.pack import Pack
 from raysr.data.images.problems import Problem, report_problems
+from raysr.data.sets import fingerprint
 from raysr.data.source import Batch, sample_generator, shuffled_indices
 from raysr.errors import InputError
-from raysr.styles.burst.data.layouts import Layout
+from raysr.styles.burst.data.layouts import BurstLayout
 from raysr.styles.burst.data.photos import BurstPair
 from raysr.system.long_tasks import with_progress
 
@@ -23,7 +24,14 @@ class RecordedBursts:
     """A layout's bursts: a `BatchSource` of random crops, and a validation set of central ones."""
 
     def __init__(
-        self, layout: Layout, *, frames: int, scale: int, patch: int | None, skip_bad: bool, seed: int = 0
+        self,
+        layout: BurstLayout,
+        *,
+        frames: int,
+        scale: int,
+        patch: int | None,
+        skip_bad: bool,
+        seed: int = 0,
     ) -> None:
         self.layout = layout
         self.aligned = layout.aligned
@@ -46,6 +54,7 @@ class RecordedBursts:
                 self.names.append(name)
                 self.digests.append(bytes(record["digest"]).hex())
         report_problems(problems, usable=len(self.names), skip_bad=skip_bad)
+        self.fingerprint = fingerprint(repr((self.digests, patch, None)))
         self.by_digest = {
             digest: str(layout.folder(name)) for digest, name in zip(self.digests, self.names, strict=True)
         }
@@ -107,14 +116,14 @@ class RecordedBursts:
         )
 
 
-def _scan(layout: Layout, counts: dict[str, int], scale: int) -> Pack:
+def _scan(layout: BurstLayout, counts: dict[str, int], scale: int) -> Pack:
     """Each burst's size and hash, or its fault. The image cache keeps these until a file changes."""
     label = f"{layout.root.resolve()} (recorded bursts at scale {scale})"
     inspect = partial(_inspect, layout, list(counts.items()), scale)
     return open_pack(label, _keys(layout, counts), inspect)
 
 
-def _keys(layout: Layout, counts: dict[str, int]) -> list[str]:
+def _keys(layout: BurstLayout, counts: dict[str, int]) -> list[str]:
     return [
         "\0".join(f"{file.relative_to(layout.root)}\0{_stamp(file)}" for file in layout.files(name, count))
         for name, count in with_progress(counts.items(), f"Listing the bursts of {layout.root}", len(counts))
@@ -129,8 +138,8 @@ def _stamp(file: Path) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def _inspect(layout: Layout, bursts: list[tuple[str, int]], scale: int, row: int) -> np.ndarray:
-    """Read all of a burst. One plane of frame 0 stands for it in the cache."""
+def _inspect(layout: BurstLayout, bursts: list[tuple[str, int]], scale: int, row: int) -> np.ndarray:
+    """Reads all of a burst, and gives the cache one plane of frame 0."""
     name, count = bursts[row]
     try:
         pair = layout.read(name, range(max(count, 1)))

@@ -1,0 +1,48 @@
+"""Square crops of a set's images, in any of their eight orientations."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from raysr.data.imageset import ImageSet
+from raysr.data.source import shuffled_indices, uniform_draws
+
+
+def draw_crops(
+    seed: int, positions: Sequence[int], images: int, turn_chances: Sequence[float], suffix: str = ""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each position, an image's index, a place as two shares in [0, 1), and its turns.
+
+    The turns are (mirrored, upside down, transposed). Another `suffix` gives independent draws.
+    """
+    draws = uniform_draws(seed, positions, f"crop{suffix}", 5)
+    indices = shuffled_indices(seed, positions, images, f"order{suffix}")
+    return indices, draws[:, :2], draws[:, 2:] < turn_chances
+
+
+class Crops:
+    """Cuts squares of one side from a set of images."""
+
+    def __init__(self, images: ImageSet, side: int) -> None:
+        self.images, self.side = images, side
+        self._corner_counts = images.sizes - side + 1
+        self._dtype = images.dtype
+
+    def corners(self, indices: np.ndarray | int, places: np.ndarray) -> np.ndarray:
+        """The (top, left) of each crop."""
+        return (places * self._corner_counts[indices]).astype(np.int64)
+
+    def cut(self, indices: np.ndarray, corners: np.ndarray, turns: np.ndarray) -> torch.Tensor:
+        """An NCHW batch, uint8 or uint16."""
+        side = self.side
+        batch = np.empty((len(indices), self.images.channels, side, side), self._dtype)
+        crops = zip(batch, indices.tolist(), corners.tolist(), turns.tolist(), strict=True)
+        for sample, index, (top, left), (mirrored, upside_down, transposed) in crops:
+            # Turning a compact copy is much faster than reading the large image backwards or by columns.
+            patch = self.images[index][top : top + side, left : left + side].copy(order="K")
+            patch = patch[:: -1 if upside_down else 1, :: -1 if mirrored else 1]
+            sample[...] = patch.transpose(2, 1, 0) if transposed else patch.transpose(2, 0, 1)
+            if patch.dtype != self._dtype:
+                sample *= 257  # an 8-bit image among 16-bit ones: 255 becomes 65535
+        return torch.from_numpy(batch)

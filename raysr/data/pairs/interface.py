@@ -1,0 +1,109 @@
+"""What a kind of LR/HR data tells the styles: as a section of the file, and as an opened set."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from raysr.config.fields import Section
+from raysr.data.sets import OpenedSet, TrainingSet, fingerprint, versioned
+
+
+class Pair(NamedTuple):
+    """One validation image and its input, CHW in [0, 1]."""
+
+    name: str
+    lr: Tensor
+    hr: Tensor
+
+    @property
+    def further(self) -> dict[str, Tensor]:
+        """What a model can read after the LR image."""
+        return {"hr": self.hr}
+
+
+class Input(NamedTuple):
+    """One validation image without ground truth, CHW in [0, 1]."""
+
+    name: str
+    lr: Tensor
+
+    @property
+    def further(self) -> dict[str, Tensor]:
+        return {}
+
+
+class ValidationSet(OpenedSet, ABC):
+    """An opened validation set: a sequence of whole images."""
+
+    origin: str
+    """Of the LR images: `given`, `bicubic`, `degraded` or `dataset`."""
+    has_reference = True
+    runs_user_code = False
+    """Such code can change without a trace, so no score of the set may be cached."""
+    file_names: Mapping[str, str] = {}
+    """Each sample's file by the sample's name, where it has one."""
+    hash_version = 1
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> Pair | Input: ...
+
+    def hr_pixels(self, index: int) -> np.ndarray:
+        """The ground truth as HWC, on any scale."""
+        return self[index].further["hr"].permute(1, 2, 0).numpy()
+
+    @property
+    def lr_digests(self) -> list[str]:
+        """What decides the LR images, beside `digests`."""
+        return []
+
+    @property
+    def fingerprint(self) -> str:
+        return versioned(fingerprint("".join([*self.digests, *self.lr_digests])), self.hash_version)
+
+
+class _Kind(Section):
+    @property
+    def shrinks_hr(self) -> bool:
+        """Whether the LR images are made by bicubic alone."""
+        return False
+
+
+class TrainingKind(_Kind):
+    """The base of a section that can be `data.train`."""
+
+    has_further_inputs: ClassVar[bool] = False
+    """Whether a batch can hold more than `lr` and `hr`."""
+
+    @property
+    def hr_patch(self) -> int | None:
+        """The side of a sample in HR pixels, if the file decides it."""
+        return None
+
+    @property
+    def is_unpaired(self) -> bool:
+        return False
+
+    @abstractmethod
+    def open_training(self, *, scale: int, channels: int, seed: int, held_out: Sequence[str]) -> TrainingSet:
+        """Batches of `lr` and `hr`, without the images in the folders of `held_out`."""
+
+
+class ValidationKind(_Kind):
+    """The base of a section that can be a set of `data.val`."""
+
+    has_reference: ClassVar[bool] = True
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """Those that training leaves out."""
+        return ()
+
+    @abstractmethod
+    def open(self, *, scale: int, channels: int, min_size: int) -> ValidationSet:
+        """`min_size` is the shortest side that a ground truth needs to be scored."""
