@@ -1,6 +1,7 @@
 """The user's own code that an experiment names, found without running any of it."""
 
 import ast
+import functools
 import importlib.util
 import os
 import site
@@ -107,7 +108,7 @@ def own_files(values: Any) -> dict[str, Path]:
         for relative, file in _module_files(name):
             if relative not in files:
                 files[relative] = file
-                waiting += _imported_by(file, package=".".join(relative.split("/")[:-1]))
+                waiting += _imported_by(file, file.read_bytes(), package=".".join(relative.split("/")[:-1]))
     return dict(sorted(files.items()))
 
 
@@ -152,12 +153,17 @@ def _is_installed(place: Path) -> bool:
     return "site-packages" in place.parts or any(place.is_relative_to(root) for root in roots)
 
 
-def _imported_by(file: Path, package: str) -> Iterator[str]:
+@functools.lru_cache(maxsize=4096)
+def _imported_by(file: Path, source: bytes, package: str) -> tuple[str, ...]:
     """The names of the modules that a file of this package may import. Some name no module."""
     try:
-        tree = ast.parse(file.read_bytes(), str(file))
+        tree = ast.parse(source, str(file))
     except SyntaxError as error:
         raise InputError(f"{file}:{error.lineno}: {error.msg}. Mend the file, or move it away.") from None
+    return tuple(_imports_in(tree, file, package))
+
+
+def _imports_in(tree: ast.AST, file: Path, package: str) -> Iterator[str]:
     for node in _run_on_import(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

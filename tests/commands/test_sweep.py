@@ -73,7 +73,7 @@ def test_a_trial_does_not_depend_on_those_before_it(sweep):
 
 def test_the_output_is_ours_and_ends_with_what_to_do_next(sweep):
     assert sweep.printed.splitlines()[-2:] == [
-        "Weights: runs/tiny/t001/best.safetensors",
+        "Weights: runs/tiny/t001/last.safetensors",
         "MLflow: raysr ui runs",
     ]
     assert not any(noise in sweep.printed for noise in ("pid=", "INFO", "Traceback", "\x1b", "Warning"))
@@ -119,7 +119,7 @@ def test_mlflow_has_the_whole_sweep(sweep):
 def test_a_run_folder_with_the_users_own_network_can_be_scored(sweep, raysr_command, monkeypatch):
     monkeypatch.chdir(sweep.folder)
     scores = json.loads(raysr_command("eval", "runs/tiny", "--hr", "builtin:photos/val", "--json").out)
-    assert scores["model"].endswith("t001/best.safetensors") and scores["images"] == 2
+    assert scores["model"].endswith("t001/last.safetensors") and scores["images"] == 2
 
 
 def test_train_into_a_sweeps_folder_is_refused(sweep, raysr_command, monkeypatch):

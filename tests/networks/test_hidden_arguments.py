@@ -74,7 +74,7 @@ def test_a_stated_value_is_kept_and_every_command_warns_of_its_result(span, rays
     for before, after in (([], PHOTOS), (["a.png", "b.png"], []), (["b.safetensors"], [])):
         command = "eval" if after else "upscale" if len(before) == 2 else "export"
         assert "nothing like" not in raysr_command(command, span[0], *before, *after).err
-        said = raysr_command(command, span[0], *before, "img_range=255", *after).err
+        said = raysr_command(command, span[0], *before, "img_range=255", *(after or ["--overwrite"])).err
         assert said.count("nothing like its enlarged input") == 1
         assert "probe" not in said
 

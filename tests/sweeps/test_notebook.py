@@ -101,7 +101,7 @@ def test_a_cells_own_network_an_interrupt_and_running_the_cell_again(tmp_path, m
     _, interrupted, continued, repeated, afterwards = notebook.cells
     assert "Run the cell again" in shown(interrupted)
     for cell in (continued, repeated):
-        assert "ResultGrid [400, 100, 400] 0.0015" in shown(cell)
+        assert "RankedGrid [400, 100, 400] 0.0015" in shown(cell)
         (table,) = (output for output in cell.outputs if output.output_type == "display_data")
         assert "3 of 3 trial(s) done" in table.data["text/html"]
     assert afterwards.outputs[0].text.startswith("False ['t001', 't002', 't003'] 4") and "0.6" in shown(

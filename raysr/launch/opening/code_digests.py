@@ -1,8 +1,9 @@
 """A hash of each definition in the user's own modules, without comments, formatting and callbacks."""
 
 import ast
+import functools
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -38,9 +39,15 @@ def _does_nothing(node: Any) -> bool:
 
 def module_digests(references: list[str], callbacks: Collection[str]) -> CodeDigests:
     """Those of the modules that `references` name, and of all that these import."""
-    statements = {
-        name: list(_statements(ast.parse(file.read_bytes()))) for name, file in own_files(references).items()
-    }
+    sources = tuple((name, file.read_bytes()) for name, file in own_files(references).items())
+    return dict(_digests(sources, tuple(references), tuple(callbacks)))
+
+
+@functools.lru_cache(maxsize=8)  # each start asks several times, and a repository can have hundreds of files
+def _digests(
+    sources: tuple[tuple[str, bytes], ...], references: tuple[str, ...], callbacks: tuple[str, ...]
+) -> CodeDigests:
+    statements = {name: list(_statements(ast.parse(source))) for name, source in sources}
     named = {part for reference in references for part in reference.replace(":", ".").split(".")}
     kept = _without_callbacks(statements, named, {each.partition(":")[2] for each in callbacks})
     modules = set(map(_module_name, statements))
@@ -116,8 +123,11 @@ def _without_callbacks(
         theirs = {file: [each for each in all_ if each in aside] for file, all_ in statements.items()}
         ours = {file: [each for each in all_ if each not in aside] for file, all_ in statements.items()}
         wanted, needed = _reached_from(theirs), _reached_from(ours)
+        wanted_by, needed_by = _count_files(wanted), _count_files(needed)
         for file in statements:
-            wanted_outside, needed_outside = _of_others(wanted, file), _of_others(needed, file) | named
+            defined = {_module_name(file), *(each.name for each in ours[file] if each.name)}
+            wanted_outside = {name for name in defined if wanted_by[name] > (name in wanted[file])}
+            needed_outside = {name for name in defined if needed_by[name] > (name in needed[file])} | named
             if _module_name(file) in wanted_outside - needed_outside:
                 dropped.add(file)
                 aside.update(ours[file])
@@ -149,8 +159,8 @@ def _reached_from(statements: dict[str, list[_Statement]]) -> dict[str, set[str]
     }
 
 
-def _of_others(names: dict[str, set[str]], file: str) -> set[str]:
-    return {name for other in names if other != file for name in names[other]}
+def _count_files(names: dict[str, set[str]]) -> Counter[str]:
+    return Counter(name for of_file in names.values() for name in of_file)
 
 
 def _module_name(file: str) -> str:
