@@ -93,8 +93,10 @@ def parse_overrides(overrides: Overrides) -> list[tuple[str, Any, str]]:
     """The key, value and origin of each override."""
     if isinstance(overrides, Mapping):
         return [(key, as_written(value), f"override of {key}") for key, value in overrides.items()]
+    if isinstance(overrides, str):
+        overrides = [overrides]
     parsed = []
-    for text in [overrides] if isinstance(overrides, str) else overrides:
+    for text in overrides:
         key, equals, written = text.partition("=")
         # Judged by its words, since a text that cannot be read is shown too.
         is_private = equals and any(map(names_a_secret, re.findall(r"[\w-]+", text)))

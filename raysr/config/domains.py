@@ -204,7 +204,8 @@ def _ranges_in(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Domain
             key = [*path, *map(str, first["loc"]), *filter(None, [cause.key])]
             raise InputError(cause.message, key=".".join(key)) from None
     elif isinstance(value, dict | list):
-        for name, each in value.items() if isinstance(value, dict) else enumerate(value):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for name, each in items:
             yield from _ranges_in(each, (*path, str(name)))
 
 

@@ -47,6 +47,7 @@ def _marked(section: type[BaseModel], marks: tuple[Mark, ...], around: tuple[typ
         if any(has_mark(field.rebuild_annotation(), mark) for mark in marks):
             yield key
             continue
-        for inner in get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]:
+        members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+        for inner in members:
             if isinstance(inner, type) and issubclass(inner, BaseModel) and inner not in around:
                 yield from (f"{key}.{each}" for each in _marked(inner, marks, (*around, section)))

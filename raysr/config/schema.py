@@ -127,7 +127,8 @@ class SchemaWriter:
     def _annotated(self, annotation: Any, metadata: Iterable[Any]) -> Schema:
         form = self.form(annotation)
         for mark in metadata:
-            for each in mark.metadata if isinstance(mark, FieldInfo) else [mark]:
+            inner = mark.metadata if isinstance(mark, FieldInfo) else [mark]
+            for each in inner:
                 written = getattr(each, "json_schema_input_type", PydanticUndefined)
                 if written is not PydanticUndefined:
                     form = self.form(written)

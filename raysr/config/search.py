@@ -97,7 +97,7 @@ class TuneConfig(Section):
                 "seeds": self.seeds > 1,
                 "metric": len(self.metrics) > 1,
             }
-            for key in (key for key, clash in clashes.items() if clash):
+            if key := next((key for key, clash in clashes.items() if clash), None):
                 raise InputError(
                     f"pbt changes the values of one population by one score, so it cannot go with "
                     f"`{key}: {getattr(self, key)}`. Use another scheduler, or take this away.",

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from raysr.errors import InputError
+from raysr.records.folder import RESULT_FILE, STAGE_LIST_FILE
 
 _IGNORED_FOLDERS = ("__pycache__", "node_modules", "mlflow-artifacts", "mlruns")
 # A folder that holds one of these is a Python environment or a run.
-_MARKER_FILES = ("pyvenv.cfg", "conda-meta", "result.json", "stages.json", "mlflow.db")
+_MARKER_FILES = ("pyvenv.cfg", "conda-meta", "mlflow.db", RESULT_FILE, STAGE_LIST_FILE)
 _IMPORTING_FUNCTIONS = ("import_module", "__import__")
 _FALSE_ON_IMPORT = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 

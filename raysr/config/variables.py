@@ -35,7 +35,8 @@ def _text_of(value: Any) -> str | None:
 def _texts_in(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Each text, with its dotted key."""
     if isinstance(value, dict | list | tuple):
-        for name, each in value.items() if isinstance(value, dict) else enumerate(value):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for name, each in items:
             yield from _texts_in(each, f"{key}.{name}" if key else str(name))
     elif (text := _text_of(value)) is not None:
         yield key, text
