@@ -15,7 +15,6 @@ from raysr.result import Result
 from raysr.system.importing import without_collecting
 from raysr.training.interface.callbacks import Callback, named_callbacks
 from raysr.training.options import RunOptions
-from raysr.views.report.study import Study
 
 if TYPE_CHECKING:
     from ray.tune import Callback as TuneCallback
@@ -60,8 +59,7 @@ def run(
         callbacks=named_callbacks(callbacks, taken),
     )
     outcome = run_on(experiment, choose_backend(local=local, address=address), options)
-    found = outcome if outcome.has_stages else Study(outcome.folder, outcome.begun[""])
-    return Result(found, trusted=references_in(experiment.document.values))
+    return Result(outcome, trusted=references_in(experiment.document.values))
 
 
 def build_tuner(

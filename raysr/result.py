@@ -9,13 +9,11 @@ from torch import nn
 from raysr.errors import InputError, suggest
 from raysr.models.interface import Trust, load_model, references
 from raysr.models.load import stored_path
-from raysr.records.stage_list import is_staged
-from raysr.records.stages import StagedRun
+from raysr.records.stages import ONLY_STAGE, Run
 from raysr.views.html import ranking_html
 from raysr.views.report.exports import trial_rows
-from raysr.views.report.stages_report import stages_html
 from raysr.views.report.study import Study
-from raysr.views.stage_table import stage_table
+from raysr.views.status import stage_table
 from raysr.views.tables import as_text, trial_text
 
 if TYPE_CHECKING:
@@ -30,18 +28,22 @@ class Result:
     finished stage.
     """
 
-    def __init__(self, run: Study | StagedRun, trusted: Collection[str] = ()) -> None:
-        self._staged = run if isinstance(run, StagedRun) else None
-        self._study = study = Study.open(run.folder) if isinstance(run, StagedRun) else run
+    def __init__(self, run: Run, trusted: Collection[str] = ()) -> None:
+        self._run = run
         self._trusted = trusted
-        record = study.record
-        weights = record.best_weights(study.folder)
+        stage = run.default_stage()
+        record = run.begun[stage]
+        self._study = Study(run.folder_of(stage), record)
+        weights = record.best_weights(self._study.folder)
         self.folder = str(run.folder)
-        self.name = run.folder.name if self._staged else record.name
-        self.status: str = (self._staged or record).status
-        begun = self._staged.begun if self._staged else {}
-        self.stages = {name: Result(Study(run.folder / name, each), trusted) for name, each in begun.items()}
-        """The result of each stage that has begun."""
+        self.name = run.folder.name if run.has_stages else record.name
+        self.status: str = run.status
+        self.stages = {
+            name: Result(Run(run.folder / name, {ONLY_STAGE: each}), trusted)
+            for name, each in run.begun.items()
+            if name != ONLY_STAGE
+        }
+        """The result of each named stage that has begun."""
         self.metric = record.metric
         self.baseline = record.baseline
         self.trials = record.trials
@@ -49,11 +51,11 @@ class Result:
         self.best_weights = str(weights) if weights else None
 
     def __repr__(self) -> str:
-        table = as_text(stage_table(self._staged)) if self._staged else trial_text(self._study.record)
+        table = as_text(stage_table(self._run)) if self.stages else trial_text(self._study.record)
         return f"{self.name}: {self.status}\n{table}"
 
     def _repr_html_(self) -> str:
-        return stages_html(self._staged) if self._staged else ranking_html(self._study.record)
+        return stage_table(self._run).as_html() if self.stages else ranking_html(self._study.record)
 
     def dataframe(self) -> "DataFrame":
         """The rows of `trials.csv`, best first."""
@@ -86,5 +88,4 @@ class Result:
 
 def open_run(path: str | os.PathLike[str]) -> Result:
     """Read a run's folder, local or remote, finished or not. Starts neither Ray nor MLflow."""
-    folder = stored_path(path)
-    return Result(StagedRun.read(folder) if is_staged(folder) else Study.open(folder))
+    return Result(Run.read(stored_path(path)))

@@ -22,9 +22,10 @@ def status(
     """List the runs, or show one run's trials."""
     from raysr.config.fields import resolve_location
     from raysr.records.result import as_strict_json
+    from raysr.records.stages import is_run
     from raysr.storage.paths import StoredPath
     from raysr.views.live.terminal import make_console
-    from raysr.views.status import RunStatus, follow_log, is_run, runs_in, runs_table
+    from raysr.views.status import RunStatus, follow_log, runs_in, runs_table
 
     if follow and as_json:
         raise InputError("give --follow or --json, not both")
@@ -56,26 +57,26 @@ def _only_live_run(runs: list["RunStatus"]) -> "RunStatus":
     return live[0]
 
 
-def _show_run(run: "RunStatus") -> None:
+def _show_run(found: "RunStatus") -> None:
     from raysr.views.live.terminal import make_console
-    from raysr.views.stage_table import stage_table
+    from raysr.views.status import stage_table
     from raysr.views.tables import trial_table
     from raysr.views.wording import format_age
 
-    if run.error is not None:
-        raise InputError(run.error)
+    if found.error is not None:
+        raise InputError(found.error)
     console = make_console()
     console.print(
-        printable(f"{run.folder.name}: {run.status}, {run.progress}, updated {format_age(run.age)}\n")
+        printable(f"{found.folder.name}: {found.status}, {found.progress}, updated {format_age(found.age)}\n")
     )
-    if run.staged is not None:
-        console.print(stage_table(run.staged, running=run.status))
-    if (record := run.record) is not None:
-        if run.staged is not None:
-            console.print(f"\nThe trials of {record.name}:\n")
+    if found.run and found.run.has_stages:
+        console.print(stage_table(found.run, running=found.status))
+        if found.record is not None:
+            console.print(f"\nThe trials of {found.record.name}:\n")
+    if (record := found.record) is not None:
         for trial in record.trials:
-            if run.status == "died" and trial.status == "running":
+            if found.status == "died" and trial.status == "running":
                 trial.status = "interrupted"
         console.print(trial_table(record, record.ranking()))
-    if run.status == "died":
+    if found.status == "died":
         console.print("\nIts command was killed, or its machine is gone. Run that again to continue.")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from raysr.errors import RunError
-from raysr.records.folder import RunFolder
+from raysr.records.folder import RESULT_FILE, RunFolder
 from raysr.records.listener import Listener
 from raysr.records.reports import Ended, Validated
 from raysr.records.result import TrialRecord
@@ -96,7 +96,7 @@ class Driver:
                 try:
                     self.save(Patience(0))
                 except RunError as unwritten:  # the next write makes up for it
-                    log.warning("result.json is behind for now: %s", unwritten.__cause__ or unwritten)
+                    log.warning("%s is behind for now: %s", RESULT_FILE, unwritten.__cause__ or unwritten)
             case ev.ShowBegin(trial, experiment):
                 for listener in self._listeners:
                     listener.trial_began(trial, experiment.values)

@@ -123,6 +123,11 @@ class Run:
         return next((name for name in self.records if name not in self.finished), list(self.records)[-1])
 
     @property
+    def latest(self) -> str | None:
+        """The stage that trained last."""
+        return self.current if self.current in self.begun else next(reversed(self.begun), None)
+
+    @property
     def status(self) -> Status:
         record = self.records[self.current]
         return record.status if record else "interrupted"

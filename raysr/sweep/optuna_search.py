@@ -66,8 +66,8 @@ class OptunaProposer(Proposer):
         for key, domain in self._tune.space.items():
             if not domain.grid:
                 sources[key] = key, domain
-            for at in domain.branches_with(params.get(key))[:1] if domain.grid else ():
-                sources[key] = f"{key}/{at}", domain.branches[at]
+            elif branches := domain.branches_with(params.get(key)):
+                sources[key] = f"{key}/{branches[0]}", domain.branches[branches[0]]
         return sources
 
     def _parameters(self, params: Params) -> dict[str, tuple[Any, BaseDistribution]] | None:

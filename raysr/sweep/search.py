@@ -12,7 +12,7 @@ class NoMoreProposals(Exception):
 
 
 def final_scores(record: RunRecord, trial: TrialRecord) -> tuple[Summary, bool]:
-    """The scores that an ended trial is ranked by, and whether they stand against a full trial's."""
+    """The scores that an ended trial is ranked by, and whether they compare with a full trial's."""
     if trial.done:
         return record.ranked_scores(trial), record.is_comparable(trial)
     # A scheduler has only just stopped it, and `best` follows a moment after `last`.

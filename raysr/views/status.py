@@ -1,25 +1,21 @@
 """Where the runs of an output folder stand, for `raysr status`. This imports no torch."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
-
 from raysr.errors import InputError
+from raysr.records.folder import RunFolder
 from raysr.records.result import RunRecord
-from raysr.records.stage_list import STAGES_FILE, is_staged
-from raysr.records.stages import StagedRun
-from raysr.redaction import printable
+from raysr.records.stages import Run, is_run
 from raysr.storage.lock import is_locked
 from raysr.storage.paths import StoredPath
-from raysr.views.stage_table import WAITING, best_of, progress_of
-from raysr.views.tables import STATUS_COLOURS
-from raysr.views.wording import format_age
+from raysr.views.table import Cell, Table
+from raysr.views.tables import status_cell
+from raysr.views.wording import format_age, format_score, format_seconds
 
+_WAITING = "waiting"
 _FOLLOW_SECONDS = 1.0
 _REMOTE_FOLLOW_SECONDS = 10.0
 
@@ -33,50 +29,38 @@ class RunStatus:
     """The record's, or `died` where that says `running` and no command holds the folder, or `damaged`."""
     age: float
     """Seconds since it last wrote its record or its log."""
-    record: RunRecord | None = None
-    """Of a run in stages, that of the latest stage that has one."""
+    run: Run | None = None
     error: str | None = None
-    staged: StagedRun | None = None
+    """Why there is no `run`."""
 
     @classmethod
     def read(cls, folder: StoredPath) -> "RunStatus":
-        if is_staged(folder):
-            return cls._read_stages(folder)
-        age = _age(folder / "result.json", *_logs(folder)[-1:])
         try:
-            record = RunRecord.read(folder)
-            if record.status == "running" and not is_locked(folder):
-                record = RunRecord.read(folder)  # it may have ended in the meantime
-                return cls(folder, "died" if record.status == "running" else record.status, age, record)
-        except InputError as error:
-            return cls(folder, "damaged", age, error=str(error))
-        return cls(folder, record.status, age, record)
-
-    @classmethod
-    def _read_stages(cls, folder: StoredPath) -> "RunStatus":
-        try:
-            run = StagedRun.read(folder)
+            run = Run.read(folder)
             # Between two stages, no record says `running`.
-            if run.status != "finished" and is_locked(folder):
-                status = "running"
-            else:
-                run = StagedRun.read(folder)  # it may have ended in the meantime
-                status = "died" if run.status == "running" else run.status
+            live = run.status != "finished" and is_locked(folder)
+            if run.status == "running" and not live:
+                run = Run.read(folder)  # it may have ended in the meantime
         except InputError as error:
-            return cls(folder, "damaged", _age(folder / STAGES_FILE), error=str(error))
-        latest = run.current if run.current in run.begun else next(reversed(run.begun), None)
-        if latest is None:
-            return cls(folder, status, _age(folder / STAGES_FILE), staged=run)
-        age = _age(folder / latest / "result.json", *_logs(folder / latest)[-1:])
-        return cls(folder, status, age, run.begun[latest], staged=run)
+            return cls(folder, "damaged", _age(folder), error=str(error))
+        status = "running" if live else "died" if run.status == "running" else run.status
+        return cls(folder, status, _age(folder if run.latest is None else run.folder_of(run.latest)), run)
+
+    @property
+    def record(self) -> RunRecord | None:
+        """That of the latest stage that has begun."""
+        return self.run.begun[self.run.latest] if self.run and self.run.latest is not None else None
 
     @property
     def progress(self) -> str:
-        if (run := self.staged) is None:
-            return progress_of(self.record) if self.record else "-"
-        names, record = list(run.records), run.records[run.current]
-        place = f"stage {names.index(run.current) + 1}/{len(names)}"
-        return f"{place} ({run.current})" + (f", {progress_of(record)}" if record else "")
+        if (run := self.run) is None:
+            return "-"
+        names, parts = list(run.records), []
+        if run.has_stages:
+            parts.append(f"stage {names.index(run.current) + 1}/{len(names)} ({run.current})")
+        if record := run.records[run.current]:
+            parts.append(_progress(record))
+        return ", ".join(parts)
 
     @property
     def best_score(self) -> float | None:
@@ -88,20 +72,18 @@ class RunStatus:
         if (record := self.record) is not None:
             found |= record.model_dump(include={"kind", "style", "metric", "best_trial", "planned_trials"})
             found |= {"steps": record.steps, "done_trials": record.done_trials}
-        if (run := self.staged) is not None:
+        if (run := self.run) and run.has_stages:
             found["stages"] = [
-                RunStatus.read(run.folder / name).as_json() if record else {"name": name, "status": WAITING}
+                RunStatus.read(run.folder / name).as_json() if record else {"name": name, "status": _WAITING}
                 for name, record in run.records.items()
             ]
         return found
 
 
-def _age(*files: StoredPath) -> float:
+def _age(folder: StoredPath) -> float:
+    run = RunFolder(folder)
+    files = [run.result if run.has_record else run.stage_list, *run.logs()[-1:]]
     return max(0.0, time.time() - max(file.modified() for file in files))
-
-
-def is_run(folder: StoredPath) -> bool:
-    return (folder / "result.json").is_file() or is_staged(folder)
 
 
 def runs_in(output: StoredPath) -> list[RunStatus]:
@@ -111,23 +93,39 @@ def runs_in(output: StoredPath) -> list[RunStatus]:
 
 
 def runs_table(runs: list[RunStatus]) -> Table:
-    table = Table(
-        "run", "status", "progress", "best", "updated", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
-    )
-    for run in runs:
-        status = Text(run.status, style=STATUS_COLOURS.get(run.status, "red"))
-        table.add_row(
-            Text(printable(run.folder.name)),
-            status,
-            Text(run.progress),
-            Text(printable(best_of(run.record))),
-            format_age(run.age),
-        )
-    return table
+    rows: list[list[str | Cell]] = [
+        [run.folder.name, status_cell(run.status), run.progress, _best(run.record), format_age(run.age)]
+        for run in runs
+    ]
+    return Table(("run", "status", "progress", "best", "updated"), rows, left=5)
 
 
-def _logs(folder: StoredPath) -> list[StoredPath]:
-    return [folder / f"logs/{name}" for name in (folder / "logs").names() if name.endswith(".log")]
+def stage_table(run: Run, running: str = "running", links: Mapping[str, str] | None = None) -> Table:
+    """`running` is the word for a stage whose record says so. `links` has an address for a stage's name."""
+    rows: list[list[str | Cell]] = []
+    for name, record in run.records.items():
+        title = Cell(name, link=(links or {}).get(name, ""))
+        if record is None:
+            rows.append([title, status_cell(_WAITING), "-", "-", "-", "-"])
+            continue
+        status = status_cell(running if record.status == "running" else record.status)
+        seconds, start = format_seconds(record.seconds), str(run.start_of(name))
+        rows.append([title, status, _progress(record), _best(record), seconds, start])
+    return Table(("stage", "status", "progress", "best", "time", "starts from"), rows, left=6)
+
+
+def _progress(record: RunRecord) -> str:
+    if record.kind == "sweep":
+        return f"{record.done_trials}/{record.planned_trials} trials"
+    planned = record.trials[0].planned_steps if record.trials else None
+    return f"{record.steps:,}/{planned:,} steps" if planned else "-"
+
+
+def _best(record: RunRecord | None) -> str:
+    if record is None or (best := record.best) is None or (score := record.shown_score(best)) is None:
+        return "-"
+    when = "" if record.shipped_scores(best) else f" at step {record.shown_scores(best)['step']}"
+    return f"{record.metric} {format_score(score)}{when}"
 
 
 def follow_log(folder: StoredPath, recent: int = 10) -> Iterator[str]:
@@ -135,13 +133,13 @@ def follow_log(folder: StoredPath, recent: int = 10) -> Iterator[str]:
     newest: StoredPath | None = None
     shown = 0
     while True:
-        run = RunStatus.read(folder)
-        places = [folder / name for name in run.staged.begun] if run.staged else [folder]
-        files = sorted((file for place in places for file in _logs(place)), key=lambda file: file.name)
+        now = RunStatus.read(folder)
+        places = [now.run.folder_of(name) for name in now.run.begun] if now.run else [folder]
+        files = sorted((file for each in places for file in RunFolder(each).logs()), key=lambda f: f.name)
         for file in files[files.index(newest) :] if newest in files else files[-1:]:
             *lines, _unfinished = file.read().decode(errors="replace").split("\n")
             yield from lines[shown if file == newest else 0 :] if newest else lines[-recent:]
             newest, shown = file, len(lines)
-        if run.status != "running":
+        if now.status != "running":
             return
         time.sleep(_FOLLOW_SECONDS if folder.local else _REMOTE_FOLLOW_SECONDS)

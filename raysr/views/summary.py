@@ -2,15 +2,14 @@
 
 import math
 
-from rich.table import Table
-
 from raysr.records.folder import WINNER_FILE, RunFolder
 from raysr.records.result import RunRecord
 from raysr.records.stages import Run
 from raysr.redaction import printable
 from raysr.storage.paths import StoredPath, near
 from raysr.views.live.terminal import make_console
-from raysr.views.stage_table import stage_table
+from raysr.views.status import stage_table
+from raysr.views.table import Table
 from raysr.views.tables import describe_left_behind, short_keys, trial_table
 from raysr.views.wording import format_difference, format_score, format_value
 

@@ -29,7 +29,6 @@ def finished(tmp_path_factory):
     second["optimizers"] = {"generator": {"type": "adam", "lr": 5e-4}}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr("raysr.views.report.reporter.Reporter.kinds", ())
         patch.setattr("raysr.launch.run.report_stages", lambda folder: None)
         for values in (TINY | {"name": "first"}, second):
             raysr.run(raysr.load(write_experiment(folder, values)), local=True)

@@ -14,14 +14,13 @@ from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.opening.identity import settle_identity
 from raysr.networks.catalog import NetworkConfig
-from raysr.records.formats import SETTINGS
+from raysr.records.folder import RunFolder, TrialFolder
 from raysr.records.migrate import DEFAULTS
 from raysr.records.result import NO_METRIC, RunRecord, Settings
 from raysr.redaction import without_secrets
 from raysr.storage.paths import StoredPath
 from raysr.sweep.growth import grow_sweep, swept_keys
 from raysr.sweep.plan import Plan
-from raysr.training.checkpoint.files import checkpoint_name, checkpoint_steps
 from raysr.training.interface.style import may_continue
 
 Kind = Literal["sweep", "single"]
@@ -54,13 +53,17 @@ class Opening:
 
     def write(self, experiment: Experiment) -> None:
         folder, started_from = experiment.run_folder, str(self.resume_from) if self.resume_from else None
-        settings = {"format": SETTINGS.version, "values": experiment.values, "resume_from": started_from}
-        settings |= {"file": experiment.written_values, "defaults": self.defaults}
+        settings = Settings(
+            values=experiment.values,
+            file=experiment.written_values,
+            resume_from=started_from,
+            defaults=self.defaults,
+        )
         # The record first: after a crash between the two, a change has to be accepted again, and is not lost.
         if self.changed:
             self.record.write(folder)
-        (folder / "settings.json").write(json.dumps(settings, indent=1).encode())
-        (folder / "experiment.yml").write(yaml.safe_dump(experiment.values, sort_keys=False).encode())
+        settings.write(folder)
+        RunFolder(folder).experiment.write(yaml.safe_dump(experiment.values, sort_keys=False).encode())
 
 
 def open_record(
@@ -75,7 +78,7 @@ def open_record(
 ) -> Opening:
     """A run that is known to be `finished` stays stopped, whatever has become of its callbacks."""
     folder = experiment.run_folder
-    earlier = RunRecord.read(folder) if (folder / "result.json").is_file() else None
+    earlier = RunRecord.find(folder)
     moved = earlier is not None and settle_identity(earlier, experiment, shared_store=shared_store)
     record, changes, lifted = new_record(experiment, kind, plan), {}, False
     defaults = DEFAULTS
@@ -109,7 +112,9 @@ def open_record(
 
 def has_learned(record: RunRecord | None, folder: StoredPath) -> bool:
     """Whether any trial has saved. Before that, any change is fine."""
-    return record is not None and any(t.weights or checkpoint_steps(folder / t.id) for t in record.trials)
+    return record is not None and any(
+        t.weights or RunFolder(folder).trial(t.id).checkpoint_steps() for t in record.trials
+    )
 
 
 def stop_is_lifted(run: RunRecord, experiment: Experiment) -> bool:
@@ -124,7 +129,12 @@ def stop_is_lifted(run: RunRecord, experiment: Experiment) -> bool:
 def _check_checkpoints_remain(run: RunRecord, folder: StoredPath) -> None:
     for trial in run.included:
         place = folder / trial.id
-        if not trial.done and trial.checkpoints and not checkpoint_steps(place) and place.names():
+        if (
+            not trial.done
+            and trial.checkpoints
+            and not TrialFolder(place).checkpoint_steps()
+            and place.names()
+        ):
             raise InputError(
                 f"the checkpoints of {place} are gone, and training it anew would overwrite its weights. "
                 f"Restore them, move {place} away, or use a new `name` and start from its `weights:`."
@@ -170,8 +180,9 @@ def _check_resume_from(
     if asked is None or str(asked) == began:
         return
     for trial in run.trials:
-        steps = checkpoint_steps(folder / trial.id)
-        if steps and str(asked) == str(folder / trial.id / checkpoint_name(steps[-1])):
+        files = RunFolder(folder).trial(trial.id)
+        steps = files.checkpoint_steps()
+        if steps and str(asked) == str(files.checkpoint(steps[-1])):
             return
     raise InputError(
         f"{folder} already holds results, which starting from {asked} would overwrite. "
@@ -248,9 +259,8 @@ def _check_changes(
     for key, section in sections_in(experiment.config):
         added = changes.get(f"{key}.type", (True,))[0] is None
         starting += [key] if isinstance(section, NetworkConfig) and section.weights and not added else []
-    for key in starting:
-        if f"{key}.weights" in shared:
-            raise InputError(
-                f"{refusal}The run continues from its checkpoint, so it cannot start from other weights. "
-                f"{new_name}, or set {key}.weights to null."
-            )
+    if changed := [key for key in starting if f"{key}.weights" in shared]:
+        raise InputError(
+            f"{refusal}The run continues from its checkpoint, so it cannot start from other weights. "
+            f"{new_name}, or set {changed[0]}.weights to null."
+        )

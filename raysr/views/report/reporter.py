@@ -2,25 +2,29 @@
 
 import logging
 import shlex
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from urllib.parse import quote
 
+from raysr.records.folder import REPORT_FILE, TABLE_FILE, WINNER_FILE
 from raysr.records.listener import Listener
 from raysr.records.result import RunRecord
+from raysr.records.stages import Run
 from raysr.storage.paths import StoredPath
-from raysr.views.html import report_html
+from raysr.views.html import render, report_html
 from raysr.views.report.exports import best_yml, trials_csv
 from raysr.views.report.study import Study
+from raysr.views.status import stage_table
 
 log = logging.getLogger(__name__)
-
-REPORT, TABLE, WINNER = FILES = ("report.html", "trials.csv", "best.yml")
 
 
 def write_reports(study: Study) -> list[StoredPath]:
     makers: dict[str, Callable[[], bytes | None]] = {
-        WINNER: lambda: best_yml(study) if study.record.kind == "sweep" else None,
-        TABLE: lambda: trials_csv(study.record),
-        REPORT: lambda: report_html(study),
+        WINNER_FILE: lambda: best_yml(study) if study.record.kind == "sweep" else None,
+        TABLE_FILE: lambda: trials_csv(study.record),
+        REPORT_FILE: lambda: report_html(study),
     }
     written = []
     for name, make in makers.items():
@@ -30,27 +34,72 @@ def write_reports(study: Study) -> list[StoredPath]:
     return written
 
 
+def write_overview(run: Run) -> StoredPath:
+    """The page that shows a run's named stages together."""
+    from raysr.views.report import charts, crops
+
+    studies = {name: Study(run.folder / name, record) for name, record in run.begun.items()}
+    offsets: dict[str, int] = {}
+    for name in run.records:
+        start = run.start_of(name)
+        offsets[name] = offsets.get(start.source or "", 0) + (start.shipped.step if start.shipped else 0)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
+        chart = charts.draw_stages(studies, offsets)
+        svg = chart._repr_svg_().encode(errors="replace") if chart else None
+    records = run.begun.items()
+    shipped = {
+        name: scores for name, each in records if each.best and (scores := each.shown_scores(each.best))
+    }
+    links = {
+        name: f"{quote(name)}/{REPORT_FILE}"
+        for name in studies
+        if (run.folder / name / REPORT_FILE).is_file()
+    }
+    page = render(
+        "stages.html",
+        run=run,
+        seconds=sum(record.seconds for record in run.begun.values()),
+        table=stage_table(run, links=links).as_html(),
+        shipped=shipped,
+        scores=list(dict.fromkeys(score for each in shipped.values() for score in each if "/" in score)),
+        chart=svg,
+        pictures=list(crops.stages_side_by_side(studies)),
+    )
+    (run.folder / REPORT_FILE).write(page.encode(errors="backslashreplace"))
+    return run.folder / REPORT_FILE
+
+
+def report_stages(folder: StoredPath) -> None:
+    with _warning_of_failure(folder):
+        write_overview(Run.read(folder))
+
+
+@contextmanager
+def _warning_of_failure(folder: StoredPath) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the run itself is safe, and MLflow and later stages must go on
+        log.warning(
+            f"could not write the report ({type(error).__name__}: {error}). "
+            f"Try again with `raysr report {shlex.quote(str(folder))}`."
+        )
+
+
 class Reporter(Listener):
     """Writes the report when a run has finished."""
-
-    kinds = ("sweep", "single")
 
     def __init__(self, folder: StoredPath) -> None:
         self._folder = folder
 
     def run_began(self, run: RunRecord) -> None:
         self._unchanged = (
-            run.kind == "single" and run.status != "running" and (self._folder / REPORT).is_file()
+            run.kind == "single" and run.status != "running" and (self._folder / REPORT_FILE).is_file()
         )
 
     def run_ended(self, run: RunRecord) -> None:
         # An interrupt has no seconds to spare.
-        if run.status != "finished" or self._unchanged or run.kind not in self.kinds:
+        if run.status != "finished" or self._unchanged:
             return
-        try:
+        with _warning_of_failure(self._folder):
             write_reports(Study(self._folder, run))
-        except Exception as error:  # the run itself is safe, and MLflow has yet to hear that it ended
-            log.warning(
-                f"could not write the report ({type(error).__name__}: {error}). "
-                f"Try again with `raysr report {shlex.quote(str(self._folder))}`."
-            )

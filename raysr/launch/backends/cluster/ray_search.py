@@ -95,9 +95,9 @@ class SearcherProposer(Proposer):
         self._proposed: dict[str, str] = {}
         """For each trial, the name under which the searcher knows it."""
         self._repeats = 0
-        for key in (key for key, domain in settings.space.items() if domain.is_conditional):
+        if conditional := [key for key, domain in settings.space.items() if domain.is_conditional]:
             raise InputError(
-                f"the options of {key} hold ranges, which a searcher of Ray's is not given. "
+                f"the options of {conditional[0]} hold ranges, which a searcher of Ray's is not given. "
                 "Leave out `search_alg`, and use the override tune.search=optuna."
             )
         own = dict(flat_space(given))
