@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -38,8 +38,10 @@ _STYLE: Any = {
 class Chart(Figure):
     """Shows in a notebook without pyplot."""
 
-    def __init__(self, width: float, height: float) -> None:
-        super().__init__(figsize=(width, height), layout="constrained")
+    def __init__(
+        self, width: float, height: float, layout: Literal["constrained"] | None = "constrained"
+    ) -> None:
+        super().__init__(figsize=(width, height), layout=layout)
 
     def _repr_svg_(self) -> str:
         text = io.StringIO()
@@ -187,7 +189,7 @@ def _scores(study: Study) -> Chart | None:
             axes.scatter(step, points[step], color=LEADER_COLOURS[1], zorder=3, label="its weights")
         _baseline(axes, study, score)
     if panels[0].get_legend_handles_labels()[0]:
-        chart.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
+        chart.legend(*panels[0].get_legend_handles_labels(), loc="upper right")
     return chart
 
 
@@ -206,12 +208,16 @@ def _losses(study: Study) -> Chart | None:
 
 
 def _panels(titles: Collection[str]) -> tuple[Chart, list[Any]]:
+    """With fixed margins and room for a legend. Fitting them would double the time of every run's report."""
     across, down = min(len(titles), _COLUMNS), math.ceil(len(titles) / _COLUMNS)
-    chart = Chart(1.5 + 3.3 * across, 2.7 * down)
-    return chart, [
-        chart.add_subplot(down, across, number, xlabel="step", title=title)
-        for number, title in enumerate(titles, 1)
-    ]
+    width, height = 1.5 + 3.3 * across, 2.7 * down
+    chart = Chart(width, height, layout=None)
+    chart.subplots_adjust(0.95 / width, 0.5 / height, 1 - 1.5 / width, 1 - 0.35 / height, 0.3, 0.48)
+    panels = [chart.add_subplot(down, across, n, xlabel="step", title=t) for n, t in enumerate(titles, 1)]
+    for axes in panels:
+        axes.locator_params(axis="x", nbins=4, integer=True)
+        axes.locator_params(axis="y", nbins=5)
+    return chart, panels
 
 
 CHARTS: dict[str, Callable[[Study], Chart | None]] = {
@@ -239,6 +245,7 @@ def draw_stages(studies: Mapping[str, Study], offsets: Mapping[str, int]) -> Cha
         return None
     with matplotlib.rc_context(_STYLE):
         (chart, panels), legend = _panels(scores), {}
+        chart.set_layout_engine("constrained")  # a stage's name can have any length
         for number, (name, (study, trial)) in enumerate(bests.items()):
             colour, default = _STAGE_COLOURS[number % len(_STAGE_COLOURS)], study.record.shipped_step(trial)
             for axes, score in zip(panels, scores, strict=True):
