@@ -10,11 +10,10 @@ from raysr.errors import InputError, suggest
 from raysr.models.interface import Trust, load_model, references
 from raysr.models.load import stored_path
 from raysr.records.stages import ONLY_STAGE, Run
-from raysr.views.html import ranking_html
 from raysr.views.report.exports import trial_rows
 from raysr.views.report.study import Study
 from raysr.views.status import stage_table
-from raysr.views.tables import as_text, trial_text
+from raysr.views.tables import ranking_html, trial_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,7 +50,7 @@ class Result:
         self.best_weights = str(weights) if weights else None
 
     def __repr__(self) -> str:
-        table = as_text(stage_table(self._run)) if self.stages else trial_text(self._study.record)
+        table = stage_table(self._run).as_text() if self.stages else trial_text(self._study.record)
         return f"{self.name}: {self.status}\n{table}"
 
     def _repr_html_(self) -> str:

@@ -8,7 +8,7 @@ from raysr.cli.printing import say
 
 
 def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder.")]) -> None:
-    """Write the run's report.html, trials.csv and best.yml anew. The sweep may still be running."""
+    """Write the run's report.html, trials.csv and best.yml again. The sweep may still be running."""
     from raysr.models.load import stored_path
     from raysr.records.stages import Run
     from raysr.views.report.reporter import write_overview, write_reports

@@ -182,7 +182,9 @@ class Experiment:
         if error := next(unset_variables(values), None):
             raise self.locate(error)
         for key, section in sections_in(self.config):
-            for name in section.unread_variables() if isinstance(section, Section) else ():
+            if not isinstance(section, Section):
+                continue
+            for name in section.unread_variables():
                 path = f"{key}.{name}".lstrip(".")
                 if not keys or composition.under_any(path, keys):
                     raise self.locate(InputError("its variable was set after loading. Load it again.", path))

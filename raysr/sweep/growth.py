@@ -46,8 +46,9 @@ def grow_sweep(
     space, counted = _Space(experiment, before), {trial.id for trial in record.included}
     inherited = any(trial.lineage for trial in record.trials)
     population = inherited or (record.round_step and tune.scheduler.type == "pbt")
-    for trial in () if population else record.trials:
-        space.take(trial, changed)
+    if not population:
+        for trial in record.trials:
+            space.take(trial, changed)
     if changed:
         record.reopen_trials()
         _note_new_length(record, experiment)
@@ -84,8 +85,10 @@ class _Space:
         params = self._completed(trial)
         point = self._point(params, trusted=self._unchanged if not trial.excluded else ())
         trial.params, trial.excluded = params if point is None else point, point is None
+        if not trial.excluded:
+            return
         # An excluded trial does not go on under the file's new values, so it must remember the old ones.
-        for key in changed if trial.excluded else ():
+        for key in changed:
             if not under_any(key, trial.params):
                 trial.params |= _held(self._before.values, key)
 
@@ -188,7 +191,7 @@ def _shape(file: Settings | Experiment) -> tuple[Any, ...]:
 
 
 def _check_same_population(record: RunRecord, experiment: Experiment, fresh: Plan, before: Settings) -> None:
-    """Under `pbt` trials have taken over each other's values, so they stand for no point of the space."""
+    """Under `pbt` trials have taken over each other's values, so they are no point of the space."""
     then, now = (
         {key: domain["grid"] for key, domain in _tune_of(file)["space"].items()}
         for file in (before, experiment)

@@ -202,8 +202,8 @@ class Resizer:
         spare = self._spare() - self._reserved(upcoming)
         changes = changes or self._widenings(spare, seconds_left, costs)
         # While groups start, a request for nodes could take the very places that they need.
-        settled = not changes and len(seconds_left) == len(self.sizes)
-        missing = self._capacity.most_room - self.room if settled else 0
+        steady = not changes and len(seconds_left) == len(self.sizes)
+        missing = self._capacity.most_room - self.room if steady else 0
         wished = self._widenings(spare + missing, seconds_left, costs) if missing > 0 else {}
         self._ask_for_nodes(sum(count - self.sizes[name].workers for name, count in wished.items()))
         return changes

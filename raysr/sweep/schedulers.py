@@ -44,7 +44,7 @@ class TrialResults:
     def of(self, validated: Validated) -> dict[str, Any]:
         step, scores = validated.step, validated.scores
         result: dict[str, Any] = dict(summarise(scores, step))
-        # Tune's own count would begin anew with each command.
+        # Tune's own count would start again with each command.
         result["training_iteration"] = math.ceil(step / self.experiment.config.train.validation_interval)
         if (
             self._grace

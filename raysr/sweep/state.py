@@ -92,7 +92,7 @@ class Sweep:
             under_any(key, (*experiment.config.marked(Mark.SCORING), "data")) for key in plan[self._first]
         )
         scored = any(trial.last or trial.best for trial in record.included)
-        self._facts_must_hold = scored and (self.tune.same_scoring or not self._sweeps_data)
+        self._protocol_is_fixed = scored and (self.tune.same_scoring or not self._sweeps_data)
         self._queue = deque(self.remaining)
         self._active: dict[str, _Trial] = {}
         self._waiting: dict[str, _Trial] = {}
@@ -354,11 +354,11 @@ class Sweep:
         """What only a worker can tell: that its data is not what the other trials had."""
         record = self.record
         differs = record.kind == "sweep" and record.scored_otherwise(started.facts)
-        if differs and self._facts_must_hold:
+        if differs and self._protocol_is_fixed:
             if self._sweeps_data:
                 raise self.experiment.locate(scored_unlike(name, record.facts, started.facts))
             raise changed_scoring(record, started.facts, self.experiment.run_folder)
-        self._facts_must_hold |= self.tune.same_scoring
+        self._protocol_is_fixed |= self.tune.same_scoring
         # A metric may have been added or removed since the first trial ended.
         renewed = metric_facts(record.facts) != metric_facts(started.facts)
         if not record.baseline or name == self._first or renewed or (differs and self.tune.same_scoring):

@@ -136,7 +136,8 @@ def follow_log(folder: StoredPath, recent: int = 10) -> Iterator[str]:
         now = RunStatus.read(folder)
         places = [now.run.folder_of(name) for name in now.run.begun] if now.run else [folder]
         files = sorted((file for each in places for file in RunFolder(each).logs()), key=lambda f: f.name)
-        for file in files[files.index(newest) :] if newest in files else files[-1:]:
+        first = files.index(newest) if newest in files else -1
+        for file in files[first:]:
             *lines, _unfinished = file.read().decode(errors="replace").split("\n")
             yield from lines[shown if file == newest else 0 :] if newest else lines[-recent:]
             newest, shown = file, len(lines)

@@ -239,7 +239,7 @@ def test_the_log_has_all_that_the_command_said(tmp_path, raysr_command):
     file = write_experiment(tmp_path, TINY, "tiny.yml")
     printed = raysr_command("train", file, "--local", "losses.late={type: l1, after: 99}").out
     (log,) = (tmp_path / "runs/tiny/logs").iterdir()
-    said = [line.partition(";")[0] for line in printed.splitlines() if line.strip()]
+    said = [line.partition(";")[0] for line in printed.splitlines() if line.strip(" ─")]
     assert any(line.startswith("note: losses.late begins") for line in said)
     assert [line for line in said if line.rstrip() not in log.read_text()] == []
 

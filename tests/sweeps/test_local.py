@@ -87,3 +87,12 @@ def test_each_backend_takes_only_what_it_needs_of_ray(tmp_path, arguments, true)
     write_experiment(tmp_path, CLIMB | {"tune": {"space": rates(0.04, 0.01)}})
     script = f"import raysr, sys; print(raysr.run(raysr.load('experiment.yml'), {arguments}).status, {true})"
     assert run(tmp_path, launcher=("-c", script), python=sys.executable).endswith("finished True\n")
+
+
+def test_a_later_stage_trains_the_winner_of_a_sweep(tmp_path, raysr_command):
+    search = {"train": {"steps": 8}, "tune": {"space": rates(0.02, 0.04, 0.01)}}
+    file = write_experiment(tmp_path, CLIMB | {"stages": {"search": search, "long": {"best_of": "search"}}})
+    assert "The winner of 'search' is t002" in raysr_command("tune", file, "--local").out
+    assert outcomes(result_of(tmp_path, "tiny/search")) == [("finished", 8), ("finished", 8), ("stopped", 4)]
+    level = raysr.open_run(tmp_path / "runs/tiny").best_model().state_dict()
+    assert [value.item() for value in level.values()] == [pytest.approx(16 * 0.04, rel=1e-4)]

@@ -1,7 +1,7 @@
 """Opening a run folder, which is continued only with the settings that it began with."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -75,8 +75,12 @@ def open_record(
     resume_from: StoredPath | None,
     shared_store: bool = False,
     finished: bool = False,
+    inherited: Collection[str] = (),
 ) -> Opening:
-    """A run that is known to be `finished` stays stopped, whatever has become of its callbacks."""
+    """A run that is known to be `finished` stays stopped, whatever has become of its callbacks.
+
+    The keys in `inherited` name the same weights of an earlier stage as before, perhaps under another path.
+    """
     folder = experiment.run_folder
     earlier = RunRecord.find(folder)
     moved = earlier is not None and settle_identity(earlier, experiment, shared_store=shared_store)
@@ -90,6 +94,7 @@ def open_record(
         if str(resume_from) != began:
             resume_from = StoredPath(began) if began else None
         changes = _changes(settings.values, experiment, kind)
+        changes = {key: change for key, change in changes.items() if key not in inherited}
         changes = _without_free_metrics(changes, settings.values, experiment, earlier, record)
         # A swept key's value is part of what a trial is, so a change to it makes other trials.
         swept = swept_keys(settings, experiment) if kind == "sweep" and experiment.config.tune else ()

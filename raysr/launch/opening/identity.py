@@ -6,6 +6,7 @@ import uuid
 
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
+from raysr.records.folder import RunFolder
 from raysr.records.result import RunRecord, Settings
 from raysr.storage.paths import StoredPath
 
@@ -64,7 +65,7 @@ def _same_place(first: StoredPath, second: StoredPath) -> bool:
 def _holds_run(folder: StoredPath, run_id: str) -> bool | None:
     """None where the folder cannot be read. Taking that for a copy risks a second record, not a wrong one."""
     try:
-        return run_id.encode() in (folder / "result.json").read()
+        return run_id.encode() in RunFolder(folder).result.read()
     except (FileNotFoundError, NotADirectoryError):
         return False
     except (OSError, InputError, RunError):

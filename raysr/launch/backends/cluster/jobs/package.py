@@ -43,7 +43,8 @@ def _included(paths: Sequence[Path], folder: Path) -> Iterator[tuple[str, Path]]
             raise InputError(f"--include {given}: there is no such file or folder")
         if not path.is_relative_to(folder):
             raise InputError(f"--include {given}: it must lie inside {folder}. Move it, or link to it.")
-        for file in files_below(path) if path.is_dir() else [path]:
+        files = files_below(path) if path.is_dir() else [path]
+        for file in files:
             yield file.relative_to(folder).as_posix(), file
 
 
