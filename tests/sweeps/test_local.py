@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import raysr
+from raysr.weights.files import read_weights
 from tests.commands.processes import result_of, run
 from tests.harness import experiment_from, write_experiment
 from tests.sweeps.parts import CLIMB, LR, outcomes, rates, sweep
@@ -94,5 +95,5 @@ def test_a_later_stage_trains_the_winner_of_a_sweep(tmp_path, raysr_command):
     file = write_experiment(tmp_path, CLIMB | {"stages": {"search": search, "long": {"best_of": "search"}}})
     assert "The winner of 'search' is t002" in raysr_command("tune", file, "--local").out
     assert outcomes(result_of(tmp_path, "tiny/search")) == [("finished", 8), ("finished", 8), ("stopped", 4)]
-    level = raysr.open_run(tmp_path / "runs/tiny").best_model().state_dict()
-    assert [value.item() for value in level.values()] == [pytest.approx(16 * 0.04, rel=1e-4)]
+    level = read_weights(tmp_path / "runs/tiny/long/t001/last.safetensors")["level"].item()
+    assert level == pytest.approx(16 * 0.04, rel=1e-4)
