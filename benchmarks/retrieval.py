@@ -12,7 +12,7 @@ from raysr.metrics.retrieval import DEFAULT_METRICS
 from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.datasets import ClassSet, as_batch
 from raysr.styles.metric.validator import RetrievalValidator
-from raysr.training.device.precision import configure_device
+from raysr.system.allocator import keep_freed_memory
 from raysr.training.interface.components import Components
 
 PICTURES, BATCH, KINDS = 997, 128, 12
@@ -64,7 +64,7 @@ def main():
     parser.add_argument("--no-baseline", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    configure_device(torch.device("cpu"), deterministic=False)
+    keep_freed_memory()
     images = StandInSet(options.images, options.classes, options.side)
     components, shape = Components.for_scoring(torch.device("cpu")), InputFormat(size=options.side)
     validator = RetrievalValidator("", components, images, shape, metrics=options.metrics, batch_size=BATCH)

@@ -23,6 +23,7 @@ from raysr.training import loop
 from raysr.training.checkpoint.files import read_newest_checkpoint
 from raysr.training.device import polling
 from raysr.training.device.world import World
+from raysr.training.options import RunOptions, TrialOptions
 from raysr.training.trial import run_trial
 from tests.forkserver import Forked
 
@@ -101,7 +102,8 @@ def _train(document, folder, outcome, resume_from, device):
     # Several ranks then meet after every step, so that `interrupt_at` is exact.
     with mock.patch.object(loop, "take_step", counting), mock.patch.object(polling, "POLL_SECONDS", 0):
         world = World(torch.device(device))
-        outcome.status = run_trial(Experiment(document, folder), outcome.folder, world, outcome, resume_from)
+        options = TrialOptions(RunOptions(resume_from=resume_from))
+        outcome.status = run_trial(Experiment(document, folder), outcome.folder, world, outcome, options)
     return outcome
 
 

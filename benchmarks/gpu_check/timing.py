@@ -17,7 +17,9 @@ from benchmarks.gpu_check.report import NETWORKS
 from raysr.records.reports import Logged, Started
 from raysr.training.device.precision import DTYPES
 from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup, run_trial
+from raysr.training.options import TrialOptions
+from raysr.training.setup import TrialSetup
+from raysr.training.trial import run_trial
 
 DEVICE = torch.device("cuda", 0)
 ROUNDS = 4
@@ -73,7 +75,7 @@ class Reports(list):
 def time_raysr(experiment):
     """Its figures, and the `Started` report that says what it chose."""
     reports = Reports()
-    run_trial(experiment, experiment.run_folder / "t001", World(DEVICE), reports)
+    run_trial(experiment, experiment.run_folder / "t001", World(DEVICE), reports, TrialOptions())
     started = next(report for report in reports if isinstance(report, Started))
     logs = [report.values for report in reports if isinstance(report, Logged)]
     best = max(logs[1:], key=lambda values: values["speed/samples_per_second"])
@@ -88,7 +90,7 @@ def time_raysr(experiment):
 def time_bare(experiment, started):
     """The same networks, precision and format. No data, moving average, logging or check for NaN."""
     setup = TrialSetup.load(experiment, World(DEVICE), experiment.run_folder)
-    setup.memory_format = started.memory_format
+    setup.choices.memory_format = started.memory_format
     networks, (batch,) = setup.build().components.networks, next(setup.stream(position=0, loaders=0))
     step = _bare_step(networks, batch["lr"], batch["hr"], started.precision)
     steps, seconds = experiment.config.train.log_every, []

@@ -8,9 +8,10 @@ import torch
 import raysr
 from benchmarks.speed.clock import Clock
 from raysr.models.load import default_device
+from raysr.system.allocator import keep_freed_memory
 from raysr.training.device.precision import configure_device
 from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 
 
 def bare(setup):
@@ -29,7 +30,6 @@ def bare(setup):
 
 
 def load(setup):
-    configure_device(setup.world.device, deterministic=False)
     batches, began = setup.stream(position=0, loaders=0), time.process_time()
     while time.process_time() - began < 3:
         next(batches)
@@ -37,6 +37,7 @@ def load(setup):
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     experiment = raysr.load(sys.argv[2])
     {"bare": bare, "load": load}[sys.argv[1]](
         TrialSetup.load(experiment, World(default_device()), experiment.run_folder)

@@ -13,6 +13,7 @@ from raysr import __version__
 from raysr.cli.printing import say
 from raysr.cli.repeats import RefusingRepeats
 from raysr.errors import InputError, RunError
+from raysr.system.allocator import keep_freed_memory
 from raysr.system.notices import forwarding_logs
 
 # Each is the function of its name in the module of its name, unless that name is a built-in's.
@@ -50,6 +51,7 @@ def _top(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit status: 0 done, 1 failed, 2 bad input, 129, 130 or 143 interrupted."""
+    keep_freed_memory()
     with explaining_errors():
         app(args=arguments, prog_name="raysr")
 

@@ -28,7 +28,7 @@ def preview(
     from raysr.launch.opening.defaults import as_begun
     from raysr.launch.preview import choose_stage, preview_samples
     from raysr.models.load import stored_path
-    from raysr.storage.destinations import check_outputs, check_writable
+    from raysr.records.outputs import check_outputs, check_writable
 
     destination = stored_path(out)
     check_writable(destination, suffixes=[".png"])

@@ -1,103 +1,128 @@
-"""Everything that can be checked without training. Writes nothing to the run folder."""
+"""`raysr check`: all that a run would try before it trains, and its rehearsals in full. Writes nothing."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from functools import partial
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
 
-from raysr.config.user_code import is_reference
-from raysr.errors import InputError, RunError, under_key
+from raysr.config.stages import Stage, StageFile
+from raysr.errors import under_key
 from raysr.experiment.load import Experiment
-from raysr.launch.inputs import check_inputs
-from raysr.launch.sweep_check import describe_sweep
+from raysr.launch.backends.local import LocalBackend
+from raysr.launch.command import Command, check_folder
+from raysr.launch.estimate import Cost, describe_cost
+from raysr.launch.opening.folder import ChangedFile, has_learned
+from raysr.launch.preflight import prepare
+from raysr.launch.site import ThisProcess
+from raysr.launch.stages import StageFolders
+from raysr.launch.stand_ins import rehearse_in_full, try_stages
 from raysr.models.load import default_device
-from raysr.records.vacancy import check_vacant
+from raysr.records.folder import RunFolder
+from raysr.records.result import RunRecord
 from raysr.storage.destinations import check_writable
-from raysr.storage.paths import StoredPath
-from raysr.sweep.plan import representative_trials
+from raysr.storage.paths import StoredPath, near
+from raysr.sweep.plan import Plan
 from raysr.sweep.schedulers import checked_plan
-from raysr.tracking.store import sqlite_file, tracking_uri
-from raysr.training.device.precision import configure_device
-from raysr.training.device.world import World
-from raysr.training.interface.callbacks import Callbacks
-from raysr.training.interface.scores import as_scores
-from raysr.training.loop import scoring
-from raysr.training.trial import TrialSetup, describe_failure, parameter_counts
+from raysr.sweep.state import Sweep
+from raysr.tracking.store import sqlite_file
+from raysr.training.options import RunOptions
+from raysr.training.rehearsal import Rehearsal
+from raysr.training.trial import parameter_counts
+
+log = logging.getLogger(__name__)
 
 
-def check_experiment(experiment: Experiment, *, networks: bool = False) -> Iterator[str]:
+def check_experiment(
+    experiment: Experiment, *, networks: bool = False, accept_changes: bool = False
+) -> Iterator[str]:
     """Lines that describe what would run, each as soon as it is known. `networks` adds their layers."""
-    config, folder = experiment.config, experiment.run_folder
-    with experiment.locating_errors():
-        uri = tracking_uri(config)
-        check_output(experiment)
-        configure_device(default_device(), config.train.deterministic)
-        if uri and (store := sqlite_file(uri)):
-            with under_key("tracking.uri"):
-                check_writable(StoredPath(str(store.parent)), folder=True)
-        yield f"{config.name}: style {config.style}, to be written to {folder}"
-        yield f"tracking: {'on' if uri else 'off'}"
-        plan = checked_plan(experiment, sweep=True)
-        if len(representative_trials(plan)) > 1:
-            check_inputs(experiment, plan, resume_from=None)
-        setup = _alone(experiment, World(default_device()))
-        steps = setup.experiment.config.train.total_steps
-        epochs = steps / setup.steps_per_epoch
-        yield f"data: {len(setup.data):,} samples; {steps:,} steps are {epochs:,.1f} epochs"
-        style = setup.build()
-        for name, count in parameter_counts(style).items():
-            yield f"{name}: {count:,} parameters"
-            if networks:
-                yield from (f"  {line}" for line in repr(style.components.networks[name]).splitlines())
-        yield from style.describe()
-        if config.callbacks:
-            Callbacks(style)
-            yield f"callbacks: {', '.join(config.callbacks)}; built, but not called"
-        del style
-        with _explaining_failure():
-            setup.settle_precision()
-            setup.rehearse()
-            yield f"tried on {setup.world.device.type}: training and validation"
-            if config.tune is not None:
-                load = partial(_alone, world=setup.world)
-                yield from describe_sweep(experiment, plan, load, setup.world.device)
+    command = Command(experiment, LocalBackend(), RunOptions(accept_changes=accept_changes), listeners=())
+    whole = command.experiment  # under the defaults that a stored run began with
+    with whole.locating_errors():
+        with under_key("output"):
+            check_writable(whole.run_folder, folder=True)
+        check_folder(whole)
+    if any(map(_began_without_its_sweep, whole.each_stage)):
+        log.warning("%s began with `raysr train`, so `raysr tune` would be refused.", near(whole.run_folder))
+        command.options = replace(command.options, sweep=False)
+    folders = StageFolders(command) if whole.has_stages else None
+    finished = folders.finished() if folders else {}
+
+    def try_stage(stage: Stage, file: StageFile, plan: Plan, scratch: StoredPath) -> Iterator[str]:
+        if folders is None:
+            yield from _check(command, plan, scratch, networks)
+        else:
+            yield " ".join([f"stage '{stage.name}':", *file.notes])
+            yield from (
+                f"  {line}" for line in _check(folders.command_for(stage, file), plan, scratch, networks)
+            )
+
+    for name in finished:
+        assert folders is not None
+        with whole.naming_stage(name):
+            _prepare(
+                folders.command_for(whole.stages[name], whole.compose(whole.stages[name], finished)),
+                finished=True,
+            )
+        yield f"stage '{name}': It has finished."
+    yield from try_stages(whole, finished, try_stage, sweep=command.options.sweep)
 
 
-def check_output(experiment: Experiment, stages: Collection[str] = ()) -> None:
-    with experiment.locating_errors(), under_key("output"):
-        check_writable(experiment.run_folder, folder=True)
-    check_vacant(experiment.run_folder, stages)
+def _began_without_its_sweep(experiment: Experiment) -> bool:
+    record = RunRecord.find(experiment.run_folder) if experiment.has_sweep else None
+    return record is not None and record.kind == "single" and has_learned(record, experiment.run_folder)
 
 
-def rehearse_alone(experiment: Experiment, world: World) -> None:
-    setup = _alone(experiment, world)
-    with _explaining_failure():
-        if experiment.config.callbacks:
-            Callbacks(setup.build())
-        setup.settle_precision()
-        setup.rehearse()
-        # Some validators first call their added metrics in the baseline.
-        if experiment.config.added_metrics() or is_reference(experiment.config.style):
-            style = setup.build()
-            with scoring(style):
-                as_scores(style, "baseline", style.baseline())
+def _prepare(command: Command, *, finished: bool = False) -> Sweep:
+    with command.experiment.locating_errors():
+        opening = command.open_record(
+            checked_plan(command.experiment, sweep=command.sweep), finished=finished
+        )
+        given = (command.experiment, opening, ThisProcess(), command.options, command.first_code)
+        return prepare(*given, finished=finished, rehearsing=False).sweep
 
 
-def _alone(experiment: Experiment, world: World) -> TrialSetup:
-    """One process stands in for all the workers, so its micro-batches must be as small as theirs."""
-    config = experiment.config
-    setup = TrialSetup.load(experiment, world, experiment.run_folder / "t001")
-    shares = config.train.accumulate * config.resources.workers
-    alone = experiment.for_trial({"resources.workers": 1, "train.accumulate": shares})
-    setup.experiment = alone.in_steps(setup.steps_per_epoch)
-    return setup
-
-
-@contextmanager
-def _explaining_failure() -> Iterator[None]:
+def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool) -> Iterator[str]:
+    experiment, device = command.experiment, default_device()
+    config, uri, accepting = experiment.config, command.tracking_uri(), ""
+    if uri and (store := sqlite_file(uri)):
+        with experiment.locating_errors(), under_key("tracking.uri"):
+            check_writable(StoredPath(str(store.parent)), folder=True)
+    yield f"{config.name}: style {config.style}, to be written to {experiment.run_folder}"
+    yield f"tracking: {'on' if uri else 'off'}"
     try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        failure = describe_failure(error)
-        raise RunError(f"the trial step failed: {failure.message}\n\n{failure.traceback}") from error
+        sweep = _prepare(command)
+    except ChangedFile:  # what a sweep has left after a change is worth knowing before it is accepted
+        if not command.sweep:
+            raise
+        sweep = _prepare(replace(command, options=replace(command.options, accept_changes=True)))
+        accepting = ", with --accept-changes"
+    costs: list[Cost] = []
+    for trial, params in plan.items():
+        rehearsal = rehearse_in_full(experiment, trial, params, device, scratch)
+        if not costs:
+            yield from _describe(rehearsal, networks)
+        costs.append(Cost.of(rehearsal))
+        del rehearsal  # so that two trials' networks need not fit at once
+    yield f"tried on {device.type}: training and validation"
+    if command.sweep:
+        count, seeds = sweep.record.planned_trials, sweep.tune.seeds
+        repeats = f" ({count // seeds} settings x {seeds} seeds)" if seeds > 1 else ""
+        line = f"sweep: {count} trials{repeats}, judged by {' and '.join(config.objectives())}"
+        stored = RunFolder(experiment.run_folder).has_record
+        yield f"{line}; {len(sweep.remaining)} left to run{accepting}" if stored else line
+        if sweep.remaining:
+            yield from describe_cost(sweep, costs, device)
+
+
+def _describe(rehearsal: Rehearsal, networks: bool) -> Iterator[str]:
+    style = rehearsal.style
+    steps = style.config.train.total_steps
+    epochs = steps / style.components.steps_per_epoch
+    yield f"data: {rehearsal.samples:,} samples; {steps:,} steps are {epochs:,.1f} epochs"
+    for name, count in parameter_counts(style).items():
+        yield f"{name}: {count:,} parameters"
+        if networks:
+            yield from (f"  {line}" for line in repr(style.components.networks[name]).splitlines())
+    yield from style.describe()
+    if style.config.callbacks:
+        yield f"callbacks: {', '.join(style.config.callbacks)}; built, but not called"

@@ -2,31 +2,28 @@
 
 import logging
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from raysr.config.stages import StageFile
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
 from raysr.launch.driver import Driver
-from raysr.launch.inputs import check_continuation, check_inputs
-from raysr.launch.opening.changes import Inputs, compare_inputs
 from raysr.launch.opening.defaults import as_begun
-from raysr.launch.opening.fingerprints import ChangedInputs, CodeFingerprint, DataFingerprint
+from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.launch.opening.folder import Opening, open_record
 from raysr.launch.opening.repair import repair_weights
+from raysr.launch.preflight import Preparation, prepare
+from raysr.launch.site import Site
 from raysr.models.trust import remember_run
 from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
-from raysr.records.result import RunRecord
 from raysr.records.vacancy import check_vacant
 from raysr.storage.lock import locked
-from raysr.storage.paths import StoredPath, near
+from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import Plan
 from raysr.sweep.schedulers import checked_plan
-from raysr.sweep.state import Sweep
 from raysr.system.notices import forwarding_logs, notes_so_far
 from raysr.system.output import harmless_output
 from raysr.system.signals import StopRequest
@@ -45,15 +42,11 @@ log = logging.getLogger(__name__)
 class Backend(Protocol):
     """Where trials train: in this process, or on Ray."""
 
-    has_data: bool
-    """Whether this process sees the files that the trials will see."""
-
     def starting(self, command: "Command") -> AbstractContextManager[None]:
         """Get ready for one stage, before its folder is touched. The block holds all of that stage."""
 
-    def read_data(self, command: "Command", plan: Plan) -> dict[str, DataFingerprint]: ...
-
-    def rehearse(self, command: "Command", finished: Mapping[str, StageFile]) -> None: ...
+    def site(self, command: "Command") -> Site:
+        """Where its trials are tried beforehand."""
 
     def train(self, driver: Driver) -> None:
         """Run the trials that remain."""
@@ -113,15 +106,9 @@ class Command:
             finished=finished,
         )
 
-    def compare_inputs(self, record: RunRecord) -> Inputs:
-        """It writes nothing."""
-        files = CodeFingerprint.of(self.experiment).files
-        code = CodeFingerprint(files={name: self.first_code.files.get(name, files[name]) for name in files})
-
-        def read(experiment: Experiment, plan: Plan) -> dict[str, DataFingerprint]:
-            return self.backend.read_data(self, plan)
-
-        return compare_inputs(self.experiment, record, code, read, accepting=self.options.accept_changes)
+    @property
+    def site(self) -> Site:
+        return self.backend.site(self)
 
 
 @contextmanager
@@ -132,7 +119,6 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
     """
     experiment, folder = command.experiment, command.experiment.run_folder
 
-    data_is_here = command.backend.has_data and not finished
     listeners = [*command.listeners, Reporter(folder)]
 
     def show(text: str) -> None:
@@ -140,31 +126,27 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
             listener.notice(text)
 
     with harmless_output(), experiment.locating_errors(), forwarding_logs(show):
-        check_lasting(folder)
+        check_folder(experiment)
         uri = command.tracking_uri()
         plan = checked_plan(experiment, sweep=command.sweep)
-        if RunFolder(folder).has_stages:
-            message = f"{folder} holds a run in stages, and this file has none. Give it another `name`."
-            raise InputError(message, key="name")
-        check_vacant(folder)
-        continuing = RunFolder(folder).has_record
-        if data_is_here and not continuing:  # so that bad input leaves no folder behind
-            check_inputs(experiment, plan, command.options.resume_from)
-        with locked(folder, command.stop.ask):
+
+        def prepared() -> Preparation:
             opening = command.open_record(plan, finished=finished)
-            inputs = command.compare_inputs(opening.record)
-            if inputs.changes:
-                opening = _accepting(inputs.changes, opening, command, finished=finished)
-            sweep = Sweep(experiment, opening.record, opening.plan)
-            if finished:
-                sweep.remaining, sweep.record.status = {}, "finished"
-            if data_is_here and continuing and sweep.remaining:
-                check_continuation(experiment, opening, sweep.remaining)
+            return prepare(
+                experiment, opening, command.site, command.options, command.first_code, finished=finished
+            )
+
+        # A new run is checked before the lock, so that bad input leaves no folder behind.
+        ready = None if RunFolder(folder).has_record else prepared()
+        with locked(folder, command.stop.ask):
+            if ready is None or RunFolder(folder).has_record:
+                ready = prepared()
+            opening, sweep = ready.opening, ready.sweep
             repair_weights(experiment, opening.record)
             opening.write(experiment)
-            inputs.write(folder)
+            ready.inputs.write(folder)
             remember_run(experiment, opening.record.id)
-            driver = Driver(sweep, command.stop, replace(command.options, resume_from=opening.resume_from))
+            driver = Driver(sweep, command.stop, ready.options)
             with (
                 _logging(folder, listeners) if sweep.remaining else nullcontext(),
                 _tracking(uri, driver, command) as trackers,
@@ -176,24 +158,19 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
                     delete_checkpoints(folder / trial.id)
 
 
-def _accepting(changes: list[str], opening: Opening, command: Command, *, finished: bool) -> Opening:
-    folder = command.experiment.run_folder
-    if not command.options.accept_changes:
-        raise ChangedInputs(folder, changes)
-    for change in changes:
-        log.warning("Accepted for %s: %s", near(folder), change)
-    if not finished:
-        opening.record.reopen_trials()
-    return replace(opening, changed=True)
-
-
-def check_lasting(folder: StoredPath) -> None:
+def check_folder(experiment: Experiment) -> None:
+    """Refuses a run folder that would not last, or that holds something else."""
+    folder = experiment.run_folder
     if folder.local is not None and {"runtime_resources", "working_dir_files"} <= set(folder.local.parts):
         raise InputError(
             f"{folder} lies in the job's temporary folder, which Ray deletes. Use output=s3://bucket/runs, "
             "or an absolute path on a disk that all nodes share.",
             key="output",
         )
+    if RunFolder(folder).has_stages and not experiment.has_stages:
+        message = f"{folder} holds a run in stages, and this file has none. Give it another `name`."
+        raise InputError(message, key="name")
+    check_vacant(folder, experiment.stages if experiment.has_stages else ())
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from raysr.sweep.schedulers import TrialResults
 from raysr.sweep.state import Sweep
 from raysr.system.signals import StopRequest
 from raysr.training.checkpoint.history import read_history
-from raysr.training.options import RunOptions
+from raysr.training.options import TrialOptions
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Driver:
 
     clock = staticmethod(time.monotonic)
 
-    def __init__(self, sweep: Sweep, stop: StopRequest, options: RunOptions) -> None:
+    def __init__(self, sweep: Sweep, stop: StopRequest, options: TrialOptions) -> None:
         self.sweep = sweep
         self.folder = sweep.experiment.run_folder
         self.options = options

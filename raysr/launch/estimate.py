@@ -1,218 +1,124 @@
-"""What a sweep will cost in steps, time and disk, from a few timed steps and a save of each kind of trial."""
+"""What a sweep will cost in steps, time and disk: its rehearsals' measurements, multiplied."""
 
-import dataclasses
-import itertools
+import logging
 import math
 import random
+import shutil
 import statistics
-import tempfile
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
 
 import torch
 
-from raysr.config.domains import signature
-from raysr.config.gates import gates_in
-from raysr.data.stream import BatchStream
+from raysr.config.sections import TrainConfig
 from raysr.experiment.load import Experiment
-from raysr.records.reports import Report
-from raysr.records.result import without_seed
+from raysr.records.folder import TrialFolder
 from raysr.storage.paths import StoredPath
-from raysr.sweep.plan import Params, Plan, kinds_and_counts
-from raysr.training.checkpoint.checkpointer import Checkpointer
-from raysr.training.interface.components import Interruption
-from raysr.training.interface.style import Style, StyleConfig
-from raysr.training.loop import Verdict, draw, scoring, take_step
-from raysr.training.progress import Progress
-from raysr.training.trial import TrialSetup
+from raysr.sweep.state import Sweep
+from raysr.tracking.store import sqlite_file, tracking_uri
+from raysr.training.device.precision import device_name
+from raysr.training.rehearsal import VALIDATION_SECONDS, Rehearsal
+from raysr.views.wording import format_bytes, format_seconds
 
-clock = time.perf_counter
+log = logging.getLogger(__name__)
 
 _TRIALS_READ = 256
-_KINDS_TIMED, _PHASES_TIMED, _STEPS_TIMED = 16, 4, 8
-_STEPS_LOOKED_AT = 1000
-# Limits in seconds: for the steps of one phase, for a validation, and for all of the timing.
-_PHASE_SECONDS, VALIDATION_SECONDS, _ALL_SECONDS = 0.5, 5, 60
 
 
 @dataclass(frozen=True)
-class _Cost:
-    """What was measured of one kind of trial. Sizes are in bytes."""
+class Cost:
+    """What a rehearsal in full has measured. Sizes are in bytes."""
 
     samples_per_epoch: float
     step_seconds: float
     validation_seconds: float
-    """With its pictures and its save. NaN if it took too long to wait for."""
     checkpoint: float
     weights: float
+    per_validation: float
+    """The outputs that a validation saves."""
     pictures: float
-    outputs: float
+
+    @classmethod
+    def of(cls, rehearsal: Rehearsal) -> "Cost":
+        components = rehearsal.style.components
+        trial = TrialFolder(components.folder)
+        saved = (trial.checkpoints, trial.weights("last"), trial.validation_outputs(1), trial.pictures)
+        samples = components.steps_per_epoch * components.train.batch_size
+        return cls(samples, rehearsal.step_seconds, rehearsal.validation_seconds, *map(_size, saved))
 
 
-@dataclass
-class Estimate:
-    """Sums over the trials that have yet to run. Sizes are in bytes."""
-
-    steps: float = 0
-    """If none is stopped early. The times and sizes are for that case too."""
-    steps_with_stops: float = 0
-    step_seconds: float = 0
-    validations: float = 0
-    validation_seconds: float = 0
-    """NaN if a validation took too long to wait for."""
-    checkpoints: float = 0
-    other_files: float = 0
-    in_mlflow: float = 0
+def _size(path: StoredPath) -> int:
+    assert path.local is not None
+    return sum(file.stat().st_size for file in (path.local, *path.local.rglob("*")) if file.is_file())
 
 
-def estimate_sweep(
-    sweep: Experiment, plan: Plan, steps_taken: Mapping[str, int], load: Callable[[Experiment], TrialSetup]
-) -> Estimate:
-    """Of a large sweep, a random sample stands for all. A kind that is not timed costs the mean."""
-    sample = random.Random(0).sample(list(plan), min(len(plan), _TRIALS_READ))
-    trials = {name: sweep.for_trial(plan[name]) for name in sample}
-    kinds = {name: signature(kinds_and_counts(without_seed(plan[name]))) for name in sample}
-    costs: dict[str, _Cost] = {}
-    began = clock()
-    for name, trial in trials.items():
-        if (
-            kinds[name] not in costs
-            and len(costs) < _KINDS_TIMED
-            and (not costs or clock() < began + _ALL_SECONDS)
-        ):
-            validating = not any(math.isnan(cost.validation_seconds) for cost in costs.values())
-            with trial.locating_errors(), _naming(name, plan[name]):
-                costs[kinds[name]] = _measure(load(trial), validating=validating)
-    timed = [dataclasses.astuple(costs[kind]) for kind in kinds.values() if kind in costs]
-    mean = _Cost(*map(statistics.fmean, zip(*timed, strict=True)))
-    each = []
-    for name, trial in trials.items():
-        cost = costs.get(kinds[name], mean)
-        config = trial.in_steps(cost.samples_per_epoch / trial.config.train.batch_size).config
-        each.append(dataclasses.astuple(_of_trial(config, cost, steps_taken.get(name, 0), len(plan))))
-    return Estimate(*(statistics.fmean(column) * len(plan) for column in zip(*each, strict=True)))
+def describe_cost(sweep: Sweep, costs: Sequence[Cost], device: torch.device) -> Iterator[str]:
+    """For the remaining trials, if none is stopped early. Each costs the mean of the rehearsed kinds."""
+    cost = Cost(*map(statistics.fmean, zip(*map(astuple, costs), strict=True)))
+    tune, totals = sweep.tune, _totals(sweep, cost)
+    budget = f"; tune.step_budget is {tune.step_budget:,}" if tune.step_budget else ""
+    yield f"steps: at most {totals['steps']:,.0f}{budget}"
 
-
-@contextmanager
-def _naming(trial: str, params: Params) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        error.add_note(f"That is trial {trial}, with {params}.")
-        raise
-
-
-def _of_trial(config: StyleConfig, cost: _Cost, taken: int, rivals: int) -> Estimate:
-    train, total = config.train, config.train.total_steps
-
-    def times(interval: int | None) -> int:
-        """How often something is still due that also happens at the last step."""
-        interval = interval or train.validation_interval
-        return max(math.ceil(total / interval) - taken // interval, 0)
-
-    steps, validations = max(total - taken, 0), times(None)
-    pictures = times(train.pictures_every) * cost.pictures
-    kept = total // train.keep_every - taken // train.keep_every if train.keep_every else 0
-    # A trial keeps its last two checkpoints and its best, and MLflow the last and the best.
-    checkpoints = min(3, max(times(train.checkpoint_every), validations))
-    return Estimate(
-        steps=steps,
-        steps_with_stops=_steps_with_stops(config, taken, rivals),
-        step_seconds=steps * cost.step_seconds,
-        validations=validations,
-        validation_seconds=validations * cost.validation_seconds,
-        checkpoints=checkpoints * cost.checkpoint,
-        other_files=(2 + kept) * cost.weights + pictures + validations * cost.outputs,
-        in_mlflow=2 * (cost.checkpoint + cost.weights) + pictures,
+    seconds, untimed = totals["steps"] * cost.step_seconds, ""
+    if math.isnan(cost.validation_seconds):
+        untimed = (
+            f", without up to {totals['validations']:,.0f} validations of over {VALIDATION_SECONDS} s each"
+        )
+    else:
+        seconds += totals["validations"] * cost.validation_seconds
+    where = (
+        f"one {device_name(device)}" if device.type == "cuda" else f"{torch.get_num_threads()} CPU thread(s)"
     )
+    stops = f", less the early stops of {tune.scheduler.type}" if tune.scheduler.type != "none" else ""
+    budget = f"; tune.time_budget is {format_seconds(tune.time_budget)}" if tune.time_budget else ""
+    yield f"time: about {format_seconds(seconds)} on {where}{stops}{untimed}{budget}"
+    yield _disk(sweep, totals)
 
 
-def _steps_with_stops(config: StyleConfig, taken: int, rivals: int) -> float:
-    """A trial's mean length under successive halving, which `asha` comes near."""
-    assert config.tune is not None
-    scheduler, going = config.tune.scheduler, rivals
-    ends = list(config.round_ends()) if scheduler.type in ("asha", "halving") else []
-    steps = 0.0
-    for start, end in itertools.pairwise([0, *ends, config.train.total_steps]):
-        steps += max(end - max(start, taken), 0) * going / rivals
-        going = math.ceil(going / scheduler.reduction) if end > taken else going
-    return steps
+def _totals(sweep: Sweep, cost: Cost) -> dict[str, float]:
+    """Sums over the remaining trials. Of a large sweep, only a random sample is read."""
+    plan, sums = sweep.remaining, Counter[str]()
+    sample = random.Random(0).sample(list(plan), min(len(plan), _TRIALS_READ))
+    for name in sample:
+        trial = sweep.experiment.for_trial(plan[name])
+        train = trial.in_steps(cost.samples_per_epoch / trial.config.train.batch_size).config.train
+        sums.update(_of_trial(train, sweep.trials[name].steps if name in sweep.trials else 0, cost))
+    return {key: value * len(plan) / len(sample) for key, value in sums.items()}
 
 
-class _Deadline:
-    """A channel to nobody, which interrupts a validation that takes too long."""
-
-    at = math.inf
-
-    def send(self, report: Report) -> None:
-        return None
-
-    def interrupted(self) -> bool:
-        return clock() > self.at
-
-    def verdict(self) -> Verdict:
-        return "continue"
-
-
-def _measure(setup: TrialSetup, *, validating: bool) -> _Cost:
-    with tempfile.TemporaryDirectory(prefix="raysr-") as scratch:
-        folder, deadline = Path(scratch), _Deadline()
-        setup = dataclasses.replace(setup, folder=StoredPath(scratch))
-        setup.settle_precision()
-        style = setup.build(deadline)
-        with closing(setup.stream(position=0, loaders=0)) as batches:
-            phases = _phases(style.config)
-            seconds = [_step_seconds(style, step, batches) for step in phases]
-        validation = _validation_seconds(style, deadline) if validating else math.nan
-        began, checkpointer = clock(), Checkpointer(style)
-        with checkpointer.writer:
-            checkpointer.write_pictures(1, draw(style, 1), deadline.send)
-            checkpointer.save(Progress(step=1), deadline.send)
-            validation += clock() - began
-        sizes = [
-            sum(file.stat().st_size for file in folder.glob(pattern))
-            for pattern in ("checkpoints/*", "*.safetensors", "pictures/**/*.png", "validation/**/*.*")
-        ]
-    samples = setup.steps_per_epoch * style.config.train.batch_size
-    return _Cost(samples, statistics.fmean(seconds, phases.values()), validation, *sizes)
+def _of_trial(train: TrainConfig, taken: int, cost: Cost) -> dict[str, float]:
+    steps = max(train.total_steps - taken, 0)
+    validations = math.ceil(steps / train.validation_interval)
+    pictures = math.ceil(steps / (train.pictures_every or train.validation_interval)) * cost.pictures
+    kept = steps // train.keep_every if train.keep_every else 0
+    saves = max(validations, steps // (train.checkpoint_every or train.validation_interval))
+    return {
+        "steps": steps,
+        "validations": validations,
+        # A trial keeps its last two checkpoints and its best, and MLflow the last and the best.
+        "checkpoints": min(3, saves) * cost.checkpoint,
+        "other files": (2 + kept) * cost.weights + pictures + validations * cost.per_validation,
+        "in MLflow": 2 * (cost.checkpoint + cost.weights) + pictures,
+    }
 
 
-def _phases(config: StyleConfig) -> dict[int, int]:
-    """The first step of each common set of active losses and optimizers, and its weight among the steps."""
-    gates, total = [gate for _, gate in gates_in(config)], config.train.total_steps
-    firsts: dict[tuple[bool, ...], int] = {}
-    steps = sorted(random.Random(0).sample(range(1, total + 1), min(total, _STEPS_LOOKED_AT)))
-    counts = Counter(firsts.setdefault(tuple(gate.is_open(step) for gate in gates), step) for step in steps)
-    return dict(sorted(counts.most_common(_PHASES_TIMED)))
+def _disk(sweep: Sweep, totals: dict[str, float]) -> str:
+    size, trials = totals["checkpoints"] + totals["other files"], len(sweep.remaining)
+    line = f"disk: about {format_bytes(size)}"
+    if (kept := sweep.tune.keep_checkpoints) is not None and kept < trials:
+        final = totals["other files"] + totals["checkpoints"] * kept / trials
+        line += f", and {format_bytes(final)} once it has finished"
+    if uri := tracking_uri(sweep.experiment.config):
+        line += f"; {format_bytes(totals['in MLflow'])} more in MLflow"
+        size += totals["in MLflow"] if sqlite_file(uri) else 0
+    _warn_about_room(sweep.experiment, size)
+    return line
 
 
-def _step_seconds(style: Style[Any], step: int, batches: BatchStream) -> float:
-    """The median, without the first, which sets things up."""
-    device, seconds = style.components.device, list[float]()
-    while len(seconds) < 2 or (len(seconds) <= _STEPS_TIMED and sum(seconds[1:]) < _PHASE_SECONDS):
-        began, waited = clock(), batches.waited
-        take_step(style, step, batches)
-        torch.get_device_module(device).synchronize(device)
-        # Beside a GPU, other processes load the data meanwhile.
-        seconds.append(clock() - began - (batches.waited - waited) * (device.type == "cuda"))
-    return statistics.median(seconds[1:])
-
-
-def _validation_seconds(style: Style[Any], deadline: _Deadline) -> float:
-    try:
-        with scoring(style):
-            deadline.at = clock() + VALIDATION_SECONDS
-            style.baseline()  # it fills the caches that every validation then has
-            began = clock()
-            deadline.at = began + VALIDATION_SECONDS
-            style.evaluate(1, brief=False)
-        return clock() - began
-    except Interruption:
-        return math.nan
-    finally:
-        deadline.at = math.inf
+def _warn_about_room(experiment: Experiment, size: float) -> None:
+    if (folder := experiment.run_folder.local) is not None:
+        free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+        if size > free:
+            needs = f"the sweep can need {format_bytes(size)}, but {format_bytes(free)} are free"
+            log.warning("%s in %s. Make room, or choose another `output`.", needs, experiment.config.output)

@@ -5,12 +5,13 @@ from contextlib import closing
 
 from torch import Tensor
 
-from raysr.data.plain import as_given, open_stream
+from raysr.data.custom import as_given
+from raysr.data.stream import BatchStream
 from raysr.errors import InputError, suggest
 from raysr.experiment.load import Experiment
 from raysr.models.load import default_device
 from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,6 @@ def preview_samples(experiment: Experiment, count: int) -> Tensor:
     with experiment.locating_errors():
         setup = TrialSetup.load(experiment, World(device), experiment.run_folder)
         to_float = experiment.config.train.to_float
-        with closing(open_stream(setup.data, batch_size=count, device=device, to_float=to_float)) as batches:
+        with closing(BatchStream(setup.data, batch_size=count, device=device, to_float=to_float)) as batches:
             (batch,) = next(batches)
         return experiment.style.preview(setup.experiment.config, as_given(setup.data), batch)

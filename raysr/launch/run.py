@@ -8,13 +8,13 @@ from dataclasses import replace
 from raysr.config.stages import Stage, StageFile
 from raysr.errors import RunError
 from raysr.experiment.load import Experiment
-from raysr.launch.command import Backend, Command, check_lasting, open_driver
+from raysr.launch.command import Backend, Command, check_folder, open_driver
 from raysr.launch.stages import StageFolders, as_trained
+from raysr.launch.stand_ins import rehearse_ahead
 from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
 from raysr.records.result import RunRecord
 from raysr.records.stages import ONLY_STAGE, Run
-from raysr.records.vacancy import check_vacant
 from raysr.storage.lock import locked
 from raysr.storage.paths import near
 from raysr.sweep.schedulers import check_external
@@ -59,8 +59,7 @@ def _run_in_own_folders(command: Command) -> Run:
     experiment, folder = command.experiment, command.experiment.run_folder
     with harmless_output(), forwarding_logs(command.show), ExitStack() as held:
         with experiment.locating_errors():
-            check_lasting(folder)
-            check_vacant(folder, experiment.stages)
+            check_folder(experiment)
             if continuing := RunFolder(folder).has_stages:
                 held.enter_context(locked(folder, command.stop.ask))
         folders = StageFolders(command)
@@ -68,7 +67,7 @@ def _run_in_own_folders(command: Command) -> Run:
         waiting = [stage for stage in experiment.stages.values() if stage.name not in finished]
         if len(waiting) > 1:  # the next one to train checks itself
             log.info("Checking the stages %s before any trains.", ", ".join(stage.name for stage in waiting))
-            command.backend.rehearse(command, finished)
+            rehearse_ahead(experiment, finished, command.site, sweep=command.sweep)
         if not continuing:  # only now, so that bad input leaves no folder behind
             with experiment.locating_errors():
                 held.enter_context(locked(folder, command.stop.ask))

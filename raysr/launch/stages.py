@@ -12,6 +12,7 @@ from raysr.config.user_code import is_reference
 from raysr.errors import InputError
 from raysr.launch.command import Command
 from raysr.launch.opening.folder import ChangedFile, has_learned, stop_is_lifted
+from raysr.launch.preflight import input_changes
 from raysr.records.folder import RunFolder, TrialFolder
 from raysr.records.result import RunRecord, Settings
 from raysr.records.stages import DefaultWeights, StageList, StageStart
@@ -108,7 +109,7 @@ class StageFolders:
                 if (
                     ended and not later and command.options.accept_changes
                 ):  # under other inputs it is scored again
-                    ended = not command.compare_inputs(record).changes
+                    ended = not input_changes(command.experiment, record, command.site, command.first_code)
                 if ended and record.best:
                     finished[name] = as_trained(file.won_by(record.shipped_params(record.best)))
                 else:

@@ -172,6 +172,10 @@ class TrialFolder:
         files = _matching(self.path / "history", r"until-(\d+)\.json")
         return [file for step, file in files.items() if int(step) >= since]
 
+    @property
+    def pictures(self) -> StoredPath:
+        return self.path / "pictures"
+
     def validation_outputs(self, step: int) -> StoredPath:
         return self.path / f"validation/step-{step:09d}"
 

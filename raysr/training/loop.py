@@ -7,14 +7,14 @@ from typing import Any, Literal, Protocol
 import torch
 from torch import Tensor
 
+from raysr.data.seeding import seed_everything, seeded
 from raysr.data.stream import BatchStream
 from raysr.errors import InputError, under_key
-from raysr.records.formats import checkpoint_name
+from raysr.records.folder import checkpoint_name
 from raysr.records.reports import Logged, Measured, Report, Status, Validated
 from raysr.system.heartbeat import beat
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.device.polling import FlagPoll
-from raysr.training.device.randomness import seed_everything, seeded
 from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.components import Interruption
 from raysr.training.interface.pictures import as_picture

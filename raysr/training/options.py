@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from raysr.storage.paths import StoredPath
     from raysr.training.interface.callbacks import Callback
+    from raysr.training.setup import Choices
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,20 @@ class RunOptions:
     """Those that were given from Python. They run after the file's."""
     source_tags: dict[str, str] | None = None
     """The git commit, where the code was packed on another machine."""
+
+
+@dataclass(frozen=True)
+class TrialOptions:
+    """All that a trial is told beside its experiment."""
+
+    run: RunOptions = RunOptions()
+    round_after: int | None = None
+    """In a sweep in rounds: pause at the end of the round that follows this step."""
+    under_way: bool = False
+    """Whether any trial of the run has saved. Some mistakes of a style then only draw a note."""
+    began_in_fp32: bool = False
+    """Whether the run's trials stay in fp32 on a CPU under `train.precision: auto`."""
+    code_edited: bool = False
+    """Whether a change of the user's code was accepted, so that saved scores may be other code's."""
+    rehearsed: "Choices | None" = None
+    """The result of this trial's rehearsal, if that took place before the run folder was written."""

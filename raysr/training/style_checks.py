@@ -1,9 +1,8 @@
-"""The rehearsal of a user's own style, which names an author's mistakes before step 1."""
+"""The checks of a rehearsal, which name the mistakes of a style's author before step 1."""
 
 import json
 import logging
 import math
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -17,10 +16,6 @@ from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from raysr.errors import InputError
-from raysr.launch.opening.folder import has_learned
-from raysr.records.stages import read_record
-from raysr.storage.paths import StoredPath
-from raysr.styles.catalog import saved_model
 from raysr.training.device.world import World
 from raysr.training.interface.components import Components
 from raysr.training.interface.saved_model import SavedModel, TensorSignature
@@ -59,27 +54,25 @@ def check_attributes(style: Style[Any]) -> None:
     name = type(style).__name__
     if "added" not in vars(style):
         raise _mistake(f"{name}.__init__ must begin with super().__init__(config, components, data).")
-    for attribute in vars(style).keys() & {key for key in dir(Style) if callable(getattr(Style, key))}:
-        raise _mistake(f"`self.{attribute}` of {name} hides the method of that name. Call it something else.")
+    if hiding := sorted(key for key in vars(style) if key in dir(Style) and callable(getattr(Style, key))):
+        raise _mistake(f"`self.{hiding[0]}` of {name} hides the method of that name. Call it something else.")
     if not isinstance(style.components, Components) or not isinstance(style.added, list):
         raise _mistake(f"{name} overwrites `self.components` or `self.added`, which raysr uses.")
 
 
-def rehearse_own(style: Style[Any], steps: Sequence[int], batches: Iterator[list[Any]]) -> None:
-    """Take `steps` and the first few, evaluate, and load the model again. Every rank must call this."""
+def check_training(
+    style: Style[Any], steps: Sequence[int], batches: Iterator[list[Any]], *, under_way: bool
+) -> None:
+    """Takes `steps` and the first few. Every rank must call this."""
     check_starting_weights(style.components.networks)
     first = _STEPS_TOGETHER if style.components.world.size > 1 else _STEPS_ALONE
     _check_parts(style)
-    before, first_weights = _plain_attributes(style), _weight_sums(style)
+    first_weights = _weight_sums(style)
     _check_steps(style, sorted({*steps, *range(1, min(first, style.config.train.total_steps) + 1)}), batches)
-    _check_state_is_saved(style, before)
     _check_parts(style)  # a step may have made more
-    _check_untrained(style, first_weights)
+    _check_untrained(style, first_weights, under_way)
     _check_same_weights(style)
     _warn_about_differing_state(style)
-    _check_scores(style)
-    if style.components.world.is_chief:
-        _check_model(style)
 
 
 def _held(value: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -87,7 +80,8 @@ def _held(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, nn.Module | nn.Parameter | torch.optim.Optimizer):
         yield path, value
     elif isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        items = value if isinstance(value, dict) else dict(enumerate(value))
+        for key, item in items.items():
             yield from _held(item, f"{path}[{key!r}]")
 
 
@@ -130,19 +124,14 @@ def _weight_sums(style: Style[Any]) -> dict[str, list[float]]:
     }
 
 
-def _is_under_way(style: Style[Any]) -> bool:
-    folder = StoredPath(style.config.output) / style.config.name
-    return has_learned(read_record(folder), folder)
-
-
-def _check_untrained(style: Style[Any], first_weights: dict[str, list[float]]) -> None:
+def _check_untrained(style: Style[Any], first_weights: dict[str, list[float]], under_way: bool) -> None:
     """A network that would keep its first weights for good is refused, unless the run is under way."""
     trained, weights = _trained(style.components), _weight_sums(style)
     advice = "Pass it to components.add_updater, or freeze it with requires_grad_(False)."
     for key, network in style.components.networks.items():
         if any(each.requires_grad and each not in trained for each in network.parameters()):
             idle = key in weights and weights[key] == first_weights.get(key)
-            if idle and not _is_under_way(style):
+            if idle and not under_way:
                 raise _mistake(f"nothing trains the network '{key}'. {advice}")
             log.warning(f"No updater trains all of the network '{key}'. {advice}")
 
@@ -195,6 +184,8 @@ def _check_steps(style: Style[Any], steps: list[int], batches: Iterator[list[Any
                 error.add_note("next(batches) is a list of micro-batches. Unpack each in the objective.")
             raise
         together("has ended the step")
+    for updater in components.updaters.values():
+        del updater.update
 
     drawn, declared = acts.count("draws a batch"), style.batches_per_step(style.config)
     if not drawn:
@@ -217,52 +208,6 @@ def _as_terms(terms: Any, updater: str) -> Any:
             f"{{'l1': loss}}, not {terms!r:.80}."
         )
     return terms
-
-
-def _plain_attributes(style: Style[Any]) -> dict[str, Any]:
-    """Enough of each attribute to tell that it has changed."""
-    components = style.components
-    saved = (*components.networks.values(), *(average.module for average in components.averages.values()))
-    registered = {part for network in saved for part in network.modules()}
-    held = components.saved_parameters()
-
-    def mark(value: Any) -> Any:
-        if isinstance(value, nn.Module):  # by value, since a write through `.data` leaves the version
-            parts = (part for part in value.modules() if part not in registered)
-            tensors = (each for part in parts for each in (*part.parameters(False), *part.buffers(False)))
-            readable = (each.detach() for each in tensors if each not in held and not each.is_meta)
-            return [
-                repr((each.float() if each.is_floating_point() else each).sum().item()) for each in readable
-            ]
-        if isinstance(value, torch.Generator):
-            return mark(value.get_state().numpy())
-        if isinstance(value, np.random.Generator):
-            return repr(value.bit_generator.state)
-        if isinstance(value, Tensor):
-            return id(value), value.is_inference() or value._version
-        if isinstance(value, np.ndarray):
-            return hash(value.tobytes())
-        if isinstance(value, dict | list | tuple):
-            return [mark(each) for each in (value.values() if isinstance(value, dict) else value)]
-        if isinstance(value, int | float | str):
-            return repr(value)
-        return len(value) if isinstance(value, set | deque) else None
-
-    return {key: mark(value) for key, value in vars(style).items() if not key.startswith("_")}
-
-
-def _check_state_is_saved(style: Style[Any], before: dict[str, Any]) -> None:
-    """State that every restart would lose is refused, unless the run is under way."""
-    changed = [key for key, mark in _plain_attributes(style).items() if before.get(key) != mark]
-    if changed and type(style).state_dict is Style.state_dict:
-        message = (
-            f"{type(style).__name__}.step changes self.{', self.'.join(changed)}, which no checkpoint holds, "
-            "so a continued run would lose it. Add state_dict and load_state_dict, or begin the name with "
-            "`_` if it need not be kept."
-        )
-        if not _is_under_way(style):
-            raise _mistake(message)
-        log.warning(message)
 
 
 def _differs(state: Any, world: World) -> bool:
@@ -307,7 +252,8 @@ def _recording_calls() -> Iterator[set[nn.Module]]:
         yield called
 
 
-def _check_scores(style: Style[Any]) -> None:
+def check_scores(style: Style[Any]) -> None:
+    """Evaluates briefly. Every rank must call this."""
     config, components, name = style.config, style.components, type(style).__name__
     if not config.set_names():
         return
@@ -334,13 +280,15 @@ def _check_scores(style: Style[Any]) -> None:
                 )
 
 
-def _check_model(style: Style[Any]) -> None:
+def check_model(style: Style[Any]) -> None:
     name, saved = type(style).__name__, style.saved_model()
     if not (isinstance(saved, tuple) and isinstance(saved[0], nn.Module) and isinstance(saved[-1], dict)):
         raise _mistake(f"{name}.saved_model must return a module and a dict, such as (network, {{}}).")
     module, values = saved
-    for key in values.keys() & _DESCRIPTION_KEYS:
-        raise _mistake(f"{name}.saved_model gives the key '{key}', which raysr writes itself. Rename it.")
+    if taken := sorted(values.keys() & _DESCRIPTION_KEYS):
+        raise _mistake(
+            f"{name}.saved_model gives the key '{taken[0]}', which raysr writes itself. Rename it."
+        )
     for key, network in style.components.networks.items():
         if key in style.components.averages and network in set(module.modules()):
             raise _mistake(
@@ -352,11 +300,8 @@ def _check_model(style: Style[Any]) -> None:
         description = json.loads(json.dumps(values | style.Model.record(style, module) | common))
     except TypeError as error:
         raise _mistake(f"{name}.saved_model and {name}.facts must give JSON values: {error}.") from None
-    try:
-        model = saved_model(description, style.components.folder / "last.safetensors")
-        model.load(module.state_dict(), torch.device("cpu"))
-    except InputError as error:
-        raise _mistake(f"its saved model would not load again: {error}") from error
+    model = style.Model(description, style.components.folder)
+    model.style, model.module, model.device = type(style), module, style.components.device
     _check_signature(model, name)
 
 

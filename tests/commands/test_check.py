@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import raysr
-from raysr.launch import estimate
 from raysr.styles.catalog import STYLES
+from raysr.training import rehearsal
 from raysr.views.wording import format_bytes
 from tests.harness import experiment_from, write_experiment
 from tests.parts import TINY
@@ -38,12 +38,12 @@ def slow_loss(output, target):
 @pytest.fixture
 def check(raysr_command, tmp_path, monkeypatch):
     """The lines of the command by their first word, on a clock that only `Timed` and `slow_loss` move."""
-    monkeypatch.setattr(estimate, "clock", lambda: NOW[0])
+    monkeypatch.setattr(rehearsal, "clock", lambda: NOW[0])
     monkeypatch.setattr("raysr.views.report.reporter.report_html", lambda study: None)
 
-    def lines(tune, *overrides, base=CLIMB):
+    def lines(tune, *overrides, base=CLIMB, status=0):
         file = write_experiment(tmp_path, base | {"tune": {"max_concurrent": 1} | tune})
-        printed = raysr_command("check", file, *overrides)
+        printed = raysr_command("check", file, *overrides, status=status)
         return dict(line.split(": ", 1) for line in printed.out.splitlines()[:-1]) | {"notes": printed.err}
 
     return lines
@@ -52,14 +52,14 @@ def check(raysr_command, tmp_path, monkeypatch):
 TIMED = f"generator.type={__name__}:Timed"
 
 
-def test_the_time_is_that_of_each_kind_of_trial_and_each_phase(check, tmp_path):
-    space = {"generator.seconds": {"grid": [1, 3]}, "train.steps": {"grid": [16, 32]}}
+def test_the_time_is_that_of_the_busiest_step_of_the_kinds_of_trial(check, tmp_path):
+    space = {"generator.seconds": {"grid": [1, 3]}}
     late = f"losses.late={{type: '{__name__}:slow_loss', after: 13}}"
     lines = check({"space": space, "seeds": 3}, TIMED, late)
-    assert lines["sweep"] == "12 trials (4 settings x 3 seeds), judged by grey/psnr"
-    assert lines["steps"] == "at most 288"
-    # Each seed has (16 + 32) x (1 + 3) s for the network, and 2 x (4 + 20) x 2 s for the late loss.
-    assert re.fullmatch(r"about 14m24s on \d+ CPU thread\(s\)", lines["time"])
+    assert lines["sweep"] == "6 trials (2 settings x 3 seeds), judged by grey/psnr"
+    assert lines["steps"] == "at most 96"
+    # A step takes 1 or 3 s for the network, and 2 s for the late loss.
+    assert re.fullmatch(r"about 6m24s on \d+ CPU thread\(s\), less the early stops of asha", lines["time"])
     assert not (tmp_path / "runs").exists()
 
 
@@ -75,12 +75,9 @@ def test_validations_count_unless_one_is_too_long_to_wait_for(check):
     assert slow.startswith("about 0m32s on") and slow.endswith("without up to 8 validations of over 5 s each")
 
 
-def test_the_steps_with_early_stops_are_those_that_halving_takes(check, tmp_path):
-    tune = {"scheduler": "halving", "space": rates(0.01, 0.02, 0.03, 0.04, 0.005), "step_budget": 1000}
-    said = check(tune)["steps"]
-    taken = sum(steps for _, steps in outcomes(sweep(tmp_path, tune)))
-    assert said == f"at most 80, and about {taken} with the early stops of halving; tune.step_budget is 1,000"
-    assert taken < 80
+def test_each_trial_counts_with_its_own_length(check):
+    tune = {"scheduler": "none", "space": {"train.steps": {"grid": [16, 32]}}, "step_budget": 1000}
+    assert check(tune)["steps"] == "at most 48; tune.step_budget is 1,000"
 
 
 def test_a_large_sweep_in_epochs_is_counted_from_a_sample(check):
@@ -98,7 +95,7 @@ def test_a_sweep_that_has_begun_is_asked_only_for_what_is_left(check, tmp_path):
     lines = check(grown)
     assert lines["sweep"] == "3 trials, judged by grey/psnr; 2 left to run, with --accept-changes"
     assert lines["steps"] == f"at most {left + 16}"
-    assert "`raysr tune` would be refused" in check(first, "scoring.border=0")["notes"]
+    assert "could not be compared" in check(first, "scoring.border=0", status=2)["notes"]
     assert stored == {file: file.read_bytes() for file in tmp_path.glob("runs/**/*") if file.is_file()}
     sweep(tmp_path, first)
     assert check(first)["sweep"].endswith("; 0 left to run") and "time" not in check(first)
@@ -112,9 +109,7 @@ def test_the_disk_is_near_what_the_sweep_then_takes(check, tmp_path, monkeypatch
     size = sum(file.stat().st_size for file in tmp_path.glob("runs/**/*") if file.is_file())
     assert float(said[1]) * 1e6 == pytest.approx(size, rel=0.05)
     usage = shutil.disk_usage(tmp_path)._replace(free=10**6)
-    monkeypatch.setattr(
-        "raysr.launch.sweep_check.shutil", type("shutil", (), {"disk_usage": lambda _: usage})
-    )
+    monkeypatch.setattr("raysr.launch.estimate.shutil", type("shutil", (), {"disk_usage": lambda _: usage}))
     assert "but 1.0 MB are free" in check(tune, *changes, "name=other", base=TINY)["notes"]
 
 
@@ -126,7 +121,7 @@ def test_sizes_are_short():
 @pytest.mark.parametrize("style", [*STYLES, "own_style"])
 def test_every_style_has_its_layers_printed_and_its_sweep_estimated(raysr_command, monkeypatch, style):
     monkeypatch.syspath_prepend(ROOT)
-    monkeypatch.setattr(estimate, "_STEPS_TIMED", 1)
+    monkeypatch.setattr(rehearsal, "_TIMED_STEPS", 1)
     file = ROOT / f"experiments/{'gan' if style == 'sr' else style}.yml"
     out = raysr_command("check", file, "tune={trials: 1}", "tracking=false", "--networks").out
     assert re.search(r"^sweep: 1 .*\nsteps: at most [\d,]+\ntime: about .*\ndisk: about ", out, re.MULTILINE)

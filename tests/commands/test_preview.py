@@ -8,7 +8,7 @@ from PIL import Image
 import raysr
 from raysr.cli import main
 from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 from tests.commands.processes import ROOT
 
 

@@ -24,7 +24,7 @@ from raysr.storage.paths import StoredPath
 from raysr.training.device.precision import configure_device
 from raysr.training.device.world import World
 from raysr.training.loop import take_step
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 from tests.forkserver import Forked
 
 ROOT = Path(__file__).parents[2]

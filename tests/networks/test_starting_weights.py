@@ -11,7 +11,7 @@ from raysr.errors import InputError
 from raysr.models.load import load_model
 from raysr.networks.catalog import DiscriminatorConfig, GeneratorConfig
 from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.networks.small import SMALL, small_network, supplied
 from tests.parts import TINY

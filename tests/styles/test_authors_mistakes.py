@@ -12,7 +12,9 @@ from torch import nn
 import raysr
 from raysr.training.checkpoint.files import read_newest_checkpoint
 from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup
+from raysr.training.options import TrialOptions
+from raysr.training.rehearsal import rehearse
+from raysr.training.setup import TrialSetup
 from tests.harness import experiment_from, on_ranks, train
 from tests.styles.toy import LINE, Line, X
 
@@ -42,7 +44,9 @@ def unregistered(self, config, components, data):
 
 def counting(self, step, batches):
     self.count = getattr(self, "count", 0) + 1
-    Line.step(self, step, batches)
+    self.updater.update(
+        step, next(batches), lambda batch: {"l": self.losses(batch).popitem()[1] / self.count}
+    )
 
 
 class TypedScores(raysr.StyleConfig):
@@ -103,7 +107,6 @@ MISTAKES = {
     "must return a module and a dict": {"saved_model": lambda self: self.model},
     "the key 'step', which raysr writes itself": {"saved_model": lambda self: (nn.ReLU(), {"step": 1})},
     "must give JSON values": {"facts": lambda self: {"x": X}},
-    "is built with None as its data, and that failed (TypeError": also(lambda self, data: len(data)),
     "the picture 'line' is of shape [32, 1]": {"pictures": lambda self, step: {"line": X}},
     "style's state holds numpy": {
         "state_dict": lambda self: {"seen": np.zeros(1)},
@@ -112,9 +115,9 @@ MISTAKES = {
     "nothing trains the network 'idle'": also(
         lambda self, _: self.components.add_network("idle", nn.Linear(1, 1))
     ),
-    "changes self.count, which no checkpoint holds": {"step": counting},
 }
 DOUBTS = {
+    "gives another result when it is taken again": {"step": counting},
     "No updater trains all of the network 'idle'": also(
         lambda self, _: self.components.add_network("idle", nn.Linear(1, 1))
     )
@@ -234,7 +237,9 @@ def test_state_that_only_one_rank_would_keep_draws_a_note(tmp_path):
 
 def complaint(experiment):
     try:
-        TrialSetup.load(experiment, World(torch.device("cpu")), experiment.run_folder).rehearse()
+        rehearse(
+            TrialSetup.load(experiment, World(torch.device("cpu")), experiment.run_folder), TrialOptions()
+        )
     except raysr.InputError as error:
         return str(error)
 
@@ -283,29 +288,51 @@ def test_state_that_becomes_unreadable_fails_the_trial_before_it_replaces_a_chec
     assert read_newest_checkpoint(experiment.run_folder / "t001")["progress"]["step"] == 4
 
 
-def following(self, step, batches):
-    Line.step(self, step, batches)
-    self.target.weight.data.lerp_(self.model.weight.data, 0.1)
+def moving(noise):
+    """A step whose targets are moved by `noise(self)`."""
+
+    def step(self, step, batches):
+        shift = noise(self)
+        self.updater.update(step, [(x, y + shift) for x, y in next(batches)], self.losses)
+
+    return {"step": step}
+
+
+def following(self):
+    return self.target.weight.data.lerp_(self.model.weight.data, 0.1)
 
 
 @pytest.mark.parametrize(
-    ("make", "step"),
+    ("make", "noise"),
     [
         (lambda: nn.Linear(1, 1).requires_grad_(False), following),
-        (np.random.default_rng, lambda self, *given: (self.target.random(), Line.step(self, *given))),
-        (
-            torch.Generator,
-            lambda self, *given: (torch.rand(1, generator=self.target), Line.step(self, *given)),
-        ),
+        (np.random.default_rng, lambda self: self.target.random()),
+        (torch.Generator, lambda self: torch.rand(1, generator=self.target)),
     ],
 )
-def test_an_unsaved_module_or_generator_that_a_step_changes_is_refused(mine, make, step):
-    with pytest.raises(raysr.InputError, match=r"changes self\.target, which no"):
-        train(mine(holding("target", lambda _: make()) | {"step": step}))
+def test_an_unsaved_module_or_generator_that_a_step_depends_on_draws_a_note(mine, caplog, make, noise):
+    train(mine(holding("target", lambda _: make()) | moving(noise)))
+    assert "gives another result when it is taken again" in caplog.text
 
 
-def test_a_run_under_way_goes_on_with_state_that_is_not_saved(mine, capsys):
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_state_dict_is_judged_by_what_it_brings_back(mine, caplog, whole):
+    members = {
+        "state_dict": lambda self: {"count": self.count},
+        "load_state_dict": lambda self, saved: vars(self).update(saved if whole else {}),
+    }
+    train(mine(members | {"step": counting}))
+    assert ("gives another result" not in caplog.text) == whole
+
+
+def test_a_run_under_way_goes_on_with_a_network_that_nothing_trains(mine, capsys):
     assert raysr.run(mine({}, "train.steps=1"), local=True).status == "finished"
-    longer = mine({"step": counting}, "train.steps=2")
+    longer = mine(MISTAKES["nothing trains the network 'idle'"], "train.steps=2")
     assert raysr.run(longer, local=True, accept_changes=True).trials[0].steps == 2
-    assert "changes self.count, which no" in capsys.readouterr().out
+    assert "No updater trains all of the network 'idle'" in capsys.readouterr().out
+
+
+def test_check_loads_the_saved_model_again(mine, raysr_command, tmp_path):
+    mine(also(lambda self, data: len(data)))
+    said = raysr_command("check", tmp_path / "experiment.yml", f"style={__name__}:Mine", status=2).err
+    assert "is built with None as its data, and that failed (TypeError" in said

@@ -17,7 +17,7 @@ from raysr.training.checkpoint.history import read_history
 from raysr.training.device.world import World
 from raysr.training.interface.scores import as_scores
 from raysr.training.loop import scoring
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 from tests import parts as sr
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.burst import parts as burst

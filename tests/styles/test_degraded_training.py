@@ -11,7 +11,7 @@ from raysr.losses.artifacts import LDLLoss
 from raysr.sweep.plan import plan_trials
 from raysr.training.device.world import World
 from raysr.training.loop import take_step
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY
 

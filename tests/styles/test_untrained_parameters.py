@@ -8,7 +8,7 @@ from torch import nn
 
 import raysr
 from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 
 EXAMPLES = Path(__file__).parents[2] / "experiments"
 

@@ -11,7 +11,7 @@ from raysr.networks.generators.prelu import PReLU2d
 from raysr.records.reports import Started
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.storage.paths import StoredPath
-from raysr.training import trial
+from raysr.training import rehearsal
 from raysr.training.device.auto_precision import layer_work
 from raysr.training.optim.muon import Muon
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
@@ -27,7 +27,7 @@ def processor(monkeypatch):
 
     def pretend(*, bf16, least=TINY_WORK):
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": bf16})
-        monkeypatch.setattr(trial, "LEAST_WORK_FOR_BF16", least)
+        monkeypatch.setattr(rehearsal, "LEAST_WORK_FOR_BF16", least)
 
     return pretend
 

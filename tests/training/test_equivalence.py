@@ -7,7 +7,7 @@ from raysr.experiment.load import Experiment
 from raysr.records.reports import Started
 from raysr.training.device.world import World
 from raysr.training.loop import take_step
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, on_ranks, train
 from tests.parts import ADVERSARIAL, TINY
 

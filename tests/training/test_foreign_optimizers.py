@@ -13,7 +13,7 @@ from raysr.errors import InputError
 from raysr.training.device.world import World
 from raysr.training.optim.optimizers import OptimizerConfig
 from raysr.training.optim.scheduled import ScheduledOptimizer
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY
 

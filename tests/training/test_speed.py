@@ -14,7 +14,7 @@ from raysr.storage import paths as storage
 from raysr.storage.paths import StoredPath
 from raysr.styles.paired import validator as paired
 from raysr.styles.sr import style
-from raysr.training import trial
+from raysr.training import rehearsal
 from raysr.training.checkpoint.files import checkpoint_name, read_checkpoint
 from raysr.training.telemetry import speed
 from tests.harness import Outcome, assert_same_weights, experiment_from, train
@@ -32,7 +32,7 @@ def test_two_discriminator_passes_learn_what_more_would(tmp_path, monkeypatch, l
         with mock.patch.object(VGGDiscriminator, "forward", autospec=True, side_effect=forward) as counted:
             weights = train(experiment).weights()
         learned = {key: value for key, value in weights.items() if "running" not in key and "num_" not in key}
-        return learned, counted.call_count / 5  # the rehearsal is a step too
+        return learned, counted.call_count / 8  # the rehearsal takes four steps too
 
     forward = VGGDiscriminator.forward
     shared, few = run("shared")
@@ -47,7 +47,9 @@ def test_training_goes_on_during_a_save_which_holds_its_own_step(tmp_path, monke
     later, write, send = threading.Event(), storage._write_local, Outcome.send
 
     def slow_write(path, content):
-        assert path.name == "started.json" or later.wait(30), "training waited for the write"
+        assert (path.suffix == ".json" and "history" not in path.parts) or later.wait(30), (
+            "training waited for the write"
+        )
         write(path, content)
 
     def watch(self, report):
@@ -74,12 +76,14 @@ def test_auto_spares_a_users_network_channels_last(tmp_path, settings, chosen):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_format_found_by_timing_stays_with_the_trial(tmp_path, monkeypatch, device):
-    monkeypatch.setattr(trial, "fixed_format", lambda config, device_type: None)
+    monkeypatch.setattr(rehearsal, "fixed_format", lambda config, device_type: None)
     experiment = experiment_from(tmp_path, TINY, *ADVERSARIAL)
     first = train(experiment, interrupt_at=2, device=device)
     seconds = json.loads((first.folder / "layout.json").read())["seconds"]
     faster, slower = sorted(seconds, key=seconds.get)
-    monkeypatch.setattr(trial.TrialSetup, "seconds_in", lambda self, name: name != slower)
+    monkeypatch.setattr(
+        rehearsal, "seconds_a_step", lambda style, *_: style.components.memory_format != slower
+    )
     second = train(experiment, device=device)
     assert [run.of(Started)[0].memory_format for run in (first, second)] == [faster, faster]
 

@@ -1,17 +1,18 @@
-"""What is settled by a clock: the memory format, the loaders, and when ranks meet. The clocks are false."""
+"""What is chosen by a clock: the memory format, the loaders, and when ranks meet. The clocks are false."""
 
 from unittest import mock
 
 import pytest
 import torch
 
-from raysr.storage.paths import StoredPath
+from raysr.training import rehearsal
 from raysr.training.device import polling, timing
-from raysr.training.device.memory_format import timed_format
 from raysr.training.device.precision import release_memory
 from raysr.training.device.world import World
+from raysr.training.options import TrialOptions
+from raysr.training.rehearsal import rehearse
+from raysr.training.setup import TrialSetup
 from raysr.training.telemetry import speed
-from raysr.training.trial import TrialSetup
 from tests.harness import experiment_from, on_ranks
 from tests.parts import TINY
 
@@ -23,11 +24,16 @@ def setup_on(device, folder, *overrides):
     return TrialSetup.load(experiment, World(torch.device(device)), experiment.run_folder)
 
 
-def test_the_format_that_is_timed_first_does_not_lose_by_it(tmp_path):
-    slowdowns = iter([3, 1.5, 1, 1])  # of a device that warms up
-    seconds = {"channels_last": 1.0, "contiguous": 1.2}
-    chosen = timed_format(StoredPath(str(tmp_path)), World(CPU), lambda name: seconds[name] * next(slowdowns))
-    assert chosen == "channels_last"
+@pytest.mark.parametrize("faster", ["channels_last", "contiguous"])
+def test_the_faster_format_is_found_with_one_more_build(tmp_path, monkeypatch, faster):
+    monkeypatch.setattr(rehearsal, "fixed_format", lambda config, device_type: None)
+    monkeypatch.setattr(
+        rehearsal, "seconds_a_step", lambda style, *_: style.components.memory_format != faster
+    )
+    setup = setup_on("cpu", tmp_path, "train.precision=fp32")
+    with mock.patch.object(TrialSetup, "build", autospec=True, side_effect=TrialSetup.build) as build:
+        rehearse(setup, TrialOptions())
+    assert (setup.choices.memory_format, build.call_count) == (faster, 2)
 
 
 def test_a_steps_time_is_its_least_and_leaves_loading_out(tmp_path, monkeypatch):
@@ -41,7 +47,7 @@ def test_a_steps_time_is_its_least_and_leaves_loading_out(tmp_path, monkeypatch)
     monkeypatch.setattr(timing, "time", mock.Mock(perf_counter=lambda: now[0]))
     monkeypatch.setattr(type(setup.data), "batch", lambda _, positions: passing(100, batch(positions)))
     monkeypatch.setattr(timing, "take_step", lambda *given: passing(next(durations), take_step(*given)))
-    assert setup.seconds_in("contiguous") == 2
+    assert timing.seconds_a_step(setup.build(), 1, setup.stream(0, 0)) == 2
     assert timing.seconds_to_load(setup.data, 4) == 100
 
 
@@ -72,7 +78,7 @@ def test_the_rehearsal_times_loaders_only_for_auto_on_a_gpu(tmp_path, monkeypatc
     monkeypatch.setattr(timing, "seconds_a_step", lambda *_: 0.1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     setup = setup_on(device, tmp_path, f"train.loaders={asked}")
-    setup.rehearse()
+    rehearse(setup, TrialOptions())
     batches = setup.stream(0, setup.experiment.config.train.loaders)
     assert (batches.loaders, next(batches)[0]["hr"].device.type) == (started, device)
     batches.close()

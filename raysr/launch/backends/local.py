@@ -2,26 +2,22 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 
 from raysr.config.sections import ResourcesConfig
-from raysr.config.stages import StageFile
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.channel import TrialChannel
 from raysr.launch.backends.in_turn import run_in_turn
 from raysr.launch.command import Command
 from raysr.launch.driver import Driver
-from raysr.launch.opening.changes import read_data
-from raysr.launch.opening.fingerprints import DataFingerprint
-from raysr.launch.stage_check import rehearse_stages
+from raysr.launch.site import Site, ThisProcess
 from raysr.records.reports import Ended
 from raysr.sweep import events as ev
-from raysr.sweep.plan import Plan
 from raysr.sweep.resources import Allocation, Capacity, asked_resources
 from raysr.sweep.schedulers import checked_plan
 from raysr.system.cores import usable_cores
@@ -34,8 +30,6 @@ log = logging.getLogger(__name__)
 
 class LocalBackend:
     """Trains one trial at a time in this process."""
-
-    has_data = True
 
     def __init__(self) -> None:
         self._threads = torch.get_num_threads()
@@ -51,14 +45,8 @@ class LocalBackend:
         finally:
             torch.set_num_threads(self._threads)
 
-    def read_data(self, command: Command, plan: Plan) -> dict[str, DataFingerprint]:
-        return read_data(command.experiment, plan)
-
-    def rehearse(self, command: Command, finished: Mapping[str, StageFile]) -> None:
-        try:
-            rehearse_stages(command.experiment, finished, self.take_device, sweep=command.sweep)
-        finally:
-            torch.set_num_threads(self._threads)
+    def site(self, command: Command) -> Site:
+        return ThisProcess(self.take_device)
 
     def train(self, driver: Driver) -> None:
         worker = _Worker(driver, self)
@@ -113,16 +101,8 @@ class _Worker:
         driver, channel = self._driver, self._channel
         world = World(self._backend.take_device(job.experiment))
         try:
-            status = run_trial(
-                job.experiment,
-                driver.folder / job.trial,
-                world,
-                channel,
-                driver.options.resume_from,
-                job.round_after,
-                driver.options.callbacks,
-                driver.sweep.record.began_in_fp32,
-            )
+            options = replace(driver.options, round_after=job.round_after)
+            status = run_trial(job.experiment, driver.folder / job.trial, world, channel, options)
         except Exception as error:
             failure = describe_failure(error)
             if isinstance(error, torch.AcceleratorError) and world.device.type == "cuda":

@@ -1,40 +1,23 @@
-"""Holding the images and the code of a run that has begun against those that it has learned with."""
+"""Comparing the images and the code of a run that has begun with those that it has learned with."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
-import torch
-
-from raysr.config.parts import paths_in
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.launch.opening.fingerprints import CodeFingerprint, DataFingerprint, data_file, data_files
+from raysr.launch.opening.fingerprints import CodeFingerprint
+from raysr.records.folder import RunFolder
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.records.started import read_started
 from raysr.storage.paths import StoredPath, near
 from raysr.sweep.plan import Plan, changed_scoring, representative_trials
-from raysr.training.checkpoint.files import checkpoint_steps
-from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup
+from raysr.training.fingerprints import DataFingerprint, data_file
 
 log = logging.getLogger(__name__)
 
-DataReader = Callable[[Experiment, Plan], dict[str, DataFingerprint]]
-"""`read_data`, on a machine that has the data."""
-
-
-def read_data(experiment: Experiment, plan: Plan) -> dict[str, DataFingerprint]:
-    """Each trial's data as it is now. A trial whose files are not on this machine is left out."""
-    found = {}
-    for name, params in plan.items():
-        trial = experiment.for_trial(params)
-        if all(Path(path).exists() for _, path in paths_in(trial.config)):
-            with trial.locating_errors():
-                setup = TrialSetup.load(trial, World(torch.device("cpu")), trial.run_folder / name)
-                found[name] = setup.fingerprint(setup.build())
-    return found
+DataReader = Callable[[Plan], dict[str, DataFingerprint]]
+"""Gives each trial's data as it is now, and leaves out a trial whose files are gone."""
 
 
 @dataclass
@@ -60,9 +43,11 @@ def compare_inputs(
 ) -> Inputs:
     """This reads a few trials' data. Workers compare that of any other, and record it for a new run."""
     folder = experiment.run_folder
-    begun = {t.id: t for t in record.included if t.weights or checkpoint_steps(folder / t.id)}
+    begun = {
+        t.id: t for t in record.included if t.weights or RunFolder(folder).trial(t.id).checkpoint_steps()
+    }
     if not begun:
-        return Inputs(code, outdated=data_files(folder))
+        return Inputs(code, outdated=RunFolder(folder).data_fingerprints())
     recorded = CodeFingerprint.read(folder)
     edits = code.changes_since(recorded)
     inputs = Inputs(CodeFingerprint(files=code.files, edited=recorded.edited or bool(edits)), changes=edits)
@@ -70,7 +55,7 @@ def compare_inputs(
     for name, params in representative_trials({name: begun[name].params for name in begun}).items():
         trials.setdefault(data_file(experiment.for_trial(params)), begun[name])
     try:
-        found = read(experiment, {trial.id: trial.params for trial in trials.values()})
+        found = read({trial.id: trial.params for trial in trials.values()})
     except (InputError, OSError) as error:
         if not all(trial.done for trial in record.included):
             raise
@@ -87,7 +72,7 @@ def compare_inputs(
             inputs.changes += [line for line in lines if line not in inputs.changes]
         inputs.data[file] = now
     if accepting:
-        inputs.outdated = [file for file in data_files(folder) if file not in trials]
+        inputs.outdated = [file for file in RunFolder(folder).data_fingerprints() if file not in trials]
     return inputs
 
 

@@ -2,12 +2,15 @@
 
 import logging
 
+import torch
+
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
-from raysr.launch.inputs import build_style
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.checkpoint.files import weights_are_whole
+from raysr.training.device.world import World
+from raysr.training.setup import TrialSetup
 
 log = logging.getLogger(__name__)
 
@@ -35,5 +38,7 @@ def _rewrite(experiment: Experiment, trial: TrialRecord, role: str) -> None:
     checkpoint = trial.checkpoints.get("best" if role == "best" else "latest")
     if checkpoint is None or not (folder / checkpoint).is_file():
         raise InputError("its checkpoint has been deleted.")
-    style = build_style(experiment, trial.id, trial.best_params if role == "best" else trial.params)
+    file = experiment.for_trial(trial.best_params if role == "best" else trial.params)
+    with file.locating_errors():
+        style = TrialSetup.load(file, World(torch.device("cpu")), folder / trial.id).build()
     Checkpointer(style).rewrite_weights(folder / trial.weights[role], folder / checkpoint)

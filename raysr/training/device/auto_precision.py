@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from raysr.records.folder import TrialFolder
 from raysr.records.started import read_started
 from raysr.storage.paths import StoredPath
-from raysr.training.checkpoint.files import checkpoint_steps
 from raysr.training.device.precision import choose_precision, is_native
 from raysr.training.device.world import World
 
@@ -21,7 +21,8 @@ LEAST_WORK_FOR_BF16 = 20e6
 
 def kept_precision(trial: StoredPath, world: World) -> str | None:
     """The precision that the trial began with, if it has begun and this device has that one."""
-    started = world.from_chief(read_started(trial) if world.is_chief and checkpoint_steps(trial) else None)
+    has_begun = world.is_chief and TrialFolder(trial).checkpoint_steps()
+    started = world.from_chief(read_started(trial) if has_begun else None)
     if started is None:
         return None
     if world.any(not is_native(started.precision, world.device)):

@@ -1,9 +1,7 @@
 """Number formats and the device settings that go with them."""
 
-import ctypes
 import gc
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -24,7 +22,7 @@ def is_native(precision: str, device: torch.device) -> bool:
 
 
 def choose_precision(asked: str, device: torch.device) -> str:
-    """By the device alone. A trial on a CPU may still take bf16: see `runs/auto_precision.py`."""
+    """By the device alone. A trial on a CPU may still take bf16: see `auto_precision.py`."""
     if device.type != "cuda":
         return "fp32" if asked == "auto" else asked
     has_bf16 = is_native("bf16", device)
@@ -33,13 +31,44 @@ def choose_precision(asked: str, device: torch.device) -> str:
     return ("bf16" if has_bf16 else "fp16") if asked == "auto" else asked
 
 
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
 def configure_device(device: torch.device, deterministic: bool | Literal["warn"]) -> None:
-    """Sets every switch, on or off, since the worker may have run another trial before."""
-    if device.type != "cuda":
-        return _keep_freed_memory()
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(bool(deterministic), warn_only=deterministic == "warn")
-    _set_cuda_switches(*[not deterministic] * 3)
+    """Sets a GPU's switches for training, for the whole process."""
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(bool(deterministic), warn_only=deterministic == "warn")
+        _set_cuda_switches(*[not deterministic] * 3)
+
+
+@contextmanager
+def configured_device(device: torch.device, deterministic: bool | Literal["warn"]) -> Iterator[None]:
+    """`configure_device` for the block."""
+    with restoring_settings():
+        configure_device(device, deterministic)
+        yield
+
+
+@contextmanager
+def restoring_settings() -> Iterator[None]:
+    """Puts back torch's thread count and GPU switches after the block, since they are the caller's."""
+    threads, switches = torch.get_num_threads(), _cuda_switches()
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        _set_cuda_switches(*switches)
+        # Only where it has changed, since the call imports torch's compiler, which takes seconds.
+        now = (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        if now != (deterministic, warn_only):
+            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
 
 
 def release_memory(device: torch.device) -> None:
@@ -52,8 +81,7 @@ def release_memory(device: torch.device) -> None:
 @contextmanager
 def strict_fp32() -> Iterator[None]:
     """For scoring: no TF32, which rounds, and no cuDNN autotuning, which repeats for every image size."""
-    cudnn = torch.backends.cudnn
-    before = cudnn.benchmark, cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+    before = _cuda_switches()
     _set_cuda_switches(False, False, False)
     try:
         yield
@@ -61,16 +89,12 @@ def strict_fp32() -> Iterator[None]:
         _set_cuda_switches(*before)
 
 
+def _cuda_switches() -> tuple[bool, bool, bool]:
+    cudnn = torch.backends.cudnn
+    return cudnn.benchmark, cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+
+
 def _set_cuda_switches(autotune: bool, tf32_convolutions: bool, tf32_products: bool) -> None:
     torch.backends.cudnn.benchmark = autotune
     torch.backends.cudnn.allow_tf32 = tf32_convolutions
     torch.backends.cuda.matmul.allow_tf32 = tf32_products
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, so every step would fault its activations in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # mallopt's numbers for them
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 * 2**20)  # the most that it accepts
-        libc.mallopt(trim_threshold, 2**30)

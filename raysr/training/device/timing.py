@@ -1,4 +1,4 @@
-"""Timing a few steps and batches before a trial starts, to settle what `auto` means on a GPU."""
+"""Timing a few steps and batches before a trial starts, to find what `auto` means on a GPU."""
 
 import itertools
 import math

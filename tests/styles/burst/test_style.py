@@ -11,7 +11,9 @@ from raysr.errors import InputError
 from raysr.records.reports import Pictured, Started
 from raysr.styles.burst.data.layouts import read_planes
 from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup
+from raysr.training.options import TrialOptions
+from raysr.training.rehearsal import rehearse
+from raysr.training.setup import TrialSetup
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.burst.parts import SGD, TINY, write_burstsr, write_synthetic_burst
 
@@ -235,5 +237,5 @@ def test_bad_input_is_refused_before_training(tmp_path, override, key, message):
     Image.new("RGB", (27, 40)).save(tmp_path / "small/narrow.png")
     (tmp_path / "recorded/0000/samsung_00").mkdir(parents=True)
     with pytest.raises(InputError, match=message) as error:
-        set_up(tmp_path, override.replace("FOLDER", str(tmp_path / "empty"))).rehearse()
+        rehearse(set_up(tmp_path, override.replace("FOLDER", str(tmp_path / "empty"))), TrialOptions())
     assert key in str(error.value)

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 from tests.harness import experiment_from
 
 HERE = "tests.styles.generative.parts"

@@ -7,7 +7,7 @@ from torch.nn import functional
 from raysr.styles.graph.context import Context
 from raysr.training.device.world import World
 from raysr.training.loop import take_step
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 from tests.parts import TINY
 
 OWN = "tests.styles.graph.parts"

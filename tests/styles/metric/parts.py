@@ -7,7 +7,7 @@ from torch import nn
 
 from raysr.styles.metric.collectors import Collector, OwnBatch
 from raysr.training.device.world import World
-from raysr.training.trial import TrialSetup
+from raysr.training.setup import TrialSetup
 
 HERE = "tests.styles.metric.parts"
 

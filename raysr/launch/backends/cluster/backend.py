@@ -1,26 +1,16 @@
 """Training on Ray. Its larger modules are imported late, while Ray is starting."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from importlib import import_module
 
-import torch
-
-from raysr.config.stages import StageFile
-from raysr.experiment.load import Experiment
 from raysr.launch.backends.cluster.session import Connection
 from raysr.launch.backends.in_turn import run_in_turn
 from raysr.launch.command import Command
 from raysr.launch.driver import Driver
-from raysr.launch.opening.changes import read_data
-from raysr.launch.opening.fingerprints import DataFingerprint
-from raysr.launch.stage_check import rehearse_stages
+from raysr.launch.site import Site
 from raysr.records.folder import RunFolder
-from raysr.sweep.plan import Plan
-from raysr.sweep.resources import Allocation
-from raysr.sweep.schedulers import checked_plan
 from raysr.system.importing import without_collecting
 
 
@@ -33,7 +23,6 @@ class RayBackend:
     def __init__(self, address: str | None = None) -> None:
         self.address = address or os.environ.get("RAY_ADDRESS") or None
         self.connection = Connection(self.address)
-        self.has_data = self.connection.is_embedded
 
     @contextmanager
     def starting(self, command: Command) -> Iterator[None]:
@@ -65,32 +54,7 @@ class RayBackend:
                 # The pool waits for the one trial as it closes.
                 run_in_turn(driver, pool.capacity, pool.perform, work=lambda: None)
 
-    def read_data(self, command: Command, plan: Plan) -> dict[str, DataFingerprint]:
-        from raysr.launch.backends.cluster import errands
+    def site(self, command: Command) -> Site:
+        from raysr.launch.backends.cluster.errands import OnRay
 
-        if self.has_data:
-            return read_data(command.experiment, plan)
-        with errands.connected(self.address, command.stop):
-            worker = errands.worker_for(command.experiment, plan, embedded=False)
-            return errands.run_errand(command.experiment, partial(read_data, plan=plan), worker, "the data")
-
-    def rehearse(self, command: Command, finished: Mapping[str, StageFile]) -> None:
-        from raysr.launch.backends.cluster import errands
-
-        whole, workers = command.experiment, {}
-        with errands.connected(self.address, command.stop):
-            for name, stage in whole.experiments.items():
-                if name not in finished:
-                    with whole.naming_stage(name), stage.locating_errors():
-                        plan = checked_plan(stage, sweep=command.sweep)
-                        workers[name] = errands.worker_for(stage, plan, embedded=self.has_data)
-            largest = max(workers.values(), key=lambda worker: (worker.gpus, worker.cpus))
-            errand = partial(_rehearse, finished=finished, workers=workers, sweep=command.sweep)
-            errands.run_errand(whole, errand, largest, "the stages")
-
-
-def _rehearse(
-    whole: Experiment, finished: Mapping[str, StageFile], workers: Mapping[str, Allocation], sweep: bool
-) -> None:
-    devices = {name: torch.device("cuda:0" if each.gpus else "cpu") for name, each in workers.items()}
-    rehearse_stages(whole, finished, lambda stage: devices[stage.name], sweep=sweep)
+        return OnRay(self.connection, command)

@@ -4,8 +4,7 @@ import logging
 import math
 import os
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,41 +15,62 @@ from ray.exceptions import RayError
 from raysr.config.reader import Document
 from raysr.config.user_code import define_in_main
 from raysr.errors import InputError, RunError
-from raysr.experiment.load import Experiment, from_document
-from raysr.launch.backends.cluster import session
+from raysr.experiment.load import Experiment
 from raysr.launch.backends.cluster.jobs.environment import is_submitted
 from raysr.launch.backends.cluster.room import usable_nodes
+from raysr.launch.backends.cluster.session import Connection
 from raysr.launch.backends.cluster.worker_pool import pickled_definitions
-from raysr.sweep.plan import Plan
+from raysr.launch.command import Command
+from raysr.launch.site import Errand, ThisProcess
 from raysr.sweep.resources import Allocation, capacity_for
+from raysr.sweep.schedulers import checked_plan
 from raysr.system.notices import forwarding_logs
-from raysr.system.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 
-@contextmanager
-def connected(address: str | None, stop: StopRequest) -> Iterator[None]:
-    """Connect to Ray for a check, which a signal ends at once."""
-    with (
-        stop.catching_signals(patient=False),
-        session.connected(address),
-        stop.catching_signals(patient=False),  # starting Ray has replaced the handler of SIGTERM
-    ):
-        yield
+class OnRay:
+    """The site of a run on Ray: one worker, or the driver itself for a run on this machine's CPU."""
+
+    def __init__(self, connection: Connection, command: Command) -> None:
+        self._connection = connection
+        self._command = command
+        self.has_data = connection.is_embedded
+
+    def run(
+        self, experiment: Experiment, errand: Errand[T], subject: str, finished: Collection[str] = ()
+    ) -> T:
+        gpus = experiment.config.resources.gpus_per_worker
+        on_cpu = gpus == 0 or (gpus is None and not torch.cuda.is_available())
+        # The driver must not use a GPU, since a process keeps some of its memory for good.
+        if self.has_data and on_cpu and not experiment.has_stages:
+            return ThisProcess().run(experiment, errand, subject)
+        stop, workers = self._command.stop, {}
+        with (
+            stop.catching_signals(patient=False),
+            self._connection.ready(),
+            stop.catching_signals(patient=False),  # starting Ray has replaced the handler of SIGTERM
+        ):
+            for name, stage in experiment.experiments.items():
+                if name not in finished:
+                    with experiment.naming_stage(name), stage.locating_errors():
+                        workers[stage.name] = self._worker_for(stage)
+            devices = {name: torch.device("cuda:0" if each.gpus else "cpu") for name, each in workers.items()}
+            largest = max(workers.values(), key=lambda worker: (worker.gpus, worker.cpus))
+            return _run_on(
+                largest, experiment, lambda whole: errand(whole, lambda stage: devices[stage.name]), subject
+            )
+
+    def _worker_for(self, stage: Experiment) -> Allocation:
+        """What a worker of the first trial has. It also refuses a run whose workers could never fit."""
+        plan = checked_plan(stage, sweep=self._command.sweep)
+        capacity = capacity_for(stage, plan, len(plan), usable_nodes(stage, embedded=self.has_data))
+        return capacity.allocation(stage.for_trial(next(iter(plan.values()))).config.resources)
 
 
-def worker_for(experiment: Experiment, plan: Plan, *, embedded: bool) -> Allocation:
-    """What a worker of the first trial has. It also refuses a run whose workers could never fit."""
-    with experiment.locating_errors():
-        capacity = capacity_for(experiment, plan, len(plan), usable_nodes(experiment, embedded=embedded))
-        return capacity.allocation(experiment.for_trial(next(iter(plan.values()))).config.resources)
-
-
-def run_errand(experiment: Experiment, errand: Callable[[Any], T], worker: Allocation, subject: str) -> T:
-    """Call `errand` with the experiment on a worker of this size. `subject` is what it checks."""
+def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], T], subject: str) -> T:
     resources = experiment.config.resources
     job = (experiment.document, experiment.folder, pickled_definitions(experiment), errand, worker.cpus)
     asked = {"num_cpus": worker.cpus, "num_gpus": worker.gpus}
@@ -91,6 +111,6 @@ class _Runner:
         notes: list[str] = []
         try:
             with forwarding_logs(notes.append):
-                return notes, errand(from_document(document, folder))
+                return notes, errand(Experiment(document, folder))
         except (InputError, RunError, OSError) as error:
             return notes, error

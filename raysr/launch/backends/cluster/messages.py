@@ -27,13 +27,12 @@ class Job:
     marker: bytes | None
     """None where Ray runs inside the command, whose files the workers then see."""
     trial_id: str
-    began_in_fp32: bool
     waits_for_verdicts: bool
     round_after: int | None
     """In a sweep in rounds: pause at the end of the round that follows this step."""
     heartbeat_seconds: float
     options: bytes
-    """The pickled `RunOptions`, whose callbacks may need the definitions."""
+    """The pickled `TrialOptions`, whose callbacks may need the definitions."""
 
 
 class Retire:

@@ -8,6 +8,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -26,6 +27,7 @@ from raysr.launch.backends.cluster.queues import DRIVER, MessageQueues
 from raysr.launch.opening.fingerprints import check_same_modules
 from raysr.records.reports import Ended, Failure, Notice
 from raysr.sweep.events import Event, GroupReady, Heartbeat
+from raysr.system.allocator import keep_freed_memory
 from raysr.system.gpus import why_no_gpu
 from raysr.system.heartbeat import Probe
 from raysr.system.notices import forwarding_logs
@@ -104,6 +106,8 @@ def serve(queues: MessageQueues, group: int, cpus: float) -> None:
     device = torch.device("cpu") if no_gpu else get_device()
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    else:
+        keep_freed_memory()
     world = World(device)
     outbox = _Outbox(queues)
     jobs: queue.SimpleQueue[_JobChannel | None] = queue.SimpleQueue()
@@ -143,17 +147,8 @@ def _run(channel: _JobChannel, world: World, *, first: bool) -> None:
             raise _UnfitNode(*lack)
         if first:  # later edits do not reach this process, which has imported the code
             check_same_modules(experiment)
-        options = pickle.loads(job.options)
-        status = run_trial(
-            experiment,
-            folder,
-            world,
-            channel,
-            options.resume_from,
-            job.round_after,
-            options.callbacks,
-            job.began_in_fp32,
-        )
+        options = replace(pickle.loads(job.options), round_after=job.round_after)
+        status = run_trial(experiment, folder, world, channel, options)
     release_memory(world.device)  # before the driver may give the GPU's other shares more to do
     world.any(False)  # the trial has ended only when every rank is through
     if world.is_chief:

@@ -57,7 +57,7 @@ class WorkerPool:
         self._scratch = scratch
         self._marker = marker
         self._definitions = pickled_definitions(driver.sweep.experiment)
-        self._options = pickled(driver.options, names=driver.options.callbacks)
+        self._options = pickled(driver.options, names=driver.options.run.callbacks)
         self._groups: dict[int, WorkerGroup] = {}
         self._room = ClusterRoom()
         self._ready: set[int] = set()
@@ -92,7 +92,6 @@ class WorkerPool:
             run_folder=self._driver.folder,
             marker=self._marker,
             trial_id=order.trial,
-            began_in_fp32=self._driver.sweep.record.began_in_fp32,
             waits_for_verdicts=order.waits_for_verdicts,
             round_after=order.round_after,
             heartbeat_seconds=min(_HEARTBEAT_SECONDS, order.experiment.config.resources.max_stall / 5),

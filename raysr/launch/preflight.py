@@ -1,0 +1,202 @@
+"""Refusing bad data, weights, checkpoints and styles before a run's folder is written."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from raysr.config.parts import paths_in
+from raysr.errors import InputError
+from raysr.experiment.load import Experiment
+from raysr.launch.opening.changes import Inputs, compare_inputs
+from raysr.launch.opening.fingerprints import CodeFingerprint
+from raysr.launch.opening.folder import Opening, has_learned
+from raysr.launch.site import DeviceFor, Site, ThisProcess
+from raysr.records.facts import scored_alike
+from raysr.records.folder import FIRST_TRIAL, RunFolder, TrialFolder
+from raysr.records.result import RunRecord
+from raysr.storage.paths import StoredPath, near
+from raysr.sweep.plan import Plan, representative_trials, scored_unlike
+from raysr.sweep.state import Sweep
+from raysr.training.checkpoint.checkpointer import Checkpointer
+from raysr.training.device.precision import configured_device, release_memory
+from raysr.training.device.world import World
+from raysr.training.fingerprints import ChangedInputs, DataFingerprint
+from raysr.training.interface.style import Style
+from raysr.training.options import RunOptions, TrialOptions
+from raysr.training.rehearsal import rehearse
+from raysr.training.setup import Choices, TrialSetup
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """All that a command needs to begin or continue a run. Nothing of it is written yet."""
+
+    sweep: Sweep
+    opening: Opening
+    inputs: Inputs
+    options: TrialOptions
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What is asked of the one style that is built for each trial."""
+
+    options: TrialOptions
+    rehearsing: bool = False
+    restoring: bool = False
+    """Whether to load the trial's own checkpoint."""
+    comparing: bool = False
+    """Whether to take the data's fingerprint. A trial whose files are gone is then left out."""
+
+
+@dataclass(frozen=True)
+class _Findings:
+    facts: dict[str, Any]
+    fingerprint: DataFingerprint | None
+    rehearsed: Choices | None
+    unfit_checkpoint: str | None
+    """Why it cannot go on from its checkpoint. That matters only if it has steps left."""
+
+
+def prepare(
+    experiment: Experiment,
+    opening: Opening,
+    site: Site,
+    run: RunOptions,
+    first_code: CodeFingerprint,
+    *,
+    finished: bool = False,
+    rehearsing: bool = True,
+) -> Preparation:
+    """Builds each kind of trial once. A single run on one worker is rehearsed on that build.
+
+    A run that is known to be `finished` does not try its failed trials again.
+    """
+    folder, record = experiment.run_folder, opening.record
+    options = trial_options(record, folder, replace(run, resume_from=opening.resume_from))
+    may_train = not finished and (run.accept_changes or not record.included or not record.included[0].done)
+    alone = record.kind == "single" and experiment.config.resources.workers == 1
+    # Callbacks from Python take no part, and need not be picklable for it.
+    plain = replace(options, run=replace(options.run, callbacks={}))
+    request = _Request(plain, rehearsing and alone and may_train, opening.changed or run.accept_changes)
+    inputs, found = _compare(experiment, record, site, first_code, request)
+    if inputs.changes:
+        if not run.accept_changes:
+            raise ChangedInputs(folder, inputs.changes)
+        for change in inputs.changes:
+            log.warning("Accepted for %s: %s", near(folder), change)
+        if not finished:
+            record.reopen_trials()
+        opening = replace(opening, changed=True)
+    sweep = Sweep(experiment, record, opening.plan)
+    if finished:
+        sweep.remaining, record.status = {}, "finished"
+    if site.has_data:
+        kinds = _kinds(sweep.remaining, RunFolder(folder))
+        found |= _inspect_at(site, experiment, {t: kinds[t] for t in kinds if t not in found}, request)
+    remaining = {trial: found[trial] for trial in sweep.remaining if trial in found}
+    _check_findings(experiment, remaining)
+    rehearsed = remaining[FIRST_TRIAL].rehearsed if FIRST_TRIAL in remaining else None
+    options = replace(options, code_edited=inputs.code.edited, rehearsed=rehearsed)
+    return Preparation(sweep, opening, inputs, options)
+
+
+def trial_options(record: RunRecord | None, folder: StoredPath, run: RunOptions) -> TrialOptions:
+    began_in_fp32 = record is not None and record.began_in_fp32
+    return TrialOptions(run, under_way=has_learned(record, folder), began_in_fp32=began_in_fp32)
+
+
+def input_changes(
+    experiment: Experiment, record: RunRecord, site: Site, first_code: CodeFingerprint
+) -> list[str]:
+    """A line for each file of code and each set that differs from what the run has learned with."""
+    return _compare(experiment, record, site, first_code, _Request(TrialOptions()))[0].changes
+
+
+def _compare(
+    experiment: Experiment, record: RunRecord, site: Site, first_code: CodeFingerprint, request: _Request
+) -> tuple[Inputs, dict[str, _Findings]]:
+    found: dict[str, _Findings] = {}
+
+    def read(plan: Plan) -> dict[str, DataFingerprint]:
+        found.update(_inspect_at(site, experiment, plan, replace(request, comparing=True)))
+        return {trial: each.fingerprint for trial, each in found.items() if each.fingerprint}
+
+    # The code as it was when the command began, since an edit does not reach what is imported.
+    files = CodeFingerprint.of(experiment).files
+    code = CodeFingerprint(files={name: first_code.files.get(name, files[name]) for name in files})
+    return compare_inputs(experiment, record, code, read, accepting=request.options.run.accept_changes), found
+
+
+def _kinds(remaining: Plan, folder: RunFolder) -> Plan:
+    """A trial of each kind among those that have a checkpoint, and among those that have none."""
+    begun = {trial: params for trial, params in remaining.items() if folder.trial(trial).checkpoint_steps()}
+    new = {trial: params for trial, params in remaining.items() if trial not in begun}
+    return representative_trials(begun) | representative_trials(new)
+
+
+def _check_findings(experiment: Experiment, found: dict[str, _Findings]) -> None:
+    config, every = experiment.config, list(found.values())
+    for trial, each in found.items():
+        if each.unfit_checkpoint:
+            raise InputError(each.unfit_checkpoint)
+        compared = each is not every[0] and config.tune is not None and config.tune.same_scoring
+        if compared and not scored_alike(every[0].facts, each.facts, config.objectives()):
+            raise experiment.locate(scored_unlike(trial, every[0].facts, each.facts))
+
+
+def _inspect_at(site: Site, experiment: Experiment, plan: Plan, request: _Request) -> dict[str, _Findings]:
+    if site.has_data and not (request.rehearsing and plan):
+        site = ThisProcess()
+    return site.run(experiment, partial(_inspect_all, plan=plan, request=request), "the data")
+
+
+def _inspect_all(
+    experiment: Experiment, device_for: DeviceFor, plan: Plan, request: _Request
+) -> dict[str, _Findings]:
+    found = {}
+    for name, params in plan.items():
+        trial = experiment.for_trial(params)
+        if request.comparing and not all(Path(path).exists() for _, path in paths_in(trial.config)):
+            continue
+        with trial.locating_errors():
+            device = device_for(experiment) if request.rehearsing else torch.device("cpu")
+            with configured_device(device, trial.config.train.deterministic):
+                found[name] = _inspect(trial, trial.run_folder / name, device, request)
+        release_memory(device)
+    return found
+
+
+def _inspect(trial: Experiment, folder: StoredPath, device: torch.device, request: _Request) -> _Findings:
+    setup = TrialSetup.load(trial, World(device, alone=True), folder)
+    style = _rehearsed(setup, request.options) if request.rehearsing else setup.build()
+    if style is None:
+        return _inspect(trial, folder, torch.device("cpu"), replace(request, rehearsing=False))
+    fingerprint = DataFingerprint.of(style, setup.data) if request.comparing else None
+    unfit_checkpoint = None
+    try:
+        if not TrialFolder(folder).checkpoint_steps():
+            if resume_from := request.options.run.resume_from:
+                Checkpointer(style).start_from(resume_from)
+        elif request.restoring:
+            Checkpointer(style).try_to_restore()
+    except InputError as error:
+        unfit_checkpoint = str(trial.locate(error))
+    rehearsed = setup.choices if request.rehearsing else None
+    return _Findings(style.all_facts, fingerprint, rehearsed, unfit_checkpoint)
+
+
+def _rehearsed(setup: TrialSetup, options: TrialOptions) -> Style[Any] | None:
+    """None after a failure that is not the input's. The trial then meets it again, and it is recorded."""
+    try:
+        return rehearse(setup, options).style
+    except InputError:
+        raise
+    except Exception:
+        return None

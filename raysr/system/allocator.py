@@ -1,0 +1,13 @@
+"""Tuning the C allocator. It cannot be undone, so only processes that raysr owns do it."""
+
+import ctypes
+import platform
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, so every step would fault its activations in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # mallopt's numbers for them
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 * 2**20)  # the most that it accepts
+        libc.mallopt(trim_threshold, 2**30)

@@ -1,0 +1,216 @@
+"""Trying, on a style that is then thrown away, all that a trial would otherwise first meet hours in."""
+
+import logging
+import math
+import statistics
+import time
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from raysr.config.gates import gates_in
+from raysr.records.reports import Report
+from raysr.storage.paths import StoredPath
+from raysr.training.checkpoint.checkpointer import Checkpointer
+from raysr.training.checkpoint.writer import snapshot
+from raysr.training.device.auto_precision import LEAST_WORK_FOR_BF16, kept_precision, layer_work
+from raysr.training.device.compiling import uncompiled
+from raysr.training.device.memory_format import fixed_format, read_format_seconds
+from raysr.training.device.precision import is_native
+from raysr.training.device.timing import seconds_a_step, timed_loaders
+from raysr.training.interface.callbacks import Callbacks
+from raysr.training.interface.components import Interruption
+from raysr.training.interface.scores import as_scores
+from raysr.training.interface.style import Style, computes_with_own_code
+from raysr.training.loop import Verdict, draw, scoring, take_step
+from raysr.training.options import TrialOptions
+from raysr.training.probing import note_first_calls
+from raysr.training.progress import Progress
+from raysr.training.setup import TrialSetup
+from raysr.training.style_checks import check_model, check_scores, check_training
+
+log = logging.getLogger(__name__)
+
+clock = time.perf_counter
+
+VALIDATION_SECONDS = 5
+"""How long a rehearsal waits for a whole validation."""
+_TIMED_STEPS, _TIMING_SECONDS = 8, 0.5
+_REPEAT_TOLERANCE = {"cpu": 1e-6, "cuda": 1e-2}  # GPUs do not repeat exactly
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """The style that was tried, and the times that a rehearsal in full has measured."""
+
+    style: Style[Any]
+    samples: int
+    """In its training data."""
+    step_seconds: float = math.nan
+    """Of the step with the most losses and optimizers."""
+    validation_seconds: float = math.nan
+    """With its pictures and its save. NaN also if it took too long to wait for."""
+
+
+def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | None = None) -> Rehearsal:
+    """Takes a few steps, scores briefly and encodes a save. It fills in `setup.choices`.
+
+    With a `scratch` folder it rehearses in full, for a trial that will not start at once: it also builds
+    the callbacks, scores the baseline, validates, and saves there. Every rank must call this.
+    """
+    config, choices, steps = setup.experiment.config, setup.choices, setup.busiest_steps()
+    _warn_about_late_gates(setup)
+    choices.precision = _choose_precision(setup, options)
+    format_seconds = _time_other_format(setup)
+    deadline = _Deadline()
+    style = replace(setup, folder=scratch or setup.folder).build(deadline)
+    choices.first_calls = note_first_calls(style.components)
+    with closing(setup.stream(position=0, loaders=0)) as batches:
+        check_training(style, steps, batches, under_way=options.under_way)
+        if format_seconds:
+            seconds = {choices.memory_format: seconds_a_step(style, steps[-1], batches)} | format_seconds
+            choices.format_seconds = seconds = setup.world.from_chief(seconds)
+            choices.memory_format = min(seconds, key=seconds.__getitem__)
+        if config.train.loaders is None and setup.world.device.type == "cuda":
+            choices.loaders = timed_loaders(style, steps[0], setup.data, batches)
+    check_scores(style)
+    if setup.world.is_chief:
+        check_model(style)
+        draw(style, 0)
+    checkpointer = Checkpointer(style, first_calls=choices.first_calls)
+    checkpointer.rehearse()
+    _warn_about_unsaved_state(setup, style, steps[-1])
+    if scratch is None:
+        return Rehearsal(style, len(setup.data))
+    Callbacks(style)
+    step_seconds = _step_seconds(setup, style, steps[-1])
+    validation_seconds = _validation_seconds(style, deadline)
+    began = clock()
+    with checkpointer.writer:
+        checkpointer.write_pictures(1, draw(style, 1), deadline.send)
+        checkpointer.save(Progress(), deadline.send)
+    return Rehearsal(style, len(setup.data), step_seconds, validation_seconds + clock() - began)
+
+
+def _warn_about_late_gates(setup: TrialSetup) -> None:
+    total = setup.experiment.config.train.total_steps
+    for key, gate in gates_in(setup.experiment.config):
+        if gate.first_step > total:
+            log.warning("%s begins at step %d, after the run's last step, %d", key, gate.first_step, total)
+
+
+def _build_with(setup: TrialSetup, **choices: Any) -> Style[Any]:
+    return replace(setup, choices=replace(setup.choices, **choices)).build()
+
+
+def _choose_precision(setup: TrialSetup, options: TrialOptions) -> str | None:
+    """What `train.precision: auto` means for this trial. None leaves that to the device."""
+    config, world = setup.experiment.config, setup.world
+    if config.train.precision != "auto":
+        return None
+    if kept := kept_precision(setup.folder, world):
+        return kept
+    if world.device.type != "cpu" or options.began_in_fp32 or computes_with_own_code(config):
+        return None
+    if world.any(not is_native("bf16", world.device)):
+        return None
+    style, step = _build_with(setup, precision="bf16"), setup.busiest_steps()[-1]
+    with closing(setup.stream(position=0, loaders=0)) as batches, uncompiled(config.train.compile):
+        work = layer_work(style.components.networks.values(), lambda: take_step(style, step, batches))
+    # Of the whole batch, so that the number of workers does not matter.
+    whole = world.from_chief(work) * world.size * config.train.accumulate
+    return "bf16" if whole >= LEAST_WORK_FOR_BF16 else None
+
+
+def _time_other_format(setup: TrialSetup) -> dict[str, float] | None:
+    """Where the memory format is still open, a step's time in the one that the rehearsal does not use."""
+    world = setup.world
+    if fixed_format(setup.experiment.config, world.device.type):
+        return None
+    if stored := world.from_chief(read_format_seconds(setup.folder) if world.is_chief else None):
+        setup.choices.memory_format = min(stored, key=stored.__getitem__)
+        return None
+    style = _build_with(setup, memory_format="contiguous")
+    with closing(setup.stream(position=0, loaders=0)) as batches:
+        return {"contiguous": seconds_a_step(style, setup.busiest_steps()[-1], batches)}
+
+
+def _warn_about_unsaved_state(setup: TrialSetup, style: Style[Any], step: int) -> None:
+    """Takes one step twice from the same saved state. Only what was not saved can make the two differ."""
+    components, outcomes = style.components, []
+    components.meter.take()
+    saved = snapshot((components.state_dict(), style.state_dict()))
+    for _ in range(2):
+        parts, own = snapshot(saved)  # a loaded optimizer can keep the very tensors that it was given
+        components.load_state_dict(parts)
+        style.load_state_dict(own)
+        with closing(setup.stream(position=0, loaders=0)) as batches:
+            take_step(style, step, batches)
+        outcomes.append(_outcome(style))
+    tolerance = _REPEAT_TOLERANCE[components.device.type]
+    first, second = outcomes
+    if first.shape != second.shape or not first.allclose(second, tolerance, tolerance / 10, equal_nan=True):
+        log.warning(
+            f"A step of {type(style).__name__} gives another result when it is taken again from a "
+            "checkpoint, so a continued run would differ from an unbroken one. Keep all that a step changes, "
+            "such as a counter or a random generator, in a module's buffers or in the style's `state_dict`."
+        )
+
+
+def _outcome(style: Style[Any]) -> Tensor:
+    """The losses since the last call, and the mean size of each weight."""
+    components = style.components
+    losses = [value for key, value in sorted(components.meter.take().items()) if key.startswith("loss/")]
+    weights = (each for network in components.networks.values() for each in network.parameters())
+    return torch.tensor(losses + [each.detach().abs().mean().item() for each in weights if not is_lazy(each)])
+
+
+def _step_seconds(setup: TrialSetup, style: Style[Any], step: int) -> float:
+    device, seconds = setup.world.device, list[float]()
+    with closing(setup.stream(position=0, loaders=0)) as batches:
+        while len(seconds) < _TIMED_STEPS and sum(seconds) < _TIMING_SECONDS:
+            began, waited = clock(), batches.waited
+            take_step(style, step, batches)
+            torch.get_device_module(device).synchronize(device)
+            # Beside a GPU, other processes load the data meanwhile.
+            loading = batches.waited - waited if device.type == "cuda" else 0
+            seconds.append(clock() - began - loading)
+    return statistics.median(seconds)
+
+
+class _Deadline:
+    """A channel to nobody, which interrupts a validation that takes too long."""
+
+    at = math.inf
+
+    def send(self, report: Report) -> None:
+        return None
+
+    def interrupted(self) -> bool:
+        return clock() > self.at
+
+    def verdict(self) -> Verdict:
+        return "continue"
+
+
+def _validation_seconds(style: Style[Any], deadline: _Deadline) -> float:
+    config = style.config
+    try:
+        # Some validators first call their added metrics in the baseline, which must then run to its end.
+        deadline.at = math.inf if config.metrics else clock() + VALIDATION_SECONDS
+        with scoring(style):
+            as_scores(style, "baseline", style.baseline())
+        began = clock()
+        deadline.at = began + VALIDATION_SECONDS
+        if config.set_names():
+            with scoring(style):
+                as_scores(style, "evaluate", style.evaluate(1, brief=False), config.objectives())
+        return clock() - began
+    except Interruption:
+        return math.nan
+    finally:
+        deadline.at = math.inf
