@@ -86,12 +86,6 @@ class ImageSet:
         """Each image's path by the hash of its pixels, as `refuse_overlap` takes a set."""
         return {digest: str(file.path) for digest, file in zip(self.digests, self.files, strict=True)}
 
-    @property
-    def named_digests(self) -> list[tuple[str, str]]:
-        """Each image's name and the hash of its pixels. The name stays the same when the data is moved."""
-        names = (f"{file.folder.name}/{file.name}" for file in self.files)
-        return list(zip(names, self.digests, strict=True))
-
     def problems(self, min_size: int, advice: str) -> dict[int, Problem | str]:
         """Why images cannot be used, by index. `advice` is for those under `min_size` a side."""
         sizes, needed = self.sizes, f"smaller than the {min_size}x{min_size} needed"

@@ -14,6 +14,20 @@ from raysr.data.source import Batch
 SectionT = TypeVar("SectionT", bound=Section)
 
 
+class Kind(Section):
+    """The base of a section that describes one set."""
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """Those that training leaves out, if this is a validation set."""
+        return ()
+
+    @property
+    def hr_patch(self) -> int | None:
+        """The side of a sample in HR pixels, if the file decides it."""
+        return None
+
+
 class Kinds(Generic[SectionT]):
     """The sections that can describe one set, each by the key that tells it from the others.
 
@@ -48,6 +62,9 @@ class OpenedSet:
     file_sets: Sequence[ImageSet] = ()
     """The user's own files, without what is made from them. The ground truth comes first."""
 
+    def __len__(self) -> int:
+        return len(self.file_sets[0])
+
     @property
     def digests(self) -> list[str]:
         """A hash of each sample's ground truth."""
@@ -61,7 +78,9 @@ class OpenedSet:
     @property
     def named_digests(self) -> list[tuple[str, str]]:
         """Each image's name and hash, which tell a continued run what has changed."""
-        return [each for images in self.file_sets for each in images.named_digests]
+        pairs = (pair for images in self.file_sets for pair in zip(images.files, images.digests, strict=True))
+        # Not the whole path, so that the data can be moved.
+        return [(f"{file.folder.name}/{file.name}", digest) for file, digest in pairs]
 
 
 class TrainingSet(OpenedSet, ABC):
@@ -69,9 +88,6 @@ class TrainingSet(OpenedSet, ABC):
 
     origin: str | None = None
     """Of the LR images, where they are fixed: `given` or `bicubic`."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
 
     @abstractmethod
     def batch(self, positions: Sequence[int]) -> Batch: ...

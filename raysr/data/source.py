@@ -35,17 +35,6 @@ class BatchSource(Protocol):
 
 
 @runtime_checkable
-class FinishedOnDevice(Protocol):
-    """A source that does part of its work on the training device, such as rendering a burst."""
-
-    def finish(self, batch: Batch) -> Batch:
-        """Completes a batch that is already on the device. It counts as data time.
-
-        The batch's `position` stays on the CPU, so reading it does not wait for the device.
-        """
-
-
-@runtime_checkable
 class PlannedSource(Protocol):
     """A source whose random choices are drawn where it is loaded, and carried out on the training device."""
 

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from raysr.data.custom import NestedSource
 from raysr.data.levels import WHITE, holds_levels
-from raysr.data.source import Batch, BatchSource, FinishedOnDevice, PlannedSource
+from raysr.data.source import Batch, BatchSource, PlannedSource
 from raysr.errors import InputError, RunError, TransientError
 from raysr.system.memory import is_out_of_memory, memory_allowance
 from raysr.system.signals import HANG_UP
@@ -102,10 +102,7 @@ class BatchStream:
         batch = {key: self._to_device(key, tensor) for key, tensor in share.batch.items()}
         if isinstance(self._source, PlannedSource):
             batch = self._source.apply(batch, share.plan)
-        placed = {"position": torch.arange(positions.start, positions.stop)}
-        if isinstance(self._source, FinishedOnDevice):
-            batch = self._source.finish(batch | placed)
-        batch |= placed
+        batch["position"] = torch.arange(positions.start, positions.stop)
         self.position += self._batch_size
         self.waited += time.perf_counter() - started
         if self._accumulate == 1:

@@ -9,6 +9,7 @@ import torch
 from pytorch_metric_learning import losses as library
 from pytorch_metric_learning import miners
 
+from raysr.data.seeding import seeded
 from raysr.losses import embedding
 from raysr.losses.comparison import Comparison
 from raysr.losses.metric_library import (
@@ -18,7 +19,6 @@ from raysr.losses.metric_library import (
     takes_any_columns,
     takes_picks,
 )
-from raysr.training.device.randomness import seeded
 
 LABELS = torch.tensor([0, 0, 0, 1, 1, 2, 1, 0])
 PAIR_LOSSES = [embedding.Contrastive, embedding.Triplet, embedding.MultiSimilarity, embedding.Circle]

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from raysr.data.crops import draw_crops
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.pipeline import Degrader
 from raysr.data.degradation.plan import ImagePlan
 from raysr.data.degradation.steps import StepConfig
 from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
 from raysr.data.pairs.datasets import ValPairs
-from raysr.data.pairs.detail import choose_by_detail
+from raysr.data.pairs.detail import draw_by_detail
 from raysr.data.pairs.interface import Pair
 from raysr.data.pairs.opening import open_hr
 from raysr.data.seeding import derive_seed
@@ -43,29 +42,16 @@ class DegradedTrainPairs(TrainingSet):
         self._dtype = self._images.dtype
         self._degrader = Degrader(degradation, scale)
         self._patch = config.patch
-        self._candidates = config.detail
         self._side = config.patch + _SLACK * scale
         self._degrader.check_fits(self._side**2 * channels)
         self._scale = scale
         self._seed = seed
-        self._turn_chances = config.turn_chances
-
-    def __len__(self) -> int:
-        return len(self._images)
+        self._config = config
 
     def batch(self, positions: Sequence[int]) -> Batch:
         side = self._side
         crops = np.empty((len(positions), self._images.channels, side, side), self._dtype)
-        indices, places, turns = draw_crops(self._seed, positions, len(self), self._turn_chances)
-
-        def thinned(row: int, index: int, place: np.ndarray) -> np.ndarray:
-            pixels, (top, left) = self._turned(index, turns[row], place)
-            return _window(pixels, top, left, self._patch)[:: self._scale, :: self._scale]
-
-        drawn = indices, places
-        indices, places = choose_by_detail(
-            self._seed, positions, drawn, candidates=self._candidates, images=len(self), window=thinned
-        )
+        indices, places, turns = draw_by_detail(self._config, self._seed, positions, len(self), self._thinned)
         insets = self._scale * self._insets(positions)
         for crop, index, turn, place, inset in zip(
             crops, indices.tolist(), turns, places, insets, strict=True
@@ -76,6 +62,10 @@ class DegradedTrainPairs(TrainingSet):
             if pixels.dtype != self._dtype:
                 crop *= 257  # an 8-bit image among 16-bit ones
         return {"hr": torch.from_numpy(crops)}
+
+    def _thinned(self, index: int, place: np.ndarray, turn: np.ndarray) -> np.ndarray:
+        pixels, (top, left) = self._turned(index, turn, place)
+        return _window(pixels, top, left, self._patch)[:: self._scale, :: self._scale]
 
     def _turned(self, index: int, turn: np.ndarray, place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An image in a sample's orientation, and the corner of the patch at this place in it."""

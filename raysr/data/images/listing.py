@@ -66,7 +66,8 @@ class ImageFile(NamedTuple):
     def is_untouched(self) -> bool:
         """Whether the file is still as it was listed."""
         return (
-            _stamp((self.folder / DATA_FILE if is_database(self.folder) else self.path).stat()) == self.stamp
+            stamp_of((self.folder / DATA_FILE if is_database(self.folder) else self.path).stat())
+            == self.stamp
         )
 
 
@@ -111,7 +112,7 @@ class ImageFolder:
             return list_images(self.location)
         if is_database(self.path):
             names = sorted(database_names(self.path))
-            stamp = _stamp((self.path / DATA_FILE).stat())
+            stamp = stamp_of((self.path / DATA_FILE).stat())
             return [ImageFile(self.path, name, stamp) for name in names]
         others: list[str] = []
         files, prefixes = list_images(self.path, others, extensions=self._extensions), tuple(self._left_out)
@@ -149,7 +150,7 @@ class ImageFolder:
         if self._builtin or is_database(self.path):
             return self._by_stem.get(name.rpartition(".")[0])
         try:
-            return ImageFile(self.path, name, _stamp((self.path / name).stat()))
+            return ImageFile(self.path, name, stamp_of((self.path / name).stat()))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
@@ -239,12 +240,12 @@ def _walk(
                 yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real}, endings, others)
         elif entry.name.lower().endswith(endings):
             # A broken link is listed, so that it is reported with the other unreadable files.
-            yield prefix + entry.name, _stamp(entry.stat(follow_symlinks=entry.is_file()))
+            yield prefix + entry.name, stamp_of(entry.stat(follow_symlinks=entry.is_file()))
         elif entry.name not in _SYSTEM_FILES:
             others.append(prefix + entry.name)
 
 
-def _stamp(status: os.stat_result) -> str:
+def stamp_of(status: os.stat_result) -> str:
     # The change time catches what keeps the size and modification time: `cp -p`, `chmod`.
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
@@ -264,4 +265,4 @@ def _list_builtin(location: str) -> list[ImageFile]:
     missing = [name for name in _BUILTIN[location] if not (folder / name).is_file()]
     if missing:
         raise InputError(f"{folder} lacks {', '.join(missing)}. Install scikit-image's wheel from PyPI.")
-    return [ImageFile(folder, name, _stamp((folder / name).stat())) for name in _BUILTIN[location]]
+    return [ImageFile(folder, name, stamp_of((folder / name).stat())) for name in _BUILTIN[location]]

@@ -13,7 +13,7 @@ from raysr.data.images.codec import to_float
 from raysr.data.images.listing import ImageFile
 from raysr.data.levels import as_float
 from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
-from raysr.data.pairs.detail import choose_by_detail
+from raysr.data.pairs.detail import draw_by_detail
 from raysr.data.pairs.interface import Input, Pair, ValidationSet
 from raysr.data.pairs.opening import open_hr, open_pairs
 from raysr.data.sets import TrainingSet
@@ -40,26 +40,15 @@ class TrainPairs(TrainingSet):
         self._hr, self._lr = Crops(hr, config.patch), Crops(lr, config.patch // scale)
         self._config, self._scale, self._seed = config, scale, seed
 
-    def __len__(self) -> int:
-        return len(self._hr.images)
-
     def batch(self, positions: Sequence[int]) -> Batch:
-        indices, places, turns = draw_crops(self._seed, positions, len(self), self._config.turn_chances)
-        indices, places = choose_by_detail(
-            self._seed,
-            positions,
-            (indices, places),
-            candidates=self._config.detail,
-            images=len(self),
-            window=self._lr_window,
-        )
+        indices, places, turns = draw_by_detail(self._config, self._seed, positions, len(self), self._window)
         corners = self._lr.corners(indices, places)
         return {
             "lr": self._lr.cut(indices, corners, turns),
             "hr": self._hr.cut(indices, corners * self._scale, turns),
         }
 
-    def _lr_window(self, row: int, index: int, place: np.ndarray) -> np.ndarray:
+    def _window(self, index: int, place: np.ndarray, turns: np.ndarray) -> np.ndarray:
         top, left = self._lr.corners(index, place).tolist()
         return self._lr.images[index][top : top + self._lr.side, left : left + self._lr.side]
 
@@ -117,9 +106,6 @@ class ValPairs(ValidationSet):
         self.names = unique_stems(self._hr.files)
         self.file_names = {name: file.name for name, file in zip(self.names, self._hr.files, strict=True)}
 
-    def __len__(self) -> int:
-        return len(self._hr)
-
     def __getitem__(self, index: int) -> Pair:
         lr = self._lr[index]
         hr = self._hr[index][: lr.shape[0] * self._scale, : lr.shape[1] * self._scale]
@@ -145,9 +131,6 @@ class ValInputs(ValidationSet):
         self.file_sets = [self._images]
         self.names = unique_stems(self._images.files)
 
-    def __len__(self) -> int:
-        return len(self._images)
-
     def __getitem__(self, index: int) -> Input:
         return Input(self.names[index], to_float(self._images[index]))
 
@@ -162,21 +145,18 @@ class DatasetPair(Pair):
         return {"hr": self.hr} | self.others
 
 
-class DatasetPairs(ValidationSet):
+class DatasetPairs(DatasetSource, ValidationSet):
     """The pairs of a user's dataset."""
 
-    origin = "dataset"
+    origin: str = "dataset"
     runs_user_code = True
 
     def __init__(self, section: Part, *, scale: int, channels: int) -> None:
-        self._source = DatasetSource(section.build(), channels=channels)
+        super().__init__(section.build(), channels=channels)
         self._section, self._scale = section, scale
 
-    def __len__(self) -> int:
-        return len(self._source)
-
     def __getitem__(self, index: int) -> Pair:
-        item = self._source.item(index)
+        item = self.item(index)
         check_pair(item, self._scale)
         pair = DatasetPair(f"{index:05d}", as_float(item.pop("lr")), as_float(item.pop("hr")))
         pair.others = item

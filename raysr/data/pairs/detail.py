@@ -4,32 +4,29 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from raysr.data.crops import draw_crops
+from raysr.data.pairs.config import TrainPairsConfig
 from raysr.data.source import uniform_draws
 
-Window = Callable[[int, int, np.ndarray], np.ndarray]
-"""Gives the HWC pixels, at LR size, for a row of the batch, an image and a place."""
+Window = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
+"""Gives the HWC pixels, at LR size, for an image, a place and a sample's turns."""
 
 
-def choose_by_detail(
-    seed: int,
-    positions: Sequence[int],
-    drawn: tuple[np.ndarray, np.ndarray],
-    *,
-    candidates: int,
-    images: int,
-    window: Window,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's image and place: those `drawn`, or another candidate's. A place is two shares in [0, 1).
+def draw_by_detail(
+    config: TrainPairsConfig, seed: int, positions: Sequence[int], images: int, window: Window
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `draw_crops`, but each sample's image and place are those of one of `config.detail` candidates.
 
     A candidate's chance is in proportion to the square of its mean gradient.
     """
-    if candidates == 1:
-        return drawn
+    *drawn, turns = first = draw_crops(seed, positions, images, config.turn_chances)
+    if (candidates := config.detail) == 1:
+        return first
     draws = uniform_draws(seed, positions, "detail", 3 * candidates).reshape(-1, candidates, 3)
     indices, places = (draws[..., 2] * images).astype(np.int64), draws[..., :2].copy()
     indices[:, 0], places[:, 0] = drawn
     crops = [
-        window(row, index, place)
+        window(index, place, turns[row])
         for row in range(len(indices))
         for index, place in zip(indices[row].tolist(), places[row], strict=True)
     ]
@@ -41,4 +38,4 @@ def choose_by_detail(
     # The first candidate's own draws are spare, since its image and place were given.
     chosen = (totals < draws[:, :1, 0] * totals[:, -1:]).sum(axis=1)
     rows = np.arange(len(indices))
-    return indices[rows, chosen], places[rows, chosen]
+    return indices[rows, chosen], places[rows, chosen], turns

@@ -7,8 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from raysr.config.fields import Section
-from raysr.data.sets import OpenedSet, TrainingSet, fingerprint, versioned
+from raysr.data.sets import Kind, OpenedSet, TrainingSet, fingerprint, versioned
 
 
 class Pair(NamedTuple):
@@ -48,9 +47,6 @@ class ValidationSet(OpenedSet, ABC):
     hash_version = 1
 
     @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
     def __getitem__(self, index: int) -> Pair | Input: ...
 
     def hr_pixels(self, index: int) -> np.ndarray:
@@ -67,23 +63,18 @@ class ValidationSet(OpenedSet, ABC):
         return versioned(fingerprint("".join([*self.digests, *self.lr_digests])), self.hash_version)
 
 
-class _Kind(Section):
+class _PairKind(Kind):
     @property
     def shrinks_hr(self) -> bool:
         """Whether the LR images are made by bicubic alone."""
         return False
 
 
-class TrainingKind(_Kind):
+class TrainingKind(_PairKind):
     """The base of a section that can be `data.train`."""
 
     has_further_inputs: ClassVar[bool] = False
     """Whether a batch can hold more than `lr` and `hr`."""
-
-    @property
-    def hr_patch(self) -> int | None:
-        """The side of a sample in HR pixels, if the file decides it."""
-        return None
 
     @property
     def is_unpaired(self) -> bool:
@@ -94,15 +85,10 @@ class TrainingKind(_Kind):
         """Batches of `lr` and `hr`, without the images in the folders of `held_out`."""
 
 
-class ValidationKind(_Kind):
+class ValidationKind(_PairKind):
     """The base of a section that can be a set of `data.val`."""
 
     has_reference: ClassVar[bool] = True
-
-    @property
-    def folders(self) -> tuple[str, ...]:
-        """Those that training leaves out."""
-        return ()
 
     @abstractmethod
     def open(self, *, scale: int, channels: int, min_size: int) -> ValidationSet:

@@ -10,7 +10,28 @@ from raysr.data.source import Positions, indices_by_epoch, shuffled_indices
 ClassShare = int | Literal["min", "mean", "max"]
 
 
-class BalancedOrder:
+class EpochOrder:
+    """An order of images that is worked out one epoch at a time."""
+
+    _length: int
+    _cached: tuple[int, NDArray[np.int64]] | None = None
+
+    def __len__(self) -> int:
+        return self._length
+
+    def indices(self, positions: Positions) -> NDArray[np.int64]:
+        return indices_by_epoch(positions, self._length, self._cached_order)
+
+    def _cached_order(self, epoch: int) -> NDArray[np.int64]:
+        if self._cached is None or self._cached[0] != epoch:
+            self._cached = epoch, self._epoch_order(epoch)
+        return self._cached[1]
+
+    def _epoch_order(self, epoch: int) -> NDArray[np.int64]:
+        raise NotImplementedError
+
+
+class BalancedOrder(EpochOrder):
     """In each round of an epoch, every class gives a group of `per_class` images, in a fresh order.
 
     A class goes through its shuffled images before it repeats one, and no batch holds a class twice unless
@@ -30,18 +51,6 @@ class BalancedOrder:
         classes = len(self._sizes)
         self._rounds = int(max(np.ceil(images / per_class), np.ceil(self._groups_per_batch / classes)))
         self._length = self._rounds * classes // self._groups_per_batch * batch_size
-        self._cached: tuple[int, NDArray[np.int64]] | None = None
-
-    def __len__(self) -> int:
-        return self._length
-
-    def indices(self, positions: Positions) -> NDArray[np.int64]:
-        return indices_by_epoch(positions, self._length, self._order)
-
-    def _order(self, epoch: int) -> NDArray[np.int64]:
-        if self._cached is None or self._cached[0] != epoch:
-            self._cached = epoch, self._epoch_order(epoch)
-        return self._cached[1]
 
     def _epoch_order(self, epoch: int) -> NDArray[np.int64]:
         shuffled = self._permutation(epoch, len(self._labels), "images")

@@ -19,7 +19,7 @@ from raysr.config.marks import Mark
 from raysr.config.parts import Catalog, Part
 from raysr.data.classes import folders_of
 from raysr.data.images.formats import Extensions
-from raysr.data.sets import Kinds
+from raysr.data.sets import Kind, Kinds
 from raysr.errors import InputError, under_key
 from raysr.styles.metric.views import Augmentation, Sides
 
@@ -44,7 +44,7 @@ def _check_sides(value: Any) -> Any:
 Size = Annotated[Count | tuple[Count, Count], BeforeValidator(_check_sides)]
 
 
-class ClassFolders(Section):
+class ClassFolders(Kind):
     images: Location
     """A folder with a folder for each class, a CSV or text list of path and label, the unpacked archive of
     CUB-200 or Stanford Online Products, or `builtin:digits/train` or `builtin:digits/val`."""
@@ -62,23 +62,19 @@ class ClassFolders(Section):
     """Leave out unreadable images with a warning, instead of refusing to start."""
 
     @property
-    def folders(self) -> list[str]:
-        """Those that training leaves out, if this is a validation set."""
-        return folders_of(self.images, self.split)
+    def folders(self) -> tuple[str, ...]:
+        return tuple(folders_of(self.images, self.split))
 
 
-class ClassDataset(Part):
+class ClassDataset(Kind, Part):
     """A map-style dataset of your own. Each item has an `image`, PIL or CHW, and an integer `label`."""
 
+    model_config = Part.model_config
     # A new key here would change the fingerprint of every recorded set, unless `identity` leaves it out.
     catalog: ClassVar[Catalog] = Catalog("dataset", {})
 
     raw_targets: bool = False
     """Take its `labels` or `targets` as they are, even where its items have other labels."""
-
-    @property
-    def folders(self) -> list[str]:
-        return []
 
     @property
     def identity(self) -> str:
@@ -99,7 +95,7 @@ _Side = Annotated[
 ]
 
 
-class QueriesAndGallery(Section):
+class QueriesAndGallery(Kind):
     """A validation set in two parts. Each is a path, or a section as for a whole set."""
 
     query: _Side
@@ -115,7 +111,7 @@ class QueriesAndGallery(Section):
         return values
 
     @property
-    def folders(self) -> list[str]:
+    def folders(self) -> tuple[str, ...]:
         return self.query.folders + self.gallery.folders
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raysr.data.seeding import CPU, seeded
-from raysr.data.source import Positions, indices_by_epoch
 from raysr.errors import InputError
+from raysr.styles.metric.balanced import EpochOrder
 from raysr.styles.metric.data_config import SamplerConfig
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _LONGEST_EPOCH = 10_000_000
 
 
-class SampledOrder:
+class SampledOrder(EpochOrder):
     """Each epoch builds the sampler anew under its own seed, so that there is no state to save.
 
     Every epoch has as many whole batches as the first.
@@ -34,29 +34,21 @@ class SampledOrder:
     ) -> None:
         self._section, self._labels, self._extras = section, labels, extras
         self._batch_size, self._seed = batch_size, seed
-        self._cached = 0, self._draw(0)
-        self._length = len(self._cached[1])
-        if np.array_equal(self._cached[1], self._draw(1)):
+        first = self._draw(0)
+        self._cached, self._length = (0, first), len(first)
+        if np.array_equal(first, self._draw(1)):
             log.warning(
                 "`data.sampler` gives the same order in every epoch. To vary it, draw from the global "
                 "generators of torch, NumPy or `random`, or give the sampler a method `set_epoch`."
             )
-        if not np.array_equal(self._cached[1], self._draw(0)):
+        if not np.array_equal(first, self._draw(0)):
             raise InputError(
                 "it gives another order each time for one seed, so workers would disagree and the run could "
                 "not resume. Draw from the global generators of torch, NumPy or `random`, which are seeded."
             )
 
-    def __len__(self) -> int:
-        return self._length
-
-    def indices(self, positions: Positions) -> NDArray[np.int64]:
-        return indices_by_epoch(positions, self._length, self._order)
-
-    def _order(self, epoch: int) -> NDArray[np.int64]:
-        if self._cached[0] != epoch:
-            self._cached = epoch, np.resize(self._draw(epoch), self._length)
-        return self._cached[1]
+    def _epoch_order(self, epoch: int) -> NDArray[np.int64]:
+        return np.resize(self._draw(epoch), self._length)
 
     def _draw(self, epoch: int) -> NDArray[np.int64]:
         size, count = self._batch_size, len(self._labels)

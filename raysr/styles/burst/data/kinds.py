@@ -6,12 +6,12 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
-from raysr.config.fields import Count, Location, Section
+from raysr.config.fields import Count, Location
 from raysr.config.parts import Catalog, Part
 from raysr.data.images.formats import Extensions
 from raysr.data.images.listing import ImageFolder
 from raysr.data.pairs.lr_under_hr import refuse_lr_images
-from raysr.data.sets import Kinds
+from raysr.data.sets import Kind, Kinds
 from raysr.errors import InputError, under_key
 from raysr.styles.burst.data.layouts import find_layout
 from raysr.styles.burst.data.photos import TrainPhotos, ValPhotos
@@ -20,17 +20,8 @@ from raysr.styles.burst.data.sets import OwnBursts, TrainBursts, ValBursts
 from raysr.styles.burst.data.synthesis import Synthesis
 
 
-class BurstKind(Section):
+class BurstKind(Kind):
     """The base of a section that describes a set of bursts, and opens it."""
-
-    @property
-    def folders(self) -> tuple[str, ...]:
-        """Those that training leaves out, if this is a validation set."""
-        return ()
-
-    @property
-    def hr_patch(self) -> int | None:
-        return None
 
     @property
     def is_synthesised(self) -> bool:

@@ -33,7 +33,7 @@ class BurstPair(NamedTuple):
 
 
 class TrainPhotos(OpenedSet):
-    """A `BatchSource` of crops and random draws, which `finish` turns into `burst` and `hr` on the device."""
+    """A `PlannedSource` of crops and draws, which `apply` turns into `burst` and `hr` on the device."""
 
     aligned = True
 
@@ -48,9 +48,6 @@ class TrainPhotos(OpenedSet):
         side = patch + 2 * synthesis.border
         self._crops = Crops(_at_least(photos, side), side)
 
-    def __len__(self) -> int:
-        return len(self._crops.images)
-
     def batch(self, positions: range) -> Batch:
         indices, places, turns = draw_crops(self._seed, positions, len(self), (0.5, 0.5, 0.5))
         # Stored runs took the first draw for upside down and the second for mirroring.
@@ -59,7 +56,10 @@ class TrainPhotos(OpenedSet):
         stacked = {key: torch.stack([one[key] for one in drawn]) for key in drawn[0]}
         return {"photo": crops, **stacked}
 
-    def finish(self, batch: Batch) -> Batch:
+    def plan(self, positions: range) -> None:
+        """The draws are tensors, and travel in the batch."""
+
+    def apply(self, batch: Batch, plan: None) -> Batch:
         return self._synthesis.render(batch["photo"], batch)
 
 
@@ -89,9 +89,6 @@ class ValPhotos(OpenedSet):
         self._photos = _at_least(photos, patch + margin) if patch else photos
         # Without the frame count: a sweep over it must compare its trials, and frame 0 stays the same.
         self.fingerprint = fingerprint(repr((self.digests, patch, synthesis.config.model_dump())))
-
-    def __len__(self) -> int:
-        return len(self._photos)
 
     def load(self, index: int, device: torch.device) -> BurstPair:
         pixels = self._photos[index]

@@ -10,6 +10,7 @@ import torch
 
 from raysr.data.images.cache import open_pack
 from raysr.data.images.codec import BadImageError
+from raysr.data.images.listing import stamp_of
 from raysr.data.images.pack import Pack
 from raysr.data.images.problems import Problem, report_problems
 from raysr.data.sets import fingerprint
@@ -132,10 +133,9 @@ def _keys(layout: BurstLayout, counts: dict[str, int]) -> list[str]:
 
 def _stamp(file: Path) -> str:
     try:
-        status = file.stat()
+        return stamp_of(file.stat())
     except OSError:
         return "missing"
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def _inspect(layout: BurstLayout, bursts: list[tuple[str, int]], scale: int, row: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from raysr.config.parts import Part
 from raysr.data.custom import DatasetSource
 from raysr.data.levels import WHITE, as_float
 from raysr.data.seeding import CPU, seeded
-from raysr.data.sets import OpenedSet, fingerprint
+from raysr.data.sets import fingerprint
 from raysr.data.source import Batch
 from raysr.errors import InputError
 from raysr.styles.burst.data.camera import Camera, auto_exposure
@@ -19,29 +19,26 @@ from raysr.styles.burst.data.recorded import RecordedBursts
 from raysr.styles.burst.data.synthesis import Synthesis
 
 
-class OwnBursts(OpenedSet):
+class OwnBursts(DatasetSource):
     """A user's dataset, cut down to the first `frames` of each burst."""
 
     def __init__(self, config: Part, synthesis: Synthesis, *, aligned: bool, seed: int = 0) -> None:
         self.aligned = aligned
         self._identity = config.model_dump_json()
-        self._source = DatasetSource(config.build(), seed)
+        super().__init__(config.build(), seed)
         self.fingerprint = fingerprint(repr((self.digests, config.arguments.get("patch"), None)))
         self._frames, self._scale = synthesis.frames, synthesis.scale
-
-    def __len__(self) -> int:
-        return len(self._source)
 
     @property
     def digests(self) -> list[str]:
         return [self._identity]
 
-    def batch(self, positions: range) -> Batch:
-        return self._checked(self._source.batch(positions))
+    def batch(self, positions: Sequence[int]) -> Batch:
+        return self._checked(super().batch(positions))
 
     def load(self, index: int, device: torch.device) -> BurstPair:
         with seeded(CPU, "validation burst", index):
-            item = self._source.item(index)
+            item = self.item(index)
         batch = self._checked({key: tensor[None] for key, tensor in item.items()})
         burst, hr = (as_float(batch[key][0]) for key in ("burst", "hr"))
         camera = auto_exposure(hr, torch.ones(3))
