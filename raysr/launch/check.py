@@ -9,7 +9,7 @@ from raysr.errors import under_key
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.local import LocalBackend
 from raysr.launch.command import Command, check_folder
-from raysr.launch.estimate import Cost, describe_cost
+from raysr.launch.estimate import Cost, describe_cost, kind_of
 from raysr.launch.opening.folder import ChangedFile, has_learned
 from raysr.launch.preflight import prepare
 from raysr.launch.site import ThisProcess
@@ -35,11 +35,12 @@ def check_experiment(
     experiment: Experiment, *, networks: bool = False, accept_changes: bool = False
 ) -> Iterator[str]:
     """Lines that describe what would run, each as soon as it is known. `networks` adds their layers."""
+    experiment.check_variables("output")
+    with experiment.locating_errors(), under_key("output"):
+        check_writable(experiment.run_folder, folder=True)
     command = Command(experiment, LocalBackend(), RunOptions(accept_changes=accept_changes), listeners=())
     whole = command.experiment  # under the defaults that a stored run began with
     with whole.locating_errors():
-        with under_key("output"):
-            check_writable(whole.run_folder, folder=True)
         check_folder(whole)
     if any(map(_began_without_its_sweep, whole.each_stage)):
         log.warning("%s began with `raysr train`, so `raysr tune` would be refused.", near(whole.run_folder))
@@ -96,12 +97,12 @@ def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool) ->
             raise
         sweep = _prepare(replace(command, options=replace(command.options, accept_changes=True)))
         accepting = ", with --accept-changes"
-    costs: list[Cost] = []
+    costs: dict[str, Cost] = {}
     for trial, params in plan.items():
         rehearsal = rehearse_in_full(experiment, trial, params, device, scratch)
         if not costs:
             yield from _describe(rehearsal, networks)
-        costs.append(Cost.of(rehearsal))
+        costs[kind_of(params)] = Cost.of(rehearsal)
         del rehearsal  # so that two trials' networks need not fit at once
     yield f"tried on {device.type}: training and validation"
     if command.sweep:

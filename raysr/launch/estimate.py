@@ -6,15 +6,18 @@ import random
 import shutil
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
 
 import torch
 
+from raysr.config.domains import signature
 from raysr.config.sections import TrainConfig
 from raysr.experiment.load import Experiment
 from raysr.records.folder import TrialFolder
+from raysr.records.result import without_seed
 from raysr.storage.paths import StoredPath
+from raysr.sweep.plan import Params, kinds_and_counts
 from raysr.sweep.state import Sweep
 from raysr.tracking.store import sqlite_file, tracking_uri
 from raysr.training.device.precision import device_name
@@ -53,20 +56,24 @@ def _size(path: StoredPath) -> int:
     return sum(file.stat().st_size for file in (path.local, *path.local.rglob("*")) if file.is_file())
 
 
-def describe_cost(sweep: Sweep, costs: Sequence[Cost], device: torch.device) -> Iterator[str]:
-    """For the remaining trials, if none is stopped early. Each costs the mean of the rehearsed kinds."""
-    cost = Cost(*map(statistics.fmean, zip(*map(astuple, costs), strict=True)))
-    tune, totals = sweep.tune, _totals(sweep, cost)
+def kind_of(params: Params) -> str:
+    """Equal for trials that differ only in their seed and in fractions, and so cost the same."""
+    return signature(kinds_and_counts(without_seed(params)))
+
+
+def describe_cost(sweep: Sweep, costs: Mapping[str, Cost], device: torch.device) -> Iterator[str]:
+    """For the remaining trials, if none is stopped early. `costs` are by `kind_of`."""
+    tune, totals = sweep.tune, _totals(sweep, costs)
     budget = f"; tune.step_budget is {tune.step_budget:,}" if tune.step_budget else ""
     yield f"steps: at most {totals['steps']:,.0f}{budget}"
 
-    seconds, untimed = totals["steps"] * cost.step_seconds, ""
-    if math.isnan(cost.validation_seconds):
+    seconds, untimed = totals["step seconds"], ""
+    if math.isnan(totals["validation seconds"]):
         untimed = (
             f", without up to {totals['validations']:,.0f} validations of over {VALIDATION_SECONDS} s each"
         )
     else:
-        seconds += totals["validations"] * cost.validation_seconds
+        seconds += totals["validation seconds"]
     where = (
         f"one {device_name(device)}" if device.type == "cuda" else f"{torch.get_num_threads()} CPU thread(s)"
     )
@@ -76,11 +83,13 @@ def describe_cost(sweep: Sweep, costs: Sequence[Cost], device: torch.device) -> 
     yield _disk(sweep, totals)
 
 
-def _totals(sweep: Sweep, cost: Cost) -> dict[str, float]:
+def _totals(sweep: Sweep, costs: Mapping[str, Cost]) -> dict[str, float]:
     """Sums over the remaining trials. Of a large sweep, only a random sample is read."""
     plan, sums = sweep.remaining, Counter[str]()
     sample = random.Random(0).sample(list(plan), min(len(plan), _TRIALS_READ))
+    mean = Cost(*map(statistics.fmean, zip(*map(astuple, costs.values()), strict=True)))
     for name in sample:
+        cost = costs.get(kind_of(plan[name]), mean)
         trial = sweep.experiment.for_trial(plan[name])
         train = trial.in_steps(cost.samples_per_epoch / trial.config.train.batch_size).config.train
         sums.update(_of_trial(train, sweep.trials[name].steps if name in sweep.trials else 0, cost))
@@ -95,7 +104,9 @@ def _of_trial(train: TrainConfig, taken: int, cost: Cost) -> dict[str, float]:
     saves = max(validations, steps // (train.checkpoint_every or train.validation_interval))
     return {
         "steps": steps,
+        "step seconds": steps * cost.step_seconds,
         "validations": validations,
+        "validation seconds": validations * cost.validation_seconds,
         # A trial keeps its last two checkpoints and its best, and MLflow the last and the best.
         "checkpoints": min(3, saves) * cost.checkpoint,
         "other files": (2 + kept) * cost.weights + pictures + validations * cost.per_validation,

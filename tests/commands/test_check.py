@@ -59,7 +59,7 @@ def test_the_time_is_that_of_the_busiest_step_of_the_kinds_of_trial(check, tmp_p
     assert lines["sweep"] == "6 trials (2 settings x 3 seeds), judged by grey/psnr"
     assert lines["steps"] == "at most 96"
     # A step takes 1 or 3 s for the network, and 2 s for the late loss.
-    assert re.fullmatch(r"about 6m24s on \d+ CPU thread\(s\), less the early stops of asha", lines["time"])
+    assert re.fullmatch(r"about 6m24s on \d+ CPU thread\(s\)", lines["time"])
     assert not (tmp_path / "runs").exists()
 
 
@@ -101,13 +101,14 @@ def test_a_sweep_that_has_begun_is_asked_only_for_what_is_left(check, tmp_path):
     assert check(first)["sweep"].endswith("; 0 left to run") and "time" not in check(first)
 
 
-def test_the_disk_is_near_what_the_sweep_then_takes(check, tmp_path, monkeypatch):
+def test_the_disk_is_near_what_the_sweep_then_takes(check, tmp_path, monkeypatch, capsys):
     tune = {"scheduler": "none", "space": {"generator.num_feat": {"grid": [64, 96]}}}
     changes = ("train.steps=6", "train.validate_every=3", "train.keep_every=2")
     said = re.fullmatch(r"about ([\d.]+) MB", check(tune, *changes, base=TINY)["disk"])
     raysr.run(experiment_from(tmp_path, TINY | {"tune": tune}, *changes), sweep=True, local=True)
     size = sum(file.stat().st_size for file in tmp_path.glob("runs/**/*") if file.is_file())
     assert float(said[1]) * 1e6 == pytest.approx(size, rel=0.05)
+    capsys.readouterr()
     usage = shutil.disk_usage(tmp_path)._replace(free=10**6)
     monkeypatch.setattr("raysr.launch.estimate.shutil", type("shutil", (), {"disk_usage": lambda _: usage}))
     assert "but 1.0 MB are free" in check(tune, *changes, "name=other", base=TINY)["notes"]
