@@ -280,9 +280,6 @@ class Experiment:
             raise kind(f"stage '{name}': {message}") from error
 
 
-from_document, StagedExperiment = Experiment, Experiment  # DELETE once unused
-
-
 def load(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Experiment:
     """Read an experiment file or a mapping of its keys, or translate another program's option file.
 

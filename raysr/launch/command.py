@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -63,6 +63,8 @@ class Command:
     stop: StopRequest = field(default_factory=StopRequest)
     stage_of: StageOf | None = None
     """Set where the experiment is a named stage of a larger run, whose MLflow store it shares."""
+    inherited: Collection[str] = ()
+    """The keys by which such a stage began, and still begins, from an earlier one's weights."""
     first_code: CodeFingerprint = field(default_factory=CodeFingerprint)
     """The user's code as it was when the command began, which a later stage may no longer find on disk."""
 
@@ -104,6 +106,7 @@ class Command:
             resume_from=self.options.resume_from,
             shared_store=renamed or uri not in (None, default_uri(self.output)),
             finished=finished,
+            inherited=self.inherited,
         )
 
     @property

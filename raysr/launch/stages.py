@@ -4,9 +4,8 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 
-from raysr.config.composition import flatten, override, under_any
+from raysr.config.composition import flatten, under_any
 from raysr.config.marks import Mark
-from raysr.config.reader import Document
 from raysr.config.stages import Stage, StageFile
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError
@@ -77,6 +76,7 @@ class StageFolders:
             experiment=whole.experiment_of(file),
             options=replace(options, sweep=options.sweep or bool(swept), resume_from=resume_from),
             stage_of=StageOf(whole.name, self.list.first_name, whole.config.output, place, bool(renamed)),
+            inherited={*StageStart.read(file.folder).inherited} & {*self.start_of(stage, file).inherited},
         )
 
     def start_of(self, stage: Stage, file: StageFile) -> StageStart:
@@ -106,9 +106,8 @@ class StageFolders:
                 retried = name == list(stages)[-1] and any(t.status == "failed" for t in record.included)
                 lifted = not later and stop_is_lifted(record, command.experiment)
                 ended = record.status == "finished" and not (difference or retried or lifted)
-                if (
-                    ended and not later and command.options.accept_changes
-                ):  # under other inputs it is scored again
+                # Under other inputs it is scored again.
+                if ended and not later and command.options.accept_changes:
                     ended = not input_changes(command.experiment, record, command.site, command.first_code)
                 if ended and record.best:
                     finished[name] = as_trained(file.won_by(record.shipped_params(record.best)))
@@ -132,7 +131,6 @@ class StageFolders:
         else:
             file = self._experiment.compose(stage, finished)
             if (start := self.start_of(stage, file)).shipped == began.shipped:
-                _follow_source(file, {*began.inherited} & {*start.inherited})
                 return file
             now = _in_words(start)
         raise InputError(
@@ -163,17 +161,6 @@ def _in_words(start: StageStart) -> str:
     if (shipped := start.shipped) is None:
         return "no other stage's weights"
     return f"step {shipped.step} of {start.source}/{shipped.trial}"
-
-
-def _follow_source(file: StageFile, keys: set[str]) -> None:
-    """The same weights under another path, after a move or a renaming, are no change of the file."""
-    stored = Settings.read(file.folder)
-    before = flatten(stored.values)
-    paths = ((key, str(StoredPath(uri)), "") for key, uri, _ in file.inherited if key in keys)
-    if moved := [change for change in paths if before.get(change[0]) != change[1]]:
-        stored.values = override(Document(stored.values), moved).values
-        stored.file = override(Document(stored.file), moved).values
-        stored.write(file.folder)
 
 
 def _default_weights(record: RunRecord) -> tuple[str, int] | None:

@@ -149,6 +149,3 @@ def is_run(folder: StoredPath) -> bool:
 def default_stage(folder: StoredPath) -> StoredPath:
     """The folder of a run's `default_stage`. A folder without named stages, run or not, gives itself."""
     return folder / Run.read(folder).default_stage() if RunFolder(folder).has_stages else folder
-
-
-StagedRun, read_record = Run, RunRecord.find  # DELETE once unused

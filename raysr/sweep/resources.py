@@ -51,17 +51,12 @@ class Capacity:
     """The same, once the cluster has grown as far as it may."""
 
 
-def asked_resources(experiment: Experiment, plan: Plan) -> list[ResourcesConfig]:
-    """Each different `resources` section among these trials."""
-    swept = ({key: each[key] for key in each if key.startswith("resources")} for each in plan.values())
-    return [experiment.for_trial(size).config.resources for size in {repr(s): s for s in swept}.values()]
-
-
 def capacity_for(experiment: Experiment, plan: Plan, planned: int, nodes: Sequence[NodeGroup]) -> Capacity:
     """By all `planned` trials and not only those in `plan`, since the thread count affects rounding."""
     tune = experiment.config.tune
     wanted = min(planned, tune.max_concurrent or planned) if tune else planned
-    asked = asked_resources(experiment, plan)
+    swept = ({key: each[key] for key in each if key.startswith("resources")} for each in plan.values())
+    asked = [experiment.for_trial(size).config.resources for size in {repr(s): s for s in swept}.values()]
     trials = min((allocate(resources, nodes, wanted)[1] for resources in asked), default=1)
     return Capacity(trials, functools.cache(lambda resources: allocate(resources, nodes, trials)[0]))
 

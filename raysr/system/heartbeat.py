@@ -59,6 +59,3 @@ class ThreadWatch:
         file, line = next((each for each in stack if not each[0].startswith(_LIBRARIES)), stack[0])
         waiting = any(part in files[0] for part in _COLLECTIVES)
         return Activity(compiling or bool(_transfers) or before != self._seen, f"{file}:{line}", waiting)
-
-
-Probe = ThreadWatch  # DELETE once unused

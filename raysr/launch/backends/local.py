@@ -18,10 +18,10 @@ from raysr.launch.driver import Driver
 from raysr.launch.site import Site, ThisProcess
 from raysr.records.reports import Ended
 from raysr.sweep import events as ev
-from raysr.sweep.resources import Allocation, Capacity, asked_resources
-from raysr.sweep.schedulers import checked_plan
+from raysr.sweep.resources import Allocation, Capacity
 from raysr.system.cores import usable_cores
 from raysr.system.gpus import why_no_gpu
+from raysr.training.device.precision import restoring_settings
 from raysr.training.device.world import World
 from raysr.training.trial import describe_failure, run_trial
 
@@ -36,14 +36,16 @@ class LocalBackend:
 
     @contextmanager
     def starting(self, command: Command) -> Iterator[None]:
-        experiment = command.experiment
+        experiment, tune = command.experiment, command.experiment.config.tune
+        space = tune.space if tune and command.sweep else {}
+        sizes = [
+            {key: each} for key in space if key.startswith("resources") for each in space[key].examples()
+        ]
         with experiment.locating_errors():
-            for resources in asked_resources(experiment, checked_plan(experiment, sweep=command.sweep)):
-                _check_fits(resources)
-        try:
+            for size in sizes or [{}]:
+                _check_fits(experiment.for_trial(size).config.resources)
+        with restoring_settings():
             yield
-        finally:
-            torch.set_num_threads(self._threads)
 
     def site(self, command: Command) -> Site:
         return ThisProcess(self.take_device)
@@ -80,25 +82,26 @@ class _Worker:
     def __init__(self, driver: Driver, backend: LocalBackend) -> None:
         self._driver = driver
         self._backend = backend
-        self._jobs: list[ev.RunTrial] = []
+        self._jobs: list[tuple[ev.RunTrial, _Channel]] = []
+        self._channel: _Channel | None = None
 
     def perform(self, action: ev.Action) -> ev.Event | None:
         match action:
             case ev.StartGroup(group):
                 return ev.GroupReady(group)
             case ev.RunTrial():
-                self._jobs.append(action)
                 self._channel = _Channel(self._driver, action)
-            case ev.SendVerdict(_, verdict):
+                self._jobs.append((action, self._channel))
+            case ev.SendVerdict(_, verdict) if self._channel:
                 self._channel.receive(verdict)
         return None
 
     def work(self) -> None:
         while self._jobs:  # a trial comes again if it is restarted
-            self._run(self._jobs.pop())
+            self._run(*self._jobs.pop())
 
-    def _run(self, job: ev.RunTrial) -> None:
-        driver, channel = self._driver, self._channel
+    def _run(self, job: ev.RunTrial, channel: _Channel) -> None:
+        driver = self._driver
         world = World(self._backend.take_device(job.experiment))
         try:
             options = replace(driver.options, round_after=job.round_after)

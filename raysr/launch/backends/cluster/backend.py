@@ -15,7 +15,7 @@ from raysr.system.importing import without_collecting
 
 
 class RayBackend:
-    """Trials run on Ray Train's workers, and a sweep's through Tune. Each stage connects anew.
+    """Trials run on Ray Train's workers, and a sweep's through Tune. Each stage connects again.
 
     Without an address, and without `RAY_ADDRESS`, Ray runs inside the command.
     """

@@ -29,7 +29,7 @@ from raysr.records.reports import Ended, Failure, Notice
 from raysr.sweep.events import Event, GroupReady, Heartbeat
 from raysr.system.allocator import keep_freed_memory
 from raysr.system.gpus import why_no_gpu
-from raysr.system.heartbeat import Probe
+from raysr.system.heartbeat import ThreadWatch
 from raysr.system.notices import forwarding_logs
 from raysr.training.device.precision import release_memory
 from raysr.training.device.world import World
@@ -66,11 +66,11 @@ class _JobChannel(TrialChannel):
 
     @contextmanager
     def sending_heartbeats(self, rank: int) -> Iterator[None]:
-        probe, ended = Probe(), threading.Event()
+        watch, ended = ThreadWatch(), threading.Event()
 
         def send() -> None:
             while not ended.wait(self.job.heartbeat_seconds):
-                self._post(Heartbeat(self._group, rank, probe.look()))
+                self._post(Heartbeat(self._group, rank, watch.look()))
 
         threading.Thread(target=send, daemon=True).start()
         try:
