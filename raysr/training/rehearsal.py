@@ -162,11 +162,12 @@ def _warn_about_unsaved_state(setup: TrialSetup, style: Style[Any], step: int) -
 
 
 def _outcome(style: Style[Any]) -> Tensor:
-    """The losses since the last call, and the mean size of each weight."""
+    """The losses since the last call, and the mean size of each trained weight."""
     components = style.components
     losses = [value for key, value in sorted(components.meter.take().items()) if key.startswith("loss/")]
     weights = (each for network in components.networks.values() for each in network.parameters())
-    return torch.tensor(losses + [each.detach().abs().mean().item() for each in weights if not is_lazy(each)])
+    trained = (each.detach() for each in weights if each.requires_grad and not is_lazy(each))
+    return torch.tensor(losses + [each.abs().mean().item() for each in trained])
 
 
 def _step_seconds(setup: TrialSetup, style: Style[Any], step: int) -> float:
