@@ -10,12 +10,13 @@ from torch.utils._pytree import tree_map_only
 from raysr.config.user_code import define_in_main, references_in
 from raysr.errors import InputError
 from raysr.models.load import load_model
+from raysr.records.card import ModelCard
 from raysr.records.formats import MLFLOW_MODEL
 from raysr.storage.paths import StoredPath
 from raysr.tracking.definitions import load_definitions
 from raysr.tracking.model import ABOUT_FILE, DEFINITIONS_FILE, WEIGHTS_FILE
 from raysr.training.device.precision import strict_fp32
-from raysr.weights.files import read_description
+from raysr.weights.files import read_card
 
 
 class Predictor:
@@ -28,7 +29,7 @@ class Predictor:
             define_in_main(definitions)
         weights = folder / WEIGHTS_FILE
         try:
-            self._model = load_model(weights, references_in(read_description(weights)))
+            self._model = load_model(weights, references_in((read_card(weights) or ModelCard()).model_dump()))
         except Exception as error:
             if not unset:
                 raise

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from raysr.errors import InputError
+from raysr.redaction import redact
 
 if TYPE_CHECKING:
     from raysr.training.interface.saved_model import SavedModel
@@ -54,7 +55,8 @@ Models = Annotated[
     typer.Argument(
         metavar="MODEL...",
         help="Weights files, raysr's or not, run folders, or `bicubic`. After another program's file, "
-        "KEY=VALUE says what its weights do not show, such as img_range=1 or weights_key=params.",
+        "KEY=VALUE says what its weights do not show, such as img_range=1. After a run, it overrides a key "
+        "for all the models, such as data.val.photos.hr=DIR.",
     ),
 ]
 Scale = Annotated[int | None, typer.Option(min=1, help="For bicubic; a model knows its own.")]
@@ -111,13 +113,20 @@ def split_models(arguments: list[str]) -> list[list[str]]:
     """Each model, followed by its KEY=VALUE arguments."""
     models: list[list[str]] = []
     for argument in arguments:
-        if not re.match(r"\w+=", argument) or Path(argument).exists():
+        if not re.match(r"\w[\w.-]*=", argument) or Path(argument).exists():
             models.append([argument])
-        elif models and models[-1][0].lower() != "bicubic":
+        elif models and ("." in argument.partition("=")[0] or models[-1][0].lower() != "bicubic"):
             models[-1].append(argument)
         else:
             raise InputError(f"{argument} must come after the weights file that it is for")
     return models
+
+
+def label(words: list[str], overrides: dict[str, Any]) -> str:
+    """A model of `split_models` in a table. The overrides hold for all, so they are left out."""
+    return redact(
+        " ".join([words[0], *(each for each in words[1:] if each.partition("=")[0] not in overrides)])
+    )
 
 
 def is_folder(model: str) -> bool:
@@ -127,9 +136,12 @@ def is_folder(model: str) -> bool:
 
 
 def load_models(
-    models: list[list[str]], trust: list[str] | None, weights: str | None
-) -> list["SavedModel | None"]:
-    """Those of `split_models`, with None for bicubic. `weights` is for the run folders among them."""
+    models: list[list[str]],
+    trust: list[str] | None,
+    weights: str | None,
+    overrides: dict[str, Any] | None = None,
+) -> list["SavedModel"]:
+    """Those of `split_models`. `weights` is for the run folders among them. `overrides` is filled."""
     from raysr.models.load import load_model
 
     if weights is not None and not any(is_folder(model) for model, *_ in models):
@@ -137,10 +149,12 @@ def load_models(
             "--weights chooses among a run folder's files, and no MODEL is a folder. Leave it out."
         )
     return [
-        None
-        if model.lower() == "bicubic"
-        else load_model(
-            model, trust or (), parse_changes(changes), weights=weights if is_folder(model) else None
+        load_model(
+            model,
+            trust or (),
+            parse_changes(changes),
+            weights=weights if is_folder(model) else None,
+            overrides=overrides,
         )
         for model, *changes in models
     ]

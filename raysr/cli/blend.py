@@ -30,8 +30,6 @@ def blend(
     target = stored_path(out)
     check_format(target)
     a, b = load_models([[model, *(changes or ())] for model in (first, second)], trust, weights)
-    if a is None or b is None:
-        raise InputError("bicubic has no weights to blend")
     check_outputs([target], [a.file, b.file], overwrite=overwrite)
     checks = export_model(blend_models(a, b, weight), target)
     say("\n  ".join([f"wrote {target}: {1 - weight:g} of {a.file} and {weight:g} of {b.file}", *checks]))

@@ -3,9 +3,9 @@
 import logging
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -24,18 +24,17 @@ from raysr.cli.arguments import (
     Trust,
     Weights,
     is_folder,
+    label,
     load_models,
     split_models,
 )
 from raysr.cli.eval import MetricSpecs
 from raysr.cli.printing import say
 from raysr.errors import InputError
-from raysr.redaction import redact
 
 if TYPE_CHECKING:
-    from raysr.config.fields import Section
     from raysr.storage.paths import StoredPath
-    from raysr.training.interface.saved_model import SavedModel
+    from raysr.training.interface.saved_model import EvalSet, SavedModel
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +42,15 @@ log = logging.getLogger(__name__)
 def compare(
     models: Models,
     sets: Annotated[
-        list[str],
+        list[str] | None,
         typer.Option(
             "--set",
             "--images",
             metavar="DIR",
-            help="Images, or for upscalers the folders `hr` and `lr`. Repeat it for more sets.",
+            help="Images, or for upscalers the folders `hr` and `lr`. Repeat it for more sets. "
+            "Default: the first run's own.",
         ),
-    ],
+    ] = None,
     outs: Annotated[
         list[str] | None,
         typer.Option(
@@ -78,7 +78,6 @@ def compare(
     trust: Trust = None,
 ) -> None:
     """Score models on sets, as a table or a page of pictures. Of one run, compare its kept steps."""
-    from raysr.data.images.problems import rewording_skip_bad
     from raysr.models.compare import compare_models, find_sets
     from raysr.models.load import stored_path
     from raysr.records.outputs import check_outputs
@@ -95,27 +94,17 @@ def compare(
     sides = re.fullmatch(r"([1-9][0-9]{0,4})x([1-9][0-9]{0,4})", size or "")
     if size is not None and not sides:
         raise InputError(f"--size must be a width and a height, such as 320x180, not '{size}'")
-    found, loaded = find_sets(sets), _load(split_models(models), trust, weights)
-    check_outputs(targets, _inputs(loaded, found, gallery), overwrite=overwrite)
-    options: dict[str, object] = {
-        "channel": channel,
-        "border": border,
-        "metrics": metrics,
-        "samples": samples,
-    }
-    options |= {
-        "gallery": gallery,
-        "split": split,
-        "classes": classes,
-        "depth": depth,
-        "extractor": extractor,
-    }
-    with tempfile.TemporaryDirectory() as scratch, rewording_skip_bad("move them elsewhere"):
+    overrides: dict[str, Any] = {}
+    found, loaded = find_sets(sets or ()), _load(split_models(models), trust, weights, overrides)
+    check_outputs(targets, _inputs(loaded, found, [gallery, overrides]), overwrite=overwrite)
+    flags = {"scale": scale, "channel": channel, "border": border, "metrics": metrics, "samples": samples}
+    flags |= {"gallery": gallery, "split": split, "classes": classes, "depth": depth, "extractor": extractor}
+    with tempfile.TemporaryDirectory() as scratch:
         comparison = compare_models(
             loaded,
             found,
-            scale=scale,
-            options={key: value for key, value in options.items() if value is not None},
+            flags,
+            overrides,
             size=(int(sides[1]), int(sides[2])) if sides else None,
             pictures=Path(scratch) if any(target.suffix == ".html" for target in targets) else None,
         )
@@ -127,34 +116,32 @@ def compare(
 
 
 def _inputs(
-    models: Mapping[str, "SavedModel | None"], sets: Mapping[str, "str | Section"], gallery: str | None
+    models: Mapping[str, "SavedModel"], sets: Sequence["EvalSet"], more: Any
 ) -> Iterator["StoredPath"]:
     from raysr.models.input_files import input_files, locations_in
 
-    yield from (model.file for model in models.values() if model is not None)
-    given = [each if isinstance(each, str) else each.model_dump() for each in sets.values()]
-    yield from input_files(locations_in([*given, gallery]))
+    yield from (model.file for model in models.values())
+    own = [] if sets else [model.run_values.get("data") for model in models.values()]
+    yield from input_files(locations_in([*([each.section, each.flags] for each in sets), own, more]))
 
 
 def _load(
-    models: list[list[str]], trust: list[str] | None, weights: str | None
-) -> dict[str, "SavedModel | None"]:
+    models: list[list[str]], trust: list[str] | None, weights: str | None, overrides: dict[str, Any]
+) -> dict[str, "SavedModel"]:
     """By their names in the table."""
-    from raysr.models.choice import held_steps
     from raysr.models.load import stored_path
-    from raysr.weights.run_folders import find_trial
+    from raysr.weights.reference import WeightsRef
 
     if len(models) == 1 and weights is None and is_folder(models[0][0]):
-        trial, _ = find_trial(stored_path(models[0][0]))
-        kept = [held for held in held_steps(trial) if held.file.suffix == ".safetensors"]
-        if len(kept) > 1:
-            return {f"step {held}": load_models(models, trust, str(held.step))[0] for held in kept}
+        steps = WeightsRef.find(stored_path(models[0][0])).held_steps()
+        if len(kept := [held for held in steps if held.file.suffix == ".safetensors"]) > 1:
+            return {f"step {held}": load_models(models, trust, str(held.step), overrides)[0] for held in kept}
         log.info("This run has weights files of one step only. `train.keep_every` keeps more.")
-    named: dict[str, SavedModel | None] = {}
-    for words, model in zip(models, load_models(models, trust, weights), strict=True):
-        name = redact(" ".join(words))
-        if model is not None and is_folder(words[0]):
-            name = f"{name.rstrip('/')} (step {model.description['step']})"
+    named: dict[str, SavedModel] = {}
+    for words, model in zip(models, load_models(models, trust, weights, overrides), strict=True):
+        name = label(words, overrides)
+        if is_folder(words[0]):
+            name = f"{name.rstrip('/')} (step {model.card.step})"
         if name in named:
             raise InputError(f"{name} is given twice")
         named[name] = model

@@ -10,7 +10,7 @@ from raysr.cli.printing import say
 
 
 def embed(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A `metric` weights file or run folder.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A weights file or a run folder.")],
     images: Annotated[str, typer.Argument(metavar="IN", help="An image, or a folder and its sub-folders.")],
     out: Annotated[str, typer.Argument(metavar="OUT", help="The .npz or .csv file to write.")],
     batch_size: Annotated[int, typer.Option(min=1, help="Images embedded at once.")] = 64,
@@ -19,13 +19,13 @@ def embed(
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
-    """Write a unit vector for each image, with its name and class."""
+    """Write a vector for each image, with its name and class."""
     from raysr.config.fields import resolve_location
     from raysr.data.images.problems import rewording_skip_bad
+    from raysr.models.embed import write_embeddings
     from raysr.models.input_files import input_files
     from raysr.models.load import load_model, stored_path
     from raysr.records.outputs import check_outputs
-    from raysr.training.device.precision import strict_fp32
 
     loaded, source, target = (
         load_model(model, trust or (), detect=False, weights=weights),
@@ -33,6 +33,6 @@ def embed(
         stored_path(out),
     )
     check_outputs([target], chain([loaded.file], input_files([source])), overwrite=overwrite)
-    with rewording_skip_bad("add --skip-bad"), strict_fp32():
-        count, size = loaded.write_embeddings(source, target, batch_size=batch_size, skip_bad=skip_bad)
+    with rewording_skip_bad("add --skip-bad"):
+        count, size = write_embeddings(loaded, source, target, batch_size=batch_size, skip_bad=skip_bad)
     say(f"wrote {count:,} embedding(s) of {size} numbers to {target}")

@@ -18,12 +18,12 @@ from raysr.cli.arguments import (
     Split,
     Trust,
     Weights,
+    label,
     load_models,
     split_models,
 )
 from raysr.cli.printing import say
-from raysr.records.facts import baseline_name
-from raysr.redaction import printable, redact
+from raysr.records.scores import baseline_name
 
 MetricSpecs = Annotated[
     list[str] | None,
@@ -74,20 +74,21 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score models as their runs do, and by any other metrics, with their baseline beside them."""
-    from raysr.models.evaluate import as_json_value, score_sets
+    from raysr.models.score import as_json_value, evaluate_models
 
     named = split_models(models)
     options = {"hr": hr, "lr": lr, "channel": channel, "border": border, "frames": frames, "metrics": metrics}
     options |= {"images": images, "gallery": gallery, "split": split, "classes": classes, "depth": depth}
-    options |= {"samples": samples, "extractor": extractor}
-    tables = score_sets(load_models(named, trust, weights), named[0][0], scale=scale, options=options)
+    options |= {"samples": samples, "extractor": extractor, "scale": scale}
+    overrides: dict[str, Any] = {}
+    tables = evaluate_models(load_models(named, trust, weights, overrides), options, overrides)
     if as_json:
         return print(json.dumps(as_json_value(tables), indent=1))
     for reports in tables:
         if "set" in reports[0]:
             say(f"\nThe validation set '{reports[0]['set']}'")
         if len(reports) > 1 or "per_image" not in reports[0]:
-            _print_comparison([" ".join(words) for words in named], reports)
+            _print_comparison([label(words, overrides) for words in named], reports)
         else:
             _print_images(reports[0])
 
@@ -113,7 +114,7 @@ def _print_comparison(names: list[str], reports: list[dict[str, Any]]) -> None:
         if all(r["protocol"].get(key) == value for r in reports)
     }
     rows = []
-    for name, report in zip(map(redact, names), reports, strict=True):
+    for name, report in zip(names, reports, strict=True):
         own = _listed({key: value for key, value in report["protocol"].items() if key not in shared})
         rows.append((f"{name} ({own})" if own else name, report))
     if all(report.get("baseline") for report in reports):  # or bicubic has a row already, or there is none
@@ -132,7 +133,8 @@ def _print_comparison(names: list[str], reports: list[dict[str, Any]]) -> None:
 
 
 def _print_protocol(protocol: dict[str, Any], report: dict[str, Any]) -> None:
-    say(_listed(protocol))
+    if protocol:
+        say(_listed(protocol))
     for name, settings in report.get("metrics", {}).items():
         if settings not in ({}, {"type": name}):
             say(f"{name}: {{{_listed(settings)}}}")
@@ -143,14 +145,13 @@ def _listed(protocol: dict[str, Any]) -> str:
 
 
 def _print_rows(rows: list[tuple[str, dict[str, Any]]]) -> None:
+    from raysr.views.table import Table
+
     metrics = [key for key, value in rows[0][1].items() if isinstance(value, float)]
     if not metrics:
         return print("It has no ground truth. Add a score without reference: --metric niqe")
-    table = [["", *(printable(metric.upper()) for metric in metrics)]]
-    table += [
-        [printable(name), *(f"{scores[metric]:z.4f}" if metric in scores else "-" for metric in metrics)]
+    cells = [
+        [name, *(f"{scores[metric]:z.4f}" if metric in scores else "-" for metric in metrics)]
         for name, scores in rows
     ]
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    for name, *cells in table:
-        print(name.ljust(first), *map(str.rjust, cells, widths), sep="  ")
+    print(Table(["", *map(str.upper, metrics)], cells).as_text())

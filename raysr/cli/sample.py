@@ -22,11 +22,11 @@ def sample(
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
-    """Generate images with a generative model."""
+    """Generate images with a `generative` model, or one of your own that can."""
     from raysr.models.load import load_model, stored_path
+    from raysr.models.sample import write_samples
 
     destination = stored_path(out)
-    load_model(model, trust or (), detect=False, weights=weights).write_samples(
-        destination, count=count, seed=seed, only=only, overwrite=overwrite
-    )
+    loaded = load_model(model, trust or (), detect=False, weights=weights)
+    write_samples(loaded, destination, count=count, seed=seed, only=only, overwrite=overwrite)
     say(f"wrote {count:,} image{'s' if count > 1 else ''} to {destination}")

@@ -7,7 +7,6 @@ import typer
 
 from raysr.cli.arguments import ModelChanges, Overwrite, Trust, Weights, load_models
 from raysr.cli.printing import say
-from raysr.errors import InputError
 from raysr.redaction import printable
 
 
@@ -75,8 +74,6 @@ def upscale(
     from raysr.models.upscale.video.formats import VideoEncoding
 
     final, target = FinalSize.asked(scale, size), stored_path(out)
-    if changes and model.lower() == "bicubic":
-        raise InputError(f"bicubic has no arguments. Leave out {changes[0]}.")
     (loaded,) = load_models([[model, *(changes or ())]], trust, weights)
     upscaler = Upscaler(loaded, final=final, tile=tile, ensemble=ensemble)
     tasks, done = plan_tasks(

@@ -15,9 +15,9 @@ Scorer = Callable[..., float]
 _PSNR_CEILING = 100.0  # an exact output has infinite PSNR, which would make the whole set's infinite
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Metric:
-    """One kind of score: its name, which way is better, and how it is computed."""
+    """One kind of score, a style's own or an added one: its name, which way is better, and how it is computed."""
 
     name: str
     direction: Direction

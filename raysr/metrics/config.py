@@ -1,4 +1,4 @@
-"""The sections that ask for a score beside a style's own: those under `metrics`, and `feature_distance`."""
+"""The sections that ask for a score beside a style's own, under `metrics`."""
 
 import inspect
 from collections.abc import Callable, Collection
@@ -10,7 +10,7 @@ from torch import nn
 
 from raysr.config.parts import Catalog, Factory, Part
 from raysr.errors import InputError
-from raysr.metrics.catalog import Metric
+from raysr.metrics.catalog import Direction
 from raysr.metrics.feature_distance import TiledDistance
 from raysr.metrics.learned import DISTS, LPIPS, PyIQA
 from raysr.metrics.multiscale import MultiScaleSSIM
@@ -87,9 +87,9 @@ class ScoreConfig(Part):
         """Whether the metric has a `digest` of its weights, so that their file is free to move."""
         return self.type in ("lpips", "dists", "niqe", "feature_distance")
 
-    def as_metric(self, name: str) -> Metric:
-        higher = (self.better or self._known_better) == "higher"
-        return Metric(name, "max" if higher else "min", needs_reference=self.needs_reference)
+    @property
+    def direction(self) -> Direction:
+        return "max" if (self.better or self._known_better) == "higher" else "min"
 
     def create(self, **protocol: Any) -> Callable[..., Any]:
         """`protocol` is the `channel` and `border` that built-in metrics take by default."""
@@ -100,22 +100,7 @@ class ScoreConfig(Part):
         return metric
 
 
-class FeatureDistanceConfig(Part):
-    """A perceptual score, lower being better, with the keys of the `perceptual` loss."""
-
-    catalog: ClassVar[Catalog] = Catalog("feature distance", {"perceptual": TiledDistance}, called=True)
-    needs_reference: ClassVar[bool] = True
-    takes_saved_levels: ClassVar[bool] = False
-    checks_weights: ClassVar[bool] = False
-
-    type: str = "perceptual"
-    """`perceptual`, or `module:Class`."""
-
-    def as_metric(self, name: str) -> Metric:
-        return Metric(name, "min")
-
-    def create(self, **protocol: Any) -> Any:
-        return self.build()
+FeatureDistanceConfig = ScoreConfig
 
 
 def check_score_name(name: str, taken: Collection[str]) -> None:

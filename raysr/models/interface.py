@@ -13,12 +13,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from raysr.config.composition import as_written
+from raysr.config.composition import Overrides, as_written, parse_overrides
 from raysr.errors import InputError
 from raysr.models import load
-from raysr.models.evaluate import as_json_value, score_sets
+from raysr.models.bicubic import Bicubic
 from raysr.models.export.formats import check_format, export_model
 from raysr.models.export.onnx_export import OnnxOptions
+from raysr.models.score import as_json_value, evaluate_models
 from raysr.models.upscale.encoding import ENCODERS
 from raysr.models.upscale.files import check_encodings, run_tasks, skipping_error, write_picture
 from raysr.models.upscale.plan import plan_tasks
@@ -36,8 +37,8 @@ Model = Location | nn.Module
 Trust = str | Callable[..., Any] | Collection[str | Callable[..., Any]]
 """Classes and functions of your own that a model may use: they themselves, or their `module:Name`."""
 
-# What each module that was handed out was loaded as, and from where.
-_loaded: WeakKeyDictionary[nn.Module, tuple[SavedModel, str]] = WeakKeyDictionary()
+# What each module that was handed out was loaded as.
+_loaded: WeakKeyDictionary[nn.Module, SavedModel] = WeakKeyDictionary()
 
 
 def load_model(
@@ -51,11 +52,17 @@ def load_model(
     """The network of a weights file or a run folder, in eval mode and without gradients.
 
     `weights` is `best`, `last` or a step. `arguments` say what another program's weights do not show.
+    The module's `saved_values` is the dict that its style stored with it, such as the class names.
     """
-    model = _open(path, trust, weights, arguments)
-    module = model.module.to(device)
+    model = _open(path, trust, weights, arguments, torch.device(device))
+    if isinstance(model, Bicubic):
+        raise InputError(
+            "bicubic has no weights to load. Pass the word itself to raysr.evaluate or raysr.upscale."
+        )
+    module = model.module
+    vars(module).setdefault("saved_values", copy.deepcopy(model.card.values))
     del model.module  # or the module would never be freed
-    _loaded[module] = model, os.fspath(path)
+    _loaded[module] = model
     return module
 
 
@@ -66,7 +73,7 @@ def evaluate(
     lr: Location | None = None,
     images: Location | None = None,
     metrics: Any = None,
-    scale: int | None = None,
+    overrides: Overrides = (),
     trust: Trust = (),
     weights: str | int | None = None,
     **options: Any,
@@ -74,7 +81,7 @@ def evaluate(
     """What `raysr eval --json` prints: a dict, or for several models or sets a list of them.
 
     `metrics` is one score or a list: a type, a class or function, or a mapping as under `metrics` in a file.
-    `options` are the command's others, such as `channel` and `border`.
+    `overrides` are the command's KEY=VALUE, as a list or a mapping, and `options` its other flags.
     """
     given: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
     if not given:
@@ -84,8 +91,8 @@ def evaluate(
     options = as_written({"hr": hr, "lr": lr, "images": images, "metrics": metrics, **options})
     with ExitStack() as stack:
         models = [stack.enter_context(_using(each, trust, weights)) for each in given]
-        location = _loaded[given[0]][1] if isinstance(given[0], nn.Module) else os.fspath(given[0])
-        return as_json_value(score_sets(models, location, scale=scale, options=options))
+        changes = {key: value for key, value, _ in parse_overrides(overrides)}
+        return as_json_value(evaluate_models(models, options, changes))
 
 
 @overload
@@ -158,7 +165,7 @@ def upscale(
                 return upscaler.enlarge_array(source)
             target = load.stored_path(destination)
             check_writable(target, suffixes=ENCODERS)
-            check_outputs([target], [loaded.file] if loaded else [], overwrite=overwrite)
+            check_outputs([target], [loaded.file], overwrite=overwrite)
             write_picture(upscaler, upscaler.read_array(source), target)
             return [str(target)]
         if destination is None:
@@ -187,8 +194,6 @@ def export(
     target, options = load.stored_path(path), OnnxOptions.asked(precision, size, opset)
     check_format(target, options)
     with _using(model, trust, weights) as loaded:
-        if loaded is None:
-            raise InputError("bicubic has no weights to export")
         check_outputs([target], [loaded.file], overwrite=overwrite)
         return export_model(loaded, target, options)
 
@@ -206,7 +211,11 @@ def references(trust: Trust) -> list[str]:
 
 
 def _open(
-    path: Location, trust: Trust, weights: str | int | None, arguments: Mapping[str, Any] | None = None
+    path: Location,
+    trust: Trust,
+    weights: str | int | None,
+    arguments: Mapping[str, Any] | None = None,
+    device: torch.device | None = None,
 ) -> SavedModel:
     if not isinstance(path, str | os.PathLike):
         raise InputError(
@@ -215,14 +224,14 @@ def _open(
     if weights is not None and not re.fullmatch(r"best|last|[0-9]{1,12}", str(weights)):
         raise InputError(f"`weights` is 'best', 'last', or a step such as 4000, not {weights!r}")
     choice = None if weights is None else str(weights)
-    return load.load_model(path, references(trust), as_written(arguments), weights=choice)
+    return load.load_model(path, references(trust), as_written(arguments), weights=choice, device=device)
 
 
 @contextmanager
-def _using(model: Model, trust: Trust, weights: str | int | None) -> Iterator[SavedModel | None]:
-    """None for bicubic. A module is used with its present weights, and is left as it was."""
+def _using(model: Model, trust: Trust, weights: str | int | None) -> Iterator[SavedModel]:
+    """A module is used with its present weights, and is left as it was."""
     if not isinstance(model, nn.Module):
-        yield None if str(model).lower() == "bicubic" else _open(model, trust, weights)
+        yield _open(model, trust, weights)
         return
     if model not in _loaded:
         raise InputError(
@@ -231,7 +240,7 @@ def _using(model: Model, trust: Trust, weights: str | int | None) -> Iterator[Sa
         )
     if weights is not None:
         raise InputError("`weights` chooses among a run folder's files. Give it to raysr.load_model.")
-    saved, also = copy.copy(_loaded[model][0]), references(trust)
+    saved, also = copy.copy(_loaded[model]), references(trust)
     trusts, modes = saved.trusts, modes_of(model)
     device = next((tensor.device for tensor in model.state_dict().values()), torch.device("cpu"))
     saved.module, saved.device = model.eval(), device

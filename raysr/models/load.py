@@ -1,6 +1,5 @@
-"""Trained models, from a weights file, raysr's or another program's, or from a run folder."""
+"""Trained models, from a weights file, raysr's or another program's, a checkpoint or a run folder."""
 
-import json
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -11,20 +10,20 @@ import torch
 
 from raysr.config.fields import resolve_location
 from raysr.config.user_code import importing_only, with_stand_ins
+from raysr.data.seeding import CPU
 from raysr.errors import InputError
-from raysr.models.choice import choose_weights
+from raysr.models.bicubic import BICUBIC, Bicubic
 from raysr.models.trust import is_own_code
 from raysr.networks.catalog import GENERATORS, GeneratorConfig
 from raysr.networks.detection import detect_generator
-from raysr.records.formats import BEST_WEIGHTS, LAST_WEIGHTS
+from raysr.records.card import ModelCard
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE, saved_model
-from raysr.training.checkpoint.files import read_checkpoint
 from raysr.training.device.precision import strict_fp32
 from raysr.training.interface.saved_model import SavedModel
-from raysr.weights.files import WeightsFile, read_description, read_weights
-from raysr.weights.layouts import State
-from raysr.weights.probe import PROBES_KEY, probe_failure
+from raysr.weights.files import Weights
+from raysr.weights.probe import probe_failure
+from raysr.weights.reference import WeightsRef
 
 
 def default_device() -> torch.device:
@@ -42,55 +41,87 @@ def load_model(
     *,
     detect: bool = True,
     weights: str | None = None,
+    device: torch.device | None = None,
+    overrides: dict[str, Any] | None = None,
 ) -> SavedModel:
-    """`trust` lists the `module:Class` types that the file may have imported. One of them stands in for
-    a class of its name that a script or notebook defined. The folder of a run that this user made or
-    submitted needs none for their own code.
+    """The model at a location, or `bicubic`. By default it is on a GPU if there is one.
 
-    In a file without raysr's description, an upscaler is sought if `detect` is set. `changes` are then
-    `weights_key` and arguments of the network. In a folder, `weights` chooses `best`, `last` or a step.
-    With `strict: False` among the `changes`, weights load even if they do not give their probe's output.
+    `trust` lists the `module:Class` types that the file may import. One of them replaces a class of its name
+    that a script or notebook defined. The folder of a run that this user made needs none for their own code.
+    In a folder, `weights` chooses `best`, `last` or a step.
+
+    In a file without a card, an upscaler is sought if `detect` is set. `changes` are then `weights_key` and
+    arguments of the network. With `strict: False` among them, weights load even if they fail their probe.
+    Any other changes are refused, or else added to `overrides`.
     """
-    given = stored_path(location)
-    file = given if given.is_file() else choose_weights(given, weights)
-    if weights is not None and file == given:
-        raise InputError(
-            f"--weights chooses among a run folder's files, and {given} is one file. Leave it out."
-        )
+    device, changes = device or default_device(), dict(changes or {})
+    if str(location).lower() == BICUBIC:
+        _leave_over(changes, overrides, "bicubic has no arguments")
+        return Bicubic(device)
+    found = WeightsRef.find(stored_path(location)).choose(weights)
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-
-    changes = dict(changes or {})
     strict = changes.pop("strict", True)
     if not isinstance(strict, bool):
         raise InputError(f"is true or false, not {strict!r}", key="strict")
-    trusts = _trusting(trust, None if file == given else file)
-    with importing_only(trusts, file):
-        if file != given and file.suffix == ".pt":
-            description, state = _in_checkpoint(file, changes, trust)
+    held, trusts = Weights.read(found.file), _trusting(trust, found)
+    # A checkpoint has other entries than the model's, such as the networks without their averages.
+    card = None if held.is_checkpoint and "weights_key" in changes else held.card
+    with importing_only(trusts, held.file):
+        if card and card.style:
+            # What restates the file is no change. An exported .pth has its weights under `params`.
+            stated = {"weights_key": "params", **card.section_of("generator")}
+            left = {key: value for key, value in changes.items() if key not in stated or stated[key] != value}
+            _leave_over(left, overrides, f"{held.file} says itself which network it holds")
+            model = saved_model(card.changed(**with_stand_ins(card.model_dump(), trust)), held.file)
+            state = model.state_in(held.networks()) if held.is_checkpoint else held.state()
+            model.load(state, device)
+        elif card and card.holds:
+            raise InputError(
+                f"{held.file} holds discriminators, for `weights:` in an experiment. Name the run folder."
+            )
+        elif detect:
+            dotted = {key: changes.pop(key) for key in list(changes) if "." in key}
+            _leave_over(dotted, overrides, f"{held.file} has no keys of an experiment")
+            model = _foreign(held, changes, device)
         else:
-            description, state = in_file(file, file.local or file.read(), changes, detect)
-        model = saved_model(with_stand_ins(description, trust), file)
+            raise InputError(
+                f"{held.file} is no model that raysr saved. Name a run folder, or a file of one."
+            )
         model.trusts = trusts
-        model.load(state, default_device())
         if strict:
             check_probes(model)
     return model
 
 
-def _trusting(trust: Collection[str], file_of_run: StoredPath | None) -> Callable[[str], bool]:
+def load_content(content: bytes, file: StoredPath) -> SavedModel:
+    """The model in a weights file that this process has just encoded, on the CPU."""
+    held = Weights.read(file, content)
+    assert held.card is not None
+    return saved_model(held.card, file).load(held.state(), CPU)
+
+
+def _leave_over(changes: Mapping[str, Any], overrides: dict[str, Any] | None, refusal: str) -> None:
+    if changes and overrides is None:
+        raise InputError(f"{refusal}. Leave out {', '.join(changes)}.")
+    for key, value in changes.items():
+        if overrides is not None and overrides.setdefault(key, value) != value:
+            raise InputError("is given twice, and holds for all the models. Give it once.", key=key)
+
+
+def _trusting(trust: Collection[str], found: WeightsRef) -> Callable[[str], bool]:
     def trusts(name: str) -> bool:
         module, _, attribute = name.partition(":")
         if module == "__main__" and not hasattr(sys.modules[module], attribute):
             return False
-        return name in trust or (file_of_run is not None and is_own_code(name, file_of_run))
+        return name in trust or (found.trial is not None and is_own_code(name, found.trial.run.path))
 
     return trusts
 
 
 def check_probes(model: SavedModel) -> None:
     with strict_fp32():
-        failure = probe_failure(model.module, model.description, model.device)
+        failure = probe_failure(model.module, model.card, model.device)
     if failure:
         raise InputError(
             f"{model.file} does not give the output that was saved with it: {failure}. The network's code "
@@ -100,61 +131,19 @@ def check_probes(model: SavedModel) -> None:
         )
 
 
-def in_file(
-    file: StoredPath, content: WeightsFile, changes: Mapping[str, Any], detect: bool
-) -> tuple[dict[str, Any], State]:
-    """The description and the weights in a weights file's content."""
-    description = read_description(content) or {}
-    if "style" in description:
-        # What restates the file is no change. An exported .pth has its weights under `params`.
-        held = {"weights_key": "params", **description.get("network", {})} if changes else {}
-        _refuse_changes(
-            file, {key: value for key, value in changes.items() if key not in held or held[key] != value}
-        )
-        return description, read_weights(content)
-    if "discriminators" in description:
-        raise InputError(
-            f"{file} holds discriminators, for `weights:` in an experiment. Name the run folder."
-        )
-    if not detect:
-        raise InputError(f"{file} is no model that raysr saved. Name a run folder, or its {BEST_WEIGHTS}.")
-    return _foreign(file, content, dict(changes))
-
-
-def _refuse_changes(file: StoredPath, changes: Mapping[str, Any]) -> None:
-    if changes:
-        raise InputError(f"{file} says itself which network it holds. Leave out {', '.join(changes)}.")
-
-
-def _in_checkpoint(
-    file: StoredPath, changes: Mapping[str, Any], trust: Collection[str]
-) -> tuple[dict[str, Any], State]:
-    """What the weights file of a trial's checkpoint held."""
-    _refuse_changes(file, changes)
-    saved = read_checkpoint(file)
-    if "description" in saved:
-        description = json.loads(saved["description"])
-    else:  # an earlier raysr wrote it
-        last = StoredPath(file.root, file.parts[:-2]) / LAST_WEIGHTS
-        description = read_description(last.local or last.uri) or {}
-        description.pop(PROBES_KEY, None)  # those of another step
-        description |= {"step": saved["progress"]["step"], "scores": {}, **saved["yardstick"]}
-    networks = saved["workbench"]["networks"] | saved["workbench"]["averages"]
-    return description, saved_model(with_stand_ins(description, trust), file).state_in(networks)
-
-
-def _foreign(file: StoredPath, content: WeightsFile, changes: dict[str, Any]) -> tuple[dict[str, Any], State]:
-    """The description that raysr would have given the generator in another program's file."""
+def _foreign(held: Weights, changes: dict[str, Any], device: torch.device) -> SavedModel:
+    """The generator in another program's file, with the card that raysr would have given it."""
     key = changes.pop("weights_key", None)
-    found = detect_generator(content, None if key is None else str(key), "generator", str(file))
+    found = detect_generator(held, None if key is None else str(key), "generator")
     if found.channels not in ((1, 1), (3, 3)):
         raise InputError(
-            f"{file} turns {found.channels[0]} channels into {found.channels[1]}, "
+            f"{held.file} turns {found.channels[0]} channels into {found.channels[1]}, "
             "and raysr runs only grey and RGB networks"
         )
-    for key in changes.keys() & {*GENERATORS.supplied, *GeneratorConfig.model_fields}:
-        raise InputError("is found in the file, or has no meaning here. Leave it out.", key=key)
-    hidden = GeneratorConfig.find_hidden(found, changes, file, "generator", "add KEY=VALUE after the model")
+    if given := sorted(changes.keys() & {*GENERATORS.supplied, *GeneratorConfig.model_fields}):
+        raise InputError("is found in the file, or has no meaning here. Leave it out.", key=given[0])
+    hidden = GeneratorConfig.find_hidden(found, changes, held, "generator", "add KEY=VALUE after the model")
     network = GeneratorConfig.of_detected(found, hidden | changes).describe()
-    shape = {"scale": found.scale, "channels": found.channels[0]}
-    return {"style": SINGLE_UPSCALER_STYLE, "network": network, **shape}, found.state
+    card = ModelCard(style=SINGLE_UPSCALER_STYLE, holds={"": "generator"})
+    card = card.changed(network=network, scale=found.scale, channels=found.channels[0])
+    return saved_model(card, held.file).load(found.state, device)

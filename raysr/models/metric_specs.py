@@ -10,8 +10,8 @@ from raysr.config.reader import Document, read_yaml
 from raysr.config.user_code import check_trusted, importing_only
 from raysr.config.validation import validate
 from raysr.errors import InputError, under_key
-from raysr.metrics.config import FeatureDistanceConfig, ScoreConfig, check_score_name
-from raysr.records.facts import metric_facts
+from raysr.metrics.config import ScoreConfig, check_score_name
+from raysr.records.scores import Fingerprint, metric_fingerprints
 from raysr.training.interface.added_metrics import AddedMetric
 from raysr.training.interface.saved_model import SavedModel
 from raysr.training.interface.validator import Validator
@@ -19,7 +19,6 @@ from raysr.training.interface.validator import Validator
 log = logging.getLogger(__name__)
 
 _ALWAYS = ("psnr", "ssim")
-_OWN_KEY = "feature_distance"
 
 
 class _Specs(Section):
@@ -34,14 +33,14 @@ def chosen_metrics(
     asked = parse_specs(specs)
     added = []
     for name, sources in recorded.items():
-        settings, model, _ = sources[0]
-        agreed = len({fingerprint for _, _, fingerprint in sources}) == 1
+        model, fingerprint = sources[0]
+        agreed = all(other == fingerprint for _, other in sources)
         if name in asked and not (asked[name] == name and agreed):
             continue
         try:
             if not agreed:
                 raise InputError("the models were validated with different settings of it.")
-            if metric := _rebuild(name, settings, model, validator):
+            if metric := _rebuild(name, model, validator):
                 added.append(metric)
                 asked.pop(name, None)
         except InputError as error:
@@ -50,40 +49,32 @@ def chosen_metrics(
             log.warning(f"The score '{name}' is left out, unless --metric gives it anew: {error}")
     for name, spec in asked.items():
         if spec is not None and not (spec == name and name in validator.directions):
-            added.append(_build(name, spec, validator, [each.metric.name for each in added]))
+            added.append(_build(name, spec, validator, [each.name for each in added]))
     return added
 
 
-def _recorded(models: Sequence[SavedModel]) -> dict[str, list[tuple[dict[str, Any], SavedModel, str]]]:
-    """For each score's name, every model that has it, between its settings and what identifies those."""
-    found: dict[str, list[tuple[dict[str, Any], SavedModel, str]]] = {}
+def _recorded(models: Sequence[SavedModel]) -> dict[str, list[tuple[SavedModel, Fingerprint]]]:
+    """For each added metric's name, every model that has it."""
+    found: dict[str, list[tuple[SavedModel, Fingerprint]]] = {}
     for model in models:
-        facts = model.description.get("facts", {})
-        if _OWN_KEY in facts:
-            found.setdefault(_OWN_KEY, []).append((facts[_OWN_KEY], model, repr(facts[_OWN_KEY])))
-        for name, each in facts.get("metrics", {}).items():
-            found.setdefault(name, []).append((each["settings"], model, each["fingerprint"]))
+        for name, fingerprint in metric_fingerprints(model.card.facts).items():
+            found.setdefault(name, []).append((model, fingerprint))
     return found
 
 
-def _rebuild(
-    name: str, settings: dict[str, Any], model: SavedModel, validator: Validator
-) -> AddedMetric | None:
+def _rebuild(name: str, model: SavedModel, validator: Validator) -> AddedMetric | None:
     """None if it needs a ground truth, and there is none."""
-    facts = model.description["facts"]
-    kind = FeatureDistanceConfig if name == _OWN_KEY and name in facts else ScoreConfig
+    settings = model.card.facts["metrics"][name]["settings"]
     with importing_only(model.trusts, model.file):
         if settings.get("type") == "pyiqa" and settings.keys() - {"type", "name", "better"}:
             check_trusted("pyiqa:create_metric")  # its options can name any file for it to unpickle
-        section: Any = validate(kind, Document(settings, {}))
+        section = validate(ScoreConfig, Document(settings, {}))
         if section.needs_reference and not validator.has_reference:
             return None
         metric = AddedMetric(name, section, validator.components.device, **validator.metric_protocol)
     metric.advice = f" To leave this score out, add --metric '{name}: null'"
-    if (
-        section.checks_weights
-        and metric_facts({"metrics": {name: metric.facts()}})[name] != metric_facts(facts)[name]
-    ):
+    now = metric_fingerprints({"metrics": {name: metric.facts()}})
+    if section.checks_weights and now[name] != metric_fingerprints(model.card.facts)[name]:
         raise InputError(f"its weights have changed since {model.file} was scored.")
     return metric
 

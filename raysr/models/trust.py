@@ -16,7 +16,6 @@ from pathlib import Path
 from raysr.config.user_code import references_in
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.records.formats import BEST_WEIGHTS, LAST_WEIGHTS
 from raysr.records.result import RunRecord
 from raysr.storage.paths import StoredPath
 
@@ -34,13 +33,12 @@ def remember_submission(experiment: Experiment) -> None:
         _remember(["folder", _address(stage.run_folder)], stage)
 
 
-def is_own_code(reference: str, weights: StoredPath) -> bool:
-    """Whether this user ran a `module:Name`, from where it lies now, in the run that holds these weights."""
+def is_own_code(reference: str, folder: StoredPath) -> bool:
+    """Whether this user ran a `module:Name`, from where it lies now, in the run of this folder."""
     place = _place_of(reference)
     # An installed function can do anything with the arguments that a weights file gives it.
     if place is None or (place != "__main__" and Path(place).parent != Path.cwd()):
         return False
-    folder = _run_folder(weights)
     if _evidence(["folder", _address(folder)], reference, place).is_file():
         return True
     try:
@@ -48,13 +46,6 @@ def is_own_code(reference: str, weights: StoredPath) -> bool:
     except InputError:  # a trial's folder on its own
         return False
     return _evidence(["id", run_id], reference, place).is_file()
-
-
-def _run_folder(weights: StoredPath) -> StoredPath:
-    """A trial's weights lie in its folder, or for other steps than the best and the last, one below."""
-    address, mark, options = weights.uri.partition("?")
-    levels = 2 if weights.name in (BEST_WEIGHTS, LAST_WEIGHTS) else 3
-    return StoredPath(address.rsplit("/", levels)[0] + mark + options)
 
 
 def _remember(run: list[str], experiment: Experiment) -> None:

@@ -30,18 +30,14 @@ from raysr.networks.hidden_arguments import (
     probe_arguments,
 )
 from raysr.networks.size import growth, is_too_large
+from raysr.records.card import ModelCard
+from raysr.records.folder import TrialFolder
 from raysr.redaction import without_secrets
 from raysr.storage.paths import StoredPath
-from raysr.weights.files import count_fitting, load_weights, read_description, read_weights
+from raysr.weights.files import Weights, count_fitting, load_weights
 from raysr.weights.layouts import State, fitted_to
-from raysr.weights.probe import PROBES_KEY, probe_failure
-from raysr.weights.run_folders import (
-    find_weights_of,
-    recorded_section,
-    saved_step,
-    section_of_checkpoint,
-    trial_section,
-)
+from raysr.weights.probe import probe_failure
+from raysr.weights.reference import WeightsRef, last_card
 from raysr.weights.selection import Wanted
 
 log = logging.getLogger(__name__)
@@ -182,12 +178,15 @@ class NetworkConfig(Part):
                 self._refuse_random_weights(network, supplied)
             return network
         name, given = name or self.catalog.kind, StoredPath(self.weights)
-        file = find_weights_of(self.weights_key or name, given)
+        file = WeightsRef.find(given).holding(self.weights_key or name)
+        weights = Weights.read(file)
         if file != given:
-            step = saved_step(file)  # a checkpoint has it in its name
-            log.info("The %s starts from %s%s.", name, file, "" if step is None else f", step {step}")
+            step = f", step {weights.card.step}" if weights.card and not weights.is_checkpoint else ""
+            log.info("The %s starts from %s%s.", name, file, step)
+        # A trial that has begun goes on with the values that it has trained with.
+        trained_as = last_card(TrialFolder(trial)).section_of(name) if trial else {}
         if self.type == AUTO:
-            section, state = self._detect(file, name, trial, supplied)
+            section, state = self._detect(weights, name, trained_as, supplied)
             network = section._build_network(supplied)
             state = section._fitted(network, state)
         else:
@@ -196,14 +195,13 @@ class NetworkConfig(Part):
                 return network
             count = count_fitting(network)
             wanted = Wanted(lambda state: count(self._fitted(network, state)), name)
-            state = self._fitted(network, read_weights(file.local or file.uri, self.weights_key, wanted))
+            state = self._fitted(network, weights.state(self.weights_key, wanted))
         # A deeper network may well start from all of a shallower one.
         usual_share = 1.0 if self.is_frozen else 0.5 * min(1, len(state) / max(len(network.state_dict()), 1))
         share = usual_share if self.min_loaded is None else self.min_loaded
         load_weights(network, state, strict=self.strict, source=str(file), min_loaded=share)
-        # A trial that has begun goes on with the values that it has trained with.
-        if self.type != AUTO and self.strict and not (trial and trial_section(trial, name)):
-            self._check_as_trained(state, file, name, supplied)
+        if self.type != AUTO and self.strict and not trained_as:
+            self._check_as_trained(state, weights, name, supplied)
         return network
 
     def _refuse_random_weights(self, network: nn.Module, supplied: dict[str, Any]) -> None:
@@ -221,13 +219,10 @@ class NetworkConfig(Part):
                 "let it train. To keep it random on purpose, set `min_loaded: 0`."
             )
 
-    def _check_as_trained(self, state: State, file: StoredPath, name: str, supplied: dict[str, Any]) -> None:
+    def _check_as_trained(self, state: State, weights: Weights, name: str, supplied: dict[str, Any]) -> None:
         """Refuses weights that fit, but were trained with other code or other unstated arguments."""
-        description = read_description(file.local or file.uri) or {}
-        recorded = recorded_section(description, self.weights_key or name) or recorded_section(
-            description, name
-        )
-        recorded = recorded or section_of_checkpoint(file, name)
+        file, card = weights.file, weights.card or ModelCard()
+        recorded = card.section_of(self.weights_key or name) or card.section_of(name)
         ours = self.describe(**supplied)
         hidden = self._unstated_hidden(ours)
         if recorded:
@@ -243,11 +238,16 @@ class NetworkConfig(Part):
         # An argument that the section changes on purpose may well change the output.
         theirs, stated = without_secrets(recorded), without_secrets({"type": self.type, **self.arguments})
         as_recorded = all(theirs.get(key) == value for key, value in stated.items())
-        if not as_recorded or description.get("network") != recorded or PROBES_KEY not in description:
+        if (
+            not as_recorded
+            or weights.is_checkpoint
+            or card.values.get("network") != recorded
+            or not card.probe_outputs
+        ):
             return
         with torch.random.fork_rng([]):
             network = self._built_with(state, supplied).eval()
-        if failure := probe_failure(network, description, torch.device("cpu")):
+        if failure := probe_failure(network, card, torch.device("cpu")):
             left_out = {key: value for key, value in theirs.items() if ours.get(key) != value}
             cause = f"It was trained with {_listed(left_out)}" if left_out else "Its code has changed"
             raise InputError(
@@ -329,11 +329,12 @@ class NetworkConfig(Part):
 
     @classmethod
     def find_hidden(
-        cls, found: Detected, stated: dict[str, Any], file: StoredPath, name: str, advice: str
+        cls, found: Detected, stated: dict[str, Any], weights: Weights, name: str, advice: str
     ) -> dict[str, Any]:
         """Values for the hidden arguments that are not `stated`. Says what was probed and what assumed."""
         hidden = {key: values for key, values in found.hidden.items() if key not in stated}
-        if hidden and (known := _recorded(section_of_checkpoint(file, name), found)):
+        file, card = weights.file, weights.card or ModelCard()
+        if hidden and (known := _recorded(card.section_of(name), found)):
             return known
 
         def build(values: dict[str, Any]) -> nn.Module:
@@ -352,10 +353,9 @@ class NetworkConfig(Part):
         return probed
 
     def _detect(
-        self, file: StoredPath, name: str, trial: StoredPath | None, supplied: dict[str, Any]
+        self, weights: Weights, name: str, trained_as: dict[str, Any], supplied: dict[str, Any]
     ) -> tuple["NetworkConfig", State]:
-        source = str(file)
-        found = detect_generator(file.local or file.uri, self.weights_key, name, source)
+        source, found = weights.file, detect_generator(weights, self.weights_key, name)
         if is_reference(found.section["type"]):  # a weights file never decides what is imported
             raise InputError(f"{source} was trained with a class of your own. Write out {found.section}.")
         held = {"scale": found.scale, "num_in_ch": found.channels[0], "num_out_ch": found.channels[1]}
@@ -367,9 +367,10 @@ class NetworkConfig(Part):
                 key="weights",
             )
         filled_in = {key: value for key, value in _with_synonyms(supplied).items() if key in found.section}
-        # A trial that has begun goes on with the values that it has trained with.
-        hidden = _recorded(trial_section(trial, name), found) if trial and found.hidden else {}
-        hidden = hidden or self.find_hidden(found, self.arguments, file, name, "state that beside `weights`")
+        hidden = _recorded(trained_as, found)
+        hidden = hidden or self.find_hidden(
+            found, self.arguments, weights, name, "state that beside `weights`"
+        )
         self._found = self.of_detected(found, filled_in | hidden | self.arguments)
         return self._found, found.state
 

@@ -1,4 +1,4 @@
-"""Which generator a weights file holds: from raysr's description, or else from its names and shapes."""
+"""Which generator a weights file holds: from its card, or else from its names and shapes."""
 
 import inspect
 import json
@@ -10,17 +10,31 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from pydantic import BaseModel, ValidationError
 
 from raysr.config.parts import named_parameters
 from raysr.errors import InputError, RunError
 from raysr.networks.generators.families import spandrel_network
 from raysr.networks.generators.published import PUBLISHED
 from raysr.networks.hidden_arguments import HIDDEN_ARGUMENTS, hidden_arguments
-from raysr.weights.files import WeightsFile, read_description, read_weights
+from raysr.records.card import ModelCard
+from raysr.weights.files import Weights
 from raysr.weights.layouts import State, as_rrdbnet, count_under, is_basicsr_rcan, under_prefix
 from raysr.weights.selection import Wanted
 
 _WIDTH_OF_EDSR_L = 256
+
+
+class UpscalerValues(BaseModel):
+    """What the card of an upscaler of single images holds."""
+
+    scale: int
+    channels: int
+    network: dict[str, Any] = {}
+    """Its section, if it is one network."""
+    networks: dict[str, dict[str, Any]] = {}
+    """Otherwise that of each, by name."""
+    further_inputs: list[dict[str, Any]] = []
 
 
 @dataclass(frozen=True)
@@ -45,13 +59,13 @@ class Detected:
         return section
 
 
-def detect_generator(file: WeightsFile, key: str | None, name: str, source: str) -> Detected:
-    """`key` is the entry to read, `name` the network's name, and `source` the file's name in messages."""
-    description = read_description(file)
-    if description is not None and "style" in description:
-        return _described(description, read_weights(file), key, name, source)
+def detect_generator(weights: Weights, key: str | None, name: str) -> Detected:
+    """`key` is the entry to read, and `name` the network's name."""
+    source = str(weights.file)
+    if not weights.is_checkpoint and weights.card and weights.card.style:
+        return _described(weights.card, weights.state(), key, name, source)
     try:
-        state = read_weights(file, key, Wanted(_is_generator, name))
+        state = weights.state(key, Wanted(_is_generator, name))
         found = _basicsr_generator(state)
         if found is None:
             return _by_spandrel(state, source)
@@ -73,25 +87,24 @@ def _is_generator(state: State) -> bool:
     return any(support.detect(state) for support in spandrel.MAIN_REGISTRY)
 
 
-def _described(
-    description: dict[str, Any], state: State, key: str | None, name: str, source: str
-) -> Detected:
-    if "channels" not in description:
-        raise InputError(f"{source} is a {description['style']} model, which does not enlarge one image")
-    if "networks" not in description:
+def _described(card: ModelCard, state: State, key: str | None, name: str, source: str) -> Detected:
+    try:
+        saved = UpscalerValues.model_validate(card.values)
+    except ValidationError:
+        saved = None
+    if saved is None or not (saved.network or saved.networks):
+        raise InputError(f"{source} is a {card.style} model, which does not enlarge one image")
+    if not (networks := saved.networks):
         if key not in (None, "params"):  # where an exported .pth has it
             raise InputError(f"{source} has no entry '{key}': it holds one network. Leave the key out.")
-        return Detected(description["network"], state, description["scale"], (description["channels"],) * 2)
-    networks = description["networks"]
+        return Detected(saved.network, state, saved.scale, (saved.channels, saved.channels))
     name = key or (next(iter(networks)) if len(networks) == 1 else name)
     if name not in networks:
         raise InputError(f"{source} holds the networks {', '.join(networks)}. Name one as `weights_key`.")
     section = networks[name]
     scales = (section[key] for key in ("scale", "upscale", "upscaling_factor", "up_scale") if key in section)
-    channels = tuple(section.get(key, description["channels"]) for key in ("num_in_ch", "num_out_ch"))
-    return Detected(
-        section, under_prefix(state, f"networks.{name}"), next(scales, description["scale"]), channels
-    )
+    channels = tuple(section.get(key, saved.channels) for key in ("num_in_ch", "num_out_ch"))
+    return Detected(section, under_prefix(state, f"networks.{name}"), next(scales, saved.scale), channels)
 
 
 def _basicsr_generator(state: State) -> Detected | None:

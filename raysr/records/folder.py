@@ -115,10 +115,10 @@ class TrialFolder:
     path: StoredPath
 
     @classmethod
-    def holding(cls, file: StoredPath) -> "TrialFolder":
+    def holding(cls, file: StoredPath) -> "TrialFolder | None":
         """The trial in which a checkpoint or a weights file lies, if it lies in one."""
-        folder = _parent(file)
-        return cls(folder if file.name in WEIGHTS_FILES.values() else _parent(folder))
+        folders = (_parent(file), _parent(_parent(file)))
+        return next((cls(folder) for folder in folders if TRIAL_ID.fullmatch(folder.name)), None)
 
     @property
     def run(self) -> RunFolder:
@@ -159,8 +159,8 @@ class TrialFolder:
     def kept_steps(self) -> list[int]:
         return [int(step) for step in _matching(self.path / "weights", r"step-(\d{9})\.safetensors")]
 
-    def discriminators(self, weights: StoredPath) -> StoredPath:
-        """The file with the discriminators of the same step as one of the trial's weights files."""
+    def partner(self, weights: StoredPath) -> StoredPath:
+        """Beside one of its weights files, that with the other networks, such as discriminators."""
         return self.path / f"discriminators/{weights.name}"
 
     def history(self, step: int) -> StoredPath:

@@ -1,7 +1,6 @@
 """The versions of what a run folder stores. Raising one needs a migration and a test of it."""
 
 import json
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -29,7 +28,8 @@ class Format:
         """The newest, which this raysr writes."""
         return len(self.migrations) + 1
 
-    def check(self, content: Any, source: object) -> None:
+    def upgraded(self, content: Any, source: object) -> migrate.Content:
+        """Stored content in the newest version."""
         found = content.get("format") if isinstance(content, dict) else None
         if not isinstance(found, int) or found < 1:
             raise InputError(f"{source} is not a raysr {self.name}")
@@ -38,21 +38,21 @@ class Format:
                 f"{source} is a {self.name} of format {found}, and this raysr reads up to format "
                 f"{self.version}. Upgrade raysr."
             )
+        try:
+            for migration in self.migrations[found - 1 :]:
+                content = migration(content)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{source} is damaged ({error!r}). Restore it, or use a new `name`.") from None
+        return {**content, "format": self.version}
 
     def read_json(self, file: StoredPath) -> dict[str, Any]:
         try:
-            content: dict[str, Any] = json.loads(file.read())
+            content = json.loads(file.read())
         except FileNotFoundError:
             raise InputError(f"{file} is missing. Restore it, or use a new `name`.") from None
         except ValueError as error:
             raise InputError(f"{file} is damaged ({error}). Restore it, or use a new `name`.") from None
-        self.check(content, file)
-        try:
-            for migration in self.migrations[content["format"] - 1 :]:
-                content = migration(content)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{file} is damaged ({error!r}). Restore it, or use a new `name`.") from None
-        return content | {"format": self.version}
+        return self.upgraded(content, file)
 
     def read_model(self, file: StoredPath, model: type[ModelT]) -> ModelT:
         try:
@@ -65,21 +65,14 @@ class Format:
 
 RESULT = Format("result file", (migrate.result_from_1,))
 SETTINGS = Format("settings file", (migrate.settings_from_1,))
-START = Format("start file")
+START = Format("start file", (migrate.start_from_1,))
 HISTORY = Format("history file")
 LAYOUT = Format("layout file")
 MLFLOW_MODEL = Format("MLflow model")
-CHECKPOINT = Format("checkpoint")
+CHECKPOINT = Format("checkpoint", (migrate.checkpoint_from_1,))
+CARD = Format("model card", (migrate.card_from_1,))
 STAGES = Format("list of stages", (migrate.stages_from_1,))
 STAGE = Format("stage file")
-FINGERPRINTS = Format("fingerprint file")
+FINGERPRINTS = Format("fingerprint file", (migrate.with_todays_facts,))
 
-# The files in a trial's folder that another run can start from.
-BEST_WEIGHTS = "best.safetensors"
-LAST_WEIGHTS = "last.safetensors"
-KEPT_WEIGHTS = re.compile(r"step-(\d{9})\.safetensors")  # in `weights/`
-
-
-def discriminators_name(weights: str) -> str:
-    """The file with the discriminators of the same step as a weights file."""
-    return f"discriminators/{weights.rpartition('/')[2]}"
+BEST_WEIGHTS, LAST_WEIGHTS = "best.safetensors", "last.safetensors"

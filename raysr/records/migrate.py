@@ -1,8 +1,11 @@
 """What earlier formats meant, as pure functions that bring stored content to today's. Nothing here writes."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+
+from raysr.errors import InputError
 
 Content = dict[str, Any]
 
@@ -16,8 +19,20 @@ _TORCH_SCHEDULER = re.compile(r"torch\.optim\..*|\w*(lr|warmrestarts|chainedsche
 _FORMER_EXTENSIONS = ["png", "jpg", "jpeg", "webp", "tif", "tiff", "bmp"]
 
 
-def former_defaults(version: int, values: Content) -> Content:
-    """By dotted key, the values under which this resolved file trains and scores as it did in `version`."""
+def refuse_feature_distance(section: Any) -> None:
+    """The validator of the top-level key. The releases stored it as null in every `experiment.yml`."""
+    if section is not None:
+        raise InputError(
+            "this key is gone. Move it under `metrics`, as `feature_distance: {type: feature_distance}` with "
+            "its other keys. A `type` of your own stays, with `better: lower`. A run that has begun goes on."
+        )
+
+
+def former_defaults(version: int, values: Content, stored: Content | None = None) -> Content:
+    """By dotted key, the values under which this resolved file trains and scores as it did in `version`.
+
+    `stored` are the values in the run's settings.
+    """
     if version >= DEFAULTS:
         return {}
     former: Content = {"train.ship": "best", "train.judge_from": 0, "train.ema_warmup": False}
@@ -34,6 +49,8 @@ def former_defaults(version: int, values: Content) -> Content:
         return former | {"train.to_float": "all", "train.placed_mode": "unchanged"}
     if values["style"] == "graph":
         former["evaluate.sees_hr"] = True
+    if values["style"] == "generative" and stored and stored["scoring"].get("stretch"):
+        former["scoring.stretch"] = True
     former["data.allow_overlap"] = True
     for key, section in _sets(values["data"]):
         if ":" in section.get("type", ""):
@@ -78,15 +95,123 @@ def result_from_1(content: Content) -> Content:
     """Its trials were ranked by their best score, whichever weights they gave."""
     # A trial that has trained and names no precision is from before `auto` took bf16 on a CPU.
     fp32 = any(trial.get("steps") and trial.get("precision") is None for trial in content.get("trials", ()))
-    return content | {"rank_by": "best", "began_in_fp32": fp32 or content.get("began_in_fp32", False)}
+    content = _with_unclamped_cosine(content) if content.get("style") == "graph" else content
+    return with_todays_facts(content) | {
+        "rank_by": "best",
+        "began_in_fp32": fp32 or content.get("began_in_fp32", False),
+    }
 
 
 def settings_from_1(content: Content) -> Content:
     """The keys that format 1 lacked get the values that it ran with."""
+    content = _with_unclamped_cosine(content) if content["values"]["style"] == "graph" else content
+    if content["values"]["style"] in ("sr", "graph"):
+        content = content | {key: _with_distance_as_metric(content[key]) for key in ("values", "file")}
     values = content["values"]
     for key, value in former_defaults(1, values).items():
         values = _with_default(values, key, value)
     return content | {"values": values, "defaults": 1}
+
+
+def with_stretch(values: Content, read_facts: Callable[[], Content]) -> Content:
+    """`scoring.stretch` was missing, and later null for "as the run began", which only its facts say."""
+    if values["style"] != "generative" or values["scoring"].get("stretch") is not None:
+        return values
+    stretch = read_facts().get("protocol", {}).get("stretch", False)
+    return values | {"scoring": values["scoring"] | {"stretch": stretch}}
+
+
+def with_todays_facts(content: Content) -> Content:
+    """For any mapping that holds `facts`. Those of a user's style lack the keys that are looked for."""
+    if not (facts := content.get("facts")):
+        return content
+    if "real_features" in facts and "stretch" not in facts["protocol"]:  # all images were stretched
+        facts = facts | {"protocol": facts["protocol"] | {"stretch": True}}
+    if "validation_sets" in facts and "feature_distance" in facts:
+        # Its weights were not hashed, so its settings identify it.
+        metric = {"settings": _distance_as_metric(facts["feature_distance"]), "fingerprint": None}
+        facts = _without(facts, "feature_distance")
+        facts["metrics"] = {"feature_distance": metric, **facts.get("metrics", {})}
+    return content | {"facts": facts}
+
+
+def start_from_1(content: Content) -> Content:
+    return content | {"report": with_todays_facts(content["report"])}
+
+
+def checkpoint_from_1(content: Content) -> Content:
+    """The first release stored no card and no callbacks."""
+    card = content.get("description")
+    return {"callbacks": {}, **_without(content, "workbench", "yardstick", "description")} | {
+        "components": content["workbench"],
+        "scoring": with_todays_facts(content["yardstick"]),
+        "card": card and json.dumps(json.loads(card) | {"format": 1}),
+    }
+
+
+def card_of_checkpoint(checkpoint: Content, last: Content) -> Content:
+    """For a checkpoint without a card, from that of its trial's last weights."""
+    own = {"step": checkpoint["progress"]["step"], "scores": {}, "probe_outputs": {}}
+    return last | own | checkpoint["scoring"]
+
+
+def card_from_1(card: Content) -> Content:
+    """Only a user's style said which networks the file holds, and it named its unsaved sections alone."""
+    style = card.get("style")
+    if style is None:
+        return card | {"holds": {name: name for name in card.get("discriminators", ())}}
+    card = with_todays_facts(card) | {"unsaved": dict.fromkeys(card.get("unsaved", ()))}
+    if style == "metric" and "scoring" not in card:
+        scored = dict.fromkeys(key.rpartition("/")[2] for key in card.get("scores", ()))
+        card["scoring"] = {
+            "metrics": [name for name in scored if name not in card.get("facts", {}).get("metrics", ())]
+        }
+    return {"holds": _former_holds(style, card)} | card
+
+
+def _former_holds(style: str, card: Content) -> dict[str, str]:
+    if style == "metric":
+        return {"trunk": "trunk", "embedder": "embedder"}
+    if style != "graph":
+        return {"": "generator"}
+    holds = {f"networks.{name}": name for name in card["networks"]}
+    for index, entry in enumerate(card["graph"]["injectors"]):
+        if ":" in json.dumps(
+            entry["section"], separators=(",", "=")
+        ):  # it names a class, which can have state
+            holds[f"injectors.{index}"] = f"steps.{entry['step']}.injectors.{entry['name']}"
+    return holds
+
+
+def _with_distance_as_metric(values: Content) -> Content:
+    if (section := values.get("feature_distance")) is None:
+        return values
+    metrics = {"feature_distance": _distance_as_metric(section), **(values.get("metrics") or {})}
+    return _without(values, "feature_distance") | {"metrics": metrics}
+
+
+def _distance_as_metric(section: Content) -> Content:
+    if section.get("type", "perceptual") == "perceptual":
+        return section | {"type": "feature_distance"}
+    return section | {"better": "lower"}
+
+
+def _with_unclamped_cosine(value: Any) -> Any:
+    """In `graph`, the loss `cosine` did not clamp. Only its losses have `fake`; a schedule does not."""
+    if isinstance(value, list):
+        return [_with_unclamped_cosine(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("type") == "cosine" and "fake" in value:
+        return {"clamp": False} | value
+    reruns = value.get("type") in ("geometric", "translational")
+    if reruns and value.get("criterion") in ("cosine", {"type": "cosine"}):
+        return value | {"criterion": {"type": "cosine", "clamp": False}}
+    return {key: _with_unclamped_cosine(item) for key, item in value.items()}
+
+
+def _without(content: Content, *keys: str) -> Content:
+    return {key: value for key, value in content.items() if key not in keys}
 
 
 def stages_from_1(content: Content) -> Content:

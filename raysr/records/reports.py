@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from raysr.records.scores import ScoreKey
+
 Status = Literal["running", "finished", "stopped", "failed", "interrupted"]
 Role = Literal["best", "last"]
 """One of the two weights files that a trial keeps."""
@@ -48,7 +50,7 @@ class Validated:
     scores: Scores
 
     def without(self, metrics: set[str]) -> "Validated":
-        kept = {key: value for key, value in self.scores.items() if key.rpartition("/")[2] not in metrics}
+        kept = {key: value for key, value in self.scores.items() if ScoreKey.parse(key).metric not in metrics}
         return Validated(self.step, kept)
 
 

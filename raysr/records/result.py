@@ -10,10 +10,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from raysr.errors import InputError
-from raysr.records.facts import baseline_name, scored_alike
 from raysr.records.folder import TRIAL_ID, RunFolder, checkpoint_name, checkpoint_step
 from raysr.records.formats import RESULT, SETTINGS
+from raysr.records.migrate import with_stretch
 from raysr.records.reports import Ended, Logged, Report, Role, Saved, Scores, Started, Status, Validated
+from raysr.records.scores import ScoreKey, baseline_name, scored_alike
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK, Patience
@@ -31,7 +32,7 @@ Limit = Literal["time_budget", "step_budget", "target"]
 def summarise(scores: Scores, step: int | None = None) -> Summary:
     summary: Summary = {} if step is None else {"step": step}
     for score, value in scores.items():
-        summary.setdefault(score.rpartition("/")[2], value)
+        summary.setdefault(ScoreKey.parse(score).metric, value)
     return summary | scores
 
 
@@ -497,7 +498,9 @@ class Settings(BaseModel):
 
     @classmethod
     def read(cls, folder: StoredPath) -> "Settings":
-        return SETTINGS.read_model(RunFolder(folder).settings, cls)
+        settings = SETTINGS.read_model(RunFolder(folder).settings, cls)
+        settings.values = with_stretch(settings.values, lambda: getattr(RunRecord.find(folder), "facts", {}))
+        return settings
 
     def write(self, folder: StoredPath) -> None:
         content = {"format": SETTINGS.version, **self.model_dump()}

@@ -7,6 +7,7 @@ from typing import Any
 from raysr.config.parts import import_object
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError, suggest, under_key
+from raysr.records.card import ModelCard
 from raysr.storage.paths import StoredPath
 from raysr.training.interface.overrides import check_overrides
 from raysr.training.interface.saved_model import SavedModel
@@ -65,9 +66,7 @@ def _checked(reference: str, style: Any) -> type[Style[Any]]:
     return style
 
 
-def saved_model(description: dict[str, Any], file: StoredPath) -> SavedModel:
-    """The model that a weights file describes, not yet loaded."""
-    style = find_style(description["style"])
-    model = style.Model(description, file)
-    model.style = style
-    return model
+def saved_model(card: ModelCard, file: StoredPath) -> SavedModel:
+    """The model that a card describes, not yet loaded."""
+    style = find_style(card.style)
+    return style.Model(card, file, style)

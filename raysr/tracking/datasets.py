@@ -19,17 +19,25 @@ class Dataset(NamedTuple):
 
 
 def datasets_of(values: dict[str, Any], started: Started) -> Iterator[Dataset]:
-    """`values` is the trial's resolved file."""
-    data, fingerprints = values.get("data") or {}, started.facts.get("validation_sets", {})
-    if section := data.get("train"):
+    """`values` is the trial's resolved file. The `data` of a user's style can have any shape."""
+    data, fingerprints = values.get("data"), started.facts.get("validation_sets", {})
+    if not (isinstance(data, dict) and "train" in data):
+        data = {"train": data}
+    if section := data["train"]:
         yield _dataset("train", section, started.training_data, "training")
-    for name, section in (data.get("val") or {}).items():
-        yield _dataset(name, section, fingerprints.get(name), "validation")
+    if sets := data.get("val"):
+        named = isinstance(sets, dict) and all(isinstance(each, dict) for each in sets.values())
+        for name, section in (sets if named else {"val": sets}).items():
+            yield _dataset(name, section, fingerprints.get(name), "validation")
 
 
-def _dataset(name: str, section: dict[str, Any], fingerprint: str | None, context: str) -> Dataset:
-    where = next((section[key] for key in ("hr", "images", "bursts", "lr", "type") if section.get(key)), name)
-    uri = ", ".join(where) if isinstance(where, list) else str(where)
+def _dataset(name: str, section: Any, fingerprint: str | None, context: str) -> Dataset:
+    where = section
+    if isinstance(section, dict):
+        where = next(
+            (section[key] for key in ("hr", "images", "bursts", "lr", "type") if section.get(key)), name
+        )
+    uri = ", ".join(map(str, where)) if isinstance(where, list) else str(where)
     short = "/".join(uri.rstrip("/").split("/")[-2:])
     source = json.dumps({"uri": as_text(uri)})
     return Dataset(

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from raysr.config.user_code import definitions_in_main, own_files
+from raysr.records.card import ModelCard
 from raysr.records.formats import MLFLOW_MODEL
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import saved_model
 from raysr.tracking.connection import time_to_store
 from raysr.tracking.definitions import dump_definitions
 from raysr.training.interface.saved_model import TensorSignature
-from raysr.weights.files import read_description
+from raysr.weights.files import read_card
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -66,14 +67,14 @@ def _save(weights: StoredPath, scratch: Path) -> Path:
     data.mkdir()
     weights.copy_to(data / WEIGHTS_FILE)
     (data / ABOUT_FILE).write_text(json.dumps({"format": MLFLOW_MODEL.version}))
-    description = read_description(data / WEIGHTS_FILE) or {}
-    parts = {key: value for key, value in description.items() if key != "facts"}
+    model = saved_model(read_card(data / WEIGHTS_FILE) or ModelCard(), weights)
+    parts = model.portable_card().model_dump(exclude={"facts"})
     if definitions := definitions_in_main(parts):
         (data / DEFINITIONS_FILE).write_bytes(dump_definitions(definitions))
     for name, file in own_files(parts).items():
         (code / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, code / name)
-    forms = saved_model(description, weights).signature()
+    forms = model.signature()
     warnings.filterwarnings("ignore", ".*An input example was not provided")  # the signature is given
     pyfunc.save_model(
         str(scratch / _NAME),

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from raysr.experiment.load import Experiment
+from raysr.records.folder import ERROR_FILE, EXPERIMENT_FILE, RESULT_FILE, WEIGHTS_FILES, TrialFolder
 from raysr.records.reports import Logged, Measured, Pictured, Scores, Status
 from raysr.records.result import RunRecord, Summary, TrialRecord
 from raysr.records.started import read_started
@@ -38,7 +39,7 @@ from raysr.tracking.naming import (
     trial_name,
 )
 from raysr.tracking.store import artifact_location
-from raysr.training.checkpoint.history import history_files, read_history_file
+from raysr.training.checkpoint.history import read_history_file
 from raysr.views.report import reporter
 
 if TYPE_CHECKING:
@@ -158,7 +159,7 @@ class Sync:
                 with self._updating(run, trial.status, outcome):
                     self._send_folder(run, state, since=synced.saved_step if synced else 0)
             if "best" in trial.weights:
-                run.mend("weights/best.safetensors", self._folder / trial.weights["best"])
+                run.mend(f"weights/{WEIGHTS_FILES['best']}", self._folder / trial.weights["best"])
             self._synced[trial.id] = state
         if trial.status not in ("running", "interrupted"):  # or the driver would hold every point of a sweep
             run.forget_points()
@@ -200,13 +201,13 @@ class Sync:
             run.set_tags({COMPLETE_TAG: digest((status, outcome))})
 
     def _send_folder(self, run: MlflowRun, state: TrialState, since: int) -> None:
-        trial, folder = state.record, self._folder / state.record.id
+        trial, folder = state.record, TrialFolder(self._folder / state.record.id)
         with run.attempt("the settings", reading=True):
             state.values = state.values or self._experiment.for_trial(trial.params).values
             _send_settings(run, state.values)
         with run.attempt("the set-up", reading=True):
             self._send_setup(run, trial, state.values or {})
-        for file in history_files(folder, since):
+        for file in folder.history_files(since):
             with run.attempt(f"{trial.id}/history/{file.name}", reading=True):
                 self._send_reports(run, trial, [(report, now()) for report in read_history_file(file)])
 
@@ -228,8 +229,8 @@ class Sync:
             shipped = _summary("shipped", self._record.shipped_scores(trial), trial.steps)
             run.log_points(shipped, correcting=True)
 
-        if trial.error and (folder / "error.txt").is_file():
-            run.upload("error.txt", redact((folder / "error.txt").read().decode(errors="replace")).encode())
+        if trial.error and folder.error.is_file():
+            run.upload(ERROR_FILE, redact(folder.error.read().decode(errors="replace")).encode())
         for group, files in (("checkpoints", trial.checkpoints), ("weights", trial.weights)):
             for role, path in files.items():
                 # Weights are replaced under one name, so their checkpoint and step tell versions apart.
@@ -250,7 +251,7 @@ class Sync:
             run.set_tags({**setup, "facts.training_data": started.training_data})
             _send_scoring(run, started.facts, started.baseline)
             run.log_datasets(datasets_of(values, started))
-        elif trial.steps:  # an earlier raysr wrote that file only with tracking on
+        elif trial.steps:  # without that file, the run's record has the most of it
             _send_scoring(run, self._record.facts, self._record.baseline)
 
     def _send_reports(
@@ -285,7 +286,7 @@ class Sync:
                 parent.set_tags({"raysr.best_score": None if score is None else as_text(score)})
         with tempfile.TemporaryDirectory() as scratch:  # the folder's own file may still lack those ids
             record.write(StoredPath(scratch))
-            parent.upload("result.json", (StoredPath(scratch) / "result.json").read())
+            parent.upload(RESULT_FILE, (StoredPath(scratch) / RESULT_FILE).read())
         for name in reporter.FILES if record.status == "finished" else ():
             if (self._folder / name).is_file():
                 parent.upload(name, (self._folder / name).read())
@@ -374,7 +375,7 @@ def _best_step(trial: TrialRecord) -> str | None:
 def _send_settings(run: MlflowRun, values: dict[str, Any]) -> None:
     run.set_params(flatten(values))
     plain = json.loads(json.dumps(redact_values(values), default=str))
-    run.upload("experiment.yml", yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
+    run.upload(EXPERIMENT_FILE, yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
 
 
 def _send_scoring(run: MlflowRun, facts: dict[str, Any], baseline: Summary | Scores) -> None:

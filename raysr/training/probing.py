@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from raysr.training.device.randomness import seeded
+from raysr.data.seeding import seeded
+from raysr.records.card import ModelCard
 from raysr.training.interface.components import Components
 from raysr.training.interface.style import Style
 from raysr.training.modes import in_mode
@@ -47,24 +48,23 @@ class Prober:
         self._style = style
         self._calls = calls or {}
 
-    def add_probes(self, module: nn.Module, description: dict[str, Any]) -> dict[str, Any]:
-        """The description of `Style.saved_model`'s module, with its probes."""
+    def add_probes(self, module: nn.Module, card: ModelCard) -> ModelCard:
+        """The card of `Style.saved_model`'s module, with its probes."""
         components = self._style.components
         with seeded(components.device, "probe"), components.evaluating(), in_mode([module], training=False):
-            if whole := take_probe(module, self._calls_by_signature(description), components.device):
-                return with_probes(description, {"": whole})
+            if whole := take_probe(module, self._calls_by_signature(card), components.device):
+                return with_probes(card, {"": whole})
             calls = {components.scored(name): call for name, call in self._calls.items()}
             probes = {
                 prefix: take_probe(part, [calls[part].for_one_sample(), calls[part]], components.device)
                 for prefix, part in module.named_modules()
                 if part in calls
             }
-        return with_probes(description, probes)
+        return with_probes(card, probes)
 
-    def _calls_by_signature(self, description: dict[str, Any]) -> list[Call]:
+    def _calls_by_signature(self, card: ModelCard) -> list[Call]:
         try:
-            model = self._style.Model(description, self._style.components.folder)
-            model.style = type(self._style)
+            model = self._style.Model(card, self._style.components.folder, type(self._style))
             return [Call.like(model.example_inputs(1), {})]
         except Exception:  # it has no signature, or a user's own needs the loaded module for it
             return []

@@ -6,6 +6,7 @@ from typing import Any
 
 from raysr.metrics.catalog import Direction
 from raysr.records.reports import Validated
+from raysr.records.scores import ScoreKey
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Progress:
     def forget(self, metrics: set[str]) -> None:
         """Drop these metrics' scores, which later ones of the same name could not be compared with."""
         held = self.best_by_score.items()
-        self.best_by_score = {key: best for key, best in held if key.rpartition("/")[2] not in metrics}
+        self.best_by_score = {key: best for key, best in held if ScoreKey.parse(key).metric not in metrics}
         self.last = self.last.without(metrics) if self.last else None
         self.initial = self.initial.without(metrics) if self.initial else None
 

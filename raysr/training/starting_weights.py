@@ -10,10 +10,9 @@ from raysr.config.composition import under_any
 from raysr.errors import InputError
 from raysr.networks.catalog import BUILT_FROM_SECTIONS
 from raysr.storage.paths import StoredPath
-from raysr.training.checkpoint.files import read_checkpoint
-from raysr.weights.files import compare_keys, count_fitting, read_description, read_weights
+from raysr.weights.files import Weights, compare_keys, count_fitting
 from raysr.weights.layouts import State
-from raysr.weights.run_folders import find_trial, find_weights_of
+from raysr.weights.reference import WeightsRef
 from raysr.weights.selection import Wanted
 
 log = logging.getLogger(__name__)
@@ -41,8 +40,7 @@ def load_namesake(network: nn.Module, name: str, place: StoredPath) -> None:
     kept = {key: value for key, value in present.items() if "" in sections or under_any(key, sections)}
     if len(kept) == len(present):
         return
-    file = place if place.is_file() else find_trial(place)[1]
-    file = file if name in _held(file) else find_weights_of(name, place)
+    file = WeightsRef.find(place).holding(name)
     if (saved := _read(network, name, file)) is None:
         log.warning("%s has no network '%s', so that starts afresh.", file, name)
         _AFRESH.add(network)
@@ -60,16 +58,7 @@ def load_namesake(network: nn.Module, name: str, place: StoredPath) -> None:
 
 
 def _read(network: nn.Module, name: str, file: StoredPath) -> State | None:
-    if file.suffix == ".pt":
-        saved = read_checkpoint(file)["workbench"]
-        state: State | None = (saved["networks"] | saved["averages"]).get(name)
-        return state
-    if (held := _held(file)) and name not in held:
-        return None
-    return read_weights(file.local or file.uri, held.get(name) or None, Wanted(count_fitting(network), name))
-
-
-def _held(file: StoredPath) -> dict[str, str]:
-    """In the weights file of a user's style: each network's prefix, by its name."""
-    description = read_description(file.local or file.uri) or {}
-    return {name: prefix for prefix, name in description.get("holds", {}).items()}
+    weights = Weights.read(file)
+    if weights.is_checkpoint or (weights.card and weights.card.holds):
+        return weights.networks().get(name)
+    return weights.state(wanted=Wanted(count_fitting(network), name))

@@ -7,82 +7,148 @@ import os
 import pickle
 import re
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from raysr.errors import InputError
+from raysr.errors import InputError, some_of
+from raysr.records.card import ModelCard
+from raysr.records.folder import TrialFolder
 from raysr.records.formats import CHECKPOINT
-from raysr.redaction import redact, redact_values
+from raysr.records.migrate import card_of_checkpoint
 from raysr.storage.mirror import local_copy
-from raysr.weights.layouts import State
+from raysr.storage.paths import StoredPath
+from raysr.weights.layouts import State, under_prefix
 from raysr.weights.selection import Wanted, select_state
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-
-WeightsFile = str | os.PathLike[str] | bytes
-"""A path, or a file's content."""
+WeightsFile = StoredPath | str | os.PathLike[str] | bytes
+"""A path or a URI, or a file's content."""
 
 _METADATA_KEY = "raysr"
-_DESCRIPTION_RECORD = "raysr.json"
+_CARD_RECORD = "raysr.json"
 _ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x3a]")  # its version, then its producer or its graph
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _TORCH_SIGNATURES = (_ZIP_SIGNATURE, b"\x80")  # a zip archive, or the bare pickle of old versions
 _LARGEST_HEADER = 100_000_000  # the limit of the safetensors format
 _KEYS_LISTED = 12
+_OF_A_CHECKPOINT = {"format", "progress", "style_state"}
+
+
+class UnreadableFile(InputError):
+    """It is cut short, fails its checksums, or holds something other than tensors."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What a weights file or a checkpoint holds, on the CPU. Its content says which it is, not its name."""
+
+    file: StoredPath
+    content: Any
+    is_checkpoint: bool
+    card_text: str | bytes | None
+
+    @classmethod
+    def read(cls, file: StoredPath, content: bytes | None = None) -> "Weights":
+        """From the file, or from its `content`. A remote file is fetched once, and kept in the cache."""
+        with _opened(StoredPath(local_copy(file.uri)) if content is None else content) as stream:
+            is_safetensors = _is_safetensors(stream, file)
+            try:
+                if is_safetensors:
+                    held = safetensors.torch.load(stream.read())
+                else:
+                    held = torch.load(stream, map_location="cpu", weights_only=True)
+                is_checkpoint = (
+                    not is_safetensors and isinstance(held, dict) and held.keys() >= _OF_A_CHECKPOINT
+                )
+                if is_checkpoint and zipfile.ZipFile(stream).testzip():  # torch never looks at its checksums
+                    raise zipfile.BadZipFile
+            except MemoryError:
+                raise
+            except Exception as error:  # a damaged pickle can raise nearly anything
+                # A pickle that ends in the middle of a class's name only seems to ask for an unknown class.
+                code = _refused_code(error) if stream.read(1) else None
+                if code is None:
+                    raise _damaged(file, error) from error
+                raise UnreadableFile(
+                    f"{file} holds more than tensors ({code}), and loading it could run code. "
+                    "If you trust it, load it yourself and save only the network's state_dict()."
+                ) from error
+            if not is_checkpoint:
+                return cls(file, held, False, _card_text(stream, file))
+        checkpoint = CHECKPOINT.upgraded(held, file)
+        return cls(file, checkpoint, True, checkpoint["card"])
+
+    @cached_property
+    def card(self) -> ModelCard | None:
+        """None for a file that another program wrote."""
+        if self.card_text is not None:
+            return _parsed(self.card_text, self.file)
+        trial = TrialFolder.holding(self.file) if self.is_checkpoint else None
+        if trial and trial.weights("last").is_file() and (last := read_card(trial.weights("last"))):
+            return ModelCard.model_validate(card_of_checkpoint(self.content, last.model_dump()))
+        return None
+
+    def networks(self) -> dict[str, State]:
+        """The trial's networks that it holds, by name, each as its moving average if it has one."""
+        if self.is_checkpoint:
+            return {**self.content["components"]["networks"], **self.content["components"]["averages"]}
+        state = self.state()
+        return {
+            name: under_prefix(state, prefix) for prefix, name in (self.card or ModelCard()).holds.items()
+        }
+
+    def state(self, key: str | None = None, wanted: Wanted | None = None) -> State:
+        """One state dict. `select_state` chooses among several. A checkpoint's `raw` is without averages."""
+        content = self.content
+        if self.is_checkpoint:
+            content = {"raw": content["components"]["networks"], **self.networks()}
+        elif self.card and (name := key or (wanted and wanted.name)):
+            prefix = self.card.prefix_of(name)
+            key = key if prefix is None else prefix or None
+        return select_state(content, key, wanted, str(self.file))
 
 
 def read_weights(file: WeightsFile, key: str | None = None, wanted: Wanted | None = None) -> State:
-    """A state dict from a safetensors or torch file, on the CPU. `select_state` chooses among several."""
-    name = _name(file)
-    with _open(file) as stream:
-        is_safetensors = _is_safetensors(stream, name)
-        try:
-            if is_safetensors:
-                content = safetensors.torch.load(stream.read())
-            else:
-                content = torch.load(stream, map_location="cpu", weights_only=True)
-            is_checkpoint = not is_safetensors and isinstance(content, dict) and "workbench" in content
-            if is_checkpoint and zipfile.ZipFile(stream).testzip():  # torch never looks at its checksums
-                raise zipfile.BadZipFile
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            # A pickle that ends in the middle of a class's name only seems to ask for an unknown class.
-            code = _refused_code(error) if stream.read(1) else None
-            if code is None:
-                raise _damaged(name, error) from error
-            raise InputError(
-                f"{name} holds more than tensors ({code}), and loading it could run code. "
-                "If you trust it, load it yourself and save only the network's state_dict()."
-            ) from error
-    return select_state(
-        _networks_of_checkpoint(content, name) if is_checkpoint else content, key, wanted, name
-    )
+    """`Weights.state` of a safetensors or torch file."""
+    return Weights.read(_path(file), file if isinstance(file, bytes) else None).state(key, wanted)
+
+
+def read_card(file: WeightsFile) -> ModelCard | None:
+    """That of a weights file, whose tensors are neither read nor fetched. None if it has none."""
+    path = _path(file)
+    with _opened(file if isinstance(file, bytes) else path) as stream:
+        text = _card_text(stream, path)
+    return None if text is None else _parsed(text, path)
 
 
 def read_description(file: WeightsFile) -> dict[str, Any] | None:
-    """The description that the file was encoded with, or None for a file that another program wrote."""
-    name = _name(file)
-    with _open(file) as stream:
-        read = _metadata_of_safetensors if _is_safetensors(stream, name) else _record_of_torch_file
-        try:
-            if (text := read(stream)) is None:
-                return None
-            description = dict(json.loads(text))
-            version = int(description.pop("format"))
-        except (ValueError, TypeError, KeyError, RecursionError, zipfile.BadZipFile) as error:
-            raise _damaged(name, error) from error
-    if version > FORMAT:
-        raise InputError(
-            f"{name} was written in format {version}, and this raysr reads up to {FORMAT}. Upgrade raysr."
-        )
-    return description
+    return card.model_dump() if (card := read_card(file)) else None
+
+
+def _card_text(stream: BinaryIO, file: StoredPath) -> str | bytes | None:
+    stream.seek(0)
+    read = _metadata_of_safetensors if _is_safetensors(stream, file) else _record_of_torch_file
+    try:
+        return read(stream)
+    except (ValueError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
+        raise _damaged(file, error) from error
+
+
+def _parsed(text: str | bytes, file: StoredPath) -> ModelCard:
+    try:
+        return ModelCard.parse(text, file)
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise _damaged(file, error) from error
 
 
 def _metadata_of_safetensors(stream: BinaryIO) -> str | None:
@@ -96,14 +162,14 @@ def _record_of_torch_file(stream: BinaryIO) -> bytes | None:
         return None
     with zipfile.ZipFile(stream) as archive:
         for name in archive.namelist():
-            if name.partition("/")[2] == _DESCRIPTION_RECORD:
+            if name.partition("/")[2] == _CARD_RECORD:
                 with archive.open(name) as record:
                     return record.read(_LARGEST_HEADER)
     return None
 
 
-def encode_pth(entries: Mapping[str, State], description: Mapping[str, Any]) -> bytes:
-    """The content of a torch file of these entries, with the description as one more record of its archive.
+def encode_pth(entries: Mapping[str, State], card: ModelCard) -> bytes:
+    """The content of a torch file of these entries, with the card as one more record of its archive.
 
     `torch.load` passes over that record, so other programs see the entries alone.
     """
@@ -111,23 +177,19 @@ def encode_pth(entries: Mapping[str, State], description: Mapping[str, Any]) -> 
     torch.save(entries, file)
     with zipfile.ZipFile(file, "a") as archive:
         folder = archive.namelist()[0].partition("/")[0]  # torch wants all records in one
-        record = zipfile.ZipInfo(f"{folder}/{_DESCRIPTION_RECORD}")
-        archive.writestr(record, _as_text(description))
+        record = zipfile.ZipInfo(f"{folder}/{_CARD_RECORD}")
+        archive.writestr(record, card.as_text())
     return file.getvalue()
 
 
-def encode_weights(state_dict: Mapping[str, Tensor], description: Mapping[str, Any]) -> bytes:
-    """The content of a safetensors file, with the description (JSON data) in its metadata."""
+def encode_weights(state_dict: Mapping[str, Tensor], card: ModelCard) -> bytes:
+    """The content of a safetensors file, with the card in its metadata."""
     # Each tensor is copied, since safetensors refuses both shared storage and channels-last strides.
     tensors = {
         key: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for key, tensor in state_dict.items()
     }
-    return safetensors.torch.save(tensors, {_METADATA_KEY: _as_text(description)})
-
-
-def _as_text(description: Mapping[str, Any]) -> str:
-    return json.dumps({**redact_values(dict(description)), "format": FORMAT})
+    return safetensors.torch.save(tensors, {_METADATA_KEY: card.as_text()})
 
 
 @dataclass(frozen=True)
@@ -150,7 +212,9 @@ class KeyComparison:
             "not in the network": self.unexpected,
             "of another shape": self.mismatched,
         }
-        return "\n".join(f"  {len(keys)} {label}: {_listed(keys)}" for label, keys in groups.items() if keys)
+        return "\n".join(
+            f"  {len(keys)} {label}: {some_of(keys, _KEYS_LISTED)}" for label, keys in groups.items() if keys
+        )
 
 
 def compare_keys(module: nn.Module, state: Mapping[str, Tensor]) -> KeyComparison:
@@ -205,27 +269,26 @@ def load_weights(
     module.load_state_dict({key: state[key] for key in keys.matching}, strict=False)
 
 
-def _listed(keys: Sequence[str]) -> str:
-    more = f" and {len(keys) - _KEYS_LISTED} more" if len(keys) > _KEYS_LISTED else ""
-    return ", ".join(keys[:_KEYS_LISTED]) + more
+def _path(file: WeightsFile) -> StoredPath:
+    if isinstance(file, StoredPath):
+        return file
+    return StoredPath("the weights file" if isinstance(file, bytes) else os.fspath(file))
 
 
-def _name(file: WeightsFile) -> str:
-    return "the weights file" if isinstance(file, bytes) else redact(os.fspath(file))
-
-
-def _open(file: WeightsFile) -> BinaryIO:
+@contextmanager
+def _opened(file: StoredPath | bytes) -> Iterator[BinaryIO]:
     if isinstance(file, bytes):
-        return io.BytesIO(file)
+        yield io.BytesIO(file)
+        return
     try:
-        return Path(local_copy(file)).open("rb")
+        with file.open() as stream:
+            yield stream
     except OSError as error:
-        raise InputError(
-            f"cannot open the weights file {_name(file)}: {error.strerror}. Check the path."
-        ) from error
+        reason = error.strerror or "there is no such file"
+        raise InputError(f"cannot open the weights file {file}: {reason}. Check the path.") from error
 
 
-def _is_safetensors(stream: BinaryIO, name: str) -> bool:
+def _is_safetensors(stream: BinaryIO, file: StoredPath) -> bool:
     """True for safetensors and False for a torch file; anything else is refused."""
     start = stream.read(64)
     stream.seek(0)
@@ -234,14 +297,14 @@ def _is_safetensors(stream: BinaryIO, name: str) -> bool:
     if start.startswith(_TORCH_SIGNATURES):
         return False
     if _ONNX_START.match(start):
-        raise InputError(
-            f"{name} is an ONNX model, which raysr can write but not read. Name the run folder or the "
+        raise UnreadableFile(
+            f"{file} is an ONNX model, which raysr can write but not read. Name the run folder or the "
             ".safetensors or .pth file that it was made from, or run it with ONNX Runtime."
         )
     if start.startswith(b"version https://git-lfs"):
-        raise InputError(f"{name} is a Git LFS pointer, not the weights themselves. Run `git lfs pull`.")
+        raise UnreadableFile(f"{file} is a Git LFS pointer, not the weights themselves. Run `git lfs pull`.")
     problem = "is neither a safetensors nor a torch file" if start else "is empty"
-    raise InputError(f"{name} {problem}. Check the path, or download or copy it again.")
+    raise UnreadableFile(f"{file} {problem}. Check the path, or download or copy it again.")
 
 
 def _refused_code(error: Exception) -> str | None:
@@ -251,12 +314,7 @@ def _refused_code(error: Exception) -> str | None:
     return "TorchScript" if "TorchScript" in str(error) else None
 
 
-def _damaged(name: str, error: Exception) -> InputError:
-    return InputError(f"{name} is truncated or damaged ({type(error).__name__}). Download or copy it again.")
-
-
-def _networks_of_checkpoint(content: dict[str, Any], name: str) -> dict[str, Any]:
-    """Each network by its name, as its moving average if it has one. `raw` has them without averages."""
-    CHECKPOINT.check(content, name)
-    networks, averages = content["workbench"]["networks"], content["workbench"]["averages"]
-    return {"raw": networks, **networks, **averages}
+def _damaged(file: StoredPath, error: Exception) -> UnreadableFile:
+    return UnreadableFile(
+        f"{file} is truncated or damaged ({type(error).__name__}). Download or copy it again."
+    )

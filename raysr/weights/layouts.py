@@ -38,13 +38,18 @@ _SECOND_ESRGAN = (
 
 
 def under_prefix(state: State, prefix: str) -> State:
-    """The weights whose names begin with `prefix.`, without it."""
-    return {key[len(prefix) + 1 :]: value for key, value in state.items() if key.startswith(f"{prefix}.")}
+    """The weights whose names begin with `prefix.`, without it. An empty prefix gives them all."""
+    start = f"{prefix}." if prefix else ""
+    return {key.removeprefix(start): value for key, value in state.items() if key.startswith(start)}
 
 
 def with_prefixes(states: Mapping[str, State]) -> State:
     """Several state dicts as one, from which `under_prefix` gives each back."""
-    return {f"{prefix}.{key}": value for prefix, state in states.items() for key, value in state.items()}
+    return {
+        f"{prefix}.{key}" if prefix else key: value
+        for prefix, state in states.items()
+        for key, value in state.items()
+    }
 
 
 def count_under(state: Mapping[str, Tensor], prefix: str) -> int:

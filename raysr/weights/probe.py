@@ -11,10 +11,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from raysr.records.card import ModelCard
 from raysr.weights.sorting import StableSort
-
-PROBES_KEY = "probe_outputs"
-"""In a description: the probe of each part by its prefix, which is empty for the whole module."""
 
 _VALUES = 128
 # A share of the output's size. Other devices stay far below it, and it is 0.04 dB at a PSNR of 40.
@@ -94,21 +92,17 @@ def take_probe(network: nn.Module, calls: Sequence[Call], device: torch.device) 
     return None
 
 
-def probes_in(description: Mapping[str, Any]) -> dict[str, Probe]:
-    return _PROBES.validate_python(description.get(PROBES_KEY, {}))
+def with_probes(card: ModelCard, probes: Mapping[str, Probe | None]) -> ModelCard:
+    """The card with these probes in place of its own."""
+    return card.changed(
+        probe_outputs={prefix: probe.model_dump() for prefix, probe in probes.items() if probe}
+    )
 
 
-def with_probes(description: Mapping[str, Any], probes: Mapping[str, Probe | None]) -> dict[str, Any]:
-    """The description with these probes in place of its own."""
-    stored = {prefix: probe.model_dump() for prefix, probe in probes.items() if probe is not None}
-    others = {key: value for key, value in description.items() if key != PROBES_KEY}
-    return others | ({PROBES_KEY: stored} if stored else {})
-
-
-def probe_failure(module: nn.Module, description: Mapping[str, Any], device: torch.device) -> str | None:
-    """How the module's output departs from the described one. None if it does not, or none is stored."""
+def probe_failure(module: nn.Module, card: ModelCard, device: torch.device) -> str | None:
+    """How the module's output departs from the card's probes. None if it does not, or none is stored."""
     try:
-        for prefix, probe in probes_in(description).items():
+        for prefix, probe in _PROBES.validate_python(card.probe_outputs).items():
             output = _run(module.get_submodule(prefix), probe.call, device)
             if output is None:
                 continue

@@ -3,17 +3,18 @@
 import torch
 
 from raysr.config.composition import flatten
+from raysr.data.seeding import CPU
 from raysr.errors import InputError
+from raysr.models.bicubic import Bicubic
 from raysr.models.export.reference import TOLERANCE, Reference, usual_inputs
+from raysr.records.card import ModelCard
 from raysr.redaction import without_secrets
 from raysr.styles.catalog import saved_model
-from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.training.interface.saved_model import SavedModel
 from raysr.weights.files import compare_keys
-from raysr.weights.probe import PROBES_KEY
 
 # What a run measured is not true of the blend.
-_OF_ONE_RUN = ("step", "scores", "blend", PROBES_KEY)
+_OF_ONE_RUN = {"step", "scores", "blend", "probe_outputs"}
 # The weights of two runs from different starts have a cosine near 0.
 _RELATED = 0.1
 
@@ -21,7 +22,9 @@ _RELATED = 0.1
 @torch.no_grad()
 def blend_models(first: SavedModel, second: SavedModel, weight: float) -> SavedModel:
     """A model on the CPU whose weights are `weight` of the way from the first's to the second's."""
-    first, second = _plain(first), _plain(second)
+    if isinstance(first, Bicubic) or isinstance(second, Bicubic):
+        raise InputError("bicubic has no weights to blend")
+    first, second = first.as_network() or first, second.as_network() or second
     for model in (first, second):
         model.module.cpu()
     _check_alike(first, second)
@@ -38,31 +41,25 @@ def blend_models(first: SavedModel, second: SavedModel, weight: float) -> SavedM
         else start
         for key, start in starts.items()
     }
-    description = {key: value for key, value in first.description.items() if key not in _OF_ONE_RUN}
-    description["blend"] = {"first": str(first.file), "second": str(second.file), "weight": weight}
-    return saved_model(description, first.file).load(state, torch.device("cpu"))
-
-
-def _plain(model: SavedModel) -> SavedModel:
-    return (model.as_network() if isinstance(model, ImageUpscaler) else None) or model
+    blend = {"first": str(first.file), "second": str(second.file), "weight": weight}
+    card = ModelCard(**first.card.model_dump(exclude=_OF_ONE_RUN)).changed(blend=blend)
+    return saved_model(card, first.file).load(state, CPU)
 
 
 def _check_alike(first: SavedModel, second: SavedModel) -> None:
     """Arguments may differ, such as those for training alone, if the output does not depend on them."""
     refusal = f"{first.file} and {second.file} are not of one architecture"
-    if first.description["style"] != second.description["style"]:
-        raise InputError(
-            f"{refusal}: their styles are {first.description['style']} and {second.description['style']}."
-        )
+    if first.card.style != second.card.style:
+        raise InputError(f"{refusal}: their styles are {first.card.style} and {second.card.style}.")
     ours, theirs = (
-        flatten({key: value for key, value in each.items() if key not in (*_OF_ONE_RUN, "facts")})
-        for each in map(without_secrets, (first.description, second.description))
+        flatten(without_secrets(each.portable_card().model_dump(exclude=_OF_ONE_RUN | {"facts"})))
+        for each in (first, second)
     )
     differing = [key for key in ours if key in theirs and ours[key] != theirs[key]]
     listed = "".join(f"\n  {key}: {ours[key]} and {theirs[key]}" for key in differing)
     if not (keys := compare_keys(first.module, second.module.state_dict())).exact:
         raise InputError(f"{refusal}:{listed or f'{chr(10)}{keys}'}")
-    as_first = saved_model(first.description, first.file).load(second.state(), torch.device("cpu"))
+    as_first = saved_model(first.card, first.file).load(second.state(), CPU)
     if (
         first.signature() != second.signature()
         or Reference.of(second, usual_inputs(second)[:1]).difference(as_first.module) > TOLERANCE

@@ -4,11 +4,11 @@ import copy
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from raysr.errors import InputError, RunError
+from raysr.models.bicubic import Bicubic
 from raysr.models.export.local_paths import without_local_paths
 from raysr.models.export.onnx_export import OnnxOptions, as_onnx
 from raysr.models.export.onnx_graph import require_onnx
@@ -20,15 +20,14 @@ from raysr.models.export.reference import (
     photo_like,
     usual_inputs,
 )
-from raysr.models.load import check_probes, in_file
+from raysr.models.load import check_probes, load_content
 from raysr.networks.generators.families import rcan
 from raysr.networks.hidden_arguments import HIDDEN_ARGUMENTS
 from raysr.networks.resemblance import warning_if_unlike
+from raysr.records.card import ModelCard
 from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
-from raysr.styles.catalog import saved_model
-from raysr.styles.paired.saved_model import ImageUpscaler
-from raysr.training.interface.saved_model import SavedModel
+from raysr.training.interface.saved_model import SavedModel, Upscaling
 from raysr.weights.files import encode_pth, encode_weights
 from raysr.weights.layouts import as_basicsr_rcan
 from raysr.weights.probe import Call, probe_failure, take_probe, with_probes
@@ -47,13 +46,15 @@ def check_format(target: StoredPath, options: OnnxOptions = _PLAIN) -> None:
 @torch.no_grad()
 def export_model(model: SavedModel, target: StoredPath, options: OnnxOptions = _PLAIN) -> list[str]:
     """Writes the file, and says what was checked."""
+    if isinstance(model, Bicubic):
+        raise InputError("bicubic has no weights to export")
     # On the CPU, where ONNX Runtime runs and where no TF32 blurs the comparison.
     model.module.cpu()
     model.device = torch.device("cpu")
-    if probe_failure(model.module, model.description, model.device):  # it was changed, and its scores with it
+    if probe_failure(model.module, model.card, model.device):  # it was changed, and its scores with it
         model = copy.copy(model)
-        model.description = model.description | {"scores": {}}
-    if isinstance(model, ImageUpscaler):
+        model.card = model.card.changed(scores={})
+    if isinstance(model, Upscaling):
         model.require_lr_alone()
         inputs = [[photo_like(model.channels, (1, *options.size))]] if options.size else usual_inputs(model)
         reference = Reference.of(model, inputs, warning_if_unlike(model.module, str(model.file)))
@@ -73,19 +74,17 @@ def export_model(model: SavedModel, target: StoredPath, options: OnnxOptions = _
     return checks
 
 
-def _description(model: SavedModel) -> dict[str, Any]:
+def _card(model: SavedModel) -> ModelCard:
     """For the file: without local paths, and with a probe of the weights as they are now."""
     calls = [Call.like(example_inputs(model, 1), {})]
     probes = {"": take_probe(model.module, calls, model.device)}
-    description: dict[str, Any] = without_local_paths(with_probes(model.description, probes))
-    return description
+    return ModelCard(**without_local_paths(with_probes(model.portable_card(), probes).model_dump()))
 
 
 def _in_raysr(model: SavedModel, content: bytes, reference: Reference) -> str:
     """Loads the file's content as a command would, and compares it with the model."""
     try:
-        description, state = in_file(model.file, content, {}, detect=False)
-        reloaded = saved_model(description, model.file).load(state, torch.device("cpu"))
+        reloaded = load_content(content, model.file)
     except (InputError, OSError) as error:
         raise RunError(
             f"it would not load again: {error}\nAn exported file names other files from the current folder. "
@@ -97,30 +96,30 @@ def _in_raysr(model: SavedModel, content: bytes, reference: Reference) -> str:
 
 
 def _safetensors(model: SavedModel, reference: Reference) -> tuple[bytes, list[str]]:
-    content = encode_weights(model.state(), _description(model))
+    content = encode_weights(model.state(), _card(model))
     checks = [_in_raysr(model, content, reference)]
-    if isinstance(model, ImageUpscaler):
+    if isinstance(model, Upscaling):
         checks.append(_in_spandrel(content, ".safetensors", reference))
     return content, checks
 
 
 def _pth(model: SavedModel, reference: Reference) -> tuple[bytes, list[str]]:
-    if not isinstance(model, ImageUpscaler):
+    if not isinstance(model, Upscaling):
         raise model.refusal(
             "enlarge single images, as programs that read a .pth expect. Use .onnx or .safetensors."
         )
     if model.as_network() is None:
         raise InputError(
-            f"{model.file} is a chain of steps, which a .pth cannot hold. Use .onnx or .safetensors."
+            f"{model.file} is a chain of steps or a style's own module, which a .pth cannot hold. Use .onnx or .safetensors."
         )
     state = {key: tensor.contiguous() for key, tensor in model.state().items()}
     entries = {"params": state}
     if _is_basicsrs_rcan(model):
         # BasicSR and spandrel name its weights differently, and look under different keys.
         entries = {"params": as_basicsr_rcan(state), "state_dict": state}
-    content = encode_pth(entries, _description(model))
+    content = encode_pth(entries, _card(model))
     checks = [_in_raysr(model, content, reference), _in_spandrel(content, ".pth", reference)]
-    section = model.description["network"]
+    section = model.card.section_of("generator")
     hidden = HIDDEN_ARGUMENTS.get(section["type"].partition("_")[0], {})
     unusual = [
         f"{key}: {section[key]}"
@@ -132,9 +131,9 @@ def _pth(model: SavedModel, reference: Reference) -> tuple[bytes, list[str]]:
     return content, checks
 
 
-def _is_basicsrs_rcan(model: ImageUpscaler) -> bool:
+def _is_basicsrs_rcan(model: SavedModel) -> bool:
     """BasicSR's has no other options, and fixes the mean that files from spandrel may have trained."""
-    section, state = model.description["network"], model.module.state_dict()
+    section, state = model.card.section_of("generator"), model.module.state_dict()
     fixed = {"type": "rcan", "norm": True, "kernel_size": 3, "act_mode": "relu", "unshuffle_mod": False}
     if any(section.get(key) != value for key, value in fixed.items()):
         return False

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from raysr.data.seeding import seeded
 from raysr.errors import InputError, RunError
-from raysr.styles.paired.saved_model import ImageUpscaler
-from raysr.training.device.randomness import seeded
-from raysr.training.interface.saved_model import SavedModel
+from raysr.training.interface.saved_model import SavedModel, Upscaling
 
 TOLERANCE = 1e-3
 """A quarter of an 8-bit level."""
@@ -80,7 +79,7 @@ def agreement(reader: str, difference: float) -> str:
 
 def usual_inputs(model: SavedModel) -> list[Inputs]:
     """Of two sizes for an upscaler, and else of two sizes of batch."""
-    if isinstance(model, ImageUpscaler):
+    if isinstance(model, Upscaling):
         model.require_lr_alone()
         return [[photo_like(model.channels, shape)] for shape in _TRIED_SHAPES]
     return [example_inputs(model, count) for count in _TRIED_COUNTS]

@@ -32,7 +32,7 @@ class Task(NamedTuple):
 
 
 def plan_tasks(
-    model: SavedModel | None, source: StoredPath, out: StoredPath, *, overwrite: bool, skip_existing: bool
+    model: SavedModel, source: StoredPath, out: StoredPath, *, overwrite: bool, skip_existing: bool
 ) -> tuple[list[Task], list[Task]]:
     """The tasks to do, and those that `skip_existing` leaves out. Every output is checked first."""
     if overwrite and skip_existing:
@@ -72,7 +72,7 @@ def plan_tasks(
         check_writable(task.target, suffixes=CONTAINERS if task.is_clip else ENCODERS)
     existing = check_outputs(
         [task.target for task in tasks],
-        chain([model.file] if model else [], (_original(file, root, source) for file in inputs)),
+        chain([model.file], (_original(file, root, source) for file in inputs)),
         overwrite=overwrite or skip_existing,
         advice="" if alone else " --skip-existing goes on with the rest.",
     )

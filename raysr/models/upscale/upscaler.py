@@ -9,6 +9,8 @@ import torch
 
 from raysr.data.images.codec import BadImageError, Picture, read_picture
 from raysr.errors import InputError, RunError
+from raysr.models.bicubic import Bicubic
+from raysr.models.export.reference import example_inputs
 from raysr.models.upscale.encoding import Output
 from raysr.models.upscale.pictures import enlarging, self_ensemble
 from raysr.models.upscale.sizing import FinalSize, resized
@@ -16,7 +18,6 @@ from raysr.networks.generators.compact import Compact
 from raysr.networks.resemblance import warning_if_unlike
 from raysr.networks.tiling import (
     FOR_PICTURES,
-    PROBE_SIDE,
     Enlargement,
     Network,
     Overlap,
@@ -24,9 +25,8 @@ from raysr.networks.tiling import (
     enlarged_strips,
     retry_with_smaller_tiles,
 )
-from raysr.styles.paired.saved_model import ImageUpscaler
-from raysr.training.device.precision import configure_device, strict_fp32
-from raysr.training.interface.saved_model import FolderUpscaler, SavedModel
+from raysr.training.device.precision import strict_fp32
+from raysr.training.interface.saved_model import FolderUpscaler, SavedModel, Upscaling
 
 T = TypeVar("T")
 Progress = Callable[[float], None]
@@ -42,34 +42,33 @@ def _in_channels_last(network: Network) -> Network:
 
 
 class Upscaler:
-    """Runs a model in tiles, and resizes its output to the `final` size. None as the model is bicubic."""
+    """Runs a model in tiles, and resizes its output to the `final` size."""
 
     def __init__(
-        self, model: SavedModel | None, *, final: FinalSize | None, tile: int | None, ensemble: bool
+        self, model: SavedModel, *, final: FinalSize | None, tile: int | None, ensemble: bool
     ) -> None:
         if tile is not None and not (isinstance(tile, int) and tile >= _SMALLEST_TILE):
             raise InputError(f"--tile must be a whole number of at least {_SMALLEST_TILE}, not {tile!r}")
-        self._model, self._overlap = model, FOR_PICTURES
-        if model is None:
+        if not isinstance(model, Upscaling | FolderUpscaler):
+            raise model.refusal("enlarge images. That needs a `Model` with a `scale` and `channels`.")
+        self._model, self._scale, self._overlap = model, model.scale, FOR_PICTURES
+        if isinstance(model, Bicubic):
             if final is None:
                 raise InputError("bicubic needs a --scale or a --size")
             if ensemble:
                 raise InputError("bicubic gives the same picture when it is flipped, so leave out --ensemble")
             self.final, self._tile = final, tile or _BICUBIC_TILE
             return
-        if not isinstance(model, ImageUpscaler | FolderUpscaler):
-            raise model.refusal("enlarge images")
+        model.require_lr_alone()
         if ensemble and isinstance(model, FolderUpscaler):
             raise InputError("a flipped burst is no longer RGGB, so leave out --ensemble")
         network = self_ensemble(model.module) if ensemble else model.module
-        if model.device.type == "cpu":
-            configure_device(model.device, deterministic=False)
         if type(model.module) is Compact:
             self._overlap = Overlap(context=model.module.reach, fade=0, grid=1)
             if model.device.type == "cpu":
                 tile, network = tile or _CACHED_TILE, _in_channels_last(network)
         self._network = warning_if_unlike(network, str(model.file))
-        probe = torch.zeros(model.input_shape(PROBE_SIDE), device=model.device)
+        probe = torch.zeros_like(example_inputs(model, 1)[0], device=model.device)
         self.final, self._tile = final or FinalSize(model.scale), tile or choose_tile(model.module, probe)
 
     def read(self, source: Path) -> Enlargement:
@@ -120,7 +119,7 @@ class Upscaler:
         `size` is a height and width in place of the final ones.
         """
         # A burst's input is counted in the pixels of its mosaic, as its scale is.
-        scale = self._model.scale if self._model else 1
+        scale = self._scale
         final = size or self.final.of(job.shape[0] // scale, job.shape[1] // scale)
 
         # With an alpha channel, the filling of hidden colours looks further than the network.
@@ -139,9 +138,9 @@ class Upscaler:
 
     def _enlarging(self, picture: Picture) -> Enlargement:
         model = self._model
-        if model is None:  # the final resizing does it all
+        if isinstance(model, Bicubic):  # the final resizing does it all
             return enlarging(picture, torch.clone, scale=1, channels=1, device=torch.device("cpu"))
-        if not isinstance(model, ImageUpscaler):
+        if not isinstance(model, Upscaling):
             raise model.refusal("take one image. Name a folder of frames.")
         return enlarging(
             picture, self._network, scale=model.scale, channels=model.channels, device=model.device

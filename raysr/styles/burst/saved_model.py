@@ -2,27 +2,33 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from pydantic import BaseModel
+from torch import Tensor, nn
 
-from raysr.config.fields import resolve_location
+from raysr.config.fields import Count, Natural, Section, resolve_location
+from raysr.config.reader import Document
+from raysr.config.validation import validate
 from raysr.errors import InputError
-from raysr.networks.tiling import Enlargement, Render
-from raysr.styles.burst.config import BurstDatasetConfig, BurstGeneratorConfig, ValBurstsConfig
+from raysr.networks.tiling import PROBE_SIDE, Enlargement, Render
+from raysr.styles.burst.config import BurstGeneratorConfig, ValSet
 from raysr.styles.burst.data.camera import Camera, auto_exposure, to_srgb
 from raysr.styles.burst.data.layouts import BurstSR, Layout, SyntheticBurst, find_layout
 from raysr.styles.burst.data.raw_files import RawBurst, raw_files_in
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
 from raysr.styles.burst.validator import BurstValidator, restore
 from raysr.training.interface.components import Components
-from raysr.training.interface.saved_model import FolderUpscaler, SavedModel, TensorSignature
+from raysr.training.interface.saved_model import EvalSet, FolderUpscaler, Overrides, TensorSignature
 from raysr.training.interface.validator import Validator
 
 log = logging.getLogger(__name__)
+
+_BORDER = "scoring.boundary_ignore"
 
 
 class _LooseBursts(SyntheticBurst):
@@ -35,56 +41,88 @@ class _LooseBursts(SyntheticBurst):
         return self.root.parent / "gt" / name / "im_rgb.png"
 
 
+class BurstValues(BaseModel):
+    """What the card of a `burst` model holds."""
+
+    network: dict[str, Any]
+    scale: int
+    frames: int
+    synthesis: SynthesisConfig = SynthesisConfig()
+
+
+class _ScoringKeys(Section):
+    set: ValSet
+    frames: Count
+    boundary_ignore: Natural
+
+
 class BurstModel(FolderUpscaler):
     """Maps packed frames `[B, N, 4, h, w]` to linear RGB. It can upscale and be scored."""
 
-    NetworkSection = BurstGeneratorConfig
-    scoring_options = ("hr", "lr", "channel", "border", "frames")
+    flags = {
+        **dict.fromkeys(("hr", "lr", "channel")),
+        **{"scale": "scale", "border": _BORDER, "frames": "data.frames"},
+    }
+
+    @cached_property
+    def saved(self) -> BurstValues:
+        return self.values_as(BurstValues)
+
+    @property
+    def scale(self) -> int:
+        return self.saved.scale
+
+    def build(self) -> nn.Module:
+        network: nn.Module = BurstGeneratorConfig.model_validate(self.saved.network).build()
+        return network
 
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
         return [TensorSignature("burst", (-1, -1, 4, -1, -1))], TensorSignature("image", (-1, 3, -1, -1))
 
-    def validators(self, models: Sequence[SavedModel | None], options: Mapping[str, Any]) -> list[Validator]:
-        bursts = [model for model in models if isinstance(model, BurstModel)]
-        if len(bursts) < len(models):
-            raise InputError(
-                f"{self.file} takes bursts and is scored on linear RGB, so it cannot share a table "
-                "with single-image upscalers. Score it on its own."
-            )
-        if "border" not in options and len({model.protocol["boundary_ignore"] for model in bursts}) > 1:
-            raise InputError("these models were validated with different borders. Choose one with --border.")
-        if "lr" in options:
+    def example_inputs(self, count: int) -> list[Tensor]:
+        return [torch.rand(count, self.saved.frames, 4, PROBE_SIDE, PROBE_SIDE)]
+
+    def scored_with(self) -> dict[str, Any]:
+        return {_BORDER: self.protocol["boundary_ignore"]}
+
+    @classmethod
+    def validators(
+        cls, models: Sequence["BurstModel"], given: EvalSet, overrides: Overrides
+    ) -> list[Validator]:
+        keys = cls.shared_keys(models, overrides, must_agree=[_BORDER])
+        if "lr" in given.flags:
             raise InputError(
                 "a burst model takes no --lr. Give --hr a folder of photographs to make bursts from, "
                 "or one of recorded bursts with their ground truth."
             )
-        if options.get("channel", "rgb") != "rgb":
+        if given.flags.get("channel", "rgb") != "rgb":
             raise InputError("a burst model is scored on linear RGB, which has no Y. Leave out --channel.")
-        return [model._validator(options) for model in bursts]
+        if (section := given.section) is None:
+            folder = resolve_location(given.flags["hr"])
+            section = {"bursts" if find_layout(folder) else "hr": folder}
+        return [model._validator(section, keys) for model in models]
 
-    def _validator(self, options: Mapping[str, Any]) -> Validator:
-        """Bursts are made and scored as in training, unless the options differ."""
-        trained = self.description["frames"]
-        frames, border = (
-            options.get("frames", trained),
-            options.get("border", self.protocol["boundary_ignore"]),
-        )
-        if self.description["network"].get("frames", frames) != frames:
+    def _validator(self, section: Mapping[str, Any], shared: Overrides) -> Validator:
+        """Bursts are made as in its own training, unless the frames are overridden."""
+        trained = self.saved.frames
+        values = {
+            "set": section,
+            "frames": shared.get("data.frames", trained),
+            "boundary_ignore": shared[_BORDER],
+        }
+        keys = validate(_ScoringKeys, Document(values, {(): "the overrides"}), folder=Path.cwd())
+        if self.saved.network.get("frames", keys.frames) != keys.frames:
             raise InputError(f"this network was built for {trained} frames. Leave out --frames.")
-        synthesis = Synthesis(SynthesisConfig(**self.description["synthesis"]), frames, self.scale)
-        if (values := options.get("set")) is None:
-            folder = resolve_location(options["hr"])
-            values = {"bursts" if find_layout(folder) else "hr": folder}
-        section: Any = (BurstDatasetConfig if values.get("type") else ValBurstsConfig).model_validate(values)
+        synthesis, components = (
+            Synthesis(self.saved.synthesis, keys.frames, self.scale),
+            Components.for_scoring(self.device),
+        )
         try:
-            validator = BurstValidator("", Components.for_scoring(self.device), section, synthesis, border)
+            validator = BurstValidator("", components, keys.set, synthesis, keys.boundary_ignore)
         except InputError as error:
             raise InputError(error.message) from None  # its key is one of an experiment file's
-        validator.protocol["frames"] = frames
+        validator.protocol["frames"] = keys.frames
         return validator
-
-    def input_shape(self, side: int) -> tuple[int, ...]:
-        return 1, self.description["frames"], 4, side, side
 
     def find_inputs(self, root: Path) -> dict[Path, list[Path]]:
         if not root.is_dir():
@@ -110,15 +148,15 @@ class BurstModel(FolderUpscaler):
             return self._picture(raw.size, raw.part, _raw_camera(raw), raw.flips)
         layout = BurstSR(folder.parent) if any(folder.glob("samsung_*")) else _LooseBursts(folder.parent)
         count = layout.frame_count(folder.name)
-        if count < self.description["network"].get("frames", 1):
+        if count < self.saved.network.get("frames", 1):
             raise InputError(f"{layout.frame_file(folder.name, count)} is missing")
         burst = layout.read_frames(folder.name, range(self._frames_used(count)))
         size, camera = (burst.shape[-2], burst.shape[-1]), _camera(layout, folder.name, burst[0])
         return self._picture(size, lambda rows, columns: burst[..., rows, columns], camera)
 
     def _frames_used(self, count: int) -> int:
-        trained = self.description["frames"]
-        if count < self.description["network"].get("frames", 1):
+        trained = self.saved.frames
+        if count < self.saved.network.get("frames", 1):
             raise InputError(f"this network was built for {trained} frames, and the burst has {count}")
         used: int = min(count, trained)
         if count != trained:

@@ -138,9 +138,8 @@ class SampleScoringConfig(Section):
     """How many images are generated, and the most real ones that they are compared with."""
     repeats: Count = 1
     """Sets of noise that a score is the mean over. With several, `SCORE_std` is their deviation."""
-    stretch: bool | None = None
-    """Stretch generated images to the full range first, as torch-mimicry does. Default: no, except in a run
-    that began before this key existed."""
+    stretch: bool = False
+    """Stretch generated images to the full range first, as torch-mimicry does."""
 
     def metrics(self) -> Sequence[Metric]:
         """Only Inception's scores get the names that papers use."""
@@ -189,13 +188,6 @@ class GenerativeConfig(StyleConfig):
     optimizers: GenerativeOptimizersConfig = GenerativeOptimizersConfig()
     scoring: Annotated[SampleScoringConfig, Mark.SCORING] = SampleScoringConfig()
 
-    def added_metrics(self) -> dict[str, Any]:
-        if self.metrics and not self.scoring.enabled:
-            raise InputError(
-                "`scoring` is off, so nothing is scored. Switch it on, or remove these.", "metrics"
-            )
-        return super().added_metrics()
-
     @property
     def augmentation(self) -> AugmentConfig | None:
         return self.augment if self.augment and self.augment.enabled else None
@@ -207,6 +199,8 @@ class GenerativeConfig(StyleConfig):
         return self.scoring.reported(self.metrics)
 
     def check_metric(self, section: ScoreConfig) -> None:
+        if not self.scoring.enabled:
+            raise InputError("`scoring` is off, so nothing is scored. Switch it on, or remove this.")
         check_needs_no_ground_truth(section)
 
     @model_validator(mode="after")
@@ -223,7 +217,9 @@ class GenerativeConfig(StyleConfig):
     @model_validator(mode="after")
     def _check_adaptation(self) -> Self:
         unsigned = (LeastSquaresLoss, RelativisticLoss, WassersteinLoss)
-        for loss in self.losses.values() if self.augment and self.augment.adaptation else ():
+        if not (self.augment and self.augment.adaptation):
+            return self
+        for loss in self.losses.values():
             if any(map(loss.is_a, unsigned)):
                 raise InputError(
                     f"it follows the sign of the logits, which means nothing under '{loss.type}'. "
@@ -242,7 +238,7 @@ class GenerativeConfig(StyleConfig):
             **{f"data.val.{name}": (section, of_data) for name, section in self.data.val.items()},
         }
         for name, (section, sources) in sections.items():
-            for key in sorted(section.arguments.keys() & sources.keys()):
+            if key := min(section.arguments.keys() & sources.keys(), default=None):
                 raise InputError(
                     f"is filled in from `{sources[key]}`. Set that instead.", key=f"{name}.{key}"
                 )
@@ -250,9 +246,11 @@ class GenerativeConfig(StyleConfig):
 
     @model_validator(mode="after")
     def _check_trials_compare(self) -> Self:
-        if self.tune is not None and not self.scoring.enabled:
+        if self.tune is None:
+            return self
+        if not self.scoring.enabled:
             raise InputError("a sweep needs a score. Switch this on, or set `tune: null`.", key="scoring")
-        for key in self.tune.space if self.tune else ():
+        for key in self.tune.space:
             if under_any(
                 key, ["scoring", "data.val", *(f"data.{name}" for name in SquaresConfig.model_fields)]
             ):

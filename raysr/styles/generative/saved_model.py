@@ -1,114 +1,174 @@
-"""A saved `generative` model, which can be scored, and writes its images to one grid or to a folder."""
+"""A saved `generative` model, which samples images and is scored against real ones."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from pydantic import BaseModel
+from torch import Tensor, nn
 
-from raysr.data.images.codec import encode_png
-from raysr.data.images.formats import EXTENSIONS
-from raysr.errors import InputError, RunError, suggest
-from raysr.records.outputs import check_outputs
-from raysr.storage.paths import StoredPath
-from raysr.styles.generative.config import NoiseGeneratorConfig
-from raysr.styles.generative.evaluation import create_validators, sets_of_run
-from raysr.styles.generative.generation import SeededGenerator, as_saved, chunks, grid
-from raysr.training.interface.saved_model import SavedModel, TensorSignature
+from raysr.config.fields import resolve_location
+from raysr.config.reader import Document, read_yaml
+from raysr.config.user_code import importing_only
+from raysr.config.validation import validate
+from raysr.errors import InputError
+from raysr.styles.generative.config import (
+    TRAINING_SET,
+    ImagesConfig,
+    NoiseGeneratorConfig,
+    SampleScoringConfig,
+    SquaresConfig,
+)
+from raysr.styles.generative.data import ReferenceImages, held_out_part
+from raysr.styles.generative.generation import normal_noise
+from raysr.styles.generative.validator import DistributionValidator, create_extractor
+from raysr.training.interface.components import Components
+from raysr.training.interface.saved_model import EvalSet, Overrides, SavedModel, TensorSignature, keys_under
 from raysr.training.interface.validator import Validator
 
-_MOST_IN_A_GRID = 4096
-_MOST_PIXELS_IN_A_GRID = 16384**2
-_MOST_CLASS_COLUMNS = 20
+log = logging.getLogger(__name__)
+
+_EXTRACTOR, _SAMPLES = "scoring.extractor", "scoring.samples"
+
+
+class GeneratorValues(BaseModel):
+    """What the card of a `generative` model holds."""
+
+    network: dict[str, Any]
+    noise_size: int
+    class_names: list[str]
+    data: dict[str, Any] = {}
+    """The keys of `SquaresConfig`."""
+    scoring: dict[str, Any] = {}
 
 
 class GenerativeModel(SavedModel):
     """Maps noise, and a class if it is conditional, to images in [-1, 1]."""
 
-    NetworkSection = NoiseGeneratorConfig
-    scoring_options = ("images", "split", "samples", "extractor")
+    flags = {"images": None, "split": None, "samples": _SAMPLES, "extractor": _EXTRACTOR}
+
+    @cached_property
+    def saved(self) -> GeneratorValues:
+        return self.values_as(GeneratorValues)
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.saved.class_names
+
+    def build(self) -> nn.Module:
+        network: nn.Module = NoiseGeneratorConfig.model_validate(self.saved.network).build()
+        return network
 
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
-        noise = TensorSignature("noise", (-1, self.description["noise_size"]))
-        labels = [TensorSignature("label", (-1,), "int64")] if self.description["class_names"] else []
+        noise = TensorSignature("noise", (-1, self.saved.noise_size))
+        labels = [TensorSignature("label", (-1,), "int64")] if self.class_names else []
         return [noise, *labels], TensorSignature("image", (-1, -1, -1, -1))
 
     def example_inputs(self, count: int) -> list[Tensor]:
-        classes = len(self.description["class_names"])
-        labels = [torch.randint(classes, (count,))] if classes else []
-        return [torch.randn(count, self.description["noise_size"]), *labels]
+        labels = [torch.randint(len(self.class_names), (count,))] if self.class_names else []
+        return [torch.randn(count, self.saved.noise_size), *labels]
 
-    def _generator(self) -> SeededGenerator:
-        classes = len(self.description["class_names"])
-        return SeededGenerator(self.module, self.device, self.description["noise_size"], classes)
+    def sample(self, seed: int, positions: range, labels: Tensor | None) -> Tensor:
+        noise = normal_noise(seed, positions, "sample", self.saved.noise_size).to(self.device)
+        images: Tensor = self.module(noise) if labels is None else self.module(noise, labels)
+        return (images.float() + 1) / 2
 
     @cached_property
     def image_shape(self) -> tuple[int, int]:
         """The channels and the side of its images."""
-        _, channels, side, _ = self._generator().images(0, "sample", range(1)).shape
+        labels = torch.zeros(1, dtype=torch.long, device=self.device) if self.class_names else None
+        _, channels, side, _ = self.sample(0, range(1), labels).shape
         return channels, side
 
-    def own_sets(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return sets_of_run(values)
+    def scored_with(self) -> dict[str, Any]:
+        saved, protocol = self.saved, self.protocol
+        scoring = {"repeats": 1, "stretch": False} | (saved.scoring or self.run_values.get("scoring", {}))
+        if protocol:
+            scoring |= {
+                "samples": protocol["generated"],
+                **{key: protocol[key] for key in ("repeats", "stretch")},
+            }
+        cropping = {"data.crop": saved.data.get("crop", "center"), "data.resize": saved.data.get("resize")}
+        return {f"scoring.{key}": value for key, value in scoring.items() if key != "enabled"} | cropping
 
-    def validators(self, models: Sequence[SavedModel | None], options: Mapping[str, Any]) -> list[Validator]:
-        generators = [model for model in models if isinstance(model, GenerativeModel)]
-        for other in generators:
-            if other.image_shape != self.image_shape:
-                first, second = ("{1}x{1}x{0}".format(*each.image_shape) for each in (self, other))
+    def own_sets(self, values: Mapping[str, Any]) -> list[EvalSet]:
+        training = {key: value for key, value in values["data"]["train"].items() if key != "flip"}
+        return super().own_sets(values) or [EvalSet(TRAINING_SET, "data.train", training)]
+
+    @classmethod
+    def validators(
+        cls, models: Sequence["GenerativeModel"], given: EvalSet, overrides: Overrides
+    ) -> list[Validator]:
+        first = models[0]
+        for other in models:
+            if other.image_shape != first.image_shape:
+                ours, theirs = ("{1}x{1}x{0}".format(*each.image_shape) for each in (first, other))
                 raise InputError(
-                    f"{self.file} makes images of {first}, and {other.file} of {second}. Score them apart."
+                    f"{first.file} makes images of {ours}, and {other.file} of {theirs}. Score them apart."
                 )
-        return [*create_validators(generators, self.image_shape, options)]
+        keys = cls.shared_keys(models, overrides, must_agree=(_EXTRACTOR, _SAMPLES))
+        if _EXTRACTOR not in keys and (label := first.protocol.get("extractor")) not in (None, "inception"):
+            raise InputError(
+                f"{first.file} does not record the settings of its extractor, '{label}'. Give the run's "
+                "`scoring.extractor` as --extractor, such as '{type: timm, backbone: resnet18.a1_in1k}'."
+            )
+        if isinstance(keys.get(_EXTRACTOR), str):
+            keys[_EXTRACTOR] = read_yaml(keys[_EXTRACTOR], "--extractor", numbered=False).values
+        channels, size = first.image_shape
+        cropping = {
+            "channels": channels,
+            "size": size,
+            "crop": keys.get("data.crop"),
+            "resize": keys.get("data.resize"),
+        }
+        squares, images = validate(SquaresConfig, Document(cropping, {})), _real_images(given)
+        components = Components.for_scoring(first.device)
+        origins: dict[tuple[str, ...], str] = {
+            (flag,): f"--{flag}" for flag in cls.flags if cls.flags[flag] in overrides
+        }
 
-    def write_samples(
-        self, out: StoredPath, *, count: int, seed: int, only: str | None, overwrite: bool = False
-    ) -> None:
-        """A `.png` gets one grid. A folder gets a file for each image, in a sub-folder for each class."""
-        class_names = self.description["class_names"]
-        generator, side = self._generator(), self.image_shape[1]
-        as_grid = _is_grid(out, count, side)
-        label = None if only is None else _find_class(only, class_names)
+        def trusts(name: str) -> bool:
+            return _EXTRACTOR in overrides or first.trusts(name)  # what the user typed needs no --trust
 
-        def files(part: range) -> list[StoredPath]:
-            labels = generator.labels(part, label).tolist() if class_names else []
-            folders = [out / class_names[number] for number in labels] or [out] * len(part)
-            return [folder / f"seed{seed}-{at:05d}.png" for at, folder in zip(part, folders, strict=True)]
-
-        check_outputs([out] if as_grid else files(range(count)), [self.file], overwrite=overwrite)
-
-        def generate(part: range) -> Tensor:
-            images = generator.images(seed, "sample", part, label).cpu()
-            if not images.isfinite().all():
-                raise RunError(
-                    "the generator gives values that are not finite. Use weights from an earlier step."
-                )
-            return as_saved(images)
-
-        if as_grid:
-            by_class = label is None and 0 < len(class_names) <= min(count, _MOST_CLASS_COLUMNS)
-            images = torch.cat([generate(part) for part in chunks(count, side)])
-            return out.write(encode_png(grid(images, len(class_names) if by_class else None)))
-        for part in chunks(count, side):
-            for file, image in zip(files(part), generate(part), strict=True):
-                file.write(encode_png(image))
-
-
-def _is_grid(out: StoredPath, count: int, side: int) -> bool:
-    name = out.name.lower()
-    if not name.endswith(".png"):
-        if name.endswith(EXTENSIONS) or out.is_file():
-            raise InputError(f"{out} must be a .png file for a grid, or a folder for single images")
-        return False
-    if count > (most := min(_MOST_IN_A_GRID, _MOST_PIXELS_IN_A_GRID // side**2)):
-        raise InputError(f"a grid holds up to {most:,} images. Name a folder in place of {out.name}.")
-    return True
+        with importing_only(trusts, first.file):
+            scoring = validate(SampleScoringConfig, Document(keys_under("scoring", keys), origins))
+        reference = ReferenceImages.open(images, squares, scoring.samples, given.key or "--images")
+        try:
+            with importing_only(trusts, first.file):
+                extractor = create_extractor(scoring, components)
+        except InputError as error:
+            error.message += " In this command, --extractor takes the value of `scoring.extractor`."
+            raise
+        validators = [
+            DistributionValidator(
+                "",
+                components,
+                scoring,
+                extractor,
+                reference,
+                noise_size=model.saved.noise_size,
+                classes=len(model.class_names),
+            )
+            for model in models
+        ]
+        as_trained = given.key == "data.train" and len(models) == 1 and overrides.keys() == {"metrics"}
+        if as_trained and first.card.facts.get("real_features") not in (
+            None,
+            validators[0].features_key[:16],
+        ):
+            log.warning(f"The images or the extractor have changed since {first.file} was scored.")
+        return [*validators]
 
 
-def _find_class(name: str, class_names: list[str]) -> int:
-    if not class_names:
-        raise InputError("this model was trained without `conditional: true`. Leave out --class.")
-    if name not in class_names:
-        raise InputError(f"this model has no class '{name}'. {suggest(name, class_names)}")
-    return class_names.index(name)
+def _real_images(given: EvalSet) -> ImagesConfig:
+    if given.section is None:
+        section = {"images": resolve_location(given.flags["images"]), "split": given.flags.get("split")}
+    elif "split" in given.flags:
+        raise InputError("--split goes with --images. Without that, the run's own sets are scored.")
+    else:
+        section = dict(given.section)
+    images = validate(ImagesConfig, Document(section, {(): given.key or "--images"}), folder=Path.cwd())
+    return (held_out_part(images) if given.key == "data.train" else None) or images

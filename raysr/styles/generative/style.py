@@ -10,16 +10,15 @@ from torch import Tensor, nn
 
 from raysr.data.images.sheets import contact_sheet
 from raysr.data.overlap import refuse_overlap
+from raysr.data.seeding import seeded
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
 from raysr.losses.adversarial import AdversarialLoss
 from raysr.losses.auxiliary import AuxiliaryLoss, DiscriminatorPass
 from raysr.losses.penalties import Penalty
 from raysr.networks.catalog import NetworkConfig
-from raysr.records.formats import RESULT
 from raysr.records.reports import Scores
 from raysr.redaction import redact_values
-from raysr.storage.paths import StoredPath
 from raysr.styles.common import describe_output, trained_losses
 from raysr.styles.generative.augment import AdaptiveProbability, augmented
 from raysr.styles.generative.config import GenerativeConfig, SquaresConfig
@@ -27,7 +26,6 @@ from raysr.styles.generative.data import ReferenceImages, TrainingImages
 from raysr.styles.generative.generation import SeededGenerator
 from raysr.styles.generative.saved_model import GenerativeModel
 from raysr.styles.generative.validator import DistributionValidator, create_extractor
-from raysr.training.device.randomness import seeded
 from raysr.training.interface.components import Components
 from raysr.training.interface.validated_style import ValidatedStyle
 from raysr.training.updater import Terms
@@ -142,9 +140,10 @@ class Generative(ValidatedStyle[GenerativeConfig]):
         self._trained_sets = [name for name in references if self.data.are(references[name])]
         # Beside a held-out set, the training images themselves are named on purpose, for both scores.
         others = [name for name in references if name not in self._trained_sets]
-        for name in (others or references) if config.data.val and not config.data.allow_overlap else ():
-            with under_key(f"data.val.{name}"):
-                refuse_overlap(self.data.squares.by_digest, references[name].squares.by_digest)
+        if config.data.val and not config.data.allow_overlap:
+            for name in others or references:
+                with under_key(f"data.val.{name}"):
+                    refuse_overlap(self.data.squares.by_digest, references[name].squares.by_digest)
         extractor, validators = create_extractor(config.scoring, components), {}
         for name, reference in references.items():
             validators[name] = DistributionValidator(
@@ -155,7 +154,6 @@ class Generative(ValidatedStyle[GenerativeConfig]):
                 reference,
                 noise_size=config.noise_size,
                 classes=len(self.class_names),
-                began_stretched=_began_stretched(config),
             )
         return validators
 
@@ -274,7 +272,7 @@ class Generative(ValidatedStyle[GenerativeConfig]):
     def pictures(self, step: int) -> dict[str, Tensor]:
         config, device = self.config, self.components.device
         generator = SeededGenerator(self.scored_network(), device, config.noise_size, len(self.class_names))
-        stretch = any(validator.stretch for validator in self.validators.values())
+        stretch = config.scoring.enabled and config.scoring.stretch
         return {
             key: generator.picture(config.seed, purpose, config.data.size, stretch=stretch)
             for key, purpose in {"fixed": "fixed", "fresh": f"fresh/{step}"}.items()
@@ -342,10 +340,3 @@ def _logits(outputs: Any) -> Any:
     if isinstance(outputs, Mapping):
         return outputs.get("logits", outputs)
     return outputs[0] if isinstance(outputs, tuple | list) and outputs else outputs
-
-
-def _began_stretched(config: GenerativeConfig) -> bool:
-    """Whether the run's recorded protocol predates `scoring.stretch`, when all images were stretched."""
-    record = StoredPath(config.output) / config.name / "result.json"
-    protocol = RESULT.read_json(record).get("facts", {}).get("protocol", {}) if record.is_file() else {}
-    return "generated" in protocol and "stretch" not in protocol

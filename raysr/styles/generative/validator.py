@@ -69,7 +69,6 @@ class DistributionValidator(Validator):
         *,
         noise_size: int,
         classes: int,
-        began_stretched: bool = False,
     ) -> None:
         super().__init__(name, components)
         self._config = config
@@ -87,22 +86,15 @@ class DistributionValidator(Validator):
             "generated": config.samples,
             "real": reference.count,
             "repeats": config.repeats,
+            "stretch": config.stretch,
         }
-        self.stretch = began_stretched if config.stretch is None else config.stretch
-        if began_stretched and self.stretch:  # its protocol stays as it was recorded, without the key
-            log.warning(
-                "This run began when generated images were stretched to the full range before scoring, so it "
-                "goes on that way. A run with a new `name` scores the images that `raysr sample` writes."
-            )
-        else:
-            self.protocol["stretch"] = self.stretch
 
     def check_metric(self, section: ScoreConfig) -> None:
         check_needs_no_ground_truth(section)
 
     def add(self, metrics: Iterable[AddedMetric]) -> None:
         super().add(metrics)
-        self.own_metrics = self._config.reported([each.metric.name for each in self.added])
+        self.own_metrics = self._config.reported([each.name for each in self.added])
 
     def evaluate(self, network: Network, step: int | None = None, *, brief: bool = False) -> Scores:
         """The first repeat's images are the outputs that are saved."""
@@ -123,20 +115,20 @@ class DistributionValidator(Validator):
         if config.repeats > 1:
             scores |= zip((f"{name}_std" for name in names), np.std(rows, axis=0).tolist(), strict=True)
         scores = {each.name: scores[each.name] for each in self.own_metrics}
-        names = [each.metric.name for each in self.added if each.metric.name in added[0]]
+        names = [each.name for each in self.added if each.name in added[0]]
         return scores | {name: float(np.mean([row[name] for row in added])) for name in names}
 
     def pictures(self, network: Network, step: int) -> dict[str, Tensor]:
         """The first of the images that are scored."""
         generator = self._seeded(network)
-        return {"samples": generator.picture(0, "score", self._reference.side, stretch=self.stretch)}
+        return {"samples": generator.picture(0, "score", self._reference.side, stretch=self._config.stretch)}
 
     def _of_sets(self, fake: Tensor, real: Tensor) -> Scores:
         """An added metric that takes a reference compares the two sets of features."""
         return {
-            each.metric.name: each.of_set(fake, real) if fake.isfinite().all() else math.nan
+            each.name: each.of_set(fake, real) if fake.isfinite().all() else math.nan
             for each in self.added
-            if each.metric.needs_reference
+            if each.needs_reference
         }
 
     def _compare(self, real: Tensor, fitted: Gaussian, fake: Tensor, seed: int) -> list[float]:
@@ -155,9 +147,9 @@ class DistributionValidator(Validator):
         self, generator: SeededGenerator, seed: int, count: int, folder: StoredPath | None
     ) -> tuple[Tensor, Scores]:
         """With the mean score by each added metric that needs no reference."""
-        metrics = [each for each in self.added if not each.metric.needs_reference]
+        metrics = [each for each in self.added if not each.needs_reference]
         to_levels: Callable[[Tensor], Tensor] = as_saved
-        if self.stretch:  # the images are generated twice, since they need not fit in memory
+        if self._config.stretch:  # the images are generated twice, since they need not fit in memory
             ends = self._gather(
                 count, lambda part: torch.stack([*generator.images(seed, "score", part).aminmax()])
             )
@@ -177,7 +169,7 @@ class DistributionValidator(Validator):
         parts = chunks(count, self._reference.side)
         found = self.components.map_shared(len(parts), lambda index: features(parts[index]))
         means = np.mean([row for _, rows in found for row in rows], axis=0).tolist()
-        names = (each.metric.name for each in metrics)
+        names = (each.name for each in metrics)
         return torch.cat([rows for rows, _ in found]), dict(zip(names, means, strict=True))
 
     def _real_statistics(self) -> tuple[Tensor, Gaussian] | None:

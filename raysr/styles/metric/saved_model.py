@@ -1,100 +1,84 @@
 """A saved `metric` model, which embeds images."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
+from pydantic import BaseModel
+from torch import Tensor, nn
 
-from raysr.data.class_lists import ClassList, is_list, read_list
-from raysr.data.classes import open_classes
-from raysr.data.images.codec import BadImageError, read_image
-from raysr.data.images.listing import list_images
-from raysr.data.images.problems import report_problems
-from raysr.errors import InputError
 from raysr.networks.encoder import Encoder
-from raysr.storage.destinations import check_writable
-from raysr.storage.mirror import local_copy
-from raysr.storage.paths import StoredPath
 from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.datasets import as_batch, on_device
-from raysr.styles.metric.embedding_files import FILE_FORMATS
-from raysr.styles.metric.evaluation import retrieval_validators
+from raysr.styles.metric.evaluation import chosen_scores, open_eval_set
 from raysr.styles.metric.parts import EmbedderConfig, TrunkConfig
+from raysr.styles.metric.validator import RetrievalValidator
 from raysr.styles.metric.views import middle_view
-from raysr.training.interface.saved_model import SavedModel, TensorSignature
+from raysr.training.interface.components import Components
+from raysr.training.interface.saved_model import EvalSet, Overrides, SavedModel, TensorSignature
 from raysr.training.interface.validator import Validator
-from raysr.weights.layouts import State, with_prefixes
+
+
+class _Scoring(BaseModel):
+    metrics: list[str] = []
+    batch_size: int = 64
+    """The run's own, since a convolution can round otherwise in a batch of another size."""
+
+
+class EncoderValues(BaseModel):
+    """What the card of a `metric` model holds."""
+
+    trunk: dict[str, Any]
+    embedder: dict[str, Any]
+    input: InputFormat
+    scoring: _Scoring = _Scoring()
 
 
 class EmbeddingModel(SavedModel):
     """Maps images of one size to unit vectors."""
 
-    scoring_options = ("images", "gallery", "split", "classes", "depth")
+    flags = dict.fromkeys(("images", "gallery", "split", "classes", "depth"))
+
+    @cached_property
+    def saved(self) -> EncoderValues:
+        return self.values_as(EncoderValues)
 
     @property
-    def shape(self) -> InputFormat:
-        return InputFormat.model_validate(self.description["input"])
+    def channels(self) -> int:
+        return self.saved.input.channels
 
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
-        images = (-1, self.shape.channels, *self.shape.sides)
+        images = (-1, self.channels, *self.saved.input.sides)
         return [TensorSignature("image", images)], TensorSignature("embedding", (-1, -1))
 
     def build(self) -> nn.Module:
-        trunk = TrunkConfig.model_validate(self.description["trunk"]).bare()
-        embedder = EmbedderConfig.model_validate(self.description["embedder"]).bare()
+        trunk = TrunkConfig.model_validate(self.saved.trunk).bare()
+        embedder = EmbedderConfig.model_validate(self.saved.embedder).bare()
         return Encoder(trunk.create(), embedder.create())
 
-    def state_in(self, networks: Mapping[str, State]) -> State:
-        return with_prefixes({name: networks[name] for name in ("trunk", "embedder")})
+    def embed(self, images: Iterator[np.ndarray]) -> Tensor:
+        shape = self.saved.input
+        views = [middle_view(pixels, shape.sides, shape.resized) for pixels in images]
+        embeddings: Tensor = self.module(on_device(as_batch(views), self.device))
+        return embeddings
 
-    def validators(self, models: Sequence[SavedModel | None], options: Mapping[str, Any]) -> list[Validator]:
-        return retrieval_validators([model for model in models if model is not None], options)
-
-    @torch.no_grad()
-    def write_embeddings(
-        self, images: str, out: StoredPath, *, batch_size: int, skip_bad: bool
-    ) -> tuple[int, int]:
-        check_writable(out, suffixes=FILE_FORMATS)
-        shape = self.shape
-        listed = read_list(images) if is_list(images) else None
-        found = _read(images, listed, shape.channels, skip_bad)
-        views = ((name, middle_view(pixels, shape.sides, shape.resized)) for name, pixels in found)
-        names, parts = [], []
-        while batch := dict(itertools.islice(views, batch_size)):
-            names += list(batch)
-            parts.append(self.module(on_device(as_batch(list(batch.values())), self.device)).cpu())
-        labels = {row.path: row.label for row in listed.rows} if listed else {}
-        classes = [labels.get(name, name.partition("/")[0] if "/" in name else "") for name in names]
-        out.write(FILE_FORMATS[out.suffix](torch.cat(parts).numpy(), names, classes))
-        return len(names), parts[0].shape[1]
-
-
-def _read(
-    location: str, listed: ClassList | None, channels: int, skip_bad: bool
-) -> Iterator[tuple[str, np.ndarray]]:
-    """One image at a time and past the cache, since each is needed only once."""
-    if location.lower().startswith("builtin:"):
-        builtin = open_classes(location, channels=channels)
-        yield from zip(builtin.names, builtin, strict=True)
-        return
-    place = Path(local_copy(listed.folder if listed else location))
-    if not place.exists():
-        raise InputError(f"there is no image or folder {place}. Check the path.")
-    if listed:
-        files = {row.path: place / row.path for row in listed.rows}
-    else:
-        files = {place.name: place} if place.is_file() else {f.name: f.path for f in list_images(place)}
-    problems = {}
-    for name, path in files.items():
-        try:
-            pixels = read_image(path, channels)
-        except BadImageError as error:
-            problems[path] = error.reason
-            continue
-        if skip_bad or not problems:
-            yield name, pixels
-    report_problems(problems, usable=len(files) - len(problems), skip_bad=skip_bad)
+    @classmethod
+    def validators(
+        cls, models: Sequence["EmbeddingModel"], given: EvalSet, overrides: Overrides
+    ) -> list[Validator]:
+        """Each model gets its images as in its run, and all get the scores that any of the runs had."""
+        added = {name for model in models for name in model.card.facts.get("metrics", {})}
+        metrics = chosen_scores(
+            [model.saved.scoring.metrics for model in models], added, overrides["metrics"]
+        )
+        sets, chosen = open_eval_set(given, [model.saved.input for model in models])
+        validators: list[Validator] = []
+        for model in models:
+            shape, size = model.saved.input, model.saved.scoring.batch_size
+            components = Components.for_scoring(model.device)
+            validators.append(
+                RetrievalValidator("", components, sets[shape], shape, metrics=metrics, batch_size=size)
+            )
+            validators[-1].protocol |= chosen
+        return validators

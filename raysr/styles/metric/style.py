@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.data.images.sheets import contact_sheet
+from raysr.data.seeding import seeded
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
 from raysr.losses.comparison import Comparison
@@ -27,7 +28,6 @@ from raysr.styles.metric.validation_sets import check_overlap, open_validation_s
 from raysr.styles.metric.validator import RetrievalValidator, embedding_jobs
 from raysr.styles.metric.wiring import describe_wiring
 from raysr.training.device.precision import strict_fp32
-from raysr.training.device.randomness import seeded
 from raysr.training.interface.components import Components, warn_if_untrained
 from raysr.training.interface.validated_style import ValidatedStyle
 from raysr.training.optim.optimizers import OptimizerConfig

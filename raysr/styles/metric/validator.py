@@ -16,10 +16,10 @@ from raysr.metrics.config import ScoreConfig
 from raysr.metrics.retrieval import relevant_counts, retrieval_scores
 from raysr.networks.tiling import Network
 from raysr.records.reports import Scores
+from raysr.storage.embedding_files import encode_npz
 from raysr.styles.metric.config import refuse_image_metric, retrieval_metric
 from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.datasets import ClassSet, on_device
-from raysr.styles.metric.embedding_files import encode_npz
 from raysr.styles.metric.neighbours import neighbour_sheet
 from raysr.system.heartbeat import beat
 from raysr.training.interface.added_metrics import AddedMetric
@@ -163,9 +163,7 @@ class RetrievalValidator(Validator):
         indices, embeddings, queries, gallery = search
         labels = torch.from_numpy(self.images.labels[indices])
         scores = retrieval_scores(embeddings.to(world.device), labels, metrics, queries, gallery)
-        return world.from_chief(
-            scores | {each.metric.name: each.of_set(embeddings, labels) for each in added}
-        )
+        return world.from_chief(scores | {each.name: each.of_set(embeddings, labels) for each in added})
 
 
 def _few_pairs(labels: np.ndarray) -> list[int]:

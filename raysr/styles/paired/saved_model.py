@@ -2,104 +2,113 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-import torch
+from torch import nn
 
+from raysr.config.fields import Section
+from raysr.config.reader import Document
+from raysr.config.validation import validate
 from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS
 from raysr.metrics.fidelity import Protocol
-from raysr.styles.paired.config import read_validation_set
+from raysr.networks.catalog import GeneratorConfig
+from raysr.networks.detection import UpscalerValues
+from raysr.styles.paired.config import ValSet
 from raysr.styles.paired.data import FurtherInput, open_validation_set
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.interface.components import Components
-from raysr.training.interface.saved_model import SavedModel, TensorSignature
+from raysr.training.interface.saved_model import (
+    EvalSet,
+    Overrides,
+    SavedModel,
+    TensorSignature,
+    keys_under,
+)
 from raysr.training.interface.validator import Validator, create_scorers
 
 log = logging.getLogger(__name__)
 
 
+class _ScoringKeys(Section):
+    set: ValSet
+    scoring: Protocol
+
+
 class ImageUpscaler(SavedModel):
     """Maps NCHW images to larger ones. It can upscale, be scored and be exported."""
 
-    scoring_options = ("hr", "lr", "channel", "border")
+    flags = {
+        "hr": None,
+        "lr": None,
+        "scale": "scale",
+        "channel": "scoring.channel",
+        "border": "scoring.border",
+    }
+
+    @cached_property
+    def saved(self) -> UpscalerValues:
+        return self.values_as(UpscalerValues)
+
+    @property
+    def scale(self) -> int:
+        return self.saved.scale
 
     @property
     def channels(self) -> int:
-        return int(self.description["channels"])
+        return self.saved.channels
 
     @property
     def further_inputs(self) -> list[FurtherInput]:
         """What the module takes after the LR images."""
-        return [FurtherInput(**each) for each in self.description.get("further_inputs", ())]
+        return [FurtherInput(**each) for each in self.saved.further_inputs]
 
-    def require_lr_alone(self) -> None:
-        if names := [each.name for each in self.further_inputs]:
-            raise InputError(
-                f"{self.file} reads {', '.join(names)} beside the LR image, which this command cannot "
-                f"give it. Call `raysr.load_model(path)(lq, {', '.join(names)})` from Python."
-            )
-
-    def input_shape(self, side: int) -> tuple[int, ...]:
-        self.require_lr_alone()
-        return 1, self.channels, side, side
+    def build(self) -> nn.Module:
+        network: nn.Module = GeneratorConfig.model_validate(self.saved.network).build()
+        return network
 
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
         images = (-1, self.channels, -1, -1)
         further = [TensorSignature(each.name, tuple(each.shape), each.dtype) for each in self.further_inputs]
         return [TensorSignature("lr", images), *further], TensorSignature("hr", images)
 
-    def as_network(self) -> "ImageUpscaler | None":
-        """The model as one plain network, which other programs can know; None if it is more than that."""
+    def as_network(self) -> SavedModel | None:
         return self
 
-    def validators(self, models: Sequence[SavedModel | None], options: Mapping[str, Any]) -> list[Validator]:
-        trained = [model for model in models if model is not None]
-        for model in trained:
-            if not isinstance(model, ImageUpscaler):
-                return model.validators(models, options)  # which says why they cannot be compared
-        common = pair_validator(trained, self.scale, self.device, options)
+    def scored_with(self) -> dict[str, Any]:
+        return {f"scoring.{key}": self.protocol[key] for key in Protocol.model_fields if key in self.protocol}
+
+    @classmethod
+    def validators(cls, models: Sequence[Any], given: EvalSet, overrides: Overrides) -> list[Validator]:
+        """The models can be of any style that is `Upscaling`. Those that take the same inputs share one."""
+        scale, channels = overrides["scale"], {model.channels for model in models}
+        if len(channels) > 1:
+            raise InputError("scores of grey and of colour models cannot be compared. Score them apart.")
+        values = {"set": dict(given.section or given.flags)}
+        values["scoring"] = keys_under("scoring", cls.shared_keys(models, overrides))
+        origins: dict[tuple[str, ...], str] = {("set",): given.key or "--hr, --lr", (): "the overrides"}
+        keys = validate(_ScoringKeys, Document(values, origins), folder=Path.cwd())
+        protocol = keys.scoring.for_scale(scale)
+        # A section is opened as in training, so that `skip_bad` skips the same images.
+        pairs = open_validation_set(
+            keys.set, scale, channels.pop(), protocol.smallest_side if given.key else 1
+        )
+        for model in models:
+            made = {"degraded", "bicubic"} & set(model.protocol.get("lr", {}).values())
+            if pairs.origin == "bicubic" and not given.key and made == {"degraded"}:
+                log.warning(
+                    f"{model.file} was validated on degraded images, and these are shrunk by bicubic, so the "
+                    "scores differ from its run's. For those, name the run's folder without --hr."
+                )
+        scorers = create_scorers(IMAGE_METRICS, protocol)
+        common = PairValidator("", Components.for_scoring(models[0].device), pairs, scorers, protocol, scale)
+        common.protocol["lr"] = pairs.origin
         validators: list[Validator] = [common] * len(models)
         for index, each in enumerate(models):
             if isinstance(each, ImageUpscaler) and each.further_inputs:
                 validators[index] = own = copy.copy(common)
                 own.further, own.scorers = each.further_inputs, dict(common.scorers)
         return validators
-
-
-def pair_validator(
-    models: Sequence[SavedModel], scale: int, device: torch.device, options: Mapping[str, Any]
-) -> PairValidator:
-    """For `raysr eval`: one validator for all these upscalers and for bicubic."""
-    channels = {model.description["channels"] for model in models} or {3}
-    if len(channels) > 1:
-        raise InputError("scores of grey and of colour models cannot be compared. Score them apart.")
-    protocol = _common_protocol(models, options).for_scale(scale)
-    section = read_validation_set(options.get("set") or {key: options.get(key) for key in ("hr", "lr")})
-    min_size = protocol.smallest_side if "set" in options else 1  # so that `skip_bad` skips the same images
-    pairs = open_validation_set(section, scale, channels.pop(), min_size)
-    for model in models if pairs.origin == "bicubic" and "set" not in options else ():
-        if {"degraded", "bicubic"} & set(model.protocol.get("lr", {}).values()) == {"degraded"}:
-            log.warning(
-                f"{model.file} was validated on degraded images, and these are shrunk by bicubic, so the "
-                "scores differ from its run's. For those, name the run's folder without --hr."
-            )
-    scorers = create_scorers(IMAGE_METRICS, protocol)
-    validator = PairValidator("", Components.for_scoring(device), pairs, scorers, protocol, scale)
-    validator.protocol["lr"] = pairs.origin
-    return validator
-
-
-def _common_protocol(models: Sequence[SavedModel], options: Mapping[str, Any]) -> Protocol:
-    """The one that the models were validated with, as far as they agree and the options say nothing."""
-    chosen = {key: options[key] for key in Protocol.model_fields if key in options}
-    for key in [key for key in Protocol.model_fields if key not in chosen]:
-        own = {model.protocol[key] for model in models if key in model.protocol}
-        if len(own) == 1:
-            chosen[key] = own.pop()
-        elif own:
-            log.warning(
-                f"The models were validated with different `{key}`s, so all get the default. --{key} sets it."
-            )
-    return Protocol.model_validate(chosen)

@@ -11,6 +11,7 @@ from raysr.data.images.sheets import contact_sheet
 from raysr.data.overlap import refuse_overlap
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
+from raysr.records.scores import ScoreKey
 from raysr.styles.paired.config import PairedConfig, TrainSetConfig, ValSetConfig
 from raysr.styles.paired.data import (
     DatasetPairs,
@@ -66,22 +67,22 @@ class PairedStyle(ValidatedStyle[ConfigT]):
         return self.config.patch or int(data.batch(range(1))["hr"].shape[-1])
 
     def facts(self) -> dict[str, Any]:
-        protocol, distance = self.config.scoring.for_scale(self.config.scale), self.config.feature_distance
+        protocol = self.config.scoring.for_scale(self.config.scale)
         made = {name: self.validators[name].pairs.origin for name in self.config.data.val}
         facts = {"protocol": protocol.as_facts() | {"lr": made}, "validation_sets": self.fingerprints()}
-        # Only where it changes an objective, since other facts make a run seek its best weights anew.
-        deciding = {score.partition("/")[0] for score in self.config.objectives()}
+        # Only where it changes an objective, since other facts make a run's best score start again.
+        deciding = {ScoreKey.parse(score).set for score in self.config.objectives()}
         counts = {name: len(each.left_out) for name, each in self.validators.items()}
         if left_out := {name: count for name, count in counts.items() if count and name in deciding}:
             facts["left_out"] = left_out
-        return facts | ({"feature_distance": distance.model_dump(mode="json")} if distance else {})
+        return facts
 
 
 def _refuse_identity(config: PairedConfig) -> None:
     """At scale 1, an LR image that is made by bicubic is the HR image itself."""
     if config.scale > 1 or config.alters_pairs:
         return
-    deciding = (config.deciding_score() or "").partition("/")[0]
+    deciding = ScoreKey.parse(config.deciding_score() or "").set
     sections = {"train": config.data.train, f"val.{deciding}": config.data.val.get(deciding)}
     for key, section in sections.items():
         if (

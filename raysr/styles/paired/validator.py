@@ -14,6 +14,7 @@ from raysr.data.images.codec import encode_png
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.levels import WHITE
 from raysr.data.pairs.datasets import Input, Pair, ValInputs, ValPairs
+from raysr.data.seeding import seeded
 from raysr.errors import InputError, some_of, under_key
 from raysr.metrics.cache import read_baseline, write_baseline
 from raysr.metrics.catalog import Metric, Scorer
@@ -23,7 +24,6 @@ from raysr.records.reports import Scores
 from raysr.styles.common import as_float, fingerprint
 from raysr.styles.paired.data import DatasetPair, FurtherInput, ValidationSet
 from raysr.system.heartbeat import beat
-from raysr.training.device.randomness import seeded
 from raysr.training.interface.components import Components
 from raysr.training.interface.validator import ImageValidator
 

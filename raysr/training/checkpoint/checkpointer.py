@@ -4,19 +4,21 @@ import copy
 import json
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from raysr.config.user_code import is_reference
+from raysr.config.fields import sections_in
 from raysr.data.images.codec import encode_png
 from raysr.errors import InputError, RunError
-from raysr.records.facts import metric_facts, scored_alike
-from raysr.records.formats import BEST_WEIGHTS, LAST_WEIGHTS, discriminators_name
-from raysr.records.reports import Measured, Pictured, Saved, Validated
+from raysr.networks.catalog import BUILT_FROM_SECTIONS
+from raysr.records.card import RESERVED_KEYS, ModelCard
+from raysr.records.folder import WEIGHTS_FILES, TrialFolder, checkpoint_name, picture_name
+from raysr.records.reports import Measured, Pictured, Role, Saved, Validated
+from raysr.records.scores import metric_fingerprints, scored_alike
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint import files as checkpoints
@@ -26,17 +28,13 @@ from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.style import Style, may_continue
 from raysr.training.probing import Prober
 from raysr.training.progress import Progress
-from raysr.weights.files import encode_weights, read_description
+from raysr.weights.files import encode_weights, read_card
 from raysr.weights.layouts import with_prefixes
-from raysr.weights.probe import PROBES_KEY, Call, probe_failure
+from raysr.weights.probe import Call, probe_failure
 
 log = logging.getLogger(__name__)
 
-Model = tuple[dict[str, Any], dict[str, Any]]  # the saved network's state dict and description
-
-
-def _kept_name(step: int) -> str:
-    return f"weights/step-{step:09d}.safetensors"
+Model = tuple[dict[str, Any], ModelCard]  # the saved module's state dict, and its card
 
 
 class Checkpointer:
@@ -55,6 +53,7 @@ class Checkpointer:
         self._prober = Prober(style, first_calls)
         self._components = style.components
         self._folder = style.components.folder
+        self._trial = TrialFolder(self._folder)
         self._patience = style.components.patience
         self._unsaved: list[Measured] = []
         self._saved_step: int | None = None
@@ -90,16 +89,16 @@ class Checkpointer:
             self._repair_weights(state)
         progress = self._load(state)
         if self.callbacks is not None:
-            self.callbacks.load_state_dict(state.get("callbacks", {}))
+            self.callbacks.load_state_dict(state["callbacks"])
         self._saved_step, self._latest, self._previous = progress.step, progress.step, state["previous_step"]
         stale = world.from_chief(world.is_chief and code_edited and self._computes_otherwise(state))
         if stale:
             self._saved_step = None  # so that the weights are written again, with a new probe
         best = world.from_chief(self._stored_best(stale=stale) if world.is_chief else None)
         self._saved_unannounced = progress.unannounced
-        if stale or best or progress.best or not self._decides_alike(state["yardstick"]):
+        if stale or best or progress.best or not self._decides_alike(state["scoring"]):
             progress.adopt_best(best, self._style.config.deciding_score())
-        progress.forget(self._redefined(state["yardstick"]))
+        progress.forget(self._redefined(state["scoring"]))
         return progress
 
     def try_to_restore(self) -> None:
@@ -108,28 +107,27 @@ class Checkpointer:
             self._load(state)
 
     def _repair_weights(self, newest: dict[str, Any]) -> None:
-        steps = {LAST_WEIGHTS: newest["progress"]["step"]}
+        steps: dict[Role, int] = {"last": newest["progress"]["step"]}
         best = newest["progress"]["best"]
-        if best and self._still_counts(best["step"], newest["yardstick"]):
-            steps[BEST_WEIGHTS] = best["step"]
-        for name, step in steps.items():
-            file = self._folder / name
+        if best and self._still_counts(best["step"], newest["scoring"]):
+            steps["best"] = best["step"]
+        for role, step in steps.items():
+            file = self._trial.weights(role)
             try:
                 if not checkpoints.weights_are_whole(file):
-                    self.rewrite_weights(file, self._folder / checkpoints.checkpoint_name(step))
+                    self.rewrite_weights(file, self._trial.checkpoint(step))
             except InputError as error:
                 log.warning("%s is missing or damaged, so later weights will replace it: %s", file, error)
 
     def rewrite_weights(self, file: StoredPath, checkpoint: StoredPath) -> None:
         """Write the weights that were saved with a checkpoint again. It is loaded into the networks."""
         state, problem = checkpoints.read_checkpoint(checkpoint), "damaged" if file.is_file() else "missing"
-        weights, description = self._model(self._load(state))
-        if "description" in state:
-            description = json.loads(state["description"])
-        else:  # the first release stored none, and its weights lacked these keys
-            later = ("data", "scoring", PROBES_KEY)
-            description = {key: value for key, value in description.items() if key not in later}
-        file.write(encode_weights(weights, description | state["yardstick"]))
+        weights, card = self._model(self._load(state))
+        if state["card"]:
+            card = ModelCard.parse(state["card"], checkpoint)
+        else:  # today's keys and code need not be those that it was trained with
+            card = card.changed(config={}, probe_outputs={}, **state["scoring"])
+        file.write(encode_weights(weights, card))
         log.warning("%s was %s, and has been written again from its checkpoint", file, problem)
 
     def start_from(self, file: StoredPath) -> Progress:
@@ -145,29 +143,28 @@ class Checkpointer:
         progress = Progress.from_state_dict(state["progress"])
         if progress.step > config.train.total_steps:
             raise InputError(f"the checkpoint is at step {progress.step}, past the run's end", "train.steps")
-        self._components.load_state_dict(state["workbench"])
+        self._components.load_state_dict(state["components"])
         self._style.load_state_dict(state["style_state"])
         return progress
 
     def _computes_otherwise(self, state: dict[str, Any]) -> bool:
-        description = json.loads(state.get("description", "{}"))
+        card = ModelCard.parse(state["card"], self._folder) if state["card"] else ModelCard()
         with self._components.evaluating():
-            return bool(probe_failure(self._style.saved_model()[0], description, self._components.device))
+            return bool(probe_failure(self._style.saved_model()[0], card, self._components.device))
 
     def _stored_best(self, *, stale: bool) -> Validated | None:
         """The best weights are written before their checkpoint, so after a crash they can be ahead of it."""
-        file = self._folder / BEST_WEIGHTS
-        description = (
-            read_description(file.local or file.read()) if checkpoints.weights_are_whole(file) else None
-        )
-        if description is None:
+        file = self._trial.weights("best")
+        card = read_card(file) if checkpoints.weights_are_whole(file) else None
+        if card is None or card.step is None:
             return None
-        if not stale and self._still_counts(description["step"], description):
-            return Validated(description["step"], description["scores"]).without(self._redefined(description))
-        kept = self._folder / _kept_name(description["step"])
-        reason = "a loss begins later" if self._decides_alike(description) else "the scoring has changed"
+        rules = {"metric": card.metric, "facts": card.facts}
+        if not stale and self._still_counts(card.step, rules):
+            return Validated(card.step, card.scores).without(self._redefined(rules))
+        kept = self._trial.kept_weights(card.step)
+        reason = "a loss begins later" if self._decides_alike(rules) else "the scoring has changed"
         reason = "the network computes otherwise" if stale else reason
-        log.warning("%s, so the best is sought anew; the earlier best is now %s", reason, kept)
+        log.warning("%s, so the best score starts again; the earlier best is now %s", reason, kept)
         kept.write(file.read())
         file.delete()
         return None
@@ -186,8 +183,8 @@ class Checkpointer:
 
     def _redefined(self, rules: dict[str, Any]) -> set[str]:
         """The added metrics of these stored rules that are gone, or have other settings now."""
-        now = metric_facts(self._style.all_facts)
-        return {name for name, then in metric_facts(rules["facts"]).items() if now.get(name) != then}
+        now = metric_fingerprints(self._style.all_facts)
+        return {name for name, then in metric_fingerprints(rules["facts"]).items() if now.get(name) != then}
 
     def save(self, progress: Progress, send: Callable[[Saved], None]) -> None:
         """Every rank must call this together. The chief writes, and calls `send` when it has."""
@@ -217,66 +214,74 @@ class Checkpointer:
         if step != self._latest:
             self._latest, self._previous = step, self._latest
         # From the checkpoint's copy, so that training waits for no second one.
-        networks = state["workbench"]["networks"] | state["workbench"]["averages"]
-        self._write_weights(
-            (BEST_WEIGHTS, LAST_WEIGHTS) if best == step else (LAST_WEIGHTS,), model, networks
-        )
+        networks = state["components"]["networks"] | state["components"]["averages"]
+        roles: tuple[Role, ...] = ("best", "last") if best == step else ("last",)
+        self._write_weights([self._trial.weights(role) for role in roles], model, networks)
         self._check_own_state(state)
-        added = {"previous_step": self._previous, "description": json.dumps(model[1])}
+        added = {"previous_step": self._previous, "card": model[1].as_text()}
         content = checkpoints.encode_checkpoint(state | added)
-        (self._folder / checkpoints.checkpoint_name(step)).write(content, self._patience)
+        self._trial.checkpoint(step).write(content, self._patience)
         checkpoints.delete_checkpoints(self._folder, below=step, keep=(self._previous, best))
 
     def _check_own_state(self, state: dict[str, Any]) -> None:
         """It can change after the rehearsal. Checkpoints that cannot be read must not replace sound ones."""
-        if is_reference(state["style"]) and state["style_state"]:
+        if state["style_state"]:
             holder = f"{type(self._style).__name__}.state_dict"
             try:
                 checkpoints.check_readable({"state": state["style_state"]}, holder)
             except InputError as error:  # as such, it would end the whole sweep
                 raise RunError(str(error)) from None
 
-    def _write_weights(self, names: Sequence[str], model: Model, networks: dict[str, Any]) -> None:
-        """The model under each name, and beside it the discriminators among `networks`."""
-        files = dict.fromkeys(names, encode_weights(*model))
-        if held := self._components.discriminators:
-            description = {"discriminators": held, "step": model[1]["step"]}
-            state = with_prefixes({name: networks[name] for name in held})
+    def _write_weights(self, files: Sequence[StoredPath], model: Model, networks: dict[str, Any]) -> None:
+        """The model as each file, and beside it those of `networks` that a later run could start from."""
+        contents = dict.fromkeys(files, encode_weights(*model))
+        if others := self._other_networks(model[1].holds):
+            card = ModelCard(step=model[1].step, holds={name: name for name in others})
+            state = with_prefixes({name: networks[name] for name in others})
             # A user's own can hold other values too, which only a checkpoint can store.
             tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
-            content = encode_weights(tensors, description)
-            files |= dict.fromkeys(map(discriminators_name, names), content)
-        for name, content in files.items():
-            (self._folder / name).write(content, self._patience)
+            contents |= dict.fromkeys(map(self._trial.partner, files), encode_weights(tensors, card))
+        for file, content in contents.items():
+            file.write(content, self._patience)
 
-    def _discriminators(self) -> dict[str, Any]:
+    def _other_networks(self, holds: Mapping[str, str]) -> list[str]:
+        """The discriminators, and whatever else is trained but is no part of the model.
+
+        A name with a dot is the key of a loss or another part, which takes no `weights`.
+        """
         components = self._components
-        return {name: components.scored_state(components.scored(name)) for name in components.discriminators}
+        optimizers = (each for updater in components.updaters.values() for each in updater.optimizers)
+        trained = {parameter for each in optimizers for parameter in each.parameters}
+        return [
+            name
+            for name, network in components.networks.items()
+            if name in components.discriminators
+            or not ("." in name or name in holds.values() or trained.isdisjoint(network.parameters()))
+        ]
 
-    def rehearse(self) -> None:
-        """Encode a checkpoint and the weights, without writing them, to find what cannot be saved."""
+    def rehearse(self) -> bytes:
+        """Encode a checkpoint and the weights, to find what cannot be saved. Gives the weights file."""
         state, model = snapshot((self._state(Progress()), self._model(Progress())))
         checkpoints.check_readable(state, "a network's, optimizer's or style's state")
-        encode_weights(*model)
+        return encode_weights(*model)
 
     def _state(self, progress: Progress) -> dict[str, Any]:
         return {
             "style": self._style.config.style,
             "seed": self._style.config.seed,
-            # These two keys are the first format's names for the scoring rules and the components.
-            "yardstick": self._scoring_rules(),
+            "scoring": self._scoring_rules(),
             "progress": asdict(progress),
-            "workbench": self._components.state_dict(),
+            "components": self._components.state_dict(),
             "style_state": self._style.state_dict(),
             "callbacks": self.callbacks.state_dict() if self.callbacks else {},
         }
 
     def _describe(self, progress: Progress, skipped: int) -> Saved:
-        files = {"latest": checkpoints.checkpoint_name(progress.step)}
-        weights = {"last": LAST_WEIGHTS}
+        files = {"latest": checkpoint_name(progress.step)}
+        weights = {"last": WEIGHTS_FILES["last"]}
         if progress.best is not None:
-            weights["best"] = BEST_WEIGHTS
-            best = checkpoints.checkpoint_name(progress.best.step)
+            weights["best"] = WEIGHTS_FILES["best"]
+            best = checkpoint_name(progress.best.step)
             if self._patience.retry(f"find {self._folder / best}", (self._folder / best).is_file):
                 files["best"] = best
         scores = (progress.best, progress.last, progress.best_by_score)
@@ -284,15 +289,21 @@ class Checkpointer:
 
     def keep_weights(self, progress: Progress) -> None:
         if self._components.world.is_chief:
-            copies = snapshot((self._model(progress), self._discriminators()))
-            self.writer.submit(partial(self._write_weights, [_kept_name(progress.step)], *copies))
+            components, model = self._components, self._model(progress)
+            others = self._other_networks(model[1].holds)
+            copies = snapshot(
+                (model, {name: components.scored_state(components.scored(name)) for name in others})
+            )
+            self.writer.submit(
+                partial(self._write_weights, [self._trial.kept_weights(progress.step)], *copies)
+            )
 
     def write_pictures(
         self, step: int, pictures: dict[str, Tensor], send: Callable[[Pictured], None]
     ) -> Pictured:
         """`send` is called once they are on storage."""
         pictures = snapshot(pictures)
-        pictured = Pictured(step, {key: f"pictures/{key}/step-{step:09d}.png" for key in pictures})
+        pictured = Pictured(step, {key: picture_name(key, step) for key in pictures})
 
         def write() -> None:
             for key, picture in pictures.items():
@@ -304,11 +315,36 @@ class Checkpointer:
         return pictured
 
     def _model(self, progress: Progress) -> Model:
-        module, description = self._style.saved_model()
-        scores = progress.last.scores if progress.last and progress.last.step == progress.step else {}
-        common = {"style": self._style.config.style, "step": progress.step, "scores": scores}
-        description = description | self._style.Model.record(self._style, module)
-        description = self._prober.add_probes(
-            module, redact_values(description | common | self._scoring_rules())
+        style, components = self._style, self._components
+        (module, values), name = style.saved_model(), type(style).__name__
+        if taken := sorted(values.keys() & RESERVED_KEYS):
+            message = f"{name}.saved_model gives the key '{taken[0]}', which raysr writes itself. Rename it."
+            raise InputError(message, "style")
+        try:
+            stored = json.loads(json.dumps(redact_values(values | self._scoring_rules())))
+        except TypeError as error:
+            raise InputError(
+                f"{name}.saved_model and {name}.facts must give JSON values: {error}.", "style"
+            ) from None
+        networks = {components.scored(key): key for key in components.networks}
+        card = ModelCard(
+            style=style.config.style,
+            step=progress.step,
+            scores=progress.last.scores if progress.last and progress.last.step == progress.step else {},
+            config=style.Model.stored_config(style.config),
+            holds={prefix: networks[part] for prefix, part in module.named_modules() if part in networks},
+            unsaved=_unsaved_sections(style),
+            **stored,
         )
-        return self._components.scored_state(module), description
+        return components.scored_state(module), self._prober.add_probes(module, card)
+
+
+def _unsaved_sections(style: Style[Any]) -> dict[str, dict[str, Any] | None]:
+    """By key, the sections whose network is in no checkpoint, such as a teacher's."""
+    saved = {part for network in style.components.networks.values() for part in network.modules()}
+    built = list(BUILT_FROM_SECTIONS.items())
+    held = {id(section) for network, section in built if network in saved}
+    unsaved = {id(section): section for _, section in built if id(section) not in held}
+    return {
+        key: unsaved[id(each)].as_stored() for key, each in sections_in(style.config) if id(each) in unsaved
+    }

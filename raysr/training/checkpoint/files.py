@@ -1,13 +1,9 @@
-"""Naming, encoding, reading and deleting a trial's checkpoint files."""
+"""Encoding, reading and deleting a trial's checkpoint files."""
 
 import io
 import json
 import logging
 import math
-import pickle
-import re
-import zipfile
-import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,27 +11,13 @@ from typing import Any
 import torch
 
 from raysr.errors import InputError, RunError
+from raysr.records.folder import TrialFolder
+from raysr.records.folder import checkpoint_name as checkpoint_name
 from raysr.records.formats import CHECKPOINT
-from raysr.records.formats import checkpoint_name as checkpoint_name
 from raysr.storage.paths import StoredPath
+from raysr.weights.files import UnreadableFile, Weights
 
 log = logging.getLogger(__name__)
-
-_NAME = re.compile(r"step-(\d{9})\.pt")
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    pickle.UnpicklingError,
-    EOFError,
-    NotImplementedError,
-    OverflowError,
-    RuntimeError,
-    ValueError,
-)
-
-
-class DamagedCheckpoint(InputError):
-    """The file is cut short, fails its checksums or is no checkpoint."""
 
 
 def inherited_name(step: int) -> str:
@@ -44,7 +26,7 @@ def inherited_name(step: int) -> str:
 
 
 def checkpoint_steps(trial: StoredPath) -> list[int]:
-    return [int(match[1]) for match in map(_NAME.fullmatch, (trial / "checkpoints").names()) if match]
+    return TrialFolder(trial).checkpoint_steps()
 
 
 def encode_checkpoint(state: dict[str, Any]) -> bytes:
@@ -64,41 +46,34 @@ def check_readable(state: dict[str, Any], holder: str) -> None:
 def read_checkpoint(file: StoredPath) -> dict[str, Any]:
     if not file.is_file():
         raise InputError(f"there is no checkpoint {file}. A trial's are in its `checkpoints` folder.")
-    buffer = io.BytesIO(file.read())
-    try:
-        # torch writes a CRC-32 for each entry but never looks at it.
-        if (entry := zipfile.ZipFile(buffer).testzip()) is not None:
-            raise zipfile.BadZipFile(f"wrong checksum for {entry}")
-        buffer.seek(0)
-        state: dict[str, Any] = torch.load(buffer, map_location="cpu", weights_only=True)
-    except _DAMAGE as error:
-        reason = str(error).partition("\n")[0]
-        raise DamagedCheckpoint(f"{file} is damaged or not a checkpoint ({reason:.200})") from None
-    CHECKPOINT.check(state, file)
-    return state
+    weights = Weights.read(file, file.read())  # past the cache, since it is read once
+    if not weights.is_checkpoint:
+        raise UnreadableFile(f"{file} is damaged or not a checkpoint")
+    return dict(weights.content)
 
 
-def _with_inheritance(trial: StoredPath, own: dict[str, Any]) -> dict[str, Any]:
+def _with_inheritance(trial: TrialFolder, own: dict[str, Any]) -> dict[str, Any]:
     """The parent's networks, optimizers and place in the data, with the trial's own scores."""
-    file = trial / inherited_name(own["progress"]["step"])
+    file = trial.inherited_checkpoint(own["progress"]["step"])
     if not file.is_file():
         return own
     parent = read_checkpoint(file)
     progress = own["progress"] | {"samples": parent["progress"]["samples"]}
-    taken = {key: parent[key] for key in ("workbench", "style_state", "description") if key in parent}
+    taken = {key: parent[key] for key in ("components", "style_state", "card")}
     return own | taken | {"progress": progress}
 
 
-def read_newest_checkpoint(trial: StoredPath) -> dict[str, Any] | None:
-    steps = checkpoint_steps(trial)
+def read_newest_checkpoint(folder: StoredPath) -> dict[str, Any] | None:
+    trial = TrialFolder(folder)
+    steps = trial.checkpoint_steps()
     for step in reversed(steps):
         try:
-            return _with_inheritance(trial, read_checkpoint(trial / checkpoint_name(step)))
-        except DamagedCheckpoint as error:
+            return _with_inheritance(trial, read_checkpoint(trial.checkpoint(step)))
+        except UnreadableFile as error:
             log.warning("%s; trying the checkpoint before it", error)
     if steps:
         raise RunError(
-            f"every checkpoint in {trial / 'checkpoints'} is damaged. Restore one, or move {trial} away "
+            f"every checkpoint in {trial.checkpoints} is damaged. Restore one, or move {folder} away "
             "to train this trial from the start."
         )
     return None
@@ -106,13 +81,13 @@ def read_newest_checkpoint(trial: StoredPath) -> dict[str, Any] | None:
 
 def delete_checkpoints(trial: StoredPath, below: float = math.inf, keep: Collection[int | None] = ()) -> None:
     """A failure only costs space, so it is a warning, and the other files are still deleted."""
-    steps = []
+    folder, steps = TrialFolder(trial), []
     with _warning_of_failure(trial):
-        steps = [step for step in checkpoint_steps(trial) if step < below and step not in keep]
+        steps = [step for step in folder.checkpoint_steps() if step < below and step not in keep]
     for step in steps:
         with _warning_of_failure(trial):
-            (trial / inherited_name(step)).delete()
-            (trial / checkpoint_name(step)).delete()
+            folder.inherited_checkpoint(step).delete()
+            folder.checkpoint(step).delete()
 
 
 @contextmanager

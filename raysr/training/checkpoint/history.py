@@ -3,12 +3,12 @@
 import dataclasses
 import json
 import logging
-import re
 from collections.abc import Iterator, Sequence
 
 from pydantic import TypeAdapter, ValidationError
 
 from raysr.errors import InputError
+from raysr.records.folder import TrialFolder
 from raysr.records.formats import HISTORY
 from raysr.records.reports import Logged, Measured, Pictured, Validated
 from raysr.storage.paths import StoredPath
@@ -19,24 +19,17 @@ log = logging.getLogger(__name__)
 _KINDS: dict[str, TypeAdapter[Measured]] = {
     kind.__name__.lower(): TypeAdapter(kind) for kind in (Logged, Validated, Pictured)
 }
-_SEGMENT = re.compile(r"until-(\d+)\.json")
 
 
 def write_history(trial: StoredPath, step: int, reports: Sequence[Measured], patience: Patience) -> None:
     """Store the reports since the last checkpoint. One file each time, as object stores cannot append."""
-    file = trial / f"history/until-{step:09d}.json"
+    file = TrialFolder(trial).history(step)
     # A step is saved twice when an interrupt came before its validation.
     earlier = patience.retry(f"read {file}", lambda: _readable_reports(file) if file.is_file() else [])
     rows = [
         {"kind": type(each).__name__.lower(), **dataclasses.asdict(each)} for each in (*earlier, *reports)
     ]
     file.write(json.dumps({"format": HISTORY.version, "reports": rows}).encode(), patience)
-
-
-def history_files(trial: StoredPath, since: int = 0) -> list[StoredPath]:
-    """The files that were written at step `since` or later, in order."""
-    matches = map(_SEGMENT.fullmatch, (trial / "history").names())
-    return [trial / f"history/{match[0]}" for match in matches if match and int(match[1]) >= since]
 
 
 def read_history_file(file: StoredPath) -> list[Measured]:
@@ -58,7 +51,7 @@ def _readable_reports(file: StoredPath) -> list[Measured]:
 def read_history(trial: StoredPath) -> Iterator[Measured]:
     """Every stored report, in order and once, even where a stretch was trained twice."""
     reached: dict[type, tuple[int, set[str]]] = {}
-    for file in history_files(trial):
+    for file in TrialFolder(trial).history_files():
         for report in _readable_reports(file):
             step, seen = reached.get(type(report), (-1, set()))
             # At one step, callbacks can add reports with keys of their own.

@@ -9,19 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from raysr.config.parts import named_parameters
+from raysr.data.seeding import seeded
 from raysr.errors import InputError
-from raysr.metrics.config import FeatureDistanceConfig, ScoreConfig
+from raysr.metrics.catalog import Metric
+from raysr.metrics.config import ScoreConfig
 from raysr.redaction import redact_values
-from raysr.training.device.randomness import seeded
 
 
-class AddedMetric:
+class AddedMetric(Metric):
     """One such metric. It draws from generators of its own, so adding it changes no other number of a run."""
 
-    def __init__(
-        self, name: str, section: ScoreConfig | FeatureDistanceConfig, device: torch.device, **protocol: Any
-    ) -> None:
-        self.metric = section.as_metric(name)
+    def __init__(self, name: str, section: ScoreConfig, device: torch.device, **protocol: Any) -> None:
+        super().__init__(name, section.direction, needs_reference=section.needs_reference)
         self.section = section
         self.advice = ""
         """Ends the message about an image that it cannot score."""
@@ -42,7 +41,7 @@ class AddedMetric:
             key: each.default for key, each in named_parameters(factory).items() if key not in supplied
         }
         counted = {key: value for key, value in self.settings.items() if defaults.get(key) != value}
-        counted["better"] = self.metric.direction
+        counted["better"] = self.direction
         if self.section.checks_weights:
             counted["weights"] = self._function.digest  # type: ignore[union-attr]
         content = json.dumps(counted, sort_keys=True).encode()
@@ -52,7 +51,7 @@ class AddedMetric:
         """The score of one CHW image. Eight bits are too few for a `linear` one, so it is not rounded."""
         if not output.isfinite().all():
             return math.nan
-        given = [output] if target is None or not self.metric.needs_reference else [output, target]
+        given = [output] if target is None or not self.needs_reference else [output, target]
         images = [image.float().clamp(0, 1).contiguous()[None] for image in given]
         if self.section.takes_saved_levels and not linear:
             images = [image.mul_(255).round_().div_(255) for image in images]
@@ -60,11 +59,11 @@ class AddedMetric:
 
     def of_set(self, first: Tensor, second: Tensor) -> float:
         """The score of a whole set, such as of embeddings and their labels. It gets copies."""
-        given = (first, second) if self.metric.needs_reference else (first,)
+        given = (first, second) if self.needs_reference else (first,)
         return self._call([each.to(self._device, copy=True) for each in given])
 
     def _call(self, inputs: list[Tensor]) -> float:
-        name = self.metric.name
+        name = self.name
         try:
             with seeded(self._device, "metric"):
                 value = self._function(*inputs)

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from raysr.config.fields import Name
 from raysr.config.parts import Catalog, Part
+from raysr.data.seeding import seed_everything
 from raysr.errors import InputError, RunError, suggest, under_key
 from raysr.records.reports import Scores, Status
 from raysr.system.heartbeat import beat
 from raysr.training.checkpoint.files import check_readable
 from raysr.training.checkpoint.writer import snapshot
-from raysr.training.device.randomness import seed_everything
 from raysr.training.interface.overrides import check_overrides
 from raysr.training.interface.pictures import as_picture
 

@@ -23,9 +23,10 @@ from raysr.config.user_code import is_reference
 from raysr.data.images.sheets import contact_sheet
 from raysr.errors import InputError, suggest, under_key
 from raysr.metrics.catalog import DISTRIBUTION_METRICS, Direction, Metric
-from raysr.metrics.config import METRICS, FeatureDistanceConfig, ScoreConfig, check_score_name
+from raysr.metrics.config import METRICS, ScoreConfig, check_score_name
 from raysr.networks.catalog import NetworkConfig
 from raysr.records.reports import Role, Scores
+from raysr.records.scores import ScoreKey
 from raysr.redaction import redact_values
 from raysr.training.interface.added_metrics import AddedMetric
 from raysr.training.interface.callbacks import CallbackConfig
@@ -89,8 +90,7 @@ class StyleConfig(Section):
         """Those of the style's own metrics that this file asks for."""
         return self.metric_catalog
 
-    def added_metrics(self) -> dict[str, ScoreConfig | FeatureDistanceConfig]:
-        """The sections that add a score, by their key, which ends in its name."""
+    def added_metrics(self) -> dict[str, ScoreConfig]:
         return {f"metrics.{name}": section for name, section in self.metrics.items()}
 
     def has_reference(self, set_name: str) -> bool:
@@ -108,26 +108,25 @@ class StyleConfig(Section):
 
     def directions(self) -> dict[str, Direction]:
         """Every `<set>/<metric>` that evaluation gives, and which way is better. The default comes first."""
-        added = (each.as_metric(key.removeprefix("metrics.")) for key, each in self.added_metrics().items())
-        metrics = [*self.scored_metrics(), *added]
+        metrics: dict[str, Metric | ScoreConfig] = {each.name: each for each in self.scored_metrics()}
+        metrics |= self.metrics
         return {
-            f"{name}/{metric.name}": metric.direction
-            for name in self.set_names()
-            for metric in metrics
-            if self.has_reference(name) or not metric.needs_reference
+            str(ScoreKey(set_name, name)): metric.direction
+            for set_name in self.set_names()
+            for name, metric in metrics.items()
+            if self.has_reference(set_name) or not metric.needs_reference
         }
 
     @model_validator(mode="after")
     def _check_metrics(self) -> Self:
         taken = [metric.name for metric in self.scored_metrics()]
-        for key, section in self.added_metrics().items():
-            with under_key(key):
-                check_score_name(name := key.removeprefix("metrics."), taken)
+        for name, section in self.metrics.items():
+            with under_key(f"metrics.{name}"):
+                check_score_name(name, taken)
                 taken.append(name)
+                self.check_metric(section)
                 if not self.set_names():
                     raise InputError("needs a validation set under `data.val`")
-                if isinstance(section, ScoreConfig):
-                    self.check_metric(section)
                 if section.needs_reference and not any(map(self.has_reference, self.set_names())):
                     raise InputError("compares with a ground truth, but no validation set has `hr`")
         return self
@@ -206,7 +205,7 @@ class StyleConfig(Section):
         deciding = self.deciding_score()
         if deciding is None or self.metric_catalog == DISTRIBUTION_METRICS:
             return False
-        name = deciding.rpartition("/")[2]
+        name = ScoreKey.parse(deciding).metric
         section = self.metrics.get(name)
         if section is None:
             return not _PERCEPTUAL.search(name)
@@ -276,9 +275,9 @@ def _declared_metrics(scores: object) -> list[Metric]:
 def _find_score(asked: str, scores: list[str], key: str) -> str:
     asked = unicodedata.normalize("NFC", asked)  # as the names of sets are
     for score in scores:
-        if asked.lower() in (score.lower(), score.rpartition("/")[2].lower()):
+        if asked.lower() in (score.lower(), ScoreKey.parse(score).metric.lower()):
             return score
-    valid = [*dict.fromkeys(score.rpartition("/")[2] for score in scores), *scores]
+    valid = [*dict.fromkeys(ScoreKey.parse(score).metric for score in scores), *scores]
     raise InputError(f"no score is called '{asked}'. {suggest(asked, valid)}", key=key)
 
 
@@ -321,9 +320,8 @@ class Style(ABC, Generic[ConfigT]):
 
     def add_metrics(self, **protocol: Any) -> None:
         """Build the file's added metrics. It is called after `__init__`."""
-        for key, section in self.config.added_metrics().items():
-            with under_key(key):
-                name = key.removeprefix("metrics.")
+        for name, section in self.config.metrics.items():
+            with under_key(f"metrics.{name}"):
                 self.added.append(AddedMetric(name, section, self.components.device, **protocol))
 
     @classmethod
@@ -369,8 +367,8 @@ class Style(ABC, Generic[ConfigT]):
         """The scores of the file's `metrics`. NCHW images are scored one by one; anything else as a whole."""
         scores = {}
         for each in self.added:
-            name = each.metric.name
-            if target is None and each.metric.needs_reference:
+            name = each.name
+            if target is None and each.needs_reference:
                 raise InputError("compares with a target, and this style gives none", key=f"metrics.{name}")
             first, second = (
                 one.to(self.components.device) for one in (output, output if target is None else target)
@@ -404,9 +402,7 @@ class Style(ABC, Generic[ConfigT]):
     @cached_property
     def all_facts(self) -> dict[str, Any]:
         """With those of `metrics`. A run and its weights record these."""
-        added = {
-            each.metric.name: each.facts() for each in self.added if each.metric.name in self.config.metrics
-        }
+        added = {each.name: each.facts() for each in self.added}
         return dict(redact_values(self.facts() | ({"metrics": added} if added else {})))
 
     def auto_ship(self) -> Role:

@@ -16,6 +16,7 @@ from raysr.errors import InputError, RunError, some_of, under_key
 from raysr.metrics.catalog import Direction, Metric, Scorer
 from raysr.metrics.config import ScoreConfig
 from raysr.networks.tiling import Network, is_out_of_memory, run_within_memory
+from raysr.records.folder import TrialFolder
 from raysr.records.reports import Scores
 from raysr.storage.paths import StoredPath
 from raysr.system.heartbeat import beat
@@ -60,7 +61,7 @@ class Validator(ABC):
     @property
     def directions(self) -> dict[str, Direction]:
         """Each of its scores, and which way is better."""
-        metrics = (*self.own_metrics, *self.scorers, *(each.metric for each in self.added))
+        metrics = (*self.own_metrics, *self.scorers, *self.added)
         return {metric.name: metric.direction for metric in metrics}
 
     def check_metric(self, section: ScoreConfig) -> None:
@@ -69,7 +70,7 @@ class Validator(ABC):
 
     def add(self, metrics: Iterable[AddedMetric]) -> None:
         """Score by these too, as far as the set has what they need."""
-        self.added = [each for each in metrics if self.has_reference or not each.metric.needs_reference]
+        self.added = [each for each in metrics if self.has_reference or not each.needs_reference]
 
     @abstractmethod
     def evaluate(self, network: Network, step: int | None = None, *, brief: bool = False) -> Scores:
@@ -103,8 +104,12 @@ class Validator(ABC):
 
     def outputs_folder(self, step: int | None, brief: bool) -> StoredPath | None:
         """Where this validation's outputs are saved, if they are."""
-        saving = self.components.train.save_outputs and step is not None and not brief
-        return self.components.folder / f"validation/step-{step:09d}" if saving else None
+        saving = self.components.train.save_outputs and not brief
+        return (
+            TrialFolder(self.components.folder).validation_outputs(step)
+            if saving and step is not None
+            else None
+        )
 
 
 def create_scorers(metrics: Iterable[Metric], settings: Any) -> dict[Metric, Scorer]:
@@ -129,7 +134,7 @@ class ImageValidator(Validator, Generic[SampleT]):
 
     def add(self, metrics: Iterable[AddedMetric]) -> None:
         super().add(metrics)
-        self.scorers |= {each.metric: partial(self.score_by, each) for each in self.added}
+        self.scorers |= {each: partial(self.score_by, each) for each in self.added}
 
     def score_by(self, added: AddedMetric, *arguments: Tensor) -> float:
         return added.of_image(*arguments)

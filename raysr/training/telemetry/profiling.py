@@ -8,6 +8,7 @@ from pathlib import Path
 
 from torch import profiler
 
+from raysr.records.folder import TrialFolder
 from raysr.training.interface.components import Components
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class StepTracer:
         if profile is None:
             return
         profile.stop()
-        file = self._components.folder / f"profile/rank-{self._components.world.rank}.json"
+        file = TrialFolder(self._components.folder).profile(self._components.world.rank)
         with tempfile.TemporaryDirectory() as scratch:
             profile.export_chrome_trace(f"{scratch}/trace.json")
             file.write(Path(scratch, "trace.json").read_bytes(), self._components.patience)

@@ -1,13 +1,12 @@
 """The file formats that hold embeddings."""
 
-import csv
 import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from raysr.storage.tables import csv_cell
+from raysr.storage.tables import csv_text
 
 
 def encode_npz(embeddings: np.ndarray, names: Sequence[str], classes: Sequence[str], **more: Any) -> bytes:
@@ -17,12 +16,9 @@ def encode_npz(embeddings: np.ndarray, names: Sequence[str], classes: Sequence[s
 
 
 def encode_csv(embeddings: np.ndarray, names: Sequence[str], classes: Sequence[str]) -> bytes:
-    content = io.StringIO()
-    table = csv.writer(content, lineterminator="\n")
-    table.writerow(["name", "class", *range(embeddings.shape[1])])
-    for name, label, vector in zip(names, classes, embeddings, strict=True):
-        table.writerow([csv_cell(name), csv_cell(label), *vector])
-    return content.getvalue().encode(errors="surrogateescape")
+    rows = ([name, label, *vector] for name, label, vector in zip(names, classes, embeddings, strict=True))
+    text = csv_text([["name", "class", *range(embeddings.shape[1])], *rows], line_end="\n")
+    return text.encode(errors="surrogateescape")
 
 
 FILE_FORMATS: dict[str, Callable[[np.ndarray, Sequence[str], Sequence[str]], bytes]] = {
