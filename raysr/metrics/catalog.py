@@ -17,7 +17,7 @@ _PSNR_CEILING = 100.0  # an exact output has infinite PSNR, which would make the
 
 @dataclass(eq=False)
 class Metric:
-    """One kind of score, a style's own or an added one: its name, which way is better, and how it is computed."""
+    """A style's own metric or an added one: its name, which way is better, and how it is computed."""
 
     name: str
     direction: Direction

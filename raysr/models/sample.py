@@ -7,11 +7,12 @@ from torch import Tensor
 
 from raysr.data.images.codec import encode_png
 from raysr.data.images.formats import EXTENSIONS
+from raysr.data.images.sheets import grid
 from raysr.data.seeding import seeded
+from raysr.data.source import chunks
 from raysr.errors import InputError, RunError, suggest
 from raysr.records.outputs import check_outputs
 from raysr.storage.paths import StoredPath
-from raysr.styles.generative.generation import chunks, grid
 from raysr.training.interface.pictures import is_image
 from raysr.training.interface.saved_model import Sampling, SavedModel
 
@@ -60,7 +61,7 @@ def write_samples(
     if as_grid:
         by_class = label is None and 0 < len(class_names) <= min(count, _MOST_CLASS_COLUMNS)
         images = torch.cat([generate(part) for part in chunks(count, side)])
-        return out.write(encode_png(grid(images, len(class_names) if by_class else None)))
+        return out.write(encode_png(grid(images, len(class_names) if by_class else None, dark=True)))
     for part in chunks(count, side):
         for file, image in zip(files(part), generate(part), strict=True):
             file.write(encode_png(image))

@@ -187,7 +187,8 @@ def _check_taken(
                 dict.fromkeys(["data.val", *model.scored_with(), *filter(None, kind.flags.values())])
             )
             raise InputError(
-                f"{model.file} says itself which network it holds. Leave out {key}. For scoring it takes {keys}."
+                f"{model.file} says itself which network it holds. Leave out {key}. "
+                f"For scoring it takes {keys}."
             )
 
 

@@ -110,7 +110,8 @@ def _pth(model: SavedModel, reference: Reference) -> tuple[bytes, list[str]]:
         )
     if model.as_network() is None:
         raise InputError(
-            f"{model.file} is a chain of steps or a style's own module, which a .pth cannot hold. Use .onnx or .safetensors."
+            f"{model.file} is a chain of steps or a style's own module, which a .pth cannot hold. "
+            "Use .onnx or .safetensors."
         )
     state = {key: tensor.contiguous() for key, tensor in model.state().items()}
     entries = {"params": state}

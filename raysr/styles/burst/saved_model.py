@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from raysr.errors import InputError
 from raysr.networks.tiling import PROBE_SIDE, Enlargement, Render
 from raysr.styles.burst.config import BurstGeneratorConfig, ValSet
 from raysr.styles.burst.data.camera import Camera, auto_exposure, to_srgb
-from raysr.styles.burst.data.layouts import BurstSR, Layout, SyntheticBurst, find_layout
+from raysr.styles.burst.data.layouts import BurstLayout, BurstSR, SyntheticBurst, find_layout
 from raysr.styles.burst.data.raw_files import RawBurst, raw_files_in
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
 from raysr.styles.burst.validator import BurstValidator, restore
@@ -59,7 +59,7 @@ class _ScoringKeys(Section):
 class BurstModel(FolderUpscaler):
     """Maps packed frames `[B, N, 4, h, w]` to linear RGB. It can upscale and be scored."""
 
-    flags = {
+    flags: ClassVar[Mapping[str, str | None]] = {
         **dict.fromkeys(("hr", "lr", "channel")),
         **{"scale": "scale", "border": _BORDER, "frames": "data.frames"},
     }
@@ -192,7 +192,7 @@ def _raw_camera(raw: RawBurst) -> Camera:
     return Camera(torch.eye(3) if raw.rgb2cam is None else raw.rgb2cam, gains / gains.min())
 
 
-def _camera(layout: Layout, name: str, frame: Tensor) -> Camera:
+def _camera(layout: BurstLayout, name: str, frame: Tensor) -> Camera:
     if isinstance(layout, SyntheticBurst) and layout.truth_file(name).with_name("meta_info.pkl").is_file():
         return layout.camera(name)
     log.warning("The camera's colours are not known, so each picture is balanced to a grey average.")

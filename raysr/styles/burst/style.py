@@ -13,7 +13,7 @@ from raysr.errors import under_key
 from raysr.metrics.linear import smallest_side
 from raysr.metrics.registration import FLOW_METHOD, register
 from raysr.styles.burst.config import BurstConfig
-from raysr.styles.burst.data.sets import TrainBursts, open_training_set, open_validation_set
+from raysr.styles.burst.data.sets import TrainBursts
 from raysr.styles.burst.preview import preview_bursts
 from raysr.styles.burst.saved_model import BurstModel
 from raysr.styles.burst.validator import BurstValidator, burst_protocol, restore
@@ -33,13 +33,13 @@ class Burst(ValidatedStyle[BurstConfig]):
     @classmethod
     def training_data(cls, config: BurstConfig) -> BatchSource:
         with under_key("data.train"):
-            return open_training_set(config.data.train, config.synthesis, config.seed, config.data.held_out)
+            return config.data.train.open_training(config.synthesis, config.seed, config.data.held_out)
 
     @classmethod
     def validation_data(cls, config: BurstConfig, name: str) -> object:
         min_size = smallest_side(config.scoring.boundary_ignore)
         with under_key(f"data.val.{name}"):
-            return open_validation_set(config.data.val[name], config.synthesis, min_size)
+            return config.data.val[name].open(config.synthesis, min_size)
 
     @classmethod
     def preview(cls, config: BurstConfig, data: BatchSource, batch: Batch) -> Tensor:

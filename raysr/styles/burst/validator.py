@@ -15,13 +15,12 @@ from raysr.metrics.linear import smallest_side
 from raysr.metrics.registration import FLOW_METHOD, register
 from raysr.networks.bayer import enlarge_first_frame
 from raysr.networks.tiling import Network
-from raysr.styles.burst.config import BurstDatasetConfig, ValBurstsConfig
 from raysr.styles.burst.data.camera import to_srgb
+from raysr.styles.burst.data.kinds import BurstKind
 from raysr.styles.burst.data.layouts import encode_planes
-from raysr.styles.burst.data.photos import BurstPair, ValPhotos
-from raysr.styles.burst.data.sets import open_validation_set
+from raysr.styles.burst.data.photos import BurstPair
 from raysr.styles.burst.data.synthesis import Synthesis
-from raysr.styles.common import describe_output, fingerprint
+from raysr.styles.common import describe_output
 from raysr.training.interface.added_metrics import AddedMetric
 from raysr.training.interface.components import Components
 from raysr.training.interface.validator import ImageValidator, create_scorers
@@ -58,19 +57,17 @@ class BurstValidator(ImageValidator[BurstPair]):
         self,
         name: str,
         components: Components,
-        section: ValBurstsConfig | BurstDatasetConfig,
+        section: BurstKind,
         synthesis: Synthesis,
         boundary_ignore: int,
     ) -> None:
-        self.bursts = bursts = open_validation_set(section, synthesis, smallest_side(boundary_ignore))
+        self.bursts = bursts = section.open(synthesis, smallest_side(boundary_ignore))
         scorers = create_scorers(LINEAR_METRICS, boundary_ignore)
         super().__init__(name, components, bursts, scorers)
         self.scale = synthesis.scale
         self.metric_protocol, self._boundary = {"channel": "rgb"}, boundary_ignore
         self.protocol = burst_protocol(boundary_ignore, aligned=bursts.aligned)
-        # Without the frame count: a sweep over it must compare its trials, and frame 0 stays the same.
-        made = synthesis.config.model_dump() if isinstance(bursts, ValPhotos) else None
-        self.fingerprint = fingerprint(repr((bursts.digests, getattr(section, "patch", None), made)))
+        self.fingerprint = bursts.fingerprint
 
     def load(self, index: int) -> BurstPair:
         return self.bursts.load(index, self.components.device)

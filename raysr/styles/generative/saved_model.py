@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import BaseModel
@@ -48,7 +48,12 @@ class GeneratorValues(BaseModel):
 class GenerativeModel(SavedModel):
     """Maps noise, and a class if it is conditional, to images in [-1, 1]."""
 
-    flags = {"images": None, "split": None, "samples": _SAMPLES, "extractor": _EXTRACTOR}
+    flags: ClassVar[Mapping[str, str | None]] = {
+        "images": None,
+        "split": None,
+        "samples": _SAMPLES,
+        "extractor": _EXTRACTOR,
+    }
 
     @cached_property
     def saved(self) -> GeneratorValues:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.data.images.codec import encode_png
+from raysr.data.source import chunks
 from raysr.errors import InputError, under_key
 from raysr.metrics.cache import read_features, write_features
 from raysr.metrics.config import ScoreConfig
@@ -29,7 +30,7 @@ from raysr.storage.paths import StoredPath
 from raysr.styles.common import describe_output
 from raysr.styles.generative.config import SampleScoringConfig, check_needs_no_ground_truth
 from raysr.styles.generative.data import ReferenceImages
-from raysr.styles.generative.generation import SeededGenerator, as_saved, chunks, stretched
+from raysr.styles.generative.generation import SeededGenerator, as_saved, stretched
 from raysr.system.heartbeat import beat
 from raysr.training.interface.added_metrics import AddedMetric
 from raysr.training.interface.components import Components

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from raysr.data.source import sample_seed
+from raysr.data.seeding import derive_seed
 from raysr.errors import InputError, under_key
 
 State = dict[str, Tensor]
@@ -59,14 +59,14 @@ class Context:
         if like.shape[:1] != (len(self.positions),):  # not one row for each sample
             return draw(like.shape, device=like.device)
         generator = torch.Generator(like.device)
-        seeds = (sample_seed(self.seed, position, self.purpose) for position in self.positions)
+        seeds = (derive_seed(self.seed, position, self.purpose) for position in self.positions)
         return torch.stack(
             [draw(like.shape[1:], generator=generator.manual_seed(s), device=like.device) for s in seeds]
         )
 
     def choose(self, count: int) -> int:
         """One of `count` options, the same for the whole batch."""
-        return sample_seed(self.seed, self.step, self.purpose) % count
+        return derive_seed(self.seed, self.step, self.purpose) % count
 
     @contextmanager
     def locating_errors(self, path: str, reads: Sequence[str]) -> Iterator[None]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.config.gates import gates_in
-from raysr.data.images.sheets import sheet
+from raysr.data.images.sheets import grid
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, suggest, under_key
 from raysr.networks.tiling import Network
@@ -194,7 +194,7 @@ class Graph(PairedStyle[GraphConfig]):
     def pictures(self, step: int) -> dict[str, Tensor]:
         pictures = super().pictures(step)
         for key, images in self._pictured_samples().items():
-            pictures[f"state-{key}"] = sheet([list(row) for row in images.split(_PICTURE_COLUMNS)])
+            pictures[f"state-{key}"] = grid(images, _PICTURE_COLUMNS, smallest=1)
         return pictures
 
     def _pictured_samples(self) -> dict[str, Tensor]:

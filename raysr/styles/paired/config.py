@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from raysr.config.fields import Count, Name, Section
 from raysr.config.marks import Mark
 from raysr.data.pairs.augmentation import PairAugmentConfig
 from raysr.data.pairs.interface import TrainingKind, ValidationKind
-from raysr.data.pairs.kinds import TRAIN_KINDS, VAL_KINDS, TrainSetConfig, ValSetConfig  # noqa: F401
+from raysr.data.pairs.kinds import TRAIN_KINDS, VAL_KINDS
 from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS, Metric
-from raysr.metrics.config import FeatureDistanceConfig, ScoreConfig
 from raysr.metrics.fidelity import Protocol
+from raysr.records.migrate import refuse_feature_distance
 from raysr.training.interface.style import StyleConfig
 
 if TYPE_CHECKING:
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     ValSet = ValidationKind
 else:
     TrainSet, ValSet = TRAIN_KINDS.annotation, VAL_KINDS.annotation
-
-read_validation_set = VAL_KINDS.read
 
 
 class PairedDataConfig(Section):
@@ -61,8 +59,8 @@ class PairedConfig(StyleConfig):
     """How many times larger HR is than LR."""
     data: PairedDataConfig
     scoring: Annotated[Protocol, Mark.SCORING] = Protocol()
-    feature_distance: Annotated[FeatureDistanceConfig | None, Mark.SCORING] = None
-    """Adds this score. `{}` is L1 at VGG19's conv5_4; `backbone` names a timm model."""
+    feature_distance: Annotated[None, BeforeValidator(refuse_feature_distance)] = None
+    """Takes only null. Write `metrics: {feature_distance: {type: feature_distance}}`."""
 
     @model_validator(mode="after")
     def _check_patch(self) -> Self:
@@ -94,7 +92,3 @@ class PairedConfig(StyleConfig):
 
     def has_reference(self, set_name: str) -> bool:
         return self.data.val[set_name].has_reference
-
-    def added_metrics(self) -> dict[str, ScoreConfig | FeatureDistanceConfig]:
-        distance = {"feature_distance": self.feature_distance} if self.feature_distance else {}
-        return {**distance, **super().added_metrics()}

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from raysr.data.levels import holds_levels
 from raysr.data.pairs.augmentation import AugmentedPairs
-from raysr.data.pairs.datasets import DatasetPair, DatasetPairs  # noqa: F401
-from raysr.data.pairs.interface import ValidationKind, ValidationSet
+from raysr.data.pairs.interface import ValidationSet
 from raysr.data.sets import TrainingSet
 from raysr.errors import under_key
 from raysr.styles.paired.config import PairedConfig
@@ -57,7 +56,3 @@ def validation_pairs(config: PairedConfig, name: str) -> ValidationSet:
         return config.data.val[name].open(
             scale=config.scale, channels=config.data.channels, min_size=min_size
         )
-
-
-def open_validation_set(section: ValidationKind, scale: int, channels: int, min_size: int) -> ValidationSet:
-    return section.open(scale=scale, channels=channels, min_size=min_size)

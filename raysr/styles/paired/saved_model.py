@@ -2,10 +2,10 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -18,7 +18,7 @@ from raysr.metrics.fidelity import Protocol
 from raysr.networks.catalog import GeneratorConfig
 from raysr.networks.detection import UpscalerValues
 from raysr.styles.paired.config import ValSet
-from raysr.styles.paired.data import FurtherInput, open_validation_set
+from raysr.styles.paired.data import FurtherInput
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.interface.components import Components
 from raysr.training.interface.saved_model import (
@@ -41,7 +41,7 @@ class _ScoringKeys(Section):
 class ImageUpscaler(SavedModel):
     """Maps NCHW images to larger ones. It can upscale, be scored and be exported."""
 
-    flags = {
+    flags: ClassVar[Mapping[str, str | None]] = {
         "hr": None,
         "lr": None,
         "scale": "scale",
@@ -93,9 +93,8 @@ class ImageUpscaler(SavedModel):
         keys = validate(_ScoringKeys, Document(values, origins), folder=Path.cwd())
         protocol = keys.scoring.for_scale(scale)
         # A section is opened as in training, so that `skip_bad` skips the same images.
-        pairs = open_validation_set(
-            keys.set, scale, channels.pop(), protocol.smallest_side if given.key else 1
-        )
+        min_size = protocol.smallest_side if given.key else 1
+        pairs = keys.set.open(scale=scale, channels=channels.pop(), min_size=min_size)
         for model in models:
             made = {"degraded", "bicubic"} & set(model.protocol.get("lr", {}).values())
             if pairs.origin == "bicubic" and not given.key and made == {"degraded"}:

@@ -12,9 +12,8 @@ from raysr.data.overlap import refuse_overlap
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
 from raysr.records.scores import ScoreKey
-from raysr.styles.paired.config import PairedConfig, TrainSetConfig, ValSetConfig
+from raysr.styles.paired.config import PairedConfig
 from raysr.styles.paired.data import (
-    DatasetPairs,
     FurtherInput,
     training_pairs,
     validation_pairs,
@@ -55,7 +54,7 @@ class PairedStyle(ValidatedStyle[ConfigT]):
         scorers = create_scorers(config.scored_metrics(), protocol)
         for name in config.set_names():
             pairs = validation_pairs(config, name)
-            if not (config.data.allow_overlap or isinstance(pairs, DatasetPairs)):
+            if not config.data.allow_overlap:
                 with under_key(f"data.val.{name}"):
                     refuse_overlap(getattr(data, "by_digest", {}), pairs.by_digest)
             validators[name] = PairValidator(
@@ -85,11 +84,7 @@ def _refuse_identity(config: PairedConfig) -> None:
     deciding = ScoreKey.parse(config.deciding_score() or "").set
     sections = {"train": config.data.train, f"val.{deciding}": config.data.val.get(deciding)}
     for key, section in sections.items():
-        if (
-            isinstance(section, TrainSetConfig | ValSetConfig)
-            and section.lr is None
-            and not section.degradation
-        ):
+        if section is not None and section.shrinks_hr:
             effect = "learn to copy it" if key == "train" else "score best by copying it"
             raise InputError(
                 f"at `scale: 1` the input would be the HR image itself, and the network would {effect}. "

@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from raysr.data.images.codec import encode_png
 from raysr.data.images.resize import resize_bicubic
-from raysr.data.levels import WHITE
-from raysr.data.pairs.datasets import Input, Pair, ValInputs, ValPairs
+from raysr.data.levels import WHITE, as_float
+from raysr.data.pairs.interface import Input, Pair, ValidationSet
 from raysr.data.seeding import seeded
 from raysr.errors import InputError, some_of, under_key
 from raysr.metrics.cache import read_baseline, write_baseline
@@ -21,8 +21,7 @@ from raysr.metrics.catalog import Metric, Scorer
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.networks.tiling import Network
 from raysr.records.reports import Scores
-from raysr.styles.common import as_float, fingerprint
-from raysr.styles.paired.data import DatasetPair, FurtherInput, ValidationSet
+from raysr.styles.paired.data import FurtherInput
 from raysr.system.heartbeat import beat
 from raysr.training.interface.components import Components
 from raysr.training.interface.validator import ImageValidator
@@ -50,19 +49,19 @@ class PairValidator(ImageValidator[Pair | Input]):
     ) -> None:
         self.further = further
         """What the network is called with after the LR image."""
-        self.has_reference = not isinstance(pairs, ValInputs)
+        self.has_reference = pairs.has_reference
         super().__init__(name, components, pairs, scorers if self.has_reference else {})
         self.pairs = pairs
         self.scale = scale
         self._rules, self.protocol = protocol, protocol.as_facts()
         self.metric_protocol = protocol.model_dump(exclude_none=True)
-        self.fingerprint = fingerprint("".join([*pairs.digests, *pairs.lr_digests]))
+        self.fingerprint = pairs.fingerprint
 
     @cached_property
     def left_out(self) -> list[str]:
         """The flat images, which bicubic gets exactly right. Their PSNR would outweigh all the others'."""
         pairs = self.pairs
-        if isinstance(pairs, ValInputs):
+        if not pairs.has_reference:
             return []
         with (
             seeded(torch.device("cpu"), "flat images"),
@@ -72,11 +71,11 @@ class PairValidator(ImageValidator[Pair | Input]):
             flat = [
                 pair.name
                 for pair in candidates
-                if psnr(self.output(None, pair), pair.hr, self._rules) == math.inf
+                if psnr(self.output(None, pair), pair.further["hr"], self._rules) == math.inf
             ]
         if not 0 < len(flat) < len(self.pairs):
             return []
-        files = [self.pairs.file_names[name] for name in flat] if isinstance(self.pairs, ValPairs) else flat
+        files = [pairs.file_names.get(name, name) for name in flat]
         log.warning(
             f"Bicubic reproduces {len(flat):,} flat image(s){self.place} exactly: {some_of(files)}. "
             "Their PSNR is infinite, so they are left out of every mean."
@@ -96,8 +95,7 @@ class PairValidator(ImageValidator[Pair | Input]):
         return self.run(network, sample.lr, self.scale)
 
     def _further_input(self, wanted: FurtherInput, sample: Pair | Input) -> Tensor:
-        held = {"hr": sample.hr} if isinstance(sample, Pair) else {}
-        held |= sample.others if isinstance(sample, DatasetPair) else {}
+        held = sample.further
         if wanted.source not in held:
             advice = (
                 "Give it `hr`." if wanted.source == "hr" else "Use a dataset (`type`) whose items have it."
@@ -113,8 +111,7 @@ class PairValidator(ImageValidator[Pair | Input]):
 
     def baseline(self) -> Scores:
         # A user's code or an added metric can change without a trace, so their scores are never cached.
-        built_in = isinstance(self.pairs, ValPairs) and not self.pairs.runs_user_code
-        cached = built_in and not self.added and self.components.world.is_chief
+        cached = not (self.pairs.runs_user_code or self.added) and self.components.world.is_chief
         key = repr(
             (self.fingerprint, self.protocol, self.scale, self.left_out, [m.name for m in self.scorers])
         )

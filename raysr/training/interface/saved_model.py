@@ -115,7 +115,7 @@ class SavedModel(ABC):
         return config.as_stored(exclude=_LEFT_OUT) | {"output": "."}
 
     def portable_card(self) -> ModelCard:
-        """For a file that is handed on. A config names the run's data, and is kept only if loading needs it."""
+        """For a file that is handed on. The config names the run's data, so it stays only if it must."""
         return self.card.changed(config={})
 
     def values_as(self, kind: type[ValuesT]) -> ValuesT:
