@@ -10,6 +10,7 @@ import torch
 from raysr.data.images.codec import encode_png
 from raysr.data.imageset import open_images
 from raysr.errors import InputError
+from raysr.records.card import ModelCard
 from raysr.storage.mirror import clear_mirrors, list_mirrors, local_copy
 from raysr.weights.files import encode_weights, read_weights
 
@@ -45,7 +46,7 @@ def test_half_a_file_is_fetched_again(remote):
 
 def test_images_and_weights_are_read_from_an_address(remote):
     assert [np.unique(image).tolist() for image in open_images(remote.as_uri())] == [[51], [153]]
-    (remote / "w.safetensors").write_bytes(encode_weights({"w": torch.ones(2)}, {}))
+    (remote / "w.safetensors").write_bytes(encode_weights({"w": torch.ones(2)}, ModelCard()))
     assert read_weights((remote / "w.safetensors").as_uri())["w"].tolist() == [1, 1]
 
 

@@ -7,19 +7,18 @@ from dataclasses import replace
 from raysr.config.composition import flatten, under_any
 from raysr.config.marks import Mark
 from raysr.config.stages import Stage, StageFile
-from raysr.config.user_code import is_reference
 from raysr.errors import InputError
 from raysr.launch.command import Command
 from raysr.launch.opening.folder import ChangedFile, has_learned, stop_is_lifted
 from raysr.launch.preflight import input_changes
-from raysr.records.folder import RunFolder, TrialFolder
+from raysr.records.folder import RunFolder
 from raysr.records.result import RunRecord, Settings
 from raysr.records.stages import DefaultWeights, StageList, StageStart
 from raysr.storage.paths import StoredPath, near
 from raysr.sweep.schedulers import checked_plan
 from raysr.tracking.naming import StageOf
-from raysr.weights.files import read_description
-from raysr.weights.run_folders import find_trial
+from raysr.weights.files import read_card
+from raysr.weights.reference import WeightsRef
 
 
 class StageFolders:
@@ -146,14 +145,13 @@ class StageFolders:
 
 
 def as_trained(file: StageFile) -> StageFile:
-    """The winner's file, with what its weights say of the networks that a user's style has not saved."""
-    if not is_reference(str(file.settings.values["style"])):
-        return file
-    trial = TrialFolder(find_trial(file.folder)[0])
+    """The winner's file, with what its weights say of the networks that its style has not saved."""
+    trial = WeightsRef.find(file.folder).trial
+    assert trial is not None
     for weights in (trial.weights("last"), trial.weights("best")):
         with suppress(InputError):  # a damaged one is mended later
-            description = read_description(weights.local or weights.uri) or {}
-            return replace(file, unsaved=tuple(description.get("unsaved", ())))
+            card = read_card(weights)
+            return replace(file, unsaved=tuple(card.unsaved if card else ()))
     return file
 
 

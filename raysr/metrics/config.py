@@ -100,9 +100,6 @@ class ScoreConfig(Part):
         return metric
 
 
-FeatureDistanceConfig = ScoreConfig
-
-
 def check_score_name(name: str, taken: Collection[str]) -> None:
     """Scores are looked up without regard to case."""
     if name.lower() in {*_RESERVED, *map(str.lower, taken)}:

@@ -74,5 +74,3 @@ CARD = Format("model card", (migrate.card_from_1,))
 STAGES = Format("list of stages", (migrate.stages_from_1,))
 STAGE = Format("stage file")
 FINGERPRINTS = Format("fingerprint file", (migrate.with_todays_facts,))
-
-BEST_WEIGHTS, LAST_WEIGHTS = "best.safetensors", "last.safetensors"

@@ -129,10 +129,6 @@ def read_card(file: WeightsFile) -> ModelCard | None:
     return None if text is None else _parsed(text, path)
 
 
-def read_description(file: WeightsFile) -> dict[str, Any] | None:
-    return card.model_dump() if (card := read_card(file)) else None
-
-
 def _card_text(stream: BinaryIO, file: StoredPath) -> str | bytes | None:
     stream.seek(0)
     read = _metadata_of_safetensors if _is_safetensors(stream, file) else _record_of_torch_file

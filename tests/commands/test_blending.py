@@ -2,7 +2,8 @@ import pytest
 import torch
 
 import raysr
-from raysr.weights.files import encode_weights, read_description
+from raysr.records.card import ModelCard
+from raysr.weights.files import encode_weights, read_card
 from tests.networks.small import save_small, small_network
 
 
@@ -11,7 +12,9 @@ def save_tuned(file, name, noise=0.01, **changes):
     network, description = small_network(name, **changes)
     for parameter in network.parameters():
         parameter += noise * torch.randn_like(parameter)
-    file.write_bytes(encode_weights(network.state_dict(), description | {"step": 9, "scores": {"psnr": 30}}))
+    file.write_bytes(
+        encode_weights(network.state_dict(), ModelCard(**description | {"step": 9, "scores": {"psnr": 30}}))
+    )
     return network
 
 
@@ -28,7 +31,8 @@ def test_each_weight_is_interpolated(raysr_command, tmp_path, name, changes):
         for key in first
     }
     torch.testing.assert_close(raysr.load_model("out.safetensors").state_dict(), expected)
-    assert not {"step", "scores"} & read_description("out.safetensors").keys()
+    card = read_card("out.safetensors")
+    assert (card.step, card.scores) == (None, {})
 
 
 def test_other_programs_files_and_the_ends(raysr_command, tmp_path):

@@ -17,6 +17,7 @@ from torch import nn
 from raysr.models import cost
 from raysr.models.compare import find_sets
 from raysr.models.load import load_model
+from raysr.records.card import ModelCard
 from raysr.views.comparison import page as comparison_page
 from raysr.views.comparison.differences import Box, differing_crops
 from raysr.views.comparison.table import score_cells
@@ -55,7 +56,7 @@ def save_own(file, kind):
         "scale": 2,
         "channels": 3,
     }
-    Path(file).write_bytes(encode_weights(kind().state_dict(), description))
+    Path(file).write_bytes(encode_weights(kind().state_dict(), ModelCard(**description)))
     return description["network"]["type"]
 
 

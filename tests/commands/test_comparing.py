@@ -13,6 +13,7 @@ from skimage.metrics import peak_signal_noise_ratio
 import raysr
 from raysr.config.fields import sections_in
 from raysr.config.parts import Part
+from raysr.records.card import ModelCard
 from raysr.styles.burst.config import BurstGeneratorConfig
 from raysr.weights.files import encode_weights
 from tests.commands.processes import ROOT
@@ -60,7 +61,7 @@ def save_burst(file, frames):
     section = BurstGeneratorConfig(type="burstnet", num_feat=2, num_group=1, num_block=1)
     description = {"style": "burst", "network": section.describe(scale=2), "scale": 2, "frames": frames}
     facts = {"synthesis": {"max_shift": 2}, "facts": {"protocol": {"boundary_ignore": 2}}}
-    file.write_bytes(encode_weights(section.create(scale=2).state_dict(), description | facts))
+    file.write_bytes(encode_weights(section.create(scale=2).state_dict(), ModelCard(**description | facts)))
 
 
 def test_what_cannot_be_compared_is_refused(evaluate, tmp_path):

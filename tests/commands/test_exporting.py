@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from raysr.models.load import load_model
+from raysr.records.card import ModelCard
 from raysr.weights.files import encode_weights
 from tests.harness import experiment_from, train
 from tests.networks.small import FAMILIES, FURTHER, save_small, small_network, smooth_image
@@ -125,7 +126,7 @@ def test_a_file_that_gives_another_output_is_not_written(raysr_command, tmp_path
     own = "tests.commands.test_exporting:Moody"
     section = {"type": own, "forgetful": out != "out.onnx"}
     description = {"style": "sr", "scale": 1, "channels": 3, "network": section}
-    (tmp_path / "net.safetensors").write_bytes(encode_weights(Moody().state_dict(), description))
+    (tmp_path / "net.safetensors").write_bytes(encode_weights(Moody().state_dict(), ModelCard(**description)))
     torch.manual_seed(0)
     assert "differs from" in raysr_command("export", "net.safetensors", out, "--trust", own, status=1).err
     assert not (tmp_path / out).exists()
@@ -146,7 +147,7 @@ def test_onnx_of_a_network_that_cannot_be_traced(raysr_command, tmp_path):
     pytest.importorskip("onnxruntime")
     own, network = "tests.commands.test_exporting:Unusual", Unusual()
     description = {"style": "sr", "scale": 1, "channels": 3, "network": {"type": own}}
-    (tmp_path / "net.safetensors").write_bytes(encode_weights(network.state_dict(), description))
+    (tmp_path / "net.safetensors").write_bytes(encode_weights(network.state_dict(), ModelCard(**description)))
     raysr_command("export", "net.safetensors", "out.onnx", "--trust", own)
     assert pytest.importorskip("onnx").load("out.onnx").opset_import[0].version > 17
     torch.testing.assert_close(run_onnx("out.onnx", IMAGE), network(IMAGE))

@@ -13,9 +13,10 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
+from raysr.records.folder import TrialFolder
 from raysr.storage.paths import StoredPath
 from raysr.tracking.tracker import Tracker
-from raysr.training.checkpoint.files import checkpoint_steps, read_newest_checkpoint
+from raysr.training.checkpoint.files import read_newest_checkpoint
 from raysr.weights.files import read_weights
 from tests.cluster.servers import free_port
 from tests.commands.processes import Command, killed_at_rename, result_of, statuses, wait_until
@@ -90,7 +91,11 @@ def test_a_sweep_survives_ctrl_c_a_second_start_and_a_driver_killed_while_saving
         assert first.family() == []
     result = result_of(tmp_path)
     assert (result["status"], statuses(tmp_path)) == ("interrupted", ["interrupted"])
-    assert checkpoint_steps(StoredPath(f"{tmp_path}/runs/tiny/t001"))[-1] == result["trials"][0]["steps"] > 5
+    assert (
+        TrialFolder(StoredPath(f"{tmp_path}/runs/tiny/t001")).checkpoint_steps()[-1]
+        == result["trials"][0]["steps"]
+        > 5
+    )
 
     (tmp_path / "hold").unlink()
     launcher = killed_at_rename("result.json", after="runs/tiny/t002/best.safetensors")
@@ -197,7 +202,10 @@ def test_a_local_run_survives_a_hang_up_a_full_disk_and_a_kill_while_saving(tmp_
             os.killpg(command.process.pid, signal.SIGHUP)
         command.expect(129)
     (interrupted,) = result_of(tmp_path)["trials"]
-    assert interrupted["status"] == "interrupted" and checkpoint_steps(trial)[-1] == interrupted["steps"] > 5
+    assert (
+        interrupted["status"] == "interrupted"
+        and TrialFolder(trial).checkpoint_steps()[-1] == interrupted["steps"] > 5
+    )
 
     impatient = "import raysr.cli, raysr.storage.patience as p; p._OUTAGE_SECONDS = 2; raysr.cli.main()"
     with Command(tmp_path, *arguments, "train.loaders=0", launcher=("-c", impatient)) as command:
@@ -206,7 +214,7 @@ def test_a_local_run_survives_a_hang_up_a_full_disk_and_a_kill_while_saving(tmp_
         output = command.expect(1)
     assert "trying again" in output and "could not write" in output and "Traceback" not in output
     reached = read_newest_checkpoint(trial)["progress"]["step"]
-    assert reached == checkpoint_steps(trial)[-1] and statuses(tmp_path) == ["failed"]
+    assert reached == TrialFolder(trial).checkpoint_steps()[-1] and statuses(tmp_path) == ["failed"]
     assert (result_of(tmp_path)["status"], result_of(tmp_path)["best_trial"]) == ("failed", None)
 
     (tmp_path / "hold").unlink()

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import raysr
+from raysr.records.card import ModelCard
 from raysr.weights.files import encode_weights
 from tests.commands.test_exporting import IMAGE, Moody, run_onnx
 from tests.harness import experiment_from, train
@@ -19,7 +20,7 @@ onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntim
 def save_own(file, network):
     own = f"{type(network).__module__}:{type(network).__name__}"
     description = {"style": "sr", "scale": 1, "channels": 3, "network": {"type": own}}
-    file.write_bytes(encode_weights(network.state_dict(), description))
+    file.write_bytes(encode_weights(network.state_dict(), ModelCard(**description)))
     return "--trust", own
 
 

@@ -14,6 +14,7 @@ from torch import nn
 
 from raysr.data.images.codec import read_picture, to_float
 from raysr.data.images.resize import resize_bicubic
+from raysr.records.card import ModelCard
 from raysr.styles.burst.config import BurstGeneratorConfig
 from raysr.styles.burst.data.camera import Camera, to_srgb
 from raysr.weights.files import encode_weights
@@ -111,7 +112,7 @@ def test_the_colour_under_alpha_0_leaves_no_rim(raysr_command, tmp_path, options
         network.body[index].weight.zero_()
     network.body[0].weight[0, 0, 1] = torch.tensor([1.0, 0, -1])
     network.body[2].weight[:, 0, 1, 1] = -1
-    (tmp_path / "net.safetensors").write_bytes(encode_weights(network.state_dict(), description))
+    (tmp_path / "net.safetensors").write_bytes(encode_weights(network.state_dict(), ModelCard(**description)))
     disc = np.hypot(*np.ogrid[-70:70, -70:70]) < 50
     pixels = np.where(disc[..., None], (255, 255, 255, 255), (0, 200, 0, 0)).astype(np.uint8)
     Image.fromarray(pixels).save("a.png")
@@ -256,7 +257,9 @@ class Cramped(nn.Upsample):
 def test_tiles_shrink_when_memory_runs_out(raysr_command, tmp_path):
     own = "tests.commands.test_upscaling:Cramped"
     description = {"style": "sr", "scale": 2, "channels": 3, "network": {"type": own}}
-    (tmp_path / "net.safetensors").write_bytes(encode_weights(Cramped().state_dict(), description))
+    (tmp_path / "net.safetensors").write_bytes(
+        encode_weights(Cramped().state_dict(), ModelCard(**description))
+    )
     Image.fromarray(random_pixels(3, size=(20, 256))).save("a.png")
     assert "tiles of 32" in raysr_command("upscale", "net.safetensors", "a.png", "b.png", "--trust", own).err
     assert np.array_equal(Image.open("b.png"), doubled(Image.open("a.png")))
@@ -283,7 +286,9 @@ def burst_network(tmp_path):
     section = BurstGeneratorConfig(type="burstnet", num_feat=4, num_group=1, num_block=1)
     network = section.create(scale=4).eval().requires_grad_(False)
     description = {"style": "burst", "network": section.describe(scale=4), "scale": 4, "frames": 3}
-    (tmp_path / "burst.safetensors").write_bytes(encode_weights(network.state_dict(), description))
+    (tmp_path / "burst.safetensors").write_bytes(
+        encode_weights(network.state_dict(), ModelCard(**description))
+    )
     return network
 
 

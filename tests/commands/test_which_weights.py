@@ -14,7 +14,7 @@ from raysr.errors import InputError
 from raysr.models.load import load_model
 from raysr.networks.catalog import DiscriminatorConfig
 from raysr.training.checkpoint.files import encode_checkpoint, read_checkpoint
-from raysr.weights.files import read_description, read_weights
+from raysr.weights.files import read_card, read_weights
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import ADVERSARIAL, TINY
 from tests.styles.burst.parts import TINY as BURST
@@ -46,7 +46,7 @@ def gan(raysr_command, tmp_path):
 
 
 def networks_at(trial, step):
-    saved = read_checkpoint(trial / f"checkpoints/step-{step:09d}.pt")["workbench"]
+    saved = read_checkpoint(trial / f"checkpoints/step-{step:09d}.pt")["components"]
     return saved["networks"] | saved["averages"]
 
 
@@ -105,7 +105,7 @@ def test_ship_changes_what_a_finished_run_stands_for(gan, raysr_command, tmp_pat
             "last.safetensors, step 8 (last).\n"
             in raysr_command("upscale", folder, "hr", "out", "--overwrite").err
         )
-    assert load_model("runs/tiny", weights="best").description["step"] == 2
+    assert load_model("runs/tiny", weights="best").card.step == 2
 
     starts = (
         "generator.weights=runs/tiny",
@@ -127,7 +127,7 @@ def test_mlflows_model_is_the_shipped_one(raysr_command, tmp_path, mlflow_store)
     for ship, steps in (("best", [2]), ("last", [2, 8])):
         raysr_command("train", file, "--local", *GAN, f"train.ship={ship}")
         logged = Path("runs").rglob("raysr-model/weights.safetensors")
-        assert sorted(read_description(each)["step"] for each in logged) == steps
+        assert sorted(read_card(each).step for each in logged) == steps
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_in_every_style_a_checkpoint_gives_the_model_of_its_step(tmp_path, value
     assert kept.file.suffix == ".safetensors"
     kept.file.delete()
     rebuilt = load_model(trial.uri, weights="1")
-    assert rebuilt.file.suffix == ".pt" and rebuilt.description == kept.description
+    assert rebuilt.file.suffix == ".pt" and rebuilt.card == kept.card
     assert_same_weights(rebuilt.module.state_dict(), kept.module.state_dict())
     files = {"step-000000001": 1, "step-000000002": 2, "best": 2, "last": 2} if discriminator else {}
     assert {name.removesuffix(".safetensors") for name in (trial / "discriminators").names()} == set(files)
@@ -171,7 +171,7 @@ def test_the_releases_runs_give_their_steps(tmp_path):
     for name in ("best.safetensors", "weights/step-000000004.safetensors"):
         (tmp_path / "sr/t001" / name).unlink()
     rebuilt = load_model(tmp_path / "sr", weights="4")
-    assert (rebuilt.file.suffix, rebuilt.description["step"]) == (".pt", 4)
+    assert (rebuilt.file.suffix, rebuilt.card.step) == (".pt", 4)
     assert_same_weights(rebuilt.module.state_dict(), expected.module.state_dict())
 
 
@@ -184,7 +184,7 @@ def test_a_graphs_checkpoint_without_its_wiring_is_refused(tmp_path):
     file = trial / "checkpoints/step-000000001.pt"
     file.write(
         encode_checkpoint(
-            {key: value for key, value in read_checkpoint(file).items() if key != "description"}
+            {key: value for key, value in read_checkpoint(file).items() if key != "card"} | {"card": None}
         )
     )
     with pytest.raises(InputError, match="an earlier raysr"):

@@ -169,8 +169,8 @@ def test_pyiqa_says_which_way_is_better_and_what_a_metric_takes(monkeypatch):
         metric(type="pyiqa", name="gmsd", gain=2),
     )
     white = torch.ones(1, 2, 2)
-    assert (musiq.metric.direction, musiq.of_image(white, white)) == ("max", 12)
-    assert (gmsd.metric.direction, gmsd.of_image(white, white)) == ("min", 48)
+    assert (musiq.direction, musiq.of_image(white, white)) == ("max", 12)
+    assert (gmsd.direction, gmsd.of_image(white, white)) == ("min", 48)
     for name, message in {"musiq": "no route.*`weights`", "musik": "mean 'musiq'", "fid": "folders"}.items():
         with pytest.raises(ValueError, match=message):
             metric(type="pyiqa", name=name)

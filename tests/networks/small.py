@@ -4,6 +4,7 @@ import torch
 from torch.nn import functional
 
 from raysr.networks.catalog import GeneratorConfig
+from raysr.records.card import ModelCard
 from raysr.weights.files import encode_weights
 
 _SWIN = {"embed_dim": 8, "depths": [2], "num_heads": [2], "drop_path_rate": 0}
@@ -82,7 +83,7 @@ def small_network(name, scale=2, channels=3, **changes):
 
 def save_small(file, name, scale=2, channels=3, facts=None, **changes):
     network, description = small_network(name, scale, channels, **changes)
-    file.write_bytes(encode_weights(network.state_dict(), description | {"facts": facts or {}}))
+    file.write_bytes(encode_weights(network.state_dict(), ModelCard(**description | {"facts": facts or {}})))
     return network
 
 

@@ -4,7 +4,8 @@ from pydantic import ValidationError
 
 from raysr.errors import InputError
 from raysr.networks.catalog import DiscriminatorConfig, GeneratorConfig
-from raysr.weights.files import encode_weights, read_description
+from raysr.records.card import ModelCard
+from raysr.weights.files import encode_weights, read_card
 
 SUPPLIED = {"scale": 2, "upscale": 2, "num_in_ch": 1, "num_out_ch": 1}
 
@@ -26,8 +27,8 @@ def test_a_description_spells_out_defaults_and_supplied_values():
 def test_a_weights_file_is_enough_to_rebuild_the_network(tmp_path, name):
     config = GeneratorConfig(type=name, num_feat=4, num_block=1)
     network, path = config.create(**SUPPLIED), tmp_path / "best.safetensors"
-    path.write_bytes(encode_weights(network.state_dict(), config.describe(**SUPPLIED)))
-    rebuilt = GeneratorConfig(**read_description(path), weights=path).create()
+    path.write_bytes(encode_weights(network.state_dict(), ModelCard(**config.describe(**SUPPLIED))))
+    rebuilt = GeneratorConfig(**read_card(path).values, weights=path).create()
     image = torch.rand(1, 1, 6, 6)
     assert torch.equal(rebuilt(image), network(image))
 

@@ -8,6 +8,7 @@ from torch.nn import functional
 from raysr.errors import InputError
 from raysr.models.load import load_model
 from raysr.networks.catalog import GeneratorConfig
+from raysr.records.card import ModelCard
 from raysr.weights.files import encode_weights
 from tests.harness import experiment_from, train
 from tests.networks.small import FAMILIES, SMALL, save_small, small_network, smooth_image, supplied
@@ -82,7 +83,7 @@ def test_the_first_esrgan_layout(tmp_path, scale, kind):
     theirs = ESRGAN.ESRGAN(num_filters=8, num_blocks=2, scale=scale).eval()
     torch.save(theirs.state_dict(), tmp_path / "old.pth")
     model = load_model(tmp_path / "old.pth")
-    assert (model.description["network"]["type"], model.description["scale"]) == (kind, scale)
+    assert (model.card.values["network"]["type"], model.card.values["scale"]) == (kind, scale)
     torch.testing.assert_close(model.module.cpu()(IMAGE), theirs(IMAGE), atol=1e-6, rtol=0)
 
 
@@ -150,7 +151,7 @@ def test_fine_tuning_starts_from_the_file_and_saves_a_model_that_needs_it_no_mor
     outcome = train(experiment_from(tmp_path, values, "train.steps=2", "optimizers.generator.lr=1e-5"))
     (tmp_path / "download.safetensors").unlink()
     model = load_model(str(outcome.folder / "last.safetensors"))
-    assert model.description["network"].items() >= {"type": "realplksr", **SMALL["realplksr"]}.items()
+    assert model.card.values["network"].items() >= {"type": "realplksr", **SMALL["realplksr"]}.items()
     assert 0 < (model.module.feats[0].weight.cpu() - source.feats[0].weight).abs().max() < 1e-4
 
 
@@ -177,6 +178,6 @@ def test_what_cannot_be_detected_is_refused(tmp_path):
         detected(file)
     own = {"style": "sr", "scale": 2, "channels": 3, "network": {"type": "strangers_net:Net"}}
     for description, message in ((own, "class of your own"), ({"style": "metric"}, "is a metric model")):
-        file.write_bytes(encode_weights(state, description))
+        file.write_bytes(encode_weights(state, ModelCard(**description)))
         with pytest.raises(InputError, match=message):
             detected(file)

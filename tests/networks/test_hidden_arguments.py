@@ -84,7 +84,7 @@ def test_a_run_that_has_begun_keeps_the_value_that_it_trained_with(span, tmp_pat
     values = TINY | {"generator": {"weights": str(span[0])}}
     train(experiment_from(tmp_path, values, "generator.img_range=255", "train.steps=2"), interrupt_at=1)
     outcome = train(experiment_from(tmp_path, values, "train.steps=2"))
-    assert load_model(outcome.folder.local / "last.safetensors").description["network"]["img_range"] == 255
+    assert load_model(outcome.folder.local / "last.safetensors").card.values["network"]["img_range"] == 255
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_a_run_that_has_begun_keeps_the_value_that_it_trained_with(span, tmp_pat
 )
 def test_untrained_weights_keep_the_defaults(tmp_path, caplog, name, arguments):
     torch.save(small_network(name, **arguments)[0].state_dict(), tmp_path / "a.pth")
-    section = load_model(tmp_path / "a.pth").description["network"]
+    section = load_model(tmp_path / "a.pth").card.values["network"]
     assert all(section[key] == usual[0] for key, usual in HIDDEN_ARGUMENTS[name].items())
     assert "Assumed" in caplog.text and "probe" not in caplog.text
 

@@ -7,6 +7,7 @@ from torch import nn
 
 from raysr.errors import InputError
 from raysr.models.load import load_model
+from raysr.records.card import ModelCard
 from raysr.weights.files import encode_weights
 from tests.networks.small import small_network
 
@@ -22,7 +23,7 @@ def graph(section, **networks):
 def test_labels_and_the_classes_of_scores_need_no_trust(tmp_path):
     network, description = small_network("compact")
     description |= {"class_names": ["animal:dog"], "facts": {"extractor": {"type": STRANGER}}}
-    (tmp_path / "a.safetensors").write_bytes(encode_weights(network.state_dict(), description))
+    (tmp_path / "a.safetensors").write_bytes(encode_weights(network.state_dict(), ModelCard(**description)))
     assert load_model(tmp_path / "a.safetensors").scale == 2
 
 
@@ -44,7 +45,9 @@ def test_labels_and_the_classes_of_scores_need_no_trust(tmp_path):
 def test_nothing_untrusted_is_imported(tmp_path, monkeypatch, description):
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     (tmp_path / "unknown_module.py").write_text("raise RuntimeError('it ran')")
-    (tmp_path / "a.safetensors").write_bytes(encode_weights(nn.PReLU().state_dict(), description))
+    (tmp_path / "a.safetensors").write_bytes(
+        encode_weights(nn.PReLU().state_dict(), ModelCard(**description))
+    )
     with pytest.raises(InputError, match=f"add --trust {STRANGER}$"):
         load_model(tmp_path / "a.safetensors", trust=["unknown_module:Other"])
     with pytest.raises(InputError, match="it ran"):

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from raysr.errors import InputError
-from raysr.weights.files import encode_weights, load_weights, read_description, read_weights
+from raysr.records.card import ModelCard
+from raysr.weights.files import encode_weights, load_weights, read_card, read_weights
 
 ONES = {"conv.weight": torch.ones(2, 3)}
 ZEROS = {"conv.weight": torch.zeros(2, 3)}
@@ -33,7 +34,7 @@ def test_formats_are_told_apart_by_content(tmp_path, kind, suffix):
     path = (tmp_path / "weights").with_suffix(suffix)
     path.write_bytes(FORMATS[kind])
     torch.testing.assert_close(read_weights(path), ONES)
-    assert read_description(path) is None
+    assert read_card(path) is None
 
 
 @pytest.mark.parametrize(
@@ -110,10 +111,10 @@ def test_channels_last_and_shared_tensors_round_trip():
     conv = nn.Conv2d(3, 3, 3).to(memory_format=torch.channels_last)
     state = nn.Sequential(conv, conv, nn.BatchNorm2d(3)).state_dict()
     description = {"generator": {"type": "compact"}, "scale": 4}
-    content = encode_weights(state, description)
+    content = encode_weights(state, ModelCard(**description))
     torch.testing.assert_close(safetensors.torch.load(content), dict(state), atol=0, rtol=0)
     torch.testing.assert_close(read_weights(content), dict(state), atol=0, rtol=0)
-    assert read_description(content) == description
+    assert read_card(content).values == description
 
 
 @pytest.mark.parametrize(
@@ -122,11 +123,11 @@ def test_channels_last_and_shared_tensors_round_trip():
 )
 def test_newer_or_broken_descriptions_are_refused(stored, message):
     with pytest.raises(InputError, match=message):
-        read_description(safetensors.torch.save(ONES, {"raysr": stored}))
+        read_card(safetensors.torch.save(ONES, {"raysr": stored}))
 
 
 def test_other_programs_metadata_is_no_description():
-    assert read_description(safetensors.torch.save(ONES, {"format": "pt"})) is None
+    assert read_card(safetensors.torch.save(ONES, {"format": "pt"})) is None
 
 
 @pytest.fixture

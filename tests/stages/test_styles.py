@@ -72,7 +72,7 @@ def here(tmp_path, monkeypatch):
 
 def scored(stage):
     """Each network at a stage's last step, as its moving average if it has one."""
-    saved = read_newest_checkpoint(StoredPath(f"runs/tiny/{stage}/t001"))["workbench"]
+    saved = read_newest_checkpoint(StoredPath(f"runs/tiny/{stage}/t001"))["components"]
     return saved["networks"] | saved["averages"]
 
 

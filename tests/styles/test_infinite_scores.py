@@ -12,7 +12,7 @@ from raysr.errors import InputError
 from raysr.records.reports import Started, Validated
 from raysr.styles.paired.validator import PairValidator
 from raysr.training.progress import Progress
-from raysr.weights.files import read_description
+from raysr.weights.files import read_card
 from tests.harness import experiment_from, train
 from tests.parts import TINY
 
@@ -71,7 +71,7 @@ def test_an_earlier_best_is_set_aside_only_if_a_flat_image_chose_it(tmp_path, mo
         train(experiment, interrupt_at=5)
     trial = train(experiment).folder.local
     assert (trial / "weights").exists() == (deciding == "mixed")
-    assert read_description(trial / "best.safetensors")["scores"][f"{deciding}/psnr"] < 40
+    assert read_card(trial / "best.safetensors").scores[f"{deciding}/psnr"] < 40
 
 
 def test_eval_leaves_it_out_of_the_mean(raysr_command, tmp_path):

@@ -15,7 +15,7 @@ import raysr.serving
 from raysr.models.load import load_model
 from raysr.records.reports import Validated
 from raysr.styles.catalog import STYLES
-from raysr.weights.files import read_description
+from raysr.weights.files import read_card
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.styles.toy import FLOW, LINE, Line, X
 
@@ -154,7 +154,7 @@ class Unscored(raysr.Style):
 def test_a_style_needs_no_score(tmp_path):
     outcome = train(experiment_from(tmp_path, {"style": f"{HERE}:Unscored", "train": LINE["train"]}))
     assert (outcome.status, outcome.of(Validated)) == ("finished", [])
-    assert load_model(str(outcome.folder), [f"{HERE}:Unscored"]).description["step"] == 8
+    assert load_model(str(outcome.folder), [f"{HERE}:Unscored"]).card.step == 8
 
 
 class Measured(Line):
@@ -246,7 +246,7 @@ def test_a_model_outlives_a_key_of_its_style_and_holds_no_credential(tmp_path, m
     settings = (f"style={HERE}:Formed", "form=dict", "output=runs", "tracking.uri=https://me:secret@host")
     monkeypatch.chdir(tmp_path)
     file = str(train(experiment_from(tmp_path, LINE, *settings)).folder / "last.safetensors")
-    assert "secret" not in str(read_description(file))
+    assert "secret" not in str(read_card(file))
     monkeypatch.setattr(Formed, "Config", Line.Config)
     assert load_model(file, [f"{HERE}:Formed"]).config.slope == 3
     assert "trained with form, which its style no longer takes" in caplog.text

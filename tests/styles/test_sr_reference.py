@@ -78,7 +78,7 @@ def assert_reproduces(outcome, shared, name, network="generator", logged_as=LOGG
         tolerance = 1e-12 if theirs == "lr_g" else 1e-4
         assert outcome.logged(logged_as[theirs]) == pytest.approx(expected, abs=tolerance), theirs
     final = torch.load(shared / f"reference/steps/{name}.final_g.pth", weights_only=True)
-    saved = outcome.checkpoint()["workbench"]
+    saved = outcome.checkpoint()["components"]
     for ours, theirs in (("networks", "params"), ("averages", "params_ema")):
         torch.testing.assert_close(dict(saved[ours][network]), dict(final[theirs]), atol=2e-3, rtol=0)
 

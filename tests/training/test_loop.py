@@ -10,10 +10,10 @@ from torch import nn
 from raysr.errors import InputError, RunError
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.models.load import load_model
+from raysr.records.folder import TrialFolder, checkpoint_name
 from raysr.records.reports import Logged, Pictured, Saved, Started, Validated
 from raysr.styles.sr.style import SuperResolution
-from raysr.training.checkpoint.files import checkpoint_name, checkpoint_steps
-from raysr.weights.files import read_description, read_weights
+from raysr.weights.files import read_card, read_weights
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY, Gradients, Upscaler
 
@@ -67,16 +67,16 @@ def test_the_saved_weights_give_the_score_with_each_image_counted_once(tmp_path,
     scores = [psnr(network(pair["lr"][None])[0], pair["hr"], Protocol(border=2)) for pair in pairs]
     assert outcome.scores("own/psnr")[8] == pytest.approx(statistics.fmean(scores), abs=1e-4)
     assert outcome.scores("one/psnr")[8] == pytest.approx(scores[0], abs=1e-4)
-    assert_same_weights(network.state_dict(), outcome.checkpoint()["workbench"]["averages"]["generator"])
+    assert_same_weights(network.state_dict(), outcome.checkpoint()["components"]["averages"]["generator"])
 
 
 def test_the_best_and_the_last_two_checkpoints_are_kept(tmp_path, monkeypatch):
     nan = float("nan")
     scripted(monkeypatch, psnr=[nan, 5, 9, 9, 1, nan, 2, 3], ssim=[1, 7, 0, 0, 0, 0, 0, 0])
     outcome = train(experiment_from(tmp_path, TINY, "train.validate_every=1"))
-    assert checkpoint_steps(outcome.folder) == [4, 7, 8]
+    assert TrialFolder(outcome.folder).checkpoint_steps() == [4, 7, 8]
     assert outcome.of(Saved)[-1].best_by_score == {"own/psnr": (4, 9), "own/ssim": (2, 7)}
-    assert read_description((outcome.folder / "best.safetensors").local)["step"] == 4
+    assert read_card((outcome.folder / "best.safetensors").local).step == 4
 
 
 def test_patience_counts_from_the_last_strict_improvement(tmp_path, monkeypatch):
@@ -98,14 +98,14 @@ def test_best_weights_that_were_moved_away_come_back(tmp_path, monkeypatch):
     experiment = experiment_from(tmp_path, TINY, "train.validate_every=1")
     best = (train(experiment, stop_at=5).folder / "best.safetensors").local
     shipped = best.rename(tmp_path / "shipped.safetensors")
-    assert checkpoint_steps(train(experiment).folder) == [2, 7, 8]
-    assert read_description(best) == read_description(shipped)
+    assert TrialFolder(train(experiment).folder).checkpoint_steps() == [2, 7, 8]
+    assert read_card(best) == read_card(shipped)
     assert_same_weights(read_weights(best), read_weights(shipped))
 
 
 def test_a_stopped_trial_saves_where_it_stops(tmp_path):
     outcome = train(experiment_from(tmp_path, TINY, "train.log_every=3"), stop_at=4)
-    assert (outcome.status, checkpoint_steps(outcome.folder)) == ("stopped", [4])
+    assert (outcome.status, TrialFolder(outcome.folder).checkpoint_steps()) == ("stopped", [4])
     assert list(outcome.logged("loss/pixel")) == [3, 4]
 
 

@@ -12,15 +12,16 @@ import pytest
 import torch
 
 from raysr.errors import RunError
+from raysr.records.folder import TrialFolder
 from raysr.records.reports import Logged, Saved, Started
 from raysr.storage import paths, patience
 from raysr.storage.paths import StoredPath
 from raysr.styles.sr.style import SuperResolution
 from raysr.training import loop
 from raysr.training.checkpoint.checkpointer import Checkpointer
-from raysr.training.checkpoint.files import checkpoint_steps, weights_are_whole
+from raysr.training.checkpoint.files import weights_are_whole
 from raysr.training.checkpoint.history import read_history
-from raysr.weights.files import read_description
+from raysr.weights.files import read_card
 from tests import harness
 from tests.harness import Outcome, assert_same_weights, experiment_from, on_ranks, train, write_experiment
 from tests.parts import ADVERSARIAL, TINY
@@ -74,7 +75,7 @@ def test_a_checkpoint_follows_the_last_after_15_minutes_and_changes_nothing(tmp_
 def test_a_run_of_the_release_continues_with_a_clock_and_needs_no_flag(tmp_path):
     with inside(copy_project(tmp_path / "project")):
         command("train burst.yml --local train.checkpoint_after=1e-9")
-        assert checkpoint_steps(StoredPath("runs/burst/t001")) == [7, 8]
+        assert TrialFolder(StoredPath("runs/burst/t001")).checkpoint_steps() == [7, 8]
 
 
 class Storage:
@@ -109,7 +110,7 @@ def test_training_goes_on_through_an_outage_with_few_copies_and_loses_nothing(tm
         return {"own/psnr": -abs(step - 6), "own/ssim": 0}
 
     def count_copies(step):
-        states = (each for each in gc.get_objects() if type(each) is dict and "workbench" in each)
+        states = (each for each in gc.get_objects() if type(each) is dict and "components" in each)
         copies.extend([sum(1 for _ in states)] if step == 11 else [])
 
     monkeypatch.setattr(SuperResolution, "evaluate", evaluate)
@@ -130,7 +131,7 @@ def test_training_goes_on_through_an_outage_with_few_copies_and_loses_nothing(tm
     assert outcome.status == "finished" and [step for step in saved_steps(outcome) if step > 3] == [6, 12]
     assert 2 <= copies[1] - copies[0] <= 4
     assert_same_weights(outcome.weights(), calm.weights())
-    assert history(outcome) == history(calm) and checkpoint_steps(outcome.folder) == [6, 12]
+    assert history(outcome) == history(calm) and TrialFolder(outcome.folder).checkpoint_steps() == [6, 12]
     for name in ("best.safetensors", "last.safetensors", "weights/step-000000005.safetensors"):
         assert (outcome.folder / name).read() == (calm.folder / name).read()
     assert (outcome.folder / "pictures/own").names() == (calm.folder / "pictures/own").names()
@@ -180,7 +181,7 @@ def test_a_checkpoint_that_cannot_be_deleted_is_a_warning(tmp_path, monkeypatch,
 
     monkeypatch.setattr(Path, "unlink", refusing)
     outcome = train(experiment_from(tmp_path, TINY, "train.checkpoint_every=1", "train.validate_every=8"))
-    assert (outcome.status, checkpoint_steps(outcome.folder)) == ("finished", [2, 7, 8])
+    assert (outcome.status, TrialFolder(outcome.folder).checkpoint_steps()) == ("finished", [2, 7, 8])
     assert "could not delete an old checkpoint" in caplog.text
 
 
@@ -250,7 +251,7 @@ def test_damaged_weights_without_a_checkpoint_are_never_the_result(tmp_path, ray
     )
     shipped = best.rename("shipped.safetensors")
     raysr_command(*again)
-    assert read_description(best) == read_description(shipped)
+    assert read_card(best) == read_card(shipped)
     cut(best)
     shutil.rmtree(best.parent / "checkpoints")
     printed = raysr_command(*again, status=1)

@@ -37,7 +37,9 @@ def _kept(experiment: Experiment, version: int | None) -> Content:
     settings = Settings.read(folder) if has_learned(RunRecord.find(folder), folder) else None
     version = version or (settings.defaults if settings else DEFAULTS)
     kept: Content = {}
-    for key, value in former_defaults(version, experiment.values).items():
+    for key, value in former_defaults(
+        version, experiment.values, settings.values if settings else None
+    ).items():
         path = split_key(experiment.values, key)
         if value_at(document.values, path) is not None:
             continue

@@ -45,7 +45,7 @@ def settle_identity(record: RunRecord, experiment: Experiment, *, shared_store: 
 
 
 def _output_in_settings(folder: StoredPath) -> str | None:
-    """For a record from before `output` was one of its keys."""
+    """For a record that names no output."""
     try:
         return Settings.read(folder).values.get("output")
     except InputError:  # where the settings matter, `open_record` names the damage

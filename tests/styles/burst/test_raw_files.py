@@ -9,6 +9,7 @@ import tifffile
 import torch
 from skimage import data
 
+from raysr.records.card import ModelCard
 from raysr.styles.burst.config import BurstGeneratorConfig
 from raysr.weights.files import encode_weights
 
@@ -84,7 +85,7 @@ def upscale(raysr_command, tmp_path):
     torch.manual_seed(0)
     section = BurstGeneratorConfig(type="burstnet", num_feat=4, num_group=1, num_block=1)
     description = {"style": "burst", "network": section.describe(scale=SCALE), "scale": SCALE, "frames": 6}
-    content = encode_weights(section.create(scale=SCALE).state_dict(), description)
+    content = encode_weights(section.create(scale=SCALE).state_dict(), ModelCard(**description))
     (tmp_path / "burst.safetensors").write_bytes(content)
     return lambda *arguments, **options: raysr_command("upscale", "burst.safetensors", *arguments, **options)
 

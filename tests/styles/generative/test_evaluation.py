@@ -15,7 +15,8 @@ from torch import nn
 import raysr
 from raysr.data.images.codec import read_image
 from raysr.metrics.extractors import Inception
-from raysr.weights.files import encode_weights, read_description, read_weights
+from raysr.records.card import ModelCard
+from raysr.weights.files import encode_weights, read_card, read_weights
 from tests.harness import experiment_from
 from tests.metrics.test_distributions import frechet_by_scipy
 from tests.styles.generative.parts import HERE, TINY, Painter
@@ -142,9 +143,11 @@ def test_what_cannot_be_scored_is_explained(project, raysr_command, arguments, m
 
 def test_an_extractor_that_only_the_weights_name_needs_trust(project, raysr_command, tmp_path):
     file = project / "runs/plain/t001/best.safetensors"
-    description = read_description(file)
+    description = read_card(file).model_dump()
     description["scoring"]["extractor"] = {"type": f"{HERE}:RowMeans"}
-    (tmp_path / "own.safetensors").write_bytes(encode_weights(read_weights(str(file)), description))
+    (tmp_path / "own.safetensors").write_bytes(
+        encode_weights(read_weights(str(file)), ModelCard(**description))
+    )
     arguments = ("eval", tmp_path / "own.safetensors", "--images", project / "held")
     assert f"--trust {HERE}:RowMeans" in raysr_command(*arguments, status=2).err
     assert "FRECHET_ROWMEANS" in raysr_command(*arguments, "--trust", f"{HERE}:RowMeans").out

@@ -29,7 +29,7 @@ def test_a_folder_gets_the_moving_average_s_images_by_class(trained, tmp_path):
         "light": 18,
     }
     generator = ResNetGenerator(3, image_size=8, noise_size=4, num_out_ch=1, num_classes=3).eval()
-    generator.load_state_dict(trained.checkpoint()["workbench"]["averages"]["generator"])
+    generator.load_state_dict(trained.checkpoint()["components"]["averages"]["generator"])
     expected = generator(normal_noise(3, range(52, 53), "sample", 4), torch.tensor([1])).detach()
     written = read_image(tmp_path / "grey/seed3-00052.png", 1)[..., 0]
     np.testing.assert_allclose(written, (expected[0, 0] + 1) * 127.5, atol=0.501)

@@ -1,7 +1,5 @@
 """What is scored and shown is what `raysr sample` writes, unless `scoring.stretch` says otherwise."""
 
-import json
-
 import numpy as np
 import pytest
 import torch
@@ -72,15 +70,3 @@ class Grey(torch.nn.Linear):
 
     def forward(self, noise, labels):
         return 0 * super().forward(noise).view(-1, 1, 8, 8) - 0.5
-
-
-def test_a_run_whose_protocol_has_no_such_key_goes_on_stretching(tmp_path, caplog):
-    stretching, _ = build(tmp_path, *DIM, "scoring.stretch=true")
-    facts, record = stretching.facts(), tmp_path / "runs/tiny/result.json"
-    facts["protocol"] = {key: value for key, value in facts["protocol"].items() if key != "stretch"}
-    record.parent.mkdir(parents=True)
-    record.write_text(json.dumps({"format": 1, "facts": facts}))
-    continued, _ = build(tmp_path, *DIM)
-    assert continued.facts() == facts and "goes on that way" in caplog.text
-    assert distance(continued, Dim().images) == distance(stretching, Dim().images)
-    assert build(tmp_path, *DIM, "scoring.stretch=false")[0].facts()["protocol"]["stretch"] is False
