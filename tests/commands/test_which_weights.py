@@ -187,5 +187,5 @@ def test_a_graphs_checkpoint_without_its_wiring_is_refused(tmp_path):
             {key: value for key, value in read_checkpoint(file).items() if key != "card"} | {"card": None}
         )
     )
-    with pytest.raises(InputError, match="an earlier raysr"):
+    with pytest.raises(InputError, match="which injectors ran"):
         load_model(trial.uri, weights="1")
