@@ -75,7 +75,7 @@ class Outcome:
 
     def weights(self):
         """Every network and moving average of the newest checkpoint, as one flat mapping."""
-        saved = self.checkpoint()["workbench"]
+        saved = self.checkpoint()["components"]
         return {
             f"{group}/{name}/{key}": tensor
             for group in ("networks", "averages")

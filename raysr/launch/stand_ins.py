@@ -15,6 +15,7 @@ from raysr.experiment.load import Experiment
 from raysr.launch.preflight import trial_options
 from raysr.launch.site import DeviceFor, Site
 from raysr.launch.stages import as_trained
+from raysr.models.load import load_content
 from raysr.records.folder import TrialFolder
 from raysr.records.result import RunRecord
 from raysr.redaction import redact_values
@@ -70,18 +71,11 @@ def rehearse_in_full(
             setup.experiment = alone.in_steps(setup.steps_per_epoch)
             rehearsal = rehearse(setup, options, scratch / name)
         try:
-            _load(TrialFolder(scratch / name).weights("last"))
+            file = TrialFolder(scratch / name).weights("last")
+            load_content(file.read(), file)
         except InputError as error:
             raise InputError(f"its saved model would not load again: {error}", "style") from error
     return rehearsal
-
-
-def _load(file):
-    from raysr.models.load import in_file
-    from raysr.styles.catalog import saved_model
-
-    description, state = in_file(file, file.local, {}, False)
-    saved_model(description, file).load(state, torch.device("cpu"))
 
 
 @contextmanager

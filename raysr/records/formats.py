@@ -28,8 +28,7 @@ class Format:
         """The newest, which this raysr writes."""
         return len(self.migrations) + 1
 
-    def upgraded(self, content: Any, source: object) -> migrate.Content:
-        """Stored content in the newest version."""
+    def check(self, content: Any, source: object) -> None:
         found = content.get("format") if isinstance(content, dict) else None
         if not isinstance(found, int) or found < 1:
             raise InputError(f"{source} is not a raysr {self.name}")
@@ -38,8 +37,12 @@ class Format:
                 f"{source} is a {self.name} of format {found}, and this raysr reads up to format "
                 f"{self.version}. Upgrade raysr."
             )
+
+    def upgraded(self, content: Any, source: object) -> migrate.Content:
+        """Stored content in the newest version."""
+        self.check(content, source)
         try:
-            for migration in self.migrations[found - 1 :]:
+            for migration in self.migrations[content["format"] - 1 :]:
                 content = migration(content)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{source} is damaged ({error!r}). Restore it, or use a new `name`.") from None

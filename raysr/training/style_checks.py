@@ -1,6 +1,5 @@
 """The checks of a rehearsal, which name the mistakes of a style's author before step 1."""
 
-import json
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from raysr.errors import InputError
+from raysr.training.checkpoint.card import describe
 from raysr.training.device.world import World
 from raysr.training.interface.components import Components
 from raysr.training.interface.saved_model import SavedModel, TensorSignature
@@ -24,25 +24,12 @@ from raysr.training.interface.style import Style
 from raysr.training.interface.validated_style import ValidatedStyle
 from raysr.training.loop import scoring, take_step
 from raysr.training.starting_weights import check_starting_weights
-from raysr.weights.probe import PROBES_KEY
 
 log = logging.getLogger(__name__)
 
 # On several ranks, a branch on a random number shows only at some steps.
 _STEPS_ALONE, _STEPS_TOGETHER = 2, 8
 _SCORE_TOLERANCE = 1e-3  # GPUs do not repeat exactly
-_DESCRIPTION_KEYS = {
-    "config",
-    "facts",
-    "format",
-    "holds",
-    "metric",
-    "scores",
-    "step",
-    "style",
-    "unsaved",
-    PROBES_KEY,
-}
 
 
 def _mistake(message: str) -> InputError:
@@ -285,23 +272,14 @@ def check_model(style: Style[Any]) -> None:
     if not (isinstance(saved, tuple) and isinstance(saved[0], nn.Module) and isinstance(saved[-1], dict)):
         raise _mistake(f"{name}.saved_model must return a module and a dict, such as (network, {{}}).")
     module, values = saved
-    if taken := sorted(values.keys() & _DESCRIPTION_KEYS):
-        raise _mistake(
-            f"{name}.saved_model gives the key '{taken[0]}', which raysr writes itself. Rename it."
-        )
     for key, network in style.components.networks.items():
         if key in style.components.averages and network in set(module.modules()):
             raise _mistake(
                 f"{name}.saved_model gives '{key}' itself, but its moving average is what is scored. "
                 f"Give self.components.scored('{key}')."
             )
-    try:
-        common = {"style": style.config.style, "facts": style.all_facts}
-        description = json.loads(json.dumps(values | style.Model.record(style, module) | common))
-    except TypeError as error:
-        raise _mistake(f"{name}.saved_model and {name}.facts must give JSON values: {error}.") from None
-    model = style.Model(description, style.components.folder)
-    model.style, model.module, model.device = type(style), module, style.components.device
+    model = style.Model(describe(style, module, values), style.components.folder, type(style))
+    model.module, model.device = module, style.components.device
     _check_signature(model, name)
 
 

@@ -39,7 +39,6 @@ _ZIP_SIGNATURE = b"PK\x03\x04"
 _TORCH_SIGNATURES = (_ZIP_SIGNATURE, b"\x80")  # a zip archive, or the bare pickle of old versions
 _LARGEST_HEADER = 100_000_000  # the limit of the safetensors format
 _KEYS_LISTED = 12
-_OF_A_CHECKPOINT = {"format", "progress", "style_state"}
 
 
 class UnreadableFile(InputError):

@@ -205,7 +205,7 @@ def test_sets_get_short_distinct_names():
         "builtin:photos/val",
     ]
     names = ["set5/x4", "set14/x4/hr", "a/photos", "b/photos", "Urban100", "builtin:photos/val"]
-    assert list(find_sets(places)) == names
+    assert [each.name for each in find_sets(places)] == names
 
 
 def test_the_crops_are_where_the_pictures_differ():

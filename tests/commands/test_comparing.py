@@ -54,7 +54,7 @@ def test_models_of_different_protocols_get_the_default(evaluate, tmp_path):
     save_small(tmp_path / "y.safetensors", "compact", facts={"protocol": {"channel": "y", "border": 3}})
     printed = evaluate("own.safetensors", "y.safetensors")
     assert "channel: y, border: 3" in printed.out
-    assert "different `channel`s" in printed.err
+    assert "different `scoring.channel`" in printed.err
 
 
 def save_burst(file, frames):
@@ -71,7 +71,7 @@ def test_what_cannot_be_compared_is_refused(evaluate, tmp_path):
     for other, message in (
         ("x3", "enlarges 3 times"),
         ("grey", "grey and of colour"),
-        ("burst", "takes bursts"),
+        ("burst", "burst model, which does not give the same scores"),
     ):
         assert message in evaluate("own.safetensors", other, status=2).err
 

@@ -17,7 +17,8 @@ NETWORK = {"scale": 2, "channels": 3, "network": {"type": STRANGER}}
 
 def graph(section, **networks):
     injectors = [{"step": "a", "name": "b", "section": {"in": "lr", "out": "sr", **section}}]
-    return {"style": "graph", "graph": {"injectors": injectors}, "networks": networks}
+    chain = {"key": "sr", "step": 1, "seed": 0, "injectors": injectors}
+    return {"style": "graph", "scale": 2, "channels": 3, "graph": chain, "networks": networks}
 
 
 def test_labels_and_the_classes_of_scores_need_no_trust(tmp_path):
@@ -31,16 +32,25 @@ def test_labels_and_the_classes_of_scores_need_no_trust(tmp_path):
     "description",
     [
         {"style": "sr", **NETWORK},
-        {"style": "sr", **NETWORK, "network": STRANGER},
-        {"style": "burst", **NETWORK},
-        {"style": "generative", **NETWORK},
-        {"style": "metric", "trunk": {"type": STRANGER}, "embedder": {"type": "identity"}},
-        {"style": "metric", "trunk": {"type": "conv", "num_in_ch": 1}, "embedder": STRANGER},
+        {"style": "burst", "frames": 2, **NETWORK},
+        {"style": "generative", "noise_size": 2, "class_names": [], **NETWORK},
+        {
+            "style": "metric",
+            "input": {"size": 8},
+            "trunk": {"type": STRANGER},
+            "embedder": {"type": "identity"},
+        },
+        {
+            "style": "metric",
+            "input": {"size": 8},
+            "trunk": {"type": "conv", "num_in_ch": 1},
+            "embedder": {"type": STRANGER},
+        },
         graph({"type": STRANGER}),
         graph({"type": "foreach", "subtype": {"type": STRANGER}}),
         graph({"type": "generator", "generator": "g"}, g={"type": STRANGER}),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_nothing_untrusted_is_imported(tmp_path, monkeypatch, description):
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])

@@ -119,7 +119,7 @@ def test_channels_last_and_shared_tensors_round_trip():
 
 @pytest.mark.parametrize(
     ("stored", "message"),
-    [(json.dumps({"format": 2}), "Upgrade raysr"), ("{", "damaged"), ("{}", "damaged"), ("3", "damaged")],
+    [(json.dumps({"format": 3}), "Upgrade raysr"), ("{", "damaged"), ("{}", "damaged"), ("3", "damaged")],
 )
 def test_newer_or_broken_descriptions_are_refused(stored, message):
     with pytest.raises(InputError, match=message):

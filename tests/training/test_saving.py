@@ -202,6 +202,12 @@ def project(tmp_path):
         yield tmp_path / "project"
 
 
+def held_in(content):
+    """The tensors' bytes and the card, but for the settings of scoring, which the first release left out."""
+    tensors = content[8 + int.from_bytes(content[:8], "little") :]
+    return tensors, read_card(content).model_dump(exclude={"data", "scoring"})
+
+
 def cut(file):
     """Truncate a file, and give what it held."""
     content = Path(file).read_bytes()
@@ -226,19 +232,20 @@ def test_truncated_weights_are_written_again_before_and_after_the_run_has_finish
     earlier = cut(best)
     with mock.patch.object(loop.Loop, "run", side_effect=ArithmeticError):
         command(again, status=1)
-    assert best.read_bytes() == earlier
+    assert held_in(best.read_bytes()) == held_in(earlier)
     command(again)
     held = [cut(best), cut(last)]
     capsys.readouterr()
     printed = command(again) + capsys.readouterr().err
-    assert [best.read_bytes(), last.read_bytes()] == held and "best.safetensors was damaged" in printed
+    assert [held_in(file.read_bytes()) for file in (best, last)] == list(map(held_in, held))
+    assert "best.safetensors was damaged" in printed
 
 
 def test_the_weights_of_a_sweeps_ended_trials_are_written_again(project):
     files = [f"runs/halving/{name}.safetensors" for name in ("t001/best", "t002/last")]
     held = list(map(cut, files))
     command("tune halving.yml tune.step_budget=1")
-    assert [Path(file).read_bytes() for file in files] == held
+    assert [held_in(Path(file).read_bytes()) for file in files] == list(map(held_in, held))
 
 
 def test_damaged_weights_without_a_checkpoint_are_never_the_result(tmp_path, raysr_command):

@@ -1,7 +1,6 @@
 """Saving and restoring a trial: checkpoints, weights and history, in an order that survives a crash."""
 
 import copy
-import json
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,17 +10,15 @@ from typing import Any
 
 from torch import Tensor
 
-from raysr.config.fields import sections_in
 from raysr.data.images.codec import encode_png
 from raysr.errors import InputError, RunError
-from raysr.networks.catalog import BUILT_FROM_SECTIONS
-from raysr.records.card import RESERVED_KEYS, ModelCard
+from raysr.records.card import ModelCard
 from raysr.records.folder import WEIGHTS_FILES, TrialFolder, checkpoint_name, picture_name
 from raysr.records.reports import Measured, Pictured, Role, Saved, Validated
 from raysr.records.scores import metric_fingerprints, scored_alike
-from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint import files as checkpoints
+from raysr.training.checkpoint.card import describe
 from raysr.training.checkpoint.history import write_history
 from raysr.training.checkpoint.writer import BackgroundWriter, snapshot
 from raysr.training.interface.callbacks import Callbacks
@@ -259,11 +256,11 @@ class Checkpointer:
             or not ("." in name or name in holds.values() or trained.isdisjoint(network.parameters()))
         ]
 
-    def rehearse(self) -> bytes:
-        """Encode a checkpoint and the weights, to find what cannot be saved. Gives the weights file."""
+    def rehearse(self) -> None:
+        """Encode a checkpoint and the weights, without writing them, to find what cannot be saved."""
         state, model = snapshot((self._state(Progress()), self._model(Progress())))
         checkpoints.check_readable(state, "a network's, optimizer's or style's state")
-        return encode_weights(*model)
+        encode_weights(*model)
 
     def _state(self, progress: Progress) -> dict[str, Any]:
         return {
@@ -315,36 +312,7 @@ class Checkpointer:
         return pictured
 
     def _model(self, progress: Progress) -> Model:
-        style, components = self._style, self._components
-        (module, values), name = style.saved_model(), type(style).__name__
-        if taken := sorted(values.keys() & RESERVED_KEYS):
-            message = f"{name}.saved_model gives the key '{taken[0]}', which raysr writes itself. Rename it."
-            raise InputError(message, "style")
-        try:
-            stored = json.loads(json.dumps(redact_values(values | self._scoring_rules())))
-        except TypeError as error:
-            raise InputError(
-                f"{name}.saved_model and {name}.facts must give JSON values: {error}.", "style"
-            ) from None
-        networks = {components.scored(key): key for key in components.networks}
-        card = ModelCard(
-            style=style.config.style,
-            step=progress.step,
-            scores=progress.last.scores if progress.last and progress.last.step == progress.step else {},
-            config=style.Model.stored_config(style.config),
-            holds={prefix: networks[part] for prefix, part in module.named_modules() if part in networks},
-            unsaved=_unsaved_sections(style),
-            **stored,
-        )
-        return components.scored_state(module), self._prober.add_probes(module, card)
-
-
-def _unsaved_sections(style: Style[Any]) -> dict[str, dict[str, Any] | None]:
-    """By key, the sections whose network is in no checkpoint, such as a teacher's."""
-    saved = {part for network in style.components.networks.values() for part in network.modules()}
-    built = list(BUILT_FROM_SECTIONS.items())
-    held = {id(section) for network, section in built if network in saved}
-    unsaved = {id(section): section for _, section in built if id(section) not in held}
-    return {
-        key: unsaved[id(each)].as_stored() for key, each in sections_in(style.config) if id(each) in unsaved
-    }
+        module, values = self._style.saved_model()
+        scores = progress.last.scores if progress.last and progress.last.step == progress.step else {}
+        card = describe(self._style, module, values).changed(step=progress.step, scores=scores)
+        return self._components.scored_state(module), self._prober.add_probes(module, card)

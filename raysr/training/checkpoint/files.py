@@ -46,8 +46,13 @@ def check_readable(state: dict[str, Any], holder: str) -> None:
 def read_checkpoint(file: StoredPath) -> dict[str, Any]:
     if not file.is_file():
         raise InputError(f"there is no checkpoint {file}. A trial's are in its `checkpoints` folder.")
-    weights = Weights.read(file, file.read())  # past the cache, since it is read once
+    try:
+        weights = Weights.read(file, file.read())  # past the cache, since it is read once
+    except UnreadableFile as error:
+        raise UnreadableFile(f"{file} is damaged or not a checkpoint") from error
     if not weights.is_checkpoint:
+        if isinstance(weights.content, dict) and "format" in weights.content:
+            CHECKPOINT.check(weights.content, file)  # a later format can have any other keys
         raise UnreadableFile(f"{file} is damaged or not a checkpoint")
     return dict(weights.content)
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -118,9 +119,11 @@ def test_compare_scores_each_model_as_eval_does(project, scores, raysr_command, 
 def test_released_weights_give_their_scores_with_the_stretch_that_they_had(scores, raysr_command):
     run = RELEASED / "runs/generative"
     arguments = (run, "--images", RELEASED / "photos/classes/train")
-    assert "does not record the settings of its extractor" in raysr_command("eval", *arguments, status=2).err
-    report, expected = scores(*arguments, "--extractor", "pixels"), recorded(run, "real")
-    assert {key: report[key] for key in expected} == pytest.approx(expected, rel=5e-4)
+    alone = (shutil.copy(run / "t001/best.safetensors", "alone.safetensors"), *arguments[1:])
+    assert "does not record the settings of its extractor" in raysr_command("eval", *alone, status=2).err
+    expected = recorded(run, "real")
+    for report in (scores(*arguments), scores(*alone, "--extractor", "pixels")):
+        assert {key: report[key] for key in expected} == pytest.approx(expected, rel=5e-4)
 
 
 @pytest.mark.parametrize(
