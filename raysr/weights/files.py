@@ -64,9 +64,7 @@ class Weights:
                     held = safetensors.torch.load(stream.read())
                 else:
                     held = torch.load(stream, map_location="cpu", weights_only=True)
-                is_checkpoint = (
-                    not is_safetensors and isinstance(held, dict) and held.keys() >= _OF_A_CHECKPOINT
-                )
+                is_checkpoint = isinstance(held, dict) and held.keys() >= {"format", "style_state"}
                 if is_checkpoint and zipfile.ZipFile(stream).testzip():  # torch never looks at its checksums
                     raise zipfile.BadZipFile
             except MemoryError:
