@@ -21,8 +21,6 @@ _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _MOST_AT_ONCE = 50
 _MOST_PIXELS_AT_ONCE = _MOST_AT_ONCE * 128**2
 
-sample_seed = derive_seed
-
 
 class BatchSource(Protocol):
     """Training data that can make the sample of any position, in any process."""

@@ -7,8 +7,6 @@ from torch import Tensor, nn
 
 from raysr.config.fields import NonNegative
 from raysr.config.gates import GatedPart
-from raysr.data.levels import as_float  # noqa: F401
-from raysr.data.sets import fingerprint  # noqa: F401
 from raysr.losses.adversarial import AdversarialLoss
 from raysr.training.optim.optimizers import OptimizerConfig
 

@@ -14,13 +14,7 @@ from raysr.losses.pixel import CharbonnierLoss
 from raysr.metrics.catalog import LINEAR_METRICS, Metric
 from raysr.networks.catalog import NetworkConfig
 from raysr.networks.generators.burstnet import BurstNet
-from raysr.styles.burst.data.kinds import (  # noqa: F401
-    TRAIN_KINDS,
-    VAL_KINDS,
-    BurstDatasetConfig,
-    BurstKind,
-    ValBurstsConfig,
-)
+from raysr.styles.burst.data.kinds import TRAIN_KINDS, VAL_KINDS, BurstKind
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
 from raysr.styles.common import LossTerm
 from raysr.training.interface.style import StyleConfig

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from raysr.data.images import sheets
+from raysr.data.images.sheets import grid
 from raysr.data.seeding import seeded
 from raysr.data.source import chunks, uniform_draws
 
@@ -43,7 +43,7 @@ class SeededGenerator:
         """A square grid of images of this side: 64, or fewer large ones."""
         rows = max(1, min(_PICTURED_ROWS, _PICTURED_SIDE // side))
         images = torch.cat([self.images(seed, purpose, part) for part in chunks(rows**2, side)])
-        return grid(stretched(images, *images.aminmax()) if stretch else as_saved(images))
+        return grid(stretched(images, *images.aminmax()) if stretch else as_saved(images), dark=True)
 
 
 def as_saved(images: Tensor) -> Tensor:
@@ -54,10 +54,6 @@ def as_saved(images: Tensor) -> Tensor:
 def stretched(images: Tensor, low: float | Tensor, high: float | Tensor) -> Tensor:
     """`low` as 0 and `high` as 1, rounded to 8-bit levels."""
     return (255 * (images - low) / (high - low + 1e-5) + 0.5).floor().clamp(0, 255) / 255
-
-
-def grid(images: Tensor, columns: int | None = None) -> Tensor:
-    return sheets.grid(images, columns, dark=True)
 
 
 def normal_noise(seed: int, positions: range, purpose: str, size: int) -> Tensor:

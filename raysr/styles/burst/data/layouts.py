@@ -59,9 +59,6 @@ class BurstLayout(ABC):
         return [*images, *dict.fromkeys(image.with_name(_METADATA) for image in images)]
 
 
-Layout = BurstLayout
-
-
 class SyntheticBurst(BurstLayout):
     aligned = True
 

@@ -1,7 +1,6 @@
 """A user's dataset as bursts, and the types of all opened sets."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -68,11 +67,3 @@ class OwnBursts(DatasetSource):
 
 TrainBursts = TrainPhotos | RecordedBursts | OwnBursts
 ValBursts = ValPhotos | RecordedBursts | OwnBursts
-
-
-def open_training_set(section: Any, synthesis: Synthesis, seed: int, held_out: Sequence[str]) -> Any:
-    return section.open_training(synthesis, seed, held_out)
-
-
-def open_validation_set(section: Any, synthesis: Synthesis, min_size: int) -> Any:
-    return section.open(synthesis, min_size)
