@@ -13,11 +13,11 @@ _NUMBER = re.compile(r"[+\-][0-9]+(\.[0-9]+)?")
 
 def csv_text(rows: Iterable[Iterable[Any]], line_end: str = "\r\n") -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator=line_end).writerows(map(csv_cell, row) for row in rows)
+    csv.writer(text, lineterminator=line_end).writerows(map(_cell, row) for row in rows)
     return text.getvalue()
 
 
-def csv_cell(value: Any) -> Any:
+def _cell(value: Any) -> Any:
     """The value as a cell. Text that a spreadsheet would run as a formula gets a `'` before it."""
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False)

@@ -8,7 +8,7 @@ from raysr.views.wording import format_score, format_seconds, format_value
 
 _MOST_ROWS = 20
 _IDS_LISTED = 8
-STATUS_COLOURS = {
+_STATUS_COLOURS = {
     "running": "cyan",
     "finished": "green",
     "stopped": "dim",
@@ -21,7 +21,7 @@ STATUS_COLOURS = {
 
 def status_cell(status: str) -> Cell:
     """The status of a trial, a stage or a run. One that no record can have, such as `died`, is red."""
-    return Cell(status, colour=STATUS_COLOURS.get(status, "red"))
+    return Cell(status, colour=_STATUS_COLOURS.get(status, "red"))
 
 
 def short_keys(keys: Sequence[str]) -> dict[str, str]:
@@ -84,14 +84,3 @@ def ranking_html(run: RunRecord, most: int | None = _MOST_ROWS) -> str:
     if len(shown) < len(ranked):
         caption += f"; {len(shown)} shown"
     return trial_table(run, shown, narrow=False).as_html(caption)
-
-
-def as_text(table: object) -> str:
-    import io
-
-    from rich.console import Console
-
-    text = io.StringIO()
-    console = Console(file=text, width=200, force_terminal=False, force_jupyter=False, color_system=None)
-    console.print(table)
-    return text.getvalue().rstrip()

@@ -9,8 +9,7 @@ from raysr.errors import InputError, RunError
 from raysr.models.export.onnx_graph import OPSETS, Axes, OnnxGraph, make_graph, open_onnx, opset_of
 from raysr.models.export.reference import TOLERANCE, Function, Mismatch, Reference, example_inputs, photo_like
 from raysr.models.upscale.sizing import Size, parse_size
-from raysr.styles.paired.saved_model import ImageUpscaler
-from raysr.training.interface.saved_model import FolderUpscaler, SavedModel
+from raysr.training.interface.saved_model import FolderUpscaler, SavedModel, Upscaling
 from raysr.weights.sorting import StableSort
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
     """The file's content, and what was checked. `reference` is at the size of `options`, if they have one."""
     if isinstance(model, FolderUpscaler):
         raise model.refusal("fit in ONNX, which has no operators to align frames. Use .safetensors.")
-    if not isinstance(model, ImageUpscaler):
+    if not isinstance(model, Upscaling):
         inputs, output = model.known_signature()
         example, takes = example_inputs(model, _TRACED_COUNT), "batches of any size"
         axes: Axes = {
@@ -162,8 +161,7 @@ def _cause(model: SavedModel, graph: OnnxGraph, traced: Reference) -> str:
         return "Try another --opset."
     places = f", at {' or '.join(graph.frozen_at[:3])}" if graph.frozen_at else ""
     any_size = (
-        isinstance(model, ImageUpscaler)
-        and graph.model.graph.input[0].type.tensor_type.shape.dim[2].dim_param
+        isinstance(model, Upscaling) and graph.model.graph.input[0].type.tensor_type.shape.dim[2].dim_param
     )
     advice = " Export it for one size of input, with --size WxH." if any_size else ""
     return f"It agrees on the traced input, whose size or values the network's code fixes{places}.{advice}"

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from raysr.data.images.codec import encode_png
-from raysr.models.compare import ComparedSet, Comparison, Pictures
+from raysr.models.compare import ModelComparison
+from raysr.models.score import Pictures, ScoredSet
 from raysr.system.long_tasks import with_progress
 from raysr.views.comparison.differences import Box, Crop, differing_crops, window_around
 from raysr.views.comparison.table import Entry, columns_of, groups_of, notes_on, one_line, score_cells
@@ -29,13 +30,13 @@ _OVERVIEW_SIDE = 200
 class _Found(NamedTuple):
     """An image, and where its outputs differ."""
 
-    scored: ComparedSet
+    scored: ScoredSet
     name: str
     pictures: Pictures
     crops: list[Crop]
 
 
-def as_page(comparison: Comparison) -> str:
+def as_page(comparison: ModelComparison) -> str:
     columns, names = columns_of(comparison), [one_line(model.name) for model in comparison.models]
     return render(
         "comparison.html",
@@ -47,7 +48,7 @@ def as_page(comparison: Comparison) -> str:
     )
 
 
-def _sheets(comparison: Comparison, names: list[str]) -> dict[str, Any]:
+def _sheets(comparison: ModelComparison, names: list[str]) -> dict[str, Any]:
     """For models that do not upscale: the pictures of their validation, side by side for each set."""
     sheets = {
         one_line(scored.name): [
@@ -60,7 +61,7 @@ def _sheets(comparison: Comparison, names: list[str]) -> dict[str, Any]:
     return {"sheets": sheets, "script": "", "script_hash": ""}
 
 
-def _viewer(comparison: Comparison, scale: int, names: list[str]) -> dict[str, Any]:
+def _viewer(comparison: ModelComparison, scale: int, names: list[str]) -> dict[str, Any]:
     images = [(scored, name) for scored in comparison.sets for name in scored.pictures]
     found = [
         _find_crops(comparison, scale, *each) for each in with_progress(images, "Finding crops", len(images))
@@ -90,19 +91,19 @@ def _viewer(comparison: Comparison, scale: int, names: list[str]) -> dict[str, A
     }
 
 
-def _contenders(comparison: Comparison) -> list[int]:
+def _contenders(comparison: ModelComparison) -> list[int]:
     """Bicubic differs from any model more than two models do, so it counts only beside a single one."""
     trained = [index for index, model in enumerate(comparison.models) if model.file]
     return trained if len(trained) > 1 else list(range(len(comparison.models)))
 
 
-def _first_pair(comparison: Comparison) -> list[int]:
+def _first_pair(comparison: ModelComparison) -> list[int]:
     """The wipe's first two pictures. The one after the models' is the ground truth, or else the input."""
     first, *others = _contenders(comparison)
     return [first, others[-1] if others else len(comparison.models)]
 
 
-def _find_crops(comparison: Comparison, scale: int, scored: ComparedSet, name: str) -> _Found:
+def _find_crops(comparison: ModelComparison, scale: int, scored: ScoredSet, name: str) -> _Found:
     pictures = scored.pictures[name]
     compared = [pictures.outputs[index] for index in _contenders(comparison)]
     if len(compared) == 1:
@@ -121,7 +122,7 @@ def _window_pixels(sizes: list[tuple[int, ...]], budget: int) -> int:
     return _LARGEST_WINDOW
 
 
-def _cells_by_metric(scored: ComparedSet, name: str) -> dict[str, list[Entry]]:
+def _cells_by_metric(scored: ScoredSet, name: str) -> dict[str, list[Entry]]:
     return {
         metric.upper(): score_cells(
             [report["per_image"][name][metric] for report in scored.reports], direction
@@ -164,7 +165,7 @@ def _view(scale: int, found: _Found, limit: int) -> dict[str, Any]:
 
 
 def _image_table(
-    scored: ComparedSet, numbers: dict[tuple[str, str], int], differences: dict[tuple[str, str], float]
+    scored: ScoredSet, numbers: dict[tuple[str, str], int], differences: dict[tuple[str, str], float]
 ) -> dict[str, Any]:
     left_out = scored.reports[0].get("left_out", ())
     rows = [

@@ -7,7 +7,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from raysr.metrics.catalog import Direction
-from raysr.models.compare import ComparedModel, ComparedSet, Comparison
+from raysr.models.compare import ComparedModel, ModelComparison
+from raysr.models.score import ScoredSet
 from raysr.redaction import printable
 from raysr.storage.tables import csv_text
 from raysr.views.table import Table
@@ -61,7 +62,7 @@ def score_cells(values: Sequence[float], direction: Direction) -> list[Entry]:
     return [Entry(text, float(text) == best) for text in texts]
 
 
-def columns_of(comparison: Comparison) -> list[Column]:
+def columns_of(comparison: ModelComparison) -> list[Column]:
     columns = []
     for index, (title, unit) in enumerate(zip(_COSTS, (1e6, 1e9, 1e-3), strict=True)):
         texts = (
@@ -84,7 +85,7 @@ def groups_of(columns: Sequence[Column]) -> list[tuple[str, int]]:
     return [(group, len(list(members))) for group, members in groupby(columns, lambda each: each.group)]
 
 
-def notes_on(comparison: Comparison) -> list[str]:
+def notes_on(comparison: ModelComparison) -> list[str]:
     """Sentences that say how the figures were made."""
     by_protocol: dict[str, list[str]] = {}
     for scored in comparison.sets:
@@ -99,7 +100,7 @@ def notes_on(comparison: Comparison) -> list[str]:
     return notes
 
 
-def _protocol_of(scored: ComparedSet, models: Sequence[ComparedModel]) -> str:
+def _protocol_of(scored: ScoredSet, models: Sequence[ComparedModel]) -> str:
     """What all models share, and then what each has of its own."""
     protocols = [[f"{key}: {value}" for key, value in each["protocol"].items()] for each in scored.reports]
     shared = [item for item in protocols[0] if all(item in other for other in protocols)]
@@ -115,7 +116,7 @@ def one_line(name: str) -> str:
 
 
 def _rows(
-    comparison: Comparison, columns: Sequence[Column], name: Callable[[str], str], best: str
+    comparison: ModelComparison, columns: Sequence[Column], name: Callable[[str], str], best: str
 ) -> list[list[str]]:
     """One for each model. `name` escapes its name, and `best` is the format of a best value."""
     rows = []
@@ -125,7 +126,7 @@ def _rows(
     return rows
 
 
-def as_text(comparison: Comparison) -> str:
+def as_text(comparison: ModelComparison) -> str:
     """For the terminal. A star marks the best."""
     columns = columns_of(comparison)
     titles = ["", *(f"{one_line(column.group)}\n{one_line(column.title)}" for column in columns)]
@@ -133,7 +134,7 @@ def as_text(comparison: Comparison) -> str:
     return "\n".join([table.as_text(), *map(one_line, notes_on(comparison))])
 
 
-def as_markdown(comparison: Comparison) -> str:
+def as_markdown(comparison: ModelComparison) -> str:
     def escape(text: str) -> str:
         return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(text))
 
@@ -145,7 +146,7 @@ def as_markdown(comparison: Comparison) -> str:
     return "\n".join([*lines, "", *map(escape, notes_on(comparison)), ""])
 
 
-def as_csv(comparison: Comparison) -> str:
+def as_csv(comparison: ModelComparison) -> str:
     """With every digit, in plain units."""
     scores = [(scored, metric) for scored in comparison.sets for metric in scored.directions]
     heading = ["model", "file", "step", "parameters", "multiply_adds", "seconds", "input_size"]
@@ -158,7 +159,7 @@ def as_csv(comparison: Comparison) -> str:
     return csv_text(rows)
 
 
-def as_latex(comparison: Comparison) -> str:
+def as_latex(comparison: ModelComparison) -> str:
     """A `tabular` to `\\input` in a table of one's own."""
 
     def escape(text: str) -> str:

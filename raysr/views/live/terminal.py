@@ -7,10 +7,10 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from raysr.records.facts import baseline_name
 from raysr.records.listener import Listener
 from raysr.records.reports import Ended, Logged, Report, Started, Validated
 from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.scores import baseline_name
 from raysr.redaction import printable
 from raysr.views.tables import short_keys, trial_table
 from raysr.views.wording import format_score, format_seconds, format_value

@@ -1,11 +1,16 @@
 """The graph's own losses against formulas written out by hand."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 from raysr.errors import InputError
+from raysr.records.result import Settings
+from raysr.storage.paths import StoredPath
 from raysr.styles.graph.sections import GraphLossConfig
 from tests.styles.graph.parts import context_of
 
@@ -81,6 +86,18 @@ def test_unclamped_cosine_takes_any_channels():
     features = torch.randn(2, 5, 4, 4)
     value, _ = measure({"type": "cosine", "fake": "sr", "clamp": False}, features, -features)
     assert value.item() == pytest.approx(2)
+
+
+def test_a_released_runs_cosine_stays_unclamped(tmp_path):
+    stored = json.loads((Path(__file__).parents[2] / "released/project/runs/graph/settings.json").read_text())
+    losses = stored["values"]["steps"]["restore"]["losses"]
+    losses["pixel"]["type"] = "cosine"
+    losses["turn"] = {"type": "geometric", "in": ["lq"], "criterion": {"type": "cosine"}}
+    losses["features"] = {"type": "perceptual", "fake": ["sr"], "criterion": "cosine"}
+    (tmp_path / "settings.json").write_text(json.dumps(stored))
+    read = Settings.read(StoredPath(str(tmp_path))).values["steps"]["restore"]["losses"]
+    assert read["pixel"]["clamp"] is False and read["turn"]["criterion"]["clamp"] is False
+    assert read["features"] == losses["features"]
 
 
 def enlarge(image):

@@ -105,7 +105,8 @@ def hooked(tmp_path_factory):
     save_file({"0.weight": kernel, "0.bias": torch.zeros(64)}, folder / "vgg.safetensors")
     overrides = (
         HOOKED,
-        f"feature_distance={{layers: {{conv1_1: 1}}, weights: {folder / 'vgg.safetensors'}}}",
+        "metrics.feature_distance="
+        f"{{type: feature_distance, layers: {{conv1_1: 1}}, weights: {folder / 'vgg.safetensors'}}}",
         f"steps.restore.losses.smooth={{type: '{OWN}:Roughness', fake: sr, real: [], weight: 0.25}}",
         "generators.upscaler.ema=0",
         "discriminators.critic.ema=0.9",
@@ -120,7 +121,7 @@ def test_hooks_logs_and_averages(hooked):
     )
     weights = outcome.weights()
     assert weights["networks/denoiser/fixed"] == 1 != weights["networks/denoiser/gain"]
-    assert set(outcome.checkpoint()["workbench"]["averages"]) == {"denoiser", "critic"}
+    assert set(outcome.checkpoint()["components"]["averages"]) == {"denoiser", "critic"}
     terms = [outcome.logged(f"loss/restore/{name}")[8] for name in ("pixel", "gan", "smooth")]
     assert outcome.logged("loss_total/restore")[8] == pytest.approx(sum(terms))
     assert outcome.logged("loss_detail/restore/smooth/unweighted")[8] == pytest.approx(terms[2] * 4)
@@ -130,8 +131,8 @@ def test_the_saved_model_gives_the_scores_of_the_run(hooked):
     outcome, kernel = hooked
     model = load_model(str(outcome.folder / "last.safetensors"), trust=[f"{OWN}:Hooked"])
     module = model.module.cpu()
-    assert (model.description["scale"], model.description["channels"]) == (2, 3)
-    assert list(model.description["networks"]) == ["denoiser", "upscaler"]
+    assert (model.card.values["scale"], model.card.values["channels"]) == (2, 3)
+    assert list(model.card.values["networks"]) == ["denoiser", "upscaler"]
     pairs = [(module(item["lr"][None]), item["hr"]) for item in map(Gradients().__getitem__, range(3))]
     score = statistics.fmean(psnr(output[0], hr, Protocol().for_scale(2)) for output, hr in pairs)
     assert outcome.scores("own/psnr")[8] == pytest.approx(score, abs=1e-6)
