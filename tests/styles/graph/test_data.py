@@ -71,7 +71,7 @@ def test_a_network_that_reads_ref_is_scored_saved_and_scored_again(tmp_path, ray
         output = model.module.cpu()(item["lr"][None], item["ref"][None] / 255, torch.tensor([item["gain"]]))
         scores.append(psnr(output[0], item["hr"], Protocol().for_scale(2)))
     assert min(scores) > 28, "without `ref`, noise cannot be enlarged so well"
-    assert model.description["scores"]["own/psnr"] == pytest.approx(statistics.fmean(scores))
+    assert model.card.scores["own/psnr"] == pytest.approx(statistics.fmean(scores))
     trusting = [word for each in trust for word in ("--trust", each)]
     printed = json.loads(raysr_command("eval", run, "--json", *trusting).out)
     assert printed["psnr"] == pytest.approx(statistics.fmean(scores))
