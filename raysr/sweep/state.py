@@ -13,9 +13,9 @@ from raysr.config.marks import Mark
 from raysr.config.search import SchedulerConfig, TuneConfig
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
-from raysr.records.facts import metric_facts
 from raysr.records.reports import Ended, Failure, Logged, Notice, Report, Saved, Started, Validated
 from raysr.records.result import Inheritance, RunRecord, TrialRecord, summarise
+from raysr.records.scores import metric_fingerprints
 from raysr.redaction import redact
 from raysr.sweep import events as ev
 from raysr.sweep import schedulers
@@ -360,7 +360,7 @@ class Sweep:
             raise changed_scoring(record, started.facts, self.experiment.run_folder)
         self._protocol_is_fixed |= self.tune.same_scoring
         # A metric may have been added or removed since the first trial ended.
-        renewed = metric_facts(record.facts) != metric_facts(started.facts)
+        renewed = metric_fingerprints(record.facts) != metric_fingerprints(started.facts)
         if not record.baseline or name == self._first or renewed or (differs and self.tune.same_scoring):
             record.baseline, record.facts = summarise(started.baseline), started.facts
         if self.tune.scheduler.in_rounds and not self._stopping:

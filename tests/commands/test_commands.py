@@ -9,6 +9,7 @@ from PIL import Image
 
 import raysr
 from raysr.cli import main
+from raysr.records.card import ModelCard
 from raysr.weights.files import encode_weights
 from tests.commands.processes import ROOT, result_of, run
 from tests.harness import write_experiment
@@ -167,11 +168,15 @@ def test_a_weights_file_imports_nothing_unless_trusted(command, tmp_path):
     source += "        self.gain = nn.PReLU()\n"
     (tmp_path / "strangers_net.py").write_text(source)
     description = {"style": "sr", "scale": 2, "channels": 3, "network": {"type": "strangers_net:Net"}}
-    (tmp_path / "net.safetensors").write_bytes(encode_weights({"gain.weight": torch.ones(1)}, description))
+    (tmp_path / "net.safetensors").write_bytes(
+        encode_weights({"gain.weight": torch.ones(1)}, ModelCard(**description))
+    )
     arguments = ("eval", "net.safetensors", "--hr", "builtin:photos/val")
     assert "--trust strangers_net:Net" in command(*arguments, status=2)
     odd = description | {"network": {"type": "strangers_net:not-a-name"}}
-    (tmp_path / "odd.safetensors").write_bytes(encode_weights({"gain.weight": torch.ones(1)}, odd))
+    (tmp_path / "odd.safetensors").write_bytes(
+        encode_weights({"gain.weight": torch.ones(1)}, ModelCard(**odd))
+    )
     assert "unknown generator" in command("eval", "odd.safetensors", *arguments[2:], status=2)
     assert not (tmp_path / "imported").exists()
     assert "mean of 2" in command(*arguments, "--trust", "strangers_net:Net")

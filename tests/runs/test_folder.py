@@ -77,9 +77,9 @@ def test_accepted_changes_take_effect(tmp_path):
     run(tmp_path)
     trial = StoredPath(str(tmp_path / "runs/tiny/t001"))
     changes = ("train.steps=9", "optimizers.generator.lr=0.25", "optimizers.generator.betas=[0, 0]")
-    before = read_newest_checkpoint(trial)["workbench"]["networks"]["generator"]["body.4.bias"]
+    before = read_newest_checkpoint(trial)["components"]["networks"]["generator"]["body.4.bias"]
     assert run(tmp_path, *changes, accept_changes=True).trials[0].steps == 9
-    after = read_newest_checkpoint(trial)["workbench"]["networks"]["generator"]["body.4.bias"]
+    after = read_newest_checkpoint(trial)["components"]["networks"]["generator"]["body.4.bias"]
     # Adam without its averages moves every weight by exactly the rate.
     assert (after - before).abs().tolist() == pytest.approx([0.25] * 12, abs=1e-3)
     assert run(tmp_path, *changes).status == "finished"

@@ -145,7 +145,7 @@ def test_eval_gives_the_recorded_scores(tmp_path, raysr_command):
     images = photographs(tmp_path / "images")
     sets = f"data.val={{own: null, real: {{lr: {images}}}, rough: {{hr: {images}, degradation: {{}}}}}}"
     added = own("error"), own("Noisy"), "metrics.ms={type: ms_ssim, scales: 2}"
-    distance = "feature_distance={type: 'torch.nn:MSELoss'}"
+    distance = "metrics.feature_distance={type: 'torch.nn:MSELoss', better: lower}"
     experiment = experiment_from(tmp_path, TINY, sets, *added, distance, "train.save_outputs=true")
     result = raysr.run(experiment, local=True)
     run = tmp_path / "runs/tiny"

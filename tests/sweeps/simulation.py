@@ -12,6 +12,7 @@ from raysr.experiment.load import Experiment
 from raysr.launch.backends.cluster.early_stopping import EarlyStopper, NamedTrial
 from raysr.launch.driver import Driver
 from raysr.launch.opening.folder import new_record
+from raysr.records.folder import checkpoint_name
 from raysr.records.reports import Ended, Logged, Saved, Started, Validated
 from raysr.records.result import RunRecord
 from raysr.sweep import events as ev
@@ -20,7 +21,6 @@ from raysr.sweep.resources import Allocation, Capacity
 from raysr.sweep.schedulers import TrialResults
 from raysr.sweep.state import Sweep
 from raysr.system.signals import StopRequest
-from raysr.training.checkpoint.files import checkpoint_name
 from tests.harness import experiment_from
 from tests.sweeps.parts import CLIMB, LR
 

@@ -35,14 +35,14 @@ from torch import nn
 def net(upscale: int, note: str = ""):
     return nn.Sequential(nn.Conv2d(3, 3 * upscale**2, 3, padding=1), nn.PixelShuffle(upscale))
 
-def brightness():
-    return lambda output, target: output.mean()
+def brightness(output, target):
+    return output.mean((1, 2, 3))
 """
 SWEEP = TINY | {
     "output": "runs",
     "tracking": {"register_as": "upscaler"},
     "generator": {"type": "sweep_code:net"},
-    "feature_distance": {"type": "sweep_code:brightness"},
+    "metrics": {"feature_distance": {"type": "sweep_code:brightness", "better": "lower"}},
     "train": TINY["train"] | {"steps": 16},
     "resources": {"cpus_per_worker": 1},
     "tune": {

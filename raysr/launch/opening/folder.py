@@ -17,6 +17,7 @@ from raysr.networks.catalog import NetworkConfig
 from raysr.records.folder import RunFolder, TrialFolder
 from raysr.records.migrate import DEFAULTS
 from raysr.records.result import NO_METRIC, RunRecord, Settings
+from raysr.records.scores import ScoreKey
 from raysr.redaction import without_secrets
 from raysr.storage.paths import StoredPath
 from raysr.sweep.growth import grow_sweep, swept_keys
@@ -134,12 +135,8 @@ def stop_is_lifted(run: RunRecord, experiment: Experiment) -> bool:
 def _check_checkpoints_remain(run: RunRecord, folder: StoredPath) -> None:
     for trial in run.included:
         place = folder / trial.id
-        if (
-            not trial.done
-            and trial.checkpoints
-            and not TrialFolder(place).checkpoint_steps()
-            and place.names()
-        ):
+        gone = not trial.done and trial.checkpoints and not TrialFolder(place).checkpoint_steps()
+        if gone and place.names():
             raise InputError(
                 f"the checkpoints of {place} are gone, and training it anew would overwrite its weights. "
                 f"Restore them, move {place} away, or use a new `name` and start from its `weights:`."
@@ -150,8 +147,8 @@ def new_record(experiment: Experiment, kind: Kind, plan: Plan) -> RunRecord:
     config = experiment.config
     directions, deciding = config.directions(), config.deciding_score()
     metric = deciding or NO_METRIC
-    name = metric.rpartition("/")[2]
-    first_of_that_name = next((score for score in directions if score.rpartition("/")[2] == name), None)
+    name = ScoreKey.parse(metric).metric
+    first_of_that_name = next((score for score in directions if ScoreKey.parse(score).metric == name), None)
     named_in_full = any("/" in asked for asked in config.asked_metrics[:1])
     return RunRecord(
         name=config.name,
@@ -218,16 +215,14 @@ def _without_free_metrics(
     if earlier.metric != NO_METRIC and decided != decides:
         return changes
     before = {f"metrics.{name}" for name in stored.get("metrics", {})}
-    before |= {"feature_distance"} if stored.get("feature_distance") else set()
-    now = experiment.config.added_metrics()
+    now = {f"metrics.{name}": spec for name, spec in experiment.config.metrics.items()}
     free = (before ^ now.keys()) | {f"{key}.weights" for key in now if now[key].checks_weights}
     return {key: change for key, change in changes.items() if key != "metrics" and not under_any(key, free)}
 
 
 def _deciding_keys(record: RunRecord) -> list[str]:
     """The keys at which the settings of its objectives would be."""
-    names = [score.rpartition("/")[2] for score in record.objectives or [record.metric]]
-    return [f"metrics.{name}" for name in names] + [name for name in names if name == "feature_distance"]
+    return [f"metrics.{ScoreKey.parse(score).metric}" for score in record.objectives or [record.metric]]
 
 
 def _reorderings(before: Any, now: Any, key: str = "") -> Iterator[tuple[str, tuple[Any, Any]]]:
@@ -257,7 +252,7 @@ def _check_changes(
         )
     rescoring = set(experiment.config.marked(Mark.DECIDING, Mark.SCORING))
     if _deciding_keys(record) == _deciding_keys(new_record(experiment, record.kind, {})):
-        rescoring = rescoring - {"metrics", "feature_distance"} | {*_deciding_keys(record)}
+        rescoring = rescoring - {"metrics"} | {*_deciding_keys(record)}
     if record.kind == "sweep" and any(under_any(key, rescoring) for key in changes):
         raise InputError(f"{refusal}The scores of earlier and later trials could not be compared. {new_name}")
     starting = ["train"] if experiment.config.train.weights else []
