@@ -13,7 +13,7 @@ from raysr.records.stages import ONLY_STAGE, Run
 from raysr.views.report.exports import trial_rows
 from raysr.views.report.study import Study
 from raysr.views.status import stage_table
-from raysr.views.tables import ranking_html, trial_text
+from raysr.views.trial_table import ranking_html, trial_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,8 +5,9 @@ from unittest import mock
 import pytest
 
 from raysr.errors import InputError, RunError
+from raysr.records import lock
 from raysr.redaction import redact
-from raysr.storage import lock, patience
+from raysr.storage import patience
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience
 

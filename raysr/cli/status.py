@@ -60,7 +60,7 @@ def _only_live_run(runs: list["RunStatus"]) -> "RunStatus":
 def _show_run(found: "RunStatus") -> None:
     from raysr.views.live.terminal import make_console
     from raysr.views.status import stage_table
-    from raysr.views.tables import trial_table
+    from raysr.views.trial_table import trial_table
     from raysr.views.wording import format_age
 
     if found.error is not None:

@@ -19,8 +19,8 @@ from raysr.launch.site import Site
 from raysr.models.trust import remember_run
 from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
+from raysr.records.lock import locked
 from raysr.records.vacancy import check_vacant
-from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import Plan
 from raysr.sweep.schedulers import checked_plan

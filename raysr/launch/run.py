@@ -13,9 +13,9 @@ from raysr.launch.stages import StageFolders, as_trained
 from raysr.launch.stand_ins import rehearse_ahead
 from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
+from raysr.records.lock import locked
 from raysr.records.result import RunRecord
 from raysr.records.stages import ONLY_STAGE, Run
-from raysr.storage.lock import locked
 from raysr.storage.paths import near
 from raysr.sweep.schedulers import check_external
 from raysr.system.notices import forwarding_logs

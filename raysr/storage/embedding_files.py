@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from raysr.storage.tables import csv_text
+from raysr.storage.csv_files import csv_text
 
 
 def encode_npz(embeddings: np.ndarray, names: Sequence[str], classes: Sequence[str], **more: Any) -> bytes:

@@ -9,7 +9,7 @@ import jinja2
 
 from raysr.config.composition import flatten
 from raysr.views.report.study import Study
-from raysr.views.tables import describe_left_behind, ranking_html
+from raysr.views.trial_table import describe_left_behind, ranking_html
 from raysr.views.wording import format_score, format_seconds, format_value
 
 _CHARTS = {"sweep": ("curves", "parameters", "importance", "pareto"), "single": ("scores", "losses")}

@@ -7,12 +7,12 @@ from typing import Any
 
 from raysr.errors import InputError
 from raysr.records.folder import RunFolder
+from raysr.records.lock import is_locked
 from raysr.records.result import RunRecord
 from raysr.records.stages import Run, is_run
-from raysr.storage.lock import is_locked
 from raysr.storage.paths import StoredPath
 from raysr.views.table import Cell, Table
-from raysr.views.tables import status_cell
+from raysr.views.trial_table import status_cell
 from raysr.views.wording import format_age, format_score, format_seconds
 
 _WAITING = "waiting"

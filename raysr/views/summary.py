@@ -10,7 +10,7 @@ from raysr.storage.paths import StoredPath, near
 from raysr.views.live.terminal import make_console
 from raysr.views.status import stage_table
 from raysr.views.table import Table
-from raysr.views.tables import describe_left_behind, short_keys, trial_table
+from raysr.views.trial_table import describe_left_behind, short_keys, trial_table
 from raysr.views.wording import format_difference, format_score, format_value
 
 _RANKED = 20

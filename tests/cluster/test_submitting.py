@@ -17,7 +17,7 @@ from raysr.errors import InputError, RunError
 from raysr.launch.backends.cluster.jobs import package
 from raysr.launch.backends.cluster.jobs.client import JobClient
 from raysr.launch.backends.cluster.jobs.spec import SPEC_FILE, JobSpec
-from raysr.storage import lock
+from raysr.records import lock
 from raysr.storage.paths import StoredPath
 from raysr.training.options import RunOptions
 from tests.harness import experiment_from, write_experiment

@@ -11,8 +11,8 @@ import torch
 from mlflow import MlflowClient
 
 import raysr
+from raysr.records.lock import locked
 from raysr.records.result import RunRecord, TrialRecord
-from raysr.storage.lock import locked
 from raysr.storage.paths import StoredPath
 from raysr.tracking.ui import newest_charts
 from raysr.training.telemetry.system_use import SystemUse

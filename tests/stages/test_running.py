@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import raysr
-from raysr.storage.lock import locked
+from raysr.records.lock import locked
 from raysr.storage.paths import StoredPath
 from raysr.weights.files import read_weights
 from tests.commands.processes import Command, killed_at_rename
@@ -214,7 +214,7 @@ def test_a_second_command_is_refused_also_between_stages(run, train, raysr_comma
 
 
 def test_on_remote_storage(finished, tmp_path, train, monkeypatch):
-    monkeypatch.setattr("raysr.storage.lock.RENEW_SECONDS", 0.04)
+    monkeypatch.setattr("raysr.records.lock.RENEW_SECONDS", 0.04)
     train(output=f"file://{tmp_path}/bucket")
     assert_as_by_hand(tmp_path / "bucket/tiny", finished)
     assert "'gan' has finished already" in train(output=f"file://{tmp_path}/bucket")

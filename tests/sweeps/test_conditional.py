@@ -17,7 +17,7 @@ from raysr.views.report import charts
 from raysr.views.report.exports import trial_rows
 from raysr.views.report.importance import importances, varied
 from raysr.views.report.study import Study
-from raysr.views.tables import trial_text
+from raysr.views.trial_table import trial_text
 from tests.harness import experiment_from
 from tests.parts import TINY
 from tests.sweeps.test_standings import record, trial

@@ -18,7 +18,7 @@ from raysr.sweep.resources import Allocation, Capacity
 from raysr.sweep.schedulers import checked_plan
 from raysr.sweep.state import Sweep
 from raysr.views.report.exports import trial_rows
-from raysr.views.tables import trial_text
+from raysr.views.trial_table import trial_text
 from tests.harness import experiment_from
 from tests.parts import TINY
 from tests.released.scenarios import copy_project, inside

@@ -10,7 +10,7 @@ from raysr.metrics.catalog import Direction
 from raysr.models.compare import ComparedModel, ModelComparison
 from raysr.models.score import ScoredSet
 from raysr.redaction import printable
-from raysr.storage.tables import csv_text
+from raysr.storage.csv_files import csv_text
 from raysr.views.table import Table
 
 _NO_VALUE = "-"

@@ -8,7 +8,7 @@ from rich.console import Console
 from raysr.records.reports import Ended, Report
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.views.live.terminal import Display
-from raysr.views.tables import ranking_html
+from raysr.views.trial_table import ranking_html
 
 _SECONDS_BETWEEN_UPDATES = 1
 

@@ -14,7 +14,7 @@ from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience
 from raysr.views.live.terminal import PlainLines, make_console
 from raysr.views.summary import summary_lines
-from raysr.views.tables import trial_text
+from raysr.views.trial_table import trial_text
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from raysr.records.reports import Ended, Logged, Report, Started, Validated
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.records.scores import baseline_name
 from raysr.redaction import printable
-from raysr.views.tables import short_keys, trial_table
+from raysr.views.trial_table import short_keys, trial_table
 from raysr.views.wording import format_score, format_seconds, format_value
 
 _SECONDS_BETWEEN_LINES = 30

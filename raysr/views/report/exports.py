@@ -9,7 +9,7 @@ from raysr.config.composition import flatten, override
 from raysr.config.reader import Document
 from raysr.records.result import RunRecord
 from raysr.redaction import redact_values
-from raysr.storage.tables import csv_text
+from raysr.storage.csv_files import csv_text
 from raysr.views.report.study import Study
 
 _LONGEST_NAME = 95
