@@ -161,10 +161,6 @@ def _in_words(start: StageStart) -> str:
     return f"step {shipped.step} of {start.source}/{shipped.trial}"
 
 
-def _default_weights(record: RunRecord) -> tuple[str, int] | None:
-    return (record.best.id, record.shipped_step(record.best)) if record.best else None
-
-
 def _difference(command: Command, record: RunRecord) -> str:
     """A line for each change that would train a stage further, or make it give other weights."""
     experiment = command.experiment
@@ -177,7 +173,7 @@ def _difference(command: Command, record: RunRecord) -> str:
     # An ordinary run takes these without a word.
     watched = ["tune"] if record.kind == "sweep" else []
     opening.record.choose_best()
-    if _default_weights(opening.record) != _default_weights(record):
+    if DefaultWeights.of(opening.record) != DefaultWeights.of(record):
         watched.append("train.ship")
     before, now = flatten(Settings.read(experiment.run_folder).values), flatten(experiment.values)
     return "".join(

@@ -26,10 +26,6 @@ class Budget:
                 trial.status, trial.stopped_by = "interrupted", None
 
     @property
-    def seconds_left(self) -> float:
-        return (self._tune.time_budget or math.inf) - self._record.seconds
-
-    @property
     def deadline(self) -> float:
         """When the time runs out, on the clock of the events."""
         return math.inf if self._zero is None else self._zero + (self._tune.time_budget or math.inf)

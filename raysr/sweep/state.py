@@ -388,7 +388,7 @@ class Sweep:
                 config = trial.results.experiment.config
                 ends = config.round_ends() if self.tune.scheduler.in_rounds else ()
                 end = next((end for end in ends if end > self.record.round_step), config.train.total_steps)
-                seconds_left[record.id] = min((end - record.steps) * pace, self.budget.seconds_left)
+                seconds_left[record.id] = min((end - record.steps) * pace, self.budget.deadline - now)
         for name, workers in self._resizer.plan(
             seconds_left, self._pool.start_seconds, self._unbegun
         ).items():

@@ -52,15 +52,11 @@ def _quiet() -> Iterator[None]:
         yield
 
 
-def is_embedded(address: str | None) -> bool:
-    return address in (None, "local") and not ray.is_initialized()
-
-
 class Connection:
     """A connection to the cluster at `address`, or to a Ray here. One that exists is used and left open."""
 
     def __init__(self, address: str | None) -> None:
-        self.is_embedded = is_embedded(address)
+        self.is_embedded = address in (None, "local") and not ray.is_initialized()
         self._address = address
         self._stack = ExitStack()
         self._wait: Callable[[], object] | None = None
