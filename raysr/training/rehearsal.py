@@ -2,7 +2,6 @@
 
 import logging
 import math
-import statistics
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -39,21 +38,20 @@ clock = time.perf_counter
 
 VALIDATION_SECONDS = 5
 """How long a rehearsal waits for a whole validation."""
-_TIMED_STEPS, _TIMING_SECONDS = 8, 0.5
 _REPEAT_TOLERANCE = {"cpu": 1e-6, "cuda": 1e-2}  # GPUs do not repeat exactly
 
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """The style that was tried, and the times that a rehearsal in full has measured."""
+    """The style that was tried, and what was measured of it."""
 
     style: Style[Any]
     samples: int
     """In its training data."""
-    step_seconds: float = math.nan
+    step_seconds: float
     """Of the step with the most losses and optimizers."""
     validation_seconds: float = math.nan
-    """With its pictures and its save. NaN also if it took too long to wait for."""
+    """With its pictures and its save. NaN unless a rehearsal in full has waited for its end."""
 
 
 def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | None = None) -> Rehearsal:
@@ -83,11 +81,10 @@ def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | Non
         draw(style, 0)
     checkpointer = Checkpointer(style, first_calls=choices.first_calls)
     checkpointer.rehearse()
-    _warn_about_unsaved_state(setup, style, steps[-1])
+    step_seconds = _repeat_step(setup, style, steps[-1])
     if scratch is None:
-        return Rehearsal(style, len(setup.data))
+        return Rehearsal(style, len(setup.data), step_seconds)
     Callbacks(style)
-    step_seconds = _step_seconds(setup, style, steps[-1])
     validation_seconds = _validation_seconds(style, deadline)
     began = clock()
     with checkpointer.writer:
@@ -139,17 +136,19 @@ def _time_other_format(setup: TrialSetup) -> dict[str, float] | None:
         return {"contiguous": seconds_a_step(style, setup.busiest_steps()[-1], batches)}
 
 
-def _warn_about_unsaved_state(setup: TrialSetup, style: Style[Any], step: int) -> None:
-    """Takes one step twice from the same saved state. Only what was not saved can make the two differ."""
-    components, outcomes = style.components, []
+def _repeat_step(setup: TrialSetup, style: Style[Any], step: int) -> float:
+    """Takes one step twice from the same saved state, and gives its shorter time.
+
+    Only state that was not saved can make the two differ, and that draws a note.
+    """
+    components, outcomes, seconds = style.components, [], []
     components.meter.take()
     saved = snapshot((components.state_dict(), style.state_dict()))
     for _ in range(2):
         parts, own = snapshot(saved)  # a loaded optimizer can keep the very tensors that it was given
         components.load_state_dict(parts)
         style.load_state_dict(own)
-        with closing(setup.stream(position=0, loaders=0)) as batches:
-            take_step(style, step, batches)
+        seconds.append(_timed_step(setup, style, step))
         outcomes.append(_outcome(style))
     tolerance = _REPEAT_TOLERANCE[components.device.type]
     first, second = outcomes
@@ -159,6 +158,7 @@ def _warn_about_unsaved_state(setup: TrialSetup, style: Style[Any], step: int) -
             "checkpoint, so a continued run would differ from an unbroken one. Keep all that a step changes, "
             "such as a counter or a random generator, in a module's buffers or in the style's `state_dict`."
         )
+    return min(seconds)
 
 
 def _outcome(style: Style[Any]) -> Tensor:
@@ -170,17 +170,14 @@ def _outcome(style: Style[Any]) -> Tensor:
     return torch.tensor(losses + [each.abs().mean().item() for each in trained])
 
 
-def _step_seconds(setup: TrialSetup, style: Style[Any], step: int) -> float:
-    device, seconds = setup.world.device, list[float]()
+def _timed_step(setup: TrialSetup, style: Style[Any], step: int) -> float:
+    device = setup.world.device
     with closing(setup.stream(position=0, loaders=0)) as batches:
-        while len(seconds) < _TIMED_STEPS and sum(seconds) < _TIMING_SECONDS:
-            began, waited = clock(), batches.waited
-            take_step(style, step, batches)
-            torch.get_device_module(device).synchronize(device)
-            # Beside a GPU, other processes load the data meanwhile.
-            loading = batches.waited - waited if device.type == "cuda" else 0
-            seconds.append(clock() - began - loading)
-    return statistics.median(seconds)
+        began = clock()
+        take_step(style, step, batches)
+        torch.get_device_module(device).synchronize(device)
+        # Beside a GPU, other processes load the data meanwhile.
+        return clock() - began - (batches.waited if device.type == "cuda" else 0)
 
 
 class _Deadline:

@@ -122,7 +122,6 @@ def test_sizes_are_short():
 @pytest.mark.parametrize("style", [*STYLES, "own_style"])
 def test_every_style_has_its_layers_printed_and_its_sweep_estimated(raysr_command, monkeypatch, style):
     monkeypatch.syspath_prepend(ROOT)
-    monkeypatch.setattr(rehearsal, "_TIMED_STEPS", 1)
     file = ROOT / f"experiments/{'gan' if style == 'sr' else style}.yml"
     out = raysr_command("check", file, "tune={trials: 1}", "tracking=false", "--networks").out
     assert re.search(r"^sweep: 1 .*\nsteps: at most [\d,]+\ntime: about .*\ndisk: about ", out, re.MULTILINE)
