@@ -5,19 +5,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from raysr.config.stages import Stage, StageFile
-from raysr.errors import under_key
+from raysr.errors import InputError, under_key
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.local import LocalBackend
 from raysr.launch.command import Command, check_folder
 from raysr.launch.estimate import Cost, describe_cost, kind_of
-from raysr.launch.opening.folder import ChangedFile, has_learned
+from raysr.launch.opening.folder import ChangedFile, Opening, has_learned, new_record
 from raysr.launch.preflight import prepare
 from raysr.launch.site import ThisProcess
 from raysr.launch.stages import StageFolders
-from raysr.launch.stand_ins import rehearse_in_full, try_stages
-from raysr.models.load import default_device
-from raysr.records.folder import RunFolder
+from raysr.launch.stand_ins import Winners, rehearse_in_full, try_stages
+from raysr.models.load import default_device, load_content
+from raysr.records.folder import RunFolder, TrialFolder
+from raysr.records.migrate import DEFAULTS
 from raysr.records.result import RunRecord
+from raysr.redaction import MASK
 from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath, near
 from raysr.sweep.plan import Plan
@@ -46,7 +48,7 @@ def check_experiment(
         log.warning("%s began with `raysr train`, so `raysr tune` would be refused.", near(whole.run_folder))
         command.options = replace(command.options, sweep=False)
     folders = StageFolders(command) if whole.has_stages else None
-    finished = folders.finished() if folders else {}
+    finished = _finished_stages(folders, command.options) if folders else {}
 
     def try_stage(stage: Stage, file: StageFile, plan: Plan, scratch: StoredPath) -> Iterator[str]:
         if folders is None:
@@ -73,33 +75,64 @@ def _began_without_its_sweep(experiment: Experiment) -> bool:
     return record is not None and record.kind == "single" and has_learned(record, experiment.run_folder)
 
 
-def _prepare(command: Command, *, finished: bool = False) -> Sweep:
-    with command.experiment.locating_errors():
-        opening = command.open_record(
-            checked_plan(command.experiment, sweep=command.sweep), finished=finished
-        )
-        given = (command.experiment, opening, ThisProcess(), command.options, command.first_code)
+def _finished_stages(folders: StageFolders, options: RunOptions) -> Winners:
+    try:
+        return folders.finished()
+    except InputError as error:
+        if options.accept_changes:
+            raise
+        log.warning("The stored run would not continue with this file: %s", error)
+        return {}
+
+
+def _prepare(command: Command, *, finished: bool = False, anew: bool = False) -> Sweep:
+    """With `anew`, as if the run folder were empty."""
+    experiment = command.experiment
+    with experiment.locating_errors():
+        plan = checked_plan(experiment, sweep=command.sweep)
+        if anew:
+            record = new_record(experiment, "sweep" if command.sweep else "single", plan)
+            opening = Opening(record, plan, resume_from=None, changed=False, defaults=DEFAULTS)
+        else:
+            opening = command.open_record(plan, finished=finished)
+        given = (experiment, opening, ThisProcess(), command.options, command.first_code)
         return prepare(*given, finished=finished, rehearsing=False).sweep
+
+
+def _sweep_of(command: Command) -> tuple[Sweep, str]:
+    """The run as it would go on, and words on what is left of a stored one.
+
+    A file that differs from the stored run's only draws a note, since it may be meant for another `name`.
+    """
+    try:
+        sweep = _prepare(command)
+    except ChangedFile as changed:
+        folder = near(command.experiment.run_folder)
+        try:
+            sweep = _prepare(replace(command, options=replace(command.options, accept_changes=True)))
+        except InputError as error:
+            log.warning("%s cannot continue with this file, which needs a new `name`: %s", folder, error)
+            return _prepare(command, anew=True), ""
+        log.warning("%s continues with this file only under --accept-changes:%s", folder, changed.listing)
+        return sweep, f"; {len(sweep.remaining)} left to run, with --accept-changes"
+    stored = RunFolder(command.experiment.run_folder).has_record
+    return sweep, f"; {len(sweep.remaining)} left to run" if stored else ""
 
 
 def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool) -> Iterator[str]:
     experiment, device = command.experiment, default_device()
-    config, uri, accepting = experiment.config, command.tracking_uri(), ""
+    config, uri = experiment.config, command.tracking_uri()
     if uri and (store := sqlite_file(uri)):
         with experiment.locating_errors(), under_key("tracking.uri"):
             check_writable(StoredPath(str(store.parent)), folder=True)
     yield f"{config.name}: style {config.style}, to be written to {experiment.run_folder}"
     yield f"tracking: {'on' if uri else 'off'}"
-    try:
-        sweep = _prepare(command)
-    except ChangedFile:  # what a sweep has left after a change is worth knowing before it is accepted
-        if not command.sweep:
-            raise
-        sweep = _prepare(replace(command, options=replace(command.options, accept_changes=True)))
-        accepting = ", with --accept-changes"
+    sweep, note = _sweep_of(command)
     costs: dict[str, Cost] = {}
     for trial, params in plan.items():
         rehearsal = rehearse_in_full(experiment, trial, params, device, scratch)
+        with experiment.locating_errors():
+            _check_loads(TrialFolder(scratch / trial).weights("last"))
         if not costs:
             yield from _describe(rehearsal, networks)
         costs[kind_of(params)] = Cost.of(rehearsal)
@@ -108,11 +141,18 @@ def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool) ->
     if command.sweep:
         count, seeds = sweep.record.planned_trials, sweep.tune.seeds
         repeats = f" ({count // seeds} settings x {seeds} seeds)" if seeds > 1 else ""
-        line = f"sweep: {count} trials{repeats}, judged by {' and '.join(config.objectives())}"
-        stored = RunFolder(experiment.run_folder).has_record
-        yield f"{line}; {len(sweep.remaining)} left to run{accepting}" if stored else line
+        yield f"sweep: {count} trials{repeats}, judged by {' and '.join(config.objectives())}{note}"
         if sweep.remaining:
             yield from describe_cost(sweep, costs, device)
+
+
+def _check_loads(weights: StoredPath) -> None:
+    """Only `check` tries this, since it can mean building the style once more."""
+    try:
+        load_content(weights.read(), weights)
+    except InputError as error:
+        if MASK not in str(error):  # a secret is never saved, and the run does not need it to be
+            raise InputError(f"its saved model would not load again: {error}", "style") from error
 
 
 def _describe(rehearsal: Rehearsal, networks: bool) -> Iterator[str]:

@@ -15,9 +15,9 @@ from raysr.launch.opening.changes import Inputs, compare_inputs
 from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.launch.opening.folder import Opening, has_learned
 from raysr.launch.site import DeviceFor, Site, ThisProcess
-from raysr.records.facts import scored_alike
 from raysr.records.folder import FIRST_TRIAL, RunFolder, TrialFolder
 from raysr.records.result import RunRecord
+from raysr.records.scores import scored_alike
 from raysr.storage.paths import StoredPath, near
 from raysr.sweep.plan import Plan, representative_trials, scored_unlike
 from raysr.sweep.state import Sweep

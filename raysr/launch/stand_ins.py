@@ -15,8 +15,6 @@ from raysr.experiment.load import Experiment
 from raysr.launch.preflight import trial_options
 from raysr.launch.site import DeviceFor, Site
 from raysr.launch.stages import as_trained
-from raysr.models.load import load_content
-from raysr.records.folder import TrialFolder
 from raysr.records.result import RunRecord
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
@@ -59,23 +57,20 @@ def _rehearse_ahead(whole: Experiment, device_for: DeviceFor, finished: Winners,
 def rehearse_in_full(
     experiment: Experiment, name: str, params: Params, device: torch.device, scratch: StoredPath
 ) -> Rehearsal:
-    """One trial, in this process alone. It saves in its own folder under `scratch`, and loads that again."""
+    """One trial, in this process alone. It saves in its own folder under `scratch`."""
     trial, folder = experiment.for_trial(params), experiment.run_folder
     config, options = trial.config, trial_options(RunRecord.find(folder), folder, RunOptions())
-    with _explaining(name, params), trial.locating_errors():
-        with configured_device(device, config.train.deterministic):
-            setup = TrialSetup.load(trial, World(device, alone=True), folder / name)
-            # One process does the work of all the workers, so its micro-batches must be as small as theirs.
-            shares = config.train.accumulate * config.resources.workers
-            alone = trial.for_trial({"resources.workers": 1, "train.accumulate": shares})
-            setup.experiment = alone.in_steps(setup.steps_per_epoch)
-            rehearsal = rehearse(setup, options, scratch / name)
-        try:
-            file = TrialFolder(scratch / name).weights("last")
-            load_content(file.read(), file)
-        except InputError as error:
-            raise InputError(f"its saved model would not load again: {error}", "style") from error
-    return rehearsal
+    with (
+        _explaining(name, params),
+        trial.locating_errors(),
+        configured_device(device, config.train.deterministic),
+    ):
+        setup = TrialSetup.load(trial, World(device, alone=True), folder / name)
+        # One process does the work of all the workers, so its micro-batches must be as small as theirs.
+        shares = config.train.accumulate * config.resources.workers
+        alone = trial.for_trial({"resources.workers": 1, "train.accumulate": shares})
+        setup.experiment = alone.in_steps(setup.steps_per_epoch)
+        return rehearse(setup, options, scratch / name)
 
 
 @contextmanager

@@ -12,10 +12,10 @@ from raysr.config.marks import Mark
 from raysr.config.user_code import is_reference
 from raysr.data.source import BatchSource
 from raysr.errors import InputError, some_of
-from raysr.records.facts import metric_facts, scored_alike
 from raysr.records.folder import RunFolder
 from raysr.records.formats import FINGERPRINTS
 from raysr.records.reports import Started
+from raysr.records.scores import ScoreKey, metric_fingerprints, scored_alike
 from raysr.redaction import redact_values, without_secrets
 from raysr.storage.paths import StoredPath
 from raysr.training.interface.style import Style
@@ -81,7 +81,9 @@ class DataFingerprint(BaseModel):
         lines = [f"{key}: {change}" for key, change in changes.items() if change]
         if lines or before.facts is None or self.facts is None:
             return lines
-        known = [score for score in objectives if score.rpartition("/")[2] in metric_facts(before.facts)]
+        known = [
+            score for score in objectives if ScoreKey.parse(score).metric in metric_fingerprints(before.facts)
+        ]
         if scored_alike(before.facts, self.facts, known):
             return []
         old, new = flatten(before.facts), flatten(self.facts)
@@ -130,7 +132,7 @@ def _changed_images(old: dict[str, str], new: dict[str, str]) -> str:
 def data_file(trial: TrialExperiment) -> StoredPath:
     """Trials share a file if they agree in all the keys that their data can depend on."""
     config, values = trial.config, flatten(without_secrets(trial.values))
-    deciding = [f"metrics.{score.rpartition('/')[2]}" for score in config.objectives()]
+    deciding = [f"metrics.{ScoreKey.parse(score).metric}" for score in config.objectives()]
     if is_reference(config.style):  # its data can depend on any key
         ignored = (*config.marked(Mark.FREE, Mark.FOR_SWEEPS), "tune", "train.accumulate")
         keys = [key for key in values if not under_any(key, ignored)]

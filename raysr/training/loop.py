@@ -1,13 +1,13 @@
 """The training loop, which all styles share."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor
 
-from raysr.data.seeding import seed_everything, seeded
+from raysr.data.seeding import seed_everything
 from raysr.data.stream import BatchStream
 from raysr.errors import InputError, under_key
 from raysr.records.folder import checkpoint_name
@@ -18,7 +18,7 @@ from raysr.training.device.polling import FlagPoll
 from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.components import Interruption
 from raysr.training.interface.pictures import as_picture
-from raysr.training.interface.scores import as_scores
+from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.style import Style
 from raysr.training.progress import Progress
 from raysr.training.telemetry.profiling import StepTracer
@@ -38,13 +38,6 @@ class Channel(Protocol):
 
     def verdict(self) -> Verdict:
         """Called on the chief after each validation but the last. May wait for a scheduler."""
-
-
-@contextmanager
-def scoring(style: Style[Any]) -> Iterator[None]:
-    components = style.components
-    with components.evaluating(), seeded(components.device, style.config.seed, "evaluation"):
-        yield
 
 
 def take_step(style: Style[Any], step: int, batches: Iterator[list[Any]]) -> None:

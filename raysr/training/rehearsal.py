@@ -23,9 +23,9 @@ from raysr.training.device.precision import is_native
 from raysr.training.device.timing import seconds_a_step, timed_loaders
 from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.components import Interruption
-from raysr.training.interface.scores import as_scores
+from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.style import Style, computes_with_own_code
-from raysr.training.loop import Verdict, draw, scoring, take_step
+from raysr.training.loop import Verdict, draw, take_step
 from raysr.training.options import TrialOptions
 from raysr.training.probing import note_first_calls
 from raysr.training.progress import Progress
@@ -81,7 +81,14 @@ def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | Non
         draw(style, 0)
     checkpointer = Checkpointer(style, first_calls=choices.first_calls)
     checkpointer.rehearse()
-    step_seconds = _repeat_step(setup, style, steps[-1])
+    try:
+        step_seconds = _repeat_step(setup, style, steps[-1])
+    except Exception as error:
+        # A trial that is about to start can still run unbroken. Other ranks, though, would wait for this one.
+        if scratch or setup.world.size > 1:
+            raise
+        log.warning("A step failed after a checkpoint was loaded, so this run may not continue: %r", error)
+        step_seconds = math.nan
     if scratch is None:
         return Rehearsal(style, len(setup.data), step_seconds)
     Callbacks(style)

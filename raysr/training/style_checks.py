@@ -15,14 +15,15 @@ from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from raysr.errors import InputError
+from raysr.records.scores import ScoreKey
 from raysr.training.checkpoint.card import describe
 from raysr.training.device.world import World
 from raysr.training.interface.components import Components
 from raysr.training.interface.saved_model import SavedModel, TensorSignature
-from raysr.training.interface.scores import as_scores
+from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.style import Style
 from raysr.training.interface.validated_style import ValidatedStyle
-from raysr.training.loop import scoring, take_step
+from raysr.training.loop import take_step
 from raysr.training.starting_weights import check_starting_weights
 
 log = logging.getLogger(__name__)
@@ -246,7 +247,7 @@ def check_scores(style: Style[Any]) -> None:
         return
     # Validators try their added metrics in the baseline, since a brief evaluation can be too small for them.
     later = config.metrics if isinstance(style, ValidatedStyle) else ()
-    needed = [key for key in config.directions() if key.partition("/")[2] not in later]
+    needed = [key for key in config.directions() if ScoreKey.parse(key).metric not in later]
     components.share_buffers()
     with scoring(style), _recording_calls() as called:
         scores = as_scores(style, "evaluate", style.evaluate(0, brief=True), needed)

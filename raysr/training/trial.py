@@ -19,9 +19,9 @@ from raysr.training.device.world import World
 from raysr.training.fingerprints import ChangedInputs, DataFingerprint, compare_or_record, training_digest
 from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.components import Interruption
-from raysr.training.interface.scores import as_scores
+from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.style import Style
-from raysr.training.loop import Channel, Loop, scoring, take_step
+from raysr.training.loop import Channel, Loop, take_step
 from raysr.training.options import TrialOptions
 from raysr.training.rehearsal import rehearse
 from raysr.training.setup import TrialExperiment, TrialSetup

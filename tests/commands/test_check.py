@@ -41,9 +41,9 @@ def check(raysr_command, tmp_path, monkeypatch):
     monkeypatch.setattr(rehearsal, "clock", lambda: NOW[0])
     monkeypatch.setattr("raysr.views.report.reporter.report_html", lambda study: None)
 
-    def lines(tune, *overrides, base=CLIMB, status=0):
+    def lines(tune, *overrides, base=CLIMB):
         file = write_experiment(tmp_path, base | {"tune": {"max_concurrent": 1} | tune})
-        printed = raysr_command("check", file, *overrides, status=status)
+        printed = raysr_command("check", file, *overrides)
         return dict(line.split(": ", 1) for line in printed.out.splitlines()[:-1]) | {"notes": printed.err}
 
     return lines
@@ -95,7 +95,7 @@ def test_a_sweep_that_has_begun_is_asked_only_for_what_is_left(check, tmp_path):
     lines = check(grown)
     assert lines["sweep"] == "3 trials, judged by grey/psnr; 2 left to run, with --accept-changes"
     assert lines["steps"] == f"at most {left + 16}"
-    assert "could not be compared" in check(first, "scoring.border=0", status=2)["notes"]
+    assert "could not be compared" in check(first, "scoring.border=0")["notes"]
     assert stored == {file: file.read_bytes() for file in tmp_path.glob("runs/**/*") if file.is_file()}
     sweep(tmp_path, first)
     assert check(first)["sweep"].endswith("; 0 left to run") and "time" not in check(first)

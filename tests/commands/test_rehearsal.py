@@ -10,6 +10,7 @@ import raysr
 from raysr.system import allocator
 from raysr.training.device.precision import restoring_settings
 from tests.harness import experiment_from, write_experiment
+from tests.importers.files import write_images
 from tests.parts import TINY
 from tests.styles.toy import LINE, Line
 
@@ -36,6 +37,14 @@ class WithoutBatches(Line):
 class WrongBaseline(Line):
     def baseline(self):
         return {"eror": 1.0}
+
+
+class Forgetful(Line):
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, saved):
+        self.count = saved["count"]
 
 
 def only_for_small_images(output, target):
@@ -85,11 +94,28 @@ def test_check_refuses_what_a_stored_run_would(raysr_command, tmp_path):
     file = write_experiment(tmp_path, TINY | {"tracking": False})
     raysr_command("train", file, "--local")
     stored = {each: each.read_bytes() for each in tmp_path.glob("runs/**/*") if each.is_file()}
-    assert "train.steps: 8 -> 9" in raysr_command("check", file, "train.steps=9", status=2).err
+    assert "train.steps: 8 -> 9" in raysr_command("check", file, "train.steps=9").err
     raysr_command("check", file, "train.steps=9", "--accept-changes")
+    assert "needs a new `name`" in raysr_command("check", file, "generator.num_feat=5").err
     wider = raysr_command("check", file, "generator.num_feat=5", "--accept-changes", status=2).err
     assert "another network than the file describes" in wider
     assert stored == {each: each.read_bytes() for each in tmp_path.glob("runs/**/*") if each.is_file()}
+
+
+def test_check_compares_a_stored_runs_images(raysr_command, tmp_path):
+    write_images(tmp_path / "images")
+    file = write_experiment(tmp_path, TINY | {"tracking": False})
+    data = "data.train={hr: images, patch: 16}"
+    raysr_command("train", file, data, "--local")
+    next((tmp_path / "images").iterdir()).unlink()
+    assert "data.train: removed" in raysr_command("check", file, data, status=2).err
+    raysr_command("check", file, data, "--accept-changes")
+
+
+def test_a_step_that_fails_after_a_checkpoint_is_refused_by_check(raysr_command, tmp_path):
+    given = (write_experiment(tmp_path, LINE), f"style={__name__}:Forgetful", "tracking=false")
+    assert "KeyError" in raysr_command("check", *given, status=1).err
+    assert "may not continue" in raysr_command("train", *given, "--local").out
 
 
 def test_a_library_call_leaves_the_callers_settings(tmp_path, monkeypatch):

@@ -81,7 +81,7 @@ def test_every_command_that_advises_the_key_takes_it(raysr_command):
 )
 def test_a_checkpoint_or_a_folder_starts_every_network(tmp_path, values, sections):
     outcome = train(experiment_from(tmp_path / "first", values, "train.steps=2", "train.ema=0.5"))
-    saved, run = outcome.checkpoint()["workbench"], outcome.folder.local.parent
+    saved, run = outcome.checkpoint()["components"], outcome.folder.local.parent
     (outcome.folder / "best.safetensors").delete()
     trials = [{"id": "t001", "weights": {"last": "t001/last.safetensors"}}]
     (run / "result.json").write_text(json.dumps({"format": 1, "best_trial": "t001", "trials": trials}))
@@ -100,9 +100,9 @@ def test_a_checkpoint_or_a_folder_starts_every_network(tmp_path, values, section
 def test_what_a_checkpoint_holds_beyond_the_model(tmp_path):
     outcome = train(experiment_from(tmp_path, GAN, "train.steps=2", "train.ema=0.5"))
     file = outcome.folder.local / "checkpoints/step-000000002.pt"
-    assert load_model(file).description["network"]["res_scale"] == 0.3
+    assert load_model(file).card.values["network"]["res_scale"] == 0.3
     raw = GeneratorConfig(weights=file, weights_key="raw.generator").create(**supplied())
-    assert_same_weights(raw.state_dict(), outcome.checkpoint()["workbench"]["networks"]["generator"])
+    assert_same_weights(raw.state_dict(), outcome.checkpoint()["components"]["networks"]["generator"])
     content, tensor = file.read_bytes(), raw.conv_first.bias.detach().numpy().tobytes()
     file.write_bytes(content.replace(tensor, bytes(len(tensor))))
     with pytest.raises(InputError, match="damaged"):

@@ -15,8 +15,7 @@ from raysr.styles.catalog import STYLES
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.checkpoint.history import read_history
 from raysr.training.device.world import World
-from raysr.training.interface.scores import as_scores
-from raysr.training.loop import scoring
+from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.setup import TrialSetup
 from tests import parts as sr
 from tests.harness import assert_same_weights, experiment_from, train
@@ -258,7 +257,7 @@ def test_the_saved_model_and_the_checkpoint_both_give_what_was_scored(whole, sty
     restored = built(unsplit, outcome.folder)
     step = Checkpointer(restored).restore(None).step
     loaded = load_model(str(outcome.folder / "last.safetensors"), example.trust)
-    assert (loaded.description["style"], step) == (unsplit.config.style, unsplit.config.train.total_steps)
+    assert (loaded.card.style, step) == (unsplit.config.style, unsplit.config.train.total_steps)
     with scoring(restored):
         scored = as_scores(restored, "evaluate", restored.evaluate(step, brief=False))
         assert scored == outcome.of(Validated)[-1].scores
@@ -282,5 +281,5 @@ def test_a_trials_folder_loads_as_its_best_step(whole, style):
     score = unsplit.config.deciding_score()
     by_step = outcome.scores(score)
     best = {"max": max, "min": min}[unsplit.config.directions()[score]](by_step.values())
-    description = load_model(str(outcome.folder), EXAMPLES[style].trust).description
-    assert description["scores"][score] == by_step[description["step"]] == best
+    card = load_model(str(outcome.folder), EXAMPLES[style].trust).card
+    assert card.scores[score] == by_step[card.step] == best

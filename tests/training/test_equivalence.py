@@ -62,7 +62,7 @@ def test_mixed_precision_follows_fp32_closely_but_not_exactly(tmp_path, precisio
     assert losses[24] < losses[1] / 4
     assert losses[1] != full.logged("loss/pixel")[1]
     assert losses[1] == pytest.approx(full.logged("loss/pixel")[1], rel=0.02)
-    assert bool(mixed.checkpoint()["workbench"]["updaters"]["generator"]["scaler"]) == (precision == "fp16")
+    assert bool(mixed.checkpoint()["components"]["updaters"]["generator"]["scaler"]) == (precision == "fp16")
 
 
 def test_a_run_continues_in_another_memory_format(tmp_path):

@@ -179,7 +179,7 @@ def test_schedulefree_is_scored_and_saved_in_eval_mode(tmp_path, ema):
     assert max((trained[key] - expected[key]).abs().max() for key in trained) > 1e-3
 
     outcome = train(experiment)
-    saved = outcome.checkpoint()["workbench"]
+    saved = outcome.checkpoint()["components"]
     assert_same_weights(dict(saved["networks"]["generator"]), dict(trained), atol=1e-5)
     assert_same_weights(dict(saved["averages"]["generator"]), expected, atol=1e-5)
     for name in ("last", "weights/step-000000008"):

@@ -9,13 +9,14 @@ import pytest
 import torch
 
 from raysr.networks.discriminators.vgg import VGGDiscriminator
+from raysr.records.folder import checkpoint_name
 from raysr.records.reports import Saved, Started
 from raysr.storage import paths as storage
 from raysr.storage.paths import StoredPath
 from raysr.styles.paired import validator as paired
 from raysr.styles.sr import style
 from raysr.training import rehearsal
-from raysr.training.checkpoint.files import checkpoint_name, read_checkpoint
+from raysr.training.checkpoint.files import read_checkpoint
 from raysr.training.telemetry import speed
 from tests.harness import Outcome, assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY
@@ -61,7 +62,7 @@ def test_training_goes_on_during_a_save_which_holds_its_own_step(tmp_path, monke
     monkeypatch.setattr(storage, "_write_local", slow_write)
     monkeypatch.setattr(Outcome, "send", watch)
     saved = read_checkpoint(train(experiment_from(tmp_path, TINY)).folder / checkpoint_name(4))
-    assert_same_weights(saved["workbench"]["networks"], stopped.checkpoint()["workbench"]["networks"])
+    assert_same_weights(saved["components"]["networks"], stopped.checkpoint()["components"]["networks"])
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 import torch
@@ -54,14 +54,14 @@ def configured_device(device: torch.device, deterministic: bool | Literal["warn"
 @contextmanager
 def restoring_settings() -> Iterator[None]:
     """Puts back torch's thread count and GPU switches after the block, since they are the caller's."""
-    threads, switches = torch.get_num_threads(), _cuda_switches()
+    threads = torch.get_num_threads()
     deterministic = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
     try:
-        yield
+        with _restoring_switches():
+            yield
     finally:
         torch.set_num_threads(threads)
-        _set_cuda_switches(*switches)
         # Only where it has changed, since the call imports torch's compiler, which takes seconds.
         now = (
             torch.are_deterministic_algorithms_enabled(),
@@ -81,20 +81,33 @@ def release_memory(device: torch.device) -> None:
 @contextmanager
 def strict_fp32() -> Iterator[None]:
     """For scoring: no TF32, which rounds, and no cuDNN autotuning, which repeats for every image size."""
-    before = _cuda_switches()
-    _set_cuda_switches(False, False, False)
+    with _restoring_switches():
+        _set_cuda_switches(False, False, False)
+        yield
+
+
+@contextmanager
+def _restoring_switches() -> Iterator[None]:
+    """torch has general switches and one for each backend, and cannot read the first once they disagree."""
+    cudnn, backends = torch.backends.cudnn, torch.backends
+    parts = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul)
+    autotune, of_parts = cudnn.benchmark, [part.fp32_precision for part in parts]
+    products, convolutions = "highest", True
+    with suppress(RuntimeError):
+        products = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        convolutions = cudnn.allow_tf32
     try:
         yield
     finally:
-        _set_cuda_switches(*before)
-
-
-def _cuda_switches() -> tuple[bool, bool, bool]:
-    cudnn = torch.backends.cudnn
-    return cudnn.benchmark, cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+        torch.set_float32_matmul_precision(products)
+        cudnn.benchmark, cudnn.allow_tf32 = autotune, convolutions
+        for part, precision in zip(parts, of_parts, strict=True):
+            part.fp32_precision = precision
 
 
 def _set_cuda_switches(autotune: bool, tf32_convolutions: bool, tf32_products: bool) -> None:
+    torch.set_float32_matmul_precision("highest")  # which also governs a CPU
     torch.backends.cudnn.benchmark = autotune
     torch.backends.cudnn.allow_tf32 = tf32_convolutions
     torch.backends.cuda.matmul.allow_tf32 = tf32_products

@@ -5,7 +5,8 @@ import torch
 from PIL import Image
 
 from raysr.errors import InputError
-from raysr.training.loop import scoring, take_step
+from raysr.training.interface.scores import scoring
+from raysr.training.loop import take_step
 from tests.harness import experiment_from
 from tests.styles.generative.parts import HERE, TINY, WITHOUT_BATCH_NORM, Blots, build
 

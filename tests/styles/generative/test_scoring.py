@@ -8,7 +8,7 @@ from torch import nn
 from raysr.data.images.codec import read_image
 from raysr.metrics import extractors
 from raysr.metrics.cache import features_folder
-from raysr.training.loop import scoring
+from raysr.training.interface.scores import scoring
 from tests.harness import experiment_from
 from tests.metrics.test_distributions import frechet_by_scipy
 from tests.styles.generative.parts import HERE, TINY, Blots, RowMeans, build

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from raysr.training.loop import scoring, take_step
+from raysr.training.interface.scores import scoring
+from raysr.training.loop import take_step
 from tests.harness import assert_same_weights
 from tests.styles.generative.parts import HERE, PENALTY, build
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from raysr.data.images.codec import read_image
-from raysr.training.loop import scoring
+from raysr.training.interface.scores import scoring
 from tests.harness import experiment_from, train
 from tests.styles.generative.parts import TINY, Blots, build
 

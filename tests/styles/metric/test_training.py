@@ -15,7 +15,8 @@ from raysr.errors import InputError
 from raysr.metrics.retrieval import retrieval_scores
 from raysr.models.load import load_model
 from raysr.records.reports import Pictured, Started, Validated
-from raysr.training.loop import scoring, take_step
+from raysr.training.interface.scores import scoring
+from raysr.training.loop import take_step
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.metric.parts import COLLECTORS, HERE, TINY, built, folder_data
 
