@@ -56,6 +56,14 @@ class FlowMatching(raysr.Style):
         sampling_steps: int = 16
         optimizer: raysr.OptimizerConfig = raysr.OptimizerConfig()
 
+    class Model(raysr.StyleModel):
+        """Lets `raysr sample` write digits."""
+
+        class_names = tuple("0123456789")
+
+        def sample(self, seed, positions, labels):
+            return self.module(torch.randn(len(positions), 1, 8, 8, device=self.device), labels)
+
     @classmethod
     def training_data(cls, config):
         return Digits(held_out=False)

@@ -87,7 +87,8 @@ def retrieval_scores(
     shared = wanted if whole else 0
     depth = max([shared, *(_depth(name, relevant[queries]) for name in ranked)])
     totals, kept = dict.fromkeys(ranked, 0.0), []
-    for found in nearest_others(unit, queries, depth, gallery) if depth else ():
+    searches = nearest_others(unit, queries, depth, gallery) if depth else iter(())
+    for found in searches:
         kept.append(_neighbours(found, shared))
         for name, values in _per_query(ranked, found, labels, relevant, gallery):
             totals[name] += float(values[relevant[found.queries] > 0].sum(dtype=torch.float64))

@@ -11,7 +11,6 @@ from raysr.config.reader import read_yaml
 from raysr.errors import InputError
 from raysr.models.bicubic import Bicubic
 from raysr.models.cost import Cost, device_name, measure_cost
-from raysr.models.score import Pictures as Pictures
 from raysr.models.score import ScoredSet, score
 from raysr.redaction import redact
 from raysr.storage.paths import StoredPath, near
@@ -126,6 +125,3 @@ def _as_pairs(given: EvalSet) -> EvalSet:
     names = [] if place.startswith("builtin:") or folder.is_file() else folder.names()
     inside = {name.lower(): (folder / name).uri for name in names if name.lower() in ("hr", "lr")}
     return given._replace(flags=inside or {"hr": place})
-
-
-Comparison, ComparedSet = ModelComparison, ScoredSet

@@ -35,8 +35,10 @@ def input_files(locations: Iterable[str]) -> Iterator[StoredPath]:
 
 def locations_in(values: Any) -> Iterator[str]:
     """The texts among a config's values that name a file or a folder, local or remote."""
-    if isinstance(values, dict | list | tuple):
-        for value in values.values() if isinstance(values, dict) else values:
+    if isinstance(values, dict):
+        yield from locations_in(list(values.values()))
+    elif isinstance(values, list | tuple):
+        for value in values:
             yield from locations_in(value)
     elif isinstance(values, str) and values.strip():
         with suppress(InputError, OSError, ValueError):  # it is some other text

@@ -253,8 +253,9 @@ def _score_set(
             return
         if image not in scored.pictures:
             scored.pictures[image] = Pictures(folder, len(models))
-            for key in ["lr", "hr"] if validators[0].has_reference else ["lr"]:
-                scored.pictures[image].store(key, getattr(sample, key))
+            scored.pictures[image].store("lr", sample.lr)
+            if validators[0].has_reference:
+                scored.pictures[image].store("hr", sample.hr)
         scored.pictures[image].store(index, output)
 
     bicubic = next((index for index, model in enumerate(models) if isinstance(model, Bicubic)), None)

@@ -402,9 +402,11 @@ class RunRecord(BaseModel):
 
     def candidates(self) -> list[Candidate]:
         """With two objectives, each trial's best and last weights: a GAN's sharpest are often its last."""
+        if not self.objectives:
+            return []
         found: dict[tuple[str, int], Candidate] = {}
         counted = [trial for trial in self.included if trial.best and not trial.left_short]
-        for trial in counted if self.objectives else ():
+        for trial in counted:
             saved = trial.checkpoints.get("latest")
             for role, summary in (("best", trial.best or {}), ("last", trial.last or {})):
                 scores = {score: summary.get(score) for score in self.objectives}

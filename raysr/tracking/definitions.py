@@ -179,7 +179,7 @@ def _find_in_raysr(module: str, name: str) -> Any:
 
 def _own_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     """Of a pydantic class: what its author wrote, without what it inherits or pydantic compiled."""
-    made = ("__pydantic_", "__signature__", "__hash__", "model_post_init")
+    made = ("__pydantic_", "__signature__", "__hash__", "model_post_init", "metric_catalog")
     own = {key: value for key, value in attributes.items() if not key.startswith(made)}
     if getattr(hook := attributes.get("model_post_init"), "__module__", None) == "__main__":
         own["model_post_init"] = hook

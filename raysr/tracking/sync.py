@@ -16,7 +16,16 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from raysr.experiment.load import Experiment
-from raysr.records.folder import ERROR_FILE, EXPERIMENT_FILE, RESULT_FILE, WEIGHTS_FILES, TrialFolder
+from raysr.records.folder import (
+    ERROR_FILE,
+    EXPERIMENT_FILE,
+    REPORT_FILE,
+    RESULT_FILE,
+    TABLE_FILE,
+    WEIGHTS_FILES,
+    WINNER_FILE,
+    TrialFolder,
+)
 from raysr.records.reports import Logged, Measured, Pictured, Scores, Status
 from raysr.records.result import RunRecord, Summary, TrialRecord
 from raysr.records.started import read_started
@@ -40,7 +49,6 @@ from raysr.tracking.naming import (
 )
 from raysr.tracking.store import artifact_location
 from raysr.training.checkpoint.history import read_history_file
-from raysr.views.report import reporter
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -185,8 +193,8 @@ class Sync:
                 if record.status != "running":
                     self._send_result(parent, record)
         if record.status == "finished" and (run := parent or self._runs.get(record.best_trial)):
-            if parent is None and (report := self._folder / reporter.REPORT).is_file():
-                run.upload(reporter.REPORT, report.read())
+            if parent is None and (report := self._folder / REPORT_FILE).is_file():
+                run.upload(REPORT_FILE, report.read())
             self._send_model(run, record)
 
     @contextmanager
@@ -267,8 +275,9 @@ class Sync:
                     points.setdefault((safe_key(prefix + key), report.step), (value, timestamp))
         run.log_points(points)
         for report, timestamp in reports:
-            for key, file in report.files.items() if isinstance(report, Pictured) else ():
-                run.log_picture(picture_key(key), report.step, self._folder / trial.id / file, timestamp)
+            if isinstance(report, Pictured):
+                for key, file in report.files.items():
+                    run.log_picture(picture_key(key), report.step, self._folder / trial.id / file, timestamp)
 
     def _send_result(self, parent: MlflowRun, record: RunRecord) -> None:
         run_ids = {trial_id: run.id for trial_id, run in self._runs.items()}
@@ -287,8 +296,8 @@ class Sync:
         with tempfile.TemporaryDirectory() as scratch:  # the folder's own file may still lack those ids
             record.write(StoredPath(scratch))
             parent.upload(RESULT_FILE, (StoredPath(scratch) / RESULT_FILE).read())
-        for name in reporter.FILES if record.status == "finished" else ():
-            if (self._folder / name).is_file():
+        for name in (REPORT_FILE, TABLE_FILE, WINNER_FILE):
+            if record.status == "finished" and (self._folder / name).is_file():
                 parent.upload(name, (self._folder / name).read())
 
     def _send_model(self, run: MlflowRun, record: RunRecord) -> None:

@@ -48,7 +48,7 @@ class Tracker(Listener):
         self._record: RunRecord | None = None
         self._trials: dict[str, TrialState] = {}
         self._changed: set[str | None] = set()
-        """The trials to sync. None stands for the run as a whole."""
+        """The trials to sync. None is the run as a whole."""
         self._lock = threading.Lock()
         """Guards the three above."""
         self._sync: Sync | None = None

@@ -95,7 +95,8 @@ def newest_charts(uri: str) -> str:
     client = MlflowClient(uri)
     experiments = [each.experiment_id for each in client.search_experiments()]
     query, order = f"tags.`{TRIAL_TAG}` LIKE '%'", ["attributes.start_time DESC"]
-    for run in client.search_runs(experiments, query, max_results=1, order_by=order) if experiments else ():
+    if experiments and (runs := client.search_runs(experiments, query, max_results=1, order_by=order)):
+        run = runs[0]
         groups = ((tag, run.data.tags[tag]) for tag in (STAGE_OF_TAG, PARENT_TAG) if tag in run.data.tags)
         return charts_page(run.info.experiment_id, run.info.run_id, next(groups, None))
     return charts_page(None, None, None)

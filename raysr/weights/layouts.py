@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 State = dict[str, Tensor]
 
-# BasicSR's name, and spandrel's. `#` stands for a number and `*` for the rest of the name.
+# BasicSR's name, and spandrel's. `#` matches a number and `*` the rest of the name.
 _RCAN = (
     ("conv_first.*", "head.0.*"),
     ("body.#.residual_group.#.rcab.3.attention.1.*", "body.#.body.#.body.3.conv_du.0.*"),

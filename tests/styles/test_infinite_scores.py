@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -69,6 +70,7 @@ def test_an_earlier_best_is_set_aside_only_if_a_flat_image_chose_it(tmp_path, mo
     with monkeypatch.context() as earlier:
         earlier.setattr(PairValidator, "left_out", [])
         train(experiment, interrupt_at=5)
+    shutil.rmtree(experiment.run_folder.local / "fingerprints")  # as accepting the change does
     trial = train(experiment).folder.local
     assert (trial / "weights").exists() == (deciding == "mixed")
     assert read_card(trial / "best.safetensors").scores[f"{deciding}/psnr"] < 40

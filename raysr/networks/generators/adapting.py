@@ -59,8 +59,9 @@ def build_adapted(
             part.masks = masks
         if mixin := _MIXINS.get((architecture, type(part).__name__)):
             _mix_in(mixin, part)
-    for layer in network.layers if recompute else ():
-        _mix_in(_Checkpointed, layer)
+    if recompute:
+        for layer in network.layers:
+            _mix_in(_Checkpointed, layer)
     _mix_in(_AnySize, network)
     network.sizing = (scale, minimum, multiple_of)
     return network

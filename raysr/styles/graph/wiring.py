@@ -56,7 +56,8 @@ def check_repeatable(layout: Layout) -> None:
             for key in node.writes:
                 resizes.setdefault(key, []).extend(found)
         losses = (loss for loss in step.losses.values() if loss.type != "discriminator_gan")
-        for node in (node for loss in losses for key in loss.fake_keys for node in resizes.get(key, ())):
+        if reached := [node for loss in losses for key in loss.fake_keys for node in resizes.get(key, ())]:
+            node = reached[0]
             raise InputError(
                 f"the gradient of a {node.config.innermost.arguments['mode']} resize cannot repeat exactly "
                 "on a GPU. Use `mode: bilinear`, or leave out `train.deterministic`; the CPU always repeats.",
@@ -176,7 +177,8 @@ def _check_all_used(layout: Layout, ran: set[str], reached: set[tuple[str, str]]
             raise InputError(
                 "these keys are never all written when the step is due", f"steps.{name}.requires"
             )
-        for node in (node for node in layout.nodes if node.step == name and node.path not in ran):
+        if idle := [node for node in layout.nodes if node.step == name and node.path not in ran]:
+            node = idle[0]
             if node.config.only == "eval":
                 raise InputError(f"'{layout.evaluated}' never needs it in evaluation. Remove it.", node.path)
             raise InputError("it is never active when its step is. Change a gate.", key=node.path)

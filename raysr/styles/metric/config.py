@@ -130,7 +130,8 @@ class MetricConfig(StyleConfig):
         possible = [key.split(".", 1)[-1] for key in learns if learns[key] is not False]
         if not possible:
             raise InputError("no part has anything to learn. Unfreeze the trunk or add an embedder.", "trunk")
-        for name in (name for name in self.optimizers if name not in possible):
+        if unknown := [name for name in self.optimizers if name not in possible]:
+            name = unknown[0]
             idle = [key for key in learns if key.split(".", 1)[-1] == name]
             reason = f"{idle[0]} has nothing to learn. Set this to null." if idle else None
             raise InputError(

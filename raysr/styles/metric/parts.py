@@ -95,8 +95,8 @@ LOSSES = _CatalogWithLibrary(
 
 
 def _refuse_supplied(part: Part) -> None:
-    for key in part.arguments.keys() & part.catalog.supplied:
-        raise InputError("is filled in. Leave it out.", key=key)
+    if given := part.arguments.keys() & part.catalog.supplied:
+        raise InputError("is filled in. Leave it out.", key=min(given))
 
 
 class _EncoderHalf(NetworkConfig):

@@ -135,7 +135,8 @@ def named_callbacks(given: Iterable[Any] | Mapping[str, Any], taken: Iterable[st
     named: dict[str, Any] = {}
     taken = set(taken)
     given = [given] if isinstance(given, Callback) else given
-    for name, each in given.items() if isinstance(given, Mapping) else ((None, each) for each in given):
+    pairs = given.items() if isinstance(given, Mapping) else [(None, each) for each in given]
+    for name, each in pairs:
         callback = each() if inspect.isclass(each) and issubclass(each, Callback) else each
         with under_key("callbacks"):
             check_callback(type(callback))

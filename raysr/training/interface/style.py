@@ -224,7 +224,7 @@ class StyleConfig(Section):
     def first_judged_step(self) -> int:
         """The first validation at which a scheduler compares trials."""
         asked = self.tune.scheduler.grace if self.tune else None
-        grace = asked or max(self.train.total_steps // 4, self.settled_step() + 1)
+        grace = asked or max(self.train.total_steps // 4, self.warmed_up_step() + 1)
         return self._next_validation(max(grace, self.judged_from()))
 
     def round_ends(self) -> Iterator[int]:
@@ -241,12 +241,14 @@ class StyleConfig(Section):
     def _next_validation(self, step: int) -> int:
         return step + -step % self.train.validation_interval
 
-    def settled_step(self) -> int:
+    def warmed_up_step(self) -> int:
         """The step by which every warm-up has ended and everything with an `after` has begun."""
         gates = [gate for _, gate in gates_in(self)]
         warmups = [gate.schedule.warmup for gate in gates if isinstance(gate, OptimizerConfig)]
         steps = (*warmups, *(gate.first_step for gate in gates))
         return max((step for step in steps if step <= self.train.total_steps), default=0)
+
+    settled_step = warmed_up_step
 
 
 def may_continue(earlier: str, style: str) -> bool:

@@ -19,8 +19,6 @@ from raysr.views.status import stage_table
 
 log = logging.getLogger(__name__)
 
-REPORT, TABLE, WINNER = FILES = (REPORT_FILE, TABLE_FILE, WINNER_FILE)  # DELETE once unused
-
 
 def write_reports(study: Study) -> list[StoredPath]:
     makers: dict[str, Callable[[], bytes | None]] = {

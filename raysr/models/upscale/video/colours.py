@@ -28,7 +28,7 @@ _ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND
 
 
 class Colour(NamedTuple):
-    """How a video's numbers stand for colours. The defaults are for a picture that was sRGB."""
+    """How a video's numbers encode colours. The defaults are for a picture that was sRGB."""
 
     pixel_format: str = "yuv420p"
     matrix: int = _BT709
