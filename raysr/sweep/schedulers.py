@@ -37,7 +37,7 @@ class TrialResults:
         tune = sweep.config.tune
         if tune is not None and tune.scheduler.type in ("asha", "median"):
             self._grace = sweep.in_steps(steps_per_epoch).config.first_judged_step()
-            warm_up = 0 if tune.scheduler.grace else self.experiment.config.settled_step()
+            warm_up = 0 if tune.scheduler.grace else self.experiment.config.warmed_up_step()
             self._spared_until = max(warm_up, self.judged_from - 1)
             self._objectives = sweep.config.objectives()
 
