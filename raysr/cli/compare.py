@@ -97,8 +97,9 @@ def compare(
     overrides: dict[str, Any] = {}
     found, loaded = find_sets(sets or ()), _load(split_models(models), trust, weights, overrides)
     check_outputs(targets, _inputs(loaded, found, [gallery, overrides]), overwrite=overwrite)
-    flags = {"scale": scale, "channel": channel, "border": border, "metrics": metrics, "samples": samples}
-    flags |= {"gallery": gallery, "split": split, "classes": classes, "depth": depth, "extractor": extractor}
+    flags: dict[str, Any] = {"scale": scale, "channel": channel, "border": border, "metrics": metrics}
+    flags |= {"samples": samples, "extractor": extractor, "gallery": gallery}
+    flags |= {"split": split, "classes": classes, "depth": depth}
     with tempfile.TemporaryDirectory() as scratch:
         comparison = compare_models(
             loaded,

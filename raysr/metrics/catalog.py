@@ -23,7 +23,7 @@ class Metric:
     direction: Direction
     summary: str = ""
     """For `raysr list`."""
-    section: str | None = None
+    settings_key: str | None = None
     """The key of the experiment file that holds its settings."""
     create: Callable[[Any], Scorer] | None = None
     """Makes the scorer from those settings. A metric of a whole set has none: its validator computes it."""

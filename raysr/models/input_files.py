@@ -11,6 +11,7 @@ from raysr.data.images.formats import EXTENSIONS
 from raysr.data.images.listing import list_images
 from raysr.data.images.meta_info import read_meta_info
 from raysr.errors import InputError
+from raysr.records.folder import parent_of
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
 
@@ -27,7 +28,7 @@ def input_files(locations: Iterable[str]) -> Iterator[StoredPath]:
     for file in files:
         if file.suffix in LIST_SUFFIXES:
             # A list's names start from its own folder, or from one given beside it, such as `hr` or `root`.
-            starts = [_folder_of(file), *folders]
+            starts = [parent_of(file), *folders]
             yield from (_joined(start, name) for name in _names_in_list(file) for start in starts)
     for folder in folders:
         yield from (_joined(folder, name) for name in _images_in(folder))
@@ -68,13 +69,6 @@ def _names_in_list(file: StoredPath) -> set[str]:
         for line in read_meta_info(Path(local_copy(file.root))):
             names.update(filter(None, (line.image, line.partner)))
     return names
-
-
-def _folder_of(file: StoredPath) -> StoredPath:
-    if file.local:
-        return StoredPath(str(file.local.parent))
-    address, mark, options = file.root.partition("?")
-    return StoredPath(address.rpartition("/")[0] + mark + options)
 
 
 def _joined(folder: StoredPath, name: str) -> StoredPath:

@@ -3,7 +3,7 @@
 import itertools
 import sys
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from raysr.config.composition import override
 from raysr.config.reader import Document
-from raysr.config.user_code import importing_only
+from raysr.config.user_code import importing_only, references_in
 from raysr.data.images.problems import rewording_skip_bad
 from raysr.errors import InputError, RunError
 from raysr.metrics.catalog import Direction
@@ -123,11 +123,17 @@ def score(
     overrides = dict(overrides) | {
         key: flags[flag] for flag, key in kind.flags.items() if key and flag in flags
     }
-    if scale := _common_scale(trained, overrides.get("scale")) if "scale" in kind.flags else None:
-        overrides["scale"] = scale
+    scale = None
+    if "scale" in kind.flags:
+        scale = overrides["scale"] = _common_scale(trained, overrides.get("scale"))
+    if sets and kind.flags and any(key.startswith("data.val") for key in overrides):
+        raise InputError("`data.val` changes the run's own sets, and other sets are named. Leave out one.")
     for_sets = {flag: value for flag, value in flags.items() if kind.flags[flag] is None}
     if str(Path.cwd()) not in sys.path:  # for the user's own metrics
         sys.path.append(str(Path.cwd()))
+    typed = references_in([overrides, *(each.section for each in sets)])  # these need no --trust
+    for model in models:
+        model.trusts = partial(_trusts, typed, model.trusts)
     opened = []
     with rewording_skip_bad("move them elsewhere"), importing_only(first.trusts, first.file), strict_fp32():
         for given in sets or _own_sets(models[0], kind, overrides):
@@ -151,6 +157,10 @@ def score(
                 else "PSNR and SSIM need --hr. Add that, or a score without reference: --metric niqe"
             )
     return (_score_set(given.name, models, each, scale, baseline, pictures) for given, each in opened)
+
+
+def _trusts(typed: Collection[str], others: Callable[[str], bool], name: str) -> bool:
+    return name in typed or others(name)
 
 
 def _scoring_kind(models: Sequence[SavedModel], sets: Sequence[EvalSet]) -> type[SavedModel]:

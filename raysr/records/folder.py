@@ -117,12 +117,12 @@ class TrialFolder:
     @classmethod
     def holding(cls, file: StoredPath) -> "TrialFolder | None":
         """The trial in which a checkpoint or a weights file lies, if it lies in one."""
-        folders = (_parent(file), _parent(_parent(file)))
+        folders = (parent_of(file), parent_of(parent_of(file)))
         return next((cls(folder) for folder in folders if TRIAL_ID.fullmatch(folder.name)), None)
 
     @property
     def run(self) -> RunFolder:
-        return RunFolder(_parent(self.path))
+        return RunFolder(parent_of(self.path))
 
     @property
     def started(self) -> StoredPath:
@@ -189,7 +189,7 @@ def _matching(folder: StoredPath, pattern: str) -> dict[str, StoredPath]:
     return {match[1]: folder / match[0] for match in matches if match}
 
 
-def _parent(path: StoredPath) -> StoredPath:
+def parent_of(path: StoredPath) -> StoredPath:
     if path.parts:
         return StoredPath(path.root, path.parts[:-1])
     address, mark, options = path.root.partition("?") if path.local is None else (path.root, "", "")

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ValidationError
 
 from raysr.errors import InputError
 from raysr.records import migrate
-from raysr.records.folder import checkpoint_name as checkpoint_name
 from raysr.storage.paths import StoredPath
 
 ModelT = TypeVar("ModelT", bound=BaseModel)

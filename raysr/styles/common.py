@@ -1,14 +1,23 @@
 """Config sections and small functions that several styles share."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from raysr.config.fields import NonNegative
 from raysr.config.gates import GatedPart
 from raysr.losses.adversarial import AdversarialLoss
+from raysr.training.interface.style import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
+
+
+class BuiltInConfig(StyleConfig):
+    """What the built-in styles promise, and a style in general does not."""
+
+    builds_networks: ClassVar[bool] = False
+    takes_any_format: ClassVar[bool] = True
+    data_is_under_data: ClassVar[bool] = True
 
 
 class LossTerm(GatedPart):

@@ -34,7 +34,9 @@ def take_inventory(style: str) -> list[Group]:
     networks = [_group("networks", part) for part in parts if issubclass(part, NetworkConfig)]
     losses = [_group("losses", part) for part in parts if part.catalog.kind.endswith("loss")]
     scores = [
-        Entry(metric.name, metric.summary, _settings(config, metric.section) if metric.section else [])
+        Entry(
+            metric.name, metric.summary, _settings(config, metric.settings_key) if metric.settings_key else []
+        )
         for metric in config.metric_catalog
     ]
     added = _group("metrics", ScoreConfig)

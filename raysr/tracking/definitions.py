@@ -38,7 +38,7 @@ def load_definitions(content: bytes) -> tuple[dict[str, Any], list[str]]:
     """Also gives the names of the secrets that they were saved without, and that are not set here."""
     unpickler = _Unpickler(io.BytesIO(content))
     definitions = unpickler.load()
-    for each in unpickler.memo.copy().values():  # type: ignore[attr-defined]
+    for each in unpickler.memo.copy().values():
         if isinstance(each, BaseModel):  # one of raysr's sections may have gained keys since
             for name, field in type(each).model_fields.items():
                 if not field.is_required():

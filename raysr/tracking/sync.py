@@ -239,6 +239,7 @@ class Sync:
 
         if trial.error and folder.error.is_file():
             run.upload(ERROR_FILE, redact(folder.error.read().decode(errors="replace")).encode())
+        # These are MLflow's folders of artifacts, not the run's.
         for group, files in (("checkpoints", trial.checkpoints), ("weights", trial.weights)):
             for role, path in files.items():
                 # Weights are replaced under one name, so their checkpoint and step tell versions apart.
@@ -301,9 +302,8 @@ class Sync:
                 parent.upload(name, (self._folder / name).read())
 
     def _send_model(self, run: MlflowRun, record: RunRecord) -> None:
-        if (weights := record.best_weights(self._folder)) is None:
+        if (best := record.best) is None or (weights := record.best_weights(self._folder)) is None:
             return
-        best = next(trial for trial in record.trials if trial.id == record.best_trial)
         version = digest((record.id, best.id, record.shipped_step(best), record.best_score(best)))
         register_as = self._experiment.config.tracking.register_as
         tag, state = f"{UPLOADED}model", digest((version, register_as))

@@ -25,7 +25,7 @@ class Tracker(Listener):
 
     The listener's methods only take notes, so training never waits for MLflow. `on_run_id` is called on
     the thread with a trial's id (None for a sweep's parent) and the id of its MLflow run. `git_tags`
-    stands in for the commit of the experiment's folder.
+    replaces the commit of the experiment's folder.
     """
 
     def __init__(

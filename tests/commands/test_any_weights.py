@@ -46,6 +46,9 @@ def test_flags_are_overrides(raysr_command, train):
     )
     assert json.loads(keys.out) == {"set": "a"} | json.loads(flags)
     assert "scoring.border" in raysr_command("eval", "runs/tiny", "scoring.bordr=5", status=2).err
+    assert "Leave out one" in raysr_command("eval", "runs/tiny", "data.val={}", "--hr", photos, status=2).err
+    typed = ("--set", "{name: typed, type: 'tests.parts:Gradients'}", "--size", "8x8")
+    raysr_command("compare", "runs/tiny/t001/last.safetensors", *typed)  # what was typed needs no --trust
     assert "PSNR" in raysr_command("compare", "runs/tiny", "bicubic", "--size", "8x8", *TRUST).out
 
 

@@ -62,7 +62,7 @@ class Upscaler:
         model.require_lr_alone()
         if ensemble and isinstance(model, FolderUpscaler):
             raise InputError("a flipped burst is no longer RGGB, so leave out --ensemble")
-        network = self_ensemble(model.module) if ensemble else model.module
+        network: Network = self_ensemble(model.module) if ensemble else model.module
         if type(model.module) is Compact:
             self._overlap = Overlap(context=model.module.reach, fade=0, grid=1)
             if model.device.type == "cpu":

@@ -16,8 +16,7 @@ from raysr.networks.catalog import NetworkConfig
 from raysr.networks.generators.burstnet import BurstNet
 from raysr.styles.burst.data.kinds import TRAIN_KINDS, VAL_KINDS, BurstKind
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
-from raysr.styles.common import LossTerm
-from raysr.training.interface.style import StyleConfig
+from raysr.styles.common import BuiltInConfig, LossTerm
 from raysr.training.optim.optimizers import OptimizerConfig
 
 
@@ -91,7 +90,7 @@ class BurstScoringConfig(Section):
     """HR pixels left out on every side."""
 
 
-class BurstConfig(StyleConfig):
+class BurstConfig(BuiltInConfig):
     metric_catalog: ClassVar[Sequence[Metric]] = LINEAR_METRICS
 
     scale: Annotated[Count, Mark.SCORING] = 4

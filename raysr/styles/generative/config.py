@@ -17,10 +17,9 @@ from raysr.metrics.config import ScoreConfig
 from raysr.metrics.distributions import SUBSETS
 from raysr.metrics.extractors import ExtractorConfig
 from raysr.networks.catalog import NetworkConfig
-from raysr.styles.common import LossTerm
+from raysr.styles.common import BuiltInConfig, LossTerm
 from raysr.styles.generative.augment import AugmentConfig
 from raysr.styles.generative.catalogs import DATASETS, DISCRIMINATORS, GENERATORS, LOSSES, SUPPLIED_BY
-from raysr.training.interface.style import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
 TRAINING_SET = "real"
@@ -168,7 +167,7 @@ def check_needs_no_ground_truth(section: ScoreConfig) -> None:
         )
 
 
-class GenerativeConfig(StyleConfig):
+class GenerativeConfig(BuiltInConfig):
     metric_catalog: ClassVar[Sequence[Metric]] = DISTRIBUTION_METRICS
     metric_types: ClassVar[Sequence[str]] = ("niqe", "pyiqa")
 

@@ -24,17 +24,12 @@ class SeededGenerator:
     classes: int
     """0 for a generator that takes no class."""
 
-    def labels(self, positions: range, only: int | None = None) -> Tensor:
-        """The classes in turn, unless only one is wanted."""
-        in_turn = torch.arange(positions.start, positions.stop) % self.classes
-        return in_turn if only is None else torch.full_like(in_turn, only)
-
     @torch.no_grad()
-    def images(self, seed: int, purpose: str, positions: range, only: int | None = None) -> Tensor:
-        """NCHW images in [-1, 1], on the device."""
+    def images(self, seed: int, purpose: str, positions: range) -> Tensor:
+        """NCHW images in [-1, 1], on the device. The classes come in turn."""
         inputs = [normal_noise(seed, positions, purpose, self.noise_size)]
         if self.classes:
-            inputs.append(self.labels(positions, only))
+            inputs.append(torch.arange(positions.start, positions.stop) % self.classes)
         with seeded(self.device, seed, purpose, positions.start):  # it may draw noise of its own
             images: Tensor = self.network(*(tensor.to(self.device) for tensor in inputs))
         return images.float()

@@ -15,6 +15,7 @@ from raysr.losses.metric_library import is_from_library, takes_any_columns, take
 from raysr.metrics.catalog import RETRIEVAL_METRICS, Metric
 from raysr.metrics.config import ScoreConfig
 from raysr.metrics.retrieval import DEFAULT_METRICS, check_metric
+from raysr.styles.common import BuiltInConfig
 from raysr.styles.metric.data_config import MetricDataConfig, TrainFolders
 from raysr.styles.metric.parts import (
     BATCH,
@@ -24,7 +25,6 @@ from raysr.styles.metric.parts import (
     SelectorConfig,
     TrunkConfig,
 )
-from raysr.training.interface.style import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
 _PROXY_LOSSES = ("proxy_anchor", "proxy", "cosface", "arcface")
@@ -52,7 +52,7 @@ def refuse_image_metric(section: ScoreConfig) -> None:
         )
 
 
-class MetricConfig(StyleConfig):
+class MetricConfig(BuiltInConfig):
     accumulation_is_neutral: ClassVar[bool] = False
     metric_catalog: ClassVar[Sequence[Metric]] = RETRIEVAL_METRICS
     metric_types: ClassVar[Sequence[str]] = ()

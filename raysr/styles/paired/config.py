@@ -14,7 +14,7 @@ from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS, Metric
 from raysr.metrics.fidelity import Protocol
 from raysr.records.migrate import refuse_feature_distance
-from raysr.training.interface.style import StyleConfig
+from raysr.styles.common import BuiltInConfig
 
 if TYPE_CHECKING:
     TrainSet = TrainingKind
@@ -52,7 +52,7 @@ class PairedDataConfig(Section):
         return self
 
 
-class PairedConfig(StyleConfig):
+class PairedConfig(BuiltInConfig):
     metric_catalog: ClassVar[Sequence[Metric]] = IMAGE_METRICS
 
     scale: Annotated[Count, Mark.SCORING] = 4

@@ -12,21 +12,11 @@ import torch
 
 from raysr.errors import InputError, RunError
 from raysr.records.folder import TrialFolder
-from raysr.records.folder import checkpoint_name as checkpoint_name
 from raysr.records.formats import CHECKPOINT
 from raysr.storage.paths import StoredPath
 from raysr.weights.files import UnreadableFile, Weights
 
 log = logging.getLogger(__name__)
-
-
-def inherited_name(step: int) -> str:
-    """Under `pbt`: a copy of another trial's checkpoint, from which this trial continues."""
-    return f"checkpoints/inherited-{step:09d}.pt"
-
-
-def checkpoint_steps(trial: StoredPath) -> list[int]:
-    return TrialFolder(trial).checkpoint_steps()
 
 
 def encode_checkpoint(state: dict[str, Any]) -> bytes:

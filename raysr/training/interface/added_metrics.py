@@ -43,7 +43,7 @@ class AddedMetric(Metric):
         counted = {key: value for key, value in self.settings.items() if defaults.get(key) != value}
         counted["better"] = self.direction
         if self.section.checks_weights:
-            counted["weights"] = self._function.digest  # type: ignore[union-attr]
+            counted["weights"] = self._function.digest  # type: ignore[attr-defined]
         content = json.dumps(counted, sort_keys=True).encode()
         return {"settings": self.settings, "fingerprint": hashlib.sha256(content).hexdigest()[:16]}
 

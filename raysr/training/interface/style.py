@@ -48,6 +48,12 @@ class StyleConfig(Section):
 
     accumulation_is_neutral: ClassVar[bool] = True
     """False if `train.accumulate` changes what a loss compares. A resize then leaves it as it is."""
+    builds_networks: ClassVar[bool] = True
+    """Whether it can build a network without a section, which `train.weights` then starts."""
+    takes_any_format: ClassVar[bool] = False
+    """Whether its step is known to work in `channels_last` and in bf16, so that `auto` may choose them."""
+    data_is_under_data: ClassVar[bool] = False
+    """Whether its data depends only on `data`, `seed` and the keys of scoring."""
     scores: ClassVar[Mapping[str, str]] = {}
     """Short for `metric_catalog`: each score's name, and whether `higher` or `lower` is better."""
     metric_catalog: ClassVar[Sequence[Metric]] = ()
@@ -90,9 +96,6 @@ class StyleConfig(Section):
         """Those of the style's own metrics that this file asks for."""
         return self.metric_catalog
 
-    def added_metrics(self) -> dict[str, ScoreConfig]:
-        return {f"metrics.{name}": section for name, section in self.metrics.items()}
-
     def has_reference(self, set_name: str) -> bool:
         """Whether this validation set has a ground truth."""
         return True
@@ -133,7 +136,7 @@ class StyleConfig(Section):
 
     @model_validator(mode="after")
     def _check_weights(self) -> Self:
-        if self.train.weights and not is_reference(self.style):
+        if self.train.weights and not self.builds_networks:
             message = "is for a style of your own. Put `weights` in the section of each network."
             raise InputError(message, key="train.weights")
         return self
@@ -248,8 +251,6 @@ class StyleConfig(Section):
         steps = (*warmups, *(gate.first_step for gate in gates))
         return max((step for step in steps if step <= self.train.total_steps), default=0)
 
-    settled_step = warmed_up_step
-
 
 def may_continue(earlier: str, style: str) -> bool:
     """A user's style may have been renamed, or moved from a notebook into a module."""
@@ -259,7 +260,7 @@ def may_continue(earlier: str, style: str) -> bool:
 def computes_with_own_code(config: StyleConfig) -> bool:
     """Whether code of the user's own meets the tensors of a step, which may not suit its layout or type."""
     parts = (part for _, part in sections_in(config) if isinstance(part, Part) and part.is_user_code)
-    return is_reference(config.style) or any(part.catalog.kind not in _SEE_NO_ACTIVATIONS for part in parts)
+    return not config.takes_any_format or any(part.catalog.kind not in _SEE_NO_ACTIVATIONS for part in parts)
 
 
 def _declared_metrics(scores: object) -> list[Metric]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from raysr.config.composition import override
 from raysr.config.fields import sections_in
 from raysr.config.reader import Document, value_at
-from raysr.config.user_code import references_in
+from raysr.config.user_code import importing_only, references_in
 from raysr.config.validation import validate
 from raysr.config.variables import unset_variables
 from raysr.data.seeding import CPU, seeded
@@ -126,10 +126,11 @@ class StyleModel(SavedModel):
         edits = [(key, section, str(self.file)) for key, section in unsaved.items()]
         edits += [(key, value, f"override of {key}") for key, value in changes.items()]
         document = override(Document(self._known_keys, {(): str(self.file)}), edits)
-        config = validate(self.style.Config, document, folder=Path.cwd())
-        if not config.set_names():
-            raise self.refusal("score itself. Give its style an `evaluate`.")
-        style = self._build_style(config, self._training_data(config), self.device)
+        with importing_only(self.trusts, self.file):
+            config = validate(self.style.Config, document, folder=Path.cwd())
+            if not config.set_names():
+                raise self.refusal("score itself. Give its style an `evaluate`.")
+            style = self._build_style(config, self._training_data(config), self.device)
         self._fill(style)
         if not changes and (facts := style.all_facts) != {k: self.card.facts.get(k) for k in facts}:
             log.warning(f"The `facts` of {self.style.__name__} have changed since {self.file} was scored.")
