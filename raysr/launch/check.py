@@ -12,7 +12,6 @@ from raysr.launch.command import Command, check_folder
 from raysr.launch.estimate import Cost, describe_cost, kind_of
 from raysr.launch.opening.folder import ChangedFile, Opening, has_learned, new_record
 from raysr.launch.preflight import prepare
-from raysr.launch.site import ThisProcess
 from raysr.launch.stages import StageFolders
 from raysr.launch.stand_ins import Winners, rehearse_in_full, try_stages
 from raysr.models.load import default_device, load_content
@@ -59,14 +58,11 @@ def check_experiment(
                 f"  {line}" for line in _check(folders.command_for(stage, file), plan, scratch, networks)
             )
 
-    for name in finished:
+    for stage in (stage for stage in whole.stages.values() if stage.name in finished):
         assert folders is not None
-        with whole.naming_stage(name):
-            _prepare(
-                folders.command_for(whole.stages[name], whole.compose(whole.stages[name], finished)),
-                finished=True,
-            )
-        yield f"stage '{name}': It has finished."
+        with whole.naming_stage(stage.name):
+            _prepare(folders.command_for(stage, whole.compose(stage, finished)), finished=True)
+        yield f"stage '{stage.name}': It has finished."
     yield from try_stages(whole, finished, try_stage, sweep=command.options.sweep)
 
 
@@ -95,8 +91,7 @@ def _prepare(command: Command, *, finished: bool = False, anew: bool = False) ->
             opening = Opening(record, plan, resume_from=None, changed=False, defaults=DEFAULTS)
         else:
             opening = command.open_record(plan, finished=finished)
-        given = (experiment, opening, ThisProcess(), command.options, command.first_code)
-        return prepare(*given, finished=finished, rehearsing=False).sweep
+        return prepare(command, opening, finished=finished, rehearsing=False).sweep
 
 
 def _sweep_of(command: Command) -> tuple[Sweep, str]:

@@ -2,10 +2,10 @@
 
 import logging
 import traceback
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
@@ -14,8 +14,7 @@ from raysr.launch.opening.defaults import as_begun
 from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.launch.opening.folder import Opening, open_record
 from raysr.launch.opening.repair import repair_weights
-from raysr.launch.preflight import Preparation, prepare
-from raysr.launch.site import Site
+from raysr.launch.preflight import DeviceFor, prepare
 from raysr.models.trust import remember_run
 from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
@@ -38,15 +37,23 @@ from raysr.views.report.reporter import Reporter
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+Errand = Callable[[Experiment, DeviceFor], T]
+"""A check that the driver cannot make itself. It must be picklable, and write nothing to the run folder."""
+
 
 class Backend(Protocol):
     """Where trials train: in this process, or on Ray."""
 
+    @property
+    def has_data(self) -> bool:
+        """Whether this process sees the files that the trials will see."""
+
     def starting(self, command: "Command") -> AbstractContextManager[None]:
         """Get ready for one stage, before its folder is touched. The block holds all of that stage."""
 
-    def site(self, command: "Command") -> Site:
-        """Where its trials are tried beforehand."""
+    def run_errand(self, command: "Command", errand: Errand[T], finished: Collection[str] = ()) -> T:
+        """Call the errand with the data and the devices of training. The `finished` stages need none."""
 
     def train(self, driver: Driver) -> None:
         """Run the trials that remain."""
@@ -109,10 +116,6 @@ class Command:
             inherited=self.inherited,
         )
 
-    @property
-    def site(self) -> Site:
-        return self.backend.site(self)
-
 
 @contextmanager
 def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]:
@@ -132,18 +135,11 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
         check_folder(experiment)
         uri = command.tracking_uri()
         plan = checked_plan(experiment, sweep=command.sweep)
-
-        def prepared() -> Preparation:
-            opening = command.open_record(plan, finished=finished)
-            return prepare(
-                experiment, opening, command.site, command.options, command.first_code, finished=finished
-            )
-
         # A new run is checked before the lock, so that bad input leaves no folder behind.
-        ready = None if RunFolder(folder).has_record else prepared()
+        ready = None if RunFolder(folder).has_record else prepare(command, command.open_record(plan))
         with locked(folder, command.stop.ask):
             if ready is None or RunFolder(folder).has_record:
-                ready = prepared()
+                ready = prepare(command, command.open_record(plan, finished=finished), finished=finished)
             opening, sweep = ready.opening, ready.sweep
             repair_weights(experiment, opening.record)
             opening.write(experiment)

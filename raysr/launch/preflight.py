@@ -1,20 +1,21 @@
 """Refusing bad data, weights, checkpoints and styles before a run's folder is written."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from raysr.config.parts import paths_in
+from raysr.data.seeding import CPU
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.opening.changes import Inputs, compare_inputs
 from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.launch.opening.folder import Opening, has_learned
-from raysr.launch.site import DeviceFor, Site, ThisProcess
 from raysr.records.folder import FIRST_TRIAL, RunFolder, TrialFolder
 from raysr.records.result import RunRecord
 from raysr.records.scores import scored_alike
@@ -25,12 +26,17 @@ from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.device.precision import configured_device, release_memory
 from raysr.training.device.world import World
 from raysr.training.fingerprints import ChangedInputs, DataFingerprint
-from raysr.training.interface.style import Style
 from raysr.training.options import RunOptions, TrialOptions
 from raysr.training.rehearsal import rehearse
 from raysr.training.setup import Choices, TrialSetup
 
+if TYPE_CHECKING:
+    from raysr.launch.command import Command
+
 log = logging.getLogger(__name__)
+
+DeviceFor = Callable[[Experiment], torch.device]
+"""The device that a stage, or a file without stages, trains on."""
 
 
 @dataclass(frozen=True)
@@ -65,27 +71,21 @@ class _Findings:
 
 
 def prepare(
-    experiment: Experiment,
-    opening: Opening,
-    site: Site,
-    run: RunOptions,
-    first_code: CodeFingerprint,
-    *,
-    finished: bool = False,
-    rehearsing: bool = True,
+    command: "Command", opening: Opening, *, finished: bool = False, rehearsing: bool = True
 ) -> Preparation:
     """Builds each kind of trial once. A single run on one worker is rehearsed on that build.
 
     A run that is known to be `finished` does not try its failed trials again.
     """
-    folder, record = experiment.run_folder, opening.record
+    experiment, run, record = command.experiment, command.options, opening.record
+    folder = experiment.run_folder
     options = trial_options(record, folder, replace(run, resume_from=opening.resume_from))
     may_train = not finished and (run.accept_changes or not record.included or not record.included[0].done)
     alone = record.kind == "single" and experiment.config.resources.workers == 1
     # Callbacks from Python take no part, and need not be picklable for it.
     plain = replace(options, run=replace(options.run, callbacks={}))
     request = _Request(plain, rehearsing and alone and may_train, opening.changed or run.accept_changes)
-    inputs, found = _compare(experiment, record, site, first_code, request)
+    inputs, found = _compare(command, record, request)
     if inputs.changes:
         if not run.accept_changes:
             raise ChangedInputs(folder, inputs.changes)
@@ -97,9 +97,9 @@ def prepare(
     sweep = Sweep(experiment, record, opening.plan)
     if finished:
         sweep.remaining, record.status = {}, "finished"
-    if site.has_data:
+    if command.backend.has_data:
         kinds = _kinds(sweep.remaining, RunFolder(folder))
-        found |= _inspect_at(site, experiment, {t: kinds[t] for t in kinds if t not in found}, request)
+        found |= _inspect_each(command, {t: kinds[t] for t in kinds if t not in found}, request)
     remaining = {trial: found[trial] for trial in sweep.remaining if trial in found}
     _check_findings(experiment, remaining)
     rehearsed = remaining[FIRST_TRIAL].rehearsed if FIRST_TRIAL in remaining else None
@@ -112,26 +112,23 @@ def trial_options(record: RunRecord | None, folder: StoredPath, run: RunOptions)
     return TrialOptions(run, under_way=has_learned(record, folder), began_in_fp32=began_in_fp32)
 
 
-def input_changes(
-    experiment: Experiment, record: RunRecord, site: Site, first_code: CodeFingerprint
-) -> list[str]:
+def input_changes(command: "Command", record: RunRecord) -> list[str]:
     """A line for each file of code and each set that differs from what the run has learned with."""
-    return _compare(experiment, record, site, first_code, _Request(TrialOptions()))[0].changes
+    return _compare(command, record, _Request(TrialOptions()))[0].changes
 
 
-def _compare(
-    experiment: Experiment, record: RunRecord, site: Site, first_code: CodeFingerprint, request: _Request
-) -> tuple[Inputs, dict[str, _Findings]]:
+def _compare(command: "Command", record: RunRecord, request: _Request) -> tuple[Inputs, dict[str, _Findings]]:
+    experiment, first = command.experiment, command.first_code.files
     found: dict[str, _Findings] = {}
 
     def read(plan: Plan) -> dict[str, DataFingerprint]:
-        found.update(_inspect_at(site, experiment, plan, replace(request, comparing=True)))
+        found.update(_inspect_each(command, plan, replace(request, comparing=True)))
         return {trial: each.fingerprint for trial, each in found.items() if each.fingerprint}
 
     # The code as it was when the command began, since an edit does not reach what is imported.
     files = CodeFingerprint.of(experiment).files
-    code = CodeFingerprint(files={name: first_code.files.get(name, files[name]) for name in files})
-    return compare_inputs(experiment, record, code, read, accepting=request.options.run.accept_changes), found
+    code = CodeFingerprint(files={name: first.get(name, files[name]) for name in files})
+    return compare_inputs(experiment, record, code, read, accepting=command.options.accept_changes), found
 
 
 def _kinds(remaining: Plan, folder: RunFolder) -> Plan:
@@ -151,13 +148,14 @@ def _check_findings(experiment: Experiment, found: dict[str, _Findings]) -> None
             raise experiment.locate(scored_unlike(trial, every[0].facts, each.facts))
 
 
-def _inspect_at(site: Site, experiment: Experiment, plan: Plan, request: _Request) -> dict[str, _Findings]:
-    if site.has_data and not (request.rehearsing and plan):
-        site = ThisProcess()
-    return site.run(experiment, partial(_inspect_all, plan=plan, request=request), "the data")
+def _inspect_each(command: "Command", plan: Plan, request: _Request) -> dict[str, _Findings]:
+    errand = partial(_errand, plan=plan, request=request)
+    if command.backend.has_data and not (request.rehearsing and plan):
+        return errand(command.experiment, lambda _: CPU)
+    return command.backend.run_errand(command, errand)
 
 
-def _inspect_all(
+def _errand(
     experiment: Experiment, device_for: DeviceFor, plan: Plan, request: _Request
 ) -> dict[str, _Findings]:
     found = {}
@@ -166,7 +164,7 @@ def _inspect_all(
         if request.comparing and not all(Path(path).exists() for _, path in paths_in(trial.config)):
             continue
         with trial.locating_errors():
-            device = device_for(experiment) if request.rehearsing else torch.device("cpu")
+            device = device_for(experiment) if request.rehearsing else CPU
             with configured_device(device, trial.config.train.deterministic):
                 found[name] = _inspect(trial, trial.run_folder / name, device, request)
         release_memory(device)
@@ -175,9 +173,13 @@ def _inspect_all(
 
 def _inspect(trial: Experiment, folder: StoredPath, device: torch.device, request: _Request) -> _Findings:
     setup = TrialSetup.load(trial, World(device, alone=True), folder)
-    style = _rehearsed(setup, request.options) if request.rehearsing else setup.build()
-    if style is None:
-        return _inspect(trial, folder, torch.device("cpu"), replace(request, rehearsing=False))
+    try:
+        style = rehearse(setup, request.options).style if request.rehearsing else setup.build()
+    except Exception as error:
+        if isinstance(error, InputError) or not request.rehearsing:
+            raise
+        # The trial will meet this failure again, and then it is recorded.
+        return _inspect(trial, folder, CPU, replace(request, rehearsing=False))
     fingerprint = DataFingerprint.of(style, setup.data) if request.comparing else None
     unfit_checkpoint = None
     try:
@@ -190,13 +192,3 @@ def _inspect(trial: Experiment, folder: StoredPath, device: torch.device, reques
         unfit_checkpoint = str(trial.locate(error))
     rehearsed = setup.choices if request.rehearsing else None
     return _Findings(style.all_facts, fingerprint, rehearsed, unfit_checkpoint)
-
-
-def _rehearsed(setup: TrialSetup, options: TrialOptions) -> Style[Any] | None:
-    """None after a failure that is not the input's. The trial then meets it again, and it is recorded."""
-    try:
-        return rehearse(setup, options).style
-    except InputError:
-        raise
-    except Exception:
-        return None

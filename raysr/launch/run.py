@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from raysr.config.stages import Stage, StageFile
 from raysr.errors import RunError
@@ -67,7 +68,8 @@ def _run_in_own_folders(command: Command) -> Run:
         waiting = [stage for stage in experiment.stages.values() if stage.name not in finished]
         if len(waiting) > 1:  # the next one to train checks itself
             log.info("Checking the stages %s before any trains.", ", ".join(stage.name for stage in waiting))
-            rehearse_ahead(experiment, finished, command.site, sweep=command.sweep)
+            errand = partial(rehearse_ahead, finished=finished, sweep=command.sweep)
+            command.backend.run_errand(command, errand, finished)
         if not continuing:  # only now, so that bad input leaves no folder behind
             with experiment.locating_errors():
                 held.enter_context(locked(folder, command.stop.ask))

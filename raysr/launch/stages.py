@@ -107,7 +107,7 @@ class StageFolders:
                 ended = record.status == "finished" and not (difference or retried or lifted)
                 # Under other inputs it is scored again.
                 if ended and not later and command.options.accept_changes:
-                    ended = not input_changes(command.experiment, record, command.site, command.first_code)
+                    ended = not input_changes(command, record)
                 if ended and record.best:
                     finished[name] = as_trained(file.won_by(record.shipped_params(record.best)))
                 else:

@@ -5,15 +5,13 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import torch
 
 from raysr.config.stages import Stage, StageFile
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
-from raysr.launch.preflight import trial_options
-from raysr.launch.site import DeviceFor, Site
+from raysr.launch.preflight import DeviceFor, trial_options
 from raysr.launch.stages import as_trained
 from raysr.records.result import RunRecord
 from raysr.redaction import redact_values
@@ -37,12 +35,9 @@ TryStage = Callable[[Stage, StageFile, Plan, StoredPath], Iterable[str]]
 """Calls `rehearse_in_full` for each trial of the plan with this scratch folder, and gives lines to print."""
 
 
-def rehearse_ahead(whole: Experiment, finished: Winners, site: Site, *, sweep: bool) -> None:
-    """Rehearses each stage that has yet to train, where it will train."""
-    site.run(whole, partial(_rehearse_ahead, finished=finished, sweep=sweep), "the stages", finished)
+def rehearse_ahead(whole: Experiment, device_for: DeviceFor, finished: Winners, sweep: bool) -> None:
+    """Rehearses each stage that has yet to train."""
 
-
-def _rehearse_ahead(whole: Experiment, device_for: DeviceFor, finished: Winners, sweep: bool) -> None:
     def try_stage(stage: Stage, file: StageFile, plan: Plan, scratch: StoredPath) -> Iterable[str]:
         experiment = whole.experiment_of(file)
         with experiment.locating_errors():

@@ -9,7 +9,6 @@ from pydantic import BaseModel
 
 from raysr.config.composition import flatten, under_any
 from raysr.config.marks import Mark
-from raysr.config.user_code import is_reference
 from raysr.data.source import BatchSource
 from raysr.errors import InputError, some_of
 from raysr.records.folder import RunFolder
@@ -19,6 +18,7 @@ from raysr.records.scores import ScoreKey, metric_fingerprints, scored_alike
 from raysr.redaction import redact_values, without_secrets
 from raysr.storage.paths import StoredPath
 from raysr.training.interface.style import Style
+from raysr.training.interface.validated_style import ValidatedStyle
 from raysr.training.setup import TrialExperiment
 
 _TRAINING = "data.train"
@@ -133,7 +133,7 @@ def data_file(trial: TrialExperiment) -> StoredPath:
     """Trials share a file if they agree in all the keys that their data can depend on."""
     config, values = trial.config, flatten(without_secrets(trial.values))
     deciding = [f"metrics.{ScoreKey.parse(score).metric}" for score in config.objectives()]
-    if is_reference(config.style):  # its data can depend on any key
+    if not issubclass(trial.style, ValidatedStyle):  # its data can depend on any key
         ignored = (*config.marked(Mark.FREE, Mark.FOR_SWEEPS), "tune", "train.accumulate")
         keys = [key for key in values if not under_any(key, ignored)]
     else:

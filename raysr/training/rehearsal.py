@@ -1,5 +1,7 @@
 """Trying, on a style that is then thrown away, all that a trial would otherwise first meet hours in."""
 
+import copy
+import itertools
 import logging
 import math
 import time
@@ -11,7 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from raysr.config.fields import sections_in
 from raysr.config.gates import gates_in
+from raysr.config.parts import Part
+from raysr.errors import InputError
 from raysr.records.reports import Report
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint.checkpointer import Checkpointer
@@ -38,7 +43,6 @@ clock = time.perf_counter
 
 VALIDATION_SECONDS = 5
 """How long a rehearsal waits for a whole validation."""
-_REPEAT_TOLERANCE = {"cpu": 1e-6, "cuda": 1e-2}  # GPUs do not repeat exactly
 
 
 @dataclass(frozen=True)
@@ -82,13 +86,15 @@ def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | Non
     checkpointer = Checkpointer(style, first_calls=choices.first_calls)
     checkpointer.rehearse()
     try:
-        step_seconds = _repeat_step(setup, style, steps[-1])
+        step_seconds, repeats = _repeat_step(setup, style, steps[-1])
     except Exception as error:
         # A trial that is about to start can still run unbroken. Other ranks, though, would wait for this one.
         if scratch or setup.world.size > 1:
             raise
         log.warning("A step failed after a checkpoint was loaded, so this run may not continue: %r", error)
-        step_seconds = math.nan
+        step_seconds, repeats = math.nan, True
+    if setup.world.any(not repeats):
+        _report_unsaved_state(style, under_way=options.under_way)
     if scratch is None:
         return Rehearsal(style, len(setup.data), step_seconds)
     Callbacks(style)
@@ -143,29 +149,43 @@ def _time_other_format(setup: TrialSetup) -> dict[str, float] | None:
         return {"contiguous": seconds_a_step(style, setup.busiest_steps()[-1], batches)}
 
 
-def _repeat_step(setup: TrialSetup, style: Style[Any], step: int) -> float:
-    """Takes one step twice from the same saved state, and gives its shorter time.
-
-    Only state that was not saved can make the two differ, and that draws a note.
-    """
-    components, outcomes, seconds = style.components, [], []
+def _repeat_step(setup: TrialSetup, style: Style[Any], step: int) -> tuple[float, bool]:
+    """Takes one step twice from the same saved state. Gives its time, and whether it came out the same."""
+    components, device, outcomes, seconds = style.components, setup.world.device, [], []
     components.meter.take()
     saved = snapshot((components.state_dict(), style.state_dict()))
-    for _ in range(2):
-        parts, own = snapshot(saved)  # a loaded optimizer can keep the very tensors that it was given
-        components.load_state_dict(parts)
-        style.load_state_dict(own)
-        seconds.append(_timed_step(setup, style, step))
-        outcomes.append(_outcome(style))
-    tolerance = _REPEAT_TOLERANCE[components.device.type]
-    first, second = outcomes
-    if first.shape != second.shape or not first.allclose(second, tolerance, tolerance / 10, equal_nan=True):
-        log.warning(
-            f"A step of {type(style).__name__} gives another result when it is taken again from a "
-            "checkpoint, so a continued run would differ from an unbroken one. Keep all that a step changes, "
-            "such as a counter or a random generator, in a module's buffers or in the style's `state_dict`."
-        )
-    return min(seconds)
+    with closing(setup.stream(position=0, loaders=0)) as stream:
+        for batches in itertools.tee(stream):
+            parts, own = snapshot(saved)  # a loaded optimizer can keep the very tensors that it was given
+            components.load_state_dict(parts)
+            style.load_state_dict(own)
+            began, waited = clock(), stream.waited
+            take_step(style, step, map(copy.deepcopy, batches))
+            torch.get_device_module(device).synchronize(device)
+            seconds.append(clock() - began - (stream.waited - waited))
+            outcomes.append(_outcome(style))
+        loading = 0 if device.type == "cuda" else stream.waited  # beside a GPU, other processes load
+    (first, second), tolerance = outcomes, 1e-6 if _repeats_exactly(style) else 1e-2
+    alike = first.shape == second.shape and first.allclose(second, tolerance, tolerance / 10, equal_nan=True)
+    return min(seconds) + loading, alike
+
+
+def _repeats_exactly(style: Style[Any]) -> bool:
+    return style.components.device.type == "cpu" or style.config.train.deterministic is True
+
+
+def _report_unsaved_state(style: Style[Any], *, under_way: bool) -> None:
+    message = (
+        f"a step of {type(style).__name__} gives another result when it is taken again from a checkpoint, "
+        "so a continued run would differ from an unbroken one. Keep all that a step changes, such as a "
+        "counter or a random generator, in a module's buffers or in the style's `state_dict`."
+    )
+    # A network, loss or optimizer that the file imports is allowed to keep such state.
+    parts = (part for _, part in sections_in(style.config) if isinstance(part, Part) and part.is_user_code)
+    imported = any(part.catalog.kind not in ("dataset", "callback", "metric") for part in parts)
+    if _repeats_exactly(style) and not under_way and not imported:
+        raise InputError(message, key="style")
+    log.warning("%s", message)
 
 
 def _outcome(style: Style[Any]) -> Tensor:
@@ -175,16 +195,6 @@ def _outcome(style: Style[Any]) -> Tensor:
     weights = (each for network in components.networks.values() for each in network.parameters())
     trained = (each.detach() for each in weights if each.requires_grad and not is_lazy(each))
     return torch.tensor(losses + [each.abs().mean().item() for each in trained])
-
-
-def _timed_step(setup: TrialSetup, style: Style[Any], step: int) -> float:
-    device = setup.world.device
-    with closing(setup.stream(position=0, loaders=0)) as batches:
-        began = clock()
-        take_step(style, step, batches)
-        torch.get_device_module(device).synchronize(device)
-        # Beside a GPU, other processes load the data meanwhile.
-        return clock() - began - (batches.waited if device.type == "cuda" else 0)
 
 
 class _Deadline:

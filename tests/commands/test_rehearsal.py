@@ -105,9 +105,9 @@ def test_check_refuses_what_a_stored_run_would(raysr_command, tmp_path):
 def test_check_compares_a_stored_runs_images(raysr_command, tmp_path):
     write_images(tmp_path / "images")
     file = write_experiment(tmp_path, TINY | {"tracking": False})
-    data = "data.train={hr: images, patch: 16}"
+    data = "data.train={hr: images/hr, patch: 16}"
     raysr_command("train", file, data, "--local")
-    next((tmp_path / "images").iterdir()).unlink()
+    next((tmp_path / "images/hr").iterdir()).unlink()
     assert "data.train: removed" in raysr_command("check", file, data, status=2).err
     raysr_command("check", file, data, "--accept-changes")
 

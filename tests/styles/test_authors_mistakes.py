@@ -115,9 +115,9 @@ MISTAKES = {
     "nothing trains the network 'idle'": also(
         lambda self, _: self.components.add_network("idle", nn.Linear(1, 1))
     ),
+    "gives another result when it is taken again": {"step": counting},
 }
 DOUBTS = {
-    "gives another result when it is taken again": {"step": counting},
     "No updater trains all of the network 'idle'": also(
         lambda self, _: self.components.add_network("idle", nn.Linear(1, 1))
     )
@@ -310,19 +310,18 @@ def following(self):
         (torch.Generator, lambda self: torch.rand(1, generator=self.target)),
     ],
 )
-def test_an_unsaved_module_or_generator_that_a_step_depends_on_draws_a_note(mine, caplog, make, noise):
-    train(mine(holding("target", lambda _: make()) | moving(noise)))
-    assert "gives another result when it is taken again" in caplog.text
+def test_an_unsaved_module_or_generator_that_a_step_depends_on_is_refused(mine, make, noise):
+    with pytest.raises(raysr.InputError, match="gives another result when it is taken again"):
+        train(mine(holding("target", lambda _: make()) | moving(noise)))
 
 
 @pytest.mark.parametrize("whole", [True, False])
-def test_a_state_dict_is_judged_by_what_it_brings_back(mine, caplog, whole):
+def test_a_state_dict_is_judged_by_what_it_brings_back(mine, whole):
     members = {
         "state_dict": lambda self: {"count": self.count},
         "load_state_dict": lambda self, saved: vars(self).update(saved if whole else {}),
     }
-    train(mine(members | {"step": counting}))
-    assert ("gives another result" not in caplog.text) == whole
+    assert (complaint(mine(members | {"step": counting})) is None) == whole
 
 
 def test_a_run_under_way_goes_on_with_a_network_that_nothing_trains(mine, capsys):
@@ -330,6 +329,13 @@ def test_a_run_under_way_goes_on_with_a_network_that_nothing_trains(mine, capsys
     longer = mine(MISTAKES["nothing trains the network 'idle'"], "train.steps=2")
     assert raysr.run(longer, local=True, accept_changes=True).trials[0].steps == 2
     assert "No updater trains all of the network 'idle'" in capsys.readouterr().out
+
+
+def test_a_run_under_way_goes_on_with_state_that_is_not_saved(mine, capsys):
+    assert raysr.run(mine({}, "train.steps=1"), local=True).status == "finished"
+    longer = mine({"step": counting}, "train.steps=2")
+    assert raysr.run(longer, local=True, accept_changes=True).trials[0].steps == 2
+    assert "gives another result" in capsys.readouterr().out
 
 
 def test_check_loads_the_saved_model_again(mine, raysr_command, tmp_path):

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -13,9 +13,8 @@ from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.channel import TrialChannel
 from raysr.launch.backends.in_turn import run_in_turn
-from raysr.launch.command import Command
+from raysr.launch.command import Command, Errand, T
 from raysr.launch.driver import Driver
-from raysr.launch.site import Site, ThisProcess
 from raysr.records.reports import Ended
 from raysr.sweep import events as ev
 from raysr.sweep.resources import Allocation, Capacity
@@ -30,6 +29,8 @@ log = logging.getLogger(__name__)
 
 class LocalBackend:
     """Trains one trial at a time in this process."""
+
+    has_data = True
 
     def __init__(self) -> None:
         self._threads = torch.get_num_threads()
@@ -47,8 +48,9 @@ class LocalBackend:
         with restoring_settings():
             yield
 
-    def site(self, command: Command) -> Site:
-        return ThisProcess(self.take_device)
+    def run_errand(self, command: Command, errand: Errand[T], finished: Collection[str] = ()) -> T:
+        with restoring_settings():
+            return errand(command.experiment, self.take_device)
 
     def train(self, driver: Driver) -> None:
         worker = _Worker(driver, self)

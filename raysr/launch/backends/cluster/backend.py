@@ -1,15 +1,14 @@
 """Training on Ray. Its larger modules are imported late, while Ray is starting."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from importlib import import_module
 
 from raysr.launch.backends.cluster.session import Connection
 from raysr.launch.backends.in_turn import run_in_turn
-from raysr.launch.command import Command
+from raysr.launch.command import Command, Errand, T
 from raysr.launch.driver import Driver
-from raysr.launch.site import Site
 from raysr.records.folder import RunFolder
 from raysr.system.importing import without_collecting
 
@@ -23,6 +22,7 @@ class RayBackend:
     def __init__(self, address: str | None = None) -> None:
         self.address = address or os.environ.get("RAY_ADDRESS") or None
         self.connection = Connection(self.address)
+        self.has_data = self.connection.is_embedded
 
     @contextmanager
     def starting(self, command: Command) -> Iterator[None]:
@@ -54,7 +54,7 @@ class RayBackend:
                 # The pool waits for the one trial as it closes.
                 run_in_turn(driver, pool.capacity, pool.perform, work=lambda: None)
 
-    def site(self, command: Command) -> Site:
-        from raysr.launch.backends.cluster.errands import OnRay
+    def run_errand(self, command: Command, errand: Errand[T], finished: Collection[str] = ()) -> T:
+        from raysr.launch.backends.cluster.errands import run_errand
 
-        return OnRay(self.connection, command)
+        return run_errand(self.connection, command, errand, finished)

@@ -6,7 +6,7 @@ import os
 import pickle
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 import torch
@@ -20,57 +20,45 @@ from raysr.launch.backends.cluster.jobs.environment import is_submitted
 from raysr.launch.backends.cluster.room import usable_nodes
 from raysr.launch.backends.cluster.session import Connection
 from raysr.launch.backends.cluster.worker_pool import pickled_definitions
-from raysr.launch.command import Command
-from raysr.launch.site import Errand, ThisProcess
+from raysr.launch.command import Command, Errand, T
+from raysr.sweep.plan import Plan
 from raysr.sweep.resources import Allocation, capacity_for
 from raysr.sweep.schedulers import checked_plan
 from raysr.system.notices import forwarding_logs
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
+
+def run_errand(connection: Connection, command: Command, errand: Errand[T], finished: Collection[str]) -> T:
+    """On one worker, or in the driver for a run on this machine's CPU."""
+    experiment, stop, workers = command.experiment, command.stop, {}
+    gpus = experiment.config.resources.gpus_per_worker
+    on_cpu = gpus == 0 or (gpus is None and not torch.cuda.is_available())
+    # The driver must not use a GPU, since a process keeps some of its memory for good.
+    if connection.is_embedded and on_cpu and not experiment.has_stages:
+        return errand(experiment, lambda _: torch.device("cpu"))
+    with (
+        stop.catching_signals(patient=False),
+        connection.ready(),
+        stop.catching_signals(patient=False),  # starting Ray has replaced the handler of SIGTERM
+    ):
+        for name, stage in experiment.experiments.items():
+            if name not in finished:
+                with experiment.naming_stage(name), stage.locating_errors():
+                    plan = checked_plan(stage, sweep=command.sweep)
+                    workers[stage.name] = _worker_for(stage, plan, embedded=connection.is_embedded)
+        devices = {name: torch.device("cuda:0" if each.gpus else "cpu") for name, each in workers.items()}
+        largest = max(workers.values(), key=lambda worker: (worker.gpus, worker.cpus))
+        return _run_on(largest, experiment, lambda whole: errand(whole, lambda stage: devices[stage.name]))
 
 
-class OnRay:
-    """The site of a run on Ray: one worker, or the driver itself for a run on this machine's CPU."""
-
-    def __init__(self, connection: Connection, command: Command) -> None:
-        self._connection = connection
-        self._command = command
-        self.has_data = connection.is_embedded
-
-    def run(
-        self, experiment: Experiment, errand: Errand[T], subject: str, finished: Collection[str] = ()
-    ) -> T:
-        gpus = experiment.config.resources.gpus_per_worker
-        on_cpu = gpus == 0 or (gpus is None and not torch.cuda.is_available())
-        # The driver must not use a GPU, since a process keeps some of its memory for good.
-        if self.has_data and on_cpu and not experiment.has_stages:
-            return ThisProcess().run(experiment, errand, subject)
-        stop, workers = self._command.stop, {}
-        with (
-            stop.catching_signals(patient=False),
-            self._connection.ready(),
-            stop.catching_signals(patient=False),  # starting Ray has replaced the handler of SIGTERM
-        ):
-            for name, stage in experiment.experiments.items():
-                if name not in finished:
-                    with experiment.naming_stage(name), stage.locating_errors():
-                        workers[stage.name] = self._worker_for(stage)
-            devices = {name: torch.device("cuda:0" if each.gpus else "cpu") for name, each in workers.items()}
-            largest = max(workers.values(), key=lambda worker: (worker.gpus, worker.cpus))
-            return _run_on(
-                largest, experiment, lambda whole: errand(whole, lambda stage: devices[stage.name]), subject
-            )
-
-    def _worker_for(self, stage: Experiment) -> Allocation:
-        """What a worker of the first trial has. It also refuses a run whose workers could never fit."""
-        plan = checked_plan(stage, sweep=self._command.sweep)
-        capacity = capacity_for(stage, plan, len(plan), usable_nodes(stage, embedded=self.has_data))
-        return capacity.allocation(stage.for_trial(next(iter(plan.values()))).config.resources)
+def _worker_for(stage: Experiment, plan: Plan, *, embedded: bool) -> Allocation:
+    """What a worker of the first trial has. It also refuses a run whose workers could never fit."""
+    capacity = capacity_for(stage, plan, len(plan), usable_nodes(stage, embedded=embedded))
+    return capacity.allocation(stage.for_trial(next(iter(plan.values()))).config.resources)
 
 
-def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], T], subject: str) -> T:
+def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], T]) -> T:
     resources = experiment.config.resources
     job = (experiment.document, experiment.folder, pickled_definitions(experiment), errand, worker.cpus)
     asked = {"num_cpus": worker.cpus, "num_gpus": worker.gpus}
@@ -80,12 +68,12 @@ def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], 
         if not ray.wait([actor.ready.remote()], timeout=resources.max_wait)[0]:
             raise RunError(
                 f"no node had {worker.cpus:g} CPUs and {worker.gpus:g} GPUs free within "
-                f"`resources.max_wait`, to check {subject} on. Raise that, or run the command again."
+                "`resources.max_wait`, to check the run on. Raise that, or run the command again."
             )
         outcome: T | Exception
         notes, outcome = ray.get(actor.run.remote(*job))
     except RayError as failure:
-        raise RunError(f"the worker that checks {subject} failed: {failure}") from None
+        raise RunError(f"the worker that checks the run failed: {failure}") from None
     finally:
         ray.kill(actor)
     for note in notes:
