@@ -79,7 +79,7 @@ class Catalog:
             factory = pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
         else:
             raise InputError(
-                f"unknown {self.kind} '{name}'. {suggest(name, self.entries)} "
+                f"unknown {self.kind} '{name}'. {suggest(name, self.names())} "
                 "For a class of your own, write module:Class."
             )
         if not callable(factory):

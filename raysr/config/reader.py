@@ -117,7 +117,8 @@ class _Reader(yaml.SafeLoader):
         if mark:  # after `key:` a no-break space makes only the next line fail
             for index, line in enumerate(text.split("\n")[: mark.line + 1]):
                 if index >= mark.line - 1 and _NO_BREAK_SPACE in line.partition("#")[0]:
-                    return f"{self.source}{f':{index + 1}' * self.numbered}: {_RETYPE_SPACES}"
+                    where = f"{self.source}:{index + 1}" if self.numbered else self.source
+                    return f"{where}: {_RETYPE_SPACES}"
         begun = error.context_mark
         context = f" ({error.context}, from line {begun.line + 1})" if begun and self.numbered else ""
         return redact(f"{self.where(mark)}: not valid YAML: {error.problem}{context}.")
@@ -139,7 +140,8 @@ class _Reader(yaml.SafeLoader):
         values, worth = 0.0, [1.0]  # in a mapping, a key and its value count as one
         with suppress(yaml.YAMLError, UnicodeError):  # libyaml refuses some texts that PyYAML reads
             for event in yaml.parse(text, Loader=yaml.CSafeLoader):
-                values += worth[-1] * isinstance(event, yaml.NodeEvent)
+                if isinstance(event, yaml.NodeEvent):
+                    values += worth[-1]
                 if isinstance(event, yaml.CollectionStartEvent):
                     worth.append(0.5 if isinstance(event, yaml.MappingStartEvent) else 1.0)
                 elif isinstance(event, yaml.CollectionEndEvent):

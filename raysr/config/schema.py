@@ -10,6 +10,7 @@ import re
 import types
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
@@ -44,11 +45,8 @@ def any_of(*forms: Schema) -> Schema:
 
 def nullable(form: Schema) -> Schema:
     # A list of types gives editors plainer messages than alternatives do.
-    return form | {"type": [form["type"], "null"]} if _is_plain(form) else any_of(form, _NULL)
-
-
-def _is_plain(form: Schema) -> bool:
-    return isinstance(form.get("type"), str) and form != _NULL and "enum" not in form
+    is_plain = isinstance(form.get("type"), str) and form != _NULL and "enum" not in form
+    return form | {"type": [form["type"], "null"]} if is_plain else any_of(form, _NULL)
 
 
 def in_any_case(names: Iterable[str]) -> Schema:
@@ -62,17 +60,16 @@ def with_key(key: str, form: Schema) -> Schema:
     return {"type": "object", "required": [key], "properties": {key: form}}
 
 
-def _summary(thing: Any) -> str:
+def summary_of(thing: Any) -> str:
+    """The first paragraph of its docstring, on one line."""
     return " ".join(inspect.cleandoc(thing.__doc__ or "").partition("\n\n")[0].split())
 
 
 def _described(form: Schema, description: str | None, default: Any) -> Schema:
     notes: Schema = {"description": " ".join(description.split())} if description else {}
     if isinstance(default, str | int | float | tuple | list):
-        try:
+        with suppress(TypeError, ValueError):  # it holds objects, or is infinite
             notes["default"] = json.loads(json.dumps(default, allow_nan=False))
-        except (TypeError, ValueError):  # it holds objects, or is infinite
-            return form | notes
     return form | notes
 
 
@@ -160,14 +157,15 @@ class SchemaWriter:
             short = [keys[key] for key in model.short_for if key in keys]
             if short:  # editors complete a value from `anyOf`, and report a wrong key best from `then`
                 mapping = {"anyOf": [_MAPPING, *short], "if": _MAPPING, "then": mapping}
-            self.definitions[name] = _described(mapping, _summary(model), None)
+            self.definitions[name] = _described(mapping, summary_of(model), None)
         return self.reference(name)
 
     def _types(self, catalog: Catalog) -> Schema:
         names = catalog.names()
-        known = {"enum": names, "enumDescriptions": [_summary(catalog.find(name)) for name in names]}
+        known = {"enum": names, "enumDescriptions": [summary_of(catalog.find(name)) for name in names]}
         forms = [known, in_any_case(names)] if names else []
-        description = f"A built-in {catalog.kind}, " * bool(names) + "`module:Class` or `module:function`."
+        built_in = f"A built-in {catalog.kind}, " if names else ""
+        description = f"{built_in}`module:Class` or `module:function`."
         return {"description": description, **any_of(*forms, REFERENCE, _NULL)}
 
     def _arguments(self, catalog: Catalog, declared: list[str]) -> Schema:

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from raysr.config.variables import map_texts
 from raysr.errors import InputError
 from raysr.records.folder import RESULT_FILE, STAGE_LIST_FILE
 
@@ -73,14 +74,12 @@ def check_trusted(reference: str) -> None:
 
 def with_stand_ins(values: Any, trusted: Collection[str]) -> Any:
     """The values, with each `__main__:Name` replaced by a trusted `module:Name` of that name, if any."""
-    if isinstance(values, dict):
-        return {key: with_stand_ins(value, trusted) for key, value in values.items()}
-    if isinstance(values, list):
-        return [with_stand_ins(value, trusted) for value in values]
-    if isinstance(values, str) and values.startswith("__main__:"):
-        name = values.removeprefix("__main__")
-        return next((each for each in trusted if each.endswith(name) and each != values), values)
-    return values
+    stand_ins: dict[str, str] = {}
+    for reference in filter(is_reference, trusted):
+        module, _, name = reference.partition(":")
+        if module != "__main__":
+            stand_ins.setdefault(f"__main__:{name}", reference)
+    return map_texts(values, lambda text: stand_ins.get(text, text))
 
 
 def definitions_in_main(values: Any) -> dict[str, Any]:

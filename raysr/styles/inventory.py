@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from raysr.config.parts import Catalog, Part, named_parameters
+from raysr.config.schema import summary_of
 from raysr.metrics.config import ScoreConfig
 from raysr.metrics.extractors import ExtractorConfig
 from raysr.networks.catalog import NetworkConfig
@@ -68,13 +69,9 @@ def _group(topic: str, part: type[Part]) -> Group:
         f" (each also takes {', '.join(shared)})" if shared else ""
     )
     entries = [
-        Entry(name, _summary(catalog.find(name)), _arguments(catalog, name)) for name in catalog.entries
+        Entry(name, summary_of(catalog.find(name)), _arguments(catalog, name)) for name in catalog.entries
     ]
     return Group(topic, title, entries)
-
-
-def _summary(factory: Any) -> str:
-    return " ".join(inspect.cleandoc(factory.__doc__ or "").partition("\n\n")[0].split())
 
 
 def _arguments(catalog: Catalog, name: str) -> list[str]:

@@ -80,13 +80,12 @@ class Networks:
             return as_written(options) | weights
         counterpart = self._counterpart(options)
         if counterpart.name not in catalog.entries.keys() - {AUTO}:
-            options.refuse(
+            options.refuse_section(
                 "type",
                 f"there is no {catalog.kind} '{theirs}' here; `raysr list networks` has those that are. "
                 "To train it, name its class, as in `type: my_package.archs:MyNet`."
                 + (" If it is left out, the GAN loss goes with it." if side == "d" else ""),
             )
-            options.discard()
             return None
         if self.is_closed and theirs.lower() not in self.counterparts:
             options.note(
@@ -118,10 +117,14 @@ class Networks:
         }
 
 
-def ignore_discriminator(root: Options) -> None:
-    """For a file without a GAN loss."""
+def drop_half_a_gan(root: Options, discriminator: Any, losses: dict[str, Any]) -> Any:
+    """The discriminator, if it has a GAN loss. Where one of the two was refused, the other goes with it."""
+    if discriminator is not None and "adversarial" in losses:
+        return discriminator
+    losses.pop("adversarial", None)
     root.ignore("network_d")
     root.section("path", required=False).ignore("pretrain_network_d", "param_key_d", "strict_load_d")
+    return None
 
 
 def image_channels(root: Options) -> int:

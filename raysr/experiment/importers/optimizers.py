@@ -60,10 +60,9 @@ def _optimizer(options: Options) -> dict[str, Any]:
     if kind.lower() in _FROM_LIBRARIES:
         return as_written(options) | rate | {"type": options.located(_FROM_LIBRARIES[kind.lower()], "type")}
     if kind.lower() not in _BUILT_IN:
-        options.refuse(
+        options.refuse_section(
             "type", f"'{kind}' is not built in. Name its class as `module:Class`; left out, it becomes Adam."
         )
-        options.discard()
         return rate
     counterpart = Counterpart(kind.lower(), fixed=_NEUTRAL, unused=_IMPLEMENTATION_SWITCHES)
     return {"type": None} | rate | counterpart.translate(options, OPTIMIZERS)
@@ -118,10 +117,9 @@ def _scheduler(train: Options, linear_decays: bool) -> dict[str, Any]:
     if kind in _TORCH_SCHEDULERS:
         name = f"torch.optim.lr_scheduler:{_TORCH_SCHEDULERS[kind]}"
         return as_written(options) | {"type": options.located(name, "type")}
-    options.refuse(
+    options.refuse_section(
         "type", f"'{options.get('type')}' has no counterpart here. Without it, the rate is constant."
     )
-    options.discard()
     return {"type": "constant"}
 
 

@@ -123,6 +123,11 @@ class Options:
         self._usage.read.add((*self._path, key))
         self._usage.unsupported.append(self._document.describe((*self._path, key), message))
 
+    def refuse_section(self, key: str = "type", message: str | None = None) -> None:
+        """Refuses the whole section for one of its keys."""
+        self.refuse(key, message or f"'{self.get(key)}' has no counterpart here")
+        self.discard()
+
     @property
     def has_refusals(self) -> bool:
         """Whether any key of the file has been refused so far."""

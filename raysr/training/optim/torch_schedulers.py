@@ -17,8 +17,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from raysr.config.fields import Count
 from raysr.config.parts import Catalog, Factory, Part, named_parameters
-from raysr.config.user_code import is_reference
-from raysr.errors import InputError, suggest, under_key
+from raysr.errors import InputError, under_key
 
 SCHEDULED_KEYS = ("lr", "betas", "momentum", "weight_decay")
 """The settings of a parameter group that a scheduler can change."""
@@ -44,11 +43,6 @@ class CatalogWithTorch(Catalog):
 
     def find(self, name: str) -> Factory:
         known = next((each for each in _NAMES if each.lower() == name.lower()), None)
-        if known is None and not is_reference(name) and name.lower() not in self.entries:
-            raise InputError(
-                f"unknown {self.kind} '{name}'. {suggest(name, [*self.entries, *_NAMES])} "
-                "For one of your own, write module:Class or module:function."
-            )
         factory = getattr(lr_scheduler, known) if known else super().find(name)
         for refused, reason in _REFUSALS.items():
             # A subclass of LambdaLR that brings its own function is fine.

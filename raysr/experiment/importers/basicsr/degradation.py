@@ -26,12 +26,6 @@ DEGRADATION_KEYS = (
 )
 
 
-def ignore_degradation(root: Options, dataset: Options) -> None:
-    """For a file that switches it off."""
-    root.ignore(*DEGRADATION_KEYS)
-    dataset.ignore(*DEGRADATION_KEYS)
-
-
 def translate_degradation(root: Options, dataset: Options, model: str) -> dict[str, Any]:
     # Real-ESRGAN's queue mixes batches, since it resizes each batch as one. raysr resizes each sample.
     root.ignore("queue_size")
@@ -50,12 +44,9 @@ def _round(root: Options, dataset: Options, suffix: str) -> dict[str, Any]:
             "is left out: BasicSR ignores it and draws sizes from 7 to 21. Here `kernel_range` sets them.",
         )
     chances = kernel_chances(dataset, suffix)
+    in_order = [chances.get(shape, 0.0) for shape in KERNEL_SHAPES]
     return (
-        {
-            "kernel_prob": dataset.located(
-                [chances.get(shape, 0.0) for shape in KERNEL_SHAPES], f"kernel_prob{suffix}"
-            )
-        }
+        {"kernel_prob": dataset.located(in_order, f"kernel_prob{suffix}")}
         | {key: dataset.copy(key + suffix) for key in _KERNEL_KEYS}
         | {key: root.copy(key + suffix) for key in _MODEL_KEYS}
     )

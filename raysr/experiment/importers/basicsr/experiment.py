@@ -6,11 +6,7 @@ from typing import Any
 from raysr.config.fields import Count
 from raysr.experiment.importers import loop
 from raysr.experiment.importers.arguments import Counterpart
-from raysr.experiment.importers.basicsr.degradation import (
-    DEGRADATION_KEYS,
-    ignore_degradation,
-    translate_degradation,
-)
+from raysr.experiment.importers.basicsr.degradation import DEGRADATION_KEYS, translate_degradation
 from raysr.experiment.importers.basicsr.losses import translate_losses
 from raysr.experiment.importers.basicsr.model import USM_SWITCHES, Model, find_model
 from raysr.experiment.importers.datasets import (
@@ -21,7 +17,7 @@ from raysr.experiment.importers.datasets import (
     pairs,
     validation_sets,
 )
-from raysr.experiment.importers.networks import Networks, ignore_discriminator, image_channels
+from raysr.experiment.importers.networks import Networks, drop_half_a_gan, image_channels
 from raysr.experiment.importers.optimizers import translate_optimizers
 from raysr.experiment.importers.options import REQUIRED, Options
 from raysr.experiment.importers.scoring import translate_scoring
@@ -82,10 +78,7 @@ def translate(root: Options, folder: Path) -> dict[str, Any]:
     patch, batch = training["patch"].value, _global_batch(dataset, gpus)
     discriminator = NETWORKS.discriminator(root, patch, folder) if model.is_adversarial else None
     losses = translate_losses(root, model, elements=batch.value // max(gpus, 1) * channels * patch**2)
-    if discriminator is None or "adversarial" not in losses:  # one was refused, and the other goes with it
-        discriminator = None
-        ignore_discriminator(root)
-        losses.pop("adversarial", None)
+    discriminator = drop_half_a_gan(root, discriminator, losses)
     metrics = root.section("val", required=False).section("metrics", required=False)
     precision = loop.precision(train if "use_amp" in train else root)  # only forks have it
     values = heading | {
@@ -109,8 +102,9 @@ def translate(root: Options, folder: Path) -> dict[str, Any]:
 def _leave_out_idle_keys(root: Options, model: Model) -> None:
     """Only known keys can be idle, since forks also change BasicSR's own classes without renaming them."""
     dataset = root.section("datasets").section("train")
-    if not model.degrades and model.name.startswith("RealESR"):
-        ignore_degradation(root, dataset)
+    if not model.degrades and model.name.startswith("RealESR"):  # the file switches it off
+        root.ignore(*DEGRADATION_KEYS)
+        dataset.ignore(*DEGRADATION_KEYS)
     root.ignore("gt_size", "tile")
     if model.is_fork:
         _check_sharpening(root, model)

@@ -5,7 +5,7 @@ from typing import Any
 from raysr.config.fields import NonNegative
 from raysr.experiment.importers.arguments import Counterpart
 from raysr.experiment.importers.basicsr.model import Model
-from raysr.experiment.importers.losses import adversarial, refuse_loss, weight
+from raysr.experiment.importers.losses import adversarial, weighted
 from raysr.experiment.importers.options import REQUIRED, Options
 from raysr.losses.catalog import LOSSES
 
@@ -29,14 +29,18 @@ def translate_losses(root: Options, model: Model, *, elements: int) -> dict[str,
         if section is not None:
             losses[name] = options.located(section | {"sharpen": sharpened or None})
 
+    def add_weighted(name: str, options: Options, known: dict[str, Counterpart], switch: str | None) -> None:
+        loss = known.get(options.get("type", str))
+        if loss is None:
+            options.refuse_section()
+        add(name, options, weighted(options, loss, elements) if loss else None, switch)
+
     for name, known in {"pixel": _PIXEL_LOSSES, "fft": {"FFTLoss": _PIXEL_LOSSES["FFTLoss"]}}.items():
         if f"{name}_opt" in train:
-            options = train.section(f"{name}_opt")
-            add(name, options, _weighted(options, known, elements), "l1_gt_usm")
+            add_weighted(name, train.section(f"{name}_opt"), known, "l1_gt_usm")
     ldl = train.spelling("ldl_opt", "artifacts_opt")
     if ldl in train and (model.is_fork or model.name == "RealESRGANModel"):  # BasicSR's others ignore it
-        options = train.section(ldl)
-        add("ldl", options, _weighted(options, {"L1Loss": Counterpart("ldl")}, elements), None)
+        add_weighted("ldl", train.section(ldl), {"L1Loss": Counterpart("ldl")}, None)
     if "perceptual_opt" in train:
         options = train.section("perceptual_opt")
         for name, section in _on_features(options).items():
@@ -44,14 +48,10 @@ def translate_losses(root: Options, model: Model, *, elements: int) -> dict[str,
     if model.is_adversarial:
         options = train.section("gan_opt")
         if options.get("type", str) == "GANLoss":
-            add(
-                "adversarial",
-                options,
-                adversarial(options, relativistic=model.name == "ESRGANModel"),
-                "gan_gt_usm",
-            )
+            section = adversarial(options, relativistic=model.name == "ESRGANModel")
+            add("adversarial", options, section, "gan_gt_usm")
         else:
-            refuse_loss(options)
+            options.refuse_section()
     # Forks add losses to BasicSR's own models too, without renaming those.
     others = [key for key in train.unread() if key not in _BASICSRS and train.is_loss(key)]
     train.refuse_switched_on(others)
@@ -69,20 +69,12 @@ def _is_sharpened(root: Options, model: Model, switch: str) -> bool:
     return bool(model.degrades and root.get("gt_usm", bool))
 
 
-def _weighted(options: Options, known: dict[str, Counterpart], elements: int) -> dict[str, Any] | None:
-    if (kind := options.get("type", str)) not in known:
-        refuse_loss(options)
-        return None
-    share = {"type": None, "weight": weight(options, known[kind].name, elements)}
-    return share | known[kind].translate(options, LOSSES)
-
-
 def _on_features(options: Options) -> dict[str, dict[str, Any]]:
     if options.get("type", str) != "PerceptualLoss":
-        refuse_loss(options)
+        options.refuse_section()
         return {}
     if options.get("criterion", str, "l1") not in ("l1", "l2"):
-        refuse_loss(options, "criterion")
+        options.refuse_section("criterion")
         return {}
     weights = {
         name: options.get(f"{name}_weight", NonNegative, default)

@@ -7,7 +7,7 @@ from raysr.config.fields import Count, Natural, Positive
 from raysr.experiment.importers import loop
 from raysr.experiment.importers.arguments import Counterpart
 from raysr.experiment.importers.datasets import LOADER_KEYS, dataset_type, images, validation_sets
-from raysr.experiment.importers.networks import Networks, ignore_discriminator, image_channels
+from raysr.experiment.importers.networks import Networks, drop_half_a_gan, image_channels
 from raysr.experiment.importers.optimizers import translate_optimizers
 from raysr.experiment.importers.options import Options
 from raysr.experiment.importers.redux.degradation import (
@@ -79,10 +79,7 @@ def translate(root: Options, folder: Path) -> dict[str, Any]:
     patch = pairs["patch"].value
     discriminator = NETWORKS.discriminator(root, patch, folder) if has_gan_loss(train) else None
     losses = translate_losses(train, elements=each * channels * patch**2)
-    if discriminator is None or "adversarial" not in losses:  # one was refused, and the other goes with it
-        discriminator = None
-        ignore_discriminator(root)
-        losses.pop("adversarial", None)
+    discriminator = drop_half_a_gan(root, discriminator, losses)
     clip = train.copy("grad_clip_max_norm", Positive, 100) if train.get("grad_clip", bool, False) else None
     accumulate = dataset.get("accum_iter", Count, 1)
     batch = dataset.located(each * accumulate * max(gpus, 1), "batch_size_per_gpu")

@@ -5,9 +5,8 @@ from typing import Any
 from raysr.config.fields import NonNegative, Number
 from raysr.config.user_code import is_reference
 from raysr.experiment.importers.arguments import Counterpart, as_written
-from raysr.experiment.importers.losses import adversarial, refuse_loss, weight
+from raysr.experiment.importers.losses import adversarial, weighted
 from raysr.experiment.importers.options import Options, as_name
-from raysr.losses.catalog import LOSSES
 
 _PERCEPTUAL = Counterpart(
     "perceptual",
@@ -84,8 +83,8 @@ def _switched_on(train: Options) -> list[Options]:
 
 def _loss(options: Options, kind: str, elements: int) -> dict[str, Any] | None:
     if options.get("loss_weight", Number) < 0:
-        refuse_loss(
-            options, "loss_weight", "a negative weight compares with the enlarged input, as no loss here does"
+        options.refuse_section(
+            "loss_weight", "a negative weight compares with the enlarged input, as no loss here does"
         )
         return None
     if is_reference(kind):
@@ -93,17 +92,13 @@ def _loss(options: Options, kind: str, elements: int) -> dict[str, Any] | None:
     if kind.lower() == "ganloss":
         return adversarial(options)
     if kind.lower() not in _LOSSES:
-        refuse_loss(options)
+        options.refuse_section()
         return None
     counterpart = _LOSSES[kind.lower()]
     if counterpart is _PERCEPTUAL and options.peek("criterion") not in ("charbonnier", "l1"):
-        refuse_loss(options, "criterion", "can only be charbonnier or l1 here. Left out, it means pd+l1.")
+        options.refuse_section("criterion", "can only be charbonnier or l1 here. Left out, it means pd+l1.")
         return None
-    share = {
-        "type": None,
-        "weight": weight(options, counterpart.name, elements, _factor(options, counterpart.name)),
-    }
-    return share | counterpart.translate(options, LOSSES)
+    return weighted(options, counterpart, elements, _factor(options, counterpart.name))
 
 
 def _factor(options: Options, name: str) -> float:
