@@ -48,8 +48,8 @@ def translate_losses(root: Options, model: Model, *, elements: int) -> dict[str,
     if model.is_adversarial:
         options = train.section("gan_opt")
         if options.get("type", str) == "GANLoss":
-            section = adversarial(options, relativistic=model.name == "ESRGANModel")
-            add("adversarial", options, section, "gan_gt_usm")
+            gan = adversarial(options, relativistic=model.name == "ESRGANModel")
+            add("adversarial", options, gan, "gan_gt_usm")
         else:
             options.refuse_section()
     # Forks add losses to BasicSR's own models too, without renaming those.
