@@ -56,9 +56,7 @@ class FlowMatching(raysr.Style):
         sampling_steps: int = 16
         optimizer: raysr.OptimizerConfig = raysr.OptimizerConfig()
 
-    class Model(raysr.StyleModel):
-        """Lets `raysr sample` write digits."""
-
+    class Model(raysr.StyleModel):  # for `raysr sample`
         class_names = tuple("0123456789")
 
         def sample(self, seed, positions, labels):

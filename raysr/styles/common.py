@@ -17,7 +17,6 @@ class BuiltInConfig(StyleConfig):
 
     builds_networks: ClassVar[bool] = False
     takes_any_format: ClassVar[bool] = True
-    data_is_under_data: ClassVar[bool] = True
 
 
 class LossTerm(GatedPart):

@@ -24,7 +24,7 @@ def blend_models(first: SavedModel, second: SavedModel, weight: float) -> SavedM
     """A model on the CPU whose weights are `weight` of the way from the first's to the second's."""
     if isinstance(first, Bicubic) or isinstance(second, Bicubic):
         raise InputError("bicubic has no weights to blend")
-    first, second = first.as_network() or first, second.as_network() or second
+    first, second = first.as_network(), second.as_network()
     for model in (first, second):
         model.module.cpu()
     _check_alike(first, second)

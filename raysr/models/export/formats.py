@@ -27,6 +27,7 @@ from raysr.networks.resemblance import warning_if_unlike
 from raysr.records.card import ModelCard
 from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath
+from raysr.styles.catalog import SINGLE_UPSCALER_STYLE
 from raysr.training.interface.saved_model import SavedModel, Upscaling
 from raysr.weights.files import encode_pth, encode_weights
 from raysr.weights.layouts import as_basicsr_rcan
@@ -58,7 +59,7 @@ def export_model(model: SavedModel, target: StoredPath, options: OnnxOptions = _
         model.require_lr_alone()
         inputs = [[photo_like(model.channels, (1, *options.size))]] if options.size else usual_inputs(model)
         reference = Reference.of(model, inputs, warning_if_unlike(model.module, str(model.file)))
-        model = model.as_network() or model
+        model = model.as_network()
     elif options.size:
         raise model.refusal("take images of any size. Leave out --size.")
     else:
@@ -108,7 +109,7 @@ def _pth(model: SavedModel, reference: Reference) -> tuple[bytes, list[str]]:
         raise model.refusal(
             "enlarge single images, as programs that read a .pth expect. Use .onnx or .safetensors."
         )
-    if model.as_network() is None:
+    if model.card.style != SINGLE_UPSCALER_STYLE:
         raise InputError(
             f"{model.file} is a chain of steps or a style's own module, which a .pth cannot hold. "
             "Use .onnx or .safetensors."

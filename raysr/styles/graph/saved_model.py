@@ -70,11 +70,11 @@ class GraphModel(ImageUpscaler):
             )
         return super().state_in(networks)
 
-    def as_network(self) -> SavedModel | None:
+    def as_network(self) -> SavedModel:
         sections = [injector["section"] for injector in self.saved.graph.injectors]
         alone = len(sections) == 1 and sections[0]["type"] == "generator"
         if not alone or len(sections[0]["in"]) != 1 or len(sections[0]["out"]) > 1 or self.further_inputs:
-            return None
+            return self
         name = sections[0]["generator"]
         kept = self.card.model_dump(exclude={"networks", "graph"})
         kept |= {

@@ -75,9 +75,6 @@ class ImageUpscaler(SavedModel):
         further = [TensorSignature(each.name, tuple(each.shape), each.dtype) for each in self.further_inputs]
         return [TensorSignature("lr", images), *further], TensorSignature("hr", images)
 
-    def as_network(self) -> SavedModel | None:
-        return self
-
     def scored_with(self) -> dict[str, Any]:
         return {f"scoring.{key}": self.protocol[key] for key in Protocol.model_fields if key in self.protocol}
 

@@ -185,9 +185,9 @@ class SavedModel(ABC):
         with torch.no_grad(), in_mode(folding, training=True):
             return copy.deepcopy(self.module.state_dict()) if folding else self.module.state_dict()
 
-    def as_network(self) -> "SavedModel | None":
-        """The model as one plain upscaling network, which other programs can know; None if it is not."""
-        return None
+    def as_network(self) -> "SavedModel":
+        """The model without what wraps its one network, so that other programs can know it."""
+        return self
 
     @property
     def protocol(self) -> dict[str, Any]:

@@ -52,8 +52,6 @@ class StyleConfig(Section):
     """Whether it can build a network without a section, which `train.weights` then starts."""
     takes_any_format: ClassVar[bool] = False
     """Whether its step is known to work in `channels_last` and in bf16, so that `auto` may choose them."""
-    data_is_under_data: ClassVar[bool] = False
-    """Whether its data depends only on `data`, `seed` and the keys of scoring."""
     scores: ClassVar[Mapping[str, str]] = {}
     """Short for `metric_catalog`: each score's name, and whether `higher` or `lower` is better."""
     metric_catalog: ClassVar[Sequence[Metric]] = ()
