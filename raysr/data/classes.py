@@ -4,7 +4,7 @@ import copy
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -90,11 +90,18 @@ class LabelledImages:
         return [to_planes(pixels).digest.hex() for pixels in self.images]
 
     @property
+    def paths(self) -> list[str]:
+        """Images that are no files have their names."""
+        return (
+            [str(file.path) for file in self.images.files]
+            if isinstance(self.images, ImageSet)
+            else self.names
+        )
+
+    @property
     def by_digest(self) -> dict[str, str]:
-        """Each image's path or name by the hash of its pixels, as `refuse_overlap` takes a set."""
-        if isinstance(self.images, ImageSet):
-            return self.images.by_digest
-        return dict(zip(self.digests, self.names, strict=True))
+        """Each image's path by the hash of its pixels, as `refuse_overlap` takes a set."""
+        return dict(zip(self.digests, self.paths, strict=True))
 
     @property
     def named_digests(self) -> list[tuple[str, str]]:
@@ -147,11 +154,12 @@ def open_classes(
         location = _split_folder(location, split)
     if location.lower().startswith("builtin:") and not location.lower().startswith("builtin:photos"):
         return _open_digits(location.lower(), channels, classes)
-    images = ImageSet(ImageFolder(location, extensions=extensions, held_out=held_out), channels=channels)
+    folder = ImageFolder(location, extensions=extensions, held_out=held_out)
+    images = ImageSet([folder.listing], channels=channels)
     level = depth or 1
     if classes is not None:
-        images = images.select(_within_folders(classes, [file.name for file in images.files], level))
-    images = images.checked(1, "", skip_bad=skip_bad)
+        images = images.select(_within_folders(classes, images.files, level))
+    images = images.checked(skip_bad=skip_bad)
     names = [file.name for file in images.files]
     loose = [name for name in names if name.count("/") < level]
     if (len(loose) == len(names) and level == 1) or not by_folder:
@@ -230,26 +238,22 @@ def _split_folder(location: str, split: str) -> str:
     raise InputError(f"{location} has no folder '{split}'. {advice}", key="split")
 
 
-def _within(classes: ClassRange, labels: Sequence[str]) -> list[int]:
-    """The indices of the images of these classes."""
+def _within(classes: ClassRange, labels: Iterable[str]) -> set[str]:
+    """The names of these classes."""
     ordered = sorted(set(labels), key=_numbers_by_value)
     if classes[1] > len(ordered):
         raise InputError(
             f"there are only {len(ordered):,} classes. They are counted from 1, whatever they are called.",
             key="classes",
         )
-    chosen = set(ordered[classes[0] - 1 : classes[1]])
-    return [index for index, label in enumerate(labels) if label in chosen]
+    return set(ordered[classes[0] - 1 : classes[1]])
 
 
-def _within_folders(classes: ClassRange, names: Sequence[str], depth: int) -> list[int]:
+def _within_folders(classes: ClassRange, files: Sequence[ImageFile], depth: int) -> list[ImageFile]:
     """Images beside the class folders count as no class, and are kept so that they can be refused."""
-    inside = [index for index, name in enumerate(names) if name.count("/") >= depth]
-    if not inside:
-        return _within(classes, [_ONLY_CLASS] * len(names))
-    chosen = _within(classes, [_class_folder(names[index], depth) for index in inside])
-    loose = [index for index, name in enumerate(names) if name.count("/") < depth]
-    return sorted([*(inside[place] for place in chosen), *loose])
+    inside = {file: _class_folder(file.name, depth) for file in files if file.name.count("/") >= depth}
+    chosen = _within(classes, inside.values() or [_ONLY_CLASS])
+    return [file for file in files if file not in inside or inside[file] in chosen]
 
 
 def _numbers_by_value(name: str) -> tuple[list[str | int], str]:
@@ -262,7 +266,8 @@ def _open_listed(
 ) -> LabelledImages:
     rows = _in_folder_order(listed.rows_of(split))
     if classes is not None:
-        rows = [rows[index] for index in _within(classes, [row.label for row in rows])]
+        chosen = _within(classes, (row.label for row in rows))
+        rows = [row for row in rows if row.label in chosen]
     by_path: dict[str, Row] = {}
     for row in rows:
         if (first := by_path.setdefault(row.path, row)) is not row:
@@ -272,7 +277,7 @@ def _open_listed(
     label = f"{listed.file} in {folder.place}" + (f", {split.lower()}" if split else "")
     label += ", classes {}-{}".format(*classes) if classes else ""
     images = ImageSet([Listing(label, _find_files(folder, rows, listed, skip_bad))], channels=channels)
-    images = images.checked(1, "", skip_bad=skip_bad)
+    images = images.checked(skip_bad=skip_bad)
     rows = [by_path[file.name] for file in images.files]
     found = LabelledImages(images, [row.path for row in rows], [row.label for row in rows], by_name=False)
     for name, cells in listed.columns.items():
@@ -329,9 +334,9 @@ def _open_digits(location: str, channels: int, within: ClassRange | None) -> Lab
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    rows = np.flatnonzero(np.isin(digits.target, _DIGITS[location]))
-    if within is not None:
-        rows = rows[_within(within, [str(digit) for digit in digits.target[rows]])]
+    names = {str(digit) for digit in _DIGITS[location]}
+    chosen = _within(within, names) if within else names
+    rows = np.flatnonzero([str(digit) in chosen for digit in digits.target])
     grey = np.rint(digits.images[rows] * (255 / _DIGITS_WHITE)).astype(np.uint8)
     pixels = grey[..., None].repeat(channels, axis=3)
     pixels.flags.writeable = False

@@ -2,8 +2,9 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -20,14 +21,11 @@ Transform = Callable[[np.ndarray], np.ndarray]
 
 
 def open_images(
-    location: str | os.PathLike[str] | ImageFolder,
-    *,
-    channels: int = 3,
-    min_size: int = 1,
-    skip_bad: bool = False,
+    location: str | os.PathLike[str], *, channels: int = 3, min_size: int = 1, skip_bad: bool = False
 ) -> "ImageSet":
     """Opens a folder of images. Those that are unreadable or under `min_size` a side are reported."""
-    return ImageSet(location, channels=channels).checked(min_size, "Use larger images.", skip_bad=skip_bad)
+    images = ImageSet([ImageFolder(location).listing], channels=channels)
+    return images.checked(min_size, "Use larger images.", skip_bad=skip_bad)
 
 
 class ImageSet:
@@ -36,12 +34,7 @@ class ImageSet:
     A new set still includes its unreadable files. `open_images` returns a checked one.
     """
 
-    def __init__(
-        self, source: str | os.PathLike[str] | ImageFolder | list[Listing], *, channels: int = 3
-    ) -> None:
-        if isinstance(source, str | os.PathLike):
-            source = ImageFolder(source)
-        listings = [source.listing] if isinstance(source, ImageFolder) else source
+    def __init__(self, listings: list[Listing], *, channels: int = 3) -> None:
         self.channels = channels
         self.files = [file for listing in listings for file in listing.files]
         self._entries = [_decoded(listing, channels) for listing in listings if listing.files]
@@ -82,32 +75,33 @@ class ImageSet:
         return [digest.hex() for digest in self._records()["digest"].tolist()]
 
     @property
-    def by_digest(self) -> dict[str, str]:
-        """Each image's path by the hash of its pixels, as `refuse_overlap` takes a set."""
-        return {digest: str(file.path) for digest, file in zip(self.digests, self.files, strict=True)}
+    def sizes_by_file(self) -> dict[ImageFile, list[int]]:
+        return dict(zip(self.files, self.sizes.tolist(), strict=True))
 
-    def problems(self, min_size: int, advice: str) -> dict[int, Problem | str]:
-        """Why images cannot be used, by index. `advice` is for those under `min_size` a side."""
+    def problems(self, min_size: int, advice: str) -> dict[Path, Problem | str]:
+        """Why images cannot be used. `advice` is for those under `min_size` a side."""
         sizes, needed = self.sizes, f"smaller than the {min_size}x{min_size} needed"
-        return {
-            index: self._entries[self._parts.item(index)].pack.problems.get(self._rows.item(index))
-            or Problem(f"is {sizes[index, 1]}x{sizes[index, 0]}, {needed}", advice)
-            for index in np.flatnonzero(sizes.min(axis=1) < max(min_size, 1)).tolist()
-        }
+        problems: dict[Path, Problem | str] = {}
+        for index in np.flatnonzero(sizes.min(axis=1) < max(min_size, 1)).tolist():
+            unreadable = self._entries[self._parts.item(index)].pack.problems.get(self._rows.item(index))
+            too_small = Problem(f"is {sizes[index, 1]}x{sizes[index, 0]}, {needed}", advice)
+            problems[self.files[index].path] = unreadable or too_small
+        return problems
 
-    def checked(self, min_size: int, advice: str, *, skip_bad: bool) -> Self:
-        """The usable images, after reporting the others."""
+    def checked(
+        self, min_size: int = 1, advice: str = "", *, skip_bad: bool, also: Mapping[Path, Problem | str] = {}
+    ) -> Self:
+        """The usable images, after reporting the others. `also` has problems of files that are not here."""
         problems = self.problems(min_size, advice)
-        by_path = {self.files[index].path: problem for index, problem in problems.items()}
-        report_problems(by_path, usable=len(self) - len(problems), skip_bad=skip_bad)
-        return self.select([index for index in range(len(self)) if index not in problems])
+        usable = self.select([file for file in self.files if file.path not in problems]) if problems else self
+        report_problems({**also, **problems}, usable=len(usable), skip_bad=skip_bad)
+        return usable
 
-    def select(self, indices: Sequence[int]) -> Self:
+    def select(self, files: Sequence[ImageFile]) -> Self:
         """These images, in this order."""
-        chosen = copy.copy(self)
-        chosen.files = [self.files[index] for index in indices]
-        taken = np.asarray(indices, dtype=np.int64)
-        chosen._parts, chosen._rows = self._parts[taken], self._rows[taken]
+        indices = {file: index for index, file in enumerate(self.files)}
+        chosen, taken = copy.copy(self), np.array([indices[file] for file in files], np.int64)
+        chosen.files, chosen._parts, chosen._rows = list(files), self._parts[taken], self._rows[taken]
         return chosen
 
     def derive(self, recipe: str, transform: Transform) -> Self:

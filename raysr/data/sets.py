@@ -2,16 +2,18 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Generic, TypeVar, Union
 
 from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo
 
 from raysr.config.fields import Section
+from raysr.data.images.listing import ImageFile
 from raysr.data.imageset import ImageSet
 from raysr.data.source import Batch
 
 SectionT = TypeVar("SectionT", bound=Section)
+_Sign = str | Callable[[dict[str, Any]], bool]
 
 
 class Kind(Section):
@@ -31,17 +33,18 @@ class Kind(Section):
 class Kinds(Generic[SectionT]):
     """The sections that can describe one set, each by the key that tells it from the others.
 
-    A set is of the first kind whose key it has, or else of the kind `default`.
+    A set is of the first kind whose key it has, or else of the kind `default`. Where no one key tells,
+    a function of the set's values takes its place.
     """
 
-    def __init__(self, by_key: dict[str, type[SectionT]], default: type[SectionT]) -> None:
-        self._by_key, self._default = by_key, default
+    def __init__(self, by_key: Mapping[_Sign, type[SectionT]], default: type[SectionT]) -> None:
+        self._by_key, self._default = dict(by_key), default
 
     def read(self, values: Any, info: ValidationInfo | None = None) -> SectionT:
         """Validates against one kind only, so that an error speaks of that kind alone."""
         kind = type(values) if isinstance(values, self.sections) else self._default
         if isinstance(values, dict):
-            kind = next((each for key, each in self._by_key.items() if values.get(key) is not None), kind)
+            kind = next((each for key, each in self._by_key.items() if _has(values, key)), kind)
         return kind.model_validate(values, context=info.context if info else None)
 
     @property
@@ -54,6 +57,10 @@ class Kinds(Generic[SectionT]):
         """The type of a field for such a set. The schema, the reference and the marks read it."""
         union: Any = Union[self.sections]  # noqa: UP007
         return Annotated[union, SerializeAsAny(), BeforeValidator(self.read)]
+
+
+def _has(values: dict[str, Any], sign: _Sign) -> bool:
+    return values.get(sign) is not None if isinstance(sign, str) else sign(values)
 
 
 class OpenedSet:
@@ -73,14 +80,17 @@ class OpenedSet:
     @property
     def by_digest(self) -> dict[str, str]:
         """Each image's path by the hash of its pixels, as `refuse_overlap` takes a set."""
-        return {digest: path for images in self.file_sets for digest, path in images.by_digest.items()}
+        return {digest: str(file.path) for file, digest in self._file_digests()}
 
     @property
     def named_digests(self) -> list[tuple[str, str]]:
         """Each image's name and hash, which tell a continued run what has changed."""
-        pairs = (pair for images in self.file_sets for pair in zip(images.files, images.digests, strict=True))
         # Not the whole path, so that the data can be moved.
-        return [(f"{file.folder.name}/{file.name}", digest) for file, digest in pairs]
+        return [(f"{file.folder.name}/{file.name}", digest) for file, digest in self._file_digests()]
+
+    def _file_digests(self) -> Iterator[tuple[ImageFile, str]]:
+        for images in self.file_sets:
+            yield from zip(images.files, images.digests, strict=True)
 
 
 class TrainingSet(OpenedSet, ABC):

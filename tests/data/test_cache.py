@@ -225,7 +225,8 @@ def test_clearing_spares_open_sets_and_other_files(tmp_path, originals):
 
 def test_selections_and_derived_sets_pickle_without_their_pixels(tmp_path, write):
     originals = [write(f"set/{index}.png", (64, 64)) for index in range(3)]
-    images = open_images(tmp_path / "set").select([2, 0])
+    images = open_images(tmp_path / "set")
+    images = images.select([images.files[2], images.files[0]])
     pickled = pickle.dumps(images.derive("upside down", functools.partial(np.flip, axis=0)))
     assert len(pickled) < originals[0].nbytes
     assert same(pickle.loads(pickled), [originals[2][::-1], originals[0][::-1]])

@@ -45,7 +45,7 @@ def _named_scales(folder: str) -> set[int]:
 
 def refuse_lr_images(images: ImageSet) -> None:
     """Goes by the names of subfolders, and by images that are a shrunk copy in both name and size."""
-    sizes = dict(zip(images.files, images.sizes.tolist(), strict=True))
+    sizes = images.sizes_by_file
     named = {file for file in sizes if in_lr_folder(file)}
     suspects = _shrunk_copies(sizes) | (named if len(named) < len(sizes) else set())
     if suspects:

@@ -3,9 +3,7 @@
 import functools
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from raysr.data.images.listing import ImageFile
 from raysr.data.images.lmdb_folder import is_database
 from raysr.data.images.problems import Problem, report_problems
 from raysr.data.images.resize import shrink_pixels
@@ -20,15 +18,6 @@ log = logging.getLogger(__name__)
 _TRIMMABLE = 3
 
 
-class OpenedPairs(NamedTuple):
-    """HR and LR images in matching order."""
-
-    hr: ImageSet
-    lr: ImageSet
-    origin: str
-    """Of the LR images: `given` or `bicubic`."""
-
-
 def open_pairs(
     config: PairsConfig,
     *,
@@ -37,9 +26,10 @@ def open_pairs(
     min_size: int,
     held_out: Sequence[str] = (),
     may_pair: bool = True,
-) -> OpenedPairs:
-    """Each HR image covers scale x LR, which is at least `min_size`.
+) -> tuple[ImageSet, ImageSet, str]:
+    """HR and LR images in matching order, and the origin of the LR ones: `given` or `bicubic`.
 
+    Each HR image covers scale x LR, which is at least `min_size`.
     With `may_pair`, an `hr` folder that plainly holds both sides is read as pairs.
     """
     matches = match_files(config, scale, held_out)
@@ -48,26 +38,26 @@ def open_pairs(
         if paired is None:
             large = _checked_hr(config, matches, scale=scale, channels=channels, min_size=min_size)
             small = large.derive(f"bicubic 1/{scale}", functools.partial(shrink_pixels, scale=scale))
-            return OpenedPairs(large, small, "bicubic")
+            return large, small, "bicubic"
         matches = paired
 
     large, small = ImageSet(matches.hr, channels=channels), ImageSet(matches.lr, channels=channels)
-    sizes = _sizes(large) | _sizes(small)
+    sizes = large.sizes_by_file | small.sizes_by_file
     sides = [scale * min(sizes[partner]) for partner in matches.partners]
     advice = _advice_for_small_images(config, sides, scale)
-    unusable = _unusable(large, min_size, advice) | _unusable(small, 1, advice)
+    unusable = large.problems(min_size, advice) | small.problems(1, advice)
     problems = dict(matches.problems)
     images, partners = [], []
     for image, partner in zip(matches.images, matches.partners, strict=True):
-        if image in unusable or partner in unusable:
-            problems |= {file.path: unusable[file] for file in (image, partner) if file in unusable}
+        if unusable and (faults := {image.path, partner.path} & unusable.keys()):
+            problems |= {path: unusable[path] for path in faults}
         elif problem := _size_problem(sizes[image], sizes[partner], scale, min_size, advice):
             problems[partner.path] = problem
         else:
             images.append(image)
             partners.append(partner)
     report_problems(problems, usable=len(images), skip_bad=config.skip_bad)
-    return OpenedPairs(_selected(large, images), _selected(small, partners), "given")
+    return large.select(images), small.select(partners), "given"
 
 
 def _pair_up(config: PairsConfig, found: Matches, scale: int, held_out: Sequence[str]) -> Matches | None:
@@ -107,11 +97,9 @@ def _checked_hr(
     if config.find_lr and config.list is None:
         refuse_lr_images(large)
     advice = _advice_for_small_images(config, (enlarged * large.sizes.min(axis=1)).tolist(), scale)
-    unusable = _unusable(large, min_size, advice)
-    usable = [file for file in matches.images if file not in unusable]
-    problems = matches.problems | {file.path: reason for file, reason in unusable.items()}
-    report_problems(problems, usable=len(usable), skip_bad=config.skip_bad)
-    return _selected(large, usable)
+    return large.select(matches.images).checked(
+        min_size, advice, skip_bad=config.skip_bad, also=matches.problems
+    )
 
 
 def _advice_for_small_images(config: PairsConfig, sides: list[int], scale: int) -> str:
@@ -121,19 +109,6 @@ def _advice_for_small_images(config: PairsConfig, sides: list[int], scale: int) 
     fitting = min((side - side % scale for side in sides if side >= scale), default=config.patch)
     lower = f" Lower it to {fitting} to use them." if fitting < config.patch else ""
     return f"Each image must hold the training crop, and `patch` is {config.patch}.{lower}"
-
-
-def _sizes(images: ImageSet) -> dict[ImageFile, list[int]]:
-    return dict(zip(images.files, images.sizes.tolist(), strict=True))
-
-
-def _unusable(images: ImageSet, min_size: int, advice: str) -> dict[ImageFile, Problem | str]:
-    return {images.files[index]: reason for index, reason in images.problems(min_size, advice).items()}
-
-
-def _selected(images: ImageSet, files: list[ImageFile]) -> ImageSet:
-    indices = {file: index for index, file in enumerate(images.files)}
-    return images.select([indices[file] for file in files])
 
 
 def _size_problem(

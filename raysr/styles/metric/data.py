@@ -1,16 +1,20 @@
-"""The training batches."""
+"""The training batches, and what a validation set may share with them."""
 
 import logging
 
 import numpy as np
 import torch
 
+from raysr.data.class_lists import PUBLISHED_SPLITS, published_as
+from raysr.data.overlap import refuse_overlap
 from raysr.data.source import Batch, shuffled_indices
-from raysr.errors import InputError, under_key
+from raysr.errors import InputError, some_of, under_key
 from raysr.styles.metric.balanced import BalancedOrder
 from raysr.styles.metric.config import MetricConfig
-from raysr.styles.metric.datasets import open_set
+from raysr.styles.metric.data_config import ClassFolders, MetricDataConfig
+from raysr.styles.metric.datasets import ClassSet
 from raysr.styles.metric.sampling import SampledOrder
+from raysr.styles.metric.validation_sets import refuse_copied_queries
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +30,7 @@ class ClassBatches:
     def __init__(self, config: MetricConfig) -> None:
         section = config.data.train
         with under_key("data.train"):
-            self.images = open_set(section, config.data, config.uses_labels, config.data.held_out)
+            self.images = section.open_images(config.data, config.uses_labels, config.data.held_out)
             if len(self.images.class_names) == 1 and config.uses_labels:
                 raise InputError(f"there is only one class. {self.images.advice}")
         self.digests, self.named_digests = self.images.digests, list(self.images.named_digests)
@@ -111,3 +115,33 @@ def _group_size(config: MetricConfig, labels: np.ndarray) -> int | None:
             )
         log.warning(f"{problem}. Set `data.train.per_class: 4`.")
     return None
+
+
+def check_overlap(data: MetricDataConfig, name: str, images: ClassSet, trained_on: ClassSet) -> None:
+    """Refuses images that are trained on. Classes that are can be meant, and only draw a warning."""
+    if not data.allow_overlap:
+        with under_key(f"data.val.{name}"):
+            refuse_copied_queries(images, " To keep them, set `data.allow_overlap: true`.")
+            if not _are_published_splits(data.train, data.val[name]):
+                refuse_overlap(trained_on.by_digest, images.by_digest)
+    first = _first_number(trained_on)
+    if first in (0, 1) and first == _first_number(images):  # each set counts its own classes
+        return
+    seen = set(trained_on.class_names)
+    if found := [each for each in images.class_names if each in seen]:
+        log.warning(
+            f"The validation set '{name}' has {len(found):,} class(es) with the name of a training class "
+            f"({some_of(found)}), so its scores do not tell how the model does on new classes."
+        )
+
+
+def _are_published_splits(train: object, val: object) -> bool:
+    """Such an archive is used as papers use it, whatever duplicates it has."""
+    if not (isinstance(train, ClassFolders) and isinstance(val, ClassFolders)) or train.images != val.images:
+        return False
+    return (train.split, val.split) == PUBLISHED_SPLITS and published_as(train.images) is not None
+
+
+def _first_number(images: ClassSet) -> int | None:
+    """The lowest of the classes' names, if all are numbers."""
+    return min(map(int, images.class_names)) if all(map(str.isdecimal, images.class_names)) else None

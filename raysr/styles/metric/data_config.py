@@ -1,7 +1,8 @@
-"""The `data` keys of the `metric` style."""
+"""The `data` keys of the `metric` style, with the catalog of its kinds of set. Each kind opens itself."""
 
 import inspect
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -17,11 +18,15 @@ from pydantic import (
 from raysr.config.fields import Count, Location, Name, Section
 from raysr.config.marks import Mark
 from raysr.config.parts import Catalog, Part
-from raysr.data.classes import folders_of
+from raysr.data.class_lists import CUB, is_list, published_as
+from raysr.data.classes import WHOLE, dividing_splits, folders_of, open_classes, splits_of
 from raysr.data.images.formats import Extensions
 from raysr.data.sets import Kind, Kinds
 from raysr.errors import InputError, under_key
-from raysr.styles.metric.views import Augmentation, Sides
+from raysr.redaction import redact
+from raysr.styles.metric.datasets import ClassSet, DatasetSet, FileSet, SourceSet
+from raysr.styles.metric.validation_sets import ROLES, SearchedGallery, searching_itself
+from raysr.styles.metric.views import Augmentation, InputFormat
 
 
 def _read_range(value: Any) -> Any:
@@ -34,17 +39,24 @@ def _read_range(value: Any) -> Any:
     return ends
 
 
-def _check_sides(value: Any) -> Any:
-    sides = value if isinstance(value, list | tuple) and len(value) == 2 else [value]
-    if not all(re.fullmatch(r"[1-9]\d*(\.0)?", str(side)) for side in sides):
-        raise InputError(f"expected a number of pixels, or [height, width], not {value!r:.80}")
-    return value
+class ImagesKind(Kind):
+    """The base of a section that names one collection of labelled images, and opens it."""
+
+    def open_images(
+        self, shape: InputFormat, labels_matter: bool = True, held_out: Sequence[str] = ()
+    ) -> SourceSet:
+        raise NotImplementedError
+
+    def open(self, shape: InputFormat) -> ClassSet:
+        """As a validation set."""
+        return searching_itself(self.open_images(shape))
+
+    @property
+    def augmentation(self) -> Augmentation:
+        return self if isinstance(self, Augmentation) else Augmentation()
 
 
-Size = Annotated[Count | tuple[Count, Count], BeforeValidator(_check_sides)]
-
-
-class ClassFolders(Kind):
+class ClassFolders(ImagesKind):
     images: Location
     """A folder with a folder for each class, a CSV or text list of path and label, the unpacked archive of
     CUB-200 or Stanford Online Products, or `builtin:digits/train` or `builtin:digits/val`."""
@@ -65,8 +77,54 @@ class ClassFolders(Kind):
     def folders(self) -> tuple[str, ...]:
         return tuple(folders_of(self.images, self.split))
 
+    def open(self, shape: InputFormat) -> ClassSet:
+        if self.split is not None or not {*ROLES} <= {*splits_of(self.images)}:
+            return super().open(shape)
+        if self.classes is not None:
+            raise InputError("would be counted in `query` and `gallery` apart. Leave it out.", key="classes")
+        return SearchedGallery(
+            *(self.model_copy(update={"split": role}).open_images(shape) for role in ROLES)
+        )
 
-class ClassDataset(Kind, Part):
+    def open_images(
+        self, shape: InputFormat, labels_matter: bool = True, held_out: Sequence[str] = ()
+    ) -> SourceSet:
+        self._check_split(labels_matter)
+        keys = {key: getattr(self, key) for key in ClassFolders.model_fields if key != "images"}
+        found = open_classes(
+            self.images, channels=shape.channels, labels_matter=labels_matter, held_out=held_out, **keys
+        )
+        advice = "Put each class's images in a sub-folder of its own."
+        if self.classes or is_list(self.images):
+            advice = "Choose more classes." if self.classes else "Check the list's labels."
+        elif len(found.class_names) == 1 and all(name.count("/") > 1 for name in found.names):
+            advice = f"Did you mean {redact(self.images)}/{found.class_names[0]}?"
+        return FileSet(found, shape, self.augmentation, advice)
+
+    def _check_split(self, labels_matter: bool) -> None:
+        """Before any image is decoded: a location with splits is seldom meant as a whole."""
+        if self.split is not None:
+            return
+        place, published = redact(self.images), published_as(self.images)
+        if published == CUB and labels_matter and self.classes is None:
+            raise InputError(
+                f"{place} is {CUB} as it is published. Add `split: train` for the first half of its classes "
+                f"or `split: test` for the second, or name {place}/images for them all."
+            )
+        if published not in (None, CUB) and labels_matter and self.depth is None:
+            raise InputError(
+                f"{place} is {published} as it is published, whose folders are kinds of product. For a class "
+                "for each product, add `split: train` or `split: test`. For one for each kind, add "
+                "`depth: 1`."
+            )
+        if is_list(self.images) and len(splits := dividing_splits(self.images)) > 1:
+            raise InputError(
+                f"{place} has the splits {', '.join(splits)}. Add one, as in `split: {splits[-1]}`, or "
+                f"`split: {WHOLE}` for every image."
+            )
+
+
+class ClassDataset(ImagesKind, Part):
     """A map-style dataset of your own. Each item has an `image`, PIL or CHW, and an integer `label`."""
 
     model_config = Part.model_config
@@ -76,10 +134,13 @@ class ClassDataset(Kind, Part):
     raw_targets: bool = False
     """Take its `labels` or `targets` as they are, even where its items have other labels."""
 
-    @property
-    def identity(self) -> str:
-        """What decides its images."""
-        return self.model_dump_json(exclude={"raw_targets"})
+    def open_images(
+        self, shape: InputFormat, labels_matter: bool = True, held_out: Sequence[str] = ()
+    ) -> SourceSet:
+        identity = self.model_dump_json(exclude={"raw_targets"})
+        return DatasetSet(
+            self.build(), shape, self.augmentation, identity=identity, raw_targets=self.raw_targets
+        )
 
 
 _SIDE_KINDS = Kinds[ClassFolders | ClassDataset]({"type": ClassDataset}, default=ClassFolders)
@@ -113,6 +174,13 @@ class QueriesAndGallery(Kind):
     @property
     def folders(self) -> tuple[str, ...]:
         return self.query.folders + self.gallery.folders
+
+    def open(self, shape: InputFormat) -> ClassSet:
+        with under_key("query"):
+            query = self.query.open_images(shape)
+        with under_key("gallery"):
+            gallery = self.gallery.open_images(shape)
+        return SearchedGallery(query, gallery)
 
 
 class Sampling(Section):
@@ -168,18 +236,11 @@ class AugmentedDataset(TrainDataset, Augmentation):
     model_config = ConfigDict(extra="allow")
 
 
-def _read_training_set(values: Any, info: ValidationInfo) -> Any:
-    model: type[Section] = TrainFolders
-    if isinstance(values, Section):
-        model = type(values)
-    elif isinstance(values, dict) and values.get("type"):
-        with under_key("type"):
-            arguments = inspect.signature(ClassDataset.catalog.find(str(values["type"]))).parameters.values()
-        model = TrainDataset if _augments_itself(values, list(arguments)) else AugmentedDataset
-    return model.model_validate(values, context=info.context)
-
-
-def _augments_itself(values: dict[str, Any], arguments: list[inspect.Parameter]) -> bool:
+def _augments_itself(values: dict[str, Any]) -> bool:
+    if not values.get("type"):
+        return False
+    with under_key("type"):
+        arguments = inspect.signature(ClassDataset.catalog.find(str(values["type"]))).parameters.values()
     named = [each.name for each in arguments if each.name in Augmentation.model_fields]
     if not any(each.kind is each.VAR_KEYWORD for each in arguments):
         return bool(named)
@@ -195,57 +256,23 @@ def _augments_itself(values: dict[str, Any], arguments: list[inspect.Parameter])
     return bool(named)
 
 
+TRAIN_KINDS = Kinds[TrainFolders | TrainDataset](
+    {_augments_itself: TrainDataset, "type": AugmentedDataset}, default=TrainFolders
+)
 VAL_KINDS = Kinds[ClassFolders | QueriesAndGallery | ClassDataset](
     {"type": ClassDataset, "query": QueriesAndGallery, "gallery": QueriesAndGallery}, default=ClassFolders
 )
 if TYPE_CHECKING:
+    TrainingSection = TrainFolders | TrainDataset
     ValidationSection = ClassFolders | QueriesAndGallery | ClassDataset
 else:
-    ValidationSection = VAL_KINDS.annotation
-
-
-class InputFormat(Section):
-    size: Size
-    """The side of the images that the trunk sees, or `[height, width]`."""
-    resize: Size | None = None
-    """An image is scaled, in proportion, to just cover this before its middle is cut. Default: `size`."""
-    channels: Literal[1, 3] = 3
-    """1 trains on grey images."""
-
-    @property
-    def sides(self) -> Sides:
-        return _as_sides(self.size)
-
-    @property
-    def resized(self) -> Sides:
-        return _as_sides(self.resize or self.size)
-
-    @model_validator(mode="after")
-    def _check_resize(self) -> Self:
-        if isinstance(self.resize, int) and len(set(self.sides)) > 1:
-            raise InputError("must be [height, width], as `size` is", key="resize")
-        if any(resized < side for resized, side in zip(self.resized, self.sides, strict=True)):
-            size = self.as_values()["size"]
-            raise InputError(f"must be at least `size`, {size}, which is cut from it", key="resize")
-        return self
-
-    def as_values(self) -> dict[str, Any]:
-        """Each size is one number if both are squares, and else a height and a width."""
-        square = all(height == width for height, width in (self.sides, self.resized))
-        size, resize = (sides[0] if square else list(sides) for sides in (self.sides, self.resized))
-        return {"size": size, "resize": resize, "channels": self.channels}
-
-
-def _as_sides(size: int | Sides) -> Sides:
-    return (size, size) if isinstance(size, int) else size
+    TrainingSection, ValidationSection = TRAIN_KINDS.annotation, VAL_KINDS.annotation
 
 
 class MetricDataConfig(InputFormat):
     """Images with classes, or `type: module:Class` for a dataset of your own."""
 
-    train: Annotated[
-        SerializeAsAny[TrainFolders | AugmentedDataset | TrainDataset], BeforeValidator(_read_training_set)
-    ]
+    train: TrainingSection
     sampler: SamplerConfig | None = None
     """Decides which images make up the batches, in place of `train.per_class`."""
     val: Annotated[dict[Name, ValidationSection], Mark.SCORING] = Field(default_factory=dict)

@@ -11,8 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from raysr.data.class_lists import CUB, is_list, published_as
-from raysr.data.classes import WHOLE, dividing_splits, open_classes
+from raysr.data.classes import LabelledImages
 from raysr.data.custom import DatasetSource, item_tensors
 from raysr.data.images.codec import to_float, to_levels
 from raysr.data.imageset import ImageSet
@@ -21,9 +20,14 @@ from raysr.data.seeding import CPU, seeded
 from raysr.data.sets import fingerprint
 from raysr.data.source import Batch, uniform_draws
 from raysr.errors import InputError
-from raysr.redaction import redact
-from raysr.styles.metric.data_config import ClassDataset, ClassFolders, InputFormat
-from raysr.styles.metric.views import DRAWS_PER_VIEW, Augmentation, flip_and_warp, middle_view, random_crop
+from raysr.styles.metric.views import (
+    DRAWS_PER_VIEW,
+    Augmentation,
+    InputFormat,
+    flip_and_warp,
+    middle_view,
+    random_crop,
+)
 
 _OVERSHOOT = 0.5  # resampling can leave [0, 1] a little; normalised or 8-bit values leave it far
 _CLASSES_TRIED = 256
@@ -58,7 +62,7 @@ class SourceSet(ClassSet):
 
     extras: Mapping[str, np.ndarray] = {}
     """Further values of each image, as far as they are known without reading it."""
-    advice = "Put each class's images in a sub-folder of its own."
+    advice: str
     """For a set that turns out to have one class."""
 
     @abstractmethod
@@ -73,17 +77,6 @@ class SourceSet(ClassSet):
 
         Each depends only on its index, position, the seed and `view`.
         """
-
-
-def open_set(
-    section: ClassFolders | ClassDataset,
-    shape: InputFormat,
-    labels_matter: bool = True,
-    held_out: Sequence[str] = (),
-) -> SourceSet:
-    if isinstance(section, ClassFolders):
-        return _Files(section, shape, labels_matter, held_out)
-    return _OwnDataset(section, shape)
 
 
 def as_batch(images: Sequence[np.ndarray]) -> Tensor:
@@ -101,69 +94,27 @@ def on_device(images: Tensor, device: torch.device, out: Tensor | None = None) -
     return floats.div_(torch.tensor(255.0, device=device))
 
 
-def _check_split(section: ClassFolders, labels_matter: bool) -> None:
-    """Before any image is decoded: a location with splits is seldom meant as a whole."""
-    if section.split is not None:
-        return
-    place, published = redact(section.images), published_as(section.images)
-    if published == CUB and labels_matter and section.classes is None:
-        raise InputError(
-            f"{place} is {CUB} as it is published. Add `split: train` for the first half of its classes or "
-            f"`split: test` for the second, or name {place}/images for them all."
-        )
-    if published not in (None, CUB) and labels_matter and section.depth is None:
-        raise InputError(
-            f"{place} is {published} as it is published, whose folders are kinds of product. For a class "
-            "for each product, add `split: train` or `split: test`. For one for each kind, add `depth: 1`."
-        )
-    if is_list(section.images) and len(splits := dividing_splits(section.images)) > 1:
-        raise InputError(
-            f"{place} has the splits {', '.join(splits)}. Add one, as in `split: {splits[-1]}`, or "
-            f"`split: {WHOLE}` for every image."
-        )
-
-
-class _Files(SourceSet):
+class FileSet(SourceSet):
     def __init__(
-        self, section: ClassFolders, shape: InputFormat, labels_matter: bool, held_out: Sequence[str]
+        self, found: LabelledImages, shape: InputFormat, augmentation: Augmentation, advice: str
     ) -> None:
-        _check_split(section, labels_matter)
-        found = open_classes(
-            section.images,
-            channels=shape.channels,
-            skip_bad=section.skip_bad,
-            labels_matter=labels_matter,
-            split=section.split,
-            classes=section.classes,
-            root=section.root,
-            depth=section.depth,
-            extensions=section.extensions,
-            held_out=held_out,
-        )
         self.labels, self.class_names, self.names = found.labels, found.class_names, found.names
         self.digests, self.extras = found.digests, found.extras
         self.by_digest, self.named_digests = found.by_digest, found.named_digests
         self.fingerprint = fingerprint(repr((self.digests, self.labels.tolist())))
-        if section.classes or is_list(section.images):
-            self.advice = "Choose more classes." if section.classes else "Check the list's labels."
-        elif len(self.class_names) == 1 and all(name.count("/") > 1 for name in self.names):
-            self.advice = f"Did you mean {redact(section.images)}/{self.class_names[0]}?"
-        self._originals, self._shape = found.images, shape
-        self._augmentation = section if isinstance(section, Augmentation) else Augmentation()
+        self.advice, self._originals, self._shape, self._augmentation = advice, found, shape, augmentation
         if self._augmentation.crop is None:  # made now, so that background loaders do not each make them
             _ = self._middles
 
     @functools.cached_property
     def _middles(self) -> ImageSet | np.ndarray:
         view = functools.partial(middle_view, size=self._shape.sides, resize=self._shape.resized)
-        if isinstance(self._originals, ImageSet):
-            return self._originals.derive("middle {size} of {resize}".format(**self._shape.as_values()), view)
-        return np.stack([view(pixels) for pixels in self._originals])
+        if isinstance(images := self._originals.images, ImageSet):
+            return images.derive("middle {size} of {resize}".format(**self._shape.as_values()), view)
+        return np.stack([view(pixels) for pixels in images])
 
     def origins(self) -> list[Hashable]:
-        if isinstance(self._originals, ImageSet):
-            return [os.path.realpath(file.path) for file in self._originals.files]
-        return list(self.names)
+        return [os.path.realpath(path) for path in self._originals.paths]
 
     def plain(self, indices: Sequence[int]) -> Tensor:
         return as_batch([self._middles[index] for index in indices])
@@ -182,17 +133,25 @@ class _Files(SourceSet):
         return flip_and_warp(as_batch(images), self._augmentation, draws), extras
 
 
-class _OwnDataset(SourceSet):
+class DatasetSet(SourceSet):
     """The global generators are seeded for each item, so the dataset's own augmentation resumes exactly."""
 
     advice = "Check the dataset's labels."
 
-    def __init__(self, section: ClassDataset, shape: InputFormat) -> None:
-        self._source = DatasetSource(dataset := section.build(), read=self._read)
+    def __init__(
+        self,
+        dataset: Any,
+        shape: InputFormat,
+        augmentation: Augmentation,
+        *,
+        identity: str,
+        raw_targets: bool,
+    ) -> None:
+        self._source = DatasetSource(dataset, read=self._read)
         self._dataset, self._name, self._shape = dataset, self._source.name, shape
-        self._augmentation = section if isinstance(section, Augmentation) else Augmentation()
+        self._augmentation = augmentation
         listed = getattr(dataset, "labels", getattr(dataset, "targets", None))
-        given = self._checked(listed if section.raw_targets and listed is not None else self._labels(listed))
+        given = self._checked(listed if raw_targets and listed is not None else self._labels(listed))
         classes, self.labels = np.unique(given, return_inverse=True)
         # Its `classes` name the labels that it lists, and not what its items make of them.
         named = listed is None or np.array_equal(listed, given)
@@ -201,7 +160,7 @@ class _OwnDataset(SourceSet):
         )
         self.names = [f"{label}/{index}" for index, label in enumerate(given)]
         self.digests = []
-        self.fingerprint = fingerprint(repr((section.identity, given.tolist())))
+        self.fingerprint = fingerprint(repr((identity, given.tolist())))
         first = self.plain([0])
         if first.min() < -_OVERSHOOT or first.max() > 1 + _OVERSHOOT:
             raise InputError(

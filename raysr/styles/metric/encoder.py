@@ -12,8 +12,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from raysr.errors import InputError, under_key
 from raysr.networks.encoder import Encoder
 from raysr.styles.common import describe_output
-from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.parts import EmbedderConfig, TrunkConfig
+from raysr.styles.metric.views import InputFormat
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,10 @@ from raysr.config.validation import validate
 from raysr.data.classes import splits_of
 from raysr.errors import InputError, under_key
 from raysr.metrics.retrieval import DEFAULT_METRICS, check_metric
-from raysr.styles.metric.data_config import InputFormat, ValidationSection
+from raysr.styles.metric.data_config import ValidationSection
 from raysr.styles.metric.datasets import ClassSet
-from raysr.styles.metric.validation_sets import ROLES, open_validation_set, refuse_copied_queries
+from raysr.styles.metric.validation_sets import ROLES, refuse_copied_queries
+from raysr.styles.metric.views import InputFormat
 from raysr.training.interface.saved_model import EvalSet
 
 
@@ -30,7 +31,7 @@ def open_eval_set(
     values = _section_of(given)
     with _naming_flags():
         section = validate(_OneSet, Document({"set": values}, {}), folder=Path.cwd()).set
-        sets = {shape: open_validation_set(section, shape) for shape in dict.fromkeys(shapes)}
+        sets = {shape: section.open(shape) for shape in dict.fromkeys(shapes)}
         if not given.is_own:  # a run has checked its own, or was allowed them
             refuse_copied_queries(sets[shapes[0]])
     return sets, {key: values[key] for key in ("split", "classes") if values.get(key)}

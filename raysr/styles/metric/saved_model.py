@@ -9,12 +9,11 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from raysr.networks.encoder import Encoder
-from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.datasets import as_batch, on_device
 from raysr.styles.metric.evaluation import chosen_scores, open_eval_set
 from raysr.styles.metric.parts import EmbedderConfig, TrunkConfig
 from raysr.styles.metric.validator import RetrievalValidator
-from raysr.styles.metric.views import middle_view
+from raysr.styles.metric.views import InputFormat, middle_view
 from raysr.training.interface.components import Components
 from raysr.training.interface.saved_model import EvalSet, Overrides, SavedModel, TensorSignature
 from raysr.training.interface.validator import Validator

@@ -18,13 +18,12 @@ from raysr.losses.selectors import picks_only_valid
 from raysr.networks.encoder import Encoder
 from raysr.styles.metric.collectors import Collector, Embedded
 from raysr.styles.metric.config import MetricConfig
-from raysr.styles.metric.data import EXTRA, ClassBatches
+from raysr.styles.metric.data import EXTRA, ClassBatches, check_overlap
 from raysr.styles.metric.datasets import ClassSet
 from raysr.styles.metric.encoder import build_encoder
 from raysr.styles.metric.gathering import JoinedExtras, joined
 from raysr.styles.metric.parts import has_parameters
 from raysr.styles.metric.saved_model import EmbeddingModel
-from raysr.styles.metric.validation_sets import check_overlap, open_validation_set
 from raysr.styles.metric.validator import RetrievalValidator, embedding_jobs
 from raysr.styles.metric.wiring import describe_wiring
 from raysr.training.device.precision import strict_fp32
@@ -48,7 +47,7 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
     @classmethod
     def validation_data(cls, config: MetricConfig, name: str) -> ClassSet:
         with under_key(f"data.val.{name}"):
-            return open_validation_set(config.data.val[name], config.data)
+            return config.data.val[name].open(config.data)
 
     @classmethod
     def preview(cls, config: MetricConfig, data: BatchSource, batch: Batch) -> Tensor:

@@ -18,9 +18,9 @@ from raysr.networks.tiling import Network
 from raysr.records.reports import Scores
 from raysr.storage.embedding_files import encode_npz
 from raysr.styles.metric.config import refuse_image_metric, retrieval_metric
-from raysr.styles.metric.data_config import InputFormat
 from raysr.styles.metric.datasets import ClassSet, on_device
 from raysr.styles.metric.neighbours import neighbour_sheet
+from raysr.styles.metric.views import InputFormat
 from raysr.system.heartbeat import beat
 from raysr.training.interface.added_metrics import AddedMetric
 from raysr.training.interface.components import Components

@@ -1,16 +1,18 @@
-"""Views of an image of any size: its middle for scoring, random ones for training."""
+"""The format that a trunk sees, and views of an image in it: its middle to score, random ones to train."""
 
 import math
-from typing import Annotated
+import re
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
-from raysr.config.fields import NonNegative, Positive, Section
+from raysr.config.fields import Count, NonNegative, Positive, Section
+from raysr.errors import InputError
 
 Sides = tuple[int, int]
 """A height and a width."""
@@ -18,6 +20,52 @@ Sides = tuple[int, int]
 DRAWS_PER_VIEW = 10
 
 _WIDEST_CROP = 4 / 3
+
+
+def _check_sides(value: Any) -> Any:
+    sides = value if isinstance(value, list | tuple) and len(value) == 2 else [value]
+    if not all(re.fullmatch(r"[1-9]\d*(\.0)?", str(side)) for side in sides):
+        raise InputError(f"expected a number of pixels, or [height, width], not {value!r:.80}")
+    return value
+
+
+Size = Annotated[Count | tuple[Count, Count], BeforeValidator(_check_sides)]
+
+
+class InputFormat(Section):
+    size: Size
+    """The side of the images that the trunk sees, or `[height, width]`."""
+    resize: Size | None = None
+    """An image is scaled, in proportion, to just cover this before its middle is cut. Default: `size`."""
+    channels: Literal[1, 3] = 3
+    """1 trains on grey images."""
+
+    @property
+    def sides(self) -> Sides:
+        return _as_sides(self.size)
+
+    @property
+    def resized(self) -> Sides:
+        return _as_sides(self.resize or self.size)
+
+    @model_validator(mode="after")
+    def _check_resize(self) -> Self:
+        if isinstance(self.resize, int) and len(set(self.sides)) > 1:
+            raise InputError("must be [height, width], as `size` is", key="resize")
+        if any(resized < side for resized, side in zip(self.resized, self.sides, strict=True)):
+            size = self.as_values()["size"]
+            raise InputError(f"must be at least `size`, {size}, which is cut from it", key="resize")
+        return self
+
+    def as_values(self) -> dict[str, Any]:
+        """Each size is one number if both are squares, and else a height and a width."""
+        square = all(height == width for height, width in (self.sides, self.resized))
+        size, resize = (sides[0] if square else list(sides) for sides in (self.sides, self.resized))
+        return {"size": size, "resize": resize, "channels": self.channels}
+
+
+def _as_sides(size: int | Sides) -> Sides:
+    return (size, size) if isinstance(size, int) else size
 
 
 class Augmentation(Section):

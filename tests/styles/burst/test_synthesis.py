@@ -6,6 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
+from raysr.data.imageset import open_images
 from raysr.data.stream import BatchStream
 from raysr.networks.bayer import demosaic, enlarge_first_frame, flatten, pack
 from raysr.styles.burst.data.camera import Camera, draw_camera, draw_noise_levels, to_sensor, to_srgb
@@ -127,7 +128,7 @@ def test_the_baseline_lines_up_with_the_ground_truth():
 
 
 def photos(seed=0):
-    return TrainPhotos("builtin:photos/train", SMALL, patch=32, skip_bad=False, seed=seed)
+    return TrainPhotos(open_images("builtin:photos/train"), SMALL, patch=32, seed=seed)
 
 
 def test_a_sample_depends_on_the_seed_and_its_position_alone():
@@ -157,7 +158,7 @@ def test_a_gpu_makes_the_same_bursts():
 def test_validation_bursts_are_fixed_by_their_index_whatever_the_frame_count():
     def load(index, frames=3):
         synthesis = Synthesis(SynthesisConfig(), frames, 4)
-        return ValPhotos("builtin:photos/val", synthesis, patch=None, skip_bad=False).load(index, CPU)
+        return ValPhotos(open_images("builtin:photos/val"), synthesis, patch=None).load(index, CPU)
 
     first, second = load(0), load(1)
     assert (first.name, first.hr.shape) == ("chelsea", (3, 248, 400))  # of 451x300
@@ -168,6 +169,6 @@ def test_validation_bursts_are_fixed_by_their_index_whatever_the_frame_count():
 
 def test_a_small_photograph_is_enlarged(tmp_path):
     Image.new("RGB", (13, 21), (200, 120, 90)).save(tmp_path / "small.png")
-    crops = TrainPhotos(str(tmp_path), SMALL, patch=32, skip_bad=False, seed=0).batch(range(4))["photo"]
+    crops = TrainPhotos(open_images(tmp_path), SMALL, patch=32, seed=0).batch(range(4))["photo"]
     assert torch.equal(crops, torch.tensor([200, 120, 90]).byte().view(3, 1, 1).expand(4, 3, 40, 40))
-    assert ValPhotos(str(tmp_path), SMALL, patch=64, skip_bad=False).load(0, CPU).hr.shape == (3, 64, 64)
+    assert ValPhotos(open_images(tmp_path), SMALL, patch=64).load(0, CPU).hr.shape == (3, 64, 64)

@@ -10,6 +10,7 @@ from raysr.config.fields import Count, Location
 from raysr.config.parts import Catalog, Part
 from raysr.data.images.formats import Extensions
 from raysr.data.images.listing import ImageFolder
+from raysr.data.imageset import ImageSet
 from raysr.data.pairs.lr_under_hr import refuse_lr_images
 from raysr.data.sets import Kind, Kinds
 from raysr.errors import InputError, under_key
@@ -73,21 +74,25 @@ class ValBurstsConfig(BurstKind):
         return self.hr is not None
 
     def open(self, synthesis: Synthesis, min_size: int) -> ValBursts:
+        """Without a `patch`, a photograph must leave `min_size` pixels a side of ground truth."""
         if self.hr is None:
             return self._recorded(synthesis, seed=0)
-        with under_key("hr"):
-            folder = self._photographs(held_out=())
-            photos = ValPhotos(folder, synthesis, patch=self.patch, skip_bad=self.skip_bad, min_size=min_size)
-            if self.find_lr:
-                refuse_lr_images(photos.file_sets[0])
-        return photos
+        margin = 2 * synthesis.border
+        needed = 1 if self.patch else margin + min_size + -min_size % (2 * synthesis.scale)
+        why = f"That is {margin} pixels for `max_shift`, and the rest to score inside `boundary_ignore`."
+        return ValPhotos(self._photographs(needed, why), synthesis, patch=self.patch)
 
-    def _photographs(self, held_out: Sequence[str]) -> ImageFolder:
+    @under_key("hr")
+    def _photographs(self, min_size: int = 1, advice: str = "", held_out: Sequence[str] = ()) -> ImageSet:
         if find_layout(folder := str(self.hr)) is not None:
             raise InputError(
                 f"{folder} holds recorded bursts, not photographs. Write `bursts:` in place of `hr:`."
             )
-        return ImageFolder(folder, extensions=self.extensions, held_out=held_out)
+        listing = ImageFolder(folder, extensions=self.extensions, held_out=held_out).listing
+        photos = ImageSet([listing]).checked(min_size, advice, skip_bad=self.skip_bad)
+        if self.find_lr:
+            refuse_lr_images(photos)
+        return photos
 
     def _recorded(self, synthesis: Synthesis, seed: int) -> RecordedBursts:
         folder, frames, scale = str(self.bursts), synthesis.frames, synthesis.scale
@@ -112,12 +117,7 @@ class TrainBurstsConfig(ValBurstsConfig):
         """Only photographs need `held_out`. A layout of recorded bursts never reaches into another."""
         if self.hr is None:
             return self._recorded(synthesis, seed)
-        with under_key("hr"):
-            folder = self._photographs(held_out)
-            photos = TrainPhotos(folder, synthesis, patch=self.patch, skip_bad=self.skip_bad, seed=seed)
-            if self.find_lr:
-                refuse_lr_images(photos.file_sets[0])
-        return photos
+        return TrainPhotos(self._photographs(held_out=held_out), synthesis, patch=self.patch, seed=seed)
 
 
 class BurstDatasetConfig(BurstKind, Part):

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from raysr.data.crops import Crops, draw_crops
 from raysr.data.images.codec import to_float, to_levels
-from raysr.data.images.listing import ImageFolder
 from raysr.data.images.resize import resize_bicubic
-from raysr.data.imageset import ImageSet, open_images
+from raysr.data.imageset import ImageSet
 from raysr.data.pairs.datasets import unique_stems
 from raysr.data.sets import OpenedSet, fingerprint
 from raysr.data.source import Batch
@@ -37,13 +36,10 @@ class TrainPhotos(OpenedSet):
 
     aligned = True
 
-    def __init__(
-        self, folder: str | ImageFolder, synthesis: Synthesis, *, patch: int, skip_bad: bool, seed: int
-    ) -> None:
+    def __init__(self, photos: ImageSet, synthesis: Synthesis, *, patch: int, seed: int) -> None:
         self._synthesis = synthesis
         self._patch = patch
         self._seed = seed
-        photos = open_images(folder, skip_bad=skip_bad)
         self.file_sets = [photos]
         side = patch + 2 * synthesis.border
         self._crops = Crops(_at_least(photos, side), side)
@@ -68,25 +64,12 @@ class ValPhotos(OpenedSet):
 
     aligned = True
 
-    def __init__(
-        self,
-        folder: str | ImageFolder,
-        synthesis: Synthesis,
-        *,
-        patch: int | None,
-        skip_bad: bool,
-        min_size: int = 1,
-    ) -> None:
-        """Without a `patch`, a photograph must leave `min_size` pixels a side of ground truth."""
+    def __init__(self, photos: ImageSet, synthesis: Synthesis, *, patch: int | None) -> None:
         self._synthesis = synthesis
         self._patch = patch
-        margin = 2 * synthesis.border
-        needed = margin + min_size + -min_size % (2 * synthesis.scale)
-        why = f"That is {margin} pixels for `max_shift`, and the rest to score inside `boundary_ignore`."
-        photos = ImageSet(folder).checked(1 if patch else needed, why, skip_bad=skip_bad)
         self.file_sets = [photos]
         self.names = unique_stems(photos.files)
-        self._photos = _at_least(photos, patch + margin) if patch else photos
+        self._photos = _at_least(photos, patch + 2 * synthesis.border) if patch else photos
         # Without the frame count: a sweep over it must compare its trials, and frame 0 stays the same.
         self.fingerprint = fingerprint(repr((self.digests, patch, synthesis.config.model_dump())))
 
