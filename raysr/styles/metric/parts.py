@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from raysr.config.fields import Name, NonNegative
 from raysr.config.gates import GatedPart
 from raysr.config.parts import Catalog, Factory, Part, named_parameters
-from raysr.config.user_code import is_reference
-from raysr.errors import InputError, suggest
+from raysr.errors import InputError
 from raysr.losses import embedding, selectors
 from raysr.losses.metric_library import LIBRARY_LOSSES, LIBRARY_MINERS, build_from_library, is_from_library
 from raysr.networks.backbones import classifier_prefixes
@@ -38,11 +37,6 @@ class _CatalogWithLibrary(Catalog):
         for known, part in self.library.items():
             if known.lower() == name.lower():
                 return part
-        if not is_reference(name) and name.lower() not in self.entries:
-            raise InputError(
-                f"unknown {self.kind} '{name}'. {suggest(name, self.names())} "
-                "For a class of your own, write module:Class."
-            )
         return super().find(name)
 
 
