@@ -12,6 +12,7 @@ from pytorch_metric_learning.utils.inference import CustomKNN
 
 import raysr
 from raysr.errors import InputError
+from raysr.models.embed import write_embeddings
 from raysr.models.load import load_model
 from raysr.records.reports import Pictured, Started, Validated
 from raysr.storage.paths import StoredPath
@@ -118,7 +119,7 @@ def test_a_runs_query_and_gallery_scores_are_pytorch_metric_learnings(searched, 
     for role in ("query", "gallery"):
         file = StoredPath(f"{tmp_path}/{role}.npz")
         model = load_model(outcome.folder.local)
-        model.write_embeddings(str(searched / role), file, batch_size=8, skip_bad=False)
+        write_embeddings(model, str(searched / role), file, batch_size=8, skip_bad=False)
         written = np.load(file.local)
         sides += [written["embeddings"], np.array([ord(name) for name in written["classes"]])]
     calculator = AccuracyCalculator(
