@@ -13,7 +13,7 @@ from raysr.launch.estimate import Cost, describe_cost, kind_of
 from raysr.launch.opening.folder import ChangedFile, Opening, has_learned, new_record
 from raysr.launch.preflight import prepare
 from raysr.launch.stages import StageFolders
-from raysr.launch.stand_ins import Winners, rehearse_in_full, try_stages
+from raysr.launch.stand_ins import rehearse_in_full, try_stages
 from raysr.models.load import default_device, load_content
 from raysr.records.folder import RunFolder, TrialFolder
 from raysr.records.migrate import DEFAULTS
@@ -47,16 +47,21 @@ def check_experiment(
         log.warning("%s began with `raysr train`, so `raysr tune` would be refused.", near(whole.run_folder))
         command.options = replace(command.options, sweep=False)
     folders = StageFolders(command) if whole.has_stages else None
-    finished = _finished_stages(folders, command.options) if folders else {}
+    try:
+        finished, anew = folders.finished() if folders else {}, False
+    except InputError as error:
+        if accept_changes:
+            raise
+        log.warning("The stored run would not continue with this file: %s", error)
+        finished, anew = {}, True
 
     def try_stage(stage: Stage, file: StageFile, plan: Plan, scratch: StoredPath) -> Iterator[str]:
         if folders is None:
-            yield from _check(command, plan, scratch, networks)
+            yield from _check(command, plan, scratch, networks, anew)
         else:
             yield " ".join([f"stage '{stage.name}':", *file.notes])
-            yield from (
-                f"  {line}" for line in _check(folders.command_for(stage, file), plan, scratch, networks)
-            )
+            for line in _check(folders.command_for(stage, file), plan, scratch, networks, anew):
+                yield f"  {line}"
 
     for stage in (stage for stage in whole.stages.values() if stage.name in finished):
         assert folders is not None
@@ -69,16 +74,6 @@ def check_experiment(
 def _began_without_its_sweep(experiment: Experiment) -> bool:
     record = RunRecord.find(experiment.run_folder) if experiment.has_sweep else None
     return record is not None and record.kind == "single" and has_learned(record, experiment.run_folder)
-
-
-def _finished_stages(folders: StageFolders, options: RunOptions) -> Winners:
-    try:
-        return folders.finished()
-    except InputError as error:
-        if options.accept_changes:
-            raise
-        log.warning("The stored run would not continue with this file: %s", error)
-        return {}
 
 
 def _prepare(command: Command, *, finished: bool = False, anew: bool = False) -> Sweep:
@@ -114,7 +109,7 @@ def _sweep_of(command: Command) -> tuple[Sweep, str]:
     return sweep, f"; {len(sweep.remaining)} left to run" if stored else ""
 
 
-def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool) -> Iterator[str]:
+def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool, anew: bool) -> Iterator[str]:
     experiment, device = command.experiment, default_device()
     config, uri = experiment.config, command.tracking_uri()
     if uri and (store := sqlite_file(uri)):
@@ -122,7 +117,7 @@ def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool) ->
             check_writable(StoredPath(str(store.parent)), folder=True)
     yield f"{config.name}: style {config.style}, to be written to {experiment.run_folder}"
     yield f"tracking: {'on' if uri else 'off'}"
-    sweep, note = _sweep_of(command)
+    sweep, note = (_prepare(command, anew=True), "") if anew else _sweep_of(command)
     costs: dict[str, Cost] = {}
     for trial, params in plan.items():
         rehearsal = rehearse_in_full(experiment, trial, params, device, scratch)

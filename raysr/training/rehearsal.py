@@ -43,6 +43,8 @@ clock = time.perf_counter
 
 VALIDATION_SECONDS = 5
 """How long a rehearsal waits for a whole validation."""
+# On several ranks, a branch on a random number shows only at some steps.
+_STEPS_ALONE, _STEPS_TOGETHER = 2, 8
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Rehearsal:
     samples: int
     """In its training data."""
     step_seconds: float
-    """Of the step with the most losses and optimizers."""
+    """Of a step by which every loss and optimizer has begun."""
     validation_seconds: float = math.nan
     """With its pictures and its save. NaN unless a rehearsal in full has waited for its end."""
 
@@ -64,21 +66,23 @@ def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | Non
     With a `scratch` folder it rehearses in full, for a trial that will not start at once: it also builds
     the callbacks, scores the baseline, validates, and saves there. Every rank must call this.
     """
-    config, choices, steps = setup.experiment.config, setup.choices, setup.busiest_steps()
+    config, choices = setup.experiment.config, setup.choices
+    first = _STEPS_TOGETHER if setup.world.size > 1 else _STEPS_ALONE
+    taken = sorted({*setup.busiest_steps(), *range(1, min(first, config.train.total_steps) + 1)})
     _warn_about_late_gates(setup)
     choices.precision = _choose_precision(setup, options)
-    format_seconds = _time_other_format(setup)
+    format_seconds = _time_other_format(setup, taken[-1])
     deadline = _Deadline()
     style = replace(setup, folder=scratch or setup.folder).build(deadline)
     choices.first_calls = note_first_calls(style.components)
     with closing(setup.stream(position=0, loaders=0)) as batches:
-        check_training(style, steps, batches, under_way=options.under_way)
+        check_training(style, taken, batches, under_way=options.under_way)
         if format_seconds:
-            seconds = {choices.memory_format: seconds_a_step(style, steps[-1], batches)} | format_seconds
+            seconds = {choices.memory_format: seconds_a_step(style, taken[-1], batches)} | format_seconds
             choices.format_seconds = seconds = setup.world.from_chief(seconds)
             choices.memory_format = min(seconds, key=seconds.__getitem__)
         if config.train.loaders is None and setup.world.device.type == "cuda":
-            choices.loaders = timed_loaders(style, steps[0], setup.data, batches)
+            choices.loaders = timed_loaders(style, taken[-1], setup.data, batches)
     check_scores(style)
     if setup.world.is_chief:
         check_model(style)
@@ -86,7 +90,8 @@ def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | Non
     checkpointer = Checkpointer(style, first_calls=choices.first_calls)
     checkpointer.rehearse()
     try:
-        step_seconds, repeats = _repeat_step(setup, style, steps[-1])
+        # The latest step, since what a style does once in a period and then remembers is no lost state.
+        step_seconds, repeats = _repeat_step(setup, style, taken[-1])
     except Exception as error:
         # A trial that is about to start can still run unbroken. Other ranks, though, would wait for this one.
         if scratch or setup.world.size > 1:
@@ -136,7 +141,7 @@ def _choose_precision(setup: TrialSetup, options: TrialOptions) -> str | None:
     return "bf16" if whole >= LEAST_WORK_FOR_BF16 else None
 
 
-def _time_other_format(setup: TrialSetup) -> dict[str, float] | None:
+def _time_other_format(setup: TrialSetup, step: int) -> dict[str, float] | None:
     """Where the memory format is still open, a step's time in the one that the rehearsal does not use."""
     world = setup.world
     if fixed_format(setup.experiment.config, world.device.type):
@@ -146,7 +151,7 @@ def _time_other_format(setup: TrialSetup) -> dict[str, float] | None:
         return None
     style = _build_with(setup, memory_format="contiguous")
     with closing(setup.stream(position=0, loaders=0)) as batches:
-        return {"contiguous": seconds_a_step(style, setup.busiest_steps()[-1], batches)}
+        return {"contiguous": seconds_a_step(style, step, batches)}
 
 
 def _repeat_step(setup: TrialSetup, style: Style[Any], step: int) -> tuple[float, bool]:

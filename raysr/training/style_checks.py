@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -28,8 +28,6 @@ from raysr.training.starting_weights import check_starting_weights
 
 log = logging.getLogger(__name__)
 
-# On several ranks, a branch on a random number shows only at some steps.
-_STEPS_ALONE, _STEPS_TOGETHER = 2, 8
 _SCORE_TOLERANCE = 1e-3  # GPUs do not repeat exactly
 
 
@@ -49,14 +47,13 @@ def check_attributes(style: Style[Any]) -> None:
 
 
 def check_training(
-    style: Style[Any], steps: Sequence[int], batches: Iterator[list[Any]], *, under_way: bool
+    style: Style[Any], steps: list[int], batches: Iterator[list[Any]], *, under_way: bool
 ) -> None:
-    """Takes `steps` and the first few. Every rank must call this."""
+    """Takes these steps. Every rank must call this."""
     check_starting_weights(style.components.networks)
-    first = _STEPS_TOGETHER if style.components.world.size > 1 else _STEPS_ALONE
     _check_parts(style)
     first_weights = _weight_sums(style)
-    _check_steps(style, sorted({*steps, *range(1, min(first, style.config.train.total_steps) + 1)}), batches)
+    _check_steps(style, steps, batches)
     _check_parts(style)  # a step may have made more
     _check_untrained(style, first_weights, under_way)
     _check_same_weights(style)

@@ -12,6 +12,7 @@ from raysr.training.device.precision import restoring_settings
 from tests.harness import experiment_from, write_experiment
 from tests.importers.files import write_images
 from tests.parts import TINY
+from tests.styles.metric.parts import TINY as METRIC
 from tests.styles.toy import LINE, Line
 
 THREE_STAGES = TINY | {
@@ -116,6 +117,11 @@ def test_a_step_that_fails_after_a_checkpoint_is_refused_by_check(raysr_command,
     given = (write_experiment(tmp_path, LINE), f"style={__name__}:Forgetful", "tracking=false")
     assert "KeyError" in raysr_command("check", *given, status=1).err
     assert "may not continue" in raysr_command("train", *given, "--local").out
+
+
+def test_proxies_that_are_fitted_once_in_a_period_are_no_lost_state(raysr_command, tmp_path):
+    fitted = ("collectors.fitted={type: global_proxies, refresh_every: 1}", "losses.main.collector=fitted")
+    assert not raysr_command("check", write_experiment(tmp_path, METRIC), *fitted).err
 
 
 def test_a_library_call_leaves_the_callers_settings(tmp_path, monkeypatch):

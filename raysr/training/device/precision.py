@@ -89,7 +89,8 @@ def strict_fp32() -> Iterator[None]:
 @contextmanager
 def _restoring_switches() -> Iterator[None]:
     """torch has general switches and one for each backend, and cannot read the first once they disagree."""
-    cudnn, backends = torch.backends.cudnn, torch.backends
+    backends: Any = torch.backends  # whose stubs lack the switches for each backend
+    cudnn = backends.cudnn
     parts = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul)
     autotune, of_parts = cudnn.benchmark, [part.fp32_precision for part in parts]
     products, convolutions = "highest", True
