@@ -120,7 +120,10 @@ def test_a_step_that_fails_after_a_checkpoint_is_refused_by_check(raysr_command,
 
 
 def test_proxies_that_are_fitted_once_in_a_period_are_no_lost_state(raysr_command, tmp_path):
-    fitted = ("collectors.fitted={type: global_proxies, refresh_every: 1}", "losses.main.collector=fitted")
+    fitted = (
+        "collectors.fitted={type: global_proxy, refresh_every: 1}",
+        "losses.c={type: proxy, collector: fitted}",
+    )
     assert not raysr_command("check", write_experiment(tmp_path, METRIC), *fitted).err
 
 
