@@ -18,7 +18,6 @@ from raysr.config.marks import Mark
 from raysr.config.reader import Document
 from raysr.config.search import TuneConfig
 from raysr.config.stages import Outline, Stage, StagedFile, StageFile
-from raysr.config.user_code import is_reference
 from raysr.config.validation import point_at, validate
 from raysr.config.variables import unset_variables
 from raysr.errors import InputError, RunError, under_key
@@ -264,7 +263,7 @@ class Experiment:
             },
             scale=getattr(config, "scale", None),
             sections={key: each.model_dump(exclude_unset=True) for key, each in networks.items()},
-            builds_networks=is_reference(config.style),
+            builds_networks=config.builds_networks,
         )
 
     @contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 
 from raysr.errors import RunError
 from raysr.records.folder import RESULT_FILE, RunFolder
+from raysr.records.history import read_history
 from raysr.records.listener import Listener
 from raysr.records.reports import Ended, Validated
 from raysr.records.result import TrialRecord
@@ -17,7 +18,6 @@ from raysr.sweep import events as ev
 from raysr.sweep.schedulers import TrialResults
 from raysr.sweep.state import Sweep
 from raysr.system.signals import StopRequest
-from raysr.training.checkpoint.history import read_history
 from raysr.training.options import TrialOptions
 
 log = logging.getLogger(__name__)

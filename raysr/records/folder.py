@@ -16,7 +16,7 @@ WEIGHTS_FILES: dict[Role, str] = {"best": "best.safetensors", "last": "last.safe
 
 RUN_MARKERS = (RESULT_FILE, SETTINGS_FILE, STAGE_LIST_FILE)
 """A folder that holds one of these, in a format of raysr's, is a run's."""
-LOCK_FILES = (".lock", ".lease")
+LOCK_FILE, LEASE_FILE = LOCK_FILES = (".lock", ".lease")
 RUN_NAMES = (
     *RUN_MARKERS,
     *(STAGE_START_FILE, EXPERIMENT_FILE, REPORT_FILE, TABLE_FILE, WINNER_FILE),

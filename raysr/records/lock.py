@@ -12,6 +12,7 @@ from pathlib import Path
 import filelock
 
 from raysr.errors import InputError, RunError
+from raysr.records.folder import LEASE_FILE, LOCK_FILE
 from raysr.storage.paths import StoredPath
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def _lock(folder: StoredPath, on_lost: Callable[[], object]) -> AbstractContextM
         return _leased(folder, on_lost)
     try:
         folder.local.mkdir(parents=True, exist_ok=True)
-        return filelock.FileLock(folder.local / ".lock").acquire(_LOCK_WAIT_SECONDS)
+        return filelock.FileLock(folder.local / LOCK_FILE).acquire(_LOCK_WAIT_SECONDS)
     except filelock.Timeout:
         raise _in_use(folder) from None
     except OSError as error:
@@ -54,16 +55,16 @@ def _lock(folder: StoredPath, on_lost: Callable[[], object]) -> AbstractContextM
 def is_locked(folder: StoredPath) -> bool:
     """Whether a command holds the folder. Where that cannot be found out, it is assumed to."""
     if folder.local is None:
-        lease = (folder / ".lease").walk().get("")
+        lease = (folder / LEASE_FILE).walk().get("")
         oldest = time.time() - _RENEWALS_MISSED * RENEW_SECONDS - _CLOCK_SKEW_SECONDS
         return lease is not None and lease.modified > oldest
     try:
-        with filelock.FileLock(folder.local / ".lock").acquire(_LOCK_WAIT_SECONDS):
+        with filelock.FileLock(folder.local / LOCK_FILE).acquire(_LOCK_WAIT_SECONDS):
             return False
     except filelock.Timeout:
         return True
     except OSError:  # the disk is read-only, or the folder is another user's
-        return _is_held(folder.local / ".lock")
+        return _is_held(folder.local / LOCK_FILE)
 
 
 def _is_held(file: Path) -> bool:
@@ -96,7 +97,7 @@ def _read(file: StoredPath) -> bytes | None:
 @contextmanager
 def _leased(folder: StoredPath, on_lost: Callable[[], object]) -> Iterator[None]:
     """An object store has no locks, so the holder keeps rewriting a file. No clocks need to agree."""
-    file, owner = folder / ".lease", uuid.uuid4().hex.encode()
+    file, owner = folder / LEASE_FILE, uuid.uuid4().hex.encode()
 
     def is_ours() -> bool:
         return (_read(file) or owner).startswith(owner)

@@ -26,6 +26,7 @@ from raysr.records.folder import (
     WINNER_FILE,
     TrialFolder,
 )
+from raysr.records.history import read_history_file
 from raysr.records.reports import Logged, Measured, Pictured, Scores, Status
 from raysr.records.result import RunRecord, Summary, TrialRecord
 from raysr.records.started import read_started
@@ -48,7 +49,6 @@ from raysr.tracking.naming import (
     trial_name,
 )
 from raysr.tracking.store import artifact_location
-from raysr.training.checkpoint.history import read_history_file
 
 if TYPE_CHECKING:
     from mlflow.entities import Run

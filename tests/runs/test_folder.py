@@ -11,11 +11,11 @@ from skimage import data
 import raysr
 from raysr.errors import InputError
 from raysr.launch.opening.folder import open_record
+from raysr.records.history import read_history
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import plan_trials
 from raysr.training.checkpoint.files import read_newest_checkpoint
-from raysr.training.checkpoint.history import read_history
 from tests.harness import experiment_from, write_experiment
 from tests.parts import TINY
 

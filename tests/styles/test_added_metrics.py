@@ -11,8 +11,8 @@ from torch import nn
 
 import raysr
 from raysr.errors import InputError
+from raysr.records.history import read_history
 from raysr.records.reports import Validated
-from raysr.training.checkpoint.history import read_history
 from raysr.views.wording import format_difference, format_score
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import TINY

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from raysr.models.load import load_model
+from raysr.records.history import read_history
 from raysr.records.reports import Logged, Pictured, Started, Validated
 from raysr.styles.catalog import STYLES
 from raysr.training.checkpoint.checkpointer import Checkpointer
-from raysr.training.checkpoint.history import read_history
 from raysr.training.device.world import World
 from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.setup import TrialSetup

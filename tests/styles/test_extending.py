@@ -13,8 +13,8 @@ import torch
 
 import raysr
 import raysr.serving
+from raysr.records.history import read_history
 from raysr.records.reports import Logged, Started
-from raysr.training.checkpoint.history import read_history
 from tests.harness import assert_same_weights, experiment_from, train
 from tests.styles.energy import Energy
 

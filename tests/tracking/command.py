@@ -10,13 +10,13 @@ from PIL import Image
 
 from raysr.launch.opening.folder import open_record
 from raysr.records.folder import checkpoint_name
+from raysr.records.history import write_history
 from raysr.records.reports import Ended, Logged, Pictured, Saved, Started, Validated
 from raysr.records.result import TrialRecord
 from raysr.records.started import write_started
 from raysr.storage.patience import QUICK
 from raysr.tracking.store import default_uri, tracking_uri
 from raysr.tracking.tracker import Tracker
-from raysr.training.checkpoint.history import write_history
 from tests.harness import experiment_from
 from tests.parts import TINY
 

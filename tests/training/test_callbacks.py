@@ -9,8 +9,8 @@ import torch
 import torch.distributed as dist
 
 import raysr
+from raysr.records.history import read_history
 from raysr.records.reports import Logged, Pictured, Started, Validated
-from raysr.training.checkpoint.history import read_history
 from raysr.views.report.study import Study
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import TINY

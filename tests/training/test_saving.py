@@ -13,6 +13,7 @@ import torch
 
 from raysr.errors import RunError
 from raysr.records.folder import TrialFolder
+from raysr.records.history import read_history
 from raysr.records.reports import Logged, Saved, Started
 from raysr.storage import paths, patience
 from raysr.storage.paths import StoredPath
@@ -20,7 +21,6 @@ from raysr.styles.sr.style import SuperResolution
 from raysr.training import loop
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.checkpoint.files import weights_are_whole
-from raysr.training.checkpoint.history import read_history
 from raysr.weights.files import read_card
 from tests import harness
 from tests.harness import Outcome, assert_same_weights, experiment_from, on_ranks, train, write_experiment

@@ -14,12 +14,12 @@ from raysr.data.images.codec import encode_png
 from raysr.errors import InputError, RunError
 from raysr.records.card import ModelCard
 from raysr.records.folder import WEIGHTS_FILES, TrialFolder, checkpoint_name, picture_name
+from raysr.records.history import write_history
 from raysr.records.reports import Measured, Pictured, Role, Saved, Validated
 from raysr.records.scores import metric_fingerprints, scored_alike
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.card import describe
-from raysr.training.checkpoint.history import write_history
 from raysr.training.checkpoint.writer import BackgroundWriter, snapshot
 from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.style import Style, may_continue

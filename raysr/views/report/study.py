@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from raysr.records.history import read_history
 from raysr.records.reports import Logged, Pictured, Validated
 from raysr.records.result import RunRecord, Settings, TrialRecord, summarise
 from raysr.records.stages import Run
 from raysr.storage.paths import StoredPath
-from raysr.training.checkpoint.history import read_history
 
 _READS_AT_ONCE = 16
 
