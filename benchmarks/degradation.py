@@ -22,10 +22,10 @@ from benchmarks.speed import peer
 from benchmarks.speed.process import ROOT, run
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.filtering import sharpen
-from raysr.data.degradation.pairs import DegradedTrainPairs
 from raysr.data.images.codec import encode_png, read_image
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.pairs.config import TrainPairsConfig
+from raysr.data.pairs.degraded import DegradedTrainPairs
 
 SCALE, PATCH, CROP, BATCH = 4, 256, 400, 12  # Real-ESRGAN's
 BANDS = (0.0, 0.125, 0.25, 0.375, 0.5)  # cycles per LR pixel

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ray.tune.schedulers import TrialScheduler
     from ray.tune.search import Searcher
 
-    from raysr.launch.backends.cluster.tuner import ExperimentTuner
+    from raysr.launch.backends.cluster.experiment_tuner import ExperimentTuner
 
 
 def choose_backend(*, local: bool, address: str | None) -> Backend:
@@ -76,8 +76,9 @@ def build_tuner(
 
     `param_space`, `search_alg` and `scheduler` are Ray Tune's own, and replace the file's.
     """
+    from raysr.launch.backends.cluster.experiment_tuner import ExperimentTuner
     from raysr.launch.backends.cluster.ray_search import with_space
-    from raysr.launch.backends.cluster.tuner import ExperimentTuner, RayParts
+    from raysr.launch.backends.cluster.tuner import RayParts
 
     if experiment.has_stages:
         raise InputError(

@@ -24,7 +24,7 @@ def status(
     from raysr.records.result import as_strict_json
     from raysr.records.stages import is_run
     from raysr.storage.paths import StoredPath
-    from raysr.views.live.terminal import make_console
+    from raysr.views.console import make_console
     from raysr.views.status import RunStatus, follow_log, runs_in, runs_table
 
     if follow and as_json:
@@ -58,7 +58,7 @@ def _only_live_run(runs: list["RunStatus"]) -> "RunStatus":
 
 
 def _show_run(found: "RunStatus") -> None:
-    from raysr.views.live.terminal import make_console
+    from raysr.views.console import make_console
     from raysr.views.status import stage_table
     from raysr.views.trial_table import trial_table
     from raysr.views.wording import format_age

@@ -16,7 +16,6 @@ from raysr.launch.stages import StageFolders
 from raysr.launch.stand_ins import rehearse_in_full, try_stages
 from raysr.models.load import default_device, load_content
 from raysr.records.folder import RunFolder, TrialFolder
-from raysr.records.migrate import DEFAULTS
 from raysr.records.result import RunRecord
 from raysr.redaction import MASK
 from raysr.storage.destinations import check_writable
@@ -83,7 +82,7 @@ def _prepare(command: Command, *, finished: bool = False, anew: bool = False) ->
         plan = checked_plan(experiment, sweep=command.sweep)
         if anew:
             record = new_record(experiment, "sweep" if command.sweep else "single", plan)
-            opening = Opening(record, plan, resume_from=None, changed=False, defaults=DEFAULTS)
+            opening = Opening(record, plan, resume_from=None, changed=False)
         else:
             opening = command.open_record(plan, finished=finished)
         return prepare(command, opening, finished=finished, rehearsing=False).sweep

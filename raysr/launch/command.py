@@ -31,8 +31,8 @@ from raysr.tracking.store import default_uri, tracking_uri
 from raysr.tracking.tracker import Tracker
 from raysr.training.checkpoint.files import delete_checkpoints
 from raysr.training.options import RunOptions
+from raysr.views.live.display import make_display
 from raysr.views.live.run_log import RunLog
-from raysr.views.live.terminal import make_display
 from raysr.views.report.reporter import Reporter
 
 log = logging.getLogger(__name__)

@@ -23,7 +23,7 @@ from raysr.system.notices import forwarding_logs
 from raysr.system.output import harmless_output
 from raysr.system.signals import StopRequest
 from raysr.training.options import RunOptions
-from raysr.views.live.terminal import make_display
+from raysr.views.live.display import make_display
 from raysr.views.report.reporter import report_stages
 
 log = logging.getLogger(__name__)

@@ -20,8 +20,8 @@ from raysr.training.interface.components import Interruption
 from raysr.training.interface.pictures import as_picture
 from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.style import Style
+from raysr.training.profiling import StepTracer
 from raysr.training.progress import Progress
-from raysr.training.telemetry.profiling import StepTracer
 from raysr.training.telemetry.speed import Speedometer
 
 Verdict = Literal["continue", "stop", "interrupt"]

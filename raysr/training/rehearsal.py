@@ -19,13 +19,12 @@ from raysr.config.parts import Part
 from raysr.errors import InputError
 from raysr.records.reports import Report
 from raysr.storage.paths import StoredPath
+from raysr.training.auto.memory_format import fixed_format, read_format_seconds
+from raysr.training.auto.precision import LEAST_WORK_FOR_BF16, kept_precision, layer_work
+from raysr.training.auto.timing import seconds_a_step, timed_loaders
 from raysr.training.checkpoint.checkpointer import Checkpointer
-from raysr.training.checkpoint.writer import snapshot
-from raysr.training.device.auto_precision import LEAST_WORK_FOR_BF16, kept_precision, layer_work
 from raysr.training.device.compiling import uncompiled
-from raysr.training.device.memory_format import fixed_format, read_format_seconds
 from raysr.training.device.precision import is_native
-from raysr.training.device.timing import seconds_a_step, timed_loaders
 from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.components import Interruption
 from raysr.training.interface.scores import as_scores, scoring
@@ -35,6 +34,7 @@ from raysr.training.options import TrialOptions
 from raysr.training.probing import note_first_calls
 from raysr.training.progress import Progress
 from raysr.training.setup import TrialSetup
+from raysr.training.state import snapshot
 from raysr.training.style_checks import check_model, check_scores, check_training
 
 log = logging.getLogger(__name__)

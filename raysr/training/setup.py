@@ -15,7 +15,7 @@ from raysr.data.source import BatchSource
 from raysr.data.stream import BatchStream, check_batch_fits
 from raysr.errors import InputError, under_key
 from raysr.storage.paths import StoredPath
-from raysr.training.device.memory_format import fixed_format
+from raysr.training.auto.memory_format import fixed_format
 from raysr.training.device.precision import device_name, release_memory
 from raysr.training.device.world import World
 from raysr.training.interface.components import Components

@@ -12,8 +12,8 @@ from raysr.records.reports import Failure, Started, Status, Validated
 from raysr.records.started import write_started
 from raysr.redaction import redact
 from raysr.storage.paths import StoredPath
+from raysr.training.auto.memory_format import write_format_seconds
 from raysr.training.checkpoint.checkpointer import Checkpointer
-from raysr.training.device.memory_format import write_format_seconds
 from raysr.training.device.precision import configured_device, device_name
 from raysr.training.device.world import World
 from raysr.training.fingerprints import ChangedInputs, DataFingerprint, compare_or_record, training_digest

@@ -7,7 +7,7 @@ from raysr.records.result import RunRecord
 from raysr.records.stages import Run
 from raysr.redaction import printable
 from raysr.storage.paths import StoredPath, near
-from raysr.views.live.terminal import make_console
+from raysr.views.console import make_console
 from raysr.views.status import stage_table
 from raysr.views.table import Table
 from raysr.views.trial_table import describe_left_behind, short_keys, trial_table

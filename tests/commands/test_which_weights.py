@@ -13,7 +13,8 @@ import raysr
 from raysr.errors import InputError
 from raysr.models.load import load_model
 from raysr.networks.catalog import DiscriminatorConfig
-from raysr.training.checkpoint.files import encode_checkpoint, read_checkpoint
+from raysr.training.checkpoint.files import read_checkpoint
+from raysr.training.state import encode_checkpoint
 from raysr.weights.files import read_card, read_weights
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import ADVERSARIAL, TINY

@@ -19,10 +19,10 @@ from raysr.data.degradation.filtering import convolve, sharpen
 from raysr.data.degradation.jpeg import compress
 from raysr.data.degradation.kernels import blur_kernel, sinc
 from raysr.data.degradation.noise import Noise, add_noise
-from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
 from raysr.data.degradation.pipeline import Degrader
 from raysr.data.images.codec import to_float
 from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
+from raysr.data.pairs.degraded import DegradedTrainPairs, DegradedValPairs
 from raysr.data.stream import BatchStream
 
 PHOTO = photos.astronaut()[40:200, 150:310]

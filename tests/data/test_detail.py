@@ -5,9 +5,9 @@ import pytest
 import torch
 from PIL import Image
 
-from raysr.data.degradation.pairs import DegradedTrainPairs
 from raysr.data.pairs.config import TrainPairsConfig
 from raysr.data.pairs.datasets import TrainPairs
+from raysr.data.pairs.degraded import DegradedTrainPairs
 
 
 def source(folder, kind, detail):

@@ -18,7 +18,7 @@ from raysr.launch.backends.local import LocalBackend
 from raysr.launch.run import run as run_on
 from raysr.records.listener import Listener
 from raysr.records.result import RunRecord, TrialRecord
-from raysr.views.live.terminal import make_display
+from raysr.views.live.display import make_display
 from raysr.views.report.exports import trials_csv
 from raysr.views.summary import print_summary
 from raysr.weights.files import read_weights

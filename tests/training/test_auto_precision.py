@@ -12,7 +12,7 @@ from raysr.records.reports import Started
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.training import rehearsal
-from raysr.training.device.auto_precision import layer_work
+from raysr.training.auto.precision import layer_work
 from raysr.training.optim.muon import Muon
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import TINY

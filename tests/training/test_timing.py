@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from raysr.training import rehearsal
-from raysr.training.device import polling, timing
+from raysr.training.auto import timing
+from raysr.training.device import polling
 from raysr.training.device.precision import release_memory
 from raysr.training.device.world import World
 from raysr.training.options import TrialOptions

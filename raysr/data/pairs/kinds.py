@@ -9,7 +9,6 @@ from pydantic import TypeAdapter, ValidationInfo, WrapValidator, model_validator
 from raysr.config.parts import Catalog, Part
 from raysr.data.custom import DatasetSource
 from raysr.data.degradation.config import Degradation
-from raysr.data.degradation.pairs import DegradedTrainPairs, DegradedValPairs
 from raysr.data.degradation.steps import StepConfig, StepList
 from raysr.data.images.formats import Extensions
 from raysr.data.pairs.config import Locations, PairsConfig, TrainPairsConfig, each_location
@@ -21,6 +20,7 @@ from raysr.data.pairs.datasets import (
     ValPairs,
     check_pair,
 )
+from raysr.data.pairs.degraded import DegradedTrainPairs, DegradedValPairs
 from raysr.data.pairs.interface import TrainingKind, ValidationKind, ValidationSet
 from raysr.data.sets import Kinds, TrainingSet
 from raysr.errors import InputError

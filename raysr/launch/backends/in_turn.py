@@ -1,19 +1,31 @@
 """Running trials one at a time, which needs no Tune."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from raysr.launch.driver import Driver, Engine
 from raysr.sweep import events as ev
 from raysr.sweep.resources import Capacity
 
-if TYPE_CHECKING:
-    from raysr.launch.backends.cluster.early_stopping import EarlyStopper
+
+class Stopper(Protocol):
+    """A scheduler that stops poor trials."""
+
+    def stops(self, name: str, result: dict[str, Any]) -> bool: ...
+
+    def recall_by_name(self, name: str, driver: Driver) -> int | None:
+        """The step at which its stored scores would have stopped it, if any."""
 
 
-def run_in_turn(driver: Driver, capacity: Capacity, workers: Engine, work: Callable[[], None]) -> None:
+def run_in_turn(
+    driver: Driver,
+    capacity: Capacity,
+    workers: Engine,
+    work: Callable[[], None],
+    stopper: Stopper | None = None,
+) -> None:
     """`workers` carries out the actions that concern them. `work` returns when their trial has ended."""
-    sweep, stopper, offered = driver.sweep, _stopper(driver), list[str]()
+    sweep, offered = driver.sweep, list[str]()
 
     def perform(action: ev.Action) -> ev.Event | None:
         match action:
@@ -38,15 +50,3 @@ def run_in_turn(driver: Driver, capacity: Capacity, workers: Engine, work: Calla
                 driver.send(ev.StoppedEarlier(trial, step))
             driver.send(ev.Advance(trial))
             work()
-
-
-def _stopper(driver: Driver) -> "EarlyStopper | None":
-    """`asha` and `median` are Tune's own schedulers here too. They need no running Ray."""
-    sweep = driver.sweep
-    if sweep.tune.scheduler.type not in ("asha", "median"):
-        return None
-    from raysr.launch.backends.cluster.early_stopping import EarlyStopper
-
-    stopper = EarlyStopper(sweep.tune.scheduler, sweep.experiment.config.objectives())
-    stopper.recall_ended(driver)
-    return stopper

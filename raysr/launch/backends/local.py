@@ -12,7 +12,7 @@ from raysr.config.sections import ResourcesConfig
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.channel import TrialChannel
-from raysr.launch.backends.in_turn import run_in_turn
+from raysr.launch.backends.in_turn import Stopper, run_in_turn
 from raysr.launch.command import Command, Errand, T
 from raysr.launch.driver import Driver
 from raysr.records.reports import Ended
@@ -55,7 +55,13 @@ class LocalBackend:
     def train(self, driver: Driver) -> None:
         worker = _Worker(driver, self)
         with driver.stop.catching_signals(patient=True):
-            run_in_turn(driver, Capacity(1, lambda _: Allocation(1, 1, 0)), worker.perform, worker.work)
+            run_in_turn(
+                driver,
+                Capacity(1, lambda _: Allocation(1, 1, 0)),
+                worker.perform,
+                worker.work,
+                _stopper(driver),
+            )
 
     def take_device(self, trial: Experiment) -> torch.device:
         """It also gives torch the threads that the trial asks for."""
@@ -135,3 +141,15 @@ def _check_fits(resources: ResourcesConfig) -> None:
             f"needs {resources.cpus_per_worker:g} CPUs, and {cores} are available. Ask for fewer.",
             key="resources.cpus_per_worker",
         )
+
+
+def _stopper(driver: Driver) -> Stopper | None:
+    """`asha` and `median` are Tune's own schedulers here too. They need no running Ray."""
+    sweep = driver.sweep
+    if sweep.tune.scheduler.type not in ("asha", "median"):
+        return None
+    from raysr.launch.backends.cluster.early_stopping import EarlyStopper
+
+    stopper = EarlyStopper(sweep.tune.scheduler, sweep.experiment.config.objectives())
+    stopper.recall_ended(driver)
+    return stopper

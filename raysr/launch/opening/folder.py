@@ -49,7 +49,7 @@ class Opening:
     resume_from: StoredPath | None
     """Where trials without a checkpoint begin: what the run's first command was given."""
     changed: bool
-    defaults: int
+    defaults: int = DEFAULTS
     """The version of the defaults that the run began with."""
 
     def write(self, experiment: Experiment) -> None:

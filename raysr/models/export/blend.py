@@ -6,7 +6,7 @@ from raysr.config.composition import flatten
 from raysr.data.seeding import CPU
 from raysr.errors import InputError
 from raysr.models.bicubic import Bicubic
-from raysr.models.export.reference import TOLERANCE, Reference, usual_inputs
+from raysr.models.reference import TOLERANCE, Reference, usual_inputs
 from raysr.records.card import ModelCard
 from raysr.redaction import without_secrets
 from raysr.styles.catalog import saved_model

@@ -12,7 +12,8 @@ from raysr.models.bicubic import Bicubic
 from raysr.models.export.local_paths import without_local_paths
 from raysr.models.export.onnx_export import OnnxOptions, as_onnx
 from raysr.models.export.onnx_graph import require_onnx
-from raysr.models.export.reference import (
+from raysr.models.load import check_probes, load_content
+from raysr.models.reference import (
     TOLERANCE,
     Reference,
     agreement,
@@ -20,7 +21,6 @@ from raysr.models.export.reference import (
     photo_like,
     usual_inputs,
 )
-from raysr.models.load import check_probes, load_content
 from raysr.networks.generators.families import rcan
 from raysr.networks.hidden_arguments import HIDDEN_ARGUMENTS
 from raysr.networks.resemblance import warning_if_unlike

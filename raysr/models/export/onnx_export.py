@@ -7,7 +7,7 @@ from torch import Tensor
 
 from raysr.errors import InputError, RunError
 from raysr.models.export.onnx_graph import OPSETS, Axes, OnnxGraph, make_graph, open_onnx, opset_of
-from raysr.models.export.reference import TOLERANCE, Function, Mismatch, Reference, example_inputs, photo_like
+from raysr.models.reference import TOLERANCE, Function, Mismatch, Reference, example_inputs, photo_like
 from raysr.models.upscale.sizing import Size, parse_size
 from raysr.training.interface.saved_model import FolderUpscaler, SavedModel, Upscaling
 from raysr.weights.sorting import StableSort

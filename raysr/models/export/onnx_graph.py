@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from raysr.errors import InputError, RunError
-from raysr.models.export.reference import Function
+from raysr.models.reference import Function
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -10,7 +10,7 @@ import torch
 from raysr.data.images.codec import BadImageError, Picture, read_picture
 from raysr.errors import InputError, RunError
 from raysr.models.bicubic import Bicubic
-from raysr.models.export.reference import example_inputs
+from raysr.models.reference import example_inputs
 from raysr.models.upscale.encoding import Output
 from raysr.models.upscale.pictures import enlarging, self_ensemble
 from raysr.models.upscale.sizing import FinalSize, resized

@@ -20,11 +20,12 @@ from raysr.records.scores import metric_fingerprints, scored_alike
 from raysr.storage.paths import StoredPath
 from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.card import describe
-from raysr.training.checkpoint.writer import BackgroundWriter, snapshot
+from raysr.training.checkpoint.writer import BackgroundWriter
 from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.style import Style, may_continue
 from raysr.training.probing import Prober
 from raysr.training.progress import Progress
+from raysr.training.state import check_readable, encode_checkpoint, snapshot
 from raysr.weights.files import encode_weights, read_card
 from raysr.weights.layouts import with_prefixes
 from raysr.weights.probe import Call, probe_failure
@@ -216,7 +217,7 @@ class Checkpointer:
         self._write_weights([self._trial.weights(role) for role in roles], model, networks)
         self._check_own_state(state)
         added = {"previous_step": self._previous, "card": model[1].as_text()}
-        content = checkpoints.encode_checkpoint(state | added)
+        content = encode_checkpoint(state | added)
         self._trial.checkpoint(step).write(content, self._patience)
         checkpoints.delete_checkpoints(self._folder, below=step, keep=(self._previous, best))
 
@@ -225,7 +226,7 @@ class Checkpointer:
         if state["style_state"]:
             holder = f"{type(self._style).__name__}.state_dict"
             try:
-                checkpoints.check_readable({"state": state["style_state"]}, holder)
+                check_readable({"state": state["style_state"]}, holder)
             except InputError as error:  # as such, it would end the whole sweep
                 raise RunError(str(error)) from None
 
@@ -259,7 +260,7 @@ class Checkpointer:
     def rehearse(self) -> None:
         """Encode a checkpoint and the weights, without writing them, to find what cannot be saved."""
         state, model = snapshot((self._state(Progress()), self._model(Progress())))
-        checkpoints.check_readable(state, "a network's, optimizer's or style's state")
+        check_readable(state, "a network's, optimizer's or style's state")
         encode_weights(*model)
 
     def _state(self, progress: Progress) -> dict[str, Any]:

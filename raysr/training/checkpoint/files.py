@@ -8,8 +8,6 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-
 from raysr.errors import InputError, RunError
 from raysr.records.folder import TrialFolder
 from raysr.records.formats import CHECKPOINT
@@ -17,20 +15,6 @@ from raysr.storage.paths import StoredPath
 from raysr.weights.files import UnreadableFile, Weights
 
 log = logging.getLogger(__name__)
-
-
-def encode_checkpoint(state: dict[str, Any]) -> bytes:
-    buffer = io.BytesIO()
-    torch.save({"format": CHECKPOINT.version, **state}, buffer)
-    return buffer.getvalue()
-
-
-def check_readable(state: dict[str, Any], holder: str) -> None:
-    if refused := torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(encode_checkpoint(state))):
-        raise InputError(
-            f"{holder} holds {', '.join(refused)}, which could not be read back "
-            "without running code. Keep state in tensors, numbers, text, lists and dicts."
-        )
 
 
 def read_checkpoint(file: StoredPath) -> dict[str, Any]:

@@ -1,30 +1,19 @@
 """Writing files in a background thread, so that training need not wait for storage."""
 
-import copy
 import logging
 import threading
 from collections.abc import Callable
 from types import TracebackType
-from typing import NamedTuple, TypeVar
-
-from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from typing import NamedTuple
 
 from raysr.storage.patience import Patience
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _MOST_WAITING = 50
 _POLL_SECONDS = 0.1
 _LAST_WRITE_SECONDS = 3
-
-
-def snapshot(state: T) -> T:
-    """A copy on the CPU that later steps cannot change."""
-    tensors = (leaf for leaf in tree_leaves(state) if isinstance(leaf, Tensor))
-    return copy.deepcopy(state, {id(tensor): tensor.detach().to("cpu", copy=True) for tensor in tensors})
 
 
 class _Job(NamedTuple):

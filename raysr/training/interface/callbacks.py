@@ -17,10 +17,9 @@ from raysr.data.seeding import seed_everything
 from raysr.errors import InputError, RunError, suggest, under_key
 from raysr.records.reports import Scores, Status
 from raysr.system.heartbeat import beat
-from raysr.training.checkpoint.files import check_readable
-from raysr.training.checkpoint.writer import snapshot
 from raysr.training.interface.overrides import check_overrides
 from raysr.training.interface.pictures import as_picture
+from raysr.training.state import check_readable, snapshot
 
 if TYPE_CHECKING:
     from raysr.training.interface.style import Style

@@ -12,7 +12,8 @@ from raysr.records.result import RunRecord, TrialRecord
 from raysr.redaction import redact
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience
-from raysr.views.live.terminal import PlainLines, make_console
+from raysr.views.console import make_console
+from raysr.views.live.terminal import PlainLines
 from raysr.views.summary import summary_lines
 from raysr.views.trial_table import trial_text
 

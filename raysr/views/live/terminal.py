@@ -19,23 +19,6 @@ _SECONDS_BETWEEN_LINES = 30
 _LINES_AROUND_THE_TABLE = 8
 
 
-def make_console(*, stderr: bool = False) -> Console:
-    """User-given text is never read as markup, and a log file's tables are never squeezed."""
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    if not console.is_terminal and not console.is_jupyter:
-        console.width = 200
-    return console
-
-
-def make_display() -> Listener:
-    console = make_console()
-    if console.is_jupyter:
-        from raysr.views.live.notebook import NotebookTable
-
-        return NotebookTable()
-    return LiveTable(console) if console.is_terminal and not console.is_dumb_terminal else PlainLines(console)
-
-
 class Display(Listener):
     """What every display prints, and its estimate of each trial's time left."""
 

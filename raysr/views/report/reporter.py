@@ -12,8 +12,9 @@ from raysr.records.listener import Listener
 from raysr.records.result import RunRecord
 from raysr.records.stages import Run
 from raysr.storage.paths import StoredPath
-from raysr.views.html import render, report_html
+from raysr.views.html import render
 from raysr.views.report.exports import best_yml, trials_csv
+from raysr.views.report.page import report_html
 from raysr.views.report.study import Study
 from raysr.views.status import stage_table
 

@@ -1,9 +1,9 @@
-"""An experiment as a `ray.tune.Tuner`."""
+"""Running a driver's trials through `ray.tune.Tuner`."""
 
 import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ray import tune
@@ -13,20 +13,14 @@ from ray.tune.search import Searcher
 
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.launch.backends.cluster.backend import RayBackend
 from raysr.launch.backends.cluster.early_stopping import EarlyStopper, UserScheduler, check_scheduler
 from raysr.launch.backends.cluster.ray_search import SearcherProposer
-from raysr.launch.backends.cluster.result_grid import RankedGrid
 from raysr.launch.backends.cluster.trial_proxy import TRIAL_KEY, TrialProxy
 from raysr.launch.backends.cluster.tune_adapter import TuneCallback, TuneSearcher
-from raysr.launch.backends.cluster.worker_pool import open_pool, pickled_definitions
-from raysr.launch.command import Command, open_driver
+from raysr.launch.backends.cluster.worker_pool import open_pool
 from raysr.launch.driver import Driver
 from raysr.records.result import TrialRecord
 from raysr.sweep import events as ev
-from raysr.sweep.schedulers import check_external
-from raysr.system.signals import StopRequest
-from raysr.training.options import RunOptions
 
 
 @dataclass(frozen=True)
@@ -135,35 +129,3 @@ class SweepTuner(tune.Tuner):
             if not sweep.exhausted or sweep.dispatched:  # a callback or SIGUSR1 has ended Tune early
                 driver.send(ev.Stop())
         return results
-
-
-class ExperimentTuner(SweepTuner):
-    """A Tuner whose `fit()` also takes the run folder, starts Ray if need be, and keeps the records."""
-
-    def __init__(
-        self, experiment: Experiment, options: RunOptions, parts: RayParts, address: str | None
-    ) -> None:
-        super().__init__(parts)
-        parts.check(experiment)
-        self._address = address
-        self._command = Command(parts.recorded_in(experiment), RayBackend(address), options)
-        check_external(experiment, searcher=parts.searcher is not None, scheduler=parts.scheduler is not None)
-        pickled_definitions(experiment)
-        tune.Tuner.__init__(self, TrialProxy, run_config=self._run_config([]))
-
-    def fit(self) -> tune.ResultGrid:
-        """Every trial of the sweep: those that earlier calls ended are replayed from the run folder."""
-        backend = RayBackend(self._address)  # the caller may have started Ray since
-        command = replace(self._command, backend=backend, stop=StopRequest())
-        embedded = backend.connection.is_embedded
-        with open_driver(command) as driver, backend.connection.ready():
-            sweep, callbacks = driver.sweep, self._parts.callbacks
-            ended = [trial for trial in sweep.record.included if trial.id not in sweep.remaining]
-            if sweep.tune.scheduler.in_rounds and sweep.remaining:
-                # To Tune each round is a trial, so the grid is made afterwards, from replays alone.
-                self.run(driver, callbacks, embedded=embedded)
-                ended, callbacks = sweep.record.included, ()
-            unranked = self.run(driver, callbacks, ended, embedded=embedded)
-        grid = RankedGrid(unranked, sweep.record)
-        grid.raysr_scratch = self._scratch  # type: ignore[attr-defined]  # the grid reads from there
-        return grid
