@@ -9,9 +9,9 @@ import torch
 from torch.nn import functional as F
 
 from raysr.metrics.retrieval import DEFAULT_METRICS
-from raysr.styles.metric.views import InputFormat
 from raysr.styles.metric.datasets import ClassSet, as_batch
 from raysr.styles.metric.validator import RetrievalValidator
+from raysr.styles.metric.views import InputFormat
 from raysr.system.allocator import keep_freed_memory
 from raysr.training.interface.components import Components
 
