@@ -231,3 +231,9 @@ def test_a_validation_image_is_degraded_alike_whatever_lies_beside_it(folder):
     assert torch.equal(large_one().lr, before.lr)
     assert (before.lr.shape, before.hr.shape) == ((3, 12, 17), (3, 48, 68))
     assert rms(before.lr - torch.nn.functional.avg_pool2d(before.hr, 4)) > 2 / 255
+
+
+def test_a_degraded_validation_set_makes_no_bicubic_images(folder, monkeypatch):
+    monkeypatch.delattr("raysr.data.imageset.ImageSet.derive")
+    pairs = DegradedValPairs(PairsConfig(hr=str(folder)), Degradation(), scale=4, channels=3, min_size=1)
+    assert all(pair.hr.shape[1:] == (4 * pair.lr.shape[1], 4 * pair.lr.shape[2]) for pair in pairs)

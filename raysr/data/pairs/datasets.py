@@ -94,13 +94,9 @@ class UnpairedImages(TrainingSet):
 class ValPairs(ValidationSet):
     """Whole pairs from folders, with HR trimmed to scale x LR."""
 
-    def __init__(
-        self, config: PairsConfig, *, scale: int, channels: int = 3, min_size: int = 1, may_pair: bool = True
-    ) -> None:
+    def __init__(self, config: PairsConfig, *, scale: int, channels: int = 3, min_size: int = 1) -> None:
         side = min_size + -min_size % scale
-        self._hr, self._lr, self.origin = open_pairs(
-            config, scale=scale, channels=channels, min_size=side, may_pair=may_pair
-        )
+        self._hr, self._lr, self.origin = open_pairs(config, scale=scale, channels=channels, min_size=side)
         self.file_sets = [self._hr, self._lr] if self.origin == "given" else [self._hr]
         self._scale = scale
         self.names = unique_stems(self._hr.files)

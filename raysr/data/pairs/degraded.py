@@ -9,10 +9,11 @@ from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.pipeline import Degrader
 from raysr.data.degradation.plan import ImagePlan
 from raysr.data.degradation.steps import StepConfig
+from raysr.data.images.codec import to_float
 from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
-from raysr.data.pairs.datasets import ValPairs
+from raysr.data.pairs.datasets import unique_stems
 from raysr.data.pairs.detail import draw_by_detail
-from raysr.data.pairs.interface import Pair
+from raysr.data.pairs.interface import Pair, ValidationSet
 from raysr.data.pairs.opening import open_hr
 from raysr.data.seeding import derive_seed
 from raysr.data.sets import TrainingSet
@@ -105,18 +106,21 @@ def _patches(images: torch.Tensor, corners: np.ndarray, side: int) -> torch.Tens
     return torch.stack([image[:, top : top + side, left : left + side] for image, (top, left) in placed])
 
 
-class DegradedValPairs(ValPairs):
+class DegradedValPairs(ValidationSet):
     """A validation set degraded on the CPU. Each image's pixels seed it, so every run scores the same LR."""
 
     # Version 1 hashes the keys as JSON, in their order, without `enabled` where that is true. A key that is
     # added to a degradation must be left out in the same way while it has its default.
     hash_version = 1
+    origin = "degraded"
 
     def __init__(
         self, config: PairsConfig, degradation: AnyDegradation, *, scale: int, channels: int, min_size: int
     ) -> None:
-        super().__init__(config, scale=scale, channels=channels, min_size=min_size, may_pair=False)
-        self.origin = "degraded"
+        self._hr = open_hr(config, scale=scale, channels=channels, min_size=min_size + -min_size % scale)
+        self.file_sets, self._scale = [self._hr], scale
+        self.names = unique_stems(self._hr.files)
+        self.file_names = {name: file.name for name, file in zip(self.names, self._hr.files, strict=True)}
         self._degradation = degradation
         self._degrader = Degrader(degradation, scale)
         self._degrader.check_fits(int(self._hr.sizes.prod(axis=1).max()) * channels)
@@ -125,12 +129,17 @@ class DegradedValPairs(ValPairs):
         self._degraded: dict[int, torch.Tensor] = {}
 
     def __getitem__(self, index: int) -> Pair:
-        pair = super().__getitem__(index)
+        pixels = self._hr[index]
+        height, width = (side - side % self._scale for side in pixels.shape[:2])
+        hr = to_float(pixels[:height, :width])
         if index not in self._degraded:
-            plan = self._degrader.plan(self._seeds[index], 0, (pair.hr.shape[1], pair.hr.shape[2]))
-            lr = self._degrader.apply(pair.hr[None], [plan])[0]
+            plan = self._degrader.plan(self._seeds[index], 0, (height, width))
+            lr = self._degrader.apply(hr[None], [plan])[0]
             self._degraded[index] = lr.mul(255).round().byte()
-        return pair._replace(lr=self._degraded[index] / 255)
+        return Pair(self.names[index], self._degraded[index] / 255, hr)
+
+    def hr_pixels(self, index: int) -> np.ndarray:
+        return self._hr[index]
 
     @property
     def lr_digests(self) -> list[str]:

@@ -25,16 +25,15 @@ def open_pairs(
     channels: int,
     min_size: int,
     held_out: Sequence[str] = (),
-    may_pair: bool = True,
 ) -> tuple[ImageSet, ImageSet, str]:
     """HR and LR images in matching order, and the origin of the LR ones: `given` or `bicubic`.
 
     Each HR image covers scale x LR, which is at least `min_size`.
-    With `may_pair`, an `hr` folder that plainly holds both sides is read as pairs.
+    An `hr` folder that plainly holds both sides is read as pairs.
     """
     matches = match_files(config, scale, held_out)
     if config.lr is None:
-        paired = _pair_up(config, matches, scale, held_out) if may_pair else None
+        paired = _pair_up(config, matches, scale, held_out)
         if paired is None:
             large = _checked_hr(config, matches, scale=scale, channels=channels, min_size=min_size)
             small = large.derive(f"bicubic 1/{scale}", functools.partial(shrink_pixels, scale=scale))
