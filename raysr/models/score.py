@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysr.config.composition import override
+from raysr.config.composition import override, under_any
 from raysr.config.reader import Document
 from raysr.config.user_code import importing_only, references_in
 from raysr.data.images.problems import rewording_skip_bad
@@ -35,6 +35,9 @@ ScoreRow = dict[str, Any]
 
 _FOLDERS = ("hr", "lr", "images", "gallery")
 _CHANGE_THE_IMAGES = ("data", "scoring.samples")
+_OTHER_DATA = (
+    "To score it on other data, add KEY=VALUE after it, or in `compare` --set '{name: NAME, KEY: VALUE}'."
+)
 
 
 class Pictures:
@@ -189,10 +192,14 @@ def _check_taken(
         offered = ", ".join(f"--{flag}" for flag in sorted(kind.flags))
         if {"hr", "lr", "scale"} & {*unused} and "images" in kind.flags:
             raise InputError(f"{model.refusal('enlarge images')}. Name a set to score it on with --images.")
-        advice = f"It takes {offered}." if offered else "To score it on other data, add KEY=VALUE after it."
+        advice = f"It takes {offered}." if offered else _OTHER_DATA
         raise InputError(f"{subject} takes no --{unused[0]}. {advice}")
     for key in overrides:
+        if under_any(key, ["metrics"]):
+            raise InputError("is no override. Add or change a score with --metric.", key=key)
         if key not in kind.flags.values() and not (isinstance(model, kind) and model.takes_override(key)):
+            if not isinstance(model, kind) and model.takes_override(key):
+                raise InputError(f"{key} has no effect on scores of LR/HR pairs. Leave it out.")
             keys = ", ".join(
                 dict.fromkeys(["data.val", *model.scored_with(), *filter(None, kind.flags.values())])
             )
@@ -218,8 +225,10 @@ def _common_scale(models: Sequence[Any], asked: int | None) -> int:
 
 def _own_sets(model: SavedModel, kind: type[SavedModel], overrides: Overrides) -> list[EvalSet]:
     flags = "--images" if "images" in kind.flags else "--hr, --lr or both"
-    if not (isinstance(model, kind) and model.run_values):
+    if not model.run_values:
         raise InputError(f"name the images with {flags}. Only a run's folder knows its own.")
+    if not isinstance(model, kind):
+        raise InputError(f"name the images with {flags}. The sets of {model.file} are for its style alone.")
     changes = [(key, value, f"override of {key}") for key, value in overrides.items()]
     if sets := model.own_sets(override(Document(model.run_values, {}), changes).values):
         return sets

@@ -15,7 +15,7 @@ from torch import nn
 import raysr
 
 HERE = "tests.commands.test_own_style"
-TRUST = ("--trust", f"{HERE}:Enlarger", "--trust", f"{HERE}:Able", "--trust", f"{HERE}:worst")
+TRUST = [f"--trust={HERE}:{name}" for name in ("Enlarger", "Able", "Needy", "worst")]
 
 
 def images(name):
@@ -103,6 +103,29 @@ class Able(Enlarger):
             return torch.stack([torch.tensor(image).float().mean((0, 1)) for image in images])
 
 
+class Needy(Enlarger):
+    """It cannot be built without its data, and saves values under names that raysr uses."""
+
+    class Config(Enlarger.Config):
+        folder: str = "one"
+        width: int = 1
+
+    class Model(raysr.StyleModel):
+        def build(self):
+            return nn.Sequential(nn.Conv2d(3, 12, 1), nn.PixelShuffle(2))
+
+    @classmethod
+    def training_data(cls, config):
+        return images("train")[: 6 + len(list(Path(config.folder).iterdir()))]
+
+    def __init__(self, config, components, data):
+        super().__init__(config, components, data[:])
+        components.add_network("table", nn.Embedding(config.width, 1).requires_grad_(False))
+
+    def saved_model(self):
+        return self.components.scored("network"), {"step": 99, "config": "mine", "kept": 1}
+
+
 @pytest.fixture
 def train(raysr_command):
     def run(name, *changes, style="Enlarger"):
@@ -150,10 +173,35 @@ def test_overrides_name_other_data(raysr_command, train, scores):
 
 def test_compare_takes_its_own_sets_or_others(raysr_command, train):
     first, _ = train("a"), train("b", "seed=1")
-    assert f"{first['error']:.4f}" in raysr_command("compare", "runs/a", "runs/b", *TRUST).out
+    printed = raysr_command("compare", "runs/a", "runs/b", *TRUST).out
+    assert f"{first['error']:.4f}" in printed and "Scores over val.\n" in printed
     sets = ("--set", "{name: one, data: first}", "--set", "{name: two, data: second}")
     raysr_command("compare", "runs/a", "runs/b", *sets, "-o", "a.csv", "-o", "a.html", *TRUST)
     assert "one/error" in (table := Path("a.csv").read_text()) and "two/judged" in table
+
+
+def test_a_value_under_a_name_of_the_card_is_passed_over(raysr_command, train):
+    Path("one").mkdir()
+    train("a", style="Needy")
+    assert raysr.load_model("runs/a", trust=Needy).saved_values == {"kept": 1}
+    assert "`config`, `step`, which raysr writes itself" in "".join(raysr_command("check", "e.yml", "name=b"))
+
+
+def test_eval_says_what_keeps_it_from_the_runs_scores(raysr_command, train):
+    for name in ("one", "two"):
+        Path(name).mkdir()
+        train(name, f"folder={name}", style="Needy")
+
+    def said(*arguments, status=0):
+        return raysr_command("eval", *arguments, *TRUST, status=status).err
+
+    assert "different `folder`" in said("runs/one", "runs/two")
+    assert "different" not in said("runs/one", "runs/two", "folder=one")
+    assert "Needy cannot be built without it" in said("runs/one", "folder=gone", status=2)
+    assert "must not change the network's shape" in said("runs/one", "width=2", status=2)
+    assert "with --metric" in said("runs/one", "metrics.ms=ms_ssim", status=2)
+    shutil.rmtree("runs/one/t001/checkpoints")
+    assert "lacks weights of the network 'table'" in said("runs/one")
 
 
 def test_a_model_that_says_nothing_is_told_what_it_needs(raysr_command, train):
@@ -177,6 +225,8 @@ def test_a_model_that_says_so_upscales_samples_and_embeds(raysr_command, train):
     assert np.abs(np.asarray(Image.open("out/0.png")) - 255 * expected.numpy()).max() < 0.51
     assert "PSNR" in raysr_command("compare", "runs/a", "bicubic", "--set", "in", "--size", "8x8", *TRUST).out
     assert "ERROR" in raysr_command("eval", "runs/a", *TRUST).out
+    assert "its style alone" in raysr_command("eval", "runs/a", "bicubic", *TRUST, status=2).err
+    assert "no effect" in raysr_command("eval", "runs/a", "data=second", "--hr", "in", *TRUST, status=2).err
 
     for folder in ("one", "again"):
         raysr_command("sample", "runs/a", folder, "--count", 4, *TRUST)

@@ -1,6 +1,7 @@
 """The model card of a style as it now is."""
 
 import json
+import logging
 from typing import Any
 
 from torch import nn
@@ -12,13 +13,18 @@ from raysr.records.card import RESERVED_KEYS, ModelCard
 from raysr.redaction import redact_values
 from raysr.training.interface.style import Style
 
+log = logging.getLogger(__name__)
+
 
 def describe(style: Style[Any], module: nn.Module, values: dict[str, Any]) -> ModelCard:
     """For what `Style.saved_model` gave. It has no step, scores or probes yet."""
     config, components, name = style.config, style.components, type(style).__name__
     if taken := sorted(values.keys() & RESERVED_KEYS):
-        message = f"{name}.saved_model gives the key '{taken[0]}', which raysr writes itself. Rename it."
-        raise InputError(message, "style")
+        log.warning(
+            f"{name}.saved_model gives `{'`, `'.join(taken)}`, which raysr writes itself. "
+            "Your value is not saved. Give it another name."
+        )
+        values = {key: value for key, value in values.items() if key not in taken}
     try:
         stored = json.loads(json.dumps(redact_values(values | {"facts": style.all_facts})))
     except TypeError as error:

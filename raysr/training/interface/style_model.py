@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from raysr.config.composition import override
+from raysr.config.composition import flatten, override, under_any
 from raysr.config.fields import sections_in
 from raysr.config.reader import Document, value_at
 from raysr.config.user_code import importing_only, references_in
@@ -35,7 +35,7 @@ from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.validator import Validator
 from raysr.training.modes import folding_parts, in_mode
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.weights.files import Weights, load_weights
+from raysr.weights.files import Weights, compare_keys
 from raysr.weights.layouts import State, under_prefix
 from raysr.weights.reference import card_if_any
 
@@ -109,6 +109,7 @@ class StyleModel(SavedModel):
     ) -> list[Validator]:
         """The section of a set holds overrides too."""
         changes = {key: overrides[key] for key in overrides if key != "metrics"} | dict(given.section or {})
+        _note_other_data(models, changes)
         return [_StyleValidator(model, model._restored(changes), given.name, changes) for model in models]
 
     def _restored(self, changes: Overrides) -> "Style[Any]":
@@ -130,20 +131,30 @@ class StyleModel(SavedModel):
             config = validate(self.style.Config, document, folder=Path.cwd())
             if not config.set_names():
                 raise self.refusal("score itself. Give its style an `evaluate`.")
-            style = self._build_style(config, self._training_data(config), self.device)
+            style = self._build_with_data(config)
         self._fill(style)
         if not changes and (facts := style.all_facts) != {k: self.card.facts.get(k) for k in facts}:
             log.warning(f"The `facts` of {self.style.__name__} have changed since {self.file} was scored.")
         return style
 
-    def _training_data(self, config: "StyleConfig") -> Any:
-        """`__init__` may take from it what `evaluate` uses, such as the classes or a mean."""
+    def _build_with_data(self, config: "StyleConfig") -> "Style[Any]":
+        """`__init__` may take from the training data what `evaluate` uses, such as the classes or a mean."""
         try:
             with seeded(self.device, config.seed, "data"):
-                return self.style.training_data(config)
+                data = self.style.training_data(config)
         except (InputError, OSError) as error:
-            log.warning(f"The training data cannot be opened ({error}), so the style gets None in its place.")
-            return None
+            problem = f"The training data cannot be opened ({type(error).__name__}: {error})"
+        else:
+            return self._build_style(config, data, self.device)
+        try:
+            style = self._build_style(config, None, self.device)
+        except Exception as error:
+            raise InputError(
+                f"{problem}, and {self.style.__name__} cannot be built without it. "
+                "Say where it is now with KEY=VALUE after the model."
+            ) from error
+        log.warning(f"{problem}, so the style gets None in its place.")
+        return style
 
     def _fill(self, style: "Style[Any]") -> None:
         """Gives it the model's weights, and whatever else the trial has kept of the same step."""
@@ -155,6 +166,8 @@ class StyleModel(SavedModel):
                 if name in networks:
                     _load_unfolded(module, networks[name], self.file)
                 elif module.state_dict():
+                    # Only calls can be refused, and `evaluate` may read a tensor of it.
+                    log.warning(f"{self.file} lacks weights of the network '{name}', which are as at step 0.")
                     self._refuse_calls(name, module, apart_from=style.saved_model()[0])
         _load_unfolded(style.saved_model()[0], state, self.file)
         if own_state is not None:
@@ -223,10 +236,39 @@ class _StyleValidator(Validator):
         return {key.metric: scores[str(key)] for key in keys if key.set == self._set}
 
 
+def _note_other_data(models: Sequence[StyleModel], changes: Overrides) -> None:
+    """Each model is scored with its own keys. Which of them name data is guessed from their values."""
+    keys = [flatten(model.card.config) for model in models]
+    for key in keys[0]:
+        values = [each.get(key) for each in keys]
+        if under_any(key, ["name", "train", *changes]) or all(each == values[0] for each in values):
+            continue
+        if any(map(_is_location, values)):
+            log.warning(
+                f"The models have different `{key}`, and each is scored with its own. If `evaluate` reads "
+                f"it, add {key}=VALUE after a model, so that the scores can be compared."
+            )
+
+
+def _is_location(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_is_location, value))
+    if not isinstance(value, str):
+        return False
+    return (
+        "/" in value or value.startswith("builtin:") or any(each.name == value for each in Path().iterdir())
+    )
+
+
 def _load_unfolded(module: nn.Module, state: State, file: StoredPath) -> None:
     if state:
         with torch.no_grad(), in_mode(folding_parts(module), training=True):
-            load_weights(module, state, strict=True, source=str(file))
+            if not (keys := compare_keys(module, state)).exact:
+                raise InputError(
+                    f"the weights in {file} do not fit the style's network:\n{keys}\n"
+                    "An override or other training data must not change the network's shape."
+                )
+            module.load_state_dict(state, strict=False)
 
 
 def _for_loading(section: object) -> dict[str, Any] | None:

@@ -93,7 +93,10 @@ def notes_on(comparison: ModelComparison) -> list[str]:
         name = scored.name if count is None else f"{scored.name} (n={count})"
         by_protocol.setdefault(_protocol_of(scored, comparison.models), []).append(name)
     what = f"Means at x{comparison.scale}" if comparison.scale else "Scores"
-    notes = [f"{what} over {', '.join(sets)}; {protocol}." for protocol, sets in by_protocol.items()]
+    notes = [
+        f"{what} over {', '.join(sets)}{f'; {protocol}' if protocol else ''}."
+        for protocol, sets in by_protocol.items()
+    ]
     if any(model.cost for model in comparison.models):
         size = " of {}x{}".format(*comparison.size) if comparison.size else ""
         notes.append(f"Multiply-adds and time are for one input{size}, in fp32 on {comparison.device}.")
