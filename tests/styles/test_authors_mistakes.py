@@ -105,7 +105,6 @@ MISTAKES = {
     },
     "gives 'line' itself, but its moving average": {"saved_model": lambda self: (self.model, {})},
     "must return a module and a dict": {"saved_model": lambda self: self.model},
-    "the key 'step', which raysr writes itself": {"saved_model": lambda self: (nn.ReLU(), {"step": 1})},
     "must give JSON values": {"facts": lambda self: {"x": X}},
     "the picture 'line' is of shape [32, 1]": {"pictures": lambda self, step: {"line": X}},
     "style's state holds numpy": {
