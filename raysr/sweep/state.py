@@ -322,6 +322,7 @@ class Sweep:
     def _take_report(self, trial: _Trial, report: Report, now: float) -> None:
         size = self._resizer.sizes[trial.id]
         if isinstance(report, Ended):
+            self.budget.check(now)  # in this process, a trial notices the end of the time budget first
             failure = report.failure
             if failure is not None and failure.kind in ("lost", "transient"):
                 return self._restart(trial, failure)

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import raysr
+from raysr.launch.driver import Driver
+from raysr.training.setup import TrialSetup
 from raysr.weights.files import read_weights
 from tests.commands.processes import result_of, run
 from tests.harness import experiment_from, write_experiment
@@ -48,6 +50,21 @@ def test_a_time_budget_ends_a_trial_that_reports_nothing(tmp_path):
     assert [(trial["status"], trial["stopped_by"]) for trial in result["trials"]] == [
         ("stopped", "time_budget")
     ]
+
+
+def test_a_time_budget_that_ends_while_a_trial_is_starting_finishes_the_sweep(tmp_path, monkeypatch):
+    now, build = [0.0], TrialSetup.build
+
+    def slow_to_start(setup, channel=None):
+        if channel is not None and setup.folder.name == "t002":
+            now[0] = 100.0
+        return build(setup, channel)
+
+    monkeypatch.setattr(Driver, "clock", staticmethod(lambda: now[0]))
+    monkeypatch.setattr(TrialSetup, "build", slow_to_start)
+    result = sweep(tmp_path, {"scheduler": "none", "time_budget": 50, "space": rates(0.01, 0.02, 0.03)})
+    assert outcomes(result) == [("finished", 16), ("stopped", 0)]
+    assert (result["status"], result["ended_by"]) == ("finished", "time_budget")
 
 
 def test_python_sweeps_here_only_when_told_to_and_keeps_the_callers_threads(tmp_path):
