@@ -15,7 +15,7 @@ import raysr
 from benchmarks.gpu_check.records import record
 from benchmarks.gpu_check.report import NETWORKS
 from raysr.records.reports import Logged, Started
-from raysr.training.device.precision import DTYPES
+from raysr.training.device.precision import DTYPES, configured_device
 from raysr.training.device.world import World
 from raysr.training.options import TrialOptions
 from raysr.training.setup import TrialSetup
@@ -94,14 +94,15 @@ def time_bare(experiment, started):
     networks, (batch,) = setup.build().components.networks, next(setup.stream(position=0, loaders=0))
     step = _bare_step(networks, batch["lr"], batch["hr"], started.precision)
     steps, seconds = experiment.config.train.log_every, []
-    for _ in range(ROUNDS):
-        torch.cuda.synchronize()
-        began = time.perf_counter()
-        for _ in range(steps):
-            torch.compiler.cudagraph_mark_step_begin()
-            step()
-        torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - began)
+    with configured_device(DEVICE, experiment.config.train.deterministic):
+        for _ in range(ROUNDS):
+            torch.cuda.synchronize()
+            began = time.perf_counter()
+            for _ in range(steps):
+                torch.compiler.cudagraph_mark_step_begin()
+                step()
+            torch.cuda.synchronize()
+            seconds.append(time.perf_counter() - began)
     return {"rate": steps / min(seconds[1:])}
 
 

@@ -3,10 +3,12 @@
 import re
 import sys
 import time
+from unittest import mock
 
 import pytest
 import torch
 
+from benchmarks.gpu_check import timing
 from benchmarks.gpu_check.__main__ import main, run_part
 from benchmarks.gpu_check.report import has_failed, write_report
 from raysr.styles.catalog import STYLES
@@ -34,6 +36,21 @@ def test_the_check_passes_on_the_pretend_gpu_without_ray_or_mlflow(tmp_path, mon
     for style in STYLES:
         assert f"| {style} | passed | passed | passed |" in report
     assert len(re.findall(r"\| (?:eager|compiled) \| [\d.]+ \| [\d.]+ \| \d+% \| bf16", report)) == 8, report
+
+
+def autotuning_in_the_bare_loop(folder):
+    seen = []
+    experiment = timing.load_experiment("compact", folder, compiled=False, tiny=True)
+    started, _ = timing.time_raysr(experiment)
+    with mock.patch.object(
+        timing, "_bare_step", lambda *_: lambda: seen.append(torch.backends.cudnn.benchmark)
+    ):
+        timing.time_bare(experiment, started)
+    return seen
+
+
+def test_the_bare_loop_is_timed_under_the_gpu_settings_of_training(tmp_path):
+    assert set(on_pretend_gpu(autotuning_in_the_bare_loop, tmp_path)) == {True}
 
 
 def test_without_a_gpu_it_says_so(monkeypatch):
