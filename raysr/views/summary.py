@@ -80,7 +80,7 @@ def summary_lines(run: RunRecord, folder: StoredPath) -> list[str]:
             remark = f" `--weights last` gives step {last}."
         elif run.best.last and not run.shipped_scores(run.best):
             remark = " That step was not validated: `raysr eval` scores it."
-        lines += [f"The run folder stands for step {step}.{remark}", f"Weights: {near(weights)}"]
+        lines += [f"The run folder gives the weights of step {step}.{remark}", f"Weights: {near(weights)}"]
     if run.status == "interrupted":
         lines.append(_INTERRUPTED)
     return [printable(line) for line in lines]

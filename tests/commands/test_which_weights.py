@@ -92,9 +92,9 @@ def test_every_held_step_can_be_chosen_and_is_named(gan, raysr_command):
     assert "It has the steps 2, 5, 6, 8 (last)" in raysr_command("export", "runs/tiny", "a.pth", status=2).err
 
 
-def test_ship_changes_what_a_finished_run_stands_for(gan, raysr_command, tmp_path):
+def test_ship_changes_which_weights_a_finished_run_gives(gan, raysr_command, tmp_path):
     again = raysr_command("train", "experiment.yml", "--local", *GAN, "train.ship=last")
-    assert "stands for step 8.\nWeights: runs/tiny/t001/last.safetensors\n" in again.out
+    assert "gives the weights of step 8.\nWeights: runs/tiny/t001/last.safetensors\n" in again.out
     last = networks_at(raysr.load("experiment.yml").run_folder / "t001", 8)
     result = raysr.open_run("runs/tiny")
     assert result.best_weights.endswith("t001/last.safetensors")

@@ -55,7 +55,7 @@ def test_a_gan_gives_its_last_weights_and_shows_their_score(raysr_command, tmp_p
     assert (result()["ship"], trial["ship"], trial["score"]) == ("last", "last", psnr(0.64))
     assert trial["best"]["psnr"] > trial["score"] + 10
     shown = f"{trial['score']:.4f}"
-    assert f"Best: t001, psnr {shown}" in printed and "stands for step 16." in printed
+    assert f"Best: t001, psnr {shown}" in printed and "weights of step 16." in printed
     for text in (repr(run), run._repr_html_(), raysr_command("status", "runs/tiny").out):
         assert shown in text and f"{trial['best']['psnr']:.2f}" not in text
     raysr_command("report", "runs/tiny")
@@ -66,9 +66,9 @@ def test_a_gan_gives_its_last_weights_and_shows_their_score(raysr_command, tmp_p
     of_trial = raysr.load_model("runs/tiny/t001", trust=["tests.sweeps.parts:Level"])
     assert level_of(of_trial) == pytest.approx(0.64)
 
-    assert "stands for step 6." in raysr_command("train", file, "--local", "train.ship=best").out
+    assert "weights of step 6." in raysr_command("train", file, "--local", "train.ship=best").out
     assert result()["trials"][0]["score"] == psnr(0.24)
-    assert "stands for step 16." in raysr_command("train", file, "--local").out
+    assert "weights of step 16." in raysr_command("train", file, "--local").out
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_weights_that_were_saved_between_validations_are_given_no_score(raysr_co
     file = write_experiment(tmp_path, GAN)
     stop = f"callbacks.stop={{type: '{__name__}:Interrupt', at: 7}}"
     printed = raysr_command("train", file, "--local", stop, status=130).out
-    assert " at step 6" in printed and "stands for step 7. That step was not validated" in printed
+    assert " at step 6" in printed and "weights of step 7. That step was not validated" in printed
     assert result()["trials"][0]["score"] is None
     assert raysr.open_run("runs/tiny").dataframe()["psnr"].isna().all()
 
