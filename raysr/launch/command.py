@@ -166,10 +166,12 @@ def check_folder(experiment: Experiment) -> None:
             "or an absolute path on a disk that all nodes share.",
             key="output",
         )
-    if RunFolder(folder).has_stages and not experiment.has_stages:
+    if experiment.has_stages:
+        return check_vacant(folder, experiment.stages)
+    if RunFolder(folder).has_stages:
         message = f"{folder} holds a run in stages, and this file has none. Give it another `name`."
         raise InputError(message, key="name")
-    check_vacant(folder, experiment.stages if experiment.has_stages else ())
+    check_vacant(folder)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Tuning the C allocator. It cannot be undone, so only processes that raysr owns do it."""
+"""The C allocator. Tuning it cannot be undone, so only processes that raysr owns do that."""
 
 import ctypes
 import platform
@@ -11,3 +11,9 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 32 * 2**20)  # the most that it accepts
         libc.mallopt(trim_threshold, 2**30)
+
+
+def return_freed_memory() -> None:
+    """Give the system what the allocator has kept, where another process does the work from now on."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

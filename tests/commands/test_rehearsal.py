@@ -1,12 +1,16 @@
 """What a start and `raysr check` try beforehand, and how often they build a style for it."""
 
 import os
+import platform
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
 import raysr
+from raysr.launch.backends.cluster.backend import RayBackend
+from raysr.launch.command import Command
 from raysr.system import allocator
 from raysr.training.device.precision import restoring_settings
 from tests.harness import experiment_from, write_experiment
@@ -135,3 +139,17 @@ def test_a_library_call_leaves_the_callers_settings(tmp_path, monkeypatch):
         torch.set_num_threads(3)
         assert raysr.run(experiment, local=True).status == "finished"
         assert (torch.get_num_threads(), torch.backends.cuda.matmul.allow_tf32) == (3, True)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is asked to return memory")
+def test_a_ray_driver_does_not_keep_the_memory_of_its_rehearsal(tmp_path):
+    experiment = experiment_from(tmp_path, TINY, "tracking=false", "resources.gpus_per_worker=0")
+    backend, memory = RayBackend(), psutil.Process().memory_info
+    backend.connection.is_embedded = True  # also if another test has started Ray
+
+    def errand(*_):
+        blocks = [b"x" * 50_000 for _ in range(4000)]
+        return blocks[::100], memory().rss  # those that stay keep the heap from shrinking by itself
+
+    _, most = backend.run_errand(Command(experiment, backend, listeners=()), errand)
+    assert memory().rss < most - 100e6

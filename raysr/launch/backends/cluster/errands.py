@@ -24,6 +24,7 @@ from raysr.launch.command import Command, Errand, T
 from raysr.sweep.plan import Plan
 from raysr.sweep.resources import Allocation, capacity_for
 from raysr.sweep.schedulers import checked_plan
+from raysr.system.allocator import return_freed_memory
 from raysr.system.notices import forwarding_logs
 
 log = logging.getLogger(__name__)
@@ -35,8 +36,11 @@ def run_errand(connection: Connection, command: Command, errand: Errand[T], fini
     gpus = experiment.config.resources.gpus_per_worker
     on_cpu = gpus == 0 or (gpus is None and not torch.cuda.is_available())
     # The driver must not use a GPU, since a process keeps some of its memory for good.
-    if connection.is_embedded and on_cpu and not experiment.has_stages:
-        return errand(experiment, lambda _: torch.device("cpu"))
+    # Several stages need Ray on a CPU too, which tells whether each one's workers fit.
+    if connection.is_embedded and on_cpu and len(experiment.stages) == 1:
+        outcome = errand(experiment, lambda _: torch.device("cpu"))
+        return_freed_memory()  # or the driver would hold a step's activations for the whole run
+        return outcome
     with (
         stop.catching_signals(patient=False),
         connection.ready(),
