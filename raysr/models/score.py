@@ -242,7 +242,8 @@ def _check_same_images(model: SavedModel, validator: Validator) -> None:
         flag = "--hr" if isinstance(model, Upscaling | FolderUpscaler) else "--images"
         raise InputError(
             f"{model.file} was validated on other images than its run's set has now, so the scores would not "
-            f"be the run's. Put the images back, or name the folder with {flag} to score it as it is."
+            f"be the run's. Put the images back, or name the folder with {flag} (in `compare`, --set) "
+            "to score it as it is."
         )
 
 

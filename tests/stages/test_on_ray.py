@@ -1,12 +1,14 @@
 """Stages with a sweep among them, on real Ray and real MLflow."""
 
+import time
+
 import pytest
 from mlflow import MlflowClient
 
 import raysr
 from raysr.tracking.ui import newest_charts
 from tests.harness import assert_same_weights, experiment_from, train
-from tests.parts import TINY
+from tests.parts import TINY, Upscaler
 from tests.stages.files import GAN, staged, weights, written
 
 # The file's own rate is ruinous, so the second trial wins, with another network than the file's.
@@ -54,3 +56,17 @@ def test_a_search_its_winner_at_full_length_and_a_gan(tmp_path, monkeypatch, sha
     before = [written(run / name) for name in STAGES]
     assert raysr.run(experiment, local=True).status == "finished"
     assert [written(run / name) for name in STAGES] == before and recorded() == expected
+
+
+class Hanging(Upscaler):
+    def forward(self, image):
+        time.sleep(600 if self.training else 0)
+        return super().forward(image)
+
+
+def test_a_rehearsal_that_hangs_on_its_worker_is_ended_and_named(tmp_path, monkeypatch, shared_ray):
+    monkeypatch.chdir(tmp_path)
+    keys = {"generator": {"type": f"{__name__}:Hanging"}, "resources": {"cpus_per_worker": 1, "max_stall": 8}}
+    with pytest.raises(raysr.RunError, match=r"checks the run made no progress .* at .*test_on_ray\.py"):
+        raysr.run(raysr.load(staged(tmp_path, {"first": {}, "second": {}}, **keys)))
+    assert not (tmp_path / "runs").exists()

@@ -24,10 +24,14 @@ from raysr.launch.command import Command, Errand, T
 from raysr.sweep.plan import Plan
 from raysr.sweep.resources import Allocation, capacity_for
 from raysr.sweep.schedulers import checked_plan
+from raysr.sweep.watchdog import Watchdog
 from raysr.system.allocator import return_freed_memory
+from raysr.system.heartbeat import Activity, ThreadWatch
 from raysr.system.notices import forwarding_logs
 
 log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LOOKS = 5
 
 
 def run_errand(connection: Connection, command: Command, errand: Errand[T], finished: Collection[str]) -> T:
@@ -67,7 +71,7 @@ def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], 
     job = (experiment.document, experiment.folder, pickled_definitions(experiment), errand, worker.cpus)
     asked = {"num_cpus": worker.cpus, "num_gpus": worker.gpus}
     asked |= {"max_restarts": resources.max_restarts, "max_task_retries": resources.max_restarts}
-    actor: Any = ray.remote(_Runner).options(**asked).remote()
+    actor: Any = ray.remote(_Runner).options(max_concurrency=2, **asked).remote()
     try:
         if not ray.wait([actor.ready.remote()], timeout=resources.max_wait)[0]:
             raise RunError(
@@ -75,7 +79,7 @@ def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], 
                 "`resources.max_wait`, to check the run on. Raise that, or run the command again."
             )
         outcome: T | Exception
-        notes, outcome = ray.get(actor.run.remote(*job))
+        notes, outcome = _watched(actor, actor.run.remote(*job), resources.max_stall)
     except RayError as failure:
         raise RunError(f"the worker that checks the run failed: {failure}") from None
     finally:
@@ -87,8 +91,25 @@ def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], 
     return outcome
 
 
+def _watched(actor: Any, outcome: Any, max_stall: float) -> Any:
+    watchdog, seconds = Watchdog(1, max_stall), min(max_stall / 4, _SECONDS_BETWEEN_LOOKS)
+    look = actor.look.remote()
+    while not ray.wait([outcome], timeout=seconds)[0]:
+        if ray.wait([look], timeout=0)[0]:
+            watchdog.hear(0, ray.get(look))
+            look = actor.look.remote()
+        if stall := watchdog.wait(seconds):
+            raise RunError(f"the worker that checks the run {stall}")
+    return ray.get(outcome)
+
+
 class _Runner:
-    """An actor, so that waiting for a node can be told from working."""
+    """An actor, so that waiting for a node can be told from working, and working from hanging."""
+
+    _watch: ThreadWatch | None = None
+
+    def look(self) -> Activity:
+        return self._watch.look() if self._watch else Activity(moved=True, place="", waiting=False)
 
     def ready(self) -> None:
         return None
@@ -96,6 +117,7 @@ class _Runner:
     def run(
         self, document: Document, folder: Path, definitions: bytes, errand: Callable[[Any], T], cpus: float
     ) -> tuple[list[str], T | Exception]:
+        self._watch = ThreadWatch()
         if folder.is_dir() and not is_submitted():
             os.chdir(folder)
         define_in_main(pickle.loads(definitions))
