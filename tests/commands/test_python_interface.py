@@ -17,9 +17,9 @@ from torch import nn
 
 import raysr
 from raysr.models.interface import references
-from tests.commands.test_exporting import IMAGE, run_onnx
-from tests.commands.test_upscaling import doubled, random_pixels, save_nearest
 from tests.harness import experiment_from, train
+from tests.models.test_exporting import IMAGE, run_onnx
+from tests.models.test_upscaling import doubled, random_pixels, save_nearest
 from tests.networks.small import save_small, small_network
 from tests.parts import TINY, Upscaler
 

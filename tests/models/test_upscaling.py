@@ -255,7 +255,7 @@ class Cramped(nn.Upsample):
 
 
 def test_tiles_shrink_when_memory_runs_out(raysr_command, tmp_path):
-    own = "tests.commands.test_upscaling:Cramped"
+    own = "tests.models.test_upscaling:Cramped"
     description = {"style": "sr", "scale": 2, "channels": 3, "network": {"type": own}}
     (tmp_path / "net.safetensors").write_bytes(
         encode_weights(Cramped().state_dict(), ModelCard(**description))

@@ -27,7 +27,7 @@ RELEASED = Path(__file__).parents[1] / "released/project/runs"
 # Its loss pushes the output away from the target, so PSNR falls as a GAN's does.
 GAN = (
     *ADVERSARIAL,
-    "losses.pixel={type: tests.commands.test_which_weights:Away}",
+    "losses.pixel={type: tests.weights.test_which_weights:Away}",
     "generator.init=skip",
     "train={steps: 8, batch_size: 4, validate_every: 2, keep_every: 5, judge_from: 0, ship: best}",
 )

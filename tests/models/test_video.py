@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from tests.commands.test_upscaling import doubled, save_nearest
+from tests.models.test_upscaling import doubled, save_nearest
 
 av = pytest.importorskip("av")
 

@@ -123,7 +123,7 @@ class Moody(nn.Module):
 def test_a_file_that_gives_another_output_is_not_written(raysr_command, tmp_path, out):
     if out == "out.onnx":
         pytest.importorskip("onnxruntime")
-    own = "tests.commands.test_exporting:Moody"
+    own = "tests.models.test_exporting:Moody"
     section = {"type": own, "forgetful": out != "out.onnx"}
     description = {"style": "sr", "scale": 1, "channels": 3, "network": section}
     (tmp_path / "net.safetensors").write_bytes(encode_weights(Moody().state_dict(), ModelCard(**description)))
@@ -145,7 +145,7 @@ class Unusual(nn.Conv2d):
 @pytest.mark.slow
 def test_onnx_of_a_network_that_cannot_be_traced(raysr_command, tmp_path):
     pytest.importorskip("onnxruntime")
-    own, network = "tests.commands.test_exporting:Unusual", Unusual()
+    own, network = "tests.models.test_exporting:Unusual", Unusual()
     description = {"style": "sr", "scale": 1, "channels": 3, "network": {"type": own}}
     (tmp_path / "net.safetensors").write_bytes(encode_weights(network.state_dict(), ModelCard(**description)))
     raysr_command("export", "net.safetensors", "out.onnx", "--trust", own)

@@ -8,8 +8,8 @@ from torch import nn
 import raysr
 from raysr.records.card import ModelCard
 from raysr.weights.files import encode_weights
-from tests.commands.test_exporting import IMAGE, Moody, run_onnx
 from tests.harness import experiment_from, train
+from tests.models.test_exporting import IMAGE, Moody, run_onnx
 from tests.networks.small import save_small, smooth_image
 from tests.styles.generative.parts import TINY as GENERATIVE
 from tests.styles.metric.parts import TINY as METRIC
