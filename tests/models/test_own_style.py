@@ -14,7 +14,7 @@ from torch import nn
 
 import raysr
 
-HERE = "tests.commands.test_own_style"
+HERE = __name__
 TRUST = [f"--trust={HERE}:{name}" for name in ("Enlarger", "Able", "Needy", "worst")]
 
 
