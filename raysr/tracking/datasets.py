@@ -37,9 +37,10 @@ def _dataset(name: str, section: Any, fingerprint: str | None, context: str) -> 
         where = next(
             (section[key] for key in ("hr", "images", "bursts", "lr", "type") if section.get(key)), name
         )
-    uri = ", ".join(map(str, where)) if isinstance(where, list) else str(where)
+    # Masked before it is shortened, since a password is known by the scheme before it.
+    uri = as_text(", ".join(map(str, where)) if isinstance(where, list) else str(where))
     short = "/".join(uri.rstrip("/").split("/")[-2:])
-    source = json.dumps({"uri": as_text(uri)})
+    source = json.dumps({"uri": uri})
     return Dataset(
         as_text(f"{name}: {short}", _LONGEST_NAME), fingerprint or digest(section), source, context
     )

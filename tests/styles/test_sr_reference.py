@@ -45,7 +45,14 @@ def reference_experiment(shared, name):
             "num_block": 2,
             "weights": str(networks / "msrresnet_x4.pth"),
         },
-        "train": {"steps": 12, "batch_size": 4, "ema": 0.9, "log_every": 1, "checkpoint_every": 12},
+        "train": {
+            "steps": 12,
+            "batch_size": 4,
+            "ema": 0.9,
+            "ema_warmup": False,
+            "log_every": 1,
+            "checkpoint_every": 12,
+        },
     }
     if name == "sr":
         cosine = {
@@ -85,7 +92,7 @@ def assert_reproduces(outcome, shared, name, network="generator", logged_as=LOGG
 
 @pytest.mark.parametrize("name", ["sr", "srgan", "esrgan"])
 def test_twelve_steps_in_channels_last_match_basicsr(shared, tmp_path, monkeypatch, name):
-    """tests/importers/test_reference.py has the same runs in the contiguous format."""
+    """tests/importers/test_basicsr_reference.py has the same runs in the contiguous format."""
     monkeypatch.setattr(SuperResolution, "training_data", lambda config: SamplesInOrder(shared))
     experiment = experiment_from(
         tmp_path, reference_experiment(shared, name), "train.memory_format=channels_last"

@@ -84,7 +84,8 @@ def test_a_checkpoint_or_a_folder_starts_every_network(tmp_path, values, section
     saved, run = outcome.checkpoint()["components"], outcome.folder.local.parent
     (outcome.folder / "best.safetensors").delete()
     trials = [{"id": "t001", "weights": {"last": "t001/last.safetensors"}}]
-    (run / "result.json").write_text(json.dumps({"format": 1, "best_trial": "t001", "trials": trials}))
+    record = {"format": 1, "name": "first", "kind": "single", "style": "any", "metric": "none", "mode": "max"}
+    (run / "result.json").write_text(json.dumps(record | {"best_trial": "t001", "trials": trials}))
     for place in (run, f"file://{run}/t001", run / "t001/checkpoints/step-000000002.pt"):
         experiment = experiment_from(
             tmp_path, values, "seed=9", *(f"{key}.weights={place}" for key in sections)
