@@ -55,7 +55,7 @@ class Session:
             "optimizers": {
                 "generator": {"lr": 2e-3, "betas": [0.9, 0.99], "schedule": {"type": "cosine", "warmup": 20}}
             },
-            "train": {"steps": options.steps, "batch_size": 16, "ema": 0.9},
+            "train": {"steps": options.steps, "batch_size": 16, "ema": 0.9, "ema_warmup": False},
         }
         self.compact["tracking"] = {"uri": f"sqlite:///{options.work}/mlflow.db"}
         self.raysr(changed(self.compact, train__steps=1), "--local")  # decodes, and creates the store
