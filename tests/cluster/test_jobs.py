@@ -351,6 +351,8 @@ def test_a_sweep_outlives_its_laptop_a_stop_and_the_whole_cluster(rig, raysr, tm
     rig.nodes.start(workers=0)
     can_grow_to(rig, 3)
     output = raysr(*submitting(rig, *file, "resources.max_wait=15s"), status=1)
+    assert "the check of the run needs room" in output and "within resources.max_wait, 15 s" in output
+    output = raysr(*submitting(rig, *file, "name=unplaced", "resources.max_wait=15s"), status=1)
     assert "3 of 3 trial(s) have no room" in output and "within resources.max_wait, 15 s" in output
     with Command(rig.project, *submitting(rig, *file), env=rig.env) as command:
         command.wait_for(lambda: "waiting for nodes" in command.output)

@@ -212,7 +212,7 @@ main()
 @pytest.mark.cluster
 def test_a_ray_without_the_optional_hooks_trains_and_stays_on_this_machine(tmp_path):
     (tmp_path / "hold").touch()
-    held = {"generator": {"type": "tests.parts:Held", "hold": str(tmp_path / "hold"), "at": 1}}
+    held = {"generator": {"type": "tests.parts:Held", "hold": str(tmp_path / "hold")}}
     file = write_experiment(tmp_path, TINY | held | {"train": TINY["train"] | {"steps": 40}})
     with Command(tmp_path, "train", file, launcher=("-c", WITHOUT_OPTIONAL_HOOKS)) as command:
         command.wait_for((tmp_path / "hold.reached").exists)

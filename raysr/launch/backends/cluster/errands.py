@@ -32,6 +32,7 @@ from raysr.system.notices import forwarding_logs
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 5
+_SECONDS_TO_START = 30  # on a node that has room, importing torch included
 
 
 def run_errand(connection: Connection, command: Command, errand: Errand[T], finished: Collection[str]) -> T:
@@ -73,11 +74,7 @@ def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], 
     asked |= {"max_restarts": resources.max_restarts, "max_task_retries": resources.max_restarts}
     actor: Any = ray.remote(_Runner).options(max_concurrency=2, **asked).remote()
     try:
-        if not ray.wait([actor.ready.remote()], timeout=resources.max_wait)[0]:
-            raise RunError(
-                f"no node had {worker.cpus:g} CPUs and {worker.gpus:g} GPUs free within "
-                "`resources.max_wait`, to check the run on. Raise that, or run the command again."
-            )
+        _wait_for_room(actor, worker, resources.max_wait)
         outcome: T | Exception
         notes, outcome = _watched(actor, actor.run.remote(*job), resources.max_stall)
     except RayError as failure:
@@ -89,6 +86,18 @@ def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], 
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def _wait_for_room(actor: Any, worker: Allocation, max_wait: float) -> None:
+    need, ready = f"1 worker x ({worker.cpus:g} CPUs, {worker.gpus:g} GPUs)", actor.ready.remote()
+    if ray.wait([ready], timeout=min(max_wait, _SECONDS_TO_START))[0]:
+        return
+    log.warning("waiting for nodes: the check of the run needs room for %s", need)
+    if not ray.wait([ready], timeout=max(max_wait - _SECONDS_TO_START, 0))[0]:
+        raise RunError(
+            f"no node had room for {need} within resources.max_wait, {max_wait:g} s. Look at `ray status` "
+            "and your cloud's quota, then run the same command again."
+        )
 
 
 def _watched(actor: Any, outcome: Any, max_stall: float) -> Any:
