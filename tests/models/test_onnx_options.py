@@ -75,7 +75,7 @@ def test_a_network_that_depends_on_the_size_is_told_the_line_and_the_way_out(ray
     network = Moody()
     trust = save_own(tmp_path / "net.safetensors", network)
     said = raysr_command("export", "net.safetensors", "out.onnx", *trust, status=1).err
-    assert "commands/test_exporting.py:" in said and "--size WxH" in said
+    assert "models/test_exporting.py:" in said and "--size WxH" in said
     raysr_command("export", "net.safetensors", "out.onnx", "--size", "60x20", *trust)
     image = smooth_image(20, 60)
     torch.testing.assert_close(run_onnx("out.onnx", image), network(image))
