@@ -12,7 +12,8 @@ from raysr.launch.command import Command
 from raysr.launch.opening.folder import ChangedFile, has_learned, stop_is_lifted
 from raysr.launch.preflight import input_changes
 from raysr.records.folder import RunFolder
-from raysr.records.result import RunRecord, Settings
+from raysr.records.result import RunRecord
+from raysr.records.settings import Settings
 from raysr.records.stages import DefaultWeights, StageList, StageStart
 from raysr.storage.paths import StoredPath, near
 from raysr.sweep.schedulers import checked_plan

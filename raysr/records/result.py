@@ -7,12 +7,11 @@ import uuid
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field
 
 from raysr.errors import InputError
 from raysr.records.folder import TRIAL_ID, RunFolder, checkpoint_name, checkpoint_step
-from raysr.records.formats import RESULT, SETTINGS
-from raysr.records.migrate import with_stretch
+from raysr.records.formats import RESULT
 from raysr.records.reports import Ended, Logged, Report, Role, Saved, Scores, Started, Status, Validated
 from raysr.records.scores import ScoreKey, baseline_name, scored_alike
 from raysr.redaction import redact_values
@@ -480,33 +479,6 @@ class RunRecord(BaseModel):
         if self.best_trial not in (None, *ids):
             return f"best_trial: there is no trial '{self.best_trial}'"
         return "objectives: there must be two, or none" if len(self.objectives) not in (0, 2) else None
-
-
-class Settings(BaseModel):
-    """The content of `settings.json`: what the run was last started with."""
-
-    values: dict[str, Any]
-    """The resolved file."""
-    file: dict[str, Any]
-    """Only the keys that the file set."""
-    resume_from: str | None
-    defaults: int
-    """The version of the defaults that the run began with."""
-
-    @field_validator("values", "file")
-    @classmethod
-    def _mask_secrets(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return dict(redact_values(values))
-
-    @classmethod
-    def read(cls, folder: StoredPath) -> "Settings":
-        settings = SETTINGS.read_model(RunFolder(folder).settings, cls)
-        settings.values = with_stretch(settings.values, lambda: getattr(RunRecord.find(folder), "facts", {}))
-        return settings
-
-    def write(self, folder: StoredPath) -> None:
-        content = {"format": SETTINGS.version, **self.model_dump()}
-        RunFolder(folder).settings.write(json.dumps(content, indent=1).encode())
 
 
 def without_seed(params: dict[str, Any]) -> dict[str, Any]:

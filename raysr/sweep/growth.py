@@ -21,7 +21,8 @@ from raysr.config.reader import Document, value_at
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.records.result import RunRecord, Settings, TrialRecord
+from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.settings import Settings
 from raysr.sweep.plan import Params, Plan, complete_plan, seeds_of
 
 log = logging.getLogger(__name__)

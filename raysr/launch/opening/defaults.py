@@ -7,7 +7,8 @@ from raysr.config.reader import value_at
 from raysr.experiment.load import Experiment
 from raysr.launch.opening.folder import has_learned
 from raysr.records.migrate import DEFAULTS, TRANSLATED_OTHERWISE, Content, former_defaults
-from raysr.records.result import RunRecord, Settings
+from raysr.records.result import RunRecord
+from raysr.records.settings import Settings
 from raysr.records.stages import StageList
 from raysr.storage.paths import near
 

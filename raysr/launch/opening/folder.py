@@ -16,8 +16,9 @@ from raysr.launch.opening.identity import settle_identity
 from raysr.networks.catalog import NetworkConfig
 from raysr.records.folder import RunFolder, TrialFolder
 from raysr.records.migrate import DEFAULTS
-from raysr.records.result import NO_METRIC, RunRecord, Settings
+from raysr.records.result import NO_METRIC, RunRecord
 from raysr.records.scores import ScoreKey
+from raysr.records.settings import Settings
 from raysr.redaction import without_secrets
 from raysr.storage.paths import StoredPath
 from raysr.sweep.growth import grow_sweep, swept_keys

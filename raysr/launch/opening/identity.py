@@ -7,7 +7,8 @@ import uuid
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
 from raysr.records.folder import RunFolder
-from raysr.records.result import RunRecord, Settings
+from raysr.records.result import RunRecord
+from raysr.records.settings import Settings
 from raysr.storage.paths import StoredPath
 
 log = logging.getLogger(__name__)

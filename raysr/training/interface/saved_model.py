@@ -17,8 +17,8 @@ from raysr.errors import InputError
 from raysr.networks.tiling import PROBE_SIDE, Enlargement
 from raysr.records.card import ModelCard
 from raysr.records.folder import TrialFolder
-from raysr.records.result import Settings
 from raysr.records.scores import protocol_in
+from raysr.records.settings import Settings
 from raysr.storage.paths import StoredPath
 from raysr.training.interface.validator import Validator
 from raysr.training.modes import folding_parts, in_mode

@@ -7,7 +7,8 @@ from typing import Any
 
 from raysr.records.history import read_history
 from raysr.records.reports import Logged, Pictured, Validated
-from raysr.records.result import RunRecord, Settings, TrialRecord, summarise
+from raysr.records.result import RunRecord, TrialRecord, summarise
+from raysr.records.settings import Settings
 from raysr.records.stages import Run
 from raysr.storage.paths import StoredPath
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from raysr.errors import InputError
-from raysr.records.result import Settings
+from raysr.records.settings import Settings
 from raysr.storage.paths import StoredPath
 from raysr.styles.graph.sections import GraphLossConfig
 from tests.styles.graph.parts import context_of
