@@ -219,7 +219,8 @@ class RunRecord(BaseModel):
     round_step: int = 0
     """The last step at which a sweep in rounds compared its trials."""
     began_in_fp32: bool = False
-    """Whether `train.precision: auto` stays fp32 on a CPU, for all its trials."""
+    cpu_precision: str | None = None
+    """What `train.precision: auto` means on a CPU for all its trials. None lets each find that."""
     trials: list[TrialRecord] = []
     mlflow_run_id: str | None = None
 

@@ -35,7 +35,8 @@ class TrialOptions:
     under_way: bool = False
     """Whether any trial of the run has saved. Some mistakes of a style then only draw a note."""
     began_in_fp32: bool = False
-    """Whether the run's trials stay in fp32 on a CPU under `train.precision: auto`."""
+    cpu_precision: str | None = None
+    """What `train.precision: auto` means on a CPU for the whole run. None lets each trial find that."""
     code_edited: bool = False
     """Whether a change of the user's code was accepted, so that saved scores may be other code's."""
     rehearsed: "Choices | None" = None
