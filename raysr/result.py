@@ -35,7 +35,6 @@ class Result:
         self._study = Study(run.folder_of(stage), record)
         weights = record.best_weights(self._study.folder)
         self.folder = str(run.folder)
-        self.name = run.folder.name if run.has_stages else record.name
         self.status: str = run.status
         self.stages = {
             name: Result(Run(run.folder / name, {ONLY_STAGE: each}), trusted)
@@ -43,6 +42,7 @@ class Result:
             if name != ONLY_STAGE
         }
         """The result of each named stage that has begun."""
+        self.name = run.folder.name if self.stages else record.name
         self.metric = record.metric
         self.baseline = record.baseline
         self.trials = record.trials

@@ -165,7 +165,7 @@ class Experiment:
     @cached_property
     def values(self) -> dict[str, Any]:
         """The whole file with defaults filled in and paths resolved, without secrets."""
-        if not self.has_stages:
+        if self._file is None:
             return self.config.as_stored()
         stages = {name: each.values for name, each in self.experiments.items()}
         return dict(redact_values({"name": self.name, "output": self.config.output, "stages": stages}))

@@ -17,15 +17,12 @@ log = logging.getLogger(__name__)
 
 
 def choose_stage(experiment: Experiment, name: str | None) -> Experiment:
-    if not experiment.has_stages:
-        if name is not None:
-            raise InputError("--stage is for a file with `stages`. Leave it out.")
-        return experiment
     if name is None:
         name = next(iter(experiment.stages))
-        log.info("These are the samples of the stage '%s'. --stage chooses another.", name)
+        if len(experiment.stages) > 1:
+            log.info("These are the samples of the stage '%s'. --stage chooses another.", name)
     if name not in experiment.stages:
-        raise InputError(f"there is no stage '{name}'. {suggest(name, experiment.stages)}")
+        raise InputError(f"there is no stage '{name}'. {suggest(name, filter(None, experiment.stages))}")
     return experiment.experiments[name]
 
 

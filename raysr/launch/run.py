@@ -9,7 +9,7 @@ from functools import partial
 from raysr.config.stages import Stage, StageFile
 from raysr.errors import RunError
 from raysr.experiment.load import Experiment
-from raysr.launch.command import Backend, Command, check_folder, open_driver
+from raysr.launch.command import Backend, Command, open_driver
 from raysr.launch.stages import StageFolders, as_trained
 from raysr.launch.stand_ins import rehearse_ahead
 from raysr.records.folder import RunFolder
@@ -59,9 +59,8 @@ def _run_in_own_folders(command: Command) -> Run:
     """Named stages each have a folder inside the run's, which is held until the last has ended."""
     experiment, folder = command.experiment, command.experiment.run_folder
     with harmless_output(), forwarding_logs(command.show), ExitStack() as held:
-        with experiment.locating_errors():
-            check_folder(experiment)
-            if continuing := RunFolder(folder).has_stages:
+        if continuing := RunFolder(folder).has_stages:
+            with experiment.locating_errors():
                 held.enter_context(locked(folder, command.stop.ask))
         folders = StageFolders(command)
         finished = folders.finished()

@@ -8,13 +8,13 @@ from raysr.config.composition import flatten, under_any
 from raysr.config.marks import Mark
 from raysr.config.stages import Stage, StageFile
 from raysr.errors import InputError
-from raysr.launch.command import Command
+from raysr.launch.command import Command, check_folder
 from raysr.launch.opening.folder import ChangedFile, has_learned, stop_is_lifted
 from raysr.launch.preflight import input_changes
 from raysr.records.folder import RunFolder
 from raysr.records.result import RunRecord
 from raysr.records.settings import Settings
-from raysr.records.stages import DefaultWeights, StageList, StageStart
+from raysr.records.stages import ONLY_STAGE, DefaultWeights, StageList, StageStart
 from raysr.storage.paths import StoredPath, near
 from raysr.sweep.schedulers import checked_plan
 from raysr.tracking.naming import StageOf
@@ -23,20 +23,14 @@ from raysr.weights.reference import WeightsRef
 
 
 class StageFolders:
-    """The folder of a run with named stages, as one command finds it."""
+    """The folders of a run's stages, as one command finds them. It refuses a run folder that is unfit."""
 
     def __init__(self, command: Command) -> None:
         self._command = command
         self._experiment = experiment = command.experiment
         self.folder = folder = experiment.run_folder
-        if RunFolder(folder).has_record:
-            first = next(iter(experiment.stages))
-            message = (
-                f"{folder} holds a run without stages. To keep it as the stage '{first}', move all that it "
-                f"holds into {folder / first}. To continue it as it is, run {RunFolder(folder).experiment}. "
-                f"Or give this run a new `name`, as in name={experiment.name}-2"
-            )
-            raise experiment.locate(InputError(message, "stages"))
+        with experiment.locating_errors():
+            check_folder(experiment)
         self._earlier = StageList.find(folder)
         self.list = StageList(
             name=experiment.name,
@@ -44,7 +38,9 @@ class StageFolders:
             stages=[*experiment.stages],
             defaults=self._earlier.defaults if self._earlier else {},
         )
-        self._begun = {name: record for name in experiment.stages if (record := self._learned(name))}
+        # A stage in the run's own folder has no other to agree with, so opening that folder judges it.
+        inner = [name for name in experiment.stages if name != ONLY_STAGE]
+        self._begun = {name: record for name in inner if (record := self._learned(name))}
         listed = self._earlier.stages if self._earlier else []
         self.left_out = [name for name in listed if name not in experiment.stages and self._learned(name)]
         """Stages that have trained, and that the file no longer has."""
@@ -63,6 +59,8 @@ class StageFolders:
         return record if has_learned(record, folder) else None
 
     def command_for(self, stage: Stage, file: StageFile) -> Command:
+        if stage.name == ONLY_STAGE:
+            return self._command
         options, whole, record = self._command.options, self._experiment, self._begun.get(stage.name)
         names = list(whole.stages)
         # `raysr train` can go on behind a sweep that has ended.
