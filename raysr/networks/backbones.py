@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -18,23 +17,7 @@ from raysr.weights.selection import Wanted
 VGG19 = "vgg19"
 
 _VGG19_STAGES = ((64, 2), (128, 2), (256, 4), (512, 4), (512, 4))  # width, convolutions
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_STD = (0.229, 0.224, 0.225)
-
-
-@dataclass(frozen=True)
-class _Backbone:
-    """A network, the layers to read from it (its taps), and the input that it expects."""
-
-    network: nn.Module
-    taps: dict[str, str]
-    """The path of each layer's module, by the name that the user gave."""
-    mean: Sequence[float] = _IMAGENET_MEAN
-    std: Sequence[float] = _IMAGENET_STD
-    smallest_side: int = 1
-    fixed_size: Sequence[int] | None = None
-    channels_last: bool = False
-    """Whether its feature maps are indexed NHWC."""
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 class _AllTapsRead(Exception):
@@ -59,15 +42,18 @@ class FeatureExtractor(nn.Module):
         if taps is not None and not taps:
             raise InputError(f"name at least one layer of {backbone}, or leave `layers` out.")
         names = [str(tap) for tap in taps or ()]
-        built = _vgg19(names, weights) if backbone.lower() == VGG19 else _timm_model(backbone, names, weights)
+        is_vgg = backbone.lower() == VGG19
+        # `taps` has the path of each layer's module, by the name that the user gave.
+        network, self.taps = _vgg19(names, weights) if is_vgg else _timm_model(backbone, names, weights)
         self.backbone = backbone
-        self.network = built.network.requires_grad_(False)
-        self.taps = built.taps
-        self.smallest_side = built.smallest_side
-        self.fixed_size = built.fixed_size
-        self.channels_last = built.channels_last
-        self.register_buffer("mean", torch.tensor(built.mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(built.std).view(-1, 1, 1), persistent=False)
+        self.network = network.requires_grad_(False)
+        halvings = sum(isinstance(layer, nn.MaxPool2d) for layer in network.children()) if is_vgg else 0
+        self.smallest_side = 2**halvings
+        settings: dict[str, Any] = getattr(network, "pretrained_cfg", _IMAGENET)
+        self.fixed_size = settings["input_size"][1:] if settings.get("fixed_input_size") else None
+        self.channels_last = getattr(network, "output_fmt", None) == "NHWC"
+        self.register_buffer("mean", torch.tensor(settings["mean"]).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(settings["std"]).view(-1, 1, 1), persistent=False)
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -116,7 +102,7 @@ def _vgg19_plan() -> dict[str, tuple[int, int] | None]:
     return plan
 
 
-def _vgg19(taps: list[str], weights: str | None) -> _Backbone:
+def _vgg19(taps: list[str], weights: str | None) -> tuple[nn.Module, dict[str, str]]:
     plan = _vgg19_plan()
     names = list(plan)
     taps = taps or ["conv5_4"]
@@ -130,25 +116,25 @@ def _vgg19(taps: list[str], weights: str | None) -> _Backbone:
             layers.append(conv3x3(*channels))
         else:
             layers.append(nn.MaxPool2d(2) if name.startswith("pool") else nn.ReLU(inplace=True))
-    state = read_weights(weights) if weights else _download_vgg19()
+    state = read_weights(weights) if weights else download_from_torchvision(VGG19)
     deeper = [f"{index}." for index, name in enumerate(names) if index >= depth and plan[name]]
     state = {key.removeprefix("features."): tensor for key, tensor in state.items()}
     _load_exactly(layers, state, ("classifier.", "pre_logits.", "head.", *deeper), VGG19, weights)
-    halvings = sum(name.startswith("pool") for name in names[:depth])
-    return _Backbone(layers, {tap: str(names.index(tap)) for tap in taps}, smallest_side=2**halvings)
+    return layers, {tap: str(names.index(tap)) for tap in taps}
 
 
-def _download_vgg19() -> dict[str, Tensor]:
-    from torchvision.models import VGG19_Weights
+def download_from_torchvision(name: str) -> dict[str, Tensor]:
+    """The ImageNet weights of its model of that name."""
+    from torchvision.models import get_model_weights
 
-    published = VGG19_Weights.IMAGENET1K_V1
+    published = get_model_weights(name).IMAGENET1K_V1
     try:
         return dict(published.get_state_dict(progress=False, check_hash=True, weights_only=True))
     except Exception as error:
-        raise _failed_download(f"vgg19 from {published.url}", error) from error
+        raise _failed_download(f"{name} from {published.url}", error) from error
 
 
-def _timm_model(name: str, taps: list[str], weights: str | None) -> _Backbone:
+def _timm_model(name: str, taps: list[str], weights: str | None) -> tuple[nn.Module, dict[str, str]]:
     import timm
 
     name = name.removeprefix("timm/")
@@ -162,23 +148,10 @@ def _timm_model(name: str, taps: list[str], weights: str | None) -> _Backbone:
         if weights:
             raise InputError(f"timm cannot build '{name}': {error}") from error
         raise _failed_download(name, error) from error
-    settings = network.pretrained_cfg
     if weights:
-        _load_exactly(
-            network,
-            read_weights(weights, wanted=Wanted(count_fitting(network))),
-            ("head.", *classifier_prefixes(network)),
-            name,
-            weights,
-        )
-    return _Backbone(
-        network,
-        _timm_taps(network, name, taps),
-        mean=settings["mean"],
-        std=settings["std"],
-        fixed_size=settings["input_size"][1:] if settings.get("fixed_input_size") else None,
-        channels_last=getattr(network, "output_fmt", None) == "NHWC",
-    )
+        state = read_weights(weights, wanted=Wanted(count_fitting(network)))
+        _load_exactly(network, state, ("head.", *classifier_prefixes(network)), name, weights)
+    return network, _timm_taps(network, name, taps)
 
 
 def classifier_prefixes(network: nn.Module) -> tuple[str, ...]:
@@ -219,5 +192,5 @@ def _load_exactly(
 def _failed_download(what: str, error: Exception) -> InputError:
     return InputError(
         f"cannot get the pretrained weights of {what} ({type(error).__name__}: {error}). "
-        "Fetch the file on a machine with access, and give its path as `weights` beside `backbone`."
+        "Fetch the file on a machine with access, and give its path as `weights`."
     )

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
@@ -23,12 +22,7 @@ from raysr.networks.generators.edsr import EDSR
 from raysr.networks.generators.msrresnet import MSRResNet
 from raysr.networks.generators.published import PUBLISHED
 from raysr.networks.generators.rrdbnet import RRDBNet
-from raysr.networks.hidden_arguments import (
-    HIDDEN_ARGUMENTS,
-    UnknownArguments,
-    hidden_arguments,
-    probe_arguments,
-)
+from raysr.networks.hidden_arguments import HIDDEN_ARGUMENTS, hidden_arguments, probe_arguments
 from raysr.networks.size import growth, is_too_large
 from raysr.records.card import ModelCard
 from raysr.records.folder import TrialFolder
@@ -104,22 +98,6 @@ def _recorded(section: dict[str, Any], found: Detected) -> dict[str, Any]:
 
 def _listed(values: dict[str, Any]) -> str:
     return ", ".join(f"{key}={json.dumps(value)}" for key, value in values.items()).replace('"', "")
-
-
-def _probe(
-    hidden: dict[str, list[Any]],
-    build: Callable[[dict[str, Any]], nn.Module],
-    channels: int,
-    file: StoredPath,
-    advice: str,
-) -> dict[str, Any]:
-    try:
-        return probe_arguments(hidden, build, channels)
-    except UnknownArguments:
-        raise InputError(
-            f"{file} does not store {', '.join(hidden)}, and with their usual values its output is unlike "
-            f"its input. Look up what it was trained with, and {advice}."
-        ) from None
 
 
 class NetworkConfig(Part):
@@ -276,7 +254,7 @@ class NetworkConfig(Part):
         def build(values: dict[str, Any]) -> nn.Module:
             return self.model_copy(update=values)._built_with(state, supplied)
 
-        return _probe(hidden, build, channels, file, "state that beside `weights`")
+        return probe_arguments(hidden, build, channels, str(file), "state that beside `weights`")
 
     def _built_with(self, state: State, supplied: dict[str, Any]) -> nn.Module:
         """A network to try weights in, apart from the one that is trained."""
@@ -342,7 +320,7 @@ class NetworkConfig(Part):
             return cls.of_detected(found, fixed | values)._built_with(found.state, {})
 
         comparable = len(set(found.channels)) == 1
-        probed = _probe(hidden, build, found.channels[0], file, advice) if comparable else {}
+        probed = probe_arguments(hidden, build, found.channels[0], str(file), advice) if comparable else {}
         assumed = {key: values[0] for key, values in hidden.items() if key not in probed}
         if hidden:
             notes = {"A probe image shows": probed, "Assumed:": assumed}

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from raysr.errors import InputError
 from raysr.networks.resemblance import mismatch, probe_image
 
 _DIV2K_MEAN = [0.4488, 0.4371, 0.4040]
@@ -42,10 +43,6 @@ _GOOD, _ACCEPTABLE = 0.02, 0.05
 _CLEAR_FACTOR = 3
 
 
-class UnknownArguments(Exception):
-    """Weights were trained with values that are none of the usual ones."""
-
-
 def hidden_arguments(kind: str, detected: Mapping[str, Any]) -> dict[str, list[Any]]:
     """The values to try for a network with these detected arguments, the default first."""
     hidden = {}
@@ -59,12 +56,16 @@ def hidden_arguments(kind: str, detected: Mapping[str, Any]) -> dict[str, list[A
 
 @torch.no_grad()
 def probe_arguments(
-    hidden: Mapping[str, Sequence[Any]], build: Callable[[dict[str, Any]], nn.Module], channels: int
+    hidden: Mapping[str, Sequence[Any]],
+    build: Callable[[dict[str, Any]], nn.Module],
+    channels: int,
+    source: str,
+    advice: str,
 ) -> dict[str, Any]:
     """The values that must replace their defaults for the output to resemble the input.
 
     Random weights resemble it with no value, or about as well with each, so they keep the defaults.
-    Raises `UnknownArguments` where the defaults are plainly wrong, and no other value is plainly right.
+    Where the defaults are plainly wrong and no other value is plainly right, the error ends in `advice`.
     """
     defaults, *others = (dict(zip(hidden, each, strict=True)) for each in itertools.product(*hidden.values()))
     image = probe_image(channels)
@@ -79,7 +80,10 @@ def probe_arguments(
     if min(errors) > usual / _CLEAR_FACTOR:
         return {}
     if min(errors) > _ACCEPTABLE:
-        raise UnknownArguments
+        raise InputError(
+            f"{source} does not store {', '.join(hidden)}, and with their usual values its output is unlike "
+            f"its input. Look up what it was trained with, and {advice}."
+        )
     # Of those about as good as the best, the one with the fewest changes, since only those are proven.
     changes = [{key: value for key, value in values.items() if value != defaults[key]} for values in others]
     return min((each for each, off in zip(changes, errors, strict=True) if off <= 1.5 * min(errors)), key=len)
