@@ -55,7 +55,7 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
         raise model.refusal("fit in ONNX, which has no operators to align frames. Use .safetensors.")
     if not isinstance(model, Upscaling):
         inputs, output = model.known_signature()
-        example, takes = example_inputs(model, _TRACED_COUNT), "batches of any size"
+        example = example_inputs(model, _TRACED_COUNT)
         axes: Axes = {
             each.name: {axis: f"{each.name}_{axis}" for axis, side in enumerate(each.shape) if side < 0}
             | {0: "batch"}

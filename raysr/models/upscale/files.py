@@ -74,22 +74,20 @@ def _write_clip(upscaler: Upscaler, task: Task, encoding: VideoEncoding, progres
     if not has_pyav():
         raise InputError(NEEDS_PYAV)
     from raysr.models.upscale.video.reading import Frame, open_clip
-    from raysr.models.upscale.video.writing import clip_writer
+    from raysr.models.upscale.video.writing import ClipWriter, open_container
 
-    video, final = is_video(task.target.suffix), upscaler.final
+    suffix, final = task.target.suffix, upscaler.final
+    video = is_video(suffix)
     with open_clip(task.source) as clip:
         # A stated size is in square pixels, and an animation has no others.
         squared = clip.pixel_aspect if final.scale is None or not video else 1
         size = final.of(clip.height, float(clip.width * squared), 2 if video else 1, _MOST_PIXELS_IN_A_FRAME)
-        with (
-            writing(task.target) as file,
-            clip_writer(
-                file, task.target.suffix, clip, size, clip.pixel_aspect / squared, encoding
-            ) as writer,
-        ):
+        with writing(task.target) as file, open_container(file, suffix, clip, size) as container:
+            writer = ClipWriter(container, suffix, clip, size, clip.pixel_aspect / squared, encoding)
             for item in clip.items():
                 if isinstance(item, Frame):
                     writer.add_frame(item._replace(pixels=upscaler.enlarge_array(item.pixels, size)))
                     progress(item.share)
                 else:
                     writer.add_packet(item)
+            writer.finish()

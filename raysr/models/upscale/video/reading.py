@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -59,25 +59,17 @@ class Clip:
 
 @contextmanager
 def open_clip(file: Path) -> Iterator[Clip]:
-    # FFmpeg cannot read an animated WebP, and Pillow reads all three kinds.
-    if file.suffix.lower() in ANIMATIONS:
-        # `_check_size` refuses what Pillow would warn of.
-        with (
-            _reading("animation"),
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-        ):
-            image = Image.open(file, formats=("GIF", "PNG", "WEBP"))
-        with image:
-            with _reading("animation"):
-                clip = _animation(image)
-            yield clip
-    else:
-        with _reading("video"):
-            container = av.open(str(file), metadata_errors="replace")
-        with container:
+    with ExitStack() as opened:
+        # FFmpeg cannot read an animated WebP, and Pillow reads all three kinds.
+        if file.suffix.lower() in ANIMATIONS:
+            # `_check_size` refuses what Pillow would warn of.
+            quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+            with _reading("animation"), quiet:
+                clip = _animation(opened.enter_context(Image.open(file, formats=("GIF", "PNG", "WEBP"))))
+        else:
             with _reading("video"):
-                clip = _video(container, file)
-            yield clip
+                clip = _video(opened.enter_context(av.open(str(file), metadata_errors="replace")), file)
+        yield clip
 
 
 @contextmanager

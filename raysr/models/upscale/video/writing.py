@@ -71,21 +71,14 @@ def _takes_sound(muxer: str, stream: Any) -> bool:
 
 
 @contextmanager
-def clip_writer(
-    file: BinaryIO,
-    suffix: str,
-    clip: Clip,
-    size: tuple[int, int],
-    pixel_aspect: Fraction,
-    encoding: VideoEncoding,
-) -> Iterator["ClipWriter"]:
+def open_container(
+    file: BinaryIO, suffix: str, clip: Clip, size: tuple[int, int]
+) -> Iterator[OutputContainer]:
     """`size` is the frames' height and width."""
     muxer = CONTAINERS[suffix].muxer
     container = av.open(file, "w", format=muxer, container_options=_muxer_options(muxer, clip))
     try:
-        writer = ClipWriter(container, suffix, clip, size, pixel_aspect, encoding)
-        yield writer
-        writer.finish()
+        yield container
         container.close()
     except av.FFmpegError as error:
         raise RunError(f"FFmpeg could not write a {suffix} of {size[1]}x{size[0]} pixels: {error}") from error
