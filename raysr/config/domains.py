@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from raysr.config.fields import Number, Positive, Section
+from raysr.config.fields import Number, Positive, Section, as_mistake
 from raysr.config.reader import KeyPath, value_at
 from raysr.errors import InputError
 from raysr.redaction import redact_values
@@ -199,10 +199,8 @@ def _ranges_in(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Domain
         try:
             yield path, Domain.model_validate(value)
         except ValidationError as error:
-            first = error.errors()[0]
-            cause = first.get("ctx", {}).get("error") or InputError(f"{first['msg']}, not {first['input']!r}")
-            key = [*path, *map(str, first["loc"]), *filter(None, [cause.key])]
-            raise InputError(cause.message, key=".".join(key)) from None
+            mistake = as_mistake(error.errors()[0])
+            raise InputError(mistake.message, key=".".join(filter(None, [*path, mistake.key]))) from None
     elif isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         for name, each in items:

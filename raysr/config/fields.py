@@ -18,6 +18,7 @@ from pydantic import (
     PlainSerializer,
     PrivateAttr,
     TypeAdapter,
+    ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -28,7 +29,7 @@ from pydantic.fields import FieldInfo
 from raysr.config.marks import Mark
 from raysr.config.variables import check_written, expanded, map_texts, names_a_variable, unmasked
 from raysr.errors import InputError, suggest
-from raysr.redaction import names_a_secret, redact_values
+from raysr.redaction import names_a_secret, redact, redact_values
 
 _LONGEST_NAME = 255
 _EPOCHS = re.compile(r"\s*(\d+(?:\.\d+)?(?:e[-+]?\d+)?)\s*epochs?\s*", re.IGNORECASE)
@@ -76,6 +77,8 @@ class Section(BaseModel):
                 read[key] = {name: entry for name, entry in value.items() if entry is not None}
             elif isinstance(value, str) and get_origin(fields[key].annotation) is Literal:
                 read[key] = _choose(value, get_args(fields[key].annotation), key)
+            elif get_origin(fields[key].annotation) is tuple:
+                read[key] = completed(key, value, fields[key].default)
         return read
 
     @model_validator(mode="after")
@@ -113,6 +116,36 @@ class Section(BaseModel):
         """As JSON data, with variables as written and secrets masked. `options` are `model_dump`'s."""
         dumped = self.model_dump(mode="json", by_alias=True, **options)
         return dict(redact_values(with_variables(self, dumped)))
+
+
+def as_mistake(problem: Any) -> InputError:
+    """One of the `errors()` of pydantic in raysr's words, under its dotted key."""
+    path = [str(part) for part in problem["loc"] if part != "[key]"]
+    cause, value = problem.get("ctx", {}).get("error"), problem["input"]
+    if isinstance(cause, InputError):
+        return InputError(cause.message, ".".join([*path, cause.key] if cause.key else path))
+    if cause or problem["type"] == "missing":
+        return InputError(str(cause or "this key is required"), ".".join(path))
+    is_no_mapping = problem["type"] in ("model_type", "dict_type")
+    message = f"{'expected a mapping of keys' if is_no_mapping else problem['msg']}, not {_shown(value)}"
+    if isinstance(value, str) and names_a_variable(value):
+        message += ". A variable gives only text and paths: set this key with an override, as key=$NAME."
+    return InputError(message, ".".join(path))
+
+
+def _shown(value: Any) -> str:
+    """Masked before it is cut, since half a secret would not be recognised."""
+    return redact(repr(redact_values(value)))[:80]
+
+
+def completed(key: str, value: Any, default: Any) -> Any:
+    """Setting `quality.1` where the file has no list gives a mapping. The default fills the rest."""
+    if not (isinstance(value, dict) and isinstance(default, tuple) and default):
+        return value
+    entries = {str(place): entry for place, entry in enumerate(default)}
+    if not value.keys() <= entries.keys():
+        raise InputError(f"is a list, whose positions are {', '.join(entries)}", key=key)
+    return list((entries | value).values())
 
 
 def check_null(key: str, field: FieldInfo) -> None:
@@ -184,6 +217,18 @@ Natural = Annotated[int, BeforeValidator(_refuse_boolean), Field(ge=0)]
 Number = Annotated[float, BeforeValidator(_refuse_boolean)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
+
+
+def expecting(what: str) -> WrapValidator:
+    """For a union: one error that says what is expected, where pydantic gives one for each member."""
+
+    def check(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise InputError(f"expected {what}, not {_shown(value)}") from None
+
+    return WrapValidator(check)
 
 
 class Epochs(int):

@@ -25,10 +25,9 @@ from pydantic import (
 from pydantic.errors import PydanticUserError
 from pydantic.fields import FieldInfo
 
-from raysr.config.fields import Section, check_null, sections_in, with_variables
+from raysr.config.fields import Section, as_mistake, check_null, completed, sections_in, with_variables
 from raysr.config.marks import Mark, has_mark
 from raysr.config.user_code import check_trusted, is_reference
-from raysr.config.validation import wrong_value
 from raysr.config.variables import check_written, expanded, names_a_variable, unmasked, unset_variables
 from raysr.errors import InputError, suggest
 from raysr.redaction import MASK, is_secret
@@ -155,14 +154,12 @@ def _check_argument(factory: Factory, name: str, value: Any, context: Any) -> An
             return value
         return with_variables(typed, adapter.dump_python(typed, mode="json", by_alias=True))
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = first.get("ctx", {}).get("error")
-        if isinstance(cause, InputError):
-            path = (name, *first["loc"], cause.key) if cause.key else (name,)
-            raise InputError(cause.message, key=".".join(map(str, path))) from None
-        if len(first["loc"]) > 1 and isinstance(first["loc"][0], int):  # a key of a section in a list
-            name, value = ".".join(map(str, (name, *first["loc"]))), first["input"]
-        raise InputError(str(cause) if cause else wrong_value(first["msg"], value), key=name) from None
+        first: dict[str, Any] = dict(error.errors()[0])
+        place, cause = first["loc"], first.get("ctx", {}).get("error")
+        # Only a key of a section is named. Any other place is a position, or a member of a union.
+        if not (getattr(cause, "key", None) or (len(place) > 1 and isinstance(place[0], int))):
+            first, place = first | {"input": value}, ()
+        raise as_mistake(first | {"loc": (name, *place)}) from None
 
 
 class Part(Section):
@@ -202,7 +199,9 @@ class Part(Section):
                     check_null(key, FieldInfo.from_annotated_attribute(given.annotation, given.default))
                 del checked[key]  # null restores the default
             elif key in parameters:
-                checked[key] = _check_argument(factory, key, values[key], info.context)
+                if not is_reference(name):  # a user's class may mean something by a mapping
+                    checked[key] = completed(key, values[key], parameters[key].default)
+                checked[key] = _check_argument(factory, key, checked[key], info.context)
             elif not takes_any_name(factory):
                 valid = [*parameters, *sorted(declared)]
                 raise InputError(f"unknown key for '{name}'. {suggest(key, valid)}", key=str(key))

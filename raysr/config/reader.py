@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -79,7 +78,6 @@ def read_yaml(text: str, source: str, *, numbered: bool = True, repeats: list[st
     """A repeated key is an error. With `repeats`, it is told there instead, and its last value holds."""
     try:
         reader = _Reader(text, source, numbered, repeats)
-        reader.check_size(text)
         root = reader.get_single_node()
         values = None if root is None else reader.convert(root, ())
     except RecursionError:
@@ -101,7 +99,7 @@ class _Reader(yaml.SafeLoader):
         self.numbered = numbered
         self.repeats = repeats
         self.origins: dict[KeyPath, str] = {}
-        self.visited = self.characters = 0
+        self.parsed = self.visited = self.characters = 0
 
     def where(self, mark: Any) -> str:
         return f"{self.source}:{mark.line + 1}" if self.numbered and mark else self.source
@@ -135,21 +133,12 @@ class _Reader(yaml.SafeLoader):
             "and remove aliases of long values or of other aliases."
         )
 
-    def check_size(self, text: str) -> None:
-        """Measures the text with libyaml first, which is far quicker than the parser that reads it."""
-        values, worth = 0.0, [1.0]  # in a mapping, a key and its value count as one
-        with suppress(yaml.YAMLError, UnicodeError):  # libyaml refuses some texts that PyYAML reads
-            for event in yaml.parse(text, Loader=yaml.CSafeLoader):
-                if isinstance(event, yaml.NodeEvent):
-                    values += worth[-1]
-                if isinstance(event, yaml.CollectionStartEvent):
-                    worth.append(0.5 if isinstance(event, yaml.MappingStartEvent) else 1.0)
-                elif isinstance(event, yaml.CollectionEndEvent):
-                    worth.pop()
-                if len(worth) > MAX_DEPTH + 1:
-                    raise self.too_deep(event.start_mark)
-                if values > MAX_VALUES:
-                    raise self.too_many(event.start_mark, f"{MAX_VALUES:,} values")
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        """Stops parsing at the limit, before the nodes of a long text can fill the memory."""
+        self.parsed += index is not None  # a key has no index, and counts as one with its value
+        if self.parsed > MAX_VALUES:
+            raise self.too_many(self.get_mark(), f"{MAX_VALUES:,} values")
+        return super().compose_node(parent, index)
 
     def count(self, node: yaml.Node) -> None:
         """Adds a node's text to the total, which only aliases can make longer than the file."""

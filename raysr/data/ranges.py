@@ -1,6 +1,6 @@
 """The types of chances, and of ranges that a value is drawn from for each sample."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -36,20 +36,6 @@ def check_some_chance(chances: ChancesT) -> ChancesT:
     if not any(chances):
         raise InputError("at least one of these chances must be above 0")
     return chances
-
-
-def complete_ranges(values: Any, defaults: Mapping[str, Any]) -> Any:
-    """Setting `quality.1` where the file has no list gives a mapping. The default fills the rest."""
-    if not isinstance(values, dict):
-        return values
-    completed = dict(values)
-    for key, value in values.items():
-        if isinstance(defaults.get(key), tuple) and isinstance(value, dict):
-            entries = {str(place): entry for place, entry in enumerate(defaults[key])}
-            if not value.keys() <= entries.keys():
-                raise InputError(f"is a list, whose positions are {', '.join(entries)}", key=key)
-            completed[key] = list((entries | value).values())
-    return completed
 
 
 RangeOf = Annotated[

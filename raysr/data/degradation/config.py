@@ -1,8 +1,8 @@
 """The keys of Real-ESRGAN's degradation, with its published settings as defaults."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator
 
 from raysr.config.fields import NonNegative, Section
 from raysr.data.ranges import (
@@ -13,7 +13,6 @@ from raysr.data.ranges import (
     QualityRange,
     Range,
     check_some_chance,
-    complete_ranges,
 )
 
 _SomeChance = AfterValidator(check_some_chance)
@@ -60,11 +59,6 @@ class FirstRound(Section):
     """The chance of compressing."""
     jpeg_range: QualityRange = (30.0, 95.0)
     """The JPEG quality."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _complete_from_defaults(cls, values: Any) -> Any:
-        return complete_ranges(values, {key: field.default for key, field in cls.model_fields.items()})
 
 
 class SecondRound(FirstRound):

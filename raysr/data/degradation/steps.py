@@ -5,18 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from raysr.config.fields import NonNegative, Positive
-from raysr.config.parts import Catalog, Part, named_parameters
+from raysr.config.fields import NonNegative, Positive, expecting
+from raysr.config.parts import Catalog, Part
 from raysr.data.degradation.config import KERNEL_SHAPES
 from raysr.data.degradation.filtering import UnsharpMask
 from raysr.data.degradation.kernels import blur_kernel, sinc
@@ -32,13 +24,15 @@ from raysr.data.ranges import (
     Range,
     RangeOf,
     check_some_chance,
-    complete_ranges,
 )
 from raysr.errors import InputError, suggest
 
 RESIZE_MODES = ("bicubic", "bilinear", "area", "lanczos", "nearest")
 
-Choice = str | list[str] | dict[str, NonNegative]
+Choice = Annotated[
+    str | list[str] | dict[str, NonNegative],
+    expecting("a name, a list of names, or a mapping from names to chances"),
+]
 """One name, several with equal chances, or a mapping from names to relative chances."""
 
 
@@ -47,20 +41,14 @@ def _chances(choice: Choice) -> dict[str, float]:
     return names if isinstance(names, dict) else dict.fromkeys(names, 1.0)
 
 
-def _among(options: tuple[str, ...]) -> WrapValidator:
-    def check(value: Any, read: ValidatorFunctionWrapHandler) -> Choice:
-        try:
-            choice: Choice = read(value)
-        except ValidationError:
-            raise InputError(
-                f"expected a name, a list of names, or a mapping from names to chances, not {value!r:.80}"
-            ) from None
+def _among(options: tuple[str, ...]) -> AfterValidator:
+    def check(choice: Choice) -> Choice:
         if unknown := [name for name in _chances(choice) if name not in options]:
             raise InputError(f"'{unknown[0]}' is not known. {suggest(unknown[0], options)}")
         check_some_chance(tuple(_chances(choice).values()))
         return choice
 
-    return WrapValidator(check)
+    return AfterValidator(check)
 
 
 def _choose(choice: Choice, share: float) -> str:
@@ -75,14 +63,6 @@ class StepConfig(Part):
 
     prob: Chance = 1.0
     """The chance that a sample gets this step."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _complete_from_defaults(cls, values: Any) -> Any:
-        if isinstance(values, dict) and (name := str(values.get("type")).lower()) in cls.catalog.entries:
-            parameters = named_parameters(cls.catalog.find(name))
-            return complete_ranges(values, {key: each.default for key, each in parameters.items()})
-        return values
 
     @model_validator(mode="after")
     def _check_arguments_agree(self) -> Self:

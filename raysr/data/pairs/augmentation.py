@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raysr.config.fields import Section
-from raysr.data.ranges import Chance, ShareRange, complete_ranges
+from raysr.data.ranges import Chance, ShareRange
 from raysr.data.sets import TrainingSet
 from raysr.data.source import Batch, PlannedSource, uniform_draws
 from raysr.errors import InputError
@@ -27,9 +27,8 @@ class _Method(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _read_short_forms(cls, values: Any) -> Any:
-        values = values if isinstance(values, dict | _Method) else {"prob": values}
-        return complete_ranges(values, {key: field.default for key, field in cls.model_fields.items()})
+    def _read_short_form(cls, values: Any) -> Any:
+        return values if isinstance(values, dict | _Method) else {"prob": values}
 
 
 class MixupConfig(_Method):
