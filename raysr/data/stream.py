@@ -130,7 +130,6 @@ class BatchStream:
                 batch_size=None,
                 sampler=itertools.count(self.position, self._batch_size),
                 num_workers=loaders,
-                collate_fn=_unchanged,
                 pin_memory=self._device.type == "cuda",
                 worker_init_fn=_leave_stopping_to_parent,
                 generator=torch.Generator(),  # or the loader draws its seed from the global generator
@@ -221,10 +220,6 @@ def _too_large(size: int) -> InputError:
         "sample (`patch`, `data.size`, `data.frames`).",
         key="train.batch_size",
     )
-
-
-def _unchanged(share: Any) -> Any:
-    return share
 
 
 def _leave_stopping_to_parent(_loader: int) -> None:

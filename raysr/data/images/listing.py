@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from raysr.data.images.formats import EXTENSIONS, readable_extensions
+from raysr.data.images.formats import readable_extensions
 from raysr.data.images.left_out import describe_left_out, note_left_out
 from raysr.data.images.lmdb_folder import DATA_FILE, database_names, is_database
 from raysr.errors import InputError, suggest
@@ -95,7 +95,6 @@ class ImageFolder:
         self._builtin = location.lower().startswith("builtin:")
         self._extensions = extensions
         self._left_out: set[str] = set()
-        self._is_narrowed = False
         if self._builtin:
             self.path, self.place = self.files[0].folder, location
         else:
@@ -123,15 +122,13 @@ class ImageFolder:
                 "names. Give each a folder of its own."
             )
         note_left_out(self.path, [name for name in others if not name.startswith(prefixes)])
-        self._is_narrowed = any(name.lower().endswith(EXTENSIONS) for name in others)
         return kept
 
     @property
     def listing(self) -> Listing:
-        files = self.files
         without = "".join(f", without {prefix}" for prefix in sorted(self._left_out))
-        only = f", only {' '.join(self._extensions)}" if self._extensions and self._is_narrowed else ""
-        return Listing(self.place + without + only, files)
+        only = f", only {' '.join(self._extensions)}" if self._extensions else ""
+        return Listing(self.place + without + only, self.files)
 
     def leave_out(self, prefixes: Iterable[str]) -> None:
         """Drops the files of these `subfolders`. Call it before `files` is read."""

@@ -107,10 +107,6 @@ class ValPairs(ValidationSet):
         hr = self._hr[index][: lr.shape[0] * self._scale, : lr.shape[1] * self._scale]
         return Pair(self.names[index], to_float(lr), to_float(hr))
 
-    def hr_pixels(self, index: int) -> np.ndarray:
-        """Of which only those that are used get read."""
-        return self._hr[index]
-
     @property
     def lr_digests(self) -> list[str]:
         return self._lr.digests

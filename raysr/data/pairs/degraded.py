@@ -138,9 +138,6 @@ class DegradedValPairs(ValidationSet):
             self._degraded[index] = lr.mul(255).round().byte()
         return Pair(self.names[index], self._degraded[index] / 255, hr)
 
-    def hr_pixels(self, index: int) -> np.ndarray:
-        return self._hr[index]
-
     @property
     def lr_digests(self) -> list[str]:
         if isinstance(self._degradation, list):

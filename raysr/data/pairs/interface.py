@@ -50,7 +50,9 @@ class ValidationSet(OpenedSet, ABC):
     def __getitem__(self, index: int) -> Pair | Input: ...
 
     def hr_pixels(self, index: int) -> np.ndarray:
-        """The ground truth as HWC, on any scale."""
+        """The ground truth as HWC, on any scale. Of a file's pixels, only those that are used get read."""
+        if self.file_sets:
+            return self.file_sets[0][index]
         return self[index].further["hr"].permute(1, 2, 0).numpy()
 
     @property
