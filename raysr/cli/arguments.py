@@ -1,8 +1,11 @@
 """Arguments that several commands take."""
 
+import functools
+import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -59,40 +62,6 @@ Models = Annotated[
         "for all the models, such as data.val.photos.hr=DIR.",
     ),
 ]
-Scale = Annotated[int | None, typer.Option(min=1, help="For bicubic; a model knows its own.")]
-Channel = Annotated[Literal["y", "rgb"] | None, typer.Option(help="Default: the model's own, else y.")]
-Border = Annotated[int | None, typer.Option(min=0, help="Default: the model's own, else the scale.")]
-Gallery = Annotated[
-    str | None,
-    typer.Option(metavar="DIR", help="For an embedding model: what the images search. Default: each other."),
-]
-Split = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME",
-        help="For an embedding model or an image generator: a split of --images, such as test, or all.",
-    ),
-]
-Classes = Annotated[
-    str | None,
-    typer.Option(metavar="FIRST-LAST", help="For an embedding model: only these classes, counted from 1."),
-]
-Depth = Annotated[
-    int | None,
-    typer.Option(min=1, help="For an embedding model: how far down the folders of the classes lie."),
-]
-Samples = Annotated[
-    int | None,
-    typer.Option(min=1, help="For an image generator: how many images it makes. Default: as in training."),
-]
-Extractor = Annotated[
-    str | None,
-    typer.Option(
-        metavar="SPEC",
-        help="For an image generator: the network whose features are compared, such as "
-        "'{type: inception, weights: FILE}'. Default: as in training.",
-    ),
-]
 ModelChanges = Annotated[
     list[str] | None,
     typer.Argument(
@@ -101,6 +70,24 @@ ModelChanges = Annotated[
         show_default=False,
     ),
 ]
+
+
+def with_flags(read: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """A decorator: the command takes the parameters of `read` as flags, and gets its result first."""
+    flags = inspect.signature(read).parameters
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        _, *own = inspect.signature(command).parameters.values()
+
+        @functools.wraps(command)
+        def extended(**given: Any) -> None:
+            command(read(**{name: given.pop(name) for name in flags}), **given)
+
+        extended.__signature__ = inspect.Signature([*own, *flags.values()])  # type: ignore[attr-defined]
+        extended.__annotations__ = {each.name: each.annotation for each in (*own, *flags.values())}
+        return extended
+
+    return decorate
 
 
 def parse_changes(changes: list[str] | None) -> dict[str, Any]:

@@ -10,25 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from raysr.cli.arguments import (
-    Border,
-    Channel,
-    Classes,
-    Depth,
-    Extractor,
-    Gallery,
     Models,
     Overwrite,
-    Samples,
-    Scale,
-    Split,
     Trust,
     Weights,
     is_folder,
     label,
     load_models,
     split_models,
+    with_flags,
 )
-from raysr.cli.eval import MetricSpecs
+from raysr.cli.eval import scoring_flags
 from raysr.cli.printing import say
 from raysr.errors import InputError
 
@@ -39,7 +31,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+@with_flags(scoring_flags)
 def compare(
+    flags: dict[str, Any],
     models: Models,
     sets: Annotated[
         list[str] | None,
@@ -57,22 +51,12 @@ def compare(
             "--out", "-o", metavar="OUT", help="A .md, .csv, .tex or .html file. Repeat it for more."
         ),
     ] = None,
-    metrics: MetricSpecs = None,
     size: Annotated[
         str | None,
         typer.Option(
             metavar="WxH", help="For upscalers: the input of the multiply-adds and time. Default: 256x256."
         ),
     ] = None,
-    scale: Scale = None,
-    channel: Channel = None,
-    border: Border = None,
-    gallery: Gallery = None,
-    split: Split = None,
-    classes: Classes = None,
-    depth: Depth = None,
-    samples: Samples = None,
-    extractor: Extractor = None,
     overwrite: Overwrite = False,
     weights: Weights = None,
     trust: Trust = None,
@@ -96,10 +80,7 @@ def compare(
         raise InputError(f"--size must be a width and a height, such as 320x180, not '{size}'")
     overrides: dict[str, Any] = {}
     found, loaded = find_sets(sets or ()), _load(split_models(models), trust, weights, overrides)
-    check_outputs(targets, _inputs(loaded, found, [gallery, overrides]), overwrite=overwrite)
-    flags: dict[str, Any] = {"scale": scale, "channel": channel, "border": border, "metrics": metrics}
-    flags |= {"samples": samples, "extractor": extractor, "gallery": gallery}
-    flags |= {"split": split, "classes": classes, "depth": depth}
+    check_outputs(targets, _inputs(loaded, found, [flags["gallery"], overrides]), overwrite=overwrite)
     with tempfile.TemporaryDirectory() as scratch:
         comparison = compare_models(
             loaded,

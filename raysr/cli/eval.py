@@ -1,42 +1,77 @@
 """`raysr eval`."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
-from raysr.cli.arguments import (
-    Border,
-    Channel,
-    Classes,
-    Depth,
-    Extractor,
-    Gallery,
-    Models,
-    Samples,
-    Scale,
-    Split,
-    Trust,
-    Weights,
-    label,
-    load_models,
-    split_models,
-)
+from raysr.cli.arguments import Models, Trust, Weights, label, load_models, split_models, with_flags
 from raysr.cli.printing import say
 from raysr.records.scores import baseline_name
 
-MetricSpecs = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--metric",
-        metavar="SPEC",
-        help="One more score: a type such as lpips, dists, ms_ssim or niqe, or a mapping such as "
-        "'{type: lpips, net: vgg}'. A run's own are scored anyway.",
-    ),
-]
+
+def scoring_flags(
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--metric",
+            metavar="SPEC",
+            help="One more score: a type such as lpips, dists, ms_ssim or niqe, or a mapping such as "
+            "'{type: lpips, net: vgg}'. A run's own are scored anyway.",
+        ),
+    ] = None,
+    scale: Annotated[int | None, typer.Option(min=1, help="For bicubic; a model knows its own.")] = None,
+    channel: Annotated[
+        Literal["y", "rgb"] | None, typer.Option(help="Default: the model's own, else y.")
+    ] = None,
+    border: Annotated[
+        int | None, typer.Option(min=0, help="Default: the model's own, else the scale.")
+    ] = None,
+    gallery: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR", help="For an embedding model: what the images search. Default: each other."
+        ),
+    ] = None,
+    split: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="For an embedding model or an image generator: a split of --images, such as test, or all.",
+        ),
+    ] = None,
+    classes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FIRST-LAST", help="For an embedding model: only these classes, counted from 1."
+        ),
+    ] = None,
+    depth: Annotated[
+        int | None,
+        typer.Option(min=1, help="For an embedding model: how far down the folders of the classes lie."),
+    ] = None,
+    samples: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="For an image generator: how many images it makes. Default: as in training."
+        ),
+    ] = None,
+    extractor: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEC",
+            help="For an image generator: the network whose features are compared, such as "
+            "'{type: inception, weights: FILE}'. Default: as in training.",
+        ),
+    ] = None,
+) -> dict[str, Any]:
+    """Each parameter is a flag of `eval` and `compare`."""
+    return dict(locals())
 
 
+@with_flags(scoring_flags)
 def evaluate(
+    flags: dict[str, Any],
     models: Models,
     hr: Annotated[
         str | None,
@@ -56,19 +91,9 @@ def evaluate(
             help="For an embedding model, images with classes; for an image generator, real images.",
         ),
     ] = None,
-    metrics: MetricSpecs = None,
-    scale: Scale = None,
-    channel: Channel = None,
-    border: Border = None,
     frames: Annotated[
         int | None, typer.Option(min=1, help="For a burst model. Default: as many as in training.")
     ] = None,
-    gallery: Gallery = None,
-    split: Split = None,
-    classes: Classes = None,
-    depth: Depth = None,
-    samples: Samples = None,
-    extractor: Extractor = None,
     weights: Weights = None,
     trust: Trust = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -77,9 +102,7 @@ def evaluate(
     from raysr.models.score import as_json_value, evaluate_models
 
     named = split_models(models)
-    options = {"hr": hr, "lr": lr, "channel": channel, "border": border, "frames": frames, "metrics": metrics}
-    options |= {"images": images, "gallery": gallery, "split": split, "classes": classes, "depth": depth}
-    options |= {"samples": samples, "extractor": extractor, "scale": scale}
+    options = {"hr": hr, "lr": lr, "images": images, "frames": frames, **flags}
     overrides: dict[str, Any] = {}
     tables = evaluate_models(load_models(named, trust, weights, overrides), options, overrides)
     if as_json:

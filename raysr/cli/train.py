@@ -1,15 +1,13 @@
 """`raysr train`, and what `raysr tune` and `raysr submit` share with it."""
 
-import functools
-import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from raysr.cli.arguments import AcceptChanges, File, Overrides, ResumeFrom
+from raysr.cli.arguments import AcceptChanges, File, Overrides, ResumeFrom, with_flags
 from raysr.errors import InputError
 from raysr.system.importing import import_torch
 from raysr.system.output import harmless_output
@@ -39,18 +37,7 @@ def _run_flags(accept_changes: AcceptChanges = False, resume_from: ResumeFrom = 
     )
 
 
-def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """The command takes the flags of `_run_flags`, and gets them as its first argument."""
-    flags = inspect.signature(_run_flags).parameters
-    _, *own = inspect.signature(command).parameters.values()
-
-    @functools.wraps(command)
-    def with_flags(**given: Any) -> None:
-        command(_run_flags(**{name: given.pop(name) for name in flags}), **given)
-
-    with_flags.__signature__ = inspect.Signature([*own, *flags.values()])  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {each.name: each.annotation for each in (*own, *flags.values())}
-    return with_flags
+with_run_flags = with_flags(_run_flags)
 
 
 def run_command(description: str, *, sweep: bool) -> Callable[..., None]:

@@ -9,10 +9,10 @@ import sys
 import threading
 import warnings
 import webbrowser
-from types import FrameType
 
 from raysr.errors import InputError
 from raysr.redaction import redact
+from raysr.system.signals import StopRequest
 from raysr.tracking.connection import set_mlflow_defaults
 from raysr.tracking.local_store import follow_move
 from raysr.tracking.mlflow_internals import charts_page, server_app
@@ -24,10 +24,6 @@ log = logging.getLogger(__name__)
 
 HOST = "127.0.0.1"
 SHUTDOWN_SECONDS = 2
-
-
-class _Signalled(KeyboardInterrupt):
-    """Carries the signal's number."""
 
 
 def serve_ui(uri: str, port: int, *, browser: bool = False) -> int:
@@ -45,18 +41,12 @@ def serve_ui(uri: str, port: int, *, browser: bool = False) -> int:
                 "Could not update the paths in %s (%s). If it was moved, artifacts are missing.", file, error
             )
         print(f"MLflow is starting on port {port}. Ctrl-C ends it.", flush=True)
-        handlers = {number: signal.signal(number, _raise) for number in (signal.SIGINT, signal.SIGTERM)}
+        stop = StopRequest()
         try:
-            return _serve(uri, listener, browser)
-        except _Signalled as stop:
-            return 128 + int(stop.args[0])
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-
-
-def _raise(number: int, frame: FrameType | None) -> None:
-    raise _Signalled(number)
+            with stop.catching_signals(patient=False):
+                return _serve(uri, listener, browser)
+        except KeyboardInterrupt:
+            return 128 + (stop.signal or signal.SIGINT)
 
 
 def _listen(port: int) -> socket.socket:

@@ -11,6 +11,7 @@ import torch.distributed as dist
 import raysr
 from raysr.records.history import read_history
 from raysr.records.reports import Logged, Pictured, Started, Validated
+from raysr.records.result import RunRecord
 from raysr.views.report.study import Study
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 from tests.parts import TINY
@@ -164,7 +165,7 @@ def test_they_change_no_number_resume_exactly_and_their_records_are_kept(tmp_pat
 def test_the_report_has_their_pictures_beside_the_styles(tmp_path):
     experiment = experiment_from(tmp_path, TINY)
     raysr.run(experiment, local=True, callbacks=[Counter])
-    study = Study.open(experiment.run_folder)
+    study = Study(experiment.run_folder, RunRecord.read(experiment.run_folder))
     assert set(study.pictures(study.record.best).files) == {"own", "counter-noise"}
 
 
@@ -288,7 +289,7 @@ def test_a_stopped_run_goes_on_when_the_callbacks_keys_change(tmp_path):
         experiment = experiment_from(tmp_path, values, callback("Acting", hook="on_step", at=at))
         assert raysr.run(experiment, local=True).status == "finished"
         folders = [experiment.run_folder / stage for stage in stages] if stages else [experiment.run_folder]
-        return [(best := Study.open(folder).record.best).done and best.steps for folder in folders]
+        return [(best := RunRecord.read(folder).best).done and best.steps for folder in folders]
 
     assert [steps(3), steps(3), steps(5)] == [[3], [3], [5]]
     two = {"a": {}, "b": {}}

@@ -2,6 +2,7 @@
 
 import io
 import math
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
@@ -45,17 +46,21 @@ class Chart(Figure):
 
     def _repr_svg_(self) -> str:
         text = io.StringIO()
-        with matplotlib.rc_context(_STYLE):
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
             self.savefig(text, format="svg", metadata={"Date": None})
         return text.getvalue()
+
+    def svg(self) -> bytes:
+        return self._repr_svg_().encode(errors="replace")
 
 
 def _colours(study: Study) -> dict[str, str]:
     return {trial.id: colour for trial, colour in zip(study.scored, LEADER_COLOURS, strict=False)}
 
 
-def _baseline(axes: Any, study: Study, score: str | None = None) -> None:
-    baseline = study.record.baseline.get(score or study.record.metric)
+def _baseline(axes: Any, study: Study) -> None:
+    baseline = study.record.baseline.get(study.record.metric)
     if baseline is not None and math.isfinite(baseline):
         axes.axhline(baseline, color=_INK, linestyle="--", linewidth=1, label=study.record.baseline_name)
 
@@ -178,19 +183,7 @@ def _pareto(study: Study) -> Chart | None:
 
 
 def _scores(study: Study) -> Chart | None:
-    trial = study.record.best
-    series = study.series(trial, Validated) if trial else {}
-    if trial is None or not series:
-        return None
-    chart, panels = _panels(series)
-    for axes, (score, points) in zip(panels, series.items(), strict=True):
-        axes.plot(list(points), list(points.values()), ".-", color=LEADER_COLOURS[0])
-        if (step := study.record.shipped_step(trial)) in points:
-            axes.scatter(step, points[step], color=LEADER_COLOURS[1], zorder=3, label="its weights")
-        _baseline(axes, study, score)
-    if panels[0].get_legend_handles_labels()[0]:
-        chart.legend(*panels[0].get_legend_handles_labels(), loc="upper right")
-    return chart
+    return draw_stages({str(study.record.best_trial): study}, {})
 
 
 def _losses(study: Study) -> Chart | None:
@@ -245,20 +238,22 @@ def draw_stages(studies: Mapping[str, Study], offsets: Mapping[str, int]) -> Cha
         return None
     with matplotlib.rc_context(_STYLE):
         (chart, panels), legend = _panels(scores), {}
-        chart.set_layout_engine("constrained")  # a stage's name can have any length
+        if offsets:  # a stage's name can have any length
+            chart.set_layout_engine("constrained")
         for number, (name, (study, trial)) in enumerate(bests.items()):
             colour, default = _STAGE_COLOURS[number % len(_STAGE_COLOURS)], study.record.shipped_step(trial)
+            offset = offsets.get(name, 0)
             for axes, score in zip(panels, scores, strict=True):
                 if not (points := series[name].get(score)):
                     continue
-                steps = [offsets[name] + step for step in points]
+                steps = [offset + step for step in points]
                 (legend[name],) = axes.plot(steps, list(points.values()), ".-", color=colour)
                 if default in points:
                     look: Any = {"facecolors": "none", "edgecolors": _INK, "s": 70, "zorder": 3}
-                    legend["its weights"] = axes.scatter(offsets[name] + default, points[default], **look)
-                if math.isfinite(baseline := study.record.baseline.get(score) or math.nan):
+                    legend["its weights"] = axes.scatter(offset + default, points[default], **look)
+                if (baseline := study.record.baseline.get(score)) is not None and math.isfinite(baseline):
                     look = {"color": _INK, "linestyle": "--", "linewidth": 1}
-                    span = [offsets[name], steps[-1]]
+                    span = [offset, steps[-1]]
                     (legend[study.record.baseline_name],) = axes.plot(span, [baseline] * 2, **look)
         labels = sorted(legend, key=lambda each: each not in bests)
         chart.legend([legend[each] for each in labels], labels, loc="outside right upper")

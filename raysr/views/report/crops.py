@@ -10,8 +10,6 @@ from PIL import Image
 from raysr.records.result import TrialRecord
 from raysr.views.report.study import Study
 
-_LEADERS = 3
-
 
 class Panel(NamedTuple):
     caption: str
@@ -19,23 +17,11 @@ class Panel(NamedTuple):
     png: bytes
 
 
-def side_by_side(study: Study) -> Iterator[tuple[str, list[Panel]]]:
+def side_by_side(trials: Mapping[str, tuple[Study, TrialRecord]]) -> Iterator[tuple[str, list[Panel]]]:
     """Each picture's key and its panels. What all trials share, such as the input, is shown once."""
-    return _compared({trial.id: (study, trial, None) for trial in study.scored[:_LEADERS]})
-
-
-def stages_side_by_side(studies: Mapping[str, Study]) -> Iterator[tuple[str, list[Panel]]]:
-    """The same for each stage's default weights."""
-    bests = {name: (study, trial) for name, study in studies.items() if (trial := study.record.best)}
-    return _compared({name: (s, trial, s.record.shipped_step(trial)) for name, (s, trial) in bests.items()})
-
-
-def _compared(
-    trials: Mapping[str, tuple[Study, TrialRecord, int | None]],
-) -> Iterator[tuple[str, list[Panel]]]:
     sheets: dict[str, dict[str, np.ndarray]] = {}
-    for label, (study, trial, step) in trials.items():
-        if (pictured := study.pictures(trial, step)) is None:
+    for label, (study, trial) in trials.items():
+        if (pictured := study.pictures(trial)) is None:
             continue
         for key, name in pictured.files.items():
             if (file := study.folder / trial.id / name).is_file():  # people delete pictures to save room

@@ -1,7 +1,5 @@
 """A run's report as one HTML page."""
 
-import warnings
-
 from raysr.config.composition import flatten
 from raysr.views.html import render
 from raysr.views.report.study import Study
@@ -13,10 +11,8 @@ _CHARTS = {"sweep": ("curves", "parameters", "importance", "pareto"), "single": 
 def report_html(study: Study) -> bytes:
     from raysr.views.report import charts, crops, importance
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
-        drawn = {kind: charts.draw(kind, study) for kind in _CHARTS[study.record.kind]}
-        svgs = {kind: chart._repr_svg_().encode(errors="replace") for kind, chart in drawn.items() if chart}
+    drawn = {kind: charts.draw(kind, study) for kind in _CHARTS[study.record.kind]}
+    leaders = {trial.id: (study, trial) for trial in study.scored[: len(charts.LEADER_COLOURS)]}
     page = render(
         "report.html",
         run=study.record,
@@ -24,9 +20,9 @@ def report_html(study: Study) -> bytes:
         saving=study.steps_saved(),
         ranking=ranking_html(study.record, None),
         left_behind=describe_left_behind(study.record),
-        charts=svgs,
+        charts={kind: chart.svg() for kind, chart in drawn.items() if chart},
         fewest_trials=importance.FEWEST_TRIALS,
-        pictures=list(crops.side_by_side(study)),
+        pictures=list(crops.side_by_side(leaders)),
         protocol=flatten(study.record.facts),
     )
     return page.encode(errors="backslashreplace")

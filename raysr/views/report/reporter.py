@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
@@ -44,14 +43,9 @@ def write_overview(run: Run) -> StoredPath:
     for name in run.records:
         start = run.start_of(name)
         offsets[name] = offsets.get(start.source or "", 0) + (start.shipped.step if start.shipped else 0)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
-        chart = charts.draw_stages(studies, offsets)
-        svg = chart._repr_svg_().encode(errors="replace") if chart else None
-    records = run.begun.items()
-    shipped = {
-        name: scores for name, each in records if each.best and (scores := each.shown_scores(each.best))
-    }
+    chart = charts.draw_stages(studies, offsets)
+    bests = {name: (study, trial) for name, study in studies.items() if (trial := study.record.best)}
+    shipped = {name: scores for name, (s, trial) in bests.items() if (scores := s.record.shown_scores(trial))}
     links = {
         name: f"{quote(name)}/{REPORT_FILE}"
         for name in studies
@@ -64,8 +58,8 @@ def write_overview(run: Run) -> StoredPath:
         table=stage_table(run, links=links).as_html(),
         shipped=shipped,
         scores=list(dict.fromkeys(score for each in shipped.values() for score in each if "/" in score)),
-        chart=svg,
-        pictures=list(crops.stages_side_by_side(studies)),
+        chart=chart.svg() if chart else None,
+        pictures=list(crops.side_by_side(bests)),
     )
     (run.folder / REPORT_FILE).write(page.encode(errors="backslashreplace"))
     return run.folder / REPORT_FILE

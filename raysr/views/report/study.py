@@ -9,7 +9,6 @@ from raysr.records.history import read_history
 from raysr.records.reports import Logged, Pictured, Validated
 from raysr.records.result import RunRecord, TrialRecord, summarise
 from raysr.records.settings import Settings
-from raysr.records.stages import Run
 from raysr.storage.paths import StoredPath
 
 _READS_AT_ONCE = 16
@@ -21,13 +20,6 @@ class Study:
 
     folder: StoredPath
     record: RunRecord
-
-    @classmethod
-    def open(cls, folder: StoredPath) -> "Study":
-        """Of the stage that gives the run's weights."""
-        run = Run.read(folder)
-        stage = run.default_stage()
-        return cls(run.folder_of(stage), run.begun[stage])
 
     @cached_property
     def file(self) -> dict[str, Any]:
@@ -67,9 +59,9 @@ class Study:
                     found.setdefault(key, {})[report.step] = value
         return found
 
-    def pictures(self, trial: TrialRecord, near: int | None = None) -> Pictured | None:
-        """Those nearest to that step, or else to the weights that it gives."""
-        step = near or self.record.shipped_step(trial)
+    def pictures(self, trial: TrialRecord) -> Pictured | None:
+        """Those nearest to the weights that it gives."""
+        step = self.record.shipped_step(trial)
         drawn: dict[int, dict[str, str]] = {}
         for each in self._histories[trial.id]:
             if isinstance(each, Pictured):
