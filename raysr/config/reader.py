@@ -133,7 +133,7 @@ class _Reader(yaml.SafeLoader):
             "and remove aliases of long values or of other aliases."
         )
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """Stops parsing at the limit, before the nodes of a long text can fill the memory."""
         self.parsed += index is not None  # a key has no index, and counts as one with its value
         if self.parsed > MAX_VALUES:
