@@ -1,6 +1,5 @@
 """k-means on the embeddings' device, and how well its clusters agree with classes."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from raysr.metrics.products import dot_products
 from raysr.system.heartbeat import beat
+
+CLUSTERING_SCORES = ("nmi", "ami", "f1")
 
 _CHUNK_CELLS = 2**22
 _MOST_ITERATIONS = 50
@@ -143,27 +144,14 @@ class _Listers:
         return ((gaps[near] - offers).clamp_(min=0) * self._served[near]).sum(1)
 
 
-def _nmi(classes: np.ndarray, clusters: np.ndarray) -> float:
-    from sklearn.metrics import normalized_mutual_info_score
+def agreement(score: str, classes: np.ndarray, clusters: np.ndarray) -> float:
+    """One of `CLUSTERING_SCORES`."""
+    from sklearn import metrics
 
-    return float(normalized_mutual_info_score(classes, clusters))
-
-
-def _ami(classes: np.ndarray, clusters: np.ndarray) -> float:
-    from sklearn.metrics import adjusted_mutual_info_score
-
-    return float(adjusted_mutual_info_score(classes, clusters))
-
-
-def _pairwise_f1(classes: np.ndarray, clusters: np.ndarray) -> float:
-    from sklearn.metrics import pair_confusion_matrix
-
-    (_, wrongly_joined), (wrongly_split, joined) = pair_confusion_matrix(classes, clusters)
-    return float(2 * joined / max(1, 2 * joined + wrongly_joined + wrongly_split))
-
-
-CLUSTERING_SCORES: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
-    "nmi": _nmi,
-    "ami": _ami,
-    "f1": _pairwise_f1,
-}
+    if score == "f1":
+        (_, wrongly_joined), (wrongly_split, joined) = metrics.pair_confusion_matrix(classes, clusters)
+        return float(2 * joined / max(1, 2 * joined + wrongly_joined + wrongly_split))
+    information = (
+        metrics.normalized_mutual_info_score if score == "nmi" else metrics.adjusted_mutual_info_score
+    )
+    return float(information(classes, clusters))

@@ -82,14 +82,19 @@ def _check_shapes(output: Tensor, target: Tensor, protocol: Protocol, metric: st
             f"{metric} needs two images of one shape (channels, height, width), but the output is "
             f"{list(output.shape)} and the target {list(target.shape)}. Check the scale and the channels."
         )
-    channels, height, width = output.shape
-    if protocol.channel == "y" and channels not in (1, 3):
-        raise InputError(f"an image of {channels} channels has no Y channel. Set `channel: rgb`.")
+    if protocol.channel == "y" and len(output) not in (1, 3):
+        raise InputError(f"an image of {len(output)} channels has no Y channel. Set `channel: rgb`.")
     border = protocol.border or 0
-    if min(height, width) < smallest + 2 * border:
+    check_size(output, f"{metric} with a border of {border}", smallest + 2 * border, "a smaller `border`")
+
+
+def check_size(image: Tensor, metric: str, needed: int, way_out: str = "") -> None:
+    """Refuses an image with a side below `needed`. `way_out` is what to use, other than larger images."""
+    height, width = image.shape[-2:]
+    if min(height, width) < needed:
         raise InputError(
-            f"a {width}x{height} image is too small for {metric} with a border of {border}, which needs "
-            f"{smallest + 2 * border} pixels a side. Use larger images or a smaller `border`."
+            f"a {width}x{height} image is too small for {metric}, which needs {needed} pixels a side. "
+            f"Use larger images{way_out and f', or {way_out}'}."
         )
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from raysr.config.fields import Location
 from raysr.errors import InputError, suggest
-from raysr.metrics.fidelity import digest_of
+from raysr.metrics.fidelity import check_size, digest_of
 from raysr.networks.distances import as_rgb, dists_network, lpips_network
 
 _SMALLEST_SIDES = {"alex": 31, "vgg": 16}
@@ -27,11 +27,7 @@ class LPIPS(nn.Module):
         self.digest = digest_of(layers.parameters())
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        if min(output.shape[-2:]) < self.smallest_side:
-            raise InputError(
-                f"a {output.shape[-1]}x{output.shape[-2]} image is too small for LPIPS, which needs "
-                f"{self.smallest_side} pixels a side. Use larger images."
-            )
+        check_size(output, "LPIPS", self.smallest_side)
         distance: Tensor = self.network(as_rgb(output), as_rgb(target), normalize=True)
         return distance
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from raysr.errors import InputError
-from raysr.metrics.fidelity import mean_of, strips_of
+from raysr.metrics.fidelity import check_size, mean_of, strips_of
 from raysr.networks.filters import SSIM_WINDOW, similarity_maps
 
 
@@ -34,13 +33,7 @@ def linear_ssim(output: Tensor, target: Tensor, boundary_ignore: int, valid: Ten
 def _strips(
     output: Tensor, target: Tensor, boundary_ignore: int, valid: Tensor | None, overlap: int
 ) -> Iterator[list[Tensor]]:
-    height, width = target.shape[-2:]
-    needed = smallest_side(boundary_ignore)
-    if min(height, width) < needed:
-        raise InputError(
-            f"the ground truth is {width}x{height}, and ignoring a boundary of {boundary_ignore} needs "
-            f"{needed} pixels a side. Use larger images, or lower `scoring.boundary_ignore` "
-            "(`--border` in `raysr eval`)."
-        )
+    way_out = "a lower `scoring.boundary_ignore` (`--border` in `raysr eval`)"
+    check_size(target, f"ignoring a boundary of {boundary_ignore}", smallest_side(boundary_ignore), way_out)
     valid = torch.ones_like(target[:1], dtype=torch.bool) if valid is None else valid
     return strips_of((output.float(), target.float(), valid), boundary_ignore, overlap)

@@ -6,9 +6,8 @@ from pydantic import Field
 from torch import Tensor
 
 from raysr.config.fields import Count, Natural
-from raysr.errors import InputError
 from raysr.losses.structural import MultiScaleSSIMLoss
-from raysr.metrics.fidelity import Protocol, inside_border, scored_levels
+from raysr.metrics.fidelity import Protocol, check_size, inside_border, scored_levels
 from raysr.networks.filters import SSIM_WINDOW
 
 
@@ -28,11 +27,7 @@ class MultiScaleSSIM:
 
     def __call__(self, output: Tensor, target: Tensor) -> float:
         needed = (SSIM_WINDOW << self.scales - 1) + 2 * self.border
-        if min(output.shape[-2:]) < needed:
-            raise InputError(
-                f"a {output.shape[-1]}x{output.shape[-2]} image is too small for MS-SSIM, which needs "
-                f"{needed} pixels a side. Use larger images, or fewer `scales` than {self.scales}."
-            )
+        check_size(output, "MS-SSIM", needed, f"fewer `scales` than {self.scales}")
         images = [inside_border(image[0], self.border) for image in (output, target)]
         if self.channel == "y":
             images = [scored_levels(image, Protocol()).float() / 255 for image in images]

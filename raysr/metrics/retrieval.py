@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raysr.errors import InputError, suggest
-from raysr.metrics.clustering import CLUSTERING_SCORES, Neighbours, k_means, neighbours_wanted
+from raysr.metrics.clustering import CLUSTERING_SCORES, Neighbours, agreement, k_means, neighbours_wanted
 from raysr.metrics.products import dot_products
 from raysr.system.heartbeat import beat
 
@@ -27,7 +27,6 @@ DEFAULT_METRICS = (
 _AT_K = re.compile(r"(recall|precision)_at_([1-9]\d*)")
 _AT_R = ("r_precision", "map_at_r")
 _CHUNK_CELLS = 2**24
-_GROUP = 16
 
 
 class Found(NamedTuple):
@@ -100,7 +99,7 @@ def retrieval_scores(
             kept = [_neighbours(found, wanted) for found in nearest_others(points, everyone, wanted)]
         neighbours = Neighbours(*map(torch.cat, zip(*kept, strict=True))) if wanted else None
         truth, clusters = labels[queries].cpu().numpy(), k_means(points, classes, neighbours).cpu().numpy()
-        scores |= {name: CLUSTERING_SCORES[name](truth, clusters) for name in clustered}
+        scores |= {name: agreement(name, truth, clusters) for name in clustered}
     return {name: scores[name] for name in metrics}
 
 
@@ -121,25 +120,8 @@ def nearest_others(
         # By index, since a duplicate can be as near as the query itself.
         (inside,) = torch.where(places[chunk] >= 0)
         cosines[inside, places[chunk[inside]]] = -math.inf
-        values, found = _largest(cosines, count)
+        values, found = cosines.topk(count)
         yield Found(chunk, gallery[found], values, cosines)
-
-
-def _largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`topk` of each row. In a long row, the largest lie in the groups whose own largest are."""
-    rows, length = values.shape
-    groups = length // _GROUP
-    if groups < max(8 * count, 1024):
-        return values.topk(count)
-    # A group is every `groups`th column, so that its largest is found by whole vectors.
-    tops = (
-        values[:, : groups * _GROUP].unflatten(1, (_GROUP, groups)).amax(1).topk(count, sorted=False).indices
-    )
-    members = (tops[:, None] + groups * torch.arange(_GROUP, device=values.device)[:, None]).flatten(1)
-    rest = torch.arange(groups * _GROUP, length, device=values.device).expand(rows, -1)
-    columns = torch.cat([members, rest], dim=1)
-    largest, places = values.gather(1, columns).topk(count)
-    return largest, columns.gather(1, places)
 
 
 def _neighbours(found: Found, count: int) -> Neighbours:
@@ -173,7 +155,7 @@ def _per_query(
 def _average_precision(cosines: Tensor, alike: Tensor, relevant: Tensor) -> Tensor:
     """Counts what comes before each match, which needs no sorted gallery. In a tie the match comes last."""
     most = max(1, int(relevant.max()))
-    matches = -_largest(cosines.masked_fill(~alike, -math.inf), most)[0]
+    matches = -cosines.masked_fill(~alike, -math.inf).topk(most).values
     beaten_by = torch.searchsorted(matches, -cosines)
     misses = beaten_by.new_zeros(len(cosines), most + 1).scatter_add_(1, beaten_by, (~alike).long())
     hits = torch.arange(1, most + 1, device=cosines.device)
