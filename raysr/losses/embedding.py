@@ -13,27 +13,24 @@ from pytorch_metric_learning import losses
 from torch import Tensor, nn
 
 from raysr.config.fields import NonNegative, Number, Positive
-from raysr.losses.comparison import Comparison, Picks
+from raysr.losses.comparison import Comparison
 
 
-class _LibraryLoss(nn.Module):
-    """Calls a loss of pytorch-metric-learning with a `Comparison`."""
+class LibraryLoss(nn.Module):
+    """Calls a loss of pytorch-metric-learning with the pairs or triplets of a `Comparison`."""
 
-    def __init__(self, formula: nn.Module) -> None:
+    def __init__(self, loss: nn.Module) -> None:
         super().__init__()
-        self.formula = formula
+        self.loss = loss
 
     def forward(self, comparison: Comparison) -> Tensor:
-        return self.formula(
-            comparison.rows,
-            comparison.row_labels,
-            self._picks(comparison),
-            comparison.columns,
-            comparison.column_labels,
+        if isinstance(self.loss, losses.TripletMarginLoss | losses.MarginLoss):
+            picks = comparison.triplets()  # the library's own conversion needs positives x negatives bytes
+        else:
+            picks = comparison.picks or comparison.pairs()
+        return self.loss(
+            comparison.rows, comparison.row_labels, picks, comparison.columns, comparison.column_labels
         )
-
-    def _picks(self, comparison: Comparison) -> Picks:
-        return comparison.pairs()
 
 
 class _PooledReducer(nn.Module):
@@ -44,32 +41,29 @@ class _PooledReducer(nn.Module):
         return _mean_of_non_zero(torch.cat([0 * rows[0], *found]))
 
 
-class Contrastive(_LibraryLoss):
+class Contrastive(LibraryLoss):
     """Pulls positives within `pos_margin` and pushes negatives beyond `neg_margin`."""
 
     def __init__(self, pos_margin: NonNegative = 0.0, neg_margin: Positive = 1.0) -> None:
         super().__init__(losses.ContrastiveLoss(pos_margin, neg_margin))
-        self.formula.reducer = _PooledReducer()
+        self.loss.reducer = _PooledReducer()
 
 
-class Triplet(_LibraryLoss):
+class Triplet(LibraryLoss):
     """Wants each negative farther than the positive by `margin`."""
 
     def __init__(self, margin: NonNegative = 1.0) -> None:
         super().__init__(losses.TripletMarginLoss(margin))
 
-    def _picks(self, comparison: Comparison) -> Picks:
-        return comparison.triplets()
 
-
-class MultiSimilarity(_LibraryLoss):
+class MultiSimilarity(LibraryLoss):
     """Soft maxima of how far positives lie below the cosine `base`, and negatives above it."""
 
     def __init__(self, alpha: Positive = 2.0, beta: Positive = 50.0, base: Number = 0.5) -> None:
         super().__init__(losses.MultiSimilarityLoss(alpha, beta, base))
 
 
-class Circle(_LibraryLoss):
+class Circle(LibraryLoss):
     """Weighs each cosine by how far it is from its optimum, with relaxation `m` and scale `gamma`."""
 
     def __init__(self, m: NonNegative = 0.4, gamma: Positive = 80.0) -> None:

@@ -13,6 +13,7 @@ from raysr.config.parts import import_object
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError, suggest, under_key
 from raysr.losses.comparison import Comparison, Picks
+from raysr.losses.embedding import LibraryLoss
 
 # Base classes, and classes that take no labels or keep state outside their state dict.
 _UNUSABLE = {
@@ -139,20 +140,14 @@ def _named_object(offered: Mapping[str, type], section: Any, sizes: Mapping[str,
     return _build(part, arguments, sizes)
 
 
-class _Loss(nn.Module):
-    def __init__(self, loss: nn.Module) -> None:
-        super().__init__()
-        self.loss = loss
+class _Loss(LibraryLoss):
+    """Many of the library's losses take no columns, so the batch itself is given as labels alone."""
 
     def forward(self, comparison: Comparison) -> Tensor:
         rows, labels, picks = comparison.rows, comparison.row_labels, comparison.picks
         if comparison.columns is rows and (picks is not None or self._labels_suffice(comparison)):
             return self.loss(rows, labels, picks)
-        if isinstance(self.loss, losses.TripletMarginLoss | losses.MarginLoss):
-            picks = comparison.triplets()  # the library's own conversion needs positives x negatives bytes
-        return self.loss(
-            rows, labels, picks or comparison.pairs(), comparison.columns, comparison.column_labels
-        )
+        return super().forward(comparison)
 
     def _labels_suffice(self, comparison: Comparison) -> bool:
         """The library makes its pairs from the labels, but a user's collector may have masks of its own."""

@@ -9,21 +9,17 @@ from torch.nn import functional as F
 
 from raysr.config.fields import Location, NonNegative
 from raysr.errors import InputError
-from raysr.losses.pixel import as_float_pair, penalty
+from raysr.losses.colour import CosineLoss
+from raysr.losses.pixel import CharbonnierLoss, as_float_pair
 from raysr.networks.backbones import VGG19, FeatureExtractor
 from raysr.networks.distances import as_rgb, dists_network
-
-
-def _cosine_distance(output: Tensor, target: Tensor) -> Tensor:
-    return 1 - F.cosine_similarity(output, target, dim=1).mean()
-
 
 _CRITERIA: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "l1": F.l1_loss,
     "l2": F.mse_loss,
     "mse": F.mse_loss,
-    "charbonnier": lambda output, target: penalty(output - target, "charbonnier").mean(),
-    "cosine": _cosine_distance,
+    "charbonnier": CharbonnierLoss(),
+    "cosine": CosineLoss(clamp=False),
 }
 
 

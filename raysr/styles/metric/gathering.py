@@ -1,7 +1,6 @@
 """Joining the ranks' shares of a batch."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,7 +12,16 @@ from raysr.training.device.world import World
 
 def joined(share: Tensor, world: World) -> Tensor:
     """Every rank's rows, in rank order, with gradient. Every rank must compute the same loss from them."""
-    return share if world.size == 1 else _Join.apply(share, world.rank, world.size)
+    if world.size == 1:
+        return share
+    own = share.clone(memory_format=torch.contiguous_format)
+    shares = [torch.empty_like(own) for _ in range(world.size)]
+    dist.all_gather(shares, own.detach())
+    if own.requires_grad:
+        # The ranks' gradients are equal, so their sum needs no message. DDP's mean then divides it again.
+        own.register_hook(lambda gradient: world.size * gradient)
+    shares[world.rank] = own
+    return torch.cat(shares)
 
 
 class JoinedExtras(Mapping[str, Tensor]):
@@ -46,18 +54,3 @@ class JoinedExtras(Mapping[str, Tensor]):
 
 class _MissingExtra(InputError, KeyError):
     """Also a KeyError, so that `extras.get` works."""
-
-
-class _Join(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, share: Tensor, rank: int, size: int) -> Tensor:
-        context.rank, context.size = rank, size
-        share = share.contiguous()
-        shares = [torch.empty_like(share) for _ in range(size)]
-        dist.all_gather(shares, share)
-        return torch.cat(shares)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        # The ranks' gradients are equal, so their sum needs no message. DDP's mean then divides it again.
-        return context.size * gradient.chunk(context.size)[context.rank], None, None
