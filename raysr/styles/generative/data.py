@@ -1,7 +1,7 @@
 """The real images: training batches with everything random that they need, and sets to score against."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
@@ -33,7 +33,7 @@ class TrainingImages:
         self._augmenting = config.augmentation is not None
         held_out = _held_out_folders(config.data)
         with under_key("data.train"):
-            images = _for_training(config.data.train)
+            images = _choosing_split(config.data.train, training_split, "Training on")
             self.squares = open_squares(images, config.data, labelled=config.conditional, held_out=held_out)
         self.class_names = self.squares.class_names if config.conditional else []
         if config.conditional and len(self.class_names) < 2:
@@ -111,7 +111,10 @@ class ReferenceImages:
     @classmethod
     def open(cls, images: ImagesConfig, config: SquaresConfig, most: int, key: str) -> "ReferenceImages":
         with under_key(key):
-            squares = open_squares(_for_scoring(images), config, labelled=False)
+            images = _choosing_split(images, held_out_split, "Scoring against")
+            if images.is_folder:  # scores take no classes
+                images = images.model_copy(update={"depth": None})
+            squares = open_squares(images, config, labelled=False)
         return cls(squares, most, key)
 
     @property
@@ -137,20 +140,10 @@ def held_out_part(train: ImagesConfig) -> ImagesConfig | None:
     return _with_split(train, split, "Scoring against") if split else None
 
 
-def _for_training(images: ImagesConfig) -> ImagesConfig:
-    split = training_split(images.typed_arguments()["images"]) if _is_undecided(images) else None
-    return _with_split(images, split, "Training on") if split else images
-
-
-def _for_scoring(images: ImagesConfig) -> ImagesConfig:
-    """Without `depth`, since scores take no classes."""
-    split = held_out_split(images.typed_arguments()["images"]) if _is_undecided(images) else None
-    images = _with_split(images, split, "Scoring against") if split else images
-    return images.model_copy(update={"depth": None}) if images.is_folder else images
-
-
-def _is_undecided(images: ImagesConfig) -> bool:
-    return images.is_folder and images.typed_arguments().get("split") is None
+def _choosing_split(images: ImagesConfig, choose: Callable[[str], str | None], purpose: str) -> ImagesConfig:
+    undecided = images.is_folder and images.typed_arguments().get("split") is None
+    split = choose(images.typed_arguments()["images"]) if undecided else None
+    return _with_split(images, split, purpose) if split else images
 
 
 def _with_split(images: ImagesConfig, split: str, purpose: str) -> ImagesConfig:

@@ -129,6 +129,11 @@ class GraphLossConfig(LossTerm, CriterionConfig):
         return self.fake or self.inputs
 
     @property
+    def gradient_keys(self) -> tuple[str, ...]:
+        """Those that it passes a gradient to."""
+        return () if self.type == "discriminator_gan" else self.fake_keys
+
+    @property
     def reads(self) -> dict[str, str]:
         """Each state key that it reads, and the field that names it."""
         return dict.fromkeys(self.fake_keys, "fake" if self.fake else "in") | dict.fromkeys(self.real, "real")

@@ -1,12 +1,11 @@
 """Checking a graph's data flow at every step of the run, without building any part of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from raysr.config.fields import in_epochs
 from raysr.config.gates import gates_in
 from raysr.errors import InputError, suggest
 from raysr.styles.graph.plan import ActiveStep, Layout, Node, distinct_steps
-from raysr.styles.graph.sections import GraphLossConfig
 
 # Each doubles the combinations to check.
 _MOST_EVERIES = 10
@@ -40,29 +39,16 @@ def check_wiring(layout: Layout, pictures: Sequence[str], total_steps: int | Non
 def check_repeatable(layout: Layout) -> None:
     """For `train.deterministic`: refuses a resize whose backward pass cannot repeat exactly on a GPU."""
     for name, step in layout.steps.items():
-        # The keys from which a gradient leads to a trained network, and such resizes on its way.
-        trained: set[str] = set()
-        resizes: dict[str, list[Node]] = {}
-        for node in layout.training_nodes(name):
-            config, fed = node.config, not trained.isdisjoint(node.reads)
-            if not (config.grad and config.kind.differentiable):
-                continue
-            if fed or (config.network and config.network[1] in step.trains):
-                trained.update(node.writes)
-            found = [each for key in node.reads for each in resizes.get(key, ())]
-            inner = config.innermost
-            if fed and inner.type == "interpolate" and inner.arguments.get("mode") in _UNREPEATABLE_MODES:
-                found.append(node)
-            for key in node.writes:
-                resizes.setdefault(key, []).extend(found)
-        losses = (loss for loss in step.losses.values() if loss.type != "discriminator_gan")
-        if reached := [node for loss in losses for key in loss.fake_keys for node in resizes.get(key, ())]:
-            node = reached[0]
-            raise InputError(
-                f"the gradient of a {node.config.innermost.arguments['mode']} resize cannot repeat exactly "
-                "on a GPU. Use `mode: bilinear`, or leave out `train.deterministic`; the CPU always repeats.",
-                key=node.path,
-            )
+        nodes = layout.training_nodes(name)
+        for node in _passed(nodes, [key for loss in step.losses.values() for key in loss.gradient_keys]):
+            inner = node.config.innermost
+            mode = inner.arguments.get("mode") if inner.type == "interpolate" else None
+            if mode in _UNREPEATABLE_MODES and _networks_behind(nodes, node.reads) & step.trains.keys():
+                raise InputError(
+                    f"the gradient of a {mode} resize cannot repeat exactly on a GPU. Use `mode: bilinear`, "
+                    "or leave out `train.deterministic`; the CPU always repeats.",
+                    key=node.path,
+                )
 
 
 def _paths_evaluated(layout: Layout, step: int) -> set[str]:
@@ -153,22 +139,22 @@ def _check_losses(active: ActiveStep, trained: set[str], step: int) -> None:
 
 def _gradients(active: ActiveStep) -> Iterator[tuple[str, set[str]]]:
     """Each loss, and the networks that its gradient passes through."""
-    upstream: dict[str, set[str]] = {}
-    for node in active.nodes:
-        config, networks = node.config, set()
-        if config.grad and config.kind.differentiable:
-            networks = {network for key in node.reads for network in upstream.get(key, ())}
-            networks |= {config.network[1]} if config.network else set()
-        upstream |= dict.fromkeys(node.writes, networks)
     for name, loss in active.losses.items():
-        yield name, _reached_by(loss, upstream)
+        called = {loss.network[1]} if loss.network else set()
+        yield name, called | _networks_behind(active.nodes, loss.gradient_keys)
 
 
-def _reached_by(loss: GraphLossConfig, upstream: Mapping[str, set[str]]) -> set[str]:
-    called = {loss.network[1]} if loss.network else set()
-    if loss.type == "discriminator_gan":
-        return called
-    return called.union(*(upstream.get(key, ()) for key in loss.fake_keys))
+def _networks_behind(nodes: Sequence[Node], keys: Iterable[str]) -> set[str]:
+    return {node.config.network[1] for node in _passed(nodes, keys) if node.config.network}
+
+
+def _passed(nodes: Sequence[Node], keys: Iterable[str]) -> Iterator[Node]:
+    """The injectors that a gradient passes through, on its way back from these keys."""
+    reached = set(keys)
+    for node in reversed(nodes):
+        if node.config.grad and node.config.kind.differentiable and not reached.isdisjoint(node.writes):
+            reached.update(node.reads)
+            yield node
 
 
 def _check_all_used(layout: Layout, ran: set[str], reached: set[tuple[str, str]]) -> None:
