@@ -139,7 +139,7 @@ def test_full_map_by_hand():
 
 def test_the_nearest_in_a_large_gallery_are_those_of_a_plain_search():
     unit = torch.nn.functional.normalize(torch.randn(17_011, 8, generator=torch.Generator().manual_seed(0)))
-    unit[-1] = unit[3]  # among the columns that fill no group
+    unit[-1] = unit[3]
     (found,) = retrieval.nearest_others(unit, torch.arange(50), 20)
     torch.testing.assert_close(found.cosines, (unit[:50] @ unit.T).fill_diagonal_(-2).topk(20).values)
     assert torch.equal(found.everything.gather(1, found.indices), found.cosines)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from raysr.config.composition import under_any
-from raysr.config.fields import Count, Name, NonNegative, Section
+from raysr.config.fields import Count, Name, NonNegative, Section, expecting
 from raysr.config.marks import Mark
 from raysr.config.parts import Catalog, Part
 from raysr.errors import InputError
@@ -54,17 +54,10 @@ class SquaresConfig(Section):
     """The side of an image. Built-in networks: 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512."""
     channels: Literal[1, 3] = 3
     """1 trains on grey images."""
-    resize: Count | Literal["none"] | None = None
+    resize: Annotated[Count | Literal["none"], expecting("a number of pixels, or `none`")] | None = None
     """What the shorter side is resized to before the crop. Default: `size`. `none` only enlarges to that."""
     crop: Literal["center", "random"] = "center"
     """Where the square is cut out. `random` takes another each time that an image is drawn."""
-
-    @field_validator("resize", mode="before")
-    @classmethod
-    def _check_resize(cls, value: Any) -> Any:
-        if isinstance(value, bool) or not (value == "none" or isinstance(value, int | float)):
-            raise InputError("must be a number of pixels, or `none`")
-        return value
 
     @model_validator(mode="after")
     def _check_crop_fits(self) -> Self:

@@ -5,17 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    SerializeAsAny,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, ValidationInfo, model_validator
 
-from raysr.config.fields import Count, Location, Name, Section
+from raysr.config.fields import Count, Location, Name, Section, expecting
 from raysr.config.marks import Mark
 from raysr.config.parts import Catalog, Part
 from raysr.data.class_lists import CUB, is_list, published_as
@@ -183,26 +175,15 @@ class QueriesAndGallery(Kind):
         return SearchedGallery(query, gallery)
 
 
+_Share = Annotated[Count | Literal["min", "mean", "max"], expecting("a number of images, min, mean or max")]
+
+
 class Sampling(Section):
-    per_class: Count | Literal[False] | None = None
+    per_class: Annotated[Count | Literal[False], expecting("a number of images, or false")] | None = None
     """Images of each class in a batch, or `false` for batches drawn without regard to class. Default: about 4
     where a loss compares images with each other, unless classes are so few that any batch has as many."""
-    per_epoch: Count | Literal["min", "mean", "max"] | None = None
+    per_epoch: _Share | None = None
     """With `per_class`, images of each class in an epoch, or which class size. Default: `mean`."""
-
-    @field_validator("per_class", mode="before")
-    @classmethod
-    def _check_group(cls, value: Any) -> Any:
-        if value is not False and (value is True or not isinstance(value, int | float) or value < 1):
-            raise InputError(f"expected a number of images, or false, not {value!r}")
-        return value
-
-    @field_validator("per_epoch", mode="before")
-    @classmethod
-    def _check_share(cls, value: Any) -> Any:
-        if value not in ("min", "mean", "max") and not (type(value) is int and value > 0):
-            raise InputError(f"expected a number of images, or min, mean or max, not {value!r}")
-        return value
 
     @model_validator(mode="after")
     def _check_balanced(self) -> Self:

@@ -1,17 +1,16 @@
 """The format that a trunk sees, and views of an image in it: its middle to score, random ones to train."""
 
 import math
-import re
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
-from raysr.config.fields import Count, NonNegative, Positive, Section
+from raysr.config.fields import Count, NonNegative, Positive, Section, expecting
 from raysr.errors import InputError
 
 Sides = tuple[int, int]
@@ -21,15 +20,7 @@ DRAWS_PER_VIEW = 10
 
 _WIDEST_CROP = 4 / 3
 
-
-def _check_sides(value: Any) -> Any:
-    sides = value if isinstance(value, list | tuple) and len(value) == 2 else [value]
-    if not all(re.fullmatch(r"[1-9]\d*(\.0)?", str(side)) for side in sides):
-        raise InputError(f"expected a number of pixels, or [height, width], not {value!r:.80}")
-    return value
-
-
-Size = Annotated[Count | tuple[Count, Count], BeforeValidator(_check_sides)]
+Size = Annotated[Count | tuple[Count, Count], expecting("a number of pixels, or [height, width]")]
 
 
 class InputFormat(Section):

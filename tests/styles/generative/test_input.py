@@ -25,7 +25,7 @@ RANDOM = ("data.train.flip=true", "augment=true", "data.resize=12", "data.crop=r
         (["data.train.count=1"], "data.train: one image is too few"),
         (["optimizers.discriminator.schedule=plateau"], "one update a step"),
         (["data.resize=6"], "data.resize: a square of 8 pixels cannot be cut from 6"),
-        (["data.resize=false"], "data.resize: must be a number of pixels, or `none`"),
+        (["data.resize=false"], "data.resize: expected a number of pixels, or `none`"),
         ([f"data.val.held={{type: '{HERE}:Blots', count: 1}}"], "data.val.held: one image is too few"),
         (["data.val.held={images: nowhere}"], "data.val.held: .*nowhere"),
         (["data.val.held={images: x, flip: true}"], "data.val.held.flip: unknown key"),
