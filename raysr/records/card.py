@@ -1,11 +1,13 @@
 """The model card: what a weights file or a checkpoint says of the model that it holds."""
 
 import json
+from collections.abc import Callable
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
 from raysr.records.formats import CARD
+from raysr.records.migrate import card_of_checkpoint
 from raysr.records.reports import Scores
 from raysr.records.scores import Facts
 from raysr.redaction import redact_values
@@ -44,6 +46,11 @@ class ModelCard(BaseModel):
         content = json.loads(text)
         content["format"] = int(content["format"])
         return cls.model_validate({k: v for k, v in CARD.upgraded(content, source).items() if k != "format"})
+
+    @classmethod
+    def of_checkpoint(cls, state: dict[str, Any], source: object, like: "Callable[[], ModelCard]") -> Self:
+        """`like` gives another card of the same trial, for what the checkpoint does not say itself."""
+        return cls.parse(card_of_checkpoint(state, lambda: like().as_text()), source)
 
     def as_text(self) -> str:
         return json.dumps({**redact_values(self.model_dump()), "format": CARD.version})

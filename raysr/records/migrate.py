@@ -9,23 +9,27 @@ from raysr.errors import InputError
 
 Content = dict[str, Any]
 
-DEFAULTS = 2
-"""The version of today's defaults. A run records the version that it began with."""
-
-TRANSLATED_OTHERWISE = ("ema_warmup", "precision", "deterministic")
-"""The keys of `train` that another program's option file gave other values under earlier defaults."""
-
 _TORCH_SCHEDULER = re.compile(r"torch\.optim\..*|\w*(lr|warmrestarts|chainedscheduler)", re.IGNORECASE)
 _FORMER_EXTENSIONS = ["png", "jpg", "jpeg", "webp", "tif", "tiff", "bmp"]
 
 
-def refuse_feature_distance(section: Any) -> None:
-    """The validator of the top-level key. The releases stored it as null in every `experiment.yml`."""
-    if section is not None:
+def without_feature_distance(values: Any) -> Any:
+    """A file's values without that top-level key, which the releases wrote as null in `experiment.yml`."""
+    if not isinstance(values, dict):
+        return values
+    if values.get("feature_distance") is not None:
         raise InputError(
             "this key is gone. Move it under `metrics`, as `feature_distance: {type: feature_distance}` with "
-            "its other keys. A `type` of your own stays, with `better: lower`. A run that has begun goes on."
+            "its other keys. A `type` of your own stays, with `better: lower`. A run that has begun goes on.",
+            key="feature_distance",
         )
+    return _without(values, "feature_distance")
+
+
+def former_translation(version: int, stored: Content | None) -> Content:
+    """By dotted key, those of a run's values that another program's option file gave otherwise then."""
+    names = ("ema_warmup", "precision", "deterministic")
+    return {f"train.{name}": stored["train"][name] for name in names} if stored and version == 1 else {}
 
 
 def former_defaults(version: int, values: Content, stored: Content | None = None) -> Content:
@@ -33,7 +37,7 @@ def former_defaults(version: int, values: Content, stored: Content | None = None
 
     `stored` are the values in the run's settings.
     """
-    if version >= DEFAULTS:
+    if version > 1:
         return {}
     former: Content = {"train.ship": "best", "train.judge_from": 0, "train.ema_warmup": False}
     if values.get("tune"):
@@ -49,7 +53,7 @@ def former_defaults(version: int, values: Content, stored: Content | None = None
         return former | {"train.to_float": "all", "train.placed_mode": "unchanged"}
     if values["style"] == "graph":
         former["evaluate.sees_hr"] = True
-    if values["style"] == "generative" and stored and stored["scoring"].get("stretch"):
+    if values["style"] == "generative" and stored and stored.get("scoring", {}).get("stretch"):
         former["scoring.stretch"] = True
     former["data.allow_overlap"] = True
     for key, section in _sets(values["data"]):
@@ -150,10 +154,13 @@ def checkpoint_from_1(content: Content) -> Content:
     }
 
 
-def card_of_checkpoint(checkpoint: Content, last: Content) -> Content:
-    """For a checkpoint without a card, from that of its trial's last weights."""
-    own = {"step": checkpoint["progress"]["step"], "scores": {}, "probe_outputs": {}}
-    return last | own | checkpoint["scoring"]
+def card_of_checkpoint(checkpoint: Content, like: Callable[[], str]) -> str:
+    """A checkpoint of the first release has none. Its card is made from another of the same trial."""
+    if checkpoint["card"]:
+        return str(checkpoint["card"])
+    other, step = json.loads(like()), checkpoint["progress"]["step"]
+    own = {"step": step, "scores": other["scores"] if other["step"] == step else {}, "probe_outputs": {}}
+    return json.dumps(other | own | checkpoint["scoring"])
 
 
 def card_from_1(card: Content) -> Content:

@@ -1,16 +1,20 @@
 """`settings.json`: what a run was last started with."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, field_validator
 
+from raysr.errors import InputError
 from raysr.records.folder import RunFolder
 from raysr.records.formats import SETTINGS
-from raysr.records.migrate import with_stretch
+from raysr.records.migrate import former_defaults, former_translation, with_stretch
 from raysr.records.result import RunRecord
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
+
+DEFAULTS = 2
+"""The version of today's defaults. A run records the version that it began with."""
 
 
 class Settings(BaseModel):
@@ -35,6 +39,30 @@ class Settings(BaseModel):
         settings.values = with_stretch(settings.values, lambda: getattr(RunRecord.find(folder), "facts", {}))
         return settings
 
+    @classmethod
+    def find(cls, folder: StoredPath) -> "Settings | None":
+        """None if they are missing or damaged. Where they matter, opening the run says which."""
+        try:
+            return cls.read(folder) if RunFolder(folder).settings.is_file() else None
+        except InputError:
+            return None
+
     def write(self, folder: StoredPath) -> None:
         content = {"format": SETTINGS.version, **self.model_dump()}
         RunFolder(folder).settings.write(json.dumps(content, indent=1).encode())
+
+
+class Pins(NamedTuple):
+    """By dotted key, the values that a run keeps, whatever a new run would get."""
+
+    defaults: dict[str, Any]
+    """They hold where the file does not set the key."""
+    translated: dict[str, Any]
+    """They hold against what another program's option file is translated to."""
+
+    @classmethod
+    def of(cls, values: dict[str, Any], settings: Settings | None, version: int | None) -> "Pins":
+        """For a resolved file. A stage has the `version` of the defaults that it was listed under."""
+        version = version or (settings.defaults if settings else DEFAULTS)
+        stored = settings.values if settings else None
+        return cls(former_defaults(version, values, stored), former_translation(version, stored))

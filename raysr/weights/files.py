@@ -21,7 +21,6 @@ from raysr.errors import InputError, some_of
 from raysr.records.card import ModelCard
 from raysr.records.folder import TrialFolder
 from raysr.records.formats import CHECKPOINT
-from raysr.records.migrate import card_of_checkpoint
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
 from raysr.weights.layouts import State, under_prefix
@@ -52,7 +51,7 @@ class Weights:
     file: StoredPath
     content: Any
     is_checkpoint: bool
-    card_text: str | bytes | None
+    card_text: str | bytes | None = None
 
     @classmethod
     def read(cls, file: StoredPath, content: bytes | None = None) -> "Weights":
@@ -80,18 +79,21 @@ class Weights:
                 ) from error
             if not is_checkpoint:
                 return cls(file, held, False, _card_text(stream, file))
-        checkpoint = CHECKPOINT.upgraded(held, file)
-        return cls(file, checkpoint, True, checkpoint["card"])
+        return cls(file, CHECKPOINT.upgraded(held, file), True)
 
     @cached_property
     def card(self) -> ModelCard | None:
         """None for a file that another program wrote."""
-        if self.card_text is not None:
-            return _parsed(self.card_text, self.file)
-        trial = TrialFolder.holding(self.file) if self.is_checkpoint else None
-        if trial and trial.weights("last").is_file() and (last := read_card(trial.weights("last"))):
-            return ModelCard.model_validate(card_of_checkpoint(self.content, last.model_dump()))
-        return None
+        with _refusing_damage(self.file):
+            if not self.is_checkpoint:
+                return None if self.card_text is None else ModelCard.parse(self.card_text, self.file)
+            card = ModelCard.of_checkpoint(self.content, self.file, like=self._last_card)
+        return card if card.style else None
+
+    def _last_card(self) -> ModelCard:
+        trial = TrialFolder.holding(self.file)
+        card = read_card(trial.weights("last")) if trial and trial.weights("last").is_file() else None
+        return card or ModelCard()
 
     def networks(self) -> dict[str, State]:
         """The trial's networks that it holds, by name, each as its moving average if it has one."""
@@ -121,26 +123,25 @@ def read_weights(file: WeightsFile, key: str | None = None, wanted: Wanted | Non
 def read_card(file: WeightsFile) -> ModelCard | None:
     """That of a weights file, whose tensors are neither read nor fetched. None if it has none."""
     path = _path(file)
-    with _opened(file if isinstance(file, bytes) else path) as stream:
+    with _opened(file if isinstance(file, bytes) else path) as stream, _refusing_damage(path):
         text = _card_text(stream, path)
-    return None if text is None else _parsed(text, path)
+        return None if text is None else ModelCard.parse(text, path)
 
 
 def _card_text(stream: BinaryIO, file: StoredPath) -> str | bytes | None:
     stream.seek(0)
     read = _metadata_of_safetensors if _is_safetensors(stream, file) else _record_of_torch_file
-    try:
+    with _refusing_damage(file):
         return read(stream)
-    except (ValueError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
-        raise _damaged(file, error) from error
 
 
-def _parsed(text: str | bytes, file: StoredPath) -> ModelCard:
+@contextmanager
+def _refusing_damage(file: StoredPath) -> Iterator[None]:
     try:
-        return ModelCard.parse(text, file)
+        yield
     except InputError:
         raise
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
         raise _damaged(file, error) from error
 
 

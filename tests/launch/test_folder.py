@@ -14,10 +14,12 @@ from raysr.launch.opening.folder import open_record
 from raysr.records.history import read_history
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.storage.paths import StoredPath
+from raysr.styles.sr.style import SuperResolution
 from raysr.sweep.plan import plan_trials
 from raysr.training.checkpoint.files import read_newest_checkpoint
 from tests.harness import experiment_from, write_experiment
 from tests.parts import TINY
+from tests.styles.graph.parts import GRAPH
 
 
 def run(folder, *overrides, **options):
@@ -265,3 +267,23 @@ def test_the_record_waits_out_an_outage_and_holds_up_no_step(tmp_path, monkeypat
     assert run(tmp_path).status == RunRecord.read(StoredPath(f"{tmp_path}/runs/tiny")).status == "finished"
     assert {waits for status, waits in refused if status == "running"} == {0} and clock.monotonic() > 10
     assert "result.json is behind for now" in capsys.readouterr().out
+
+
+class Moved(SuperResolution):
+    """The built-in style under another name."""
+
+
+def test_a_style_under_another_name_goes_on_once_that_is_accepted(tmp_path):
+    run(tmp_path)
+    moved = (f"style={__name__}:Moved", "train.steps=9")
+    with pytest.raises(InputError, match=r'style: "sr" -> '):
+        run(tmp_path, *moved)
+    assert run(tmp_path, *moved, accept_changes=True).trials[0].steps == 9
+
+
+def test_another_style_never_takes_over_a_run(tmp_path):
+    run(tmp_path)
+    before = files(tmp_path / "runs")
+    with pytest.raises(InputError, match="of the style sr, not graph"):
+        raysr.run(experiment_from(tmp_path, GRAPH, "name=tiny"), local=True, accept_changes=True)
+    assert files(tmp_path / "runs") == before

@@ -101,7 +101,7 @@ def test_new_trials_are_bound_only_in_a_sweep_that_recorded_no_precision(tmp_pat
     ]
     record = RunRecord(name="a", kind="sweep", style="sr", metric="psnr", mode="max", trials=trials)
     (tmp_path / "result.json").write_text(json.dumps(record.model_dump() | {"format": 1}))
-    assert RunRecord.read(StoredPath(str(tmp_path))).began_in_fp32 == expected
+    assert RunRecord.read(StoredPath(str(tmp_path))).cpu_precision == ("fp32" if expected else None)
 
 
 def test_the_work_of_layers_is_torchs_own_count():

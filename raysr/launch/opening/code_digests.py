@@ -65,15 +65,6 @@ def _digests(
     return found
 
 
-def code_changes(before: CodeDigests, now: CodeDigests) -> list[str]:
-    """A line for each file. A name that has come or gone matters only through one that has changed."""
-    lines = []
-    for file, digests in now.items():
-        if names := [name for name, each in digests.items() if before.get(file, {}).get(name, each) != each]:
-            lines.append(f"{file}: changed {', '.join(names)}")
-    return lines
-
-
 @dataclass(eq=False)
 class _Statement:
     """One at the top level of a file."""

@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from raysr.config.user_code import definitions_in_main, references_in
 from raysr.experiment.load import Experiment
-from raysr.launch.opening.code_digests import CodeDigests, code_changes, module_digests
+from raysr.launch.opening.code_digests import CodeDigests, module_digests
 from raysr.launch.opening.script_digests import ScriptDigests
 from raysr.records.folder import RunFolder
 from raysr.records.formats import FINGERPRINTS
@@ -43,7 +43,13 @@ class CodeFingerprint(BaseModel):
         RunFolder(folder).code_fingerprint.write(self.model_dump_json(indent=1).encode())
 
     def changes_since(self, before: "CodeFingerprint") -> list[str]:
-        return code_changes(before.files, self.files)
+        """A line for each file. A name that has come or gone matters only through one that has changed."""
+        lines = []
+        for file, digests in self.files.items():
+            then = before.files.get(file, {})
+            if names := [name for name, each in digests.items() if then.get(name, each) != each]:
+                lines.append(f"{file}: changed {', '.join(names)}")
+        return lines
 
 
 def check_same_modules(experiment: Experiment) -> None:

@@ -15,15 +15,13 @@ from raysr.experiment.load import Experiment
 from raysr.launch.opening.identity import settle_identity
 from raysr.networks.catalog import NetworkConfig
 from raysr.records.folder import RunFolder, TrialFolder
-from raysr.records.migrate import DEFAULTS
 from raysr.records.result import NO_METRIC, RunRecord
 from raysr.records.scores import ScoreKey
-from raysr.records.settings import Settings
+from raysr.records.settings import DEFAULTS, Settings
 from raysr.redaction import without_secrets
 from raysr.storage.paths import StoredPath
 from raysr.sweep.growth import grow_sweep, swept_keys
 from raysr.sweep.plan import Plan
-from raysr.training.interface.style import may_continue
 
 Kind = Literal["sweep", "single"]
 Changes = dict[str, tuple[Any, Any]]
@@ -89,7 +87,7 @@ def open_record(
     record, changes, lifted = new_record(experiment, kind, plan), {}, False
     defaults = DEFAULTS
     if earlier is not None and has_learned(earlier, folder):
-        _check_same_kind(earlier, record, folder)
+        _check_same_kind(earlier, kind, folder)
         settings = Settings.read(folder)
         began, defaults = settings.resume_from, settings.defaults
         _check_resume_from(resume_from, began, earlier, folder)
@@ -167,8 +165,8 @@ def new_record(experiment: Experiment, kind: Kind, plan: Plan) -> RunRecord:
     )
 
 
-def _check_same_kind(earlier: RunRecord, wanted: RunRecord, folder: StoredPath) -> None:
-    if earlier.kind != wanted.kind or not may_continue(earlier.style, wanted.style):
+def _check_same_kind(earlier: RunRecord, kind: Kind, folder: StoredPath) -> None:
+    if earlier.kind != kind:
         holds = f"a {earlier.style} sweep" if earlier.kind == "sweep" else f"a single {earlier.style} run"
         raise InputError(
             f"{folder} holds {holds}, which this command cannot continue. "

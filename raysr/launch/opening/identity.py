@@ -20,7 +20,9 @@ def settle_identity(record: RunRecord, experiment: Experiment, *, shared_store: 
     `shared_store` says that runs in other output folders can write to the same MLflow store.
     """
     here, output = experiment.run_folder, StoredPath(experiment.config.output)
-    record.output = record.output or _output_in_settings(here) or output.root
+    if record.output is None:
+        settings = Settings.find(here)
+        record.output = (settings and settings.values.get("output")) or output.root
     home = (
         output if _same_place(StoredPath(record.output), output) else StoredPath(record.output)
     ) / record.name
@@ -43,14 +45,6 @@ def settle_identity(record: RunRecord, experiment: Experiment, *, shared_store: 
         record.first_name = record.first_name or record.name
     record.name, record.output = here.name, output.root
     return True
-
-
-def _output_in_settings(folder: StoredPath) -> str | None:
-    """For a record that names no output."""
-    try:
-        return Settings.read(folder).values.get("output")
-    except InputError:  # where the settings matter, `open_record` names the damage
-        return None
 
 
 def _same_place(first: StoredPath, second: StoredPath) -> bool:

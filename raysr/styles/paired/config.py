@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from raysr.config.fields import Count, Name, Section
 from raysr.config.marks import Mark
@@ -13,7 +13,7 @@ from raysr.data.pairs.kinds import TRAIN_KINDS, VAL_KINDS
 from raysr.errors import InputError
 from raysr.metrics.catalog import IMAGE_METRICS, Metric
 from raysr.metrics.fidelity import Protocol
-from raysr.records.migrate import refuse_feature_distance
+from raysr.records.migrate import without_feature_distance
 from raysr.styles.common import BuiltInConfig
 
 if TYPE_CHECKING:
@@ -59,8 +59,8 @@ class PairedConfig(BuiltInConfig):
     """How many times larger HR is than LR."""
     data: PairedDataConfig
     scoring: Annotated[Protocol, Mark.SCORING] = Protocol()
-    feature_distance: Annotated[None, BeforeValidator(refuse_feature_distance)] = None
-    """Takes only null. Write `metrics: {feature_distance: {type: feature_distance}}`."""
+
+    _gone_keys = model_validator(mode="before")(without_feature_distance)
 
     @model_validator(mode="after")
     def _check_patch(self) -> Self:

@@ -22,7 +22,7 @@ from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.card import describe
 from raysr.training.checkpoint.writer import BackgroundWriter
 from raysr.training.interface.callbacks import Callbacks
-from raysr.training.interface.style import Style, may_continue
+from raysr.training.interface.style import Style
 from raysr.training.probing import Prober
 from raysr.training.progress import Progress
 from raysr.training.state import check_readable, encode_checkpoint, snapshot
@@ -120,11 +120,9 @@ class Checkpointer:
     def rewrite_weights(self, file: StoredPath, checkpoint: StoredPath) -> None:
         """Write the weights that were saved with a checkpoint again. It is loaded into the networks."""
         state, problem = checkpoints.read_checkpoint(checkpoint), "damaged" if file.is_file() else "missing"
-        weights, card = self._model(self._load(state))
-        if state["card"]:
-            card = ModelCard.parse(state["card"], checkpoint)
-        else:  # today's keys and code need not be those that it was trained with
-            card = card.changed(config={}, probe_outputs={}, **state["scoring"])
+        weights, now = self._model(self._load(state))
+        # Today's keys need not be those that it was trained with.
+        card = ModelCard.of_checkpoint(state, checkpoint, like=lambda: now.changed(config={}))
         file.write(encode_weights(weights, card))
         log.warning("%s was %s, and has been written again from its checkpoint", file, problem)
 
@@ -135,18 +133,20 @@ class Checkpointer:
         return Progress(step=progress.step, samples=progress.samples)
 
     def _load(self, state: dict[str, Any]) -> Progress:
-        config = self._style.config
-        if not may_continue(state["style"], config.style):
+        config, components, saved = self._style.config, self._components, state["components"]
+        # A style may have been renamed, moved or extended. It then still has all that the checkpoint trained.
+        held = {"networks": components.networks.keys(), "updaters": components.updaters.keys()}
+        if state["style"] != config.style and any(saved[part].keys() - held[part] for part in held):
             raise InputError(f"the checkpoint is of the style {state['style']}, not {config.style}")
         progress = Progress.from_state_dict(state["progress"])
         if progress.step > config.train.total_steps:
             raise InputError(f"the checkpoint is at step {progress.step}, past the run's end", "train.steps")
-        self._components.load_state_dict(state["components"])
+        components.load_state_dict(saved)
         self._style.load_state_dict(state["style_state"])
         return progress
 
     def _computes_otherwise(self, state: dict[str, Any]) -> bool:
-        card = ModelCard.parse(state["card"], self._folder) if state["card"] else ModelCard()
+        card = ModelCard.of_checkpoint(state, self._folder, like=ModelCard)
         with self._components.evaluating():
             return bool(probe_failure(self._style.saved_model()[0], card, self._components.device))
 

@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from raysr.errors import InputError, RunError
@@ -20,15 +20,13 @@ log = logging.getLogger(__name__)
 def read_checkpoint(file: StoredPath) -> dict[str, Any]:
     if not file.is_file():
         raise InputError(f"there is no checkpoint {file}. A trial's are in its `checkpoints` folder.")
-    try:
+    with suppress(UnreadableFile):
         weights = Weights.read(file, file.read())  # past the cache, since it is read once
-    except UnreadableFile as error:
-        raise UnreadableFile(f"{file} is damaged or not a checkpoint") from error
-    if not weights.is_checkpoint:
+        if weights.is_checkpoint:
+            return dict(weights.content)
         if isinstance(weights.content, dict) and "format" in weights.content:
             CHECKPOINT.check(weights.content, file)  # a later format can have any other keys
-        raise UnreadableFile(f"{file} is damaged or not a checkpoint")
-    return dict(weights.content)
+    raise UnreadableFile(f"{file} is damaged or not a checkpoint")
 
 
 def _with_inheritance(trial: TrialFolder, own: dict[str, Any]) -> dict[str, Any]:
