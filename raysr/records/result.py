@@ -141,11 +141,6 @@ class TrialRecord(BaseModel):
     def shown_status(self) -> str:
         return "excluded" if self.excluded else self.status
 
-    @property
-    def best_params(self) -> dict[str, Any]:
-        """The values with which it reached its best score."""
-        return self.params_at((self.best or {}).get("step") or self.steps)
-
     def params_at(self, step: float) -> dict[str, Any]:
         return next((change.before for change in self.lineage if change.step >= step), self.params)
 

@@ -38,7 +38,8 @@ def _rewrite(experiment: Experiment, trial: TrialRecord, role: str) -> None:
     checkpoint = trial.checkpoints.get("best" if role == "best" else "latest")
     if checkpoint is None or not (folder / checkpoint).is_file():
         raise InputError("its checkpoint has been deleted.")
-    file = experiment.for_trial(trial.best_params if role == "best" else trial.params)
+    best_step = (trial.best or {}).get("step") or trial.steps
+    file = experiment.for_trial(trial.params_at(best_step) if role == "best" else trial.params)
     with file.locating_errors():
         style = TrialSetup.load(file, World(torch.device("cpu")), folder / trial.id).build()
     Checkpointer(style).rewrite_weights(folder / trial.weights[role], folder / checkpoint)
