@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from raysr.config.parts import Part, named_parameters
 from raysr.data.degradation.steps import StepConfig
 from raysr.styles.catalog import STYLES, find_style
-from raysr.training.interface.style import StyleConfig
+from raysr.training.interface.style_config import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
 FOLDER = Path(__file__).parent / "reference"

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from raysr.training.interface.callbacks import Callback, Trial
     from raysr.training.interface.components import Components
     from raysr.training.interface.saved_model import TensorSignature
-    from raysr.training.interface.style import Style, StyleConfig
+    from raysr.training.interface.style import Style
+    from raysr.training.interface.style_config import StyleConfig
     from raysr.training.interface.style_model import StyleModel
     from raysr.training.optim.optimizers import OptimizerConfig
 
@@ -59,7 +60,7 @@ _HOMES = {
     "RunError": "errors",
     "Section": "config.fields",
     "Style": "training.interface.style",
-    "StyleConfig": "training.interface.style",
+    "StyleConfig": "training.interface.style_config",
     "StyleModel": "training.interface.style_model",
     "TensorSignature": "training.interface.saved_model",
     "Trial": "training.interface.callbacks",

@@ -11,7 +11,8 @@ from raysr.records.card import ModelCard
 from raysr.storage.paths import StoredPath
 from raysr.training.interface.overrides import check_overrides
 from raysr.training.interface.saved_model import SavedModel
-from raysr.training.interface.style import HOOKS, Style, StyleConfig
+from raysr.training.interface.style import HOOKS, Style
+from raysr.training.interface.style_config import StyleConfig
 
 STYLES = {
     "sr": "raysr.styles.sr.style:SuperResolution",

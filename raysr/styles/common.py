@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from raysr.config.fields import NonNegative
 from raysr.config.gates import GatedPart
 from raysr.losses.adversarial import AdversarialLoss
-from raysr.training.interface.style import StyleConfig
+from raysr.training.interface.style_config import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
 

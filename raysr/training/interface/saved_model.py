@@ -26,7 +26,8 @@ from raysr.weights.files import load_weights
 from raysr.weights.layouts import State, fitted_to, with_prefixes
 
 if TYPE_CHECKING:
-    from raysr.training.interface.style import Style, StyleConfig
+    from raysr.training.interface.style import Style
+    from raysr.training.interface.style_config import StyleConfig
 
 log = logging.getLogger(__name__)
 

@@ -40,7 +40,8 @@ from raysr.weights.layouts import State, under_prefix
 from raysr.weights.reference import card_if_any
 
 if TYPE_CHECKING:
-    from raysr.training.interface.style import Style, StyleConfig
+    from raysr.training.interface.style import Style
+    from raysr.training.interface.style_config import StyleConfig
 
 log = logging.getLogger(__name__)
 
