@@ -33,11 +33,11 @@ class TransientError(RunError):
 
 @contextmanager
 def under_key(key: str) -> Iterator[None]:
-    """Blame an `InputError` from the block on this section of the file."""
+    """Blame an `InputError` from the block on this section of the file, if the key is not empty."""
     try:
         yield
     except InputError as error:
-        error.key = f"{key}.{error.key}" if error.key else key
+        error.key = f"{key}.{error.key}" if key and error.key else key or error.key
         raise
 
 

@@ -21,7 +21,7 @@ from raysr.styles.burst.data.camera import Camera, auto_exposure, to_srgb
 from raysr.styles.burst.data.layouts import BurstLayout, BurstSR, SyntheticBurst, find_layout
 from raysr.styles.burst.data.raw_files import RawBurst, raw_files_in
 from raysr.styles.burst.data.synthesis import Synthesis, SynthesisConfig
-from raysr.styles.burst.validator import BurstValidator, restore
+from raysr.styles.burst.validator import BurstValidatorFactory, restore
 from raysr.training.interface.components import Components
 from raysr.training.interface.saved_model import EvalSet, FolderUpscaler, Overrides, TensorSignature
 from raysr.training.interface.validator import Validator
@@ -113,12 +113,10 @@ class BurstModel(FolderUpscaler):
         keys = validate(_ScoringKeys, Document(values, {(): "the overrides"}), folder=Path.cwd())
         if self.saved.network.get("frames", keys.frames) != keys.frames:
             raise InputError(f"this network was built for {trained} frames. Leave out --frames.")
-        synthesis, components = (
-            Synthesis(self.saved.synthesis, keys.frames, self.scale),
-            Components.for_scoring(self.device),
-        )
+        synthesis = Synthesis(self.saved.synthesis, keys.frames, self.scale)
+        factory = BurstValidatorFactory(synthesis, keys.boundary_ignore)
         try:
-            validator = BurstValidator("", components, keys.set, synthesis, keys.boundary_ignore)
+            validator = factory.create("", Components.for_scoring(self.device), factory.open(keys.set, ""))
         except InputError as error:
             raise InputError(error.message) from None  # its key is one of an experiment file's
         validator.protocol["frames"] = keys.frames

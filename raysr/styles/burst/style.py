@@ -7,16 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from raysr.data.overlap import refuse_overlap
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import under_key
-from raysr.metrics.linear import smallest_side
 from raysr.metrics.registration import FLOW_METHOD, register
 from raysr.styles.burst.config import BurstConfig
 from raysr.styles.burst.data.sets import TrainBursts
 from raysr.styles.burst.preview import preview_bursts
 from raysr.styles.burst.saved_model import BurstModel
-from raysr.styles.burst.validator import BurstValidator, burst_protocol, restore
+from raysr.styles.burst.validator import BurstValidator, BurstValidatorFactory, burst_protocol, restore
 from raysr.styles.common import trained_losses
 from raysr.training.interface.components import Components
 from raysr.training.interface.validated_style import ValidatedStyle
@@ -28,6 +26,7 @@ class Burst(ValidatedStyle[BurstConfig]):
 
     Config = BurstConfig
     Model = BurstModel
+    data: TrainBursts
     validators: dict[str, BurstValidator]
 
     @classmethod
@@ -36,10 +35,8 @@ class Burst(ValidatedStyle[BurstConfig]):
             return config.data.train.open_training(config.synthesis, config.seed, config.data.held_out)
 
     @classmethod
-    def validation_data(cls, config: BurstConfig, name: str) -> object:
-        min_size = smallest_side(config.scoring.boundary_ignore)
-        with under_key(f"data.val.{name}"):
-            return config.data.val[name].open(config.synthesis, min_size)
+    def validator_factory(cls, config: BurstConfig) -> BurstValidatorFactory:
+        return BurstValidatorFactory(config.synthesis, config.scoring.boundary_ignore)
 
     @classmethod
     def preview(cls, config: BurstConfig, data: BatchSource, batch: Batch) -> Tensor:
@@ -47,8 +44,7 @@ class Burst(ValidatedStyle[BurstConfig]):
 
     def __init__(self, config: BurstConfig, components: Components, data: TrainBursts) -> None:
         super().__init__(config, components, data)
-        self.data = data
-        self.validators = {name: self._open_validator(name) for name in config.data.val}
+        self.validators = self.open_validators(self.validator_factory(config))
         with under_key("generator"):
             generator = config.generator.create(**config.supplied)
         self.generator = components.add_network("generator", generator, ema=config.train.ema)
@@ -57,14 +53,6 @@ class Burst(ValidatedStyle[BurstConfig]):
         self.updater = components.add_updater(
             "generator", trained | trained_losses(config.losses, self.losses)
         )
-
-    def _open_validator(self, name: str) -> BurstValidator:
-        config, border = self.config, self.config.scoring.boundary_ignore
-        with under_key(f"data.val.{name}"):
-            validator = BurstValidator(name, self.components, config.data.val[name], config.synthesis, border)
-            if not config.data.allow_overlap:
-                refuse_overlap(self.data.by_digest, validator.bursts.by_digest)
-        return validator
 
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         micro_batches = next(batches)

@@ -1,5 +1,6 @@
 """Running a network on bursts, and scoring it on linear RGB."""
 
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from raysr.data.images.codec import encode_png
-from raysr.errors import InputError
+from raysr.errors import InputError, under_key
 from raysr.metrics.catalog import LINEAR_METRICS
 from raysr.metrics.fidelity import inside_border
 from raysr.metrics.linear import smallest_side
@@ -19,6 +20,7 @@ from raysr.styles.burst.data.camera import to_srgb
 from raysr.styles.burst.data.kinds import BurstKind
 from raysr.styles.burst.data.layouts import encode_planes
 from raysr.styles.burst.data.photos import BurstPair
+from raysr.styles.burst.data.sets import ValBursts
 from raysr.styles.burst.data.synthesis import Synthesis
 from raysr.styles.common import describe_output
 from raysr.training.interface.added_metrics import AddedMetric
@@ -54,17 +56,10 @@ class BurstValidator(ImageValidator[BurstPair]):
     memory_advice = "Give the set a `patch`, or use smaller images. The training batch makes no difference."
 
     def __init__(
-        self,
-        name: str,
-        components: Components,
-        section: BurstKind,
-        synthesis: Synthesis,
-        boundary_ignore: int,
+        self, name: str, components: Components, bursts: ValBursts, scale: int, boundary_ignore: int
     ) -> None:
-        self.bursts = bursts = section.open(synthesis, smallest_side(boundary_ignore))
-        scorers = create_scorers(LINEAR_METRICS, boundary_ignore)
-        super().__init__(name, components, bursts, scorers)
-        self.scale = synthesis.scale
+        super().__init__(name, components, bursts, create_scorers(LINEAR_METRICS, boundary_ignore))
+        self.bursts, self.scale = bursts, scale
         self.metric_protocol, self._boundary = {"channel": "rgb"}, boundary_ignore
         self.protocol = burst_protocol(boundary_ignore, aligned=bursts.aligned)
         self.fingerprint = bursts.fingerprint
@@ -101,3 +96,16 @@ class BurstValidator(ImageValidator[BurstPair]):
         images = chain((self.output(each, sample) for each in (None, network)), [sample.hr])
         middles = (image[:, top : top + _PICTURED_SIDE, left : left + _PICTURED_SIDE] for image in images)
         return [to_srgb(middle.cpu(), sample.camera) for middle in middles]
+
+
+@dataclass
+class BurstValidatorFactory:
+    synthesis: Synthesis
+    boundary_ignore: int
+
+    def open(self, section: BurstKind, key: str) -> ValBursts:
+        with under_key(key):
+            return section.open(self.synthesis, smallest_side(self.boundary_ignore))
+
+    def create(self, name: str, components: Components, bursts: ValBursts) -> BurstValidator:
+        return BurstValidator(name, components, bursts, self.synthesis.scale, self.boundary_ignore)

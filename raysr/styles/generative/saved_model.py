@@ -22,9 +22,9 @@ from raysr.styles.generative.config import (
     SampleScoringConfig,
     SquaresConfig,
 )
-from raysr.styles.generative.data import ReferenceImages, held_out_part
+from raysr.styles.generative.data import held_out_part
 from raysr.styles.generative.generation import normal_noise
-from raysr.styles.generative.validator import DistributionValidator, create_extractor
+from raysr.styles.generative.validator import DistributionValidatorFactory
 from raysr.training.interface.components import Components
 from raysr.training.interface.saved_model import EvalSet, Overrides, SavedModel, TensorSignature, keys_under
 from raysr.training.interface.validator import Validator
@@ -140,25 +140,17 @@ class GenerativeModel(SavedModel):
 
         with importing_only(trusts, first.file):
             scoring = validate(SampleScoringConfig, Document(keys_under("scoring", keys), origins))
-        reference = ReferenceImages.open(images, squares, scoring.samples, given.key or "--images")
+        factory, validators = DistributionValidatorFactory(scoring, squares, first.saved.noise_size), []
+        reference = factory.open(images, given.key or "--images")
         try:
             with importing_only(trusts, first.file):
-                extractor = create_extractor(scoring, components)
+                for model in models:
+                    factory.noise_size, factory.classes = model.saved.noise_size, len(model.class_names)
+                    validators.append(factory.create("", components, reference))
         except InputError as error:
-            error.message += " In this command, --extractor takes the value of `scoring.extractor`."
+            if factory.extractor is None:
+                error.message += " In this command, --extractor takes the value of `scoring.extractor`."
             raise
-        validators = [
-            DistributionValidator(
-                "",
-                components,
-                scoring,
-                extractor,
-                reference,
-                noise_size=model.saved.noise_size,
-                classes=len(model.class_names),
-            )
-            for model in models
-        ]
         as_trained = given.key == "data.train" and len(models) == 1 and overrides.keys() == {"metrics"}
         if as_trained and first.card.facts.get("real_features") not in (
             None,

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -25,7 +26,7 @@ from raysr.styles.generative.config import GenerativeConfig, SquaresConfig
 from raysr.styles.generative.data import ReferenceImages, TrainingImages
 from raysr.styles.generative.generation import SeededGenerator
 from raysr.styles.generative.saved_model import GenerativeModel
-from raysr.styles.generative.validator import DistributionValidator, create_extractor
+from raysr.styles.generative.validator import DistributionValidator, DistributionValidatorFactory
 from raysr.training.interface.components import Components
 from raysr.training.interface.validated_style import ValidatedStyle
 from raysr.training.updater import Terms
@@ -38,6 +39,7 @@ class Generative(ValidatedStyle[GenerativeConfig]):
 
     Config = GenerativeConfig
     Model = GenerativeModel
+    data: TrainingImages
     validators: dict[str, DistributionValidator]
 
     @classmethod
@@ -45,11 +47,12 @@ class Generative(ValidatedStyle[GenerativeConfig]):
         return TrainingImages(config)
 
     @classmethod
+    def validator_factory(cls, config: GenerativeConfig) -> DistributionValidatorFactory:
+        return DistributionValidatorFactory(config.scoring, config.data, config.noise_size)
+
+    @classmethod
     def validation_data(cls, config: GenerativeConfig, name: str) -> ReferenceImages | None:
-        if name not in config.data.val:
-            return None
-        section = config.data.val[name]
-        return ReferenceImages.open(section, config.data, config.scoring.samples, f"data.val.{name}")
+        return super().validation_data(config, name) if name in config.data.val else None
 
     @classmethod
     def preview(cls, config: GenerativeConfig, data: BatchSource, batch: Batch) -> Tensor:
@@ -73,7 +76,6 @@ class Generative(ValidatedStyle[GenerativeConfig]):
 
     def __init__(self, config: GenerativeConfig, components: Components, data: TrainingImages) -> None:
         super().__init__(config, components, data)
-        self.data = data
         self.class_names = data.class_names
         self._supplied = {
             "image_size": config.data.size,
@@ -110,8 +112,8 @@ class Generative(ValidatedStyle[GenerativeConfig]):
             self.adaptive = AdaptiveProbability(
                 adaptation, config.augment.first_prob, components.world, config.train.batch_size
             )
-        self._trained_sets: list[str] = []
-        self.validators = self._create_validators() if config.scoring.enabled else {}
+        factory = replace(self.validator_factory(config), classes=len(self.class_names))
+        self.validators = self.open_validators(factory)
 
     def _create(self, name: str, section: NetworkConfig) -> nn.Module:
         """Under a seed of its own, so that `baseline` can make the untrained generator again."""
@@ -130,9 +132,8 @@ class Generative(ValidatedStyle[GenerativeConfig]):
                 )
         return network
 
-    def _create_validators(self) -> dict[str, DistributionValidator]:
-        config, components = self.config, self.components
-        references = {}
+    def open_sets(self) -> dict[str, ReferenceImages]:
+        config, references = self.config, {}
         for name in config.set_names():
             reference = self.validation_data(config, name) or self.data.reference
             assert reference is not None
@@ -144,18 +145,7 @@ class Generative(ValidatedStyle[GenerativeConfig]):
             for name in others or references:
                 with under_key(f"data.val.{name}"):
                     refuse_overlap(self.data.squares.by_digest, references[name].squares.by_digest)
-        extractor, validators = create_extractor(config.scoring, components), {}
-        for name, reference in references.items():
-            validators[name] = DistributionValidator(
-                name,
-                components,
-                config.scoring,
-                extractor,
-                reference,
-                noise_size=config.noise_size,
-                classes=len(self.class_names),
-            )
-        return validators
+        return references
 
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         sections = self.config.losses

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -28,7 +29,12 @@ from raysr.networks.tiling import Network
 from raysr.records.reports import Scores
 from raysr.storage.paths import StoredPath
 from raysr.styles.common import describe_output
-from raysr.styles.generative.config import SampleScoringConfig, check_needs_no_ground_truth
+from raysr.styles.generative.config import (
+    ImagesConfig,
+    SampleScoringConfig,
+    SquaresConfig,
+    check_needs_no_ground_truth,
+)
 from raysr.styles.generative.data import ReferenceImages
 from raysr.styles.generative.generation import SeededGenerator, as_saved, stretched
 from raysr.system.heartbeat import beat
@@ -42,7 +48,7 @@ _FEWEST = 2
 _MANY_FOR_A_CPU = 1000
 
 
-def create_extractor(config: SampleScoringConfig, components: Components) -> nn.Module:
+def _create_extractor(config: SampleScoringConfig, components: Components) -> nn.Module:
     with under_key("scoring.extractor"):
         extractor = components.place(config.extractor.create())
     slow = isinstance(extractor, Inception) and components.device.type == "cpu"
@@ -67,17 +73,13 @@ class DistributionValidator(Validator):
         config: SampleScoringConfig,
         extractor: nn.Module,
         reference: ReferenceImages,
-        *,
-        noise_size: int,
-        classes: int,
+        seeded: Callable[[Network], SeededGenerator],
     ) -> None:
         super().__init__(name, components)
         self._config = config
         self._extractor = extractor
         self._reference = reference
-        self._seeded = partial(
-            SeededGenerator, device=components.device, noise_size=noise_size, classes=classes
-        )
+        self._seeded = seeded
         self._real: tuple[Tensor, Gaussian] | None = None
         """The real images' features and their Gaussian. Only the chief has them, after its first score."""
         self.own_metrics = config.reported()
@@ -234,3 +236,24 @@ class DistributionValidator(Validator):
                 key="scoring.extractor",
             )
         return features.float()
+
+
+@dataclass
+class DistributionValidatorFactory:
+    scoring: SampleScoringConfig
+    squares: SquaresConfig
+    noise_size: int
+    classes: int = 0
+    extractor: nn.Module | None = None
+    """Made for the first validator, and shared by the later ones."""
+
+    def open(self, section: ImagesConfig, key: str) -> ReferenceImages:
+        return ReferenceImages.open(section, self.squares, self.scoring.samples, key)
+
+    def create(self, name: str, components: Components, reference: ReferenceImages) -> DistributionValidator:
+        if self.extractor is None:
+            self.extractor = _create_extractor(self.scoring, components)
+        seeded = partial(
+            SeededGenerator, device=components.device, noise_size=self.noise_size, classes=self.classes
+        )
+        return DistributionValidator(name, components, self.scoring, self.extractor, reference, seeded)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -68,7 +69,8 @@ class Graph(PairedStyle[GraphConfig]):
             self._add_network(name, 0.0, {"num_in_ch": channels, "input_size": self.hr_patch(data)})
         self._add_updaters()
         self._further = self._further_inputs(data)
-        self.validators = self.open_validators(data, list(self._further.values()))
+        factory = replace(self.validator_factory(config), further=list(self._further.values()))
+        self.validators = self.open_validators(factory)
 
     def _further_inputs(self, data: BatchSource) -> dict[str, FurtherInput]:
         """The keys of the data beside `lq` that evaluation reads at any step of the run."""

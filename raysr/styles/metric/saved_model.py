@@ -12,7 +12,7 @@ from raysr.networks.encoder import Encoder
 from raysr.styles.metric.datasets import as_batch, on_device
 from raysr.styles.metric.evaluation import chosen_scores, open_eval_set
 from raysr.styles.metric.parts import EmbedderConfig, TrunkConfig
-from raysr.styles.metric.validator import RetrievalValidator
+from raysr.styles.metric.validator import RetrievalValidatorFactory
 from raysr.styles.metric.views import InputFormat, middle_view
 from raysr.training.interface.components import Components
 from raysr.training.interface.saved_model import EvalSet, Overrides, SavedModel, TensorSignature
@@ -74,10 +74,7 @@ class EmbeddingModel(SavedModel):
         sets, chosen = open_eval_set(given, [model.saved.input for model in models])
         validators: list[Validator] = []
         for model in models:
-            shape, size = model.saved.input, model.saved.scoring.batch_size
-            components = Components.for_scoring(model.device)
-            validators.append(
-                RetrievalValidator("", components, sets[shape], shape, metrics=metrics, batch_size=size)
-            )
+            factory = RetrievalValidatorFactory(model.saved.input, metrics, model.saved.scoring.batch_size)
+            validators.append(factory.create("", Components.for_scoring(model.device), sets[factory.shape]))
             validators[-1].protocol |= chosen
         return validators

@@ -24,7 +24,7 @@ from raysr.styles.metric.encoder import build_encoder
 from raysr.styles.metric.gathering import JoinedExtras, joined
 from raysr.styles.metric.parts import has_parameters
 from raysr.styles.metric.saved_model import EmbeddingModel
-from raysr.styles.metric.validator import RetrievalValidator, embedding_jobs
+from raysr.styles.metric.validator import RetrievalValidator, RetrievalValidatorFactory, embedding_jobs
 from raysr.styles.metric.wiring import describe_wiring
 from raysr.training.device.precision import strict_fp32
 from raysr.training.interface.components import Components, warn_if_untrained
@@ -45,9 +45,8 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
         return ClassBatches(config)
 
     @classmethod
-    def validation_data(cls, config: MetricConfig, name: str) -> ClassSet:
-        with under_key(f"data.val.{name}"):
-            return config.data.val[name].open(config.data)
+    def validator_factory(cls, config: MetricConfig) -> RetrievalValidatorFactory:
+        return RetrievalValidatorFactory(config.data, config.scoring.metrics, config.compared_batch)
 
     @classmethod
     def preview(cls, config: MetricConfig, data: BatchSource, batch: Batch) -> Tensor:
@@ -60,14 +59,10 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
     def __init__(self, config: MetricConfig, components: Components, data: ClassBatches) -> None:
         super().__init__(config, components, data)
         self.trained_on, self._per_class = data.images, data.per_class
-        self._scoring: dict[str, Any] = {
-            "metrics": config.scoring.metrics,
-            "batch_size": config.compared_batch // components.world.size,
-        }
-        for name in config.data.val:
-            images = self.validation_data(config, name)
-            check_overlap(config.data, name, images, data.images)
-            self.validators[name] = RetrievalValidator(name, components, images, config.data, **self._scoring)
+        factory = self.validator_factory(config)
+        factory.batch_size //= components.world.size
+        self._scoring = {"metrics": factory.metrics, "batch_size": factory.batch_size}
+        self.validators = self.open_validators(factory)
         self._built = build_encoder(config.trunk, config.embedder, config.data)
         self.encoder = components.to_device(self._built.encoder)
         for name in ("trunk", "embedder"):
@@ -105,6 +100,9 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
             "metric",
             {name: (self._parts[key], self._optimizers[name]) for name, key in self._optimized.items()},
         )
+
+    def check_held_out(self, name: str, opened: ClassSet) -> None:
+        check_overlap(self.config.data, name, opened, self.trained_on)
 
     def _add(self, key: str, create: partial[Any]) -> Any:
         with under_key(key):

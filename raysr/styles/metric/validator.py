@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from raysr.networks.tiling import Network
 from raysr.records.reports import Scores
 from raysr.storage.embedding_files import encode_npz
 from raysr.styles.metric.config import refuse_image_metric, retrieval_metric
+from raysr.styles.metric.data_config import ValidationSection
 from raysr.styles.metric.datasets import ClassSet, on_device
 from raysr.styles.metric.neighbours import neighbour_sheet
 from raysr.styles.metric.views import InputFormat
@@ -33,9 +35,6 @@ _BASELINE_SIDE = 32
 _WHOLE_BASELINE_IMAGES = 15_000
 _BASELINE_QUERIES = 2_000
 _BRIEF_CLASSES = 4
-
-# A sweep's workers score raw pixels once, not once a trial.
-_pixel_scores: dict[str, dict[str, float]] = {}
 
 
 def raw_pixels(images: Tensor) -> Tensor:
@@ -112,8 +111,7 @@ class RetrievalValidator(Validator):
 
     def baseline(self) -> Scores:
         """The scores of raw pixels."""
-        key, metrics = repr((self.fingerprint, self.protocol, self._metrics)), self._metrics
-        count, matched = len(self.images.labels), self._matched
+        count, matched, metrics = len(self.images.labels), self._matched, self._metrics
         if is_large := count > _WHOLE_BASELINE_IMAGES:
             metrics = [name for name in metrics if name not in CLUSTERING_SCORES]
             drawn = torch.randperm(len(matched), generator=torch.Generator().manual_seed(0))
@@ -122,12 +120,8 @@ class RetrievalValidator(Validator):
                 f"With {count:,} images{self.place}, the baseline is estimated from {len(matched):,} "
                 "queries, and is not clustered. A model's scores are those of all the queries."
             )
-        if not self.components.world.any(bool(self.added) or key not in _pixel_scores):
-            return _pixel_scores[key]
         search = self._whole(self._embed_together(raw_pixels, range(count)))
-        scores = self._score(search._replace(queries=matched) if is_large else search, metrics, self.added)
-        _pixel_scores[key] = {name: scores[name] for name in metrics}
-        return scores
+        return self._score(search._replace(queries=matched) if is_large else search, metrics, self.added)
 
     def report(self, network: Network | None, on_output: OnOutput | None = None) -> dict[str, Any]:
         return {**super().report(network), "images": len(self._matched)}
@@ -164,6 +158,22 @@ class RetrievalValidator(Validator):
         labels = torch.from_numpy(self.images.labels[indices])
         scores = retrieval_scores(embeddings.to(world.device), labels, metrics, queries, gallery)
         return world.from_chief(scores | {each.name: each.of_set(embeddings, labels) for each in added})
+
+
+@dataclass
+class RetrievalValidatorFactory:
+    shape: InputFormat
+    metrics: Sequence[str]
+    batch_size: int
+
+    def open(self, section: ValidationSection, key: str) -> ClassSet:
+        with under_key(key):
+            return section.open(self.shape)
+
+    def create(self, name: str, components: Components, images: ClassSet) -> RetrievalValidator:
+        return RetrievalValidator(
+            name, components, images, self.shape, metrics=self.metrics, batch_size=self.batch_size
+        )
 
 
 def _few_pairs(labels: np.ndarray) -> list[int]:

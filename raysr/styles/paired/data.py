@@ -8,7 +8,6 @@ from torch import Tensor
 
 from raysr.data.levels import holds_levels
 from raysr.data.pairs.augmentation import AugmentedPairs
-from raysr.data.pairs.interface import ValidationSet
 from raysr.data.sets import TrainingSet
 from raysr.errors import under_key
 from raysr.styles.paired.config import PairedConfig
@@ -48,11 +47,3 @@ def training_pairs(config: PairedConfig) -> TrainingSet:
             "way, so it changes next to nothing. It needs `lr` images or a `degradation`."
         )
     return AugmentedPairs(source, data.augment, config.seed)
-
-
-def validation_pairs(config: PairedConfig, name: str) -> ValidationSet:
-    min_size = config.scoring.for_scale(config.scale).smallest_side
-    with under_key(f"data.val.{name}"):
-        return config.data.val[name].open(
-            scale=config.scale, channels=config.data.channels, min_size=min_size
-        )

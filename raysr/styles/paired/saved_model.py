@@ -1,9 +1,9 @@
 """A saved model that enlarges one image."""
 
-import copy
 import logging
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,13 +13,12 @@ from raysr.config.fields import Section
 from raysr.config.reader import Document
 from raysr.config.validation import validate
 from raysr.errors import InputError
-from raysr.metrics.catalog import IMAGE_METRICS
 from raysr.metrics.fidelity import Protocol
 from raysr.networks.catalog import GeneratorConfig
 from raysr.networks.detection import UpscalerValues
 from raysr.styles.paired.config import ValSet
 from raysr.styles.paired.data import FurtherInput
-from raysr.styles.paired.validator import PairValidator
+from raysr.styles.paired.validator import PairValidatorFactory
 from raysr.training.interface.components import Components
 from raysr.training.interface.saved_model import (
     EvalSet,
@@ -28,7 +27,7 @@ from raysr.training.interface.saved_model import (
     TensorSignature,
     keys_under,
 )
-from raysr.training.interface.validator import Validator, create_scorers
+from raysr.training.interface.validator import Validator
 
 log = logging.getLogger(__name__)
 
@@ -62,9 +61,10 @@ class ImageUpscaler(SavedModel):
         return self.saved.channels
 
     @property
-    def further_inputs(self) -> list[FurtherInput]:
+    def further_inputs(self) -> tuple[FurtherInput, ...]:
         """What the module takes after the LR images."""
-        return [FurtherInput(**each) for each in self.saved.further_inputs]
+        stored = (FurtherInput(**each) for each in self.saved.further_inputs)
+        return tuple(each._replace(shape=tuple(each.shape)) for each in stored)
 
     def build(self) -> nn.Module:
         network: nn.Module = GeneratorConfig.model_validate(self.saved.network).build()
@@ -72,7 +72,7 @@ class ImageUpscaler(SavedModel):
 
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
         images = (-1, self.channels, -1, -1)
-        further = [TensorSignature(each.name, tuple(each.shape), each.dtype) for each in self.further_inputs]
+        further = [TensorSignature(each.name, each.shape, each.dtype) for each in self.further_inputs]
         return [TensorSignature("lr", images), *further], TensorSignature("hr", images)
 
     def scored_with(self) -> dict[str, Any]:
@@ -88,10 +88,9 @@ class ImageUpscaler(SavedModel):
         values["scoring"] = keys_under("scoring", cls.shared_keys(models, overrides))
         origins: dict[tuple[str, ...], str] = {("set",): given.key or "--hr, --lr", (): "the overrides"}
         keys = validate(_ScoringKeys, Document(values, origins), folder=Path.cwd())
-        protocol = keys.scoring.for_scale(scale)
+        factory = PairValidatorFactory(keys.scoring.for_scale(scale), scale, channels.pop())
         # A section is opened as in training, so that `skip_bad` skips the same images.
-        min_size = protocol.smallest_side if given.key else 1
-        pairs = keys.set.open(scale=scale, channels=channels.pop(), min_size=min_size)
+        pairs = factory.open(keys.set, "", any_size=not given.key)
         for model in models:
             made = {"degraded", "bicubic"} & set(model.protocol.get("lr", {}).values())
             if pairs.origin == "bicubic" and not given.key and made == {"degraded"}:
@@ -99,12 +98,14 @@ class ImageUpscaler(SavedModel):
                     f"{model.file} was validated on degraded images, and these are shrunk by bicubic, so the "
                     "scores differ from its run's. For those, name the run's folder without --hr."
                 )
-        scorers = create_scorers(IMAGE_METRICS, protocol)
-        common = PairValidator("", Components.for_scoring(models[0].device), pairs, scorers, protocol, scale)
-        common.protocol["lr"] = pairs.origin
-        validators: list[Validator] = [common] * len(models)
-        for index, each in enumerate(models):
-            if isinstance(each, ImageUpscaler) and each.further_inputs:
-                validators[index] = own = copy.copy(common)
-                own.further, own.scorers = each.further_inputs, dict(common.scorers)
-        return validators
+
+        @cache
+        def validator_for(further: tuple[FurtherInput, ...]) -> Validator:
+            validator = replace(factory, further=further).create("", components, pairs)
+            validator.protocol["lr"] = pairs.origin
+            return validator
+
+        components = Components.for_scoring(models[0].device)
+        return [
+            validator_for(each.further_inputs if isinstance(each, ImageUpscaler) else ()) for each in models
+        ]

@@ -1,6 +1,5 @@
 """The base of the styles that train an upscaler on LR/HR pairs."""
 
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -8,19 +7,13 @@ from torch.nn import functional
 
 from raysr.data.degradation.filtering import sharpen
 from raysr.data.images.sheets import contact_sheet
-from raysr.data.overlap import refuse_overlap
 from raysr.data.source import Batch, BatchSource
-from raysr.errors import InputError, under_key
+from raysr.errors import InputError
 from raysr.records.scores import ScoreKey
 from raysr.styles.paired.config import PairedConfig
-from raysr.styles.paired.data import (
-    FurtherInput,
-    training_pairs,
-    validation_pairs,
-)
-from raysr.styles.paired.validator import PairValidator
+from raysr.styles.paired.data import training_pairs
+from raysr.styles.paired.validator import PairValidator, PairValidatorFactory
 from raysr.training.interface.validated_style import ValidatedStyle
-from raysr.training.interface.validator import create_scorers
 
 ConfigT = TypeVar("ConfigT", bound=PairedConfig)
 
@@ -36,8 +29,9 @@ class PairedStyle(ValidatedStyle[ConfigT]):
         return training_pairs(config)
 
     @classmethod
-    def validation_data(cls, config: ConfigT, name: str) -> object:
-        return validation_pairs(config, name)
+    def validator_factory(cls, config: ConfigT) -> PairValidatorFactory:
+        protocol = config.scoring.for_scale(config.scale)
+        return PairValidatorFactory(protocol, config.scale, config.data.channels)
 
     @classmethod
     def preview(cls, config: ConfigT, data: BatchSource, batch: Batch) -> Tensor:
@@ -45,22 +39,6 @@ class PairedStyle(ValidatedStyle[ConfigT]):
         columns = {"LR": functional.interpolate(batch["lr"], batch["hr"].shape[-2:]), "HR": batch["hr"]}
         columns |= {"sharpened": sharpen(batch["hr"])} if config.sharpens else {}
         return contact_sheet(list(zip(*columns.values(), strict=True)), [list(columns)] * len(batch["hr"]))
-
-    def open_validators(
-        self, data: BatchSource, further: Sequence[FurtherInput] = ()
-    ) -> dict[str, PairValidator]:
-        config, validators = self.config, {}
-        protocol = config.scoring.for_scale(config.scale)
-        scorers = create_scorers(config.scored_metrics(), protocol)
-        for name in config.set_names():
-            pairs = validation_pairs(config, name)
-            if not config.data.allow_overlap:
-                with under_key(f"data.val.{name}"):
-                    refuse_overlap(getattr(data, "by_digest", {}), pairs.by_digest)
-            validators[name] = PairValidator(
-                name, self.components, pairs, scorers, protocol, config.scale, further
-            )
-        return validators
 
     def hr_patch(self, data: BatchSource) -> int:
         return self.config.patch or int(data.batch(range(1))["hr"].shape[-1])

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,18 +14,18 @@ from torch.nn import functional
 from raysr.data.images.codec import encode_png
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.levels import WHITE, as_float
-from raysr.data.pairs.interface import Input, Pair, ValidationSet
+from raysr.data.pairs.interface import Input, Pair, ValidationKind, ValidationSet
 from raysr.data.seeding import seeded
 from raysr.errors import InputError, some_of, under_key
 from raysr.metrics.cache import read_baseline, write_baseline
-from raysr.metrics.catalog import Metric, Scorer
+from raysr.metrics.catalog import IMAGE_METRICS, Metric, Scorer
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.networks.tiling import Network
 from raysr.records.reports import Scores
 from raysr.styles.paired.data import FurtherInput
 from raysr.system.heartbeat import beat
 from raysr.training.interface.components import Components
-from raysr.training.interface.validator import ImageValidator
+from raysr.training.interface.validator import ImageValidator, create_scorers
 
 log = logging.getLogger(__name__)
 
@@ -138,6 +139,24 @@ class PairValidator(ImageValidator[Pair | Input]):
             *hr,
         ]
         return _middle(panels, lr.shape[-2:], side)
+
+
+@dataclass
+class PairValidatorFactory:
+    protocol: Protocol
+    """With its border for the scale."""
+    scale: int
+    channels: int
+    further: Sequence[FurtherInput] = ()
+
+    def open(self, section: ValidationKind, key: str, *, any_size: bool = False) -> ValidationSet:
+        min_size = 1 if any_size else self.protocol.smallest_side
+        with under_key(key):
+            return section.open(scale=self.scale, channels=self.channels, min_size=min_size)
+
+    def create(self, name: str, components: Components, pairs: ValidationSet) -> PairValidator:
+        scorers = create_scorers(IMAGE_METRICS, self.protocol)
+        return PairValidator(name, components, pairs, scorers, self.protocol, self.scale, self.further)
 
 
 def _has_flat_middle(pixels: np.ndarray) -> bool:

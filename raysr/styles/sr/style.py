@@ -33,7 +33,7 @@ class SuperResolution(PairedStyle[SuperResolutionConfig]):
     def __init__(self, config: SuperResolutionConfig, components: Components, data: BatchSource) -> None:
         super().__init__(config, components, data)
         scale, channels = config.scale, config.data.channels
-        self.validators = self.open_validators(data)
+        self.validators = self.open_validators(self.validator_factory(config))
         self._supplied = {"scale": scale, "upscale": scale, "num_in_ch": channels, "num_out_ch": channels}
         with under_key("generator"):
             generator = config.generator.create("generator", components.folder, **self._supplied)

@@ -1,25 +1,55 @@
 """The base of the styles that leave scoring and pictures to a `Validator` for each set."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import Tensor
 
-from raysr.data.source import BatchSource
+from raysr.data.overlap import refuse_overlap
+from raysr.errors import under_key
 from raysr.networks.tiling import Network
 from raysr.records.reports import Scores
 from raysr.training.interface.components import Components
 from raysr.training.interface.style import ConfigT, Style
-from raysr.training.interface.validator import Validator
+from raysr.training.interface.validator import Validator, ValidatorFactory
 
 
 class ValidatedStyle(Style[ConfigT]):
-    """A style that fills `validators`, and so scores in training as `raysr eval` does afterwards."""
+    """A style with sets under `data.val`, which scores in training as `raysr eval` does afterwards."""
 
-    def __init__(self, config: ConfigT, components: Components, data: BatchSource) -> None:
+    def __init__(self, config: ConfigT, components: Components, data: Any) -> None:
         super().__init__(config, components, data)
+        self.data = data
         self.validators: Mapping[str, Validator] = {}
-        """By set name."""
+        """By set name. A subclass fills it from `open_validators`."""
+
+    @classmethod
+    @abstractmethod
+    def validator_factory(cls, config: ConfigT) -> ValidatorFactory:
+        """With the settings that the config alone decides."""
+
+    @classmethod
+    def validation_data(cls, config: Any, name: str) -> Any:
+        return cls.validator_factory(config).open(config.data.val[name], f"data.val.{name}")
+
+    def open_validators(self, factory: ValidatorFactory) -> dict[str, Any]:
+        return {name: factory.create(name, self.components, each) for name, each in self.open_sets().items()}
+
+    def open_sets(self) -> dict[str, Any]:
+        """The validation sets by name, checked against the training data."""
+        sets = {}
+        for name in self.config.set_names():
+            sets[name] = self.validation_data(self.config, name)
+            self.check_held_out(name, sets[name])
+        return sets
+
+    def check_held_out(self, name: str, opened: Any) -> None:
+        """Refuses a set that shares images with the training data."""
+        config: Any = self.config
+        if not config.data.allow_overlap:
+            with under_key(f"data.val.{name}"):
+                refuse_overlap(self.data.by_digest, opened.by_digest)
 
     def add_metrics(self, **protocol: Any) -> None:
         first = next(iter(self.validators.values()), None)

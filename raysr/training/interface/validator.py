@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from torch import Tensor
 
@@ -110,6 +110,16 @@ class Validator(ABC):
             if saving and step is not None
             else None
         )
+
+
+class ValidatorFactory(Protocol):
+    """How a style scores. Training makes one from the config, and `eval` from a card and its overrides."""
+
+    def open(self, section: Any, key: str) -> Any:
+        """The set that a section describes. Its problems are blamed on `key`."""
+
+    def create(self, name: str, components: Components, opened: Any, /) -> Validator:
+        """The validator of a set that `open` gave."""
 
 
 def create_scorers(metrics: Iterable[Metric], settings: Any) -> dict[Metric, Scorer]:

@@ -43,7 +43,6 @@ def each_layout(source, folder, trained_classes):
 def scores_of_each(layouts, folder, *overrides):
     found = {}
     for number, (name, (trained, scored)) in enumerate(layouts.items()):
-        validator._pixel_scores.clear()
         data = f"data.train={{{trained}, per_class: 2, shift: 0.1}}", f"data.val.test={{{scored}}}"
         outcome = train(experiment_from(folder / str(number), FOLDERS, *data, *overrides))
         found[name] = (
@@ -149,7 +148,6 @@ def test_a_query_never_finds_its_own_file_but_a_copy_is_refused(searched, tmp_pa
 def test_a_large_sets_baseline_is_estimated_without_clustering(tmp_path, monkeypatch):
     experiment = experiment_from(tmp_path, TINY, "data.val.own.count=400")
     whole = built(experiment)[0].baseline()
-    monkeypatch.setattr(validator, "_pixel_scores", {})
     monkeypatch.setattr(validator, "_WHOLE_BASELINE_IMAGES", 399)
     monkeypatch.setattr(validator, "_BASELINE_QUERIES", 200)
     estimated = built(experiment)[0].baseline()
