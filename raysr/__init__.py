@@ -7,46 +7,30 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from raysr.api import build_tuner, run
-    from raysr.config.fields import Section
-    from raysr.errors import InputError, RunError
-    from raysr.experiment.load import Experiment, load
-    from raysr.models.interface import evaluate, export, load_model, upscale
-    from raysr.networks.catalog import NetworkConfig
-    from raysr.result import Result, open_run
-    from raysr.training.interface.callbacks import Callback, Trial
-    from raysr.training.interface.components import Components
-    from raysr.training.interface.saved_model import TensorSignature
-    from raysr.training.interface.style import Style
-    from raysr.training.interface.style_config import StyleConfig
-    from raysr.training.interface.style_model import StyleModel
-    from raysr.training.optim.optimizers import OptimizerConfig
+    from raysr.api import build_tuner as build_tuner
+    from raysr.api import run as run
+    from raysr.config.fields import Section as Section
+    from raysr.errors import InputError as InputError
+    from raysr.errors import RunError as RunError
+    from raysr.experiment.load import Experiment as Experiment
+    from raysr.experiment.load import load as load
+    from raysr.models.interface import evaluate as evaluate
+    from raysr.models.interface import export as export
+    from raysr.models.interface import load_model as load_model
+    from raysr.models.interface import upscale as upscale
+    from raysr.networks.catalog import NetworkConfig as NetworkConfig
+    from raysr.result import Result as Result
+    from raysr.result import open_run as open_run
+    from raysr.training.interface.callbacks import Callback as Callback
+    from raysr.training.interface.callbacks import Trial as Trial
+    from raysr.training.interface.components import Components as Components
+    from raysr.training.interface.saved_model import TensorSignature as TensorSignature
+    from raysr.training.interface.style import Style as Style
+    from raysr.training.interface.style_config import StyleConfig as StyleConfig
+    from raysr.training.interface.style_model import StyleModel as StyleModel
+    from raysr.training.optim.optimizers import OptimizerConfig as OptimizerConfig
 
 __version__ = "0.1.0"
-__all__ = [
-    "Callback",
-    "Components",
-    "Experiment",
-    "InputError",
-    "NetworkConfig",
-    "OptimizerConfig",
-    "Result",
-    "RunError",
-    "Section",
-    "Style",
-    "StyleConfig",
-    "StyleModel",
-    "TensorSignature",
-    "Trial",
-    "build_tuner",
-    "evaluate",
-    "export",
-    "load",
-    "load_model",
-    "open_run",
-    "run",
-    "upscale",
-]
 
 # Imported on first use, so that `raysr --help` and Ray's helper processes do not wait for torch.
 _HOMES = {
@@ -73,6 +57,7 @@ _HOMES = {
     "run": "api",
     "upscale": "models.interface",
 }
+__all__ = list(_HOMES)
 
 
 def __dir__() -> list[str]:

@@ -1,8 +1,5 @@
 """Bicubic interpolation, as a model that commands take beside trained ones."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 from torch import nn
 
@@ -10,8 +7,7 @@ from raysr.errors import InputError
 from raysr.records.card import ModelCard
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE, find_style
-from raysr.training.interface.saved_model import EvalSet, Overrides, SavedModel
-from raysr.training.interface.validator import Validator
+from raysr.training.interface.saved_model import SavedModel
 
 BICUBIC = "bicubic"
 
@@ -34,7 +30,3 @@ class Bicubic(SavedModel):
 
     def refusal(self, action: str) -> InputError:
         return InputError(f"bicubic has no weights, and does not {action}")
-
-    @classmethod
-    def validators(cls, models: Sequence[Any], given: EvalSet, overrides: Overrides) -> list[Validator]:
-        return find_style(SINGLE_UPSCALER_STYLE).Model.validators(models, given, overrides)

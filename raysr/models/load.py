@@ -55,12 +55,12 @@ def load_model(
     Any other changes are refused, or else added to `overrides`.
     """
     device, changes = device or default_device(), dict(changes or {})
+    if str(Path.cwd()) not in sys.path:  # for the user's own networks and metrics
+        sys.path.append(str(Path.cwd()))
     if str(location).lower() == BICUBIC:
         _leave_over(changes, overrides, "bicubic has no arguments")
         return Bicubic(device)
     found = WeightsRef.find(stored_path(location)).choose(weights)
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
     strict = changes.pop("strict", True)
     if not isinstance(strict, bool):
         raise InputError(f"is true or false, not {strict!r}", key="strict")

@@ -132,8 +132,6 @@ def score(
     if sets and kind.flags and any(key.startswith("data.val") for key in overrides):
         raise InputError("`data.val` changes the run's own sets, and other sets are named. Leave out one.")
     for_sets = {flag: value for flag, value in flags.items() if kind.flags[flag] is None}
-    if str(Path.cwd()) not in sys.path:  # for the user's own metrics
-        sys.path.append(str(Path.cwd()))
     typed = references_in([overrides, *(each.section for each in sets)])  # these need no --trust
     for model in models:
         model.trusts = partial(_trusts, typed, model.trusts)

@@ -218,9 +218,9 @@ class SavedModel(ABC):
         ]
 
     @classmethod
-    @abstractmethod
     def validators(cls, models: Sequence[Any], given: EvalSet, overrides: Overrides) -> list[Validator]:
         """For each model of one table, the validator that its run would score it with on this set."""
+        raise models[0].refusal("score itself")
 
     @classmethod
     def shared_keys(
