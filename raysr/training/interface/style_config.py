@@ -14,7 +14,6 @@ from raysr.config.marks import Mark, marked
 from raysr.config.parts import Part
 from raysr.config.search import TuneConfig
 from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
-from raysr.config.user_code import is_reference
 from raysr.errors import InputError, suggest, under_key
 from raysr.metrics.catalog import DISTRIBUTION_METRICS, Direction, Metric
 from raysr.metrics.config import METRICS, ScoreConfig, check_score_name
@@ -234,11 +233,6 @@ class StyleConfig(Section):
         warmups = [gate.schedule.warmup for gate in gates if isinstance(gate, OptimizerConfig)]
         steps = (*warmups, *(gate.first_step for gate in gates))
         return max((step for step in steps if step <= self.train.total_steps), default=0)
-
-
-def may_continue(earlier: str, style: str) -> bool:
-    """A user's style may have been renamed, or moved from a notebook into a module."""
-    return earlier == style or (is_reference(earlier) and is_reference(style))
 
 
 def computes_with_own_code(config: StyleConfig) -> bool:
