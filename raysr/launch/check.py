@@ -14,10 +14,9 @@ from raysr.launch.opening.folder import ChangedFile, Opening, has_learned, new_r
 from raysr.launch.preflight import prepare
 from raysr.launch.stages import StageFolders
 from raysr.launch.stand_ins import rehearse_in_full, try_stages
-from raysr.models.load import default_device, load_content
-from raysr.records.folder import RunFolder, TrialFolder
+from raysr.models.load import default_device
+from raysr.records.folder import RunFolder
 from raysr.records.result import RunRecord
-from raysr.redaction import MASK
 from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath, near
 from raysr.sweep.plan import Plan
@@ -120,8 +119,6 @@ def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool, an
     costs: dict[str, Cost] = {}
     for trial, params in plan.items():
         rehearsal = rehearse_in_full(experiment, trial, params, device, scratch)
-        with experiment.locating_errors():
-            _check_loads(TrialFolder(scratch / trial).weights("last"))
         if not costs:
             yield from _describe(rehearsal, networks)
         costs[kind_of(params)] = Cost.of(rehearsal)
@@ -133,15 +130,6 @@ def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool, an
         yield f"sweep: {count} trials{repeats}, judged by {' and '.join(config.objectives())}{note}"
         if sweep.remaining:
             yield from describe_cost(sweep, costs, device)
-
-
-def _check_loads(weights: StoredPath) -> None:
-    """Only `check` tries this, since it can mean building the style once more."""
-    try:
-        load_content(weights.read(), weights)
-    except InputError as error:
-        if MASK not in str(error):  # a secret is never saved, and the run does not need it to be
-            raise InputError(f"its saved model would not load again: {error}", "style") from error
 
 
 def _describe(rehearsal: Rehearsal, networks: bool) -> Iterator[str]:

@@ -14,7 +14,7 @@ from raysr.launch.opening.defaults import as_begun
 from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.launch.opening.folder import Opening, open_record
 from raysr.launch.opening.repair import repair_weights
-from raysr.launch.preflight import DeviceFor, prepare
+from raysr.launch.preflight import DeviceFor, Tried, prepare
 from raysr.models.trust import remember_run
 from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
@@ -74,6 +74,8 @@ class Command:
     """The keys by which such a stage began, and still begins, from an earlier one's weights."""
     first_code: CodeFingerprint = field(default_factory=CodeFingerprint)
     """The user's code as it was when the command began, which a later stage may no longer find on disk."""
+    tried: Tried = field(default_factory=dict)
+    """The trials of all stages that were rehearsed before any stage trained."""
 
     def __post_init__(self) -> None:
         self.experiment.check_variables("output", "tracking")
@@ -145,7 +147,7 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
             opening.write(experiment)
             ready.inputs.write(folder)
             remember_run(experiment, opening.record.id)
-            driver = Driver(sweep, command.stop, ready.options)
+            driver = Driver(sweep, command.stop, ready.options, ready.tried)
             with (
                 _logging(folder, listeners) if sweep.remaining else nullcontext(),
                 _tracking(uri, driver, command) as trackers,

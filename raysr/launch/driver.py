@@ -5,9 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from raysr.errors import RunError
+from raysr.launch.preflight import Tried, tried_as
 from raysr.records.folder import RESULT_FILE, RunFolder
 from raysr.records.history import read_history
 from raysr.records.listener import Listener
@@ -31,10 +33,11 @@ class Driver:
 
     clock = staticmethod(time.monotonic)
 
-    def __init__(self, sweep: Sweep, stop: StopRequest, options: TrialOptions) -> None:
+    def __init__(self, sweep: Sweep, stop: StopRequest, options: TrialOptions, tried: Tried) -> None:
         self.sweep = sweep
         self.folder = sweep.experiment.run_folder
         self.options = options
+        self._tried = tried
         self.engine: Engine = lambda action: None
         self._listeners: Sequence[Listener] = ()
         self.stop = stop
@@ -127,6 +130,13 @@ class Driver:
     def _patience(self) -> Patience:
         """An outage is waited out, unless the run has failed already."""
         return QUICK if self.sweep.error else Patience(interrupted=lambda: bool(self.stop))
+
+    def options_for(self, job: ev.RunTrial) -> TrialOptions:
+        trial = self.sweep.experiment.for_trial(self.sweep.trials[job.trial].params)
+        found = self._tried.get(tried_as(job.trial, trial))
+        return replace(
+            self.options, round_after=job.round_after, rehearsed=found.rehearsed if found else None
+        )
 
     def stored_results(self, trial: TrialRecord) -> Iterator[dict[str, Any]]:
         """A trial's saved validations, as a scheduler sees them."""

@@ -1,7 +1,7 @@
 """Refusing bad data, weights, checkpoints and styles before a run's folder is written."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from raysr.config.composition import flatten
+from raysr.config.domains import signature
 from raysr.config.parts import paths_in
 from raysr.data.seeding import CPU
 from raysr.errors import InputError
@@ -16,7 +18,7 @@ from raysr.experiment.load import Experiment
 from raysr.launch.opening.changes import Inputs, compare_inputs
 from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.launch.opening.folder import Opening, has_learned
-from raysr.records.folder import FIRST_TRIAL, RunFolder, TrialFolder
+from raysr.records.folder import RunFolder, TrialFolder
 from raysr.records.result import RunRecord
 from raysr.records.scores import scored_alike
 from raysr.storage.paths import StoredPath, near
@@ -40,6 +42,27 @@ DeviceFor = Callable[[Experiment], torch.device]
 
 
 @dataclass(frozen=True)
+class Findings:
+    """What the one style that is built for a trial has shown."""
+
+    facts: dict[str, Any]
+    rehearsed: Choices | None
+    fingerprint: DataFingerprint | None = None
+    unfit_checkpoint: str | None = None
+    """Why it cannot go on from its checkpoint. That matters only if it has steps left."""
+
+
+Tried = dict[str, Findings]
+"""By `tried_as`."""
+
+
+def tried_as(name: str, trial: Experiment) -> str:
+    """Equal where one rehearsal holds for another. A stage is tried before its starting weights exist."""
+    values = flatten(trial.values)
+    return signature([name, {key: values[key] for key in values if not key.endswith(".weights")}])
+
+
+@dataclass(frozen=True)
 class Preparation:
     """All that a command needs to begin or continue a run. Nothing of it is written yet."""
 
@@ -47,6 +70,7 @@ class Preparation:
     opening: Opening
     inputs: Inputs
     options: TrialOptions
+    tried: Tried
 
 
 @dataclass(frozen=True)
@@ -54,37 +78,29 @@ class _Request:
     """What is asked of the one style that is built for each trial."""
 
     options: TrialOptions
-    rehearsing: bool = False
+    rehearsing: Collection[str] = ()
+    """The trials to rehearse, unless they have several workers, who must do that together."""
     restoring: bool = False
     """Whether to load the trial's own checkpoint."""
     comparing: bool = False
     """Whether to take the data's fingerprint. A trial whose files are gone is then left out."""
 
 
-@dataclass(frozen=True)
-class _Findings:
-    facts: dict[str, Any]
-    fingerprint: DataFingerprint | None
-    rehearsed: Choices | None
-    unfit_checkpoint: str | None
-    """Why it cannot go on from its checkpoint. That matters only if it has steps left."""
-
-
 def prepare(
     command: "Command", opening: Opening, *, finished: bool = False, rehearsing: bool = True
 ) -> Preparation:
-    """Builds each kind of trial once. A single run on one worker is rehearsed on that build.
+    """Builds each kind of trial once, unless it was tried ahead, and rehearses it on that build.
 
     A run that is known to be `finished` does not try its failed trials again.
     """
     experiment, run, record = command.experiment, command.options, opening.record
     folder = experiment.run_folder
     options = trial_options(record, folder, replace(run, resume_from=opening.resume_from))
-    may_train = not finished and (run.accept_changes or not record.included or not record.included[0].done)
-    alone = record.kind == "single" and experiment.config.resources.workers == 1
+    done = {trial.id for trial in record.included if trial.done and not run.accept_changes}
+    to_rehearse = opening.plan.keys() - done if rehearsing and not finished else ()
     # Callbacks from Python take no part, and need not be picklable for it.
-    plain = replace(options, run=replace(options.run, callbacks={}))
-    request = _Request(plain, rehearsing and alone and may_train, opening.changed or run.accept_changes)
+    plain = replace(options, run=replace(options.run, callbacks={}, sweep=command.sweep))
+    request = _Request(plain, to_rehearse, opening.changed or run.accept_changes)
     inputs, found = _compare(command, record, request)
     if inputs.changes:
         if not run.accept_changes:
@@ -97,19 +113,23 @@ def prepare(
     sweep = Sweep(experiment, record, opening.plan)
     if finished:
         sweep.remaining, record.status = {}, "finished"
-    if command.backend.has_data:
-        kinds = _kinds(sweep.remaining, RunFolder(folder))
+    kinds = _kinds(sweep.remaining, RunFolder(folder))
+    built = {trial: params for trial, params in sweep.remaining.items() if trial in kinds or trial in found}
+    keys = {trial: tried_as(trial, experiment.for_trial(params)) for trial, params in built.items()}
+    is_new = not RunFolder(folder).has_record and opening.resume_from is None
+    if is_new and all(key in command.tried for key in keys.values()):
+        found = {trial: command.tried[key] for trial, key in keys.items()}
+    elif command.backend.has_data:
         found |= _inspect_each(command, {t: kinds[t] for t in kinds if t not in found}, request)
-    remaining = {trial: found[trial] for trial in sweep.remaining if trial in found}
+    remaining = {trial: found[trial] for trial in keys if trial in found}
     _check_findings(experiment, remaining)
-    rehearsed = remaining[FIRST_TRIAL].rehearsed if FIRST_TRIAL in remaining else None
-    options = replace(options, code_edited=inputs.code.edited, rehearsed=rehearsed)
-    return Preparation(sweep, opening, inputs, options)
+    tried = {keys[trial]: each for trial, each in remaining.items()}
+    return Preparation(sweep, opening, inputs, replace(options, code_edited=inputs.code.edited), tried)
 
 
 def trial_options(record: RunRecord | None, folder: StoredPath, run: RunOptions) -> TrialOptions:
-    began_in_fp32 = record is not None and record.began_in_fp32
-    return TrialOptions(run, under_way=has_learned(record, folder), began_in_fp32=began_in_fp32)
+    cpu_precision = record.cpu_precision if record else None
+    return TrialOptions(run, under_way=has_learned(record, folder), cpu_precision=cpu_precision)
 
 
 def input_changes(command: "Command", record: RunRecord) -> list[str]:
@@ -117,9 +137,9 @@ def input_changes(command: "Command", record: RunRecord) -> list[str]:
     return _compare(command, record, _Request(TrialOptions()))[0].changes
 
 
-def _compare(command: "Command", record: RunRecord, request: _Request) -> tuple[Inputs, dict[str, _Findings]]:
+def _compare(command: "Command", record: RunRecord, request: _Request) -> tuple[Inputs, dict[str, Findings]]:
     experiment, first = command.experiment, command.first_code.files
-    found: dict[str, _Findings] = {}
+    found: dict[str, Findings] = {}
 
     def read(plan: Plan) -> dict[str, DataFingerprint]:
         found.update(_inspect_each(command, plan, replace(request, comparing=True)))
@@ -138,7 +158,7 @@ def _kinds(remaining: Plan, folder: RunFolder) -> Plan:
     return representative_trials(begun) | representative_trials(new)
 
 
-def _check_findings(experiment: Experiment, found: dict[str, _Findings]) -> None:
+def _check_findings(experiment: Experiment, found: dict[str, Findings]) -> None:
     config, every = experiment.config, list(found.values())
     for trial, each in found.items():
         if each.unfit_checkpoint:
@@ -148,38 +168,42 @@ def _check_findings(experiment: Experiment, found: dict[str, _Findings]) -> None
             raise experiment.locate(scored_unlike(trial, every[0].facts, each.facts))
 
 
-def _inspect_each(command: "Command", plan: Plan, request: _Request) -> dict[str, _Findings]:
+def _inspect_each(command: "Command", plan: Plan, request: _Request) -> dict[str, Findings]:
+    experiment = command.experiment
+    alone = (name for name in plan if experiment.for_trial(plan[name]).config.resources.workers == 1)
+    request = replace(request, rehearsing=[name for name in alone if name in request.rehearsing])
     errand = partial(_errand, plan=plan, request=request)
-    if command.backend.has_data and not (request.rehearsing and plan):
-        return errand(command.experiment, lambda _: CPU)
+    if command.backend.has_data and not request.rehearsing:
+        return errand(experiment, lambda _: CPU)
     return command.backend.run_errand(command, errand)
 
 
 def _errand(
     experiment: Experiment, device_for: DeviceFor, plan: Plan, request: _Request
-) -> dict[str, _Findings]:
+) -> dict[str, Findings]:
     found = {}
     for name, params in plan.items():
         trial = experiment.for_trial(params)
         if request.comparing and not all(Path(path).exists() for _, path in paths_in(trial.config)):
             continue
         with trial.locating_errors():
-            device = device_for(experiment) if request.rehearsing else CPU
+            device = device_for(trial) if name in request.rehearsing else CPU
             with configured_device(device, trial.config.train.deterministic):
-                found[name] = _inspect(trial, trial.run_folder / name, device, request)
+                found[name] = _inspect(trial, name, device, request)
         release_memory(device)
     return found
 
 
-def _inspect(trial: Experiment, folder: StoredPath, device: torch.device, request: _Request) -> _Findings:
+def _inspect(trial: Experiment, name: str, device: torch.device, request: _Request) -> Findings:
+    folder, rehearsing = trial.run_folder / name, name in request.rehearsing
     setup = TrialSetup.load(trial, World(device, alone=True), folder)
     try:
-        style = rehearse(setup, request.options).style if request.rehearsing else setup.build()
+        style = rehearse(setup, request.options).style if rehearsing else setup.build()
     except Exception as error:
-        if isinstance(error, InputError) or not request.rehearsing:
+        if not rehearsing or (isinstance(error, InputError) and not request.options.run.sweep):
             raise
-        # The trial will meet this failure again, and then it is recorded.
-        return _inspect(trial, folder, CPU, replace(request, rehearsing=False))
+        # The trial will meet this failure again, and then it is recorded. A sweep's other trials can go on.
+        return _inspect(trial, name, CPU, replace(request, rehearsing=()))
     fingerprint = DataFingerprint.of(style, setup.data) if request.comparing else None
     unfit_checkpoint = None
     try:
@@ -190,5 +214,4 @@ def _inspect(trial: Experiment, folder: StoredPath, device: torch.device, reques
             Checkpointer(style).try_to_restore()
     except InputError as error:
         unfit_checkpoint = str(trial.locate(error))
-    rehearsed = setup.choices if request.rehearsing else None
-    return _Findings(style.all_facts, fingerprint, rehearsed, unfit_checkpoint)
+    return Findings(style.all_facts, setup.choices if rehearsing else None, fingerprint, unfit_checkpoint)

@@ -11,7 +11,7 @@ import torch
 from raysr.config.stages import Stage, StageFile
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
-from raysr.launch.preflight import DeviceFor, trial_options
+from raysr.launch.preflight import DeviceFor, Findings, Tried, trial_options, tried_as
 from raysr.launch.stages import as_trained
 from raysr.records.result import RunRecord
 from raysr.redaction import redact_values
@@ -35,18 +35,23 @@ TryStage = Callable[[Stage, StageFile, Plan, StoredPath], Iterable[str]]
 """Calls `rehearse_in_full` for each trial of the plan with this scratch folder, and gives lines to print."""
 
 
-def rehearse_ahead(whole: Experiment, device_for: DeviceFor, finished: Winners, sweep: bool) -> None:
+def rehearse_ahead(whole: Experiment, device_for: DeviceFor, finished: Winners, sweep: bool) -> Tried:
     """Rehearses each stage that has yet to train."""
+    tried: Tried = {}
 
     def try_stage(stage: Stage, file: StageFile, plan: Plan, scratch: StoredPath) -> Iterable[str]:
         experiment = whole.experiment_of(file)
         with experiment.locating_errors():
             device = device_for(experiment)
         for trial, params in plan.items():
-            rehearse_in_full(experiment, trial, params, device, scratch)
+            rehearsal = rehearse_in_full(experiment, trial, params, device, scratch)
+            key = tried_as(trial, experiment.for_trial(params))
+            tried[key] = Findings(rehearsal.style.all_facts, rehearsal.choices)
+            del rehearsal  # so that two trials' networks need not fit at once
         return ()
 
     list(try_stages(whole, finished, try_stage, sweep=sweep))
+    return tried
 
 
 def rehearse_in_full(

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from raysr.config.sections import ResourcesConfig
-from raysr.errors import RunError
 from raysr.sweep.events import Action, CheckPlacement, GroupEnded, KillGroup, RetireGroup, StartGroup
-from raysr.sweep.resources import Allocation
+from raysr.sweep.resources import Allocation, no_room
 
 log = logging.getLogger(__name__)
 
@@ -141,15 +140,11 @@ class Pool:
             return
         for group in unready:
             group.placed_at = None
-        asked, limit = unready[0].allocation, self._settings.max_wait
-        need = f"{asked.workers} worker(s) x ({asked.cpus:g} CPUs, {asked.gpus:g} GPUs)"
+        need, limit = unready[0].allocation, self._settings.max_wait
         minutes = int((now - self._all_ready_at) / 60 / _REMINDER_MINUTES) * _REMINDER_MINUTES
         log.warning(
             f"waiting for nodes{f' for {minutes} minutes' if minutes else ''}: "
             f"{len(unready)} of {len(self._groups)} trial(s) have no room for {need}"
         )
         if now - self._any_ready_at > limit:
-            raise RunError(
-                f"no node had room for {need} within resources.max_wait, {limit:g} s. Look at `ray status` "
-                "and your cloud's quota, then run the same command again to continue."
-            )
+            raise no_room(need, limit)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from raysr.errors import InputError
+from raysr.errors import InputError, RunError
 
 if TYPE_CHECKING:  # Ray's small helper processes import this module, and must not import torch
     from raysr.config.sections import ResourcesConfig
@@ -37,6 +37,16 @@ class Allocation:
     def bundle(self) -> dict[str, float]:
         """One worker's resources, under Ray's names."""
         return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
+
+    def __str__(self) -> str:
+        return f"{self.workers} worker(s) x ({self.cpus:g} CPUs, {self.gpus:g} GPUs)"
+
+
+def no_room(need: Allocation, max_wait: float) -> RunError:
+    return RunError(
+        f"no node had room for {need} within resources.max_wait, {max_wait:g} s. Look at `ray status` "
+        "and your cloud's quota, then run the same command again to continue."
+    )
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,7 @@ def allocate(
     if fitting < asked.workers:
         has = " + ".join(f"{n.count} x ({n.cpus:g} CPUs, {n.gpus:g} GPUs)" for n in nodes)
         raise InputError(
-            f"a trial needs {asked.workers} worker(s) x ({cpus:g} CPUs, {gpus:g} GPUs), that is "
+            f"a trial needs {Allocation(asked.workers, cpus, gpus)}, that is "
             f"{asked.workers * cpus:g} CPUs and {asked.workers * gpus:g} GPUs. Available are {has}, where "
             f"{fitting} such worker(s) fit. Ask for less, or use a larger cluster.",
             key="resources",

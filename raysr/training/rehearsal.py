@@ -17,7 +17,6 @@ from raysr.config.fields import sections_in
 from raysr.config.gates import gates_in
 from raysr.config.parts import Part
 from raysr.errors import InputError
-from raysr.records.reports import Report
 from raysr.storage.paths import StoredPath
 from raysr.training.auto.memory_format import fixed_format, read_format_seconds
 from raysr.training.auto.precision import LEAST_WORK_FOR_BF16, kept_precision, layer_work
@@ -29,11 +28,11 @@ from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.components import Interruption
 from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.style import Style, computes_with_own_code
-from raysr.training.loop import Verdict, draw, take_step
+from raysr.training.loop import draw, take_step
 from raysr.training.options import TrialOptions
 from raysr.training.probing import note_first_calls
 from raysr.training.progress import Progress
-from raysr.training.setup import TrialSetup
+from raysr.training.setup import Choices, TrialSetup
 from raysr.training.state import snapshot
 from raysr.training.style_checks import check_model, check_scores, check_training
 
@@ -52,6 +51,7 @@ class Rehearsal:
     """The style that was tried, and what was measured of it."""
 
     style: Style[Any]
+    choices: Choices
     samples: int
     """In its training data."""
     step_seconds: float
@@ -73,7 +73,7 @@ def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | Non
     choices.precision = _choose_precision(setup, options)
     format_seconds = _time_other_format(setup, taken[-1])
     deadline = _Deadline()
-    style = replace(setup, folder=scratch or setup.folder).build(deadline)
+    style = replace(setup, folder=scratch or setup.folder).build(deadline.has_passed)
     choices.first_calls = note_first_calls(style.components)
     with closing(setup.stream(position=0, loaders=0)) as batches:
         check_training(style, taken, batches, under_way=options.under_way)
@@ -85,7 +85,7 @@ def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | Non
             choices.loaders = timed_loaders(style, taken[-1], setup.data, batches)
     check_scores(style)
     if setup.world.is_chief:
-        check_model(style)
+        check_model(style, under_way=options.under_way)
         draw(style, 0)
     checkpointer = Checkpointer(style, first_calls=choices.first_calls)
     checkpointer.rehearse()
@@ -101,14 +101,14 @@ def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | Non
     if setup.world.any(not repeats):
         _report_unsaved_state(style, under_way=options.under_way)
     if scratch is None:
-        return Rehearsal(style, len(setup.data), step_seconds)
+        return Rehearsal(style, choices, len(setup.data), step_seconds)
     Callbacks(style)
     validation_seconds = _validation_seconds(style, deadline)
     began = clock()
     with checkpointer.writer:
-        checkpointer.write_pictures(1, draw(style, 1), deadline.send)
-        checkpointer.save(Progress(), deadline.send)
-    return Rehearsal(style, len(setup.data), step_seconds, validation_seconds + clock() - began)
+        checkpointer.write_pictures(1, draw(style, 1), lambda _: None)
+        checkpointer.save(Progress(), lambda _: None)
+    return Rehearsal(style, choices, len(setup.data), step_seconds, validation_seconds + clock() - began)
 
 
 def _warn_about_late_gates(setup: TrialSetup) -> None:
@@ -129,8 +129,10 @@ def _choose_precision(setup: TrialSetup, options: TrialOptions) -> str | None:
         return None
     if kept := kept_precision(setup.folder, world):
         return kept
-    if world.device.type != "cpu" or options.began_in_fp32 or computes_with_own_code(config):
+    if world.device.type != "cpu":
         return None
+    if options.cpu_precision or computes_with_own_code(config):
+        return options.cpu_precision
     if world.any(not is_native("bf16", world.device)):
         return None
     style, step = _build_with(setup, precision="bf16"), setup.busiest_steps()[-1]
@@ -203,18 +205,12 @@ def _outcome(style: Style[Any]) -> Tensor:
 
 
 class _Deadline:
-    """A channel to nobody, which interrupts a validation that takes too long."""
+    """Interrupts a validation that takes too long."""
 
     at = math.inf
 
-    def send(self, report: Report) -> None:
-        return None
-
-    def interrupted(self) -> bool:
+    def has_passed(self) -> bool:
         return clock() > self.at
-
-    def verdict(self) -> Verdict:
-        return "continue"
 
 
 def _validation_seconds(style: Style[Any], deadline: _Deadline) -> float:

@@ -1,7 +1,7 @@
 """A trial's data, and all else that its style is built from."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,7 +20,6 @@ from raysr.training.device.precision import device_name, release_memory
 from raysr.training.device.world import World
 from raysr.training.interface.components import Components
 from raysr.training.interface.style import Style, StyleConfig
-from raysr.training.loop import Channel
 from raysr.training.style_checks import check_attributes
 from raysr.weights.probe import Call
 
@@ -88,7 +87,7 @@ class TrialSetup:
         choices = Choices(machine, fixed_format(config, world.device.type) or "channels_last")
         return cls(experiment.in_steps(steps_per_epoch), data, steps_per_epoch, world, folder, choices)
 
-    def build(self, channel: Channel | None = None) -> Style[Any]:
+    def build(self, interrupted: Callable[[], bool] = lambda: False) -> Style[Any]:
         config = self.experiment.config
         release_memory(self.world.device)  # that of the rehearsal
         components = Components(
@@ -98,7 +97,7 @@ class TrialSetup:
             steps_per_epoch=self.steps_per_epoch,
             memory_format=self.choices.memory_format,
             precision=self.choices.precision,
-            interrupted=channel.interrupted if channel else lambda: False,
+            interrupted=interrupted,
         )
         seed_everything(self.world.device, config.seed, "build")
         with _reporting_all_sets(self.experiment):

@@ -14,8 +14,12 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
+from raysr.data.seeding import CPU
 from raysr.errors import InputError
+from raysr.records.card import ModelCard
+from raysr.records.folder import TrialFolder
 from raysr.records.scores import ScoreKey
+from raysr.redaction import MASK
 from raysr.training.checkpoint.card import describe
 from raysr.training.device.world import World
 from raysr.training.interface.components import Components
@@ -265,7 +269,7 @@ def check_scores(style: Style[Any]) -> None:
                 )
 
 
-def check_model(style: Style[Any]) -> None:
+def check_model(style: Style[Any], *, under_way: bool) -> None:
     name, saved = type(style).__name__, style.saved_model()
     if not (isinstance(saved, tuple) and isinstance(saved[0], nn.Module) and isinstance(saved[-1], dict)):
         raise _mistake(f"{name}.saved_model must return a module and a dict, such as (network, {{}}).")
@@ -276,8 +280,17 @@ def check_model(style: Style[Any]) -> None:
                 f"{name}.saved_model gives '{key}' itself, but its moving average is what is scored. "
                 f"Give self.components.scored('{key}')."
             )
-    model = style.Model(describe(style, module, values), style.components.folder, type(style))
-    model.module, model.device = module, style.components.device
+    file = TrialFolder(style.components.folder).weights("last")
+    model = style.Model(ModelCard.parse(describe(style, module, values).as_text(), file), file, type(style))
+    try:
+        model.load(style.components.scored_state(module), CPU)
+    except InputError as error:
+        if MASK not in str(error):  # a secret is never saved, and the run does not need it to be
+            problem = f"its saved model would not load again: {error}"
+            if not under_way:
+                raise _mistake(problem) from error
+            log.warning("%s", problem)
+        model.module, model.device = module, style.components.device
     _check_signature(model, name)
 
 

@@ -40,7 +40,7 @@ def run_trial(
             setup.choices = options.rehearsed
         else:
             rehearse(setup, options)
-        style = setup.build(channel)
+        style = setup.build(channel.interrupted)
         changes = (
             compare_or_record(experiment, DataFingerprint.of(style, setup.data)) if world.is_chief else []
         )

@@ -2,6 +2,8 @@
 
 import os
 import platform
+import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -10,7 +12,7 @@ import torch
 
 import raysr
 from raysr.launch.backends.cluster.backend import RayBackend
-from raysr.launch.command import Command
+from raysr.launch.command import Command, open_driver
 from raysr.system import allocator
 from raysr.training.device.precision import restoring_settings
 from tests.harness import experiment_from, write_experiment
@@ -32,7 +34,12 @@ class Counted(Line):
     def __init__(self, config, components, data):
         super().__init__(config, components, data)
         with Path(os.environ["BUILDS_FILE"]).open("a") as file:
-            file.write("built\n")
+            file.write(f"{'loaded' if data is None else components.folder.name} {components.world.rank}\n")
+
+
+class Hanging(Line):
+    def step(self, step, batches):
+        time.sleep(600)
 
 
 class WithoutBatches(Line):
@@ -56,14 +63,56 @@ def only_for_small_images(output, target):
     assert output.shape[-1] < 0, "this image is too large"
 
 
+@pytest.fixture
+def builds(raysr_command, tmp_path, monkeypatch):
+    """Runs a command, and counts by `<trial> <rank>` how often the style is built. Loading has no trial."""
+    counted = tmp_path / "builds.txt"
+    monkeypatch.setenv("BUILDS_FILE", str(counted))
+
+    def run(command, values, *arguments):
+        counted.write_text("")
+        file = write_experiment(tmp_path, LINE | values | {"style": f"{__name__}:Counted"})
+        raysr_command(command, file, "tracking=false", *arguments)
+        return Counter(counted.read_text().splitlines())
+
+    return run
+
+
 @pytest.mark.parametrize("where", [["--local"], pytest.param([], marks=pytest.mark.services)])
-def test_a_start_builds_a_style_twice(raysr_command, tmp_path, monkeypatch, where):
-    builds, file = tmp_path / "builds.txt", write_experiment(tmp_path, LINE)
-    monkeypatch.setenv("BUILDS_FILE", str(builds))
+def test_a_start_builds_a_style_twice(builds, where):
     for changes in (["train.steps=2"], ["train.steps=4", "--accept-changes"]):
-        builds.write_text("")
-        raysr_command("train", file, f"style={__name__}:Counted", "tracking=false", *where, *changes)
-        assert builds.read_text().count("built") == 2
+        assert builds("train", {}, *where, *changes) == {"t001 0": 2, "loaded 0": 1}
+
+
+@pytest.mark.parametrize("where", [["--local"], pytest.param([], marks=pytest.mark.services)])
+def test_a_sweep_builds_each_trial_twice(builds, where):
+    space = {"optimizer.lr": {"grid": [0.1, 0.2]}, "train.batch_size": {"grid": [4, 8]}}
+    expected = {f"t00{number} 0": 2 for number in (1, 2, 3, 4)} | {"loaded 0": 4}
+    for changes in (["train.steps=2"], ["train.steps=4", "--accept-changes"]):
+        assert builds("tune", {"tune": {"space": space, "scheduler": "none"}}, *where, *changes) == expected
+
+
+@pytest.mark.parametrize("where", [["--local"], pytest.param([], marks=pytest.mark.services)])
+def test_each_stage_is_built_twice(builds, where):
+    search = {"tune": {"space": {"train.batch_size": {"grid": [4, 8]}}, "scheduler": "none"}}
+    counts = builds("tune", {"stages": {"first": {}, "second": {}, "search": search}}, *where)
+    assert counts == {"t001 0": 3 * 2, "t002 0": 2, "loaded 0": 4}
+
+
+@pytest.mark.services
+def test_each_of_several_workers_builds_twice(builds):
+    counts = builds("train", {"resources": {"workers": 2, "cpus_per_worker": 1}})
+    # The command builds one of its own, to refuse bad images and weights before it writes the folder.
+    assert counts == {"t001 0": 1 + 2, "t001 1": 2, "loaded 0": 1}
+
+
+def test_a_rehearsal_that_hangs_in_the_command_is_ended_and_named(tmp_path):
+    keys = {"style": f"{__name__}:Hanging", "resources": {"gpus_per_worker": 0, "max_stall": 1}}
+    experiment, backend = experiment_from(tmp_path, LINE | keys, "tracking=false"), RayBackend()
+    backend.connection.is_embedded = backend.has_data = True  # also if another test has started Ray
+    with pytest.raises(raysr.RunError, match=r"made no progress .* at .*test_rehearsal\.py"):
+        open_driver(Command(experiment, backend, listeners=())).__enter__()
+    assert not experiment.run_folder.local.exists()
 
 
 @pytest.mark.parametrize("where", [["--local"], pytest.param([], marks=pytest.mark.services)])

@@ -337,7 +337,9 @@ def test_a_run_under_way_goes_on_with_state_that_is_not_saved(mine, capsys):
     assert "gives another result" in capsys.readouterr().out
 
 
-def test_check_loads_the_saved_model_again(mine, raysr_command, tmp_path):
+@pytest.mark.parametrize("command", [["check"], ["train", "--local"]])
+def test_the_saved_model_is_loaded_again_beforehand(mine, raysr_command, tmp_path, command):
     mine(also(lambda self, data: len(data)))
-    said = raysr_command("check", tmp_path / "experiment.yml", f"style={__name__}:Mine", status=2).err
+    said = raysr_command(*command, tmp_path / "experiment.yml", f"style={__name__}:Mine", status=2).err
+    assert not (tmp_path / "runs").exists()
     assert "is built with None as its data, and that failed (TypeError" in said

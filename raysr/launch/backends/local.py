@@ -112,7 +112,7 @@ class _Worker:
         driver = self._driver
         world = World(self._backend.take_device(job.experiment))
         try:
-            options = replace(driver.options, round_after=job.round_after)
+            options = driver.options_for(job)
             status = run_trial(job.experiment, driver.folder / job.trial, world, channel, options)
         except Exception as error:
             failure = describe_failure(error)

@@ -4,7 +4,11 @@ import logging
 import math
 import os
 import pickle
-from collections.abc import Callable, Collection
+import signal
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +26,7 @@ from raysr.launch.backends.cluster.session import Connection
 from raysr.launch.backends.cluster.worker_pool import pickled_definitions
 from raysr.launch.command import Command, Errand, T
 from raysr.sweep.plan import Plan
-from raysr.sweep.resources import Allocation, capacity_for
+from raysr.sweep.resources import Allocation, capacity_for, no_room
 from raysr.sweep.schedulers import checked_plan
 from raysr.sweep.watchdog import Watchdog
 from raysr.system.allocator import return_freed_memory
@@ -43,7 +47,8 @@ def run_errand(connection: Connection, command: Command, errand: Errand[T], fini
     # The driver must not use a GPU, since a process keeps some of its memory for good.
     # Several stages need Ray on a CPU too, which tells whether each one's workers fit.
     if connection.is_embedded and on_cpu and len(experiment.stages) == 1:
-        outcome = errand(experiment, lambda _: torch.device("cpu"))
+        with _ending_a_stall(experiment.config.resources.max_stall):
+            outcome = errand(experiment, lambda _: torch.device("cpu"))
         return_freed_memory()  # or the driver would hold a step's activations for the whole run
         return outcome
     with (
@@ -59,6 +64,42 @@ def run_errand(connection: Connection, command: Command, errand: Errand[T], fini
         devices = {name: torch.device("cuda:0" if each.gpus else "cpu") for name, each in workers.items()}
         largest = max(workers.values(), key=lambda worker: (worker.gpus, worker.cpus))
         return _run_on(largest, experiment, lambda whole: errand(whole, lambda stage: devices[stage.name]))
+
+
+class _Stalled(BaseException):
+    """No `Exception`, so that neither a check nor the user's code takes it for a failure of its own."""
+
+
+@contextmanager
+def _ending_a_stall(max_stall: float) -> Iterator[None]:
+    """Interrupts the block by a signal, which only the main thread can be sent."""
+    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "pthread_kill"):
+        yield
+        return
+    watch, watched, ended, stalls = ThreadWatch(), threading.get_ident(), threading.Event(), list[str]()
+
+    def look() -> None:
+        watchdog, seconds = Watchdog(1, max_stall), min(max_stall / 4, _SECONDS_BETWEEN_LOOKS)
+        while not ended.wait(seconds):
+            watchdog.hear(0, watch.look())
+            if stall := watchdog.wait(seconds):
+                stalls.append(f"the check of the run {stall}")
+                return signal.pthread_kill(watched, signal.SIGUSR2)
+
+    def interrupt(*_: object) -> None:
+        if stalls and not ended.is_set():
+            raise _Stalled
+
+    before, thread = signal.signal(signal.SIGUSR2, interrupt), threading.Thread(target=look, daemon=True)
+    thread.start()
+    try:
+        yield
+    except _Stalled:
+        raise RunError(stalls[0]) from None
+    finally:
+        ended.set()
+        thread.join()
+        signal.signal(signal.SIGUSR2, before)
 
 
 def _worker_for(stage: Experiment, plan: Plan, *, embedded: bool) -> Allocation:
@@ -89,15 +130,12 @@ def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], 
 
 
 def _wait_for_room(actor: Any, worker: Allocation, max_wait: float) -> None:
-    need, ready = f"1 worker x ({worker.cpus:g} CPUs, {worker.gpus:g} GPUs)", actor.ready.remote()
+    need, ready = replace(worker, workers=1), actor.ready.remote()
     if ray.wait([ready], timeout=min(max_wait, _SECONDS_TO_START))[0]:
         return
     log.warning("waiting for nodes: the check of the run needs room for %s", need)
     if not ray.wait([ready], timeout=max(max_wait - _SECONDS_TO_START, 0))[0]:
-        raise RunError(
-            f"no node had room for {need} within resources.max_wait, {max_wait:g} s. Look at `ray status` "
-            "and your cloud's quota, then run the same command again."
-        )
+        raise no_room(need, max_wait)
 
 
 def _watched(actor: Any, outcome: Any, max_stall: float) -> Any:

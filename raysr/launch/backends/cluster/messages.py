@@ -28,8 +28,6 @@ class Job:
     """None where Ray runs inside the command, whose files the workers then see."""
     trial_id: str
     waits_for_verdicts: bool
-    round_after: int | None
-    """In a sweep in rounds: pause at the end of the round that follows this step."""
     heartbeat_seconds: float
     options: bytes
     """The pickled `TrialOptions`, whose callbacks may need the definitions."""

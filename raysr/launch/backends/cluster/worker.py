@@ -8,7 +8,6 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import ray
@@ -147,8 +146,7 @@ def _run(channel: _JobChannel, world: World, *, first: bool) -> None:
             raise _UnfitNode(*lack)
         if first:  # later edits do not reach this process, which has imported the code
             check_same_modules(experiment)
-        options = replace(pickle.loads(job.options), round_after=job.round_after)
-        status = run_trial(experiment, folder, world, channel, options)
+        status = run_trial(experiment, folder, world, channel, pickle.loads(job.options))
     release_memory(world.device)  # before the driver may give the GPU's other shares more to do
     world.any(False)  # the trial has ended only when every rank is through
     if world.is_chief:

@@ -57,7 +57,7 @@ class WorkerPool:
         self._scratch = scratch
         self._marker = marker
         self._definitions = pickled_definitions(driver.sweep.experiment)
-        self._options = pickled(driver.options, names=driver.options.run.callbacks)
+        pickled(driver.options, names=driver.options.run.callbacks)  # refused before any worker starts
         self._groups: dict[int, WorkerGroup] = {}
         self._room = ClusterRoom()
         self._ready: set[int] = set()
@@ -93,9 +93,8 @@ class WorkerPool:
             marker=self._marker,
             trial_id=order.trial,
             waits_for_verdicts=order.waits_for_verdicts,
-            round_after=order.round_after,
             heartbeat_seconds=min(_HEARTBEAT_SECONDS, order.experiment.config.resources.max_stall / 5),
-            options=self._options,
+            options=cloudpickle.dumps(self._driver.options_for(order)),
         )
 
     @contextmanager
