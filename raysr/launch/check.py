@@ -8,7 +8,7 @@ from raysr.config.stages import Stage, StageFile
 from raysr.errors import InputError, under_key
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.local import LocalBackend
-from raysr.launch.command import Command, check_folder
+from raysr.launch.command import Command
 from raysr.launch.estimate import Cost, describe_cost, kind_of
 from raysr.launch.opening.folder import ChangedFile, Opening, has_learned, new_record
 from raysr.launch.preflight import prepare
@@ -39,14 +39,12 @@ def check_experiment(
         check_writable(experiment.run_folder, folder=True)
     command = Command(experiment, LocalBackend(), RunOptions(accept_changes=accept_changes), listeners=())
     whole = command.experiment  # under the defaults that a stored run began with
-    with whole.locating_errors():
-        check_folder(whole)
+    folders = StageFolders(command)
     if any(map(_began_without_its_sweep, whole.each_stage)):
         log.warning("%s began with `raysr train`, so `raysr tune` would be refused.", near(whole.run_folder))
         command.options = replace(command.options, sweep=False)
-    folders = StageFolders(command) if whole.has_stages else None
     try:
-        finished, anew = folders.finished() if folders else {}, False
+        finished, anew = folders.finished(), False
     except InputError as error:
         if accept_changes:
             raise
@@ -54,15 +52,12 @@ def check_experiment(
         finished, anew = {}, True
 
     def try_stage(stage: Stage, file: StageFile, plan: Plan, scratch: StoredPath) -> Iterator[str]:
-        if folders is None:
-            yield from _check(command, plan, scratch, networks, anew)
-        else:
+        if stage.name:
             yield " ".join([f"stage '{stage.name}':", *file.notes])
-            for line in _check(folders.command_for(stage, file), plan, scratch, networks, anew):
-                yield f"  {line}"
+        for line in _check(folders.command_for(stage, file), plan, scratch, networks, anew):
+            yield f"  {line}" if stage.name else line
 
     for stage in (stage for stage in whole.stages.values() if stage.name in finished):
-        assert folders is not None
         with whole.naming_stage(stage.name):
             _prepare(folders.command_for(stage, whole.compose(stage, finished)), finished=True)
         yield f"stage '{stage.name}': It has finished."

@@ -168,12 +168,7 @@ def check_folder(experiment: Experiment) -> None:
             "or an absolute path on a disk that all nodes share.",
             key="output",
         )
-    if experiment.has_stages:
-        return check_vacant(folder, experiment.stages)
-    if RunFolder(folder).has_stages:
-        message = f"{folder} holds a run in stages, and this file has none. Give it another `name`."
-        raise InputError(message, key="name")
-    check_vacant(folder)
+    check_vacant(folder, experiment.stages)
 
 
 @contextmanager

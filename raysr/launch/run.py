@@ -68,7 +68,7 @@ def _run_in_own_folders(command: Command) -> Run:
         if len(waiting) > 1:  # the next one to train checks itself
             log.info("Checking the stages %s before any trains.", ", ".join(stage.name for stage in waiting))
             errand = partial(rehearse_ahead, finished=finished, sweep=command.sweep)
-            command.backend.run_errand(command, errand, finished)
+            command.tried.update(command.backend.run_errand(command, errand, finished))
         if not continuing:  # only now, so that bad input leaves no folder behind
             with experiment.locating_errors():
                 held.enter_context(locked(folder, command.stop.ask))
