@@ -102,7 +102,6 @@ def result_from_1(content: Content) -> Content:
     content = _with_unclamped_cosine(content) if content.get("style") == "graph" else content
     return with_todays_facts(content) | {
         "rank_by": "best",
-        "began_in_fp32": fp32 or content.get("began_in_fp32", False),
         "cpu_precision": "fp32" if fp32 or content.get("began_in_fp32") else None,
     }
 

@@ -213,7 +213,6 @@ class RunRecord(BaseModel):
     seconds: float = 0
     round_step: int = 0
     """The last step at which a sweep in rounds compared its trials."""
-    began_in_fp32: bool = False
     cpu_precision: str | None = None
     """What `train.precision: auto` means on a CPU for all its trials. None lets each find that."""
     trials: list[TrialRecord] = []

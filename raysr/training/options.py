@@ -34,7 +34,6 @@ class TrialOptions:
     """In a sweep in rounds: pause at the end of the round that follows this step."""
     under_way: bool = False
     """Whether any trial of the run has saved. Some mistakes of a style then only draw a note."""
-    began_in_fp32: bool = False
     cpu_precision: str | None = None
     """What `train.precision: auto` means on a CPU for the whole run. None lets each trial find that."""
     code_edited: bool = False
