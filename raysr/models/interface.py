@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, overload
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -95,6 +95,40 @@ def evaluate(
         return as_json_value(evaluate_models(models, options, changes))
 
 
+@overload
+def upscale(
+    model: Model,
+    source: np.ndarray,
+    destination: None = None,
+    *,
+    scale: float | None = None,
+    size: Size | None = None,
+    tile: int | None = None,
+    ensemble: bool = False,
+    trust: Trust = (),
+    weights: str | int | None = None,
+) -> np.ndarray: ...
+
+
+@overload
+def upscale(
+    model: Model,
+    source: Location | np.ndarray,
+    destination: Location,
+    *,
+    scale: float | None = None,
+    size: Size | None = None,
+    tile: int | None = None,
+    ensemble: bool = False,
+    codec: str | None = None,
+    crf: int | None = None,
+    overwrite: bool = False,
+    skip_existing: bool = False,
+    trust: Trust = (),
+    weights: str | int | None = None,
+) -> list[str]: ...
+
+
 def upscale(
     model: Model,
     source: Location | np.ndarray,
@@ -110,8 +144,8 @@ def upscale(
     skip_existing: bool = False,
     trust: Trust = (),
     weights: str | int | None = None,
-) -> Any:
-    """Do what `raysr upscale` does, and give a list of the paths that were written.
+) -> np.ndarray | list[str]:
+    """Do what `raysr upscale` does, and give the paths that were written.
 
     `source` can be a NumPy image too: HW or HWC, of uint8, uint16 or floats in [0, 1]. Without a
     `destination` the result is then such an array.
