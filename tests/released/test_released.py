@@ -10,6 +10,7 @@ from tests.released import scenarios as first
 from tests.released.second import scenarios as second
 
 EXACT = ("params", "lineage")
+GONE = ("feature_distance",)  # keys that the changelog removes; only a null may be missing
 
 
 def differences(seen, expected, arrays, path, exact=False):
@@ -26,7 +27,7 @@ def differences(seen, expected, arrays, path, exact=False):
         for key, value in expected.items():
             if key in seen:
                 yield from differences(seen[key], value, arrays, f"{path}/{key}", exact or key in EXACT)
-            else:
+            elif key not in GONE or value is not None:
                 yield f"{path}: lacks {key}"
     elif isinstance(expected, list) and isinstance(seen, list) and len(seen) == len(expected):
         for index, pair in enumerate(zip(seen, expected, strict=True)):
