@@ -28,7 +28,8 @@ from raysr.records.stages import ONLY_STAGE
 from raysr.redaction import hide_secrets_in, is_secret, redact_values
 from raysr.storage.paths import StoredPath
 from raysr.styles.catalog import DEFAULT_STYLE, find_style, style_name
-from raysr.training.interface.style import Style, StyleConfig
+from raysr.training.interface.style import Style
+from raysr.training.interface.style_config import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from raysr.config.schema import REFERENCE, Schema, SchemaWriter, any_of, in_any_case, nullable, with_key
 from raysr.config.stages import OF_THE_WHOLE_RUN, StageKeys
 from raysr.styles.catalog import DEFAULT_STYLE, STYLES, find_style
-from raysr.training.interface.style import StyleConfig
+from raysr.training.interface.style_config import StyleConfig
 
 SCHEMA_FILE = "raysr.schema.json"
 

@@ -12,7 +12,7 @@ from raysr.redaction import redact
 from raysr.storage.paths import StoredPath, near
 
 if TYPE_CHECKING:
-    from raysr.training.interface.style import StyleConfig
+    from raysr.training.interface.style_config import StyleConfig
 
 ARTIFACT_FOLDER = "mlflow-artifacts"
 _SERVERS = ("http", "https", "databricks")

@@ -27,7 +27,8 @@ from raysr.training.device.precision import is_native
 from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.components import Interruption
 from raysr.training.interface.scores import as_scores, scoring
-from raysr.training.interface.style import Style, computes_with_own_code
+from raysr.training.interface.style import Style
+from raysr.training.interface.style_config import computes_with_own_code
 from raysr.training.loop import draw, take_step
 from raysr.training.options import TrialOptions
 from raysr.training.probing import note_first_calls

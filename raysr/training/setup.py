@@ -19,7 +19,8 @@ from raysr.training.auto.memory_format import fixed_format
 from raysr.training.device.precision import device_name, release_memory
 from raysr.training.device.world import World
 from raysr.training.interface.components import Components
-from raysr.training.interface.style import Style, StyleConfig
+from raysr.training.interface.style import Style
+from raysr.training.interface.style_config import StyleConfig
 from raysr.training.style_checks import check_attributes
 from raysr.weights.probe import Call
 

@@ -5,7 +5,7 @@ import json
 from raysr.records.folder import TrialFolder
 from raysr.records.formats import LAYOUT
 from raysr.storage.paths import StoredPath
-from raysr.training.interface.style import StyleConfig, computes_with_own_code
+from raysr.training.interface.style_config import StyleConfig, computes_with_own_code
 
 
 def fixed_format(config: StyleConfig, device_type: str) -> str | None:

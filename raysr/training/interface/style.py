@@ -18,10 +18,8 @@ from raysr.training.interface.added_metrics import AddedMetric
 from raysr.training.interface.components import Components
 from raysr.training.interface.pictures import is_image
 from raysr.training.interface.saved_model import SavedModel
-from raysr.training.interface.style_config import StyleConfig, computes_with_own_code
+from raysr.training.interface.style_config import StyleConfig
 from raysr.training.interface.style_model import StyleModel
-
-__all__ = ["ConfigT", "Style", "StyleConfig", "computes_with_own_code"]  # re-exported
 
 _ADVERSARY = re.compile(r"discriminator|critic", re.I)
 
