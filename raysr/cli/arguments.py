@@ -42,6 +42,13 @@ Trust = Annotated[
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace outputs that exist, but never an input or a run's file.")
 ]
+Address = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT",
+        help="Spread the work over a Ray cluster: its head's address, or `auto`. Default: this machine.",
+    ),
+]
 AcceptChanges = Annotated[
     bool, typer.Option("--accept-changes", help="Continue although the file has changed since the run began.")
 ]

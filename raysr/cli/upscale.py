@@ -66,12 +66,12 @@ def upscale(
     from rich.markup import escape
     from rich.progress import Progress
 
+    from raysr.data.video.formats import VideoEncoding
     from raysr.models.load import stored_path
     from raysr.models.upscale.files import check_encodings, run_tasks, skipping_error
     from raysr.models.upscale.plan import plan_tasks
     from raysr.models.upscale.sizing import FinalSize
     from raysr.models.upscale.upscaler import Upscaler
-    from raysr.models.upscale.video.formats import VideoEncoding
 
     final, target = FinalSize.asked(scale, size), stored_path(out)
     (loaded,) = load_models([[model, *(changes or ())]], trust, weights)

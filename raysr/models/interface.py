@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from raysr.config.composition import Overrides, as_written, parse_overrides
+from raysr.data.video.formats import VideoEncoding
 from raysr.errors import InputError
 from raysr.models import load
 from raysr.models.bicubic import Bicubic
@@ -25,7 +26,6 @@ from raysr.models.upscale.files import check_encodings, run_tasks, skipping_erro
 from raysr.models.upscale.plan import plan_tasks
 from raysr.models.upscale.sizing import FinalSize, Size
 from raysr.models.upscale.upscaler import Upscaler
-from raysr.models.upscale.video.formats import VideoEncoding
 from raysr.records.outputs import check_outputs
 from raysr.storage.destinations import check_writable
 from raysr.training.interface.saved_model import SavedModel

@@ -5,7 +5,10 @@ import json
 import logging
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -45,6 +48,21 @@ def local_copy(location: str | os.PathLike[str]) -> str:
     except OSError as error:
         raise RunError(redact(f"could not fetch {source} into {home}: {error}")) from error
     return str(home / source.name)
+
+
+@contextmanager
+def fetched(file: StoredPath) -> Iterator[Path]:
+    """A local file as it is. A remote one that is needed only once is copied for the block."""
+    if file.local is not None:
+        yield file.local
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, file.name)
+        try:
+            file.copy_to(copy)
+        except OSError as error:
+            raise RunError(redact(f"could not fetch {file} into {scratch}: {error}")) from error
+        yield copy
 
 
 def list_mirrors() -> list[tuple[str, int]]:

@@ -195,10 +195,13 @@ def list_images(
     folder = Path(local_copy(location)).absolute()
     endings = tuple(each for each in readable_extensions() if not extensions or each[1:] in extensions)
     unread: list[str] = []
+    files = []
     with _listing_errors(folder):
-        walk = _walk(folder, "", frozenset(), endings, unread)
-        found = with_progress(walk, f"Listing the images of {folder}")
-        files = [ImageFile(folder, name, stamp) for name, stamp in found]
+        for name, entry in with_progress(_walk(folder), f"Listing the images of {folder}"):
+            if name.lower().endswith(endings):
+                files.append(ImageFile(folder, name, _stamp_of_entry(entry)))
+            else:
+                unread.append(name)
     if others is not None:
         others += unread
     if not files:
@@ -223,9 +226,24 @@ def _listing_errors(folder: Path) -> Iterator[None]:
         raise InputError(f"cannot list {error.filename}: {error.strerror}.") from error
 
 
+def walk_folder(folder: Path) -> Iterator[tuple[str, str]]:
+    """The name and stamp of each visible file in a folder and below it, in any order."""
+    with _listing_errors(folder):
+        for name, entry in _walk(folder):
+            yield name, _stamp_of_entry(entry)
+
+
+def is_visible(name: str) -> bool:
+    """Whether a path with `/` is neither hidden nor one of an operating system's own files."""
+    *folders, file = parts = name.split("/")
+    if any(part.startswith(".") for part in parts):
+        return False
+    return file not in _SYSTEM_FILES and not any(folder in _SYSTEM_FOLDERS for folder in folders)
+
+
 def _walk(
-    folder: Path, prefix: str, ancestors: frozenset[Path], endings: tuple[str, ...], others: list[str]
-) -> Iterator[tuple[str, str]]:
+    folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
     real = folder.resolve()
     if real in ancestors:  # a link back to a parent
         return
@@ -234,12 +252,14 @@ def _walk(
     for entry in visible:
         if entry.is_dir():
             if entry.name not in _SYSTEM_FOLDERS:
-                yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real}, endings, others)
-        elif entry.name.lower().endswith(endings):
-            # A broken link is listed, so that it is reported with the other unreadable files.
-            yield prefix + entry.name, stamp_of(entry.stat(follow_symlinks=entry.is_file()))
+                yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
         elif entry.name not in _SYSTEM_FILES:
-            others.append(prefix + entry.name)
+            yield prefix + entry.name, entry
+
+
+def _stamp_of_entry(entry: os.DirEntry[str]) -> str:
+    # A broken link is listed, so that it is reported with the other unreadable files.
+    return stamp_of(entry.stat(follow_symlinks=entry.is_file()))
 
 
 def stamp_of(status: os.stat_result) -> str:

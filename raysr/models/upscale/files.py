@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from raysr.data.video.formats import NEEDS_PYAV, VideoEncoding, has_pyav, is_video
 from raysr.errors import InputError, RunError
 from raysr.models.upscale.encoding import ENCODERS, Output
 from raysr.models.upscale.plan import Task
 from raysr.models.upscale.upscaler import Progress, Upscaler
-from raysr.models.upscale.video.formats import NEEDS_PYAV, VideoEncoding, has_pyav, is_video
 from raysr.networks.tiling import Enlargement
 from raysr.storage.destinations import writing
 from raysr.storage.paths import StoredPath
@@ -73,7 +73,7 @@ def write_picture(
 def _write_clip(upscaler: Upscaler, task: Task, encoding: VideoEncoding, progress: Progress) -> None:
     if not has_pyav():
         raise InputError(NEEDS_PYAV)
-    from raysr.models.upscale.video.reading import Frame, open_clip
+    from raysr.data.video.reading import Frame, open_clip
     from raysr.models.upscale.video.writing import ClipWriter, open_container
 
     suffix, final = task.target.suffix, upscaler.final

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from raysr.data.images.formats import EXTENSIONS
 from raysr.data.images.left_out import note_left_out
 from raysr.data.images.listing import RAW_EXTENSIONS, list_images
+from raysr.data.video.formats import CLIP_EXTENSIONS, CONTAINERS, is_animated_image
 from raysr.errors import InputError
 from raysr.models.upscale.encoding import ENCODERS
-from raysr.models.upscale.video.formats import CLIP_EXTENSIONS, CONTAINERS, is_animated_image
 from raysr.records.outputs import check_outputs
 from raysr.storage.destinations import check_writable
 from raysr.storage.mirror import local_copy

@@ -1,1 +1,1 @@
-"""Videos and animations, frame by frame. Only `formats` can be imported without PyAV."""
+"""Writing videos and animations, frame by frame."""

@@ -14,9 +14,9 @@ import numpy as np
 from av.container import InputContainer
 from PIL import Image, ImageSequence
 
+from raysr.data.video.colours import Colour, ColourConverter
+from raysr.data.video.formats import ANIMATIONS
 from raysr.errors import InputError
-from raysr.models.upscale.video.colours import Colour, ColourConverter
-from raysr.models.upscale.video.formats import ANIMATIONS
 
 log = logging.getLogger(__name__)
 
