@@ -8,12 +8,13 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import NamedTuple
 
 _counter = itertools.count(1)
 _beats = 0
 _transfers: set[object] = set()
-_COMPILERS = ("torch/_dynamo/convert_frame", "torch/_inductor/compile_fx")
+_COMPILERS = ("torch/_dynamo/convert_frame", "torch/_dynamo/backends/common", "torch/_inductor/compile_fx")
 _COLLECTIVES = ("torch/distributed/", "torch/autograd/", "torch/nn/parallel/")
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
@@ -51,11 +52,20 @@ class ThreadWatch:
         self._seen: object = None
 
     def look(self) -> Activity:
-        frames = traceback.walk_stack(sys._current_frames()[self._thread])
-        stack = [(frame.f_code.co_filename, line) for frame, line in frames]
-        files = [file.replace(os.sep, "/") for file, _ in stack]
-        compiling = any(part in file for file in files for part in _COMPILERS)
+        frames = sys._current_frames()
+        stack = _stack(frames[self._thread])
+        # On a GPU, the backward pass runs and compiles in a thread of autograd's own.
+        files = {file for frame in frames.values() for file, _ in _stack(frame)}
+        compiling = any(_is_in(file, _COMPILERS) for file in files)
         before, self._seen = self._seen, (_beats, stack)
         file, line = next((each for each in stack if not each[0].startswith(_LIBRARIES)), stack[0])
-        waiting = any(part in files[0] for part in _COLLECTIVES)
+        waiting = _is_in(stack[0][0], _COLLECTIVES)
         return Activity(compiling or bool(_transfers) or before != self._seen, f"{file}:{line}", waiting)
+
+
+def _stack(innermost: FrameType) -> list[tuple[str, int]]:
+    return [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(innermost)]
+
+
+def _is_in(file: str, places: tuple[str, ...]) -> bool:
+    return any(place in file.replace(os.sep, "/") for place in places)

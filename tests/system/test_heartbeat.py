@@ -40,3 +40,27 @@ def test_compiling_is_progress_however_long_it_waits():
 
     torch.compile(lambda x: x + 1, backend=compiler)(torch.ones(1))
     assert moved == [True] * 3 and [watch.look().moved for _ in range(3)] == [True, False, False]
+
+
+def test_compiling_the_backward_pass_in_another_thread_is_progress():
+    """As on a GPU, where the caller of `backward` waits for a thread of autograd's own."""
+    from functorch.compile import make_boxed_func
+    from torch._dynamo.backends.common import aot_autograd
+
+    compiling, looked = threading.Event(), threading.Event()
+
+    def backward_compiler(graph, inputs):
+        compiling.set()
+        looked.wait(60)
+        return make_boxed_func(graph)
+
+    backend = aot_autograd(fw_compiler=lambda graph, inputs: graph, bw_compiler=backward_compiler)
+    loss = torch.compile(lambda x: x.sin().sum(), backend=backend)(torch.ones(2, requires_grad=True))
+    watch, autograd = ThreadWatch(), threading.Thread(target=loss.backward)
+    assert not compiling.is_set()
+    autograd.start()
+    assert compiling.wait(60)
+    moved = [watch.look().moved for _ in range(3)]
+    looked.set()
+    autograd.join()
+    assert moved == [True] * 3 and [watch.look().moved for _ in range(3)] == [True, False, False]
