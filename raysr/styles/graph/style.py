@@ -96,9 +96,21 @@ class Graph(PairedStyle[GraphConfig]):
             network = section.create_as(name, self.components.folder, **supplied)
         ema = default_ema if section.ema is None and section.trainable else section.ema
         self.networks[name] = self.components.add_network(
-            name, network, ema=ema or 0.0, discriminator=name in self.config.discriminators
+            name,
+            network,
+            ema=ema or 0.0,
+            compilable=not self._is_penalised(name),
+            discriminator=name in self.config.discriminators,
         )
         self._sections[name] = section.describe(**supplied)
+
+    def _is_penalised(self, network: str) -> bool:
+        """A gradient penalty differentiates its discriminator twice, which compiled code cannot."""
+        losses = (loss for step in self.config.steps.values() for loss in step.losses.values())
+        return any(
+            loss.arguments.get("gradient_penalty") and loss.arguments.get("discriminator") == network
+            for loss in losses
+        )
 
     def _create_injectors(self) -> dict[str, Injector]:
         injectors = {}
