@@ -60,6 +60,7 @@ class PyIQA(nn.Module):
                 f"pyiqa cannot make '{name}' ({type(error).__name__}: {error}). If it could not download its "
                 "weights, fetch them on a machine with access, and give the file's path as `weights`."
             ) from error
+        self.metric.net.register_forward_pre_hook(_switch_tf32_off)
 
     @staticmethod
     def settings(name: str) -> dict[str, Any]:
@@ -74,6 +75,13 @@ class PyIQA(nn.Module):
     def forward(self, *images: Tensor) -> Tensor:
         score: Tensor = self.metric(*map(as_rgb, images))
         return score
+
+
+def _switch_tf32_off(*_: object) -> None:
+    """pyiqa calls its network under `cudnn.flags`, which switches TF32 on, and afterwards undoes this too."""
+    cudnn: Any = torch.backends.cudnn
+    cudnn.allow_tf32 = False
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
 
 
 def _pyiqa(module: str = "pyiqa") -> Any:

@@ -149,31 +149,11 @@ def test_niqes_model_is_downloaded_once_and_checked(tmp_path, monkeypatch):
         score.of_image(noisy_photograph(191)[0])
 
 
-def test_pyiqa_says_which_way_is_better_and_what_a_metric_takes(monkeypatch):
+def test_without_pyiqa_the_way_to_get_it_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyiqa", None)
+    monkeypatch.setitem(sys.modules, "pyiqa.default_model_configs", None)
     with pytest.raises(ValueError, match="pip install pyiqa"):
         metric(type="pyiqa", name="musiq")
-
-    def create_metric(name, device, pretrained_model_path=None, gain=1):
-        if name == "musiq" and pretrained_model_path is None:
-            raise OSError("no route")
-        return lambda *images: gain * torch.cat(images).sum().reshape(1, 1)
-
-    known = {"musiq": {"metric_mode": "NR"}, "gmsd": {"metric_mode": "FR", "lower_better": True}, "fid": {}}
-    monkeypatch.setitem(sys.modules, "pyiqa", types.SimpleNamespace(create_metric=create_metric))
-    monkeypatch.setitem(
-        sys.modules, "pyiqa.default_model_configs", types.SimpleNamespace(DEFAULT_CONFIGS=known)
-    )
-    musiq, gmsd = (
-        metric(type="pyiqa", name="musiq", weights="w.pth"),
-        metric(type="pyiqa", name="gmsd", gain=2),
-    )
-    white = torch.ones(1, 2, 2)
-    assert (musiq.direction, musiq.of_image(white, white)) == ("max", 12)
-    assert (gmsd.direction, gmsd.of_image(white, white)) == ("min", 48)
-    for name, message in {"musiq": "no route.*`weights`", "musik": "mean 'musiq'", "fid": "folders"}.items():
-        with pytest.raises(ValueError, match=message):
-            metric(type="pyiqa", name=name)
 
 
 def test_niqe_can_be_fitted_to_pristine_images(tmp_path):

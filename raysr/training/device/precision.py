@@ -80,19 +80,26 @@ def release_memory(device: torch.device) -> None:
 
 @contextmanager
 def strict_fp32() -> Iterator[None]:
-    """For scoring: no TF32, which rounds, and no cuDNN autotuning, which repeats for every image size."""
+    """For scoring: no TF32 or bf16, which round, and no cuDNN autotuning, which repeats for every size."""
     with _restoring_switches():
         _set_cuda_switches(False, False, False)
+        for switch in _precision_switches():
+            switch.fp32_precision = "ieee"
         yield
+
+
+def _precision_switches() -> tuple[Any, ...]:
+    """All that have an `fp32_precision`. One that is `none` takes that of a more general one before it."""
+    backends: Any = torch.backends  # whose stubs lack these
+    cudnn, cpu = backends.cudnn, backends.mkldnn
+    return backends, cudnn, cudnn.conv, cudnn.rnn, backends.cuda.matmul, cpu.conv, cpu.rnn, cpu.matmul
 
 
 @contextmanager
 def _restoring_switches() -> Iterator[None]:
-    """torch has general switches and one for each backend, and cannot read the first once they disagree."""
-    backends: Any = torch.backends  # whose stubs lack the switches for each backend
-    cudnn = backends.cudnn
-    parts = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul)
-    autotune, of_parts = cudnn.benchmark, [part.fp32_precision for part in parts]
+    """torch has older switches beside `fp32_precision`, and cannot read them while the two disagree."""
+    cudnn, switches = torch.backends.cudnn, _precision_switches()
+    autotune, precisions = cudnn.benchmark, [switch.fp32_precision for switch in switches]
     products, convolutions = "highest", True
     with suppress(RuntimeError):
         products = torch.get_float32_matmul_precision()
@@ -103,12 +110,19 @@ def _restoring_switches() -> Iterator[None]:
     finally:
         torch.set_float32_matmul_precision(products)
         cudnn.benchmark, cudnn.allow_tf32 = autotune, convolutions
-        for part, precision in zip(parts, of_parts, strict=True):
-            part.fp32_precision = precision
+        for switch, precision in zip(switches, precisions, strict=True):
+            # Where it can, it inherits, so that it follows the caller's next change of a general switch.
+            switch.fp32_precision = "none"
+            if switch.fp32_precision != precision:
+                switch.fp32_precision = precision
 
 
 def _set_cuda_switches(autotune: bool, tf32_convolutions: bool, tf32_products: bool) -> None:
+    """Both kinds, since libraries still read the older ones, whose False only means to inherit."""
+    backends: Any = torch.backends
     torch.set_float32_matmul_precision("highest")  # which also governs a CPU
-    torch.backends.cudnn.benchmark = autotune
-    torch.backends.cudnn.allow_tf32 = tf32_convolutions
-    torch.backends.cuda.matmul.allow_tf32 = tf32_products
+    backends.cudnn.benchmark = autotune
+    backends.cudnn.allow_tf32 = tf32_convolutions
+    backends.cuda.matmul.allow_tf32 = tf32_products
+    for switch in (backends.cudnn.conv, backends.cudnn.rnn):
+        switch.fp32_precision = "tf32" if tf32_convolutions else "ieee"
