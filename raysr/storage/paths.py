@@ -18,6 +18,7 @@ from raysr.system.heartbeat import beat, transferring
 
 _OBJECT_STORES = ("s3", "gcs", "abfs")
 _COPY_BYTES = 16 * 2**20
+_GCS_RETRY_SECONDS = 15
 PARTIAL_SUFFIX = ".partial"
 
 
@@ -41,12 +42,19 @@ class RemoteFile(NamedTuple):
     modified: float
 
 
+def with_retry_limit(uri: str) -> str:
+    """For pyarrow, which would try each failing call to Google's storage again for 15 minutes."""
+    if not uri.startswith(("gs://", "gcs://")) or "retry_limit_seconds=" in uri:
+        return uri
+    return f"{uri}{'&' if '?' in uri else '?'}retry_limit_seconds={_GCS_RETRY_SECONDS}"
+
+
 @cache
 def _open_filesystem(uri: str) -> tuple[Any, str]:
     from pyarrow import ArrowException, fs
 
     try:
-        return fs.FileSystem.from_uri(uri)
+        return fs.FileSystem.from_uri(with_retry_limit(uri))
     except (ArrowException, OSError) as error:
         raise InputError(redact(f"cannot open {uri}: {error}")) from None
 
