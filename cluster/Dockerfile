@@ -6,9 +6,11 @@ ARG PYTHON_VERSION=3.11
 # No CUDA base image: PyTorch's wheels bring the libraries, and the host brings the driver.
 FROM python:${PYTHON_VERSION}-slim
 
-# g++ is for torch.compile, wget for KubeRay's probes, and the rest for Ray's cluster launcher.
+# g++ is for torch.compile, wget for KubeRay's probes, and the rest of that line for Ray's cluster launcher.
+# Without the two verbs packages, NCCL passes over InfiniBand and RoCE, and uses TCP without a word.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends g++ openssh-client procps rsync wget \
+        libibverbs1 ibverbs-providers \
     && rm -rf /var/lib/apt/lists/*
 
 # The largest packages get a layer that outlives changes to raysr. The autoscaler needs boto3 on AWS.

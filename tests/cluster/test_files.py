@@ -447,6 +447,8 @@ def check_dockerfile(content):
     require(environment.get("RAY_AUTH_MODE") == "token", "no token")
     require(environment.get("RAY_JOB_STOP_WAIT_TIME_S") == SAVING_SECONDS, "no time to save")
     require(dict(steps).get("USER") == ["1000"], "runs as root")
+    installed = {each for word, arguments in steps if word == "RUN" for each in arguments}
+    require({"libibverbs1", "ibverbs-providers"} <= installed, "no InfiniBand")
 
 
 def test_the_dockerfile():
@@ -458,6 +460,7 @@ def test_the_dockerfile():
         ("RAY_AUTH_MODE=token", "RAY_AUTH_MODE=disabled", "no token"),
         ("WAIT_TIME_S=300", "WAIT_TIME=300", "no time to save"),
         ("USER 1000", "", "runs as root"),
+        (" ibverbs-providers", "", "no InfiniBand"),
     ]:
         with refusing(complaint):
             check_dockerfile(text("Dockerfile", old, new))

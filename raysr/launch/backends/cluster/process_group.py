@@ -6,13 +6,14 @@ spend seconds importing torch. The controller imports this module, so only worke
 
 import os
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 from ray.train.backend import Backend, BackendConfig
 
 from raysr.errors import RunError
+from raysr.system import nccl
 from raysr.system.gpus import why_no_gpu
 from raysr.system.importing import import_torch
 from raysr.system.variables import interface_variables
@@ -41,7 +42,7 @@ def _use_rays_interface() -> None:
         os.environ.setdefault(name, value)
 
 
-def _join(backend: str, rank: int, size: int, address: tuple[str, int]) -> None:
+def _join(backend: str, rank: int, size: int, address: tuple[str, int], variables: dict[str, str]) -> None:
     import torch.distributed as dist
 
     from raysr.training.device.world import COLLECTIVE_TIMEOUT
@@ -49,6 +50,8 @@ def _join(backend: str, rank: int, size: int, address: tuple[str, int]) -> None:
     if backend == "nccl" and (cause := why_no_gpu()):
         raise RunError(f"the GPU of the node {socket.gethostname()} cannot be used: {cause}")
     _use_rays_interface()
+    os.environ.update(variables)
+    nccl.capture_log()
     store = _served_store if rank == 0 else dist.TCPStore(*address, timeout=COLLECTIVE_TIMEOUT)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=COLLECTIVE_TIMEOUT)
 
@@ -62,8 +65,9 @@ class _ProcessGroupBackend(Backend):
             return
         worker_group.execute(import_torch)  # on all ranks at once, since it takes seconds
         address = worker_group.execute_single(0, _serve_store)
+        backend, variables = backend_config.backend, backend_config.variables
         joining = [
-            worker_group.execute_single_async(rank, _join, backend_config.backend, rank, size, address)
+            worker_group.execute_single_async(rank, _join, backend, rank, size, address, variables)
             for rank in range(size)
         ]
         ray.get(joining)
@@ -73,6 +77,8 @@ class _ProcessGroupBackend(Backend):
 class ProcessGroupConfig(BackendConfig):
     backend: str | None = None
     """`TorchTrainer` fills it in: NCCL on GPUs, else gloo."""
+    variables: dict[str, str] = field(default_factory=nccl.debug_variables)
+    """The command's, since the workers of a running cluster have their nodes' environment."""
 
     @property
     def backend_cls(self) -> type[Backend]:
