@@ -8,12 +8,14 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import ray
 
 from raysr.errors import InputError
 from raysr.launch.backends.cluster import ray_internals, session
+from raysr.launch.backends.cluster.trial_proxy import TrialProxies
 from tests.commands.processes import ROOT, Command, statuses, wait_until
 from tests.harness import write_experiment
 from tests.parts import TINY
@@ -94,7 +96,11 @@ def test_the_file_is_light():
 def test_this_ray_has_every_name_that_the_file_uses():
     from ray.job_submission import JobSubmissionClient
     from ray.train.torch import TorchTrainer
+    from ray.train.v2._internal.execution.controller import TrainController
     from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
+    from ray.train.v2._internal.execution.worker_group import WorkerGroup
+    from ray.tune.execution.tune_controller import TrialRunnerWrapper, TuneController
+    from ray.tune.experiment import Trial
     from ray.tune.schedulers import MedianStoppingRule
 
     source = INTERNALS.read_text()
@@ -105,11 +111,50 @@ def test_this_ray_has_every_name_that_the_file_uses():
         TorchTrainer.fit: ("self._initialize_and_run_controller(", "scaling_policy="),
         TorchTrainer._create_default_callbacks: ("DatasetsCallback(", "PlacementGroupCleanerCallback("),
         TorchTrainer._initialize_and_run_controller: ("controller.run.remote()", ".get_result.remote()"),
+        TrainController: ("self.worker_group_cls.create(", "await self._poll_workers()"),
+        WorkerGroup._start: ("self._start_impl(",),
+        WorkerGroup._start_impl: (
+            "self._create_placement_group(",
+            "SynchronizationActor.options(",
+            ".with_sync_actor(",
+        ),
+        WorkerGroup._create_workers: ("self._get_worker_runtime_env(", "custom_runtime_env="),
+        WorkerGroup._init_train_context: ("self._init_train_context_on_workers(workers,",),
+        WorkerGroup._init_train_context_on_workers: ("ray.get_runtime_context().current_actor",),
+        TrialRunnerWrapper: ("self._tune_controller = tune_controller",),
+        TuneController._maybe_add_actors: ("choose_trial_to_run(self._wrapped())",),
+        Trial.set_ray_actor: ("ray_actor.get_auto_filled_metrics.remote(",),
         MedianStoppingRule: ("self._stopped_trials = set()",),
         FixedScalingPolicy: ("self._maybe_send_resource_request()",),
         JobSubmissionClient._do_request: ("headers=self._headers", "**kwargs"),
     }.items():
         assert [use for use in uses if use not in inspect.getsource(owner)] == []
+
+
+def test_the_proxies_have_all_that_tune_asks_of_its_actor_manager():
+    from ray.air.execution._internal import RayActorManager
+    from ray.tune.execution.tune_controller import TuneController
+
+    proxies, controller = TrialProxies(print), SimpleNamespace()
+    ray_internals.replace_actor_manager(SimpleNamespace(_tune_controller=controller), proxies)
+    assert controller._actor_manager is proxies
+    # These three serve actors that fail or are reused, and `export_formats`, which a Tuner cannot set.
+    unreached = {"_actor_failed", "_maybe_cache_trial_actor", "_schedule_trial_export"}
+    unreached.add("_cleanup_stopping_actors")  # it has none, since `remove_actor` gives False
+    methods = [
+        each for name, each in inspect.getmembers(TuneController, inspect.isfunction) if name not in unreached
+    ]
+    asked = {
+        name for each in methods for name in re.findall(r"_actor_manager\.(\w+)", inspect.getsource(each))
+    }
+    assert len(asked) > 10 and [name for name in asked if not hasattr(proxies, name)] == []
+    for name in ("next", "schedule_actor_task", "clear_actor_task_futures", "remove_actor"):
+        ours, theirs = (
+            list(inspect.signature(getattr(each, name)).parameters)
+            for each in (TrialProxies, RayActorManager)
+        )
+        ours = [each for each in ours if each != "unused"]
+        assert ours == theirs[: len(ours)]
 
 
 def test_the_supported_versions_are_those_that_are_declared_and_tried():
@@ -187,7 +232,6 @@ def test_a_ray_that_cannot_be_kept_private_is_refused_before_it_starts(init_opti
 WITHOUT_OPTIONAL_HOOKS = """
 import inspect
 from ray._private import node, services, state, utils
-from ray.train.v2._internal.execution.scaling_policy import ScalingPolicy
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 def rename(owner, name, callers):
@@ -203,7 +247,7 @@ for name in ("start_monitor", "start_log_monitor"):
     rename(services, name, services)
 rename(utils, "get_dashboard_dependency_error", services)
 rename(DataParallelTrainer, "_create_default_callbacks", DataParallelTrainer)
-del ScalingPolicy._maybe_send_resource_request, state.GlobalState.get_cluster_config
+del state.GlobalState.get_cluster_config
 from raysr.cli import main
 main()
 """

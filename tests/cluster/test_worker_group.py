@@ -1,5 +1,6 @@
 """However a worker group ends, its processes go and its resources are free. The driver stays connected."""
 
+import logging
 import signal
 
 import psutil
@@ -46,21 +47,21 @@ def start(queues, tmp_path, monkeypatch):
         time.sleep(600)
 
     monkeypatch.setattr(worker_group, "_serve", serve)
-    return lambda allocation: worker_group.WorkerGroup(7, allocation, queues, str(tmp_path))
+
+    def start(allocation):
+        placed = ray.util.placement_group([allocation.bundle] * allocation.workers)
+        return worker_group.WorkerGroup(7, allocation, placed, queues, str(tmp_path))
+
+    return start
 
 
 def processes_of(group, queues):
-    """Each rank's worker and its child, and last the controller."""
+    """Each rank's worker and its child."""
     ranks = []
     while len(ranks) < group.allocation.workers:
         ranks += queues.take("pids", 1)
         assert queues.take(DRIVER, 0) == []
-    (controller,) = (
-        each
-        for each in psutil.Process().children(recursive=True)
-        if is_alive(each) and "TrainController" in " ".join(each.cmdline())
-    )
-    return [*(psutil.Process(pid) for _, *pids in sorted(ranks) for pid in pids), controller]
+    return [psutil.Process(pid) for _, *pids in sorted(ranks) for pid in pids]
 
 
 def is_alive(process):
@@ -91,14 +92,33 @@ def test_kill_ends_frozen_processes_and_a_rank_that_waits_for_them(start, queues
     assert_ends(queues, processes)
 
 
-def test_the_gpu_is_freed_when_the_controller_dies_and_a_killed_group_stops_waiting_for_it(start, queues):
+def test_the_gpu_is_freed_when_the_controller_fails_and_a_killed_group_stops_waiting_for_it(
+    start, queues, monkeypatch
+):
     processes = processes_of(start(EVERYTHING), queues)
     waiting = start(EVERYTHING)
     wait_until(lambda: "PENDING" in placement_states())
     waiting.kill()
     assert len(queues.take(DRIVER, 120)) == 1
     assert placement_states() - {"REMOVED"} == {"CREATED"} and all(map(is_alive, processes))
-    processes[-1].kill()
+    monkeypatch.setattr(worker_group, "_POLL_SECONDS", "no number")
+    assert_ends(queues, processes)
+
+
+def test_a_group_has_no_process_but_its_workers_and_leaves_the_drivers_logging_alone(start, queues):
+    def actors():
+        family = filter(is_alive, psutil.Process().children(recursive=True))
+        titles = [each.cmdline()[0].split(".")[0].strip() for each in family]
+        rays_own = ("ray::IDLE", "ray::DashboardAgent", "ray::RuntimeEnvAgent")
+        return sorted(title for title in titles if title.startswith("ray::") and title not in rays_own)
+
+    handlers = list(logging.getLogger().handlers)
+    group = start(EVERYTHING)
+    processes = processes_of(group, queues)
+    assert actors() == ["ray::RayTrainWorker", "ray::_Queues"]
+    assert logging.getLogger().handlers == handlers
+    processes[0].kill()
+    processes[1].kill()
     assert_ends(queues, processes)
 
 

@@ -8,7 +8,7 @@ from tests.commands.processes import ROOT
 
 @pytest.mark.slow
 def test_rays_helper_processes_need_not_import_torch():
-    modules = ("trial_proxy", "queues", "node_checks", "process_group")
+    modules = ("queues", "node_checks", "process_group")
     listed = ", ".join(f"raysr.launch.backends.cluster.{name}" for name in modules)
     script = f"import sys, {listed}; exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=False).returncode == 0

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ray.tune import schedulers
+from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
 from raysr.config.search import SchedulerConfig
 from raysr.errors import InputError
 from raysr.launch.backends.cluster import ray_internals
+from raysr.launch.backends.cluster.trial_proxy import TrialProxies
 from raysr.launch.driver import Driver
 from raysr.records.result import Mode
 from raysr.sweep.schedulers import AGE
@@ -24,6 +26,7 @@ REPLAYED = "replayed"
 # Far beyond any run, since ASHA would stop a winner that reached it.
 _NEVER = 10**9
 _NO_CONTROLLER: Any = None
+_WAITING = (Trial.PENDING, Trial.PAUSED)
 _MOVING_CHECKPOINTS = (
     schedulers.PopulationBasedTraining,
     schedulers.PopulationBasedTrainingReplay,
@@ -73,9 +76,17 @@ class EarlyStopper(FIFOScheduler):
         self._schedulers = [_build(settings, *each) for each in objectives.items() if self.stops_trials]
         self._reduction = settings.reduction if settings.type == "asha" else None
         self._ages: dict[str, float] = {}
+        self.proxies: TrialProxies | None = None
+        """What Tune is to run its trials on. It shows its controller to a scheduler alone."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune's snapshots are never read
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """Tune asks this at each event, before it starts any trial. Its own answer walks all trials."""
+        ray_internals.replace_actor_manager(tune_controller, self.proxies)
+        waiting = (trial for trial in tune_controller.get_live_trials() if trial.status in _WAITING)
+        return next(waiting, None)
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
         for scheduler in self._schedulers:

@@ -19,6 +19,8 @@ from raysr.training.options import RunOptions
 class ExperimentTuner(SweepTuner):
     """A Tuner whose `fit()` also takes the run folder, starts Ray if need be, and keeps the records."""
 
+    gives_grid = True
+
     def __init__(
         self, experiment: Experiment, options: RunOptions, parts: RayParts, address: str | None
     ) -> None:

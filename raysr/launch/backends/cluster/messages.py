@@ -11,10 +11,6 @@ def worker_queue(group: int, rank: int) -> str:
     return f"group/{group}/{rank}"
 
 
-def result_queue(trial_id: str) -> str:
-    return f"trial/{trial_id}"
-
-
 @dataclass(frozen=True)
 class Job:
     """Run this trial. Verdicts for it follow in the same queue, as text."""

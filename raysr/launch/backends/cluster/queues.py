@@ -1,11 +1,10 @@
-"""Named queues in one actor on the driver's node: all traffic between driver, Tune and workers.
+"""Named queues in one actor on the driver's node: all traffic between the driver and the workers.
 
-This module is imported by small helper processes, so it must not import torch.
+The actor imports this module, so it must not import torch.
 """
 
 import asyncio
 import contextlib
-import uuid
 from collections import defaultdict
 from typing import Any
 
@@ -24,9 +23,10 @@ class _Queues:
     def __init__(self) -> None:
         self._waiting: defaultdict[str, asyncio.Queue[bytes]] = defaultdict(asyncio.Queue)
 
-    async def put(self, queue: str, messages: list[bytes]) -> None:
-        for message in messages:
-            self._waiting[queue].put_nowait(message)
+    async def put(self, queues: list[str], messages: list[bytes]) -> None:
+        for queue in queues:
+            for message in messages:
+                self._waiting[queue].put_nowait(message)
 
     async def take(self, queue: str, timeout: float | None) -> list[bytes]:
         waiting, messages = self._waiting[queue], []
@@ -39,23 +39,20 @@ class _Queues:
 class MessageQueues:
     """A handle on the queues. Messages travel pickled, so that the actor never imports what they hold."""
 
-    def __init__(self, actor: Any, name: str) -> None:
+    def __init__(self, actor: Any) -> None:
         self._actor = actor
-        self.name = name
 
     @classmethod
     def start(cls) -> "MessageQueues":
-        name = f"raysr-{uuid.uuid4().hex}"
-        options = {"name": name, "num_cpus": 0, "label_selector": this_node(), "max_concurrency": 100_000}
-        return cls(ray.remote(_Queues).options(**options).remote(), name)
-
-    @classmethod
-    def find(cls, name: str) -> "MessageQueues":
-        return cls(ray.get_actor(name), name)
+        options = {"num_cpus": 0, "label_selector": this_node(), "max_concurrency": 100_000}
+        return cls(ray.remote(_Queues).options(**options).remote())
 
     def put(self, queue: str, *messages: Any) -> None:
+        self.put_to_each([queue], *messages)
+
+    def put_to_each(self, queues: list[str], *messages: Any) -> None:
         """Waits for delivery, since an async actor does not keep the order of calls."""
-        ray.get(self._actor.put.remote(queue, [cloudpickle.dumps(message) for message in messages]))
+        ray.get(self._actor.put.remote(queues, [cloudpickle.dumps(message) for message in messages]))
 
     def take(self, queue: str, timeout: float | None = None) -> list[Any]:
         """All that is waiting; if nothing is, what arrives first."""

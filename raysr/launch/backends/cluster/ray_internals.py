@@ -3,18 +3,19 @@
 Small helper processes import this file, so it imports Ray's larger modules, and torch, only on demand.
 """
 
+import asyncio
 import pkgutil
 import subprocess
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import ray
 from ray.util.placement_group import PlacementGroup
 
 from raysr.errors import InputError
-from raysr.launch.backends.cluster.queues import this_node
 
 SUPPORTED_VERSIONS = ("2.59", "2.60", "2.61")
 CLUSTER_METADATA_ROUTE = "/api/v0/cluster_metadata"
@@ -87,11 +88,63 @@ def autoscaler_node_types() -> list[Any]:
     return list(config.node_group_configs) if config else []
 
 
-def torch_trainer(on_controller: Callable[[Any], None], *arguments: Any, **options: Any) -> Any:
-    """A `TorchTrainer` with no idle helper processes. It passes its controller actor to `on_controller`."""
+def _with_globals(function: Any, **names: Any) -> Any:
+    """A copy that sees these names in its module. Other users of Ray in this process keep the original."""
+    return FunctionType(function.__code__, function.__globals__ | names, argdefs=function.__defaults__)
+
+
+def _worker_group_class(placement_group: PlacementGroup) -> Any:
+    """Ray Train's workers in that placement group, without the actor that serves `ray.train.report`."""
+    from ray.train.v2._internal.execution.worker_group import WorkerGroup
+    from ray.train.v2._internal.execution.worker_group.placement_group_handle import (
+        DefaultPlacementGroupHandle,
+    )
+
+    no_actor = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=_do_nothing))
+    start = _with_globals(WorkerGroup._start_impl, SynchronizationActor=no_actor)
+    # Workers are given a handle on the controller, for `ray.train.get_all_reported_checkpoints` alone.
+    outside_an_actor = SimpleNamespace(
+        get=ray.get, get_runtime_context=lambda: SimpleNamespace(current_actor=None)
+    )
+    set_contexts = _with_globals(WorkerGroup._init_train_context_on_workers, ray=outside_an_actor)
+
+    class Workers(WorkerGroup):
+        def _create_placement_group(self, *arguments: Any) -> Any:
+            return DefaultPlacementGroupHandle(placement_group)
+
+        def _start_impl(self, worker_group_state_builder: Any) -> None:
+            self.builder = worker_group_state_builder
+            start(self, self.builder)
+
+        def _init_train_context_on_workers(self, workers: list[Any], *arguments: Any, **options: Any) -> None:
+            self.builder.with_sync_actor(workers[0].actor)  # the shutdown needs a handle to kill
+            set_contexts(self, workers, *arguments, **options)
+
+        @staticmethod
+        def _get_worker_runtime_env(custom_runtime_env: Any) -> Any:
+            # Ray Train's variables are for the controller. With any, Ray's idle processes cannot be used.
+            return custom_runtime_env
+
+    return Workers
+
+
+def torch_trainer(
+    placement_group: PlacementGroup, before_poll: Callable[[list[Any]], None], *arguments: Any, **options: Any
+) -> Any:
+    """A `TorchTrainer` whose only processes are its workers: its controller runs in the thread of `fit`.
+
+    `before_poll` is given the workers' actors, and returns when the controller is to look at them again.
+    """
     from ray.train.torch import TorchTrainer
-    from ray.train.v2._internal.constants import get_env_vars_to_propagate
     from ray.train.v2._internal.execution.controller import TrainController
+
+    class Controller(TrainController):
+        worker_group_cls = _worker_group_class(placement_group)
+
+        async def _poll_workers(self) -> Any:
+            workers: Any = self.get_worker_group()
+            before_poll([worker.actor for worker in workers.get_workers()])
+            return workers.poll_status(timeout=1)
 
     class Trainer(TorchTrainer):
         def _create_default_callbacks(self) -> list[Any]:
@@ -102,19 +155,19 @@ def torch_trainer(on_controller: Callable[[Any], None], *arguments: Any, **optio
         def _initialize_and_run_controller(self, **settings: Any) -> Any:
             # This policy would wait seconds for an actor that shares the cluster with Ray Data.
             # The workers' placement group is request enough for an autoscaler.
-            policy: Any = settings.get("scaling_policy")
-            if hasattr(policy, "_maybe_send_resource_request"):
-                policy.after_controller_start = policy._maybe_send_resource_request = _do_nothing
-            variables = {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0"} | get_env_vars_to_propagate()
-            actor = ray.remote(TrainController).options(
-                num_cpus=0, label_selector=this_node(), runtime_env={"env_vars": variables}
-            )
-            controller: Any = actor.remote(**settings)
-            on_controller(controller)
-            ray.get(controller.run.remote())
-            return ray.get(controller.get_result.remote())
+            policy = settings["scaling_policy"]
+            policy.after_controller_start = policy._maybe_send_resource_request = _do_nothing
+            controller = Controller(**settings)
+            asyncio.run(controller.run())
+            return controller.get_result()
 
     return Trainer(*arguments, **options)
+
+
+def replace_actor_manager(tune_controller: Any, manager: Any) -> None:
+    """Have Tune start, call and stop its trials through this. `tune_controller` is what a scheduler gets."""
+    manager._live_actors_to_ray_actors_resources = manager.handles
+    tune_controller._tune_controller._actor_manager = manager
 
 
 def _placement_groups() -> list[Any]:
@@ -124,15 +177,6 @@ def _placement_groups() -> list[Any]:
 
     table = state._connect_and_get_accessor().get_placement_group_table()
     return [PlacementGroupTableData.FromString(row) for row in table]
-
-
-def placement_groups_of(actor: Any) -> list[PlacementGroup]:
-    """Those that the actor has asked for."""
-    return [
-        PlacementGroup(ray.PlacementGroupID(row.placement_group_id))
-        for row in _placement_groups()
-        if row.creator_actor_id == actor._actor_id.binary()
-    ]
 
 
 def resources_held_by_this_job() -> Counter[str]:
@@ -145,11 +189,11 @@ def resources_held_by_this_job() -> Counter[str]:
     return held
 
 
-def found_no_room(failure: Exception) -> bool:
-    """Whether `fit` raised this because no node had room for the workers."""
-    from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+def draining_nodes() -> set[str]:
+    """The ids of the nodes that Ray has announced it will take away. Ray Train's own notice is a barrier."""
+    from ray._private.state import state
 
-    return isinstance(getattr(failure, "controller_failure", None), WorkerGroupStartupTimeoutError)
+    return set(state.get_draining_nodes())
 
 
 def forget_stop(median_rule: Any, trial: Any) -> None:

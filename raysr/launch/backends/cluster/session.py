@@ -18,7 +18,7 @@ from raysr.system.sessions import kill_sessions, killed_with_us
 from raysr.system.variables import interface_variables, temporary_variables
 
 _ANY_CLUSTER = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+    "RAY_TRAIN_ENABLE_CONTROLLER_STRUCTURED_LOGGING": "0",  # it would take over the driver's logging
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",

@@ -1,6 +1,7 @@
 """The sweep as Ray Tune sees it: a searcher that hands out its trials, and a callback that reports back."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +11,12 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from raysr.launch.backends.cluster.early_stopping import REPLAYED, EarlyStopper
-from raysr.launch.backends.cluster.messages import result_queue
-from raysr.launch.backends.cluster.queues import MessageQueues
-from raysr.launch.backends.cluster.trial_proxy import QUEUES_KEY, TRIAL_KEY
+from raysr.launch.backends.cluster.trial_proxy import TRIAL_KEY, TrialProxies
 from raysr.launch.driver import Driver
 from raysr.records.result import TrialRecord
 from raysr.sweep import events as ev
+
+_ASKING_SECONDS = 0.1
 
 
 class TuneSearcher(Searcher):
@@ -25,11 +26,11 @@ class TuneSearcher(Searcher):
     """
 
     def __init__(
-        self, driver: Driver, queues: MessageQueues, limit: int, replays: Sequence[TrialRecord]
+        self, driver: Driver, proxies: TrialProxies, limit: int, replays: Sequence[TrialRecord]
     ) -> None:
         super().__init__()
         self._driver = driver
-        self._queues = queues
+        self._proxies = proxies
         self._limit = limit
         self._replays = deque(replays)
         self._offers: deque[ev.AddTrial | ev.NoMoreTrials] = deque()
@@ -37,7 +38,7 @@ class TuneSearcher(Searcher):
 
     def perform(self, action: ev.AddTrial | ev.NoMoreTrials | ev.SendResult) -> None:
         if isinstance(action, ev.SendResult):
-            self._queues.put(result_queue(action.trial), action.result)
+            self._proxies.deliver(action.trial, action.result)
         else:
             self._offers.append(action)
 
@@ -51,17 +52,20 @@ class TuneSearcher(Searcher):
             self._replay(self._replays.popleft())
         else:
             self._driver.send(ev.TrialWanted())
+        while not self._offers and not self._live:  # Tune would sleep for a second, also after the answer
+            time.sleep(_ASKING_SECONDS)
+            self._driver.send(ev.TrialWanted())
         if not self._offers:
             return None
         if isinstance(offer := self._offers.popleft(), ev.NoMoreTrials):
             return Searcher.FINISHED
         self._live.add(trial_id)
-        return {**offer.params, TRIAL_KEY: offer.trial, QUEUES_KEY: self._queues.name}
+        return {**offer.params, TRIAL_KEY: offer.trial}
 
     def _replay(self, trial: TrialRecord) -> None:
         stored = list(self._driver.stored_results(trial)) or [{self._driver.sweep.record.metric: math.nan}]
         results = [result | {REPLAYED: True, "done": result is stored[-1]} for result in stored]
-        self._queues.put(result_queue(trial.id), *([trial.error] if trial.error else results))
+        self._proxies.deliver(trial.id, *([trial.error] if trial.error else results))
         self._offers.append(ev.AddTrial(trial.id, trial.params))
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:

@@ -4,6 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -15,12 +16,13 @@ from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.cluster.early_stopping import EarlyStopper, UserScheduler, check_scheduler
 from raysr.launch.backends.cluster.ray_search import SearcherProposer
-from raysr.launch.backends.cluster.trial_proxy import TRIAL_KEY, TrialProxy
+from raysr.launch.backends.cluster.trial_proxy import TRIAL_KEY, TrialProxies, TrialProxy
 from raysr.launch.backends.cluster.tune_adapter import TuneCallback, TuneSearcher
 from raysr.launch.backends.cluster.worker_pool import open_pool
 from raysr.launch.driver import Driver
 from raysr.records.result import TrialRecord
 from raysr.sweep import events as ev
+from raysr.system.variables import temporary_variables
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,9 @@ def _folder_of(trial: Trial) -> str:
 class SweepTuner(tune.Tuner):
     """A Tuner for the trials of a driver. Only `run` knows how many fit, so it sets the Tuner up."""
 
+    gives_grid = False
+    """Whether somebody reads the `ResultGrid`, for which Tune writes files of its own."""
+
     def __init__(self, parts: RayParts | None = None) -> None:
         self._parts = parts or RayParts()
         self._scratch = tempfile.TemporaryDirectory(prefix="raysr-", ignore_cleanup_errors=True)
@@ -86,6 +91,13 @@ class SweepTuner(tune.Tuner):
             callbacks=callbacks,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         )
+
+    def _variables(self) -> dict[str, str]:
+        return {
+            "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a proxy would move the driver
+            "TUNE_ORIG_WORKING_DIR": str(Path.cwd()),  # a proxy would set it for good
+            "TUNE_GLOBAL_CHECKPOINT_S": "1e9",  # nobody reads the snapshots, and each one holds all trials
+        } | ({} if self.gives_grid else {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1"})
 
     def run(
         self,
@@ -101,8 +113,9 @@ class SweepTuner(tune.Tuner):
         stopper = EarlyStopper(sweep.tune.scheduler, sweep.experiment.config.objectives())
         if parts.scheduler is not None:
             stopper = UserScheduler(parts.scheduler)
+        stopper.proxies = proxies = TrialProxies(lambda trial: driver.send(ev.Advance(trial)))
         with open_pool(driver, embedded=embedded) as pool:
-            searcher = TuneSearcher(driver, pool.queues, pool.capacity.trials, replays)
+            searcher = TuneSearcher(driver, proxies, pool.capacity.trials, replays)
 
             def perform(action: ev.Action) -> ev.Event | None:
                 if not isinstance(action, ev.AddTrial | ev.NoMoreTrials | ev.SendResult):
@@ -117,7 +130,7 @@ class SweepTuner(tune.Tuner):
                 search_alg=searcher,
                 scheduler=stopper,
                 num_samples=-1,
-                reuse_actors=True,
+                reuse_actors=False,
                 trial_name_creator=_name_of,
                 trial_dirname_creator=_folder_of,
             )
@@ -125,7 +138,8 @@ class SweepTuner(tune.Tuner):
             tune.Tuner.__init__(self, TrialProxy, tune_config=tune_config, run_config=run_config)
             if not sweep.exhausted:
                 driver.send(ev.Start(pool.capacity, stopper.stops_trials))
-            results = tune.Tuner.fit(self)
+            with temporary_variables(self._variables()):
+                results = tune.Tuner.fit(self)
             if not sweep.exhausted or sweep.dispatched:  # a callback or SIGUSR1 has ended Tune early
                 driver.send(ev.Stop())
         return results

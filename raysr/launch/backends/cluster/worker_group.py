@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.util.placement_group import PlacementGroup
 
 from raysr.launch.backends.cluster import ray_internals
 from raysr.launch.backends.cluster.messages import Retire, worker_queue
@@ -16,6 +17,8 @@ from raysr.sweep.resources import Allocation
 from raysr.system.importing import import_torch
 
 _KILL_SECONDS = 5
+_POLL_SECONDS = 1.0
+_POLL_SECONDS_WHILE_ENDING = 0.03
 
 
 def _serve(settings: dict[str, Any]) -> None:
@@ -28,17 +31,27 @@ def _serve(settings: dict[str, Any]) -> None:
 class WorkerGroup:
     """The workers of one `TorchTrainer.fit()`, which run one trial after another.
 
-    A thread waits for `fit`, and posts `GroupEnded` to the driver when it returns or fails.
+    A thread runs `fit` with Ray Train's controller. When that returns or fails, the placement group is
+    removed and the driver gets `GroupEnded`.
     """
 
-    def __init__(self, number: int, allocation: Allocation, queues: MessageQueues, scratch: str) -> None:
+    def __init__(
+        self,
+        number: int,
+        allocation: Allocation,
+        placement_group: PlacementGroup,
+        queues: MessageQueues,
+        scratch: str,
+    ) -> None:
         self.number = number
         self.allocation = allocation
         self._queues = queues
-        self._abandoned = False
-        self._controllers: list[Any] = []  # Ray Train's controller actor, once `fit` has started it
+        self._abandoned = self._killed = False
+        self._ending = threading.Event()
+        self._placement_group = placement_group
         self._trainer = ray_internals.torch_trainer(
-            self._controllers.append,
+            self._placement_group,
+            self._before_poll,
             _serve,
             train_loop_config={"queues": queues, "number": number, "cpus": allocation.cpus},
             torch_config=ProcessGroupConfig(),
@@ -50,33 +63,39 @@ class WorkerGroup:
             run_config=RunConfig(
                 name=f"group-{number}",
                 storage_path=scratch,
-                # Ray waits a minute for nodes. Whether to try again is the sweep's decision.
-                failure_config=FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
+                # Whether to try again is the sweep's decision.
+                failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),  # type: ignore[call-arg]
             ),
         )
         self._thread = threading.Thread(target=self._fit, daemon=True)
         self._thread.start()
 
     def _fit(self) -> None:
-        error, unplaced = None, False
+        error = None
         try:
             self._trainer.fit()
         except Exception as failure:
-            error, unplaced = str(failure), ray_internals.found_no_room(failure)
-            # A controller that has died leaves its placement group, which would keep the GPUs.
-            for controller in self._controllers:
-                for placement_group in ray_internals.placement_groups_of(controller):
-                    ray.util.remove_placement_group(placement_group)
+            error = str(failure)
+            ray.util.remove_placement_group(self._placement_group)  # in case the controller itself has failed
         finally:
             if not self._abandoned:
-                self._queues.put(DRIVER, GroupEnded(self.number, error, unplaced))
+                self._queues.put(DRIVER, GroupEnded(self.number, error, False))
+
+    def _before_poll(self, actors: list[Any]) -> None:
+        if self._ending.wait(_POLL_SECONDS):
+            time.sleep(_POLL_SECONDS_WHILE_ENDING)
+        if self._killed:  # a node that is cut off does not hear that its placement group is gone
+            for actor in actors:
+                ray.kill(actor)
 
     def tell(self, message: object) -> None:
-        for rank in range(self.allocation.workers):
-            self._queues.put(worker_queue(self.number, rank), message)
+        self._queues.put_to_each(
+            [worker_queue(self.number, rank) for rank in range(self.allocation.workers)], message
+        )
 
     def retire(self) -> None:
         self.tell(Retire())
+        self._ending.set()
 
     def abandon(self, seconds: float) -> None:
         """Post no `GroupEnded`, since nobody listens any more, and wait this long for the workers to end."""
@@ -88,8 +107,8 @@ class WorkerGroup:
 
         Call this before Ray shuts down, since a thread that still waits on Ray would end the whole process.
         """
-        deadline = time.monotonic() + _KILL_SECONDS
-        while self._thread.is_alive() and time.monotonic() < deadline:
-            for controller in self._controllers:
-                ray.kill(controller)
-            self._thread.join(0.1)
+        if self._thread.is_alive():
+            self._killed = True
+            self._ending.set()
+            ray.util.remove_placement_group(self._placement_group)
+            self._thread.join(_KILL_SECONDS)

@@ -66,7 +66,8 @@ class WorkerPool:
     def perform(self, action: ev.Action) -> ev.Event | None:
         match action:
             case ev.StartGroup(group, allocation):
-                self._groups[group] = WorkerGroup(group, allocation, self.queues, self._scratch)
+                placed = ray.util.placement_group([allocation.bundle] * allocation.workers)
+                self._groups[group] = WorkerGroup(group, allocation, placed, self.queues, self._scratch)
             case ev.RetireGroup(group):
                 self._groups[group].retire()
             case ev.KillGroup(group):
