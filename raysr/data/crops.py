@@ -35,14 +35,35 @@ class Crops:
 
     def cut(self, indices: np.ndarray, corners: np.ndarray, turns: np.ndarray) -> torch.Tensor:
         """An NCHW batch, uint8 or uint16."""
-        side = self.side
-        batch = np.empty((len(indices), self.images.channels, side, side), self._dtype)
+        batch = self._empty_batch(len(indices))
         crops = zip(batch, indices.tolist(), corners.tolist(), turns.tolist(), strict=True)
-        for sample, index, (top, left), (mirrored, upside_down, transposed) in crops:
-            # Turning a compact copy is much faster than reading the large image backwards or by columns.
-            patch = self.images[index][top : top + side, left : left + side].copy(order="K")
-            patch = patch[:: -1 if upside_down else 1, :: -1 if mirrored else 1]
-            sample[...] = patch.transpose(2, 1, 0) if transposed else patch.transpose(2, 0, 1)
-            if patch.dtype != self._dtype:
-                sample *= 257  # an 8-bit image among 16-bit ones: 255 becomes 65535
+        for sample, index, (top, left), turn in crops:
+            _place(self.images.window(index, top, left, self.side), turn, sample)
         return torch.from_numpy(batch)
+
+    def cut_with(
+        self, large: "Crops", indices: np.ndarray, corners: np.ndarray, turns: np.ndarray
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """As `cut`, and the same places of the `large` images. An uncached image is decoded once for both."""
+        scale, side = large.side // self.side, large.side
+        batch, large_batch = self._empty_batch(len(indices)), large._empty_batch(len(indices))
+        crops = zip(batch, large_batch, indices.tolist(), corners.tolist(), turns.tolist(), strict=True)
+        for sample, large_sample, index, (top, left), turn in crops:
+            image = large.images[index]  # in use while its LR window is made from it
+            _place(self.images.window(index, top, left, self.side), turn, sample)
+            top, left = top * scale, left * scale
+            _place(image[top : top + side, left : left + side], turn, large_sample)
+        return torch.from_numpy(batch), torch.from_numpy(large_batch)
+
+    def _empty_batch(self, count: int) -> np.ndarray:
+        return np.empty((count, self.images.channels, self.side, self.side), self._dtype)
+
+
+def _place(window: np.ndarray, turns: Sequence[bool], sample: np.ndarray) -> None:
+    """Copies an HWC window, turned, into a CHW sample."""
+    mirrored, upside_down, transposed = turns
+    # Turning a compact copy is much faster than reading the large image backwards or by columns.
+    patch = window.copy(order="K")[:: -1 if upside_down else 1, :: -1 if mirrored else 1]
+    sample[...] = patch.transpose(2, 1, 0) if transposed else patch.transpose(2, 0, 1)
+    if patch.dtype != sample.dtype:
+        sample *= 257  # an 8-bit image among 16-bit ones: 255 becomes 65535

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from raysr.data.images.listing import ImageFile, ImageFolder, Listing
 from raysr.data.images.lmdb_folder import is_database, read_record
 from raysr.data.images.pack import RECORD, Pack, to_planes
 from raysr.data.images.problems import Problem, report_problems
+from raysr.data.images.resize import shrink_pixels, shrink_window
 from raysr.errors import RunError
 
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -47,6 +49,10 @@ class ImageSet:
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self._entries[self._parts.item(index)].pixels(self._rows.item(index))
+
+    def window(self, index: int, top: int, left: int, side: int) -> np.ndarray:
+        """A square of an image. Of a `shrunk` one that is not in the cache, only this square is made."""
+        return self._entries[self._parts.item(index)].window(self._rows.item(index), top, left, side)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[index] for index in range(len(self)))
@@ -114,6 +120,12 @@ class ImageSet:
         ]
         return derived
 
+    def shrunk(self, scale: int) -> Self:
+        """The LR images of `shrink_pixels`, cached too."""
+        derived = copy.copy(self)
+        derived._entries = [_ShrunkEntry(source, scale) for source in self._entries]
+        return derived
+
 
 def _decoded(listing: Listing, channels: int) -> "_Entry":
     colours = "grey" if channels == 1 else "RGB" if channels == 3 else channels
@@ -121,12 +133,13 @@ def _decoded(listing: Listing, channels: int) -> "_Entry":
 
 
 class _Entry:
-    """One pack of the cache. Images that did not fit into it are loaded again at each use."""
+    """One pack of the cache. An image that did not fit is loaded again, unless it is still in use."""
 
     def __init__(self, label: str, files: list[ImageFile], load: Callable[[int], np.ndarray]) -> None:
         self.label = label
         self.files = files
         self._load = load
+        self._in_use: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
         self.pack: Pack = open_pack(label, [f"{file.name}\0{file.stamp}" for file in files], load)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -139,9 +152,14 @@ class _Entry:
             return pixels
         if row in self.pack.problems:
             raise BadImageError(self.label, self.pack.problems[row])
-        pixels = self._load_again(row)
-        pixels.flags.writeable = False
+        pixels = self._in_use.get(row)
+        if pixels is None:
+            pixels = self._in_use[row] = self._load_again(row)
+            pixels.flags.writeable = False
         return pixels
+
+    def window(self, row: int, top: int, left: int, side: int) -> np.ndarray:
+        return self.pixels(row)[top : top + side, left : left + side]
 
     def _load_again(self, row: int) -> np.ndarray:
         file = self.files[row]
@@ -156,6 +174,22 @@ class _Entry:
         if not untouched and to_planes(pixels).digest != self.pack.records.item(row)[-1]:
             raise RunError(f"{changed}. {advice}")
         return pixels
+
+
+class _ShrunkEntry(_Entry):
+    def __init__(self, source: _Entry, scale: int) -> None:
+        self._source, self._scale = source, scale
+        load = partial(_transform_image, source, partial(shrink_pixels, scale=scale))
+        super().__init__(f"{source.label}, bicubic 1/{scale}", source.files, load)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ShrunkEntry, (self._source, self._scale)
+
+    def window(self, row: int, top: int, left: int, side: int) -> np.ndarray:
+        pixels = self.pack.pixels(row)
+        if pixels is None:
+            return shrink_window(self._source.pixels(row), self._scale, top, left, side, side)
+        return pixels[top : top + side, left : left + side]
 
 
 def _read_file(files: list[ImageFile], channels: int, row: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from pathlib import Path
 from raysr.errors import InputError
 from raysr.storage.paths import cache_root
 
-_FOLDERS = ("images", "remote", "baselines", "features")
+_FOLDERS = ("images", "remote", "shards", "locks", "baselines", "features")
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 

@@ -2,23 +2,30 @@
 
 import hashlib
 import logging
-import math
 import os
-import re
 import shutil
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from raysr.data.images.codec import BadImageError
 from raysr.data.images.pack import DamagedPackError, Decoded, Pack, to_planes, write_pack
 from raysr.errors import InputError, RunError
-from raysr.storage.paths import cache_root, replacing
+from raysr.storage.cache_budget import (
+    add,
+    cache_limit,
+    entries,
+    hold,
+    locks_folder,
+    make_room,
+    packs_folder,
+    room,
+)
 from raysr.storage.private_cache import make_private, prepare_cache
 from raysr.system.cores import usable_cores
 from raysr.system.long_tasks import holding_lock, with_progress
@@ -27,11 +34,12 @@ logger = logging.getLogger(__name__)
 
 # Raise this when the file format changes, or the pixels that decoding or shrinking give.
 VERSION = 1
-DEFAULT_LIMIT_GB = 50
 
 # One set may take this share of the free space. The rest is for its LR images and the validation sets.
 _SHARE_OF_ROOM = 0.75
 _MAX_THREADS = 16
+_WORTH_DECODING_AGAIN = 10**8  # bytes of further room
+_BYTES_BETWEEN_LOOKS = 256 * 2**20  # other processes add to the cache meanwhile
 _GROWTH = 1.25  # allowed for when judging whether a changed folder's entry fits beside its earlier one
 
 
@@ -49,37 +57,25 @@ class CacheEntry(NamedTuple):
 
 
 def cache_folder() -> Path:
-    return cache_root() / "images"
+    return packs_folder()
 
 
-def _own_files(*suffixes: str) -> list[Path]:
-    """The cache's files of these kinds. RAYSR_CACHE may name a folder whose `images` holds others too."""
-    files = (path for suffix in suffixes for path in cache_folder().glob(f"*{suffix}"))
-    return [path for path in files if re.fullmatch(r"[0-9a-f]{32}(-\d+)?", path.stem)]
-
-
-def cache_limit() -> int:
-    """RAYSR_CACHE_GB, in bytes."""
-    text = os.environ.get("RAYSR_CACHE_GB") or str(DEFAULT_LIMIT_GB)
-    try:
-        gigabytes = float(text)
-    except ValueError:
-        gigabytes = math.nan
-    if not 0 <= gigabytes < math.inf:
-        raise InputError(f"RAYSR_CACHE_GB is '{text}'. Set it to a number of gigabytes, such as 20.")
-    return round(gigabytes * 1e9)
+def _own_files(suffix: str) -> list[Path]:
+    return [entry.path for entry in entries(cache_folder()) if entry.path.suffix == suffix]
 
 
 def list_cache() -> list[CacheEntry]:
-    entries = []
+    found = []
     for path in _own_files(".pack"):
         try:
             pack = Pack(path)
+        except FileNotFoundError:  # evicted meanwhile
+            continue
         except DamagedPackError:
-            entries.append(CacheEntry(path, "(damaged)", 0, 0, path.stat().st_size))
+            found.append(CacheEntry(path, "(damaged)", 0, 0, path.stat().st_size))
         else:
-            entries.append(CacheEntry(path, pack.about["label"], len(pack.records), pack.stored, pack.size))
-    return sorted(entries, key=lambda entry: entry.label)
+            found.append(CacheEntry(path, pack.about["label"], len(pack.records), pack.stored, pack.size))
+    return sorted(found, key=lambda entry: entry.label)
 
 
 def clear_cache() -> int:
@@ -88,11 +84,10 @@ def clear_cache() -> int:
     if not folder.is_dir():
         return 0
     with _exclusive(folder):
-        paths = _own_files(".pack", ".partial")
-        freed = sum(path.stat().st_size for path in paths)
-        for path in paths:
-            path.unlink()
-    return freed
+        found = entries(folder)
+        for entry in found:
+            entry.path.unlink(missing_ok=True)
+    return sum(entry.size for entry in found)
 
 
 def open_pack(label: str, keys: Sequence[str], load: Callable[[int], np.ndarray]) -> Pack:
@@ -110,12 +105,13 @@ def open_pack(label: str, keys: Sequence[str], load: Callable[[int], np.ndarray]
             # Whoever held the lock may have built the very same entry.
             path = _newest(name)
             pack = _open_if_current(path, identity) or _build(path, identity, keys, load)
-    make_private(*_own_files(".pack"), cache_folder() / "lock", cache_folder() / "lock.busy")
+    locks = (cache_folder() / "lock", cache_folder() / "lock.busy", *locks_folder().glob("*.lock"))
+    make_private(*_own_files(".pack"), *locks)
     if pack.bytes_left_out:
         logger.warning(
             f"The image cache lacks room for {pack.bytes_left_out / 1e9:.2g} GB of {label}. Those images are "
-            f"decoded at each use, which is slow. Raise RAYSR_CACHE_GB (now {cache_limit() / 1e9:g}), empty "
-            f"{cache_folder()}, or point RAYSR_CACHE at a larger disk."
+            f"decoded at each use, which is slow. Raise RAYSR_CACHE_GB (now {cache_limit() / 1e9:g}), point "
+            "RAYSR_CACHE at a larger disk, or train on shards from `raysr data prepare --shards`."
         )
     return pack
 
@@ -136,12 +132,12 @@ def _delete_earlier(path: Path) -> None:
             with suppress(
                 PermissionError
             ):  # on Windows, while a run has it mapped; the next build tries again
-                earlier.unlink()
+                earlier.unlink(missing_ok=True)
 
 
 def _open(path: Path) -> Pack | None:
     try:
-        pack = Pack(path)
+        pack = Pack(hold(path))
     except (FileNotFoundError, NotADirectoryError, PermissionError, DamagedPackError):
         return None  # the build that follows replaces it, or reports why it cannot
     return pack if pack.about.get("version") == VERSION else None
@@ -156,47 +152,46 @@ def _can_grow(pack: Pack, path: Path) -> bool:
     """Whether there is now room for images that the pack had to leave out."""
     if not pack.bytes_left_out:
         return False
-    return _room(path) >= pack.size + pack.bytes_left_out * 1.01 or cache_limit() > pack.about["limit"]
+    available = _room(path)
+    fits = available >= pack.size + pack.bytes_left_out * 1.01
+    much_more = available > 2 * pack.about.get("room", pack.size) + _WORTH_DECODING_AGAIN
+    return fits or much_more or cache_limit() > pack.about["limit"]
 
 
 def _room(path: Path) -> int:
     """The bytes that a new entry may take, once it has replaced the one at `path`."""
-    sizes = {}
-    for other in _own_files(".pack"):
-        try:
-            sizes[other] = other.stat().st_size
-        except FileNotFoundError:  # another process is replacing it
-            continue
-    own = sizes.pop(path, 0)
-    left = min(cache_limit() - sum(sizes.values()), shutil.disk_usage(path.parent).free + own)
-    return int(max(left, 0) * _SHARE_OF_ROOM)
+    return int(room(replacing=path) * _SHARE_OF_ROOM)
 
 
 def _build(
-    path: Path, identity: dict[str, object], keys: Sequence[str], load: Callable[[int], np.ndarray]
+    old_path: Path, identity: dict[str, object], keys: Sequence[str], load: Callable[[int], np.ndarray]
 ) -> Pack:
     # Under the lock, a partial file can only be what a killed process left.
     for stale in _own_files(".partial"):
-        stale.unlink()
-    earlier, room, partial = _open(path), _room(path), path.with_suffix(".partial")
-    rows = _reusable_rows(earlier, keys, path)
-    path = path.with_stem(f"{path.stem.partition('-')[0]}-{_generation(path) + 1}")
+        stale.unlink(missing_ok=True)
+    earlier, available = _open(old_path), _room(old_path)
+    about = identity | {"limit": cache_limit(), "room": available}
+    rows = _reusable_rows(earlier, keys, old_path)
+    path = old_path.with_stem(f"{old_path.stem.partition('-')[0]}-{_generation(old_path) + 1}")
     # The earlier pack stays until the new one is whole, unless the disk cannot hold both.
     spare = int(shutil.disk_usage(path.parent).free * _SHARE_OF_ROOM)
-    if earlier is None or not rows or spare < min(room, earlier.size * _GROWTH):
+    if earlier is None or not rows or spare < min(available, earlier.size * _GROWTH):
         earlier, rows = None, {}
         _delete_earlier(path)
     else:
-        room = min(room, spare)
-    try:
-        missing = [row for row in range(len(keys)) if row not in rows]
-        with replacing(path, partial), closing(_decode_all(load, missing)) as decoded:
+        available = min(available, spare)
+
+    def write(file: BinaryIO) -> None:
+        with closing(_decode_all(load, [row for row in range(len(keys)) if row not in rows])) as decoded:
             images = (
                 earlier.entry(rows[row]) if earlier and row in rows else next(decoded)
                 for row in range(len(keys))
             )
             counted = with_progress(images, f"Caching {identity['label']}", len(keys))
-            write_pack(partial, counted, keys, room, identity | {"limit": cache_limit()})
+            write_pack(file, _making_room(counted, file, available, old_path), keys, available, about)
+
+    try:
+        pack = Pack(add(path, 0, write))
     except OSError as error:
         raise RunError(
             f"could not decode {identity['label']} into {path.parent}: {error}. "
@@ -204,7 +199,24 @@ def _build(
         ) from error
     earlier = None  # which unmaps it
     _delete_earlier(path)
-    return Pack(path)
+    return pack
+
+
+def _making_room(
+    images: Iterable[Decoded | str], file: BinaryIO, most: int, replaced: Path
+) -> Iterator[Decoded | str]:
+    """Evicts as the file grows to `most` bytes, since its size is not known before all is decoded."""
+    fitting = 0
+    for image in images:
+        size = 0 if isinstance(image, str) or image.planes is None else image.planes.nbytes
+        if fitting < file.tell() + size <= most:
+            file.flush()
+            free = make_room(size, replaced)
+            # A cache that stays too full is not searched again for every image.
+            fitting = file.tell() + (
+                min(free, _BYTES_BETWEEN_LOOKS) if free >= size else _BYTES_BETWEEN_LOOKS
+            )
+        yield image
 
 
 def _reusable_rows(earlier: Pack | None, keys: Sequence[str], path: Path) -> dict[int, int]:

@@ -13,7 +13,8 @@ from raysr.data.images.formats import readable_extensions
 from raysr.data.images.left_out import describe_left_out, note_left_out
 from raysr.data.images.lmdb_folder import DATA_FILE, database_names, is_database
 from raysr.errors import InputError, suggest
-from raysr.storage.mirror import local_copy
+from raysr.storage.mirror import Wanted, local_copy
+from raysr.storage.paths import StoredPath
 from raysr.system.long_tasks import with_progress
 
 log = logging.getLogger(__name__)
@@ -82,6 +83,7 @@ class ImageFolder:
     """A folder, a database or a `builtin:` set. A remote one is copied to this machine.
 
     With `extensions`, a folder gives only such files. Those of `held_out` that lie inside it are left out.
+    Of a remote folder, `only` chooses the files to fetch, and no others may be used.
     """
 
     def __init__(
@@ -90,6 +92,7 @@ class ImageFolder:
         *,
         extensions: Sequence[str] | None = None,
         held_out: Iterable[str] = (),
+        only: Wanted | None = None,
     ) -> None:
         self.location = location = os.fspath(location)
         self._builtin = location.lower().startswith("builtin:")
@@ -98,7 +101,8 @@ class ImageFolder:
         if self._builtin:
             self.path, self.place = self.files[0].folder, location
         else:
-            self.path = Path(local_copy(location)).absolute()
+            whole = is_database(Path(StoredPath(location).name))
+            self.path = Path(local_copy(location, None if whole else only)).absolute()
             with _listing_errors(self.path):
                 os.scandir(self.path).close()
             self.place = str(self.path.resolve())

@@ -12,7 +12,7 @@ import mmap
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -59,9 +59,11 @@ def to_planes(pixels: np.ndarray) -> Decoded:
 class Pack:
     """A pack file opened for reading. It stays valid when the file is replaced or deleted."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, source: Path | BinaryIO) -> None:
+        """An open file is closed. A lock on it stays for as long as this or a view of its pixels lives."""
+        file = source.open("rb") if isinstance(source, Path) else source
         try:
-            with path.open("rb") as file:
+            with file:
                 self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             end = len(self._map) - _LENGTH_BYTES
             start = end - int.from_bytes(self._map[end:])
@@ -73,7 +75,7 @@ class Pack:
             count = trailer["count"]
             self.records = np.frombuffer(self._map, RECORD, count, start - count * RECORD.itemsize)
         except (ValueError, KeyError, TypeError) as error:
-            raise DamagedPackError(str(path)) from error
+            raise DamagedPackError(file.name) from error
         self.size = len(self._map)
 
     @property
@@ -107,26 +109,25 @@ def _hash(key: str) -> str:
 
 
 def write_pack(
-    path: Path, images: Iterable[Decoded | str], keys: Sequence[str], room: int, about: dict[str, Any]
+    file: BinaryIO, images: Iterable[Decoded | str], keys: Sequence[str], room: int, about: dict[str, Any]
 ) -> None:
     """Record every image, or the reason that it is unusable, and store the pixels that fit in `room`."""
     records = np.zeros(len(keys), RECORD)
     records["offset"] = _NOT_STORED
     problems = {}
     bytes_left_out = 0
-    with path.open("wb") as file:
-        for index, image in enumerate(images):
-            if isinstance(image, str):
-                problems[index] = image
-                continue
-            size, offset = math.prod(image.layout), file.tell()
-            if image.planes is not None and offset + size <= room:
-                file.write(image.planes.data)
-                file.write(bytes(-size % _ALIGNMENT))
-            else:
-                offset = _NOT_STORED
-                bytes_left_out += size
-            records[index] = (offset, *image.layout, image.digest)
-        trailer = {"about": about, "problems": problems, "bytes_left_out": bytes_left_out, "count": len(keys)}
-        text = json.dumps(trailer | {"keys": "".join(map(_hash, keys))}).encode()
-        file.write(records.tobytes() + text + len(text).to_bytes(_LENGTH_BYTES))
+    for index, image in enumerate(images):
+        if isinstance(image, str):
+            problems[index] = image
+            continue
+        size, offset = math.prod(image.layout), file.tell()
+        if image.planes is not None and offset + size <= room:
+            file.write(image.planes.data)
+            file.write(bytes(-size % _ALIGNMENT))
+        else:
+            offset = _NOT_STORED
+            bytes_left_out += size
+        records[index] = (offset, *image.layout, image.digest)
+    trailer = {"about": about, "problems": problems, "bytes_left_out": bytes_left_out, "count": len(keys)}
+    text = json.dumps(trailer | {"keys": "".join(map(_hash, keys))}).encode()
+    file.write(records.tobytes() + text + len(text).to_bytes(_LENGTH_BYTES))

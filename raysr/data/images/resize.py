@@ -1,5 +1,6 @@
 """MATLAB's `imresize(..., 'bicubic')`, which the super-resolution literature makes its LR images with."""
 
+import functools
 import math
 
 import numpy as np
@@ -23,17 +24,44 @@ def resize_bicubic(image: torch.Tensor, factor: float) -> torch.Tensor:
 
 def shrink_pixels(pixels: np.ndarray, scale: int) -> np.ndarray:
     """The LR image of integer HWC `pixels`: trimmed to a multiple of `scale`, shrunk, rounded to its type."""
-    height, width = (side - side % scale for side in pixels.shape[:2])
-    planes = pixels[:height, :width].transpose(2, 0, 1).astype(np.float32, order="C")
-    shrunk = resize_bicubic(torch.from_numpy(planes), 1 / scale).numpy()
+    height, width = (side // scale for side in pixels.shape[:2])
+    if not (height and width):
+        return np.empty((height, width, pixels.shape[2]), pixels.dtype)
+    return shrink_window(pixels, scale, 0, 0, height, width)
+
+
+def shrink_window(pixels: np.ndarray, scale: int, top: int, left: int, height: int, width: int) -> np.ndarray:
+    """A window of `shrink_pixels`, in its pixels and with the same bits, made from only what it covers."""
+    (rows, row_weights), (columns, column_weights) = (
+        _window_taps(side - side % scale, scale, start, length)
+        for side, start, length in zip(pixels.shape, (top, left), (height, width), strict=False)
+    )
+    covered = pixels[int(rows.min()) : int(rows.max()) + 1, int(columns.min()) : int(columns.max()) + 1]
+    planes = torch.from_numpy(covered.transpose(2, 0, 1).astype(np.float32, order="C"))
+    lower = _weigh_rows(planes, rows - rows.min(), row_weights)
+    shrunk = _weigh_rows(lower.mT, columns - columns.min(), column_weights).mT.contiguous().numpy()
     rounded = np.floor(shrunk + 0.5).clip(0, np.iinfo(pixels.dtype).max)  # MATLAB rounds halves up
     return rounded.astype(pixels.dtype).transpose(1, 2, 0)
 
 
+def _window_taps(size: int, scale: int, start: int, length: int) -> tuple[torch.Tensor, torch.Tensor]:
+    # Those of the whole side, since a window's own would be rounded otherwise at a scale such as 3.
+    rows, weights = _shrinking_taps(size, scale)
+    return rows[:, start : start + length], weights[:, start : start + length]
+
+
+@functools.lru_cache(maxsize=256)
+def _shrinking_taps(size: int, scale: int) -> tuple[torch.Tensor, torch.Tensor]:
+    return bicubic_taps(size, 1 / scale)
+
+
 def _resize_rows(image: torch.Tensor, factor: float) -> torch.Tensor:
+    return _weigh_rows(image, *bicubic_taps(image.shape[-2], factor))
+
+
+def _weigh_rows(image: torch.Tensor, rows: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     # Separate products and sums, unlike a matrix product, give the same bits on any machine, with any
     # number of threads and under autocast. Cached LR images therefore equal those made on demand.
-    rows, weights = bicubic_taps(image.shape[-2], factor)
     image = image.contiguous()
     resized = image.new_zeros(*image.shape[:-2], rows.shape[1], image.shape[-1])
     for row, weight in zip(rows.to(image.device), weights.to(image), strict=True):
