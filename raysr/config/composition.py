@@ -126,7 +126,7 @@ def as_written(value: Any) -> Any:
 def override(document: Document, changes: Iterable[tuple[str, Any, str]]) -> Document:
     """A copy with each key set to its value. A mapping given as a value replaces the old one."""
     # `_assign` copies what it changes. The rest is shared, which keeps a sweep over a large file quick.
-    changed = Document(dict(document.values), dict(document.origins))
+    changed = Document(dict(document.values), dict(document.origins), given_trials=document.given_trials)
     for key, value, origin in changes:
         path = split_key(changed.values, key)
         try:

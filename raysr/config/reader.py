@@ -29,6 +29,16 @@ _EXPONENT = re.compile(r"[-+]?(\d[\d_]*(\.\d*)?|\.\d+)[eE][-+]?\d+")
 _OCTAL_OR_BASE_60 = re.compile(r"[-+]?0\d+|.*:.*")
 
 
+@dataclass(frozen=True)
+class GivenTrials:
+    """The trials of a stage in which each goes on from its own earlier self."""
+
+    plan: dict[str, dict[str, Any]]
+    """Each trial's id and its swept values, both as in the earlier stage."""
+    starts: dict[str, list[tuple[str, Any, str]]]
+    """By the `point_of` a trial, the key, value and origin of each change that makes it start so."""
+
+
 @dataclass
 class Document:
     """The values of an experiment as they were written, with the place of each key for error messages."""
@@ -38,6 +48,8 @@ class Document:
     """Where each key was written, such as `gan.yml:12`."""
     files: tuple[Path, ...] = ()
     """From `read_file`: the file, and those that it extends."""
+    given_trials: GivenTrials | None = None
+    """Set where an earlier stage has decided which trials its sweep has."""
 
     @property
     def is_translation(self) -> bool:

@@ -32,6 +32,8 @@ class Started:
     """A fingerprint of the training images' pixels. A dataset of the user's own has none."""
     auto_ship: Role = "best"
     """The weights that this trial gives under `train.ship: auto`."""
+    trained_on: list[str] = field(default_factory=list)
+    """The validation sets that share images with the training data."""
 
 
 @dataclass(frozen=True)
