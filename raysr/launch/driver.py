@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from raysr.records.history import read_history
 from raysr.records.listener import Listener
 from raysr.records.reports import Ended, Validated
 from raysr.records.result import TrialRecord
+from raysr.records.writer import RecordWriter
 from raysr.storage.patience import QUICK, Patience
 from raysr.sweep import events as ev
 from raysr.sweep.schedulers import TrialResults
@@ -43,6 +45,9 @@ class Driver:
         self.stop = stop
         self._heeds_stop = True
         self._lock = threading.RLock()
+        self._writer = RecordWriter(sweep.record, self.folder)
+        self._unsaved: deque[str] = deque()
+        """Trials that another thread has changed, and that the next write takes along."""
 
     @contextmanager
     def running(self, listeners: Sequence[Listener]) -> Iterator[None]:
@@ -63,6 +68,8 @@ class Driver:
                 self.send(ev.End(failed or sweep.error is not None))
                 for listener in listeners:
                     listener.run_ended(sweep.record)
+                if sweep.error is None:
+                    self._writer.tidy()
         if sweep.error is not None:
             raise sweep.error
 
@@ -76,12 +83,14 @@ class Driver:
             while pending:
                 now = self.clock()
                 pending = self._perform_all([each for e in pending for each in self.sweep.handle(e, now)])
+            if self.clock() >= self._writer.due_at:
+                self._perform(ev.SaveRecord(required=False, trials=()))
 
     def _perform_all(self, actions: list[ev.Action]) -> list[ev.Event]:
-        saves: list[ev.Action] = [action for action in actions if isinstance(action, ev.SaveRecord)]
+        saves = [action for action in actions if isinstance(action, ev.SaveRecord)]
         answers: list[ev.Event] = []
         failed = False
-        save = [ev.SaveRecord(ev.SaveRecord() in saves)] if saves else []
+        save = [_as_one(saves)] if saves else []
         for action in (*save, *(action for action in actions if not isinstance(action, ev.SaveRecord))):
             if failed and isinstance(action, ev.RunTrial):  # its values may not be on record
                 continue
@@ -94,10 +103,10 @@ class Driver:
     def _perform(self, action: ev.Action) -> ev.Event | None:
         match action:
             case ev.SaveRecord(required=True):
-                self.save()
+                self.save(trials=action.trials)
             case ev.SaveRecord():
                 try:
-                    self.save(Patience(0))
+                    self.save(Patience(0), action.trials)
                 except RunError as unwritten:  # the next write makes up for it
                     log.warning("%s is behind for now: %s", RESULT_FILE, unwritten.__cause__ or unwritten)
             case ev.ShowBegin(trial, experiment):
@@ -122,10 +131,12 @@ class Driver:
                 return self.engine(action)
         return None
 
-    def save(self, patience: Patience | None = None) -> None:
+    def save(self, patience: Patience | None = None, trials: Collection[str] | None = None) -> None:
+        """`trials` are those that have changed, or None if any may have."""
         with self._lock:
-            self.sweep.record.choose_best()
-            self.sweep.record.write(self.folder, patience or self._patience())
+            names = {*(trials or ()), *(self._unsaved.popleft() for _ in range(len(self._unsaved)))}
+            changed = None if trials is None else [self.sweep.trials[name] for name in names]
+            self._writer.write(changed, self.clock(), patience or self._patience())
 
     def _patience(self) -> Patience:
         """An outage is waited out, unless the run has failed already."""
@@ -148,3 +159,11 @@ class Driver:
 
     def set_mlflow_run_id(self, trial_id: str | None, run_id: str) -> None:
         (self.sweep.trials[trial_id] if trial_id else self.sweep.record).mlflow_run_id = run_id
+        if trial_id:
+            self._unsaved.append(trial_id)
+
+
+def _as_one(saves: list[ev.SaveRecord]) -> ev.SaveRecord:
+    whole = any(save.trials is None for save in saves)
+    trials = None if whole else tuple(name for save in saves for name in save.trials or ())
+    return ev.SaveRecord(any(save.required for save in saves), trials)

@@ -8,6 +8,7 @@ from raysr.records.reports import Role
 from raysr.storage.paths import StoredPath
 
 RESULT_FILE, SETTINGS_FILE, EXPERIMENT_FILE = "result.json", "settings.json", "experiment.yml"
+RECENT_FILE, REQUESTS_FOLDER = "recent.json", "requests"
 STAGE_LIST_FILE, STAGE_START_FILE = "stages.json", "stage.json"
 REPORT_FILE, TABLE_FILE, WINNER_FILE = "report.html", "trials.csv", "best.yml"
 FINGERPRINTS_FOLDER, LOGS_FOLDER = "fingerprints", "logs"
@@ -20,7 +21,7 @@ LOCK_FILE, LEASE_FILE = LOCK_FILES = (".lock", ".lease")
 RUN_NAMES = (
     *RUN_MARKERS,
     *(STAGE_START_FILE, EXPERIMENT_FILE, REPORT_FILE, TABLE_FILE, WINNER_FILE),
-    *(FINGERPRINTS_FOLDER, LOGS_FOLDER, *LOCK_FILES),
+    *(RECENT_FILE, REQUESTS_FOLDER, FINGERPRINTS_FOLDER, LOGS_FOLDER, *LOCK_FILES),
 )
 """What a run writes in its folder, beside its trials. Any other names are free for the user."""
 TRIAL_NAMES = (
@@ -57,6 +58,11 @@ class RunFolder:
     @property
     def result(self) -> StoredPath:
         return self.path / RESULT_FILE
+
+    @property
+    def recent(self) -> StoredPath:
+        """In a large sweep, what has changed since `result` was written."""
+        return self.path / RECENT_FILE
 
     @property
     def settings(self) -> StoredPath:
@@ -98,6 +104,14 @@ class RunFolder:
 
     def data_fingerprints(self) -> list[StoredPath]:
         return list(_matching(self.path / FINGERPRINTS_FOLDER, r"data-([0-9a-f]{16})\.json").values())
+
+    def request(self, name: str) -> StoredPath:
+        """What `raysr trials` has asked of the sweep."""
+        return self.path / f"{REQUESTS_FOLDER}/{name}.json"
+
+    def request_names(self) -> list[str]:
+        """The oldest first."""
+        return list(_matching(self.path / REQUESTS_FOLDER, r"(\d+-[0-9a-f]+)\.json"))
 
     def new_log(self) -> StoredPath:
         """The log of a command that starts now."""

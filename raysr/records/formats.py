@@ -57,8 +57,12 @@ class Format:
         return self.upgraded(content, file)
 
     def read_model(self, file: StoredPath, model: type[ModelT]) -> ModelT:
+        return self.validate(self.read_json(file), model, file)
+
+    @staticmethod
+    def validate(content: dict[str, Any], model: type[ModelT], file: StoredPath) -> ModelT:
         try:
-            return model.model_validate(self.read_json(file))
+            return model.model_validate(content)
         except ValidationError as error:
             first = error.errors()[0]
             problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
@@ -68,6 +72,8 @@ class Format:
 RESULT = Format("result file", (migrate.result_from_1,))
 SETTINGS = Format("settings file", (migrate.settings_from_1,))
 START = Format("start file", (migrate.start_from_1,))
+RECENT = Format("file of recent changes")
+REQUEST = Format("request")
 HISTORY = Format("history file")
 LAYOUT = Format("layout file")
 MLFLOW_MODEL = Format("MLflow model")

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from raysr.errors import InputError
 from raysr.records.folder import TRIAL_ID, RunFolder, checkpoint_name, checkpoint_step
-from raysr.records.formats import RESULT
+from raysr.records.formats import RECENT, RESULT
 from raysr.records.reports import Ended, Logged, Report, Role, Saved, Scores, Started, Status, Validated
 from raysr.records.scores import ScoreKey, baseline_name, scored_alike
 from raysr.redaction import redact_values
@@ -318,9 +318,12 @@ class RunRecord(BaseModel):
         listed = self.trials if trials is None else trials
         return sorted(listed, key=lambda trial: (not trial.excluded, self.merit(trial)), reverse=True)
 
+    def choose_weights(self, trial: TrialRecord) -> None:
+        trial.ship, trial.score = self.shipped_role(trial), self.shipped_score(trial)
+
     def choose_best(self) -> None:
         for trial in self.trials:
-            trial.ship, trial.score = self.shipped_role(trial), self.shipped_score(trial)
+            self.choose_weights(trial)
         unscored = self.metric == NO_METRIC
         usable = [
             trial
@@ -446,13 +449,16 @@ class RunRecord(BaseModel):
         return folder / file if file else None
 
     def write(self, folder: StoredPath, patience: Patience = QUICK) -> None:
-        content = json.dumps(as_strict_json(redact_values(self.model_dump())), indent=1, ensure_ascii=False)
-        RunFolder(folder).result.write(content.encode() + b"\n", patience)
+        RunFolder(folder).result.write(stored_json(self.model_dump()).encode() + b"\n", patience)
 
     @classmethod
     def read(cls, folder: StoredPath) -> "RunRecord":
+        """With what `recent.json` adds."""
         file = RunFolder(folder).result
-        record = RESULT.read_model(file, cls)
+        content = RESULT.read_json(file)
+        record = RESULT.validate(content, cls, file)
+        if "recent" in content:
+            record = record._with_recent(RunFolder(folder).recent, content["recent"])
         if problem := record._contradiction():
             raise InputError(f"{file} is damaged ({problem}). Restore it, or use a new `name`.")
         return record
@@ -461,6 +467,17 @@ class RunRecord(BaseModel):
     def find(cls, folder: StoredPath) -> "RunRecord | None":
         """None if the run has not begun."""
         return cls.read(folder) if RunFolder(folder).has_record else None
+
+    def _with_recent(self, file: StoredPath, token: str) -> "RunRecord":
+        content = RECENT.read_json(file) if file.is_file() else {}
+        if content.get("recent") != token:  # it belongs to an earlier or a later `result.json`
+            return self
+        recent = RECENT.validate(content, _Recent, file)
+        trials = {trial.id: trial for trial in (*self.trials, *recent.trials)}
+        record = recent.run.model_copy(update={"ship": self.ship})
+        record.trials = sorted(trials.values(), key=lambda trial: (len(trial.id), trial.id))
+        record.choose_best()
+        return record
 
     def _contradiction(self) -> str | None:
         ids = [trial.id for trial in self.trials]
@@ -474,6 +491,18 @@ class RunRecord(BaseModel):
         if self.best_trial not in (None, *ids):
             return f"best_trial: there is no trial '{self.best_trial}'"
         return "objectives: there must be two, or none" if len(self.objectives) not in (0, 2) else None
+
+
+class _Recent(BaseModel):
+    """The content of `recent.json`, which `RecordWriter` writes."""
+
+    run: RunRecord
+    """Without its trials and their ranking."""
+    trials: list[TrialRecord]
+
+
+def stored_json(values: Any) -> str:
+    return json.dumps(as_strict_json(redact_values(values)), indent=1, ensure_ascii=False)
 
 
 def without_seed(params: dict[str, Any]) -> dict[str, Any]:

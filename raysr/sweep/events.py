@@ -84,6 +84,14 @@ class Release(Event):
 
 class GroupReady(Event):
     group: int
+    nodes: frozenset[str] = frozenset()
+    """Ray's ids of the nodes that its workers are on."""
+
+
+class Draining(Event):
+    """A node of this group is about to be taken away."""
+
+    group: int
 
 
 class GroupEnded(Event):
@@ -130,10 +138,12 @@ class Action(_Message):
 
 
 class SaveRecord(Action):
-    """Write `result.json`, before any other action that has not been carried out yet."""
+    """Write the record, before any other action that has not been carried out yet."""
 
     required: bool = True
     """False where the checkpoints say the same, so that storage that is away need not hold anything up."""
+    trials: tuple[str, ...] | None = None
+    """Those whose entries have changed. None means any, which takes long in a large sweep."""
 
 
 class ShowBegin(Action):

@@ -53,7 +53,9 @@ class _Trial:
     lent_at: float = 0
     """When it was last given workers."""
     resizing: bool = False
-    """Its workers have been told to save, so that it can go on with another number of them."""
+    """Its workers have been told to save, so that it can go on with others, or another number of them."""
+    drained: bool = False
+    """A node of its workers is being taken away, so losing them is no fault of the trial's."""
 
 
 class Sweep:
@@ -172,6 +174,8 @@ class Sweep:
                 self._release(self._active[name], "interrupt" if crashed else "stop")
             case ev.GroupReady(group):
                 self._pool.mark_ready(group)
+            case ev.Draining(group):
+                self._leave_node(group)
             case ev.GroupEnded(group, error):
                 if self._pool.mark_ended(event):
                     problem = redact(f"the workers could not start: {error}")
@@ -288,7 +292,7 @@ class Sweep:
             self._resizer.admit(TrialSize(trial.experiment, record), self._unbegun)
         except InputError as error:  # values that are each valid can still clash
             failure = Failure(str(error))
-        self._emit(ev.SaveRecord())
+        self._emit(ev.SaveRecord(trials=(trial.id,)))
         self._emit(ev.ShowBegin(record, trial.experiment))
         if failure is not None:
             self._end(trial, Ended("failed", failure))
@@ -397,6 +401,13 @@ class Sweep:
             self._active[name].resizing = True
             self._send_verdict(self._active[name], "interrupt")
 
+    def _leave_node(self, group: int) -> None:
+        if trial := self._running.get(group):
+            log.info("%s is on a node that is being drained, so it saves and moves", trial.id)
+            trial.resizing = trial.drained = True
+            self._send_verdict(trial, "interrupt")
+        self._pool.retire(group)
+
     def _wait_for_workers(self, trial: _Trial) -> None:
         self._take_workers(trial)
         self._waiting[trial.id] = trial
@@ -418,11 +429,14 @@ class Sweep:
         if self._stopping:
             log.warning("%s%s; it will continue from its last checkpoint", trial.id, cause)
             return self._end(trial, Ended("interrupted"))
+        since = f"step {trial.saved_step}" if trial.saved_step >= 0 else "its last checkpoint"
+        if trial.drained:
+            log.warning("%s lost its node before it had saved; it goes on from %s", trial.id, since)
+            return self._wait_for_workers(trial)
         if trial.restarts >= limit:
             return self._fail(trial, failure)
         self._wait_for_workers(trial)
         trial.restarts += 1
-        since = f"step {trial.saved_step}" if trial.saved_step >= 0 else "its last checkpoint"
         log.warning("%s%s; restart %d of %d from %s", trial.id, cause, trial.restarts, limit, since)
 
     def _fail(self, trial: _Trial, failure: Failure) -> None:
@@ -470,7 +484,8 @@ class Sweep:
         if trial.group is not None:
             del self._running[trial.group], self._watchdogs[trial.group]
             self._pool.give_back(trial.group)
-        trial.group, trial.results, trial.resizing = None, None, False
+        trial.group, trial.results = None, None
+        trial.resizing = trial.drained = False
 
     def _send_verdict(self, trial: _Trial, verdict: Literal["continue", "stop", "interrupt"]) -> None:
         if trial.group is not None:
@@ -485,7 +500,7 @@ class Sweep:
         trial.update(report)
         self.budget.count(trial.steps - before)
         if isinstance(report, Started | Saved | Ended):
-            self._emit(ev.SaveRecord(required=isinstance(report, Ended)))
+            self._emit(ev.SaveRecord(isinstance(report, Ended), (trial.id,)))
         self._emit(ev.ShowReport(trial, report))
         if isinstance(report, Ended) and (failure := report.failure) is not None:
             error = self.experiment.locate(InputError(failure.message, failure.key))

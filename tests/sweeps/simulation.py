@@ -104,7 +104,7 @@ class Command(Driver):
         record = new_record(experiment, "sweep", plan)
         if world.stored is not None:
             record = RunRecord.model_validate(world.stored | {"planned_trials": len(plan)})
-        super().__init__(Sweep(experiment, record, plan), self.stop, None)
+        super().__init__(Sweep(experiment, record, plan), self.stop, None, {})
         self.engine = self.perform
         self.stopper = EarlyStopper(self.sweep.tune.scheduler, experiment.config.objectives())
         self.inbox, self.mail, self.results = [], {}, defaultdict(deque)
@@ -114,10 +114,16 @@ class Command(Driver):
     def clock(self):
         return self.world.now
 
-    def save(self, patience=None):
+    def save(self, patience=None, trials=None):
+        """Only the trials that the sweep names are stored, so one that it forgets is lost in a kill."""
         self.maybe_die()
         self.sweep.record.choose_best()
-        self.world.stored = self.sweep.record.model_dump()
+        stored = self.sweep.record.model_dump()
+        if trials is not None:
+            before = {trial["id"]: trial for trial in self.world.stored["trials"]}
+            kept = (trial if trial["id"] in trials else before.get(trial["id"]) for trial in stored["trials"])
+            stored["trials"] = list(filter(None, kept))
+        self.world.stored = stored
 
     def maybe_die(self):
         if self.world.unlucky():

@@ -86,7 +86,7 @@ class Counted(Command):
         finally:
             sys.settrace(before)
 
-    def save(self, patience=None):
+    def save(self, patience=None, trials=None):
         """Writing the record is the driver's cost, which `make bench-driver` measures."""
 
     def stored_params(self, name):

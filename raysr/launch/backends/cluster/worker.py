@@ -112,8 +112,9 @@ def serve(queues: MessageQueues, group: int, cpus: float) -> None:
     jobs: queue.SimpleQueue[_JobChannel | None] = queue.SimpleQueue()
     listening = (queues, group, world.rank, outbox, jobs)
     threading.Thread(target=_listen, args=listening, daemon=True).start()
+    nodes = frozenset(world.gather(ray.get_runtime_context().get_node_id()))
     if world.is_chief:
-        queues.put(DRIVER, GroupReady(group))
+        queues.put(DRIVER, GroupReady(group, nodes))
     first = True
     while (channel := jobs.get()) is not None:
         try:
