@@ -26,6 +26,7 @@ from raysr.launch.backends.cluster.queues import DRIVER, MessageQueues
 from raysr.launch.opening.fingerprints import check_same_modules
 from raysr.records.reports import Ended, Failure, Notice
 from raysr.sweep.events import Event, GroupReady, Heartbeat
+from raysr.system import nccl
 from raysr.system.allocator import keep_freed_memory
 from raysr.system.gpus import why_no_gpu
 from raysr.system.heartbeat import ThreadWatch
@@ -139,7 +140,7 @@ def _run(channel: _JobChannel, world: World, *, first: bool) -> None:
     # Relative paths in the user's own code mean what they do locally, or the files that a job has brought.
     if job.source_folder.is_dir() and not is_submitted():
         os.chdir(job.source_folder)
-    with forwarding_logs(lambda text: channel.send(Notice(text))):
+    with forwarding_logs(lambda text: channel.send(Notice(text))), nccl.showing_log():
         define_in_main(pickle.loads(job.definitions))
         experiment, folder = Experiment(job.document, job.source_folder), job.run_folder / job.trial_id
         paths = {path: key for key, path in paths_in(experiment.config)}
