@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from raysr.errors import InputError
+from raysr.records.exposure import Exposure
 from raysr.records.folder import TRIAL_ID, RunFolder, checkpoint_name, checkpoint_step
 from raysr.records.formats import RECENT, RESULT
 from raysr.records.reports import Ended, Logged, Report, Role, Saved, Scores, Started, Status, Validated
@@ -77,6 +78,17 @@ class Setting(BaseModel):
     """The sample standard deviation."""
 
 
+class HeldOutSet(BaseModel):
+    """What a reader of the scores on one set of `data.test` needs to know."""
+
+    modes: dict[str, Mode] = {}
+    """Which way each metric is better."""
+    baseline: Summary = {}
+    """By metric."""
+    exposure: Exposure | None = None
+    """Set where the weights that the run started from had met its images."""
+
+
 class TrialRecord(BaseModel):
     """One trial's entry in `result.json`."""
 
@@ -99,6 +111,12 @@ class TrialRecord(BaseModel):
     """What `train.ship: auto` means for this trial."""
     best_by_score: dict[str, Summary] = {}
     """For each `<set>/<metric>`, the `step` and `value` of its own best."""
+    test: Summary = {}
+    """By `<set>/<metric>`, the scores on `data.test` of the weights that it gives. They decide nothing."""
+    tested: dict[str, str] = {}
+    """For each of those sets, a hash of the images, the rules and the weights that its scores are of."""
+    trained_on: list[str] = []
+    """The validation sets that share images with its training data."""
     weights: dict[str, str] = {}
     """`best` and `last`, relative to the run folder."""
     checkpoints: dict[str, str] = {}
@@ -155,6 +173,7 @@ class TrialRecord(BaseModel):
                 self.steps, self.planned_steps = report.step, report.steps
                 self.steps_per_epoch, self.workers = report.steps_per_epoch, report.workers
                 self.precision, self.auto_ship = report.precision, report.auto_ship
+                self.trained_on = report.trained_on
             case Logged():
                 self.steps = report.step
             case Validated(step=0):
@@ -198,6 +217,7 @@ class RunRecord(BaseModel):
     """Empty unless there are two."""
     baseline: Summary = {}
     facts: dict[str, Any] = {}
+    test_sets: dict[str, HeldOutSet] = {}
     best_trial: str | None = None
     ship: Role = "best"
     """Which of the best trial's weights the run folder gives by default."""

@@ -45,7 +45,7 @@ def plan_trials(experiment: Experiment, *, sweep: bool) -> Plan:
         if tune.same_scoring:
             _refuse_swept_scoring(experiment, key, tune.space[key])
     plan = complete_plan(experiment, {})
-    if tune.trials not in (None, count := len(plan) // tune.seeds):
+    if tune.trials not in (None, count := len(plan) // tune.seeds) and not experiment.document.given_trials:
         where = "space" if tune.is_drawn and count < (tune.trials or 0) else "grid"
         log.warning(
             "tune.trials is %d, but %d will run: one for each point of the %s", tune.trials, count, where
@@ -103,7 +103,10 @@ def changed_scoring(record: RunRecord, protocol: dict[str, Any], folder: StoredP
 
 def complete_plan(experiment: Experiment, kept: Plan, other_ids: Collection[str] = ()) -> Plan:
     """`kept`, which are trials inside the space, and the trials that the sweep lacks beside them."""
-    missing = _Planner(experiment, kept, other_ids).missing()
+    if given := experiment.document.given_trials:
+        missing = {t: params for t, params in given.plan.items() if t not in kept and t not in other_ids}
+    else:
+        missing = _Planner(experiment, kept, other_ids).missing()
     for trial, params in itertools.islice(missing.items(), _TRIALS_VALIDATED):
         try:
             experiment.for_trial(params)
