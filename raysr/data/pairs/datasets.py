@@ -38,19 +38,17 @@ class TrainPairs(TrainingSet):
         )
         self.file_sets = [hr, lr] if self.origin == "given" else [hr]
         self._hr, self._lr = Crops(hr, config.patch), Crops(lr, config.patch // scale)
-        self._config, self._scale, self._seed = config, scale, seed
+        self._config, self._seed = config, seed
 
     def batch(self, positions: Sequence[int]) -> Batch:
         indices, places, turns = draw_by_detail(self._config, self._seed, positions, len(self), self._window)
         corners = self._lr.corners(indices, places)
-        return {
-            "lr": self._lr.cut(indices, corners, turns),
-            "hr": self._hr.cut(indices, corners * self._scale, turns),
-        }
+        lr, hr = self._lr.cut_with(self._hr, indices, corners, turns)
+        return {"lr": lr, "hr": hr}
 
     def _window(self, index: int, place: np.ndarray, turns: np.ndarray) -> np.ndarray:
         top, left = self._lr.corners(index, place).tolist()
-        return self._lr.images[index][top : top + self._lr.side, left : left + self._lr.side]
+        return self._lr.images.window(index, top, left, self._lr.side)
 
 
 class UnpairedImages(TrainingSet):

@@ -3,8 +3,8 @@
 import logging
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from raysr.data.pairs.config import PairsConfig, each_location
 from raysr.data.pairs.lr_under_hr import in_lr_folder
 from raysr.errors import InputError, under_key
 from raysr.redaction import redact
-from raysr.storage.mirror import local_copy
+from raysr.storage.mirror import Wanted, local_copy
 from raysr.system.long_tasks import with_progress
 
 logger = logging.getLogger(__name__)
@@ -48,11 +48,14 @@ class _HrFile(NamedTuple):
 
 def match_files(config: PairsConfig, scale: int, held_out: Sequence[str] = ()) -> Matches:
     """The folders of `held_out` are left out, unless a list says which files to use."""
-    large, small = (
-        [ImageFolder(each, extensions=config.extensions) for each in each_location(side)]
-        for side in (config.hr, config.lr)
-    )
     lr_names, list_file = config.lr_names, config.list
+    with under_key("list"):
+        lines = read_meta_info(Path(local_copy(list_file))) if list_file is not None else []
+    named = _named_by(lines, _templates(scale, lr_names)) if lines else (None, None)
+    large, small = (
+        [ImageFolder(each, extensions=config.extensions, only=only) for each in each_location(side)]
+        for side, only in zip((config.hr, config.lr), named, strict=True)
+    )
     problems: dict[Path, Problem | str] = {}
     nested = False
     if list_file is None:
@@ -70,7 +73,9 @@ def match_files(config: PairsConfig, scale: int, held_out: Sequence[str] = ()) -
         wanted = [_HrFile(index, file, None) for index, folder in enumerate(large) for file in folder.files]
     else:
         with under_key("list"):
-            wanted, problems = _listed(large, list_file, paired=bool(small), templated=lr_names is not None)
+            wanted, problems = _listed(
+                large, lines, redact(list_file), paired=bool(small), templated=lr_names is not None
+            )
 
     images, partners = [each.file for each in wanted], []
     if small:
@@ -101,6 +106,33 @@ def match_files(config: PairsConfig, scale: int, held_out: Sequence[str] = ()) -
     return Matches(listings[0], listings[1], images, partners, problems)
 
 
+def _named_by(lines: list[Line], templates: list[str]) -> tuple[Wanted, Wanted]:
+    """Tests for the HR files that a list names, and for those that can be their partners."""
+    images, partners = {line.image for line in lines}, {line.partner for line in lines}
+
+    @cache  # only a remote folder asks
+    def stems() -> set[str]:
+        alone = (line.image.rpartition(".")[0] for line in lines if line.partner is None)
+        return {each for stem in alone for each in _partner_stems(stem, templates, listed=True)}
+
+    def is_partner(name: str) -> bool:
+        return name in partners or _comparable(name.rpartition(".")[0]) in stems()
+
+    return images.__contains__, is_partner
+
+
+def _templates(scale: int, given: str | None) -> list[str]:
+    return [given] if given else ["{}", *(f"{{}}{mark}{scale}" for mark in ("x", "_x", "X", "_X"))]
+
+
+def _partner_stems(stem: str, templates: list[str], *, listed: bool) -> Iterator[str]:
+    """What the LR partner of an HR file can be called, the likeliest first."""
+    parent, slash, base = stem.rpartition("/")
+    # With a list, BasicSR looks for the partner of `sub/0001.png` at the top of the LR folder.
+    prefixes = [parent + slash, ""] if listed else [parent + slash]
+    return (_comparable(prefix + each.format(base)) for prefix in prefixes for each in templates)
+
+
 def _groups(large: list[ImageFolder], small: list[ImageFolder]) -> list[list[ImageFolder]]:
     """The folders whose files can be partners."""
     if not small:
@@ -111,10 +143,9 @@ def _groups(large: list[ImageFolder], small: list[ImageFolder]) -> list[list[Ima
 
 
 def _listed(
-    folders: list[ImageFolder], list_file: str, *, paired: bool, templated: bool
+    folders: list[ImageFolder], lines: list[Line], shown: str, *, paired: bool, templated: bool
 ) -> tuple[list[_HrFile], dict[Path, Problem | str]]:
     """Each line's image, from every folder that has it."""
-    lines, shown = read_meta_info(Path(local_copy(list_file))), redact(list_file)
     pairs = [line for line in lines if line.partner is not None]
     if pairs and not paired:
         raise InputError(
@@ -151,9 +182,8 @@ class _PartnerFinder:
 
     def __init__(self, folders: list[ImageFolder], scale: int, template: str | None) -> None:
         self._folders = folders
-        usual = ["{}", *(f"{{}}{mark}{scale}" for mark in ("x", "_x", "X", "_X"))]
-        self._templates = [template] if template else usual
-        self._shown = [template] if template else usual[:2]
+        self._templates = _templates(scale, template)
+        self._shown = self._templates[:2]
         if template and all(is_database(folder.path) for folder in folders):
             self._templates.append("{}")  # BasicSR's two databases share their keys, whatever the template
         self._owners: dict[ImageFile, ImageFile] = {}
@@ -175,12 +205,10 @@ class _PartnerFinder:
                 return Problem(reason, "The second path of a line in `list` starts from `lr`.")
             return _only(list(named.values()))
 
-        parent, slash, base = image.stem.rpartition("/")
-        # With a list, BasicSR looks for the partner of `sub/0001.png` at the top of the LR folder.
-        prefixes = [parent + slash, ""] if line is not None else [parent + slash]
-        stems = (_comparable(prefix + each.format(base)) for prefix in prefixes for each in self._templates)
+        stems = _partner_stems(image.stem, self._templates, listed=line is not None)
         found = next((self._by_stem[stem] for stem in stems if stem in self._by_stem), [])
         if not found:
+            parent, slash, base = image.stem.rpartition("/")
             names = " or ".join(f"{parent}{slash}{each.format(base)}.*" for each in self._shown)
             return Problem(f"has no LR partner named {names}", _NO_PARTNER)
         if len({file.folder for file in found}) == 1 and len(found) > 1:

@@ -1,12 +1,10 @@
 """Opens HR images with their LR partners, or makes those, and checks that each pair fits."""
 
-import functools
 import logging
 from collections.abc import Sequence
 
 from raysr.data.images.lmdb_folder import is_database
 from raysr.data.images.problems import Problem, report_problems
-from raysr.data.images.resize import shrink_pixels
 from raysr.data.imageset import ImageSet
 from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
 from raysr.data.pairs.lr_under_hr import possible_pairs, refuse_lr_images
@@ -36,8 +34,7 @@ def open_pairs(
         paired = _pair_up(config, matches, scale, held_out)
         if paired is None:
             large = _checked_hr(config, matches, scale=scale, channels=channels, min_size=min_size)
-            small = large.derive(f"bicubic 1/{scale}", functools.partial(shrink_pixels, scale=scale))
-            return large, small, "bicubic"
+            return large, large.shrunk(scale), "bicubic"
         matches = paired
 
     large, small = ImageSet(matches.hr, channels=channels), ImageSet(matches.lr, channels=channels)
