@@ -1,0 +1,19 @@
+"""Tells a folder of shards from a folder of images."""
+
+from raysr.errors import InputError
+from raysr.storage.paths import StoredPath
+
+INDEX_FILE = "shards.json"
+
+
+def holds_shards(location: str) -> bool:
+    return not location.lower().startswith("builtin:") and (StoredPath(location) / INDEX_FILE).is_file()
+
+
+def refuse_shards(location: str) -> None:
+    """For what needs every image at hand. Call it before a remote folder is copied."""
+    if holds_shards(location):
+        raise InputError(
+            f"{StoredPath(location)} holds shards, which are only for `data.train`. Name a folder of images, "
+            "such as the one that `raysr data prepare --val` writes."
+        )

@@ -1,0 +1,1 @@
+"""WebDataset tar shards: writing them, indexing them, and streaming them into training."""

@@ -1,0 +1,151 @@
+"""Writes images as WebDataset shards. Each shard is written on its own, in any process; the index is last."""
+
+import hashlib
+import io
+import itertools
+import json
+import os
+import tarfile
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from raysr.data.images.codec import read_image
+from raysr.data.shards.contents import (
+    CLASS_FIELD,
+    CONTENTS_SUFFIX,
+    LR_FIELD,
+    TILE_FIELD,
+    Contents,
+    Fields,
+    contents_file,
+    pair_scale,
+    pixel_digests,
+    read_contents,
+)
+from raysr.data.shards.index import TABLES_FOLDER
+from raysr.data.shards.indexing import write_tables
+from raysr.errors import InputError
+from raysr.storage.paths import StoredPath
+from raysr.storage.patience import Patience
+
+TILE = 480
+"""The least side of a tile. Each is under twice that."""
+
+# Tiles are lossless, so those of a JPEG take several times its bytes. Only a very large one is worth that.
+_LOSSY = (".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".mpo", ".avif", ".heic", ".heif", ".hif")
+_MOST_LOSSY_PIXELS = 4_000_000
+
+
+class Encoded(NamedTuple):
+    """An image file's bytes."""
+
+    content: bytes
+    extension: str
+    """With its dot."""
+
+
+class Sample(NamedTuple):
+    key: str
+    """A relative path without the extension."""
+    image: Encoded
+    lr: Encoded | None = None
+    label: str | None = None
+
+
+_Files = dict[str, bytes]
+"""Those of one sample, by what follows its key."""
+
+
+def write_shard(folder: StoredPath, name: str, samples: Iterable[Sample], tile: int = TILE) -> None:
+    """Writes `name`.tar. Large images are cut into tiles, unless `tile` is 0; the others keep their bytes."""
+    pieces = [piece for sample in samples for piece in _pieces(sample, tile)]
+    # An image's tiles are scattered, since neighbours in a shard are trained on at about the same time.
+    pieces.sort(key=lambda piece: hashlib.sha256(os.fsencode(piece[0])).digest())
+    packed, taken = io.BytesIO(), set()
+    with tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive:
+        for key, files in pieces:
+            while key in taken:
+                key += "_"
+            taken.add(key)
+            for field, content in files.items():
+                member = tarfile.TarInfo(f"{key}.{field}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+    del pieces
+    file = folder / f"{name}.tar"
+    packed.seek(0)
+    contents = read_contents(packed, f"{name}.tar", str(file), Fields())
+    for key, reason in contents.problems.items():
+        raise InputError(f"{key} {reason}, so it cannot go into {file}.")
+    file.write(packed.getvalue(), Patience())
+    contents.write(folder)  # last, since it marks the shard as finished
+
+
+def written_shards(folder: StoredPath) -> set[str]:
+    """The names of the shards that `write_shard` has finished."""
+    described = {name.removesuffix(CONTENTS_SUFFIX) for name in (folder / TABLES_FOLDER).names()}
+    return {name.removesuffix(".tar") for name in folder.names() if name in described}
+
+
+def remove_shard(folder: StoredPath, name: str) -> None:
+    contents_file(folder, f"{name}.tar").delete()
+    (folder / f"{name}.tar").delete()
+
+
+def write_index(folder: StoredPath, names: Sequence[str]) -> None:
+    """Makes these finished shards the folder's set."""
+    write_tables(folder, [Contents.read(folder, f"{name}.tar") for name in sorted(names)])
+
+
+def _pieces(sample: Sample, tile: int) -> Iterator[tuple[str, _Files]]:
+    """The sample itself, or its tiles."""
+    parent, slash, stem = sample.key.rpartition("/")
+    # WebDataset ends a key at the first dot of a file's name, and passes over names like __this__.
+    key = f"{parent}{slash}{stem.replace('.', '_') or '_'}"
+    key = f"-{key}" if key.startswith("__") else key
+    label = {} if sample.label is None else {CLASS_FIELD: os.fsencode(sample.label)}
+    tiles = list(_tiles(sample, tile)) if tile else []
+    for number, files in enumerate(tiles, 1):
+        yield f"{key}_t{number:03d}", files | label
+    if not tiles:
+        files = {sample.image.extension.lower()[1:]: sample.image.content}
+        if sample.lr is not None:
+            files[LR_FIELD + sample.lr.extension.lower()] = sample.lr.content
+        yield key, files | label
+
+
+def _tiles(sample: Sample, tile: int) -> Iterator[_Files]:
+    """Equal parts that cover the image and do not overlap. None if it is better left whole."""
+    image = _decoded(sample.key, sample.image)
+    height, width = image.shape[:2]
+    is_lossy = sample.image.extension.lower() in _LOSSY
+    if max(height, width) < 2 * tile or (is_lossy and height * width <= _MOST_LOSSY_PIXELS):
+        return
+    lr = image if sample.lr is None else _decoded(sample.key, sample.lr)
+    scale, digests = pair_scale(image, lr, sample.key), pixel_digests(image)
+    # In LR pixels, so that both sides of a pair are cut at the same places.
+    rows, columns = (_spans(length, -(-tile // scale)) for length in lr.shape[:2])
+    for (top, bottom), (left, right) in itertools.product(rows, columns):
+        files = {"png": _png(image[scale * top : scale * bottom, scale * left : scale * right])}
+        if sample.lr is not None:
+            files[f"{LR_FIELD}.png"] = _png(lr[top:bottom, left:right])
+        origin = {"of": sample.key, "top": scale * top, "left": scale * left, "digests": digests}
+        yield files | {TILE_FIELD: json.dumps(origin).encode()}
+
+
+def _decoded(key: str, file: Encoded) -> np.ndarray:
+    return read_image(key + file.extension, content=file.content)
+
+
+def _spans(length: int, least: int) -> list[tuple[int, int]]:
+    count = max(1, length // least)
+    return list(itertools.pairwise(length * part // count for part in range(count + 1)))
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    import cv2
+
+    # Pillow cannot write 16-bit colour. OpenCV's default filter is also the quicker one to decode.
+    return cv2.imencode(".png", np.ascontiguousarray(pixels[..., ::-1]))[1].tobytes()
