@@ -21,6 +21,9 @@ class Listener:
     def trial_reported(self, trial: TrialRecord, report: Report) -> None:
         """`trial` already reflects the report. After a restart, steps that were reported can come again."""
 
+    def status_changed(self, run: RunRecord) -> None:
+        """The run or some of its trials have gone from `running` to `queued`, or back."""
+
     def notice(self, text: str) -> None:
         """Something about the run as a whole that the user should know."""
 
