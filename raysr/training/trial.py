@@ -12,6 +12,7 @@ from raysr.records.reports import Failure, Started, Status, Validated
 from raysr.records.started import write_started
 from raysr.redaction import redact
 from raysr.storage.paths import StoredPath
+from raysr.system.nccl import nccl_error
 from raysr.training.auto.memory_format import write_format_seconds
 from raysr.training.checkpoint.checkpointer import Checkpointer
 from raysr.training.device.precision import configured_device, device_name
@@ -113,6 +114,8 @@ def describe_failure(error: Exception) -> Failure:
             frame.f_code is take_step.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)
         )
         message += _STEP_ADVICE if in_step else _OTHER_ADVICE
+    if nccl := nccl_error(message):
+        return Failure(redact(nccl.text), "error" if nccl.permanent else "transient", None, trace)
     if isinstance(error, TransientError | torch.AcceleratorError):
         return Failure(redact(message), "transient", None, trace)
     # gloo reports a dead peer as a plain RuntimeError that names its own source file.
