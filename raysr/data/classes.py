@@ -273,7 +273,7 @@ def _open_listed(
         if (first := by_path.setdefault(row.path, row)) is not row:
             lines = sorted((first.line, row.line))
             raise InputError(f"{listed.file}:{lines[1]}: {row.path} is on line {lines[0]} too. Delete one.")
-    folder = ImageFolder(root)
+    folder = ImageFolder(root, only=by_path.__contains__)
     label = f"{listed.file} in {folder.place}" + (f", {split.lower()}" if split else "")
     label += ", classes {}-{}".format(*classes) if classes else ""
     images = ImageSet([Listing(label, _find_files(folder, rows, listed, skip_bad))], channels=channels)
