@@ -4,13 +4,15 @@ Small helper processes import this file, so it imports Ray's larger modules, and
 """
 
 import asyncio
+import json
 import pkgutil
+import re
 import subprocess
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.util.placement_group import PlacementGroup
@@ -19,6 +21,8 @@ from raysr.errors import InputError
 
 SUPPORTED_VERSIONS = ("2.59", "2.60", "2.61")
 CLUSTER_METADATA_ROUTE = "/api/v0/cluster_metadata"
+LOG_FILE_ROUTE = "/api/v0/logs/file"
+_SHARED = "raysr"
 
 
 def is_supported(version: str) -> bool:
@@ -187,6 +191,87 @@ def resources_held_by_this_job() -> Counter[str]:
             for bundle in row.bundles:
                 held.update(dict(bundle.unit_resources) if bundle.node_id else {})
     return held
+
+
+def _cluster_status() -> Any:
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
+    from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+    return GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status(timeout_s=60))
+
+
+def has_autoscaler() -> bool:
+    """Whether nodes can be started. Ray runs its autoscaler on any cluster, and on most it only reports."""
+    from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+    from ray.experimental.internal_kv import _internal_kv_get
+
+    # Only version 1 writes this. Where it starts nothing, it calls the type of each node `node_<id>`.
+    report = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report")
+    if report and report["active_nodes"]:
+        return not all(re.fullmatch(r"node_[0-9a-f]+", kind) for kind in report["active_nodes"])
+    # Version 2 starts nothing until it knows the head's own instance.
+    return any(node.instance_id for node in _cluster_status().cluster_resource_state.node_states)
+
+
+class AutoscalerReport(NamedTuple):
+    """`ray status` as data. Version 1 of the autoscaler fills in only the nodes."""
+
+    nodes: list[Any]
+    """Those that take work. Each has `total_resources`, `available_resources` and `labels`."""
+    starting: bool
+    launch_error: str | None
+    refusals: dict[str, str]
+    """Why it can start no nodes for a placement group, in its own words, by the group's id."""
+
+
+def autoscaler_report() -> AutoscalerReport:
+    from ray.autoscaler.v2.event_logger import AutoscalerEventLogger
+    from ray.core.generated.autoscaler_pb2 import NodeStatus  # type: ignore[attr-defined]
+
+    status, texts = _cluster_status(), list[str]()
+    state, refused = status.autoscaling_state, status.autoscaling_state.infeasible_gang_resource_requests
+    listener: Any = SimpleNamespace(warning=texts.append)
+    AutoscalerEventLogger(listener).log_cluster_scheduling_update({}, infeasible_gang_requests=refused)
+    up = (NodeStatus.RUNNING, NodeStatus.IDLE)
+    return AutoscalerReport(
+        nodes=[node for node in status.cluster_resource_state.node_states if node.status in up],
+        starting=bool(state.pending_instance_requests or state.pending_instances),
+        launch_error=next((each.reason for each in state.failed_instance_requests), None),
+        refusals={
+            request.details.partition(":")[0]: re.sub(r" \(detail=.*?\)", "", text)
+            for request, text in zip(refused, texts, strict=True)
+        },
+    )
+
+
+def put_shared(key: str, value: bytes) -> None:
+    """Into the head's key-value store, which every job can read and which needs no process of its own."""
+    from ray.experimental.internal_kv import _internal_kv_put
+
+    _internal_kv_put(key, value, namespace=_SHARED)
+
+
+def all_shared() -> dict[str, bytes]:
+    from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_list
+
+    found = {
+        key.decode(): _internal_kv_get(key, namespace=_SHARED)
+        for key in _internal_kv_list("", namespace=_SHARED)
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def delete_shared(key: str) -> None:
+    from ray.experimental.internal_kv import _internal_kv_del
+
+    _internal_kv_del(key, namespace=_SHARED)
+
+
+def logs_folder() -> str:
+    """This node's. The dashboard serves any file in it, and nothing else that a job can change."""
+    from ray._private.worker import global_worker
+
+    return str(global_worker.node.get_logs_dir_path())
 
 
 def draining_nodes() -> set[str]:
