@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from raysr.records.scores import ScoreKey
 
-Status = Literal["running", "finished", "stopped", "failed", "interrupted"]
+Status = Literal["queued", "running", "finished", "stopped", "failed", "interrupted"]
+LIVE = ("queued", "running")
+"""What a command that is at work writes. `queued` waits for nodes."""
 Role = Literal["best", "last"]
 """One of the two weights files that a trial keeps."""
 Scores = dict[str, float]
