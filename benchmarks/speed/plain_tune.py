@@ -69,7 +69,9 @@ def train(config, training, validation):
         optimizer.step()
     scores = {"loss": loss.item(), "psnr": float(np.mean([psnr(network, *pair) for pair in validation]))}
     with tempfile.TemporaryDirectory() as folder:
-        torch.save({"network": network.state_dict(), "optimizer": optimizer.state_dict()}, f"{folder}/state.pt")
+        torch.save(
+            {"network": network.state_dict(), "optimizer": optimizer.state_dict()}, f"{folder}/state.pt"
+        )
         tune.report(scores, checkpoint=tune.Checkpoint.from_directory(folder))
 
 
