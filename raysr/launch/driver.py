@@ -9,12 +9,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from raysr.errors import RunError
+from raysr.errors import InputError, RunError
+from raysr.launch.opening.repair import catch_up_stopped
 from raysr.launch.preflight import Tried, tried_as
 from raysr.records.folder import RESULT_FILE, RunFolder
 from raysr.records.history import read_history
 from raysr.records.listener import Listener
 from raysr.records.reports import Ended, Validated
+from raysr.records.requests import read_requests
 from raysr.records.result import TrialRecord
 from raysr.records.writer import RecordWriter
 from raysr.storage.patience import QUICK, Patience
@@ -25,6 +27,9 @@ from raysr.system.signals import StopRequest
 from raysr.training.options import TrialOptions
 
 log = logging.getLogger(__name__)
+
+_REQUEST_SECONDS = 0.5
+_REMOTE_REQUEST_SECONDS = 3
 
 Engine = Callable[[ev.Action], ev.Event | None]
 """Carries out an action that concerns the dispatcher or the workers, and gives its answer if it has one."""
@@ -58,7 +63,8 @@ class Driver:
             listener.run_began(sweep.record)
         failed = False
         try:
-            yield
+            with self._taking_requests():
+                yield
         except Exception:
             failed = True
             raise
@@ -72,6 +78,30 @@ class Driver:
                     self._writer.tidy()
         if sweep.error is not None:
             raise sweep.error
+
+    @contextmanager
+    def _taking_requests(self) -> Iterator[None]:
+        """A thread looks for those of `raysr trials`, so that no event waits for the storage's answer."""
+        ended, record = threading.Event(), self.sweep.record
+
+        def look() -> None:
+            while not ended.wait(_REQUEST_SECONDS if self.folder.local else _REMOTE_REQUEST_SECONDS):
+                try:
+                    requests = read_requests(self.folder, record.answers)
+                except (InputError, RunError, OSError) as error:
+                    log.warning(
+                        "`raysr trials` is not heard for now: %s", error, extra={"topic": ev.Requests}
+                    )
+                    continue
+                if requests or record.answers:
+                    self.send(ev.Requests(requests))
+
+        if record.kind == "sweep" and self.sweep.remaining:
+            threading.Thread(target=look, name="raysr-requests", daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
 
     def send(self, *events: ev.Event) -> None:
         """Events that come together share one write of the record, so a busy driver catches up."""
@@ -113,6 +143,8 @@ class Driver:
                 for listener in self._listeners:
                     listener.trial_began(trial, experiment.values)
             case ev.ShowReport(trial, report):
+                if isinstance(report, Ended) and catch_up_stopped([trial], self.folder):
+                    self.save(trials=[trial.id])
                 if isinstance(report, Ended) and report.failure and report.failure.traceback:
                     try:
                         RunFolder(self.folder).trial(trial.id).error.write(report.failure.traceback.encode())

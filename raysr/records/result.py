@@ -89,6 +89,13 @@ class HeldOutSet(BaseModel):
     """Set where the weights that the run started from had met its images."""
 
 
+class Answer(BaseModel):
+    """What came of a request of `raysr trials`."""
+
+    text: str
+    refused: bool = False
+
+
 class TrialRecord(BaseModel):
     """One trial's entry in `result.json`."""
 
@@ -125,6 +132,10 @@ class TrialRecord(BaseModel):
     stopped_by: Limit | None = None
     """Set where the sweep's end cut it short, and no verdict on the trial itself."""
     stopped_by_scheduler: bool = False
+    stopped_by_user: bool = False
+    """Set by `raysr trials stop`, before the trial has saved and ended."""
+    added: bool = False
+    """It came from `raysr trials add`, so it belongs to the sweep whatever the space is."""
     lineage: list[Inheritance] = []
     workers: int | None = None
     """How many it has, or had last."""
@@ -149,7 +160,8 @@ class TrialRecord(BaseModel):
     @property
     def ran_in_full(self) -> bool:
         """Whether it ran to its last step, or until its own patience or callback ended it."""
-        return self.done and not (self.stopped_by or self.stopped_by_scheduler or self.left_short)
+        cut_short = self.stopped_by or self.stopped_by_scheduler or self.stopped_by_user
+        return self.done and not (cut_short or self.left_short)
 
     @property
     def first_workers(self) -> int | None:
@@ -157,7 +169,9 @@ class TrialRecord(BaseModel):
 
     @property
     def shown_status(self) -> str:
-        return "excluded" if self.excluded else self.status
+        if self.excluded:
+            return "excluded"
+        return "waiting" if self.added and self.status == "interrupted" and not self.steps else self.status
 
     def params_at(self, step: float) -> dict[str, Any]:
         return next((change.before for change in self.lineage if change.step >= step), self.params)
@@ -235,6 +249,8 @@ class RunRecord(BaseModel):
     """The last step at which a sweep in rounds compared its trials."""
     cpu_precision: str | None = None
     """What `train.precision: auto` means on a CPU for all its trials. None lets each find that."""
+    answers: dict[str, Answer] = {}
+    """By its name, what came of each request that is still in the folder."""
     trials: list[TrialRecord] = []
     mlflow_run_id: str | None = None
 
@@ -250,6 +266,17 @@ class RunRecord(BaseModel):
     def included(self) -> list[TrialRecord]:
         """The trials that belong to the sweep as its file now is."""
         return [trial for trial in self.trials if not trial.excluded]
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether it has trials that were added or stopped by hand."""
+        return any(trial.added or trial.stopped_by_user for trial in self.trials)
+
+    @property
+    def is_in_mid_rounds(self) -> bool:
+        """Whether trials have been compared, and some of them have further to go."""
+        going = any(trial.steps and not (trial.done or trial.stopped_by_user) for trial in self.included)
+        return bool(self.round_step) and going
 
     @property
     def done_trials(self) -> int:
@@ -364,6 +391,14 @@ class RunRecord(BaseModel):
             if open_ended and not trial.pruned:
                 trial.status = "interrupted"
 
+    def interrupt_trials(self) -> None:
+        """Call it when no trial trains, since a command that was killed leaves some as if they did."""
+        for trial in self.trials:
+            if trial.stopped_by_user and trial.status != "failed":
+                trial.status = "stopped"
+            elif trial.status == "running":
+                trial.status = "interrupted"
+
     def conclude(self, *, failed: bool, keep_checkpoints: int | None) -> None:
         """Set the final status, and mark the trials whose checkpoints are to be deleted."""
         statuses = [trial.status for trial in self.included]
@@ -379,7 +414,8 @@ class RunRecord(BaseModel):
             ranked = sorted(self.ranking(), key=lambda trial: trial.id != self.best_trial)
             front = {candidate.trial for candidate in self.pareto}
             for trial in ranked[keep_checkpoints:]:
-                if trial.done and not (trial.stopped_by or trial.excluded) and trial.id not in front:
+                can_go_on = trial.stopped_by or trial.stopped_by_user or trial.excluded
+                if trial.done and not can_go_on and trial.id not in front:
                     trial.pruned, trial.checkpoints = True, {}
 
     def _settings(self, ranked: list[TrialRecord]) -> list[Setting]:

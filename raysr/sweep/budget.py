@@ -6,6 +6,15 @@ from raysr.config.search import TuneConfig
 from raysr.records.result import Limit, RunRecord
 
 
+def hold_at_limit(record: RunRecord) -> None:
+    """The trials that have steps left are stopped for as long as a limit has ended the sweep."""
+    for trial in record.included:
+        if record.ended_by and trial.status == "interrupted":
+            trial.status, trial.stopped_by = "stopped", record.ended_by
+        elif not record.ended_by and trial.stopped_by and not trial.pruned:  # the limit was raised
+            trial.status, trial.stopped_by = "interrupted", None
+
+
 class Budget:
     """Keeps `seconds` and `ended_by` of the record. Both count all the commands that ran the sweep."""
 
@@ -19,11 +28,7 @@ class Budget:
             if trial.status != "failed" and trial.best:
                 self.note_score(record.ranked_score(trial))
         self.check(now=0)
-        for trial in record.included:
-            if record.ended_by and trial.status == "interrupted":
-                trial.status, trial.stopped_by = "stopped", record.ended_by
-            elif not record.ended_by and trial.stopped_by and not trial.pruned:  # the limit was raised
-                trial.status, trial.stopped_by = "interrupted", None
+        hold_at_limit(record)
 
     @property
     def deadline(self) -> float:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 if TYPE_CHECKING:
     from raysr.experiment.load import Experiment
     from raysr.records.reports import Report
+    from raysr.records.requests import Request
     from raysr.records.result import TrialRecord
     from raysr.sweep.plan import Params
     from raysr.sweep.resources import Allocation, Capacity
@@ -55,6 +56,12 @@ class End(Event):
     """The command is over, so the record gets its final status."""
 
     failed: bool
+
+
+class Requests(Event):
+    """What `raysr trials` has left in the run folder, by name. Those that have an answer are None."""
+
+    requests: dict[str, Request | None]
 
 
 class TrialWanted(Event):

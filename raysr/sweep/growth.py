@@ -1,14 +1,15 @@
 """Fitting a sweep's trials to a file whose space or seeds have changed.
 
 A trial is known by its values and its seed. One that lies in the new space counts as that point, and is given
-the space's own keys and spelling. Any other is excluded, and keeps all the values that it ran with.
+the space's own keys and spelling. Any other is excluded, and keeps all the values that it ran with. One
+that was added by hand stays wherever it lies, and counts as a point only in a space that draws nothing.
 """
 
 import copy
 import functools
 import logging
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -21,9 +22,10 @@ from raysr.config.reader import Document, value_at
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord, TrialRecord, without_seed
 from raysr.records.settings import Settings
-from raysr.sweep.plan import Params, Plan, complete_plan, seeds_of
+from raysr.sweep.plan import Params, Plan, complete_plan, in_order, seeds_of, trial_id, trial_index
+from raysr.sweep.steering import values_key
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,10 @@ def grow_sweep(
     if population:
         _check_same_population(record, experiment, fresh, before)
         return kept
-    plan = complete_plan(experiment, kept, {trial.id for trial in record.trials})
+    points = {name: params for name, params in kept.items() if name not in space.beside}
+    plan = complete_plan(experiment, points, {trial.id for trial in record.trials}, space.tried)
+    plan = in_order(plan | kept)
+    plan |= _repeat_added(record, plan, space.added, seeds_of(experiment))
     if tune.scheduler.in_rounds and record.round_step and not plan.keys() <= counted:
         _begin_bracket(record)
     if tune.seeds > 1 and tune.scheduler.type == "none" != _tune_of(before)["scheduler"]["type"]:
@@ -65,6 +70,30 @@ def grow_sweep(
     if _shape(before) != _shape(experiment):
         _describe(record, tune, len(plan) - len(kept))
     return plan
+
+
+def added_trials(experiment: Experiment, settings: Settings, given: Params) -> list[Params]:
+    """The trials that `raysr trials add` makes of these values: one for each seed.
+
+    Each has a value for every swept key, which is the file's own where none is given.
+    """
+    space = _Space(experiment, settings)
+    return [space.filled(given | seed) for seed in [{"seed": each} for each in seeds_of(experiment)] or [{}]]
+
+
+def _repeat_added(record: RunRecord, plan: Plan, settings: list[Params], seeds: range) -> Plan:
+    """Puts on record, and gives, the trials that added settings lack now that the seeds have changed."""
+    known = set(map(values_key, plan.values())) if settings else set()
+    ids = map(trial_id, count(1 + max(map(trial_index, [*plan, *(trial.id for trial in record.trials)]))))
+    missing: Plan = {}
+    for setting in settings:
+        for params in [setting | {"seed": seed} for seed in seeds] or [setting]:
+            if values_key(params) not in known:
+                known.add(values_key(params))
+                missing[next(ids)] = params
+    for name, params in missing.items():
+        record.trials.append(TrialRecord(id=name, params=params, status="interrupted", added=True))
+    return missing
 
 
 class _Space:
@@ -81,17 +110,51 @@ class _Space:
         then, now = _tune_of(before)["space"], _tune_of(experiment)["space"]
         self._unchanged = {key for key in self._drawn if then.get(key) == now[key]}
         self._reseeded = before.values["seed"] != experiment.config.seed
+        self._sweeps_seed = "seed" in experiment.config.tune.space
+        self._is_drawn = experiment.config.tune.is_drawn
+        self.added: list[Params] = []
+        """The settings that were added by hand, and that need a trial for each seed."""
+        self.beside: set[str] = set()
+        """The added trials that count as no point of the space."""
+        self.tried: list[Params] = []
+        """Those of them that a draw could repeat."""
 
     def take(self, trial: TrialRecord, changed: Collection[str]) -> None:
         params = self._completed(trial)
-        point = self._point(params, trusted=self._unchanged if not trial.excluded else ())
+        point = self._point(params, trusted=() if trial.excluded or trial.added else self._unchanged)
+        if trial.added:
+            point = self._keep_added(trial, params, point)
         trial.params, trial.excluded = params if point is None else point, point is None
         if not trial.excluded:
             return
+        trial.added = False
         # An excluded trial does not go on under the file's new values, so it must remember the old ones.
         for key in changed:
             if not under_any(key, trial.params):
                 trial.params |= _held(self._before.values, key)
+
+    def _keep_added(self, trial: TrialRecord, params: Params, point: Params | None) -> Params | None:
+        """Its values as it stays. None if its seed has left the sweep, so that another takes its place."""
+        if point is None or self._is_drawn:
+            self.beside.add(trial.id)
+            self.tried += [] if point is None else [point]
+        params = params if point is None else point
+        if self._sweeps_seed:
+            return params
+        if not trial.stopped_by_user:
+            self.added.append(without_seed(params))
+        own, seeds = self._experiment.config.seed, seeds_of(self._experiment)
+        if params.get("seed", own) not in (seeds or [own]):
+            return None
+        return params if seeds else without_seed(params)
+
+    def filled(self, given: Params) -> Params:
+        """These values as a trial's, in the space's own spelling if they are a point of it."""
+        ran = self._experiment.for_trial(given)
+        params = {key: value for key, value in given.items() if not under_any(key, self._domains)}
+        for key in self._domains:
+            params |= {key: given[key]} if key in given else _value_in(ran, key)
+        return self._point(params, trusted=()) or params
 
     def _completed(self, trial: TrialRecord) -> Params:
         """Its values, with those that it ran with for the keys that were not swept then."""
@@ -106,10 +169,8 @@ class _Space:
                     f"the value of {added[0]} in {trial.id} cannot be told, since the file that it ran with "
                     f"is no longer valid: {error}\nMake the other changes first, and then add this key."
                 ) from None
-            written, whole = ran.written_values, _with_defaults(ran)
             for key in added:
-                found = _held(written, key)
-                params |= found if found.get(key) is not None else _held(whole, key)
+                params |= _value_in(ran, key)
         # The space's keys last and in its order, as for any other trial: one key can lie inside another.
         order = [*(key for key in params if key not in self._domains), *self._domains]
         return {key: params[key] for key in order if key in params}
@@ -175,6 +236,12 @@ def _with_defaults(experiment: Experiment) -> dict[str, Any]:
     return values
 
 
+def _value_in(experiment: Experiment, key: str) -> Params:
+    """The key with its value as it is written, or else its default."""
+    written = _held(experiment.written_values, key)
+    return written if written.get(key) is not None else _held(_with_defaults(experiment), key)
+
+
 def _held(values: dict[str, Any], key: str) -> Params:
     """The key with its value; or, where a section around it is not there, that section as null."""
     path = split_key(values, key)
@@ -207,7 +274,7 @@ def _check_same_population(record: RunRecord, experiment: Experiment, fresh: Pla
 
 def _begin_bracket(record: RunRecord) -> None:
     """Under `halving`, trials that join a finished sweep go through the rounds among themselves."""
-    if any(trial.steps and not trial.done for trial in record.included):
+    if record.is_in_mid_rounds:
         raise InputError(
             "this sweep is in the middle of its rounds, so no more can join now. Let it finish with the "
             "space that it has, and then add them.",
@@ -226,7 +293,7 @@ def _note_new_length(record: RunRecord, experiment: Experiment) -> None:
 
 def _finish_stopped_trials(record: RunRecord) -> None:
     """A trial that a scheduler cut short is left out of the mean over its seeds."""
-    for trial in record.included:
+    for trial in (trial for trial in record.included if not trial.stopped_by_user):
         if trial.status == "stopped" and trial.pruned:
             trial.stopped_by_scheduler = True
         elif trial.status == "stopped":

@@ -71,9 +71,10 @@ class OptunaProposer(Proposer):
         return sources
 
     def _parameters(self, params: Params) -> dict[str, tuple[Any, BaseDistribution]] | None:
-        """A trial's values as Optuna sees them. None for the file's own, if they lie outside the space."""
+        """A trial's values as Optuna sees them. None for the file's own or added ones, outside the space."""
         sources = self._sources(params)
-        if not all(source.holds(params.get(key)) for key, (_, source) in sources.items()):
+        inside = all(source.holds(params.get(key)) for key, (_, source) in sources.items())
+        if not inside or params.keys() - {"seed"} != self._tune.space.keys() - {"seed"}:
             return None
         found = (_as_optuna(params[key], *source) for key, source in sources.items())
         return {name: parameter for each in found for name, parameter in each.items()}

@@ -101,19 +101,28 @@ def changed_scoring(record: RunRecord, protocol: dict[str, Any], folder: StoredP
     )
 
 
-def complete_plan(experiment: Experiment, kept: Plan, other_ids: Collection[str] = ()) -> Plan:
-    """`kept`, which are trials inside the space, and the trials that the sweep lacks beside them."""
+def complete_plan(
+    experiment: Experiment, kept: Plan, other_ids: Collection[str] = (), tried: Collection[Params] = ()
+) -> Plan:
+    """`kept`, which are trials inside the space, and the trials that the sweep lacks beside them.
+
+    No draw repeats one of `tried`, which are points of the space too but count for none of its trials.
+    """
     if given := experiment.document.given_trials:
         missing = {t: params for t, params in given.plan.items() if t not in kept and t not in other_ids}
     else:
-        missing = _Planner(experiment, kept, other_ids).missing()
+        missing = _Planner(experiment, kept, other_ids).missing(tried)
     for trial, params in itertools.islice(missing.items(), _TRIALS_VALIDATED):
         try:
             experiment.for_trial(params)
         except InputError as error:  # values that are each valid can still clash
             culprit = f"That is trial {trial}, with {redact_values(params)}. Narrow `tune.space`."
             raise InputError(f"{error}\n{culprit}") from None
-    return dict(sorted((kept | missing).items(), key=lambda each: trial_index(each[0])))
+    return in_order(kept | missing)
+
+
+def in_order(plan: Plan) -> Plan:
+    return dict(sorted(plan.items(), key=lambda each: trial_index(each[0])))
 
 
 class _Planner:
@@ -134,7 +143,7 @@ class _Planner:
         for params in kept.values():
             self._settings[signature(self._setting(params))].append(params)
 
-    def missing(self) -> Plan:
+    def missing(self, tried: Collection[Params]) -> Plan:
         filled: Counter[GridPoint] = Counter()
         for trials in self._settings.values():
             setting = self._setting(trials[0])
@@ -143,6 +152,8 @@ class _Planner:
             points = list(itertools.product(*(d.branches_with(setting[k]) for k, d in self._grids.items())))
             for _ in range(max(by_seed.values())):  # the same values may have run more than once
                 filled[min(points, key=filled.__getitem__)] += 1
+        for params in tried:
+            self._settings.setdefault(signature(self._setting(params)), [])
         self._fill_grid(filled)
         return self._missing
 

@@ -60,13 +60,18 @@ def round_steps(trial: Experiment) -> tuple[int, ...]:
     return (*trial.config.round_ends(), trial.config.train.total_steps)
 
 
+def rounds_in_any_epoch(trial: Experiment) -> tuple[int, ...]:
+    """Its `round_steps` before the data's size is known. They serve only to be compared with another's."""
+    return round_steps(trial.in_steps(_ANY_SAMPLES / trial.config.train.batch_size))
+
+
 def checked_plan(experiment: Experiment, *, sweep: bool) -> Plan:
     """The run's trials. A sweep in rounds that could not work is refused."""
     tune, plan = experiment.config.tune, plan_trials(experiment, sweep=sweep)
     if not sweep or tune is None or not tune.scheduler.in_rounds:
         return plan
     trials = map(experiment.for_trial, itertools.islice(plan.values(), _TRIALS_CHECKED))
-    rounds = {round_steps(trial.in_steps(_ANY_SAMPLES / trial.config.train.batch_size)) for trial in trials}
+    rounds = set(map(rounds_in_any_epoch, trials))
     if len(rounds) > 1:
         problem = (
             "this scheduler needs all trials to meet at the same steps. Sweep neither the run's length nor "

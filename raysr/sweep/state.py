@@ -14,11 +14,12 @@ from raysr.config.search import SchedulerConfig, TuneConfig
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
 from raysr.records.reports import Ended, Failure, Logged, Notice, Report, Saved, Started, Validated
+from raysr.records.requests import Request
 from raysr.records.result import Inheritance, RunRecord, TrialRecord, summarise
 from raysr.records.scores import metric_fingerprints
 from raysr.redaction import redact
 from raysr.sweep import events as ev
-from raysr.sweep import schedulers
+from raysr.sweep import schedulers, steering
 from raysr.sweep.budget import Budget
 from raysr.sweep.plan import Params, Plan, changed_scoring, repeats_in, scored_unlike, trial_index
 from raysr.sweep.pool import Pool
@@ -56,6 +57,8 @@ class _Trial:
     """Its workers have been told to save, so that it can go on with others, or another number of them."""
     drained: bool = False
     """A node of its workers is being taken away, so losing them is no fault of the trial's."""
+    unfit: Failure | None = None
+    """Why it fails as soon as its workers have let go of it."""
 
 
 class Sweep:
@@ -72,11 +75,9 @@ class Sweep:
         self.error: Exception | None = None
         """What has stopped the whole run, if anything."""
         self.trials = {trial.id: trial for trial in record.trials}
-        for trial in record.trials:
-            if trial.status == "running":  # its command was killed
-                trial.status = "interrupted"
+        record.interrupt_trials()
         self.budget = Budget(record, self.tune)
-        done = {trial.id for trial in record.trials if trial.done}
+        done = {trial.id for trial in record.trials if trial.done or trial.stopped_by_user}
         planned = {} if record.ended_by else plan | {trial.id: trial.params for trial in record.included}
         self.remaining: Plan = {trial: params for trial, params in planned.items() if trial not in done}
         """What this command has to run."""
@@ -95,7 +96,7 @@ class Sweep:
         )
         scored = any(trial.last or trial.best for trial in record.included)
         self._protocol_is_fixed = scored and (self.tune.same_scoring or not self._sweeps_data)
-        self._queue = deque(self.remaining)
+        self._queue = deque(sorted(self.remaining, key=lambda name: not self._is_added(name)))
         self._active: dict[str, _Trial] = {}
         self._waiting: dict[str, _Trial] = {}
         """The active trials that have no workers yet, or no longer."""
@@ -110,6 +111,8 @@ class Sweep:
         self._emit = self._actions.append
         self._pool = Pool(experiment.config.resources, self._emit)
         self._stopping = self._over = False
+        self._takes_requests = False
+        """From when there can be workers, until the dispatcher asks for no more trials."""
         self._now = self._watched_at = 0.0
 
     @property
@@ -163,10 +166,15 @@ class Sweep:
                 self._watchdogs[group].hear(rank, activity)
             case ev.TrialWanted():
                 self._offer_trial()
+            case ev.Requests(requests):
+                steering.forget_answers(self.record, requests)
+                for request in filter(None, requests.values()):
+                    self._take_request(request)
             case ev.Advance(name) if name in self._active:
                 self._advance(self._active[name])
             case ev.StoppedEarlier(name, step) if name in self._active and not self._stopping:
-                if self.trials[name].awaits_verdict_at(step):  # else it had passed, and has gone on
+                # Otherwise it had passed, and has gone on.
+                if self.trials[name].awaits_verdict_at(step) and not self._is_stopped(name):
                     self._begin(self._active[name])
                     self.trials[name].stopped_by_scheduler = True
                     self._end(self._active[name], Ended("stopped"))
@@ -198,7 +206,7 @@ class Sweep:
             case ev.Placement():
                 self._pool.kill_stuck_starts(now)
             case ev.Start(capacity, early_stopping):
-                self._allocation = capacity.allocation
+                self._allocation, self._takes_requests = capacity.allocation, True
                 # A trial waits at a target too, so that its last weights are those that reached it.
                 self._early_stopping = early_stopping or self.tune.target is not None
                 self._resizer = Resizer(capacity, self.experiment.config.resources, self._emit)
@@ -220,7 +228,13 @@ class Sweep:
         if not self._stopping and not self._queue and not self._active and self._paused:
             return self._close_round()
         if self.exhausted:
-            return self._emit(ev.NoMoreTrials())
+            if self._stopping or not self.dispatched:  # while one runs, another can still be added
+                self._takes_requests = False
+                self._emit(ev.NoMoreTrials())
+            return None
+        # One that was stopped and added again may not have been released yet.
+        if self._queue and self._queue[0] in self._active:
+            return None
         if self._queue and (params := self._choose_values(self._queue[0])) is not None:
             name = self._queue.popleft()
             self.remaining[name], self._active[name] = params, _Trial(name, self.experiment)
@@ -266,12 +280,55 @@ class Sweep:
         self._emit(ev.SaveRecord())
         self._offer_trial()
 
+    # Steering by hand
+
+    def _is_added(self, name: str) -> bool:
+        return name in self.trials and self.trials[name].added
+
+    def _is_stopped(self, name: str) -> bool:
+        return name in self.trials and self.trials[name].stopped_by_user
+
+    def _take_request(self, request: Request) -> None:
+        """One that comes too early or too late stays in the folder, for the next look or its command."""
+        if request.name in self.record.answers or self._stopping or not self._takes_requests:
+            return
+        upcoming = {name: params for name, params in self.remaining.items() if name not in self.trials}
+        changed = steering.answer(request, self.record, self.tune.scheduler.type, upcoming)
+        self._emit(ev.SaveRecord(trials=tuple(trial.id for trial in changed)))
+        if changed:
+            log.info("raysr trials: %s", self.record.answers[request.name].text)
+        for trial in changed:
+            self.trials[trial.id] = trial
+            if trial.id in self._queue:
+                self._queue.remove(trial.id)
+            if trial.stopped_by_user:
+                self._stop_by_hand(trial)
+            elif not trial.done:
+                # A draw that is only brought forward must still count as one of `tune.trials`.
+                trial.added &= not (trial.id in upcoming and self.tune.is_drawn)
+                self._run_next(trial)
+
+    def _run_next(self, trial: TrialRecord) -> None:
+        self.remaining = self.remaining | {trial.id: trial.params}  # another thread may be reading it
+        if trial.id not in self._active or self._active[trial.id].phase != "offered":
+            self._queue.insert(sum(map(self._is_added, self._queue)), trial.id)
+
+    def _stop_by_hand(self, record: TrialRecord) -> None:
+        trial = self._active.get(record.id)
+        if trial is not None and trial.group is not None:
+            self._send_verdict(trial, "interrupt")
+        elif trial is not None and trial.phase == "begun":
+            self._end(trial, Ended("stopped"))
+        elif record.status != "failed":
+            self._paused = [each for each in self._paused if each is not record]
+            self._record(record, Ended("stopped"))
+
     # A trial's life
 
     def _advance(self, trial: _Trial) -> None:
-        if trial.phase == "offered" and self._stopping:
+        if trial.phase == "offered" and (self._stopping or self._is_stopped(trial.id)):
             trial.phase = "ended"
-            self._emit(ev.SendResult(trial.id, {"done": True}))
+            self._emit(ev.SendResult(trial.id, {self.record.metric: math.nan, "done": True}))
         elif trial.phase == "offered":
             self._begin(trial)
         elif trial.unanswered:
@@ -328,6 +385,11 @@ class Sweep:
         if isinstance(report, Ended):
             self.budget.check(now)  # in this process, a trial notices the end of the time budget first
             failure = report.failure
+            if trial.unfit is not None:
+                return self._end(trial, Ended("failed", trial.unfit))
+            if failure is not None and failure.kind == "node" and self._is_added(trial.id):
+                # The node may lack only a file that this trial names, which is no reason to stop the others.
+                return self._end(trial, Ended("failed", replace(failure, kind="error")))
             if failure is not None and failure.kind in ("lost", "transient"):
                 return self._restart(trial, failure)
             if failure is not None and failure.kind != "node":
@@ -343,7 +405,13 @@ class Sweep:
         if isinstance(report, Started):
             self.budget.start_clock(now)
             trial.results = schedulers.TrialResults(self.experiment, trial.experiment, report.steps_per_epoch)
-            self._check_comparable(trial.id, report, trial.results.experiment)
+            try:
+                self._check_comparable(trial.id, report, trial.results.experiment)
+            except InputError as error:
+                if not self._is_added(trial.id):
+                    raise
+                trial.unfit, trial.results = Failure(str(error)), None
+                self._send_verdict(trial, "interrupt")
         elif isinstance(report, Saved) and report.step > trial.saved_step:
             trial.saved_step, trial.restarts = report.step, 0
         elif isinstance(report, Validated) and report.step and trial.results is not None:
@@ -369,9 +437,10 @@ class Sweep:
         if not record.baseline or name == self._first or renewed or (differs and self.tune.same_scoring):
             record.baseline, record.facts = summarise(started.baseline), started.facts
         if self.tune.scheduler.in_rounds and not self._stopping:
-            self._round_steps.setdefault(schedulers.round_steps(in_steps), name)
-            if len(self._round_steps) > 1:
-                raise self.experiment.locate(schedulers.unequal_rounds(self._round_steps))
+            rounds = {schedulers.round_steps(in_steps): name}
+            if self._round_steps and rounds.keys() != self._round_steps.keys():
+                raise self.experiment.locate(schedulers.unequal_rounds(self._round_steps | rounds))
+            self._round_steps = self._round_steps or rounds
 
     def _watch_for_stalls(self, now: float) -> None:
         seconds, self._watched_at = min(now - self._watched_at, _LONGEST_TICK_SECONDS), now
@@ -415,7 +484,10 @@ class Sweep:
 
     def _end_if_stopped(self, trial: _Trial) -> bool:
         """A trial without workers needs no new ones to stop at a step that it has saved."""
-        if trial.released == "stop" and self.trials[trial.id].awaits_verdict_at(trial.saved_step):
+        record = self.trials[trial.id]
+        if record.stopped_by_user or (
+            trial.released == "stop" and record.awaits_verdict_at(trial.saved_step)
+        ):
             self._end(trial, Ended("stopped"))
         return trial.phase == "ended"
 
@@ -462,6 +534,9 @@ class Sweep:
         trial.phase, record, failure = "ended", self.trials[trial.id], ended.failure
         self._take_workers(trial)
         self._resizer.remove(trial.id)
+        record.stopped_by_user &= ended.status != "finished"
+        if record.stopped_by_user and ended.status == "interrupted":
+            ended = Ended("stopped")
         if ended.status == "stopped" and trial.released == "stop":
             record.stopped_by_scheduler = True
         if ended.status == "interrupted" and self.tune.scheduler.in_rounds and not self._stopping:
@@ -523,6 +598,6 @@ class Sweep:
         self._waiting.clear()
         for trial in self.record.trials:
             if trial.status == "running":
-                self._record(trial, Ended("interrupted"))
+                self._record(trial, Ended("stopped" if trial.stopped_by_user else "interrupted"))
         self.record.conclude(failed=failed, keep_checkpoints=self.tune.keep_checkpoints)
         self._emit(ev.SaveRecord())

@@ -6,6 +6,7 @@ A score is a level that climbs by the trial's rate at each step, so every outcom
 import math
 import random
 from collections import Counter, defaultdict, deque
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from raysr.experiment.load import Experiment
@@ -81,6 +82,9 @@ class Simulation:
         self.folders = defaultdict(TrialFolder)
         self.kills = Counter()
         self.now = 0.0
+        self.requests = []
+        """Each with the time from which it lies in the folder."""
+        self.drain_chance = 0.0
 
     def run(self, **options):
         """Give the same command again until it is not killed. The record that it leaves."""
@@ -103,7 +107,9 @@ class Command(Driver):
         plan = plan_trials(experiment, sweep=True)
         record = new_record(experiment, "sweep", plan)
         if world.stored is not None:
-            record = RunRecord.model_validate(world.stored | {"planned_trials": len(plan)})
+            record = RunRecord.model_validate(world.stored)
+            plan |= {trial.id: trial.params for trial in record.trials if trial.added}
+            record.planned_trials = len(plan)
         super().__init__(Sweep(experiment, record, plan), self.stop, None, {})
         self.engine = self.perform
         self.stopper = EarlyStopper(self.sweep.tune.scheduler, experiment.config.objectives())
@@ -124,6 +130,9 @@ class Command(Driver):
             kept = (trial if trial["id"] in trials else before.get(trial["id"]) for trial in stored["trials"])
             stored["trials"] = list(filter(None, kept))
         self.world.stored = stored
+
+    def _taking_requests(self):
+        return nullcontext()
 
     def maybe_die(self):
         if self.world.unlucky():
@@ -157,6 +166,11 @@ class Command(Driver):
             group = world.chance.choice(list(self.workers))
             self.kill(group)
             world.kills["worker"] += 1
+        if world.drain_chance and self.jobs and world.chance.random() < world.drain_chance:
+            self.inbox.append(ev.Draining(world.chance.choice(list(self.jobs))))
+            world.kills["drain"] += 1
+        if requests := {request.name: request for at, request in world.requests if at <= world.now}:
+            self.send(ev.Requests(requests))
         world.chance.shuffle(self.actors)
         self.actors = [each for each in self.actors if world.chance.random() < 0.3 or next(each, 0) is None]
         arrived = world.chance.randint(0, len(self.inbox))

@@ -18,6 +18,7 @@ from raysr.records.history import write_history
 from raysr.records.reports import Measured, Pictured, Role, Saved, Validated
 from raysr.records.scores import metric_fingerprints, scored_alike
 from raysr.storage.paths import StoredPath
+from raysr.storage.patience import Patience
 from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.card import describe
 from raysr.training.checkpoint.writer import BackgroundWriter
@@ -33,6 +34,19 @@ from raysr.weights.probe import Call, probe_failure
 log = logging.getLogger(__name__)
 
 Model = tuple[dict[str, Any], ModelCard]  # the saved module's state dict, and its card
+
+
+def describe_save(folder: StoredPath, progress: Progress, skipped: int, patience: Patience) -> Saved:
+    """The report on a checkpoint that is in the trial's folder."""
+    files = {"latest": checkpoint_name(progress.step)}
+    weights = {"last": WEIGHTS_FILES["last"]}
+    if progress.best is not None:
+        weights["best"] = WEIGHTS_FILES["best"]
+        best = checkpoint_name(progress.best.step)
+        if patience.retry(f"find {folder / best}", (folder / best).is_file):
+            files["best"] = best
+    scores = (progress.best, progress.last, progress.best_by_score)
+    return Saved(progress.step, files, weights, *scores, skipped, initial=progress.initial)
 
 
 class Checkpointer:
@@ -203,7 +217,7 @@ class Checkpointer:
         def write() -> None:
             if copies:
                 self._write(progress, *copies)
-            send(self._describe(progress, skipped))
+            send(describe_save(self._folder, progress, skipped, self._patience))
 
         self.writer.submit(write, checkpoint=progress.step)
 
@@ -273,17 +287,6 @@ class Checkpointer:
             "style_state": self._style.state_dict(),
             "callbacks": self.callbacks.state_dict() if self.callbacks else {},
         }
-
-    def _describe(self, progress: Progress, skipped: int) -> Saved:
-        files = {"latest": checkpoint_name(progress.step)}
-        weights = {"last": WEIGHTS_FILES["last"]}
-        if progress.best is not None:
-            weights["best"] = WEIGHTS_FILES["best"]
-            best = checkpoint_name(progress.best.step)
-            if self._patience.retry(f"find {self._folder / best}", (self._folder / best).is_file):
-                files["best"] = best
-        scores = (progress.best, progress.last, progress.best_by_score)
-        return Saved(progress.step, files, weights, *scores, skipped, initial=progress.initial)
 
     def keep_weights(self, progress: Progress) -> None:
         if self._components.world.is_chief:
