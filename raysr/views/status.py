@@ -8,6 +8,7 @@ from typing import Any
 from raysr.errors import InputError
 from raysr.records.folder import RunFolder
 from raysr.records.lock import is_locked
+from raysr.records.reports import LIVE
 from raysr.records.result import RunRecord
 from raysr.records.stages import Run, is_run
 from raysr.storage.paths import StoredPath
@@ -26,7 +27,7 @@ class RunStatus:
 
     folder: StoredPath
     status: str
-    """The record's, or `died` where that says `running` and no command holds the folder, or `damaged`."""
+    """The record's, or `died` where that is a live one and no command holds the folder, or `damaged`."""
     age: float
     """Seconds since it last wrote its record or its log."""
     run: Run | None = None
@@ -39,11 +40,13 @@ class RunStatus:
             run = Run.read(folder)
             # Between two stages, no record says `running`.
             live = run.status != "finished" and is_locked(folder)
-            if run.status == "running" and not live:
+            if run.status in LIVE and not live:
                 run = Run.read(folder)  # it may have ended in the meantime
         except InputError as error:
             return cls(folder, "damaged", _age(folder), error=str(error))
-        status = "running" if live else "died" if run.status == "running" else run.status
+        status: str = "died" if run.status in LIVE else run.status
+        if live:
+            status = "queued" if run.status == "queued" else "running"
         return cls(folder, status, _age(folder if run.latest is None else run.folder_of(run.latest)), run)
 
     @property
@@ -59,7 +62,7 @@ class RunStatus:
         if run.has_stages:
             parts.append(f"stage {names.index(run.current) + 1}/{len(names)} ({run.current})")
         if record := run.records[run.current]:
-            parts.append(_progress(record))
+            parts.append(progress_of(record))
         return ", ".join(parts)
 
     @property
@@ -101,20 +104,20 @@ def runs_table(runs: list[RunStatus]) -> Table:
 
 
 def stage_table(run: Run, running: str = "running", links: Mapping[str, str] | None = None) -> Table:
-    """`running` is the word for a stage whose record says so. `links` has an address for a stage's name."""
+    """`running` is the word for a stage whose record is live. `links` has an address for a stage's name."""
     rows: list[list[str | Cell]] = []
     for name, record in run.records.items():
         title = Cell(name, link=(links or {}).get(name, ""))
         if record is None:
             rows.append([title, status_cell(_WAITING), "-", "-", "-", "-"])
             continue
-        status = status_cell(running if record.status == "running" else record.status)
+        status = status_cell(running if record.status in LIVE else record.status)
         seconds, start = format_seconds(record.seconds), str(run.start_of(name))
-        rows.append([title, status, _progress(record), _best(record), seconds, start])
+        rows.append([title, status, progress_of(record), _best(record), seconds, start])
     return Table(("stage", "status", "progress", "best", "time", "starts from"), rows, left=6)
 
 
-def _progress(record: RunRecord) -> str:
+def progress_of(record: RunRecord) -> str:
     if record.kind == "sweep":
         return f"{record.done_trials}/{record.planned_trials} trials"
     planned = record.trials[0].planned_steps if record.trials else None
@@ -141,6 +144,6 @@ def follow_log(folder: StoredPath, recent: int = 10) -> Iterator[str]:
             *lines, _unfinished = file.read().decode(errors="replace").split("\n")
             yield from lines[shown if file == newest else 0 :] if newest else lines[-recent:]
             newest, shown = file, len(lines)
-        if now.status != "running":
+        if now.status not in LIVE:
             return
         time.sleep(_FOLLOW_SECONDS if folder.local else _REMOTE_FOLLOW_SECONDS)

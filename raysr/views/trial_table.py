@@ -9,6 +9,7 @@ from raysr.views.wording import format_score, format_seconds, format_value
 _MOST_ROWS = 20
 _IDS_LISTED = 8
 _STATUS_COLOURS = {
+    "queued": "magenta",
     "running": "cyan",
     "finished": "green",
     "stopped": "dim",
