@@ -29,7 +29,7 @@ app = typer.Typer(
 for _name in _COMMANDS.split():
     _module = import_module(f"raysr.cli.{_name}")
     app.command(_name, cls=RefusingRepeats)(getattr(_module, _FUNCTIONS.get(_name, _name)))
-for _name in ("jobs", "cache", "data"):
+for _name in ("jobs", "trials", "cache", "data"):
     _group = import_module(f"raysr.cli.{_name}").commands
     app.add_typer(_group, name=_name)
     for _command in _group.registered_commands:
