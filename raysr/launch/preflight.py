@@ -89,7 +89,7 @@ class _Request:
 def prepare(
     command: "Command", opening: Opening, *, finished: bool = False, rehearsing: bool = True
 ) -> Preparation:
-    """Builds each kind of trial once, unless it was tried ahead, and rehearses it on that build.
+    """Builds each kind of trial once, unless it was tried ahead, and rehearses a single run on that build.
 
     A run that is known to be `finished` does not try its failed trials again.
     """
@@ -97,9 +97,10 @@ def prepare(
     folder = experiment.run_folder
     options = trial_options(record, folder, replace(run, resume_from=opening.resume_from))
     done = {trial.id for trial in record.included if trial.done and not run.accept_changes}
-    to_rehearse = opening.plan.keys() - done if rehearsing and not finished else ()
+    # A sweep's workers rehearse side by side. Here all of them would wait, for one kind after another.
+    to_rehearse = opening.plan.keys() - done if rehearsing and not finished and not command.sweep else ()
     # Callbacks from Python take no part, and need not be picklable for it.
-    plain = replace(options, run=replace(options.run, callbacks={}, sweep=command.sweep))
+    plain = replace(options, run=replace(options.run, callbacks={}))
     request = _Request(plain, to_rehearse, opening.changed or run.accept_changes)
     inputs, found = _compare(command, record, request)
     if inputs.changes:
@@ -200,9 +201,9 @@ def _inspect(trial: Experiment, name: str, device: torch.device, request: _Reque
     try:
         style = rehearse(setup, request.options).style if rehearsing else setup.build()
     except Exception as error:
-        if not rehearsing or (isinstance(error, InputError) and not request.options.run.sweep):
+        if not rehearsing or isinstance(error, InputError):
             raise
-        # The trial will meet this failure again, and then it is recorded. A sweep's other trials can go on.
+        # The trial will meet this failure again, and then it is recorded.
         return _inspect(trial, name, CPU, replace(request, rehearsing=()))
     fingerprint = DataFingerprint.of(style, setup.data) if request.comparing else None
     unfit_checkpoint = None

@@ -24,7 +24,7 @@ from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.style import Style
 from raysr.training.loop import Channel, Loop, take_step
 from raysr.training.options import TrialOptions
-from raysr.training.rehearsal import rehearse
+from raysr.training.past_rehearsals import PastRehearsals
 from raysr.training.setup import TrialExperiment, TrialSetup
 
 _STEP_ADVICE = " Raise `train.accumulate`, or lower the batch or the patch."
@@ -32,15 +32,20 @@ _OTHER_ADVICE = " This was outside a training step: use a smaller network or sma
 
 
 def run_trial(
-    experiment: TrialExperiment, folder: StoredPath, world: World, channel: Channel, options: TrialOptions
+    experiment: TrialExperiment,
+    folder: StoredPath,
+    world: World,
+    channel: Channel,
+    options: TrialOptions,
+    past: PastRehearsals | None = None,
 ) -> Status:
-    """Every rank must call this. It rehearses first, unless that has been done on this machine."""
+    """Every rank must call this. It rehearses first, unless the command or the `past` has done that here."""
     with configured_device(world.device, experiment.config.train.deterministic):
         setup = TrialSetup.load(experiment, world, folder)
         if world.size == 1 and options.rehearsed and options.rehearsed.machine == setup.choices.machine:
             setup.choices = options.rehearsed
         else:
-            rehearse(setup, options)
+            setup.choices = (past or PastRehearsals()).choices_for(setup, options)
         style = setup.build(channel.interrupted)
         changes = (
             compare_or_record(experiment, DataFingerprint.of(style, setup.data)) if world.is_chief else []
