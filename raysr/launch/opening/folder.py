@@ -13,6 +13,7 @@ from raysr.config.marks import Mark
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.opening.identity import settle_identity
+from raysr.launch.opening.requests import answer_requests
 from raysr.networks.catalog import NetworkConfig
 from raysr.records.folder import RunFolder, TrialFolder
 from raysr.records.result import NO_METRIC, RunRecord
@@ -83,10 +84,12 @@ def open_record(
     """
     folder = experiment.run_folder
     earlier = RunRecord.find(folder)
+    if earlier is not None and not finished:
+        answer_requests(earlier, folder)
     moved = earlier is not None and settle_identity(earlier, experiment, shared_store=shared_store)
     record, changes, lifted = new_record(experiment, kind, plan), {}, False
     defaults = DEFAULTS
-    if earlier is not None and has_learned(earlier, folder):
+    if earlier is not None and (earlier.is_steered or has_learned(earlier, folder)):
         _check_same_kind(earlier, kind, folder)
         settings = Settings.read(folder)
         began, defaults = settings.resume_from, settings.defaults
