@@ -1,12 +1,10 @@
-"""torchmetrics' LPIPS and DISTS networks, on backbones that can come from a local file.
-
-torchmetrics always downloads its backbones, so it is handed ours in place of torchvision's.
-"""
+"""torchmetrics' LPIPS and DISTS networks, on backbones that can come from a local file."""
 
 import importlib
-from types import SimpleNamespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType, SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -21,14 +19,14 @@ _BACKBONES = {"alex": "alexnet", "vgg": "vgg16"}
 def lpips_network(net: str, weights: str | None) -> tuple[nn.Module, nn.Module]:
     """The network, and the backbone's layers inside it."""
     library, layers = _torchmetrics("lpips"), _pretrained_layers(_BACKBONES[net], weights)
-    with patch.object(library, "_get_tv_model_features", lambda *_, **__: layers):
+    with _replacing(library, "_get_tv_model_features", lambda *_, **__: layers):
         return library._LPIPS(net=net), layers
 
 
 def dists_network(weights: str | None) -> tuple[nn.Module, nn.Module]:
     """The network, and the backbone's layers inside it."""
     library, layers = _torchmetrics("dists"), _pretrained_layers("vgg16", weights)
-    with patch.object(library, "vgg16", lambda **_: SimpleNamespace(features=layers)):
+    with _replacing(library, "vgg16", lambda **_: SimpleNamespace(features=layers)):
         return library.DISTSNetwork(), layers
 
 
@@ -41,6 +39,17 @@ def _torchmetrics(metric: str) -> Any:
         return importlib.import_module(f"torchmetrics.functional.image.{metric}")
     except ImportError:
         raise InputError(f"{metric.upper()} needs torchmetrics: pip install 'raysr[metrics]'") from None
+
+
+@contextmanager
+def _replacing(module: ModuleType, name: str, replacement: object) -> Iterator[None]:
+    """torchmetrics always downloads its backbones, so it is handed ours in place of torchvision's."""
+    original = getattr(module, name)
+    setattr(module, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(module, name, original)
 
 
 def _pretrained_layers(name: str, weights: str | None) -> nn.Module:
