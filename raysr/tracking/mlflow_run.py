@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raysr.records.reports import Status
+from raysr.records.reports import LIVE, Status
 from raysr.storage.paths import StoredPath
 from raysr.tracking.connection import Connection, StartOver, http_status, is_temporary, time_to_store
 from raysr.tracking.datasets import Dataset
@@ -29,6 +29,7 @@ UPLOADED = "raysr.uploaded."
 POINTS_PER_BATCH = 1000
 ATTEMPTS = 3
 _STATUSES = {
+    "queued": "SCHEDULED",
     "running": "RUNNING",
     "finished": "FINISHED",
     "stopped": "FINISHED",
@@ -106,7 +107,7 @@ class MlflowRun:
     def set_status(self, status: Status) -> None:
         if self._status != _STATUSES[status]:
             self._status = _STATUSES[status]
-            change = self._client.update_run if status == "running" else self._client.set_terminated
+            change = self._client.update_run if status in LIVE else self._client.set_terminated
             with self.attempt("the status"):
                 change(self.id, self._status)
 

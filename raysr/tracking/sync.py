@@ -27,7 +27,7 @@ from raysr.records.folder import (
     TrialFolder,
 )
 from raysr.records.history import read_history_file
-from raysr.records.reports import Logged, Measured, Pictured, Scores, Status
+from raysr.records.reports import LIVE, Logged, Measured, Pictured, Scores, Status
 from raysr.records.result import RunRecord, Summary, TrialRecord
 from raysr.records.started import read_started
 from raysr.redaction import redact, redact_values
@@ -145,7 +145,7 @@ class Sync:
     def _send_trial(self, state: TrialState) -> None:
         trial, parent = state.record, self._parent_tag.get(PARENT_TAG)
         deleted = parent is not None and (trial.id, parent) in self._deleted and trial.id not in self._runs
-        if deleted and trial.status != "running":  # an ended trial that was deleted from a sweep stays so
+        if deleted and trial.status not in LIVE:  # an ended trial that was deleted from a sweep stays so
             return
         name = trial_name(trial.id, trial.params) if parent else self._name
         run = self._open_run(trial.id, name, trial.mlflow_run_id)
@@ -169,7 +169,7 @@ class Sync:
             if "best" in trial.weights:
                 run.mend(f"weights/{WEIGHTS_FILES['best']}", self._folder / trial.weights["best"])
             self._synced[trial.id] = state
-        if trial.status not in ("running", "interrupted"):  # or the driver would hold every point of a sweep
+        if trial.status not in (*LIVE, "interrupted"):  # or the driver would hold every point of a sweep
             run.forget_points()
 
     def _last_shipped(self, trial: TrialRecord) -> tuple[int, ...]:
@@ -190,7 +190,7 @@ class Sync:
             with self._updating(parent, record.status, outcome):
                 parent.set_tags({"raysr.metric": as_text(record.metric), "raysr.mode": record.mode})
                 _send_settings(parent, self._experiment.values)
-                if record.status != "running":
+                if record.status not in LIVE:
                     self._send_result(parent, record)
         if record.status == "finished" and (run := parent or self._runs.get(record.best_trial)):
             if parent is None and (report := self._folder / REPORT_FILE).is_file():
@@ -201,11 +201,11 @@ class Sync:
     def _updating(self, run: MlflowRun, status: Status, outcome: object) -> Iterator[None]:
         """The run shows as ended only after the block, and as complete only if MLflow took all of it."""
         run.set_tags({COMPLETE_TAG: None, "raysr.status": status, **self._code_tags})
-        if status == "running":
+        if status in LIVE:
             run.set_status(status)
         yield
         run.set_status(status)
-        if status != "running" and not run.lacking:
+        if status not in LIVE and not run.lacking:
             run.set_tags({COMPLETE_TAG: digest((status, outcome))})
 
     def _send_folder(self, run: MlflowRun, state: TrialState, since: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from raysr.experiment.load import Experiment
 from raysr.records.listener import Listener
-from raysr.records.reports import Ended, Measured, Report, Saved, Started
+from raysr.records.reports import LIVE, Ended, Measured, Report, Saved, Started
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.redaction import redact
 from raysr.tracking.connection import Connection, StartOver, is_temporary, reason, set_mlflow_defaults
@@ -60,6 +60,9 @@ class Tracker(Listener):
     def run_began(self, run: RunRecord) -> None:
         if run.status == "running":  # otherwise there is nothing to train, and `run_ended` follows at once
             self._note_run(run)
+
+    def status_changed(self, run: RunRecord) -> None:
+        self._note_run(run)
 
     def run_ended(self, run: RunRecord) -> None:
         self._note_run(run)
@@ -139,7 +142,7 @@ class Tracker(Listener):
         with self._lock:
             if (record := self._record) is None:
                 return
-            if self._connection.refused and record.status != "running":
+            if self._connection.refused and record.status not in LIVE:
                 self._sync = None  # at the end, what was refused gets one more try
             changed, self._changed = self._changed if self._sync else {None, *self._trials}, set()
             trials = {key: copy.copy(self._trials[key]) for key in sorted(filter(None, changed))}
