@@ -162,6 +162,7 @@ class Sync:
         error = trial.error and redact(trial.error)
         outcome: tuple[object, ...] = (trial.steps, _best_step(trial), error, trial.pruned)
         outcome += self._last_shipped(trial)
+        outcome += tuple(trial.tested.values())
         if synced is None or synced.record is not trial:
             if not _is_complete(run, trial.status, outcome):
                 with self._updating(run, trial.status, outcome):
@@ -186,6 +187,7 @@ class Sync:
         )
         outcome += tuple(trial.id for trial in record.trials if trial.excluded)
         outcome += self._last_shipped(record.best) if record.best else ()
+        outcome += tuple(each for trial in record.trials for each in trial.tested.values())
         if parent is not None and not _is_complete(parent, record.status, outcome):
             with self._updating(parent, record.status, outcome):
                 parent.set_tags({"raysr.metric": as_text(record.metric), "raysr.mode": record.mode})
@@ -235,7 +237,7 @@ class Sync:
         run.log_points(best, correcting=True)
         if trial.done:  # at its last step, since MLflow shows the value at the highest
             shipped = _summary("shipped", self._record.shipped_scores(trial), trial.steps)
-            run.log_points(shipped, correcting=True)
+            run.log_points(shipped | _summary("test", trial.test, trial.steps), correcting=True)
 
         if trial.error and folder.error.is_file():
             run.upload(ERROR_FILE, redact(folder.error.read().decode(errors="replace")).encode())
@@ -292,6 +294,7 @@ class Sync:
                 # A continued sweep has a new best. MLflow shows the value at the highest step.
                 scores, score = record.shipped_scores(trial), record.shipped_score(trial)
                 parent.log_points(_summary("best", scores, record.steps), correcting=True)
+                parent.log_points(_summary("test", trial.test, record.steps), correcting=True)
                 parent.set_tags(flatten({"best": record.shipped_params(trial)}))
                 parent.set_tags({"raysr.best_score": None if score is None else as_text(score)})
         with tempfile.TemporaryDirectory() as scratch:  # the folder's own file may still lack those ids
