@@ -134,8 +134,14 @@ def load_models(
     trust: list[str] | None,
     weights: str | None,
     overrides: dict[str, Any] | None = None,
+    *,
+    on_cpu: bool = False,
 ) -> list["SavedModel"]:
-    """Those of `split_models`. `weights` is for the run folders among them. `overrides` is filled."""
+    """Those of `split_models`. `weights` is for the run folders among them. `overrides` is filled.
+
+    `on_cpu` leaves this machine's GPU to the workers of a cluster.
+    """
+    from raysr.data.seeding import CPU
     from raysr.models.load import load_model
 
     if weights is not None and not any(is_folder(model) for model, *_ in models):
@@ -148,6 +154,7 @@ def load_models(
             trust or (),
             parse_changes(changes),
             weights=weights if is_folder(model) else None,
+            device=CPU if on_cpu else None,
             overrides=overrides,
         )
         for model, *changes in models

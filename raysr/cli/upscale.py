@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import ModelChanges, Overwrite, Trust, Weights, load_models
+from raysr.cli.arguments import Address, ModelChanges, Overwrite, Trust, Weights, load_models
 from raysr.cli.printing import say
 from raysr.redaction import printable
 
@@ -60,6 +60,7 @@ def upscale(
     overwrite: Overwrite = False,
     weights: Weights = None,
     trust: Trust = None,
+    address: Address = None,
 ) -> None:
     """Enlarge images, videos or bursts with a model."""
     from rich.console import Console
@@ -67,18 +68,17 @@ def upscale(
     from rich.progress import Progress
 
     from raysr.data.video.formats import VideoEncoding
+    from raysr.launch.mapping import open_cluster
     from raysr.models.load import stored_path
-    from raysr.models.upscale.files import check_encodings, run_tasks, skipping_error
+    from raysr.models.upscale.files import Cluster, check_encodings, run_tasks, skipping_error
     from raysr.models.upscale.plan import plan_tasks
     from raysr.models.upscale.sizing import FinalSize
     from raysr.models.upscale.upscaler import Upscaler
 
-    final, target = FinalSize.asked(scale, size), stored_path(out)
-    (loaded,) = load_models([[model, *(changes or ())]], trust, weights)
+    final, origin, target = FinalSize.asked(scale, size), stored_path(source), stored_path(out)
+    (loaded,) = load_models([[model, *(changes or ())]], trust, weights, on_cpu=address is not None)
     upscaler = Upscaler(loaded, final=final, tile=tile, ensemble=ensemble)
-    tasks, done = plan_tasks(
-        loaded, stored_path(source), target, overwrite=overwrite, skip_existing=skip_existing
-    )
+    tasks, done = plan_tasks(loaded, origin, target, overwrite=overwrite, skip_existing=skip_existing)
     encoding = VideoEncoding(codec, crf)
     check_encodings(encoding, tasks + done)
     if done:
@@ -87,16 +87,20 @@ def upscale(
         return
     console = Console(stderr=True)
     # A frame of a video can take longer than rich's usual half a minute, which would leave no estimate.
-    with Progress(
-        console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=600
-    ) as progress:
+    with (
+        open_cluster(address) as mapper,
+        Progress(
+            console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=600
+        ) as progress,
+    ):
         bar = progress.add_task("", total=len(tasks))
 
-        def advance(index: int, share: float) -> None:
-            label = escape(printable(f"{index + 1}/{len(tasks)} {tasks[index].name}"))
-            progress.update(bar, completed=index + share, description=label)
+        def advance(name: str, done: float) -> None:
+            label = escape(printable(f"{min(int(done) + 1, len(tasks))}/{len(tasks)} {name}"))
+            progress.update(bar, completed=done, description=label)
 
-        failures = run_tasks(upscaler, tasks, encoding, advance, partial(say, stderr=True))
+        cluster = Cluster(mapper, origin, target) if mapper else None
+        failures = run_tasks(upscaler, tasks, encoding, advance, partial(say, stderr=True), cluster)
     kind = "file" if any(task.is_clip for task in tasks) else "image"
     outcome = tasks[0].target if len(tasks) == 1 else f"{len(tasks) - len(failures):,} {kind}(s) to {target}"
     say(f"wrote {outcome}")

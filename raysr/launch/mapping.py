@@ -1,14 +1,25 @@
-"""Choosing where a command's items are worked on."""
+"""Choosing where a command's items are worked on. Without an address, Ray is not even imported."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 from raysr.system.mapping import Mapper, OnAllCores
 
 
-def open_mapper(address: str | None) -> AbstractContextManager[Mapper]:
-    """The cluster at `address`, or without one this machine's cores, for which Ray is not even imported."""
+@contextmanager
+def open_cluster(address: str | None) -> Iterator[Mapper | None]:
+    """The cluster at `address`, if there is one. It is joined when its first work comes."""
     if address is None:
-        return nullcontext(OnAllCores())
-    from raysr.launch.backends.cluster.data_mapper import open_data_mapper
+        yield None
+        return
+    from raysr.launch.backends.cluster.data_mapper import DataMapper
 
-    return open_data_mapper(address)
+    with closing(DataMapper(address)) as mapper:
+        yield mapper
+
+
+@contextmanager
+def open_mapper(address: str | None) -> Iterator[Mapper]:
+    """The cluster at `address`, or else this machine's cores."""
+    with open_cluster(address) as cluster:
+        yield cluster or OnAllCores()

@@ -7,8 +7,9 @@ from typing import Any
 
 from raysr.config.fields import resolve_location
 from raysr.data.class_lists import LIST_SUFFIXES, read_list
-from raysr.data.images.formats import EXTENSIONS
-from raysr.data.images.listing import list_images
+from raysr.data.images.formats import EXTENSIONS, readable_extensions
+from raysr.data.images.left_out import describe_left_out, note_left_out
+from raysr.data.images.listing import is_visible, list_images
 from raysr.data.images.meta_info import read_meta_info
 from raysr.errors import InputError
 from raysr.records.folder import parent_of
@@ -29,9 +30,33 @@ def input_files(locations: Iterable[str]) -> Iterator[StoredPath]:
         if file.suffix in LIST_SUFFIXES:
             # A list's names start from its own folder, or from one given beside it, such as `hr` or `root`.
             starts = [parent_of(file), *folders]
-            yield from (_joined(start, name) for name in _names_in_list(file) for start in starts)
+            yield from (joined(start, name) for name in _names_in_list(file) for start in starts)
     for folder in folders:
-        yield from (_joined(folder, name) for name in _images_in(folder))
+        yield from (joined(folder, name) for name in _images_in(folder))
+
+
+def files_in(folder: StoredPath, also: tuple[str, ...] = ()) -> dict[str, StoredPath]:
+    """A folder's images and the files that end in `also`, sorted by name. A remote one is only listed."""
+    if folder.local is None:
+        names = [name for name in folder.walk() if is_visible(name)]
+        files = {name: folder / name for name in names if name.lower().endswith(readable_extensions() + also)}
+        if not files:
+            advice = (
+                f"It holds only:\n{describe_left_out(names)}" if names else "Check the bucket and the prefix."
+            )
+            raise InputError(f"there are no images in {folder} or below it. {advice}")
+    else:
+        names = []
+        try:
+            files = {file.name: StoredPath(str(file.path)) for file in list_images(folder.local, names)}
+        except InputError as error:
+            # With a cause, listing failed. Without one, it found no image.
+            if error.__cause__ or not any(name.lower().endswith(also) for name in names):
+                raise
+            files = {}
+        files |= {name: joined(folder, name) for name in names if name.lower().endswith(also)}
+    note_left_out(folder, sorted(set(names) - set(files)))
+    return dict(sorted(files.items()))
 
 
 def locations_in(values: Any) -> Iterator[str]:
@@ -71,7 +96,7 @@ def _names_in_list(file: StoredPath) -> set[str]:
     return names
 
 
-def _joined(folder: StoredPath, name: str) -> StoredPath:
+def joined(folder: StoredPath, name: str) -> StoredPath:
     """Unlike `/`, it takes a name that is absolute or holds `..`, as a list's can."""
     if folder.local:
         return StoredPath(str(folder.local / name))

@@ -90,7 +90,7 @@ def evaluate(
         metrics = [metrics]
     options = as_written({"hr": hr, "lr": lr, "images": images, "metrics": metrics, **options})
     with ExitStack() as stack:
-        models = [stack.enter_context(_using(each, trust, weights)) for each in given]
+        models = [stack.enter_context(using(each, trust, weights)) for each in given]
         changes = {key: value for key, value, _ in parse_overrides(overrides)}
         return as_json_value(evaluate_models(models, options, changes))
 
@@ -155,7 +155,7 @@ def upscale(
         raise InputError(
             f"`source` is a path or a NumPy array of HW or HWC pixels, not a {type(source).__name__}"
         )
-    with _using(model, trust, weights) as loaded:
+    with using(model, trust, weights) as loaded:
         upscaler = Upscaler(loaded, final=final, tile=tile, ensemble=ensemble)
         if isinstance(source, np.ndarray):
             encoding.refuse()
@@ -193,7 +193,7 @@ def export(
     """Do what `raysr export` does, and give its sentences on what was checked."""
     target, options = load.stored_path(path), OnnxOptions.asked(precision, size, opset)
     check_format(target, options)
-    with _using(model, trust, weights) as loaded:
+    with using(model, trust, weights) as loaded:
         check_outputs([target], [loaded.file], overwrite=overwrite)
         return export_model(loaded, target, options)
 
@@ -228,10 +228,12 @@ def _open(
 
 
 @contextmanager
-def _using(model: Model, trust: Trust, weights: str | int | None) -> Iterator[SavedModel]:
+def using(
+    model: Model, trust: Trust, weights: str | int | None, *, on_cpu: bool = False
+) -> Iterator[SavedModel]:
     """A module is used with its present weights, and is left as it was."""
     if not isinstance(model, nn.Module):
-        yield _open(model, trust, weights)
+        yield _open(model, trust, weights, device=torch.device("cpu") if on_cpu else None)
         return
     if model not in _loaded:
         raise InputError(

@@ -3,13 +3,13 @@
 import os
 import tempfile
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from raysr.errors import InputError, RunError
-from raysr.storage.paths import StoredPath, replacing
+from raysr.storage.paths import PARTIAL_SUFFIX, StoredPath, replacing
 
 
 def check_writable(target: StoredPath, *, folder: bool = False, suffixes: Collection[str] = ()) -> None:
@@ -44,12 +44,28 @@ def _check_local(target: Path, folder: bool) -> None:
 
 
 @contextmanager
-def writing(file: StoredPath) -> Iterator[BinaryIO]:
-    """A stream whose content replaces the file only once the block has ended without an error."""
+def sweeping_partials(files: Iterable[StoredPath]) -> Iterator[str]:
+    """Gives a name for other processes to write the files under, and deletes what killed ones have left."""
+    writer = uuid.uuid4().hex[:16]
+    try:
+        yield writer
+    finally:
+        for folder in {file.local.parent for file in files if file.local}:
+            for partial in folder.glob(f".{writer}*{PARTIAL_SUFFIX}"):
+                partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(file: StoredPath, writer: str = "") -> Iterator[BinaryIO]:
+    """A stream whose content replaces the file only once the block has ended without an error.
+
+    `writer` is a name from `sweeping_partials`.
+    """
+    name = f".{(writer + uuid.uuid4().hex)[:32]}{PARTIAL_SUFFIX}"
     try:
         with tempfile.TemporaryDirectory() as scratch:
             path = file.local or Path(scratch, "upload")
-            with replacing(path) as partial, partial.open("wb") as stream:
+            with replacing(path, path.with_name(name)) as partial, partial.open("wb") as stream:
                 yield stream
             if file.local is None:
                 file.write(path.read_bytes())

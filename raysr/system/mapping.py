@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ import psutil
 
 from raysr.errors import InputError, RunError
 from raysr.system.cores import usable_cores
-from raysr.system.notices import forwarding_logs
+from raysr.system.notices import forwarding_logs, notes_so_far
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,8 @@ class Work(Generic[Item, Result]):
     """The files and folders, as paths or URIs, that every node must see."""
     writes: Sequence[str] = ()
     """The folders that every node must share with this process."""
+    code: Sequence[str] = ()
+    """The user's own code that it needs, as `module:Name`. It is sent to the nodes."""
 
 
 class Mapper(ABC):
@@ -104,12 +106,13 @@ class Outcome(NamedTuple):
     position: int
     result: Any
     error: Exception | None
-    notes: list[str]
+    notes: dict[Hashable, str]
+    """By topic."""
 
     def unpack(self) -> tuple[int, Any]:
         """Says the notes and raises the error, as if the item had been done here."""
-        for note in self.notes:
-            log.warning("%s", note)
+        for topic, note in self.notes.items():
+            log.warning("%s", note, extra={"topic": topic})
         if self.error is not None:
             raise self.error
         return self.position, self.result
@@ -123,14 +126,13 @@ class Worker:
         self._function: Callable[[Any], Any] | None = None
 
     def __call__(self, position: int, item: Any) -> Outcome:
-        notes: list[str] = []
-        try:
-            with forwarding_logs(notes.append):
+        with forwarding_logs(lambda text: None, forget=True):
+            try:
                 if self._function is None:
                     self._function = self._setup()
-                return Outcome(position, self._function(item), None, notes)
-        except (InputError, RunError) as error:
-            return Outcome(position, None, error, notes)
+                return Outcome(position, self._function(item), None, notes_so_far())
+            except (InputError, RunError) as error:
+                return Outcome(position, None, error, notes_so_far())
 
 
 def _as_completed(futures: Iterable["Future[Outcome]"], at_once: int) -> Iterator[Outcome]:

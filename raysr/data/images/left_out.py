@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from raysr.data.images.formats import EXTENSIONS, HEIF_EXTENSIONS, NEEDS_HEIF, has_heif
 
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 _EXAMPLES, _KINDS = 3, 12
 
 
-def note_left_out(folder: Path, names: Sequence[str]) -> None:
+def note_left_out(folder: object, names: Sequence[str]) -> None:
     if names:
         log.warning(f"Leaving out {len(names):,} file(s) of {folder}:\n{describe_left_out(names)}")
 

@@ -1,21 +1,37 @@
 """`raysr upscale`: writing each input's output."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
 
 from raysr.data.video.formats import NEEDS_PYAV, VideoEncoding, has_pyav, is_video
 from raysr.errors import InputError, RunError
+from raysr.models.portable import work_with_models
 from raysr.models.upscale.encoding import ENCODERS, Output
-from raysr.models.upscale.plan import Task
+from raysr.models.upscale.plan import Task, is_animation
 from raysr.models.upscale.upscaler import Progress, Upscaler
 from raysr.networks.tiling import Enlargement
-from raysr.storage.destinations import writing
+from raysr.records.folder import parent_of
+from raysr.storage.destinations import sweeping_partials, writing
+from raysr.storage.mirror import fetched, local_copy
 from raysr.storage.paths import StoredPath
+from raysr.system.mapping import InProcess, Mapper, Work
+from raysr.training.interface.saved_model import FolderUpscaler
 
 Failures = dict[str, InputError | RunError]
 """By the name of the input."""
 
 _MOST_PIXELS_IN_A_FRAME = 16000**2  # FFmpeg takes hardly more
+
+
+class Cluster(NamedTuple):
+    """Workers for the tasks, and the IN and OUT that their nodes must see."""
+
+    mapper: Mapper
+    source: StoredPath
+    out: StoredPath
 
 
 def check_encodings(encoding: VideoEncoding, tasks: Sequence[Task]) -> None:
@@ -34,25 +50,74 @@ def run_tasks(
     upscaler: Upscaler,
     tasks: Sequence[Task],
     encoding: VideoEncoding,
-    progress: Callable[[int, float], None] = lambda index, share: None,
+    progress: Callable[[str, float], None] = lambda name, done: None,
     on_failure: Callable[[str], None] = lambda text: None,
+    cluster: Cluster | None = None,
 ) -> Failures:
-    """Of several tasks, one that fails is skipped. `progress` is told the present task, and its share."""
-    failures: Failures = {}
-    for index, task in enumerate(tasks):
-        progress(index, 0)
+    """Of several tasks, one that fails is skipped. `progress` is told a task, and how many are done."""
+    failures: dict[int, InputError | RunError] = {}
+    done = 0
+    with ExitStack() as stack:
+        if cluster is None or not tasks:
+            function = _TaskRunner(upscaler, encoding, lambda name, share: progress(name, done + share))
+            results = InProcess().completed(Work(lambda: function), tasks)
+        else:
+            writer = stack.enter_context(sweeping_partials(task.target for task in tasks))
+            results = cluster.mapper.completed(_work_for(cluster, upscaler, tasks, encoding, writer), tasks)
+        for index, error in stack.enter_context(closing(results)):
+            name, done = tasks[index].name, done + 1
+            progress(name, done)
+            if error is not None:
+                if len(tasks) == 1:
+                    raise type(error)(f"{name}: {error}")
+                on_failure(f"skipped {name}: {error}")
+                failures[index] = error
+    return {tasks[index].name: failures[index] for index in sorted(failures)}
+
+
+def _work_for(
+    cluster: Cluster, upscaler: Upscaler, tasks: Sequence[Task], encoding: VideoEncoding, writer: str
+) -> Work[Task, InputError | RunError | None]:
+    options = upscaler.options
+    return work_with_models(
+        [upscaler.model],
+        lambda model: _TaskRunner(Upscaler(model, **options), encoding, writer=writer),
+        reads=[cluster.source.uri],
+        writes=[(parent_of(cluster.out) if tasks[0].target == cluster.out else cluster.out).uri],
+    )
+
+
+class _TaskRunner:
+    """Does one task, here or on a cluster's worker, and gives its error if it has one."""
+
+    def __init__(
+        self,
+        upscaler: Upscaler,
+        encoding: VideoEncoding,
+        progress: Callable[[str, float], None] = lambda name, share: None,
+        writer: str = "",
+    ) -> None:
+        self._upscaler, self._encoding, self._progress, self._writer = upscaler, encoding, progress, writer
+        self._local_copy = cache(local_copy)
+
+    def __call__(self, task: Task) -> InputError | RunError | None:
+        upscaler, progress = self._upscaler, partial(self._progress, task.name)
+        progress(0)
         try:
-            if task.is_clip:
-                _write_clip(upscaler, task, encoding, partial(progress, index))
-            else:
-                write_picture(upscaler, upscaler.read(task.source), task.target, partial(progress, index))
+            with self._opened(task.source) as source:
+                if task.is_clip or is_animation(source, task.target):
+                    _write_clip(upscaler, source, task.target, self._encoding, progress, self._writer)
+                else:
+                    write_picture(upscaler, upscaler.read(source), task.target, progress, self._writer)
         except (InputError, RunError) as error:
             kind = InputError if isinstance(error, InputError) else RunError
-            if len(tasks) == 1:
-                raise kind(f"{task.name}: {error}") from error
-            on_failure(f"skipped {task.name}: {error}")
-            failures[task.name] = kind(str(error))  # without the traceback, which holds the picture
-    return failures
+            return kind(str(error))  # without the traceback, which holds the picture
+        return None
+
+    def _opened(self, source: StoredPath) -> AbstractContextManager[Path]:
+        if isinstance(self._upscaler.model, FolderUpscaler):  # a burst's colours can lie in other folders
+            return nullcontext(Path(self._local_copy(source.root), *source.parts))
+        return fetched(source)
 
 
 def skipping_error(failures: Failures, total: int, details: str) -> InputError | RunError:
@@ -61,33 +126,44 @@ def skipping_error(failures: Failures, total: int, details: str) -> InputError |
 
 
 def write_picture(
-    upscaler: Upscaler, job: Enlargement, target: StoredPath, progress: Progress = lambda share: None
+    upscaler: Upscaler,
+    job: Enlargement,
+    target: StoredPath,
+    progress: Progress = lambda share: None,
+    writer: str = "",
 ) -> None:
     def write(output: Output) -> None:
-        with writing(target) as file:
+        with writing(target, writer) as file:
             ENCODERS[target.suffix](file, output)
 
     upscaler.run(job, write, progress)
 
 
-def _write_clip(upscaler: Upscaler, task: Task, encoding: VideoEncoding, progress: Progress) -> None:
+def _write_clip(
+    upscaler: Upscaler,
+    source: Path,
+    target: StoredPath,
+    encoding: VideoEncoding,
+    progress: Progress,
+    writer: str,
+) -> None:
     if not has_pyav():
         raise InputError(NEEDS_PYAV)
     from raysr.data.video.reading import Frame, open_clip
     from raysr.models.upscale.video.writing import ClipWriter, open_container
 
-    suffix, final = task.target.suffix, upscaler.final
+    suffix, final = target.suffix, upscaler.final
     video = is_video(suffix)
-    with open_clip(task.source) as clip:
+    with open_clip(source) as clip:
         # A stated size is in square pixels, and an animation has no others.
         squared = clip.pixel_aspect if final.scale is None or not video else 1
         size = final.of(clip.height, float(clip.width * squared), 2 if video else 1, _MOST_PIXELS_IN_A_FRAME)
-        with writing(task.target) as file, open_container(file, suffix, clip, size) as container:
-            writer = ClipWriter(container, suffix, clip, size, clip.pixel_aspect / squared, encoding)
+        with writing(target, writer) as file, open_container(file, suffix, clip, size) as container:
+            frames = ClipWriter(container, suffix, clip, size, clip.pixel_aspect / squared, encoding)
             for item in clip.items():
                 if isinstance(item, Frame):
-                    writer.add_frame(item._replace(pixels=upscaler.enlarge_array(item.pixels, size)))
+                    frames.add_frame(item._replace(pixels=upscaler.enlarge_array(item.pixels, size)))
                     progress(item.share)
                 else:
-                    writer.add_packet(item)
-            writer.finish()
+                    frames.add_packet(item)
+            frames.finish()

@@ -3,19 +3,18 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
-from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from raysr.data.images.formats import EXTENSIONS
-from raysr.data.images.left_out import note_left_out
-from raysr.data.images.listing import RAW_EXTENSIONS, list_images
+from raysr.data.images.listing import RAW_EXTENSIONS, subfolders
 from raysr.data.video.formats import CLIP_EXTENSIONS, CONTAINERS, is_animated_image
 from raysr.errors import InputError
+from raysr.models.input_files import files_in
 from raysr.models.upscale.encoding import ENCODERS
 from raysr.records.outputs import check_outputs
 from raysr.storage.destinations import check_writable
-from raysr.storage.mirror import local_copy
+from raysr.storage.mirror import fetched, local_copy
 from raysr.storage.paths import StoredPath
 from raysr.training.interface.saved_model import FolderUpscaler, SavedModel
 
@@ -24,11 +23,11 @@ class Task(NamedTuple):
     """One input, and the file that it becomes."""
 
     name: str
-    source: Path
+    source: StoredPath
     """An image, a video, or a burst's folder."""
     target: StoredPath
     is_clip: bool
-    """Whether it is enlarged frame by frame."""
+    """Whether it is known to have frames. A folder's PNG and WebP files are opened only in their turn."""
 
 
 def plan_tasks(
@@ -37,26 +36,26 @@ def plan_tasks(
     """The tasks to do, and those that `skip_existing` leaves out. Every output is checked first."""
     if overwrite and skip_existing:
         raise InputError("--overwrite replaces what --skip-existing would keep. Leave out one.")
-    root = Path(local_copy(source.root))
     if isinstance(model, FolderUpscaler):
+        root = Path(local_copy(source.root))
         frames = model.find_inputs(root)
-        found = {folder.relative_to(root).as_posix(): folder for folder in frames}
+        found = {folder.relative_to(root).as_posix(): _original(folder, root, source) for folder in frames}
         alone, names = (
             list(found) == ["."],
-            {name: f"{root.name if name == '.' else name}.png" for name in found},
+            {name: f"{source.name if name == '.' else name}.png" for name in found},
         )
-        inputs = [file for files in frames.values() for file in files]
+        inputs = [_original(file, root, source) for files in frames.values() for file in files]
     else:
-        if not root.exists() and not source.root.lower().startswith("builtin:"):
-            raise InputError(f"{source} does not exist. IN is an image, a video, or a folder of them.")
-        alone = root.is_file()
-        if alone and root.suffix.lower() in RAW_EXTENSIONS:  # read as a TIFF, it would give its thumbnail
+        alone = source.is_file()
+        if alone and source.suffix in RAW_EXTENSIONS:  # read as a TIFF, it would give its thumbnail
             raise InputError(
                 f"{source} is a camera's RAW file. Develop it first, or give its folder to a `burst` model."
             )
-        found = {root.name: root} if alone else _files_in(root)
+        if source.local and not source.local.exists() and not source.root.lower().startswith("builtin:"):
+            raise InputError(f"{source} does not exist. IN is an image, a video, or a folder of them.")
+        found = {source.name: source} if alone else files_in(source, also=CLIP_EXTENSIONS)
         if skip_existing and not alone:
-            found = _without_earlier_outputs(found, root, out)
+            found = _without_earlier_outputs(found, source, out)
         names, inputs = _output_names(found), list(found.values())
     if _names_a_file(out, alone):
         if not alone:
@@ -64,15 +63,15 @@ def plan_tasks(
         targets = dict.fromkeys(found, out)
     else:
         targets = {name: out / names[name] for name in found}
-    tasks = [
-        Task(root.name if alone else name, found[name], target, _is_clip(found[name], target))
-        for name, target in targets.items()
-    ]
+    tasks = []
+    for name, target in targets.items():
+        has_frames = not isinstance(model, FolderUpscaler) and _is_known_clip(found[name], target, alone)
+        tasks.append(Task(source.name if alone else name, found[name], target, has_frames))
     for task in tasks:
         check_writable(task.target, suffixes=CONTAINERS if task.is_clip else ENCODERS)
     existing = check_outputs(
         [task.target for task in tasks],
-        chain([model.file], (_original(file, root, source) for file in inputs)),
+        [model.file, *inputs],
         overwrite=overwrite or skip_existing,
         advice="" if alone else " --skip-existing goes on with the rest.",
     )
@@ -82,11 +81,13 @@ def plan_tasks(
     ]
 
 
-def _without_earlier_outputs(found: dict[str, Path], root: Path, out: StoredPath) -> dict[str, Path]:
+def _without_earlier_outputs(
+    found: dict[str, StoredPath], source: StoredPath, out: StoredPath
+) -> dict[str, StoredPath]:
     """Where OUT lies inside IN, what an earlier command wrote there is listed among the inputs."""
-    if out.local is None or root.resolve() not in (real := Path(os.path.realpath(out.local))).parents:
+    if not (prefixes := subfolders(source.uri, [out.uri])):
         return found
-    inside = real.relative_to(root.resolve())
+    inside = PurePosixPath(prefixes[0])
     outputs = {(inside / name).as_posix() for name in _output_names(found).values()}
     return {name: file for name, file in found.items() if name not in outputs}
 
@@ -98,26 +99,18 @@ def _original(file: Path, root: Path, source: StoredPath) -> StoredPath:
     return source if file == root else source / file.relative_to(root).as_posix()
 
 
-def _is_clip(source: Path, target: StoredPath) -> bool:
-    if source.is_dir():
-        return False
-    if source.suffix.lower() in CLIP_EXTENSIONS:
+def is_animation(source: Path, target: StoredPath) -> bool:
+    """Whether an image has several frames, and its output can hold them."""
+    return target.suffix in CONTAINERS and not source.is_dir() and is_animated_image(source)
+
+
+def _is_known_clip(source: StoredPath, target: StoredPath, alone: bool) -> bool:
+    if source.suffix in CLIP_EXTENSIONS:
         return True
-    return target.suffix in CONTAINERS and is_animated_image(source)
-
-
-def _files_in(folder: Path) -> dict[str, Path]:
-    others: list[str] = []
-    try:
-        files = {file.name: file.path for file in list_images(folder, others)}
-    except InputError as error:
-        # With a cause, listing failed. Without one, it found no image.
-        if error.__cause__ or not any(name.lower().endswith(CLIP_EXTENSIONS) for name in others):
-            raise
-        files = {}
-    files |= {name: folder / name for name in others if name.lower().endswith(CLIP_EXTENSIONS)}
-    note_left_out(folder, sorted(set(others) - set(files)))
-    return dict(sorted(files.items()))
+    if not alone:
+        return False
+    with fetched(source) as file:
+        return is_animation(file, target)
 
 
 def _names_a_file(out: StoredPath, alone: bool) -> bool:
@@ -127,9 +120,9 @@ def _names_a_file(out: StoredPath, alone: bool) -> bool:
     return bool(out.suffix) if alone else out.suffix in (*EXTENSIONS, *CLIP_EXTENSIONS)
 
 
-def _output_names(found: Mapping[str, Path]) -> dict[str, str]:
+def _output_names(found: Mapping[str, StoredPath]) -> dict[str, str]:
     """Each name with its new extension; after the old one where `a.jpg` and `a.png` would become one file."""
-    suffixes = {name: _output_suffix(file.suffix.lower()) for name, file in found.items()}
+    suffixes = {name: _output_suffix(file.suffix) for name, file in found.items()}
     outputs = {name: str(PurePosixPath(name).with_suffix(suffixes[name])) for name in found}
     while True:
         uses = Counter(output.casefold() for output in outputs.values())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -51,7 +51,9 @@ class Upscaler:
             raise InputError(f"--tile must be a whole number of at least {_SMALLEST_TILE}, not {tile!r}")
         if not isinstance(model, Upscaling | FolderUpscaler):
             raise model.refusal("enlarge images. That needs a `Model` with a `scale` and `channels`.")
-        self._model, self._scale, self._overlap = model, model.scale, FOR_PICTURES
+        self.options: dict[str, Any] = {"final": final, "tile": tile, "ensemble": ensemble}
+        """With which a cluster's workers make their own."""
+        self.model, self._scale, self._overlap = model, model.scale, FOR_PICTURES
         if isinstance(model, Bicubic):
             if final is None:
                 raise InputError("bicubic needs a --scale or a --size")
@@ -73,8 +75,8 @@ class Upscaler:
 
     def read(self, source: Path) -> Enlargement:
         """An image, or a burst's folder."""
-        if isinstance(self._model, FolderUpscaler):
-            return self._model.enlargement(source)
+        if isinstance(self.model, FolderUpscaler):
+            return self.model.enlargement(source)
         try:
             return self._enlarging(read_picture(source))
         except BadImageError as error:
@@ -137,7 +139,7 @@ class Upscaler:
         return result
 
     def _enlarging(self, picture: Picture) -> Enlargement:
-        model = self._model
+        model = self.model
         if isinstance(model, Bicubic):  # the final resizing does it all
             return enlarging(picture, torch.clone, scale=1, channels=1, device=torch.device("cpu"))
         if not isinstance(model, Upscaling):

@@ -1,0 +1,155 @@
+"""What a worker of `DataMapper` is sent, and how it checks its node before the first item.
+
+Work that needs no torch runs here too, so this module must not import it.
+"""
+
+import atexit
+import logging
+import os
+import pickle
+import shutil
+import socket
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray
+
+import raysr
+from raysr.config.user_code import define_in_main, definitions_in_main, own_files
+from raysr.errors import InputError, RunError
+from raysr.redaction import redact
+from raysr.storage.paths import StoredPath, partial_name
+from raysr.system.gpus import why_no_gpu
+from raysr.system.mapping import Outcome, Work, Worker
+
+log = logging.getLogger(__name__)
+
+_SHARE = "Use a disk that all nodes share, or s3://bucket/prefix."
+
+
+class Description(NamedTuple):
+    """A `Work`, with what a node needs to do it as the driver would."""
+
+    version: str
+    folder: Path
+    """The driver's, from which relative paths start."""
+    reads: list[StoredPath]
+    markers: dict[StoredPath, StoredPath]
+    """For each folder that is written, a file that only the nodes that share it can see."""
+    files: dict[str, tuple[Path, bytes]]
+    """The user's code, by its path from an import root."""
+    definitions: bytes
+    setup: bytes
+    """Pickled, since it can be read only once the user's code is in place."""
+
+
+@contextmanager
+def described_work(work: Work[Any, Any]) -> Iterator[Description]:
+    """The markers stay for the block, since a node can join at any time."""
+    definitions = definitions_in_main(list(work.code))
+    try:
+        pickled = ray.cloudpickle.dumps(definitions)
+    except Exception as error:
+        raise InputError(
+            f"{', '.join(definitions)} cannot be sent to the workers ({error}). "
+            "Let it use no open file or connection of this process, or move it into a module."
+        ) from None
+    files = {name: (file, file.read_bytes()) for name, file in own_files(list(work.code)).items()}
+    reads = [StoredPath(each) for each in work.reads if not each.lower().startswith("builtin:")]
+    with ExitStack() as stack:
+        markers = {folder: stack.enter_context(_marked(folder)) for folder in map(StoredPath, work.writes)}
+        setup = ray.cloudpickle.dumps(work.setup)
+        yield Description(raysr.__version__, Path.cwd(), reads, markers, files, pickled, setup)
+
+
+@contextmanager
+def _marked(folder: StoredPath) -> Iterator[StoredPath]:
+    if folder.local is not None:  # a refusal must leave no new folder behind
+        folder = StoredPath(
+            str(next(each for each in (folder.local, *folder.local.parents) if each.is_dir()))
+        )
+    marker = folder / partial_name()
+    marker.write(b"")
+    try:
+        yield marker
+    finally:
+        with suppress(RunError, OSError):  # failing storage is reported by the writes that matter
+            marker.delete()
+
+
+class DataWorker:
+    """Turns a row of items into a row of their outcomes."""
+
+    def __init__(self, description: "list[ray.ObjectRef[Description]]") -> None:
+        self._worker = Worker(lambda: _set_up(ray.get(description[0])))
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
+        outcomes: list[Outcome] = []
+        for position, item in enumerate(pickle.loads(row["items"]), int(row["start"])):
+            try:
+                outcomes.append(self._worker(position, item))
+            except Exception:  # the driver may lack the error's class, and Ray Data would hide the place
+                error = RunError(redact(f"{_this_node()} failed:\n{traceback.format_exc().rstrip()}"))
+                outcomes.append(Outcome(position, None, error, {}))
+            if outcomes[-1].error is not None:
+                break
+        return {"outcomes": ray.cloudpickle.dumps(outcomes)}
+
+
+def _this_node() -> str:
+    return f"the node {socket.gethostname()} ({ray.util.get_node_ip_address()})"
+
+
+def _set_up(description: Description) -> Callable[[Any], Any]:
+    _check_node(description)
+    if description.folder.is_dir():
+        os.chdir(description.folder)
+    _install_code(description.files)
+    if ray.get_gpu_ids() and (cause := why_no_gpu()):
+        log.warning(f"Running on the CPU of {_this_node()}, although Ray counts a GPU there: {cause}.")
+    define_in_main(pickle.loads(description.definitions))
+    try:
+        function: Callable[[Any], Any] = pickle.loads(description.setup)()
+    except InputError as error:  # the driver has done the same without one
+        raise InputError(
+            f"{_this_node()} lacks something that this machine has: {error}\nFor files: {_SHARE}"
+        ) from None
+    return function
+
+
+def _check_node(description: Description) -> None:
+    node = _this_node()
+    if description.version != raysr.__version__:
+        raise InputError(
+            f"{node} has raysr {raysr.__version__}, and this machine {description.version}. "
+            "Install the same version on both."
+        )
+    try:
+        for place in description.reads:
+            # Remote storage raises if this node has no keys for it.
+            if not place.is_file() and place.local is not None and not place.local.exists():
+                raise InputError(f"{node} has no {place}. {_SHARE}")
+        for folder, marker in description.markers.items():
+            if not marker.is_file():
+                problem = f"does not share {folder} with this machine, so what it wrote would be lost"
+                raise InputError(f"{node} {problem}. {_SHARE}")
+    except RunError as error:
+        raise InputError(f"{node} {error}") from None
+
+
+def _install_code(files: dict[str, tuple[Path, bytes]]) -> None:
+    """Code that this node has unchanged is used in its place, where it finds the files beside it."""
+    if all(file.is_file() and file.read_bytes() == content for file, content in files.values()):
+        sys.path[:0] = {str(file.parents[name.count("/")]) for name, (file, _) in files.items()}
+        return
+    root = Path(tempfile.mkdtemp(prefix="raysr-code-"))
+    atexit.register(shutil.rmtree, root)
+    for name, (_, content) in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    sys.path.insert(0, str(root))
