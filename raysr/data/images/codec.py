@@ -1,4 +1,7 @@
-"""Decodes image files as a viewer shows them, at their own bit depth, and encodes PNG."""
+"""Decodes image files as a viewer shows them, at their own bit depth, and encodes PNG.
+
+Torch is imported only where a tensor is made, since it would cost each process that only decodes seconds.
+"""
 
 import errno
 import io
@@ -6,21 +9,21 @@ import logging
 import os
 import struct
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 from PIL import ExifTags, Image, ImageFile, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 
 from raysr.data.images.formats import formats_for
-from raysr.data.levels import LUMA
 from raysr.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
 
 log = logging.getLogger(__name__)
 
 MAX_PIXELS = 160_000_000
 
-_LUMA_PER_MILLE = [round(1000 * weight) for weight in LUMA]
 _TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels; cut it into tiles"
 
 
@@ -50,7 +53,7 @@ def read_image(
     if channels not in (1, 3):
         raise InputError(f"images are read with 1 or 3 channels, not {channels}")
     pixels = _read(path, keep_alpha=False, content=content).pixels
-    return np.require(_with_channels(pixels, channels), requirements=["C", "W"])
+    return np.require(with_channels(pixels, channels), requirements=["C", "W"])
 
 
 def pil_pixels(image: Image.Image, channels: int | None = None) -> np.ndarray:
@@ -62,7 +65,7 @@ def pil_pixels(image: Image.Image, channels: int | None = None) -> np.ndarray:
     if pixels.shape[2] in (2, 4):
         pixels = _over_white(pixels, premultiplied=False)
     channels = channels or (1 if image.mode == "LA" else pixels.shape[2])
-    return np.require(_with_channels(pixels, channels), requirements=["C", "W"])
+    return np.require(with_channels(pixels, channels), requirements=["C", "W"])
 
 
 def read_picture(path: str | os.PathLike[str]) -> Picture:
@@ -89,20 +92,22 @@ def _read(path: str | os.PathLike[str], keep_alpha: bool, content: bytes | None 
         raise BadImageError(path, f"is truncated or damaged ({error})") from error
 
 
-def to_float(array: np.ndarray) -> torch.Tensor:
+def to_float(array: np.ndarray) -> "torch.Tensor":
     """Integer `[..., H, W, C]` pixels as `[..., C, H, W]` float32, with the type's largest value as 1."""
+    import torch
+
     planes = np.moveaxis(array, -1, -3).astype(np.float32, order="C")
     planes /= np.iinfo(array.dtype).max
     return torch.from_numpy(planes)
 
 
-def to_levels(image: torch.Tensor, dtype: Any) -> np.ndarray:
+def to_levels(image: "torch.Tensor", dtype: Any) -> np.ndarray:
     """The inverse of `to_float`, clamped and rounded."""
     levels = image.clamp(0, 1).mul_(np.iinfo(dtype).max).round_()
     return np.moveaxis(levels.cpu().numpy().astype(dtype), -3, -1)
 
 
-def encode_png(image: torch.Tensor) -> bytes:
+def encode_png(image: "torch.Tensor") -> bytes:
     """An 8-bit PNG of a CHW image with 1 or 3 channels, clamped to [0, 1]."""
     if image.ndim != 3 or len(image) not in (1, 3):
         raise ValueError(f"expected a CHW image with 1 or 3 channels, not shape {tuple(image.shape)}")
@@ -264,10 +269,13 @@ def _upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
     return pixels
 
 
-def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
     if pixels.shape[2] == channels:
         return pixels
     if channels == 3:
         return pixels.repeat(3, axis=2)
-    luma = (pixels @ np.array(_LUMA_PER_MILLE, np.uint32) + 500) // 1000
+    from raysr.data.levels import LUMA
+
+    per_mille = np.array([round(1000 * weight) for weight in LUMA], np.uint32)
+    luma = (pixels @ per_mille + 500) // 1000
     return luma.astype(pixels.dtype)[..., None]

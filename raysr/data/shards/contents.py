@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from raysr.data.images.codec import BadImageError, _with_channels, read_image
+from raysr.data.images.codec import BadImageError, read_image, with_channels
 from raysr.data.images.formats import EXTENSIONS
 from raysr.data.images.pack import to_planes
 from raysr.data.shards.index import IMAGE_ROW, TABLES_FOLDER, Shard, short_digest
@@ -79,7 +79,7 @@ def contents_file(folder: StoredPath, name: str) -> StoredPath:
 
 def pixel_digests(pixels: np.ndarray) -> list[int]:
     """Those that an `ImageSet` gives these RGB pixels when it reads three channels, and one."""
-    return [short_digest(to_planes(_with_channels(pixels, channels)).digest) for channels in (3, 1)]
+    return [short_digest(to_planes(with_channels(pixels, channels)).digest) for channels in (3, 1)]
 
 
 def pair_scale(image: np.ndarray, lr: np.ndarray, path: str) -> int:
