@@ -22,7 +22,7 @@ def preview(
     stage: Annotated[str | None, typer.Option(help="Of a file with `stages`. Default: the first.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a sheet of the first training samples, as the network will see them."""
+    """Write a sheet of the first training samples, as the network will see them, and name their files."""
     from raysr.data.images.codec import encode_png
     from raysr.experiment.load import load
     from raysr.launch.opening.defaults import as_begun
@@ -37,7 +37,10 @@ def preview(
         loaded = as_begun(loaded)
     experiment = choose_stage(loaded, stage)
     check_outputs([destination], _inputs(file, loaded), overwrite=overwrite)
-    destination.write(encode_png(preview_samples(experiment, count)))
+    sheet, files = preview_samples(experiment, count)
+    destination.write(encode_png(sheet))
+    for number, name in enumerate(files, 1):
+        say(f"{number:{len(str(count))}}  {name}")
     say(f"wrote {count} sample{'s' if count > 1 else ''} to {destination}")
 
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from torch import Tensor
 
 from raysr.data.custom import as_given
+from raysr.data.naming import files_of
 from raysr.data.stream import BatchStream
 from raysr.errors import InputError, suggest
 from raysr.experiment.load import Experiment
@@ -26,11 +27,13 @@ def choose_stage(experiment: Experiment, name: str | None) -> Experiment:
     return experiment.experiments[name]
 
 
-def preview_samples(experiment: Experiment, count: int) -> Tensor:
+def preview_samples(experiment: Experiment, count: int) -> tuple[Tensor, list[str]]:
+    """The sheet, and each sample's file where the data knows it."""
     device = default_device()
     with experiment.locating_errors():
         setup = TrialSetup.load(experiment, World(device), experiment.run_folder)
         to_float = experiment.config.train.to_float
         with closing(BatchStream(setup.data, batch_size=count, device=device, to_float=to_float)) as batches:
             (batch,) = next(batches)
-        return experiment.style.preview(setup.experiment.config, as_given(setup.data), batch)
+        data = as_given(setup.data)
+        return experiment.style.preview(setup.experiment.config, data, batch), files_of(data, batch)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -30,10 +30,7 @@ def sheet(rows: Sequence[Sequence[Tensor]], captions: Sequence[str] = (), *, dar
                 shown.float().nan_to_num().clamp(0, 1)
             )
     if captions:
-        strip = Image.new("L", (canvas.shape[-1], top), 255)
-        for column, caption in enumerate(captions):
-            ImageDraw.Draw(strip).text((column * width + 1, 0), caption, fill=0)
-        canvas[:, :top] = torch.from_numpy(np.array(strip)) / 255
+        canvas[:, :top] = _text_strip(captions, width, canvas.shape[-1])
     return canvas
 
 
@@ -48,16 +45,39 @@ def grid(images: Tensor, columns: int | None = None, *, smallest: int = 32, dark
     return F.pad(laid_out[: images.shape[1]], [_DARK_GAP] * 4) if dark else laid_out
 
 
-def contact_sheet(samples: Sequence[Sequence[Tensor]], captions: Sequence[Sequence[str]]) -> Tensor:
-    """A roughly square sheet of samples. Each is a row of captioned images, enlarged if they are tiny."""
+def contact_sheet(
+    samples: Sequence[Sequence[Tensor]], captions: Sequence[Sequence[str]], files: Sequence[str] = ()
+) -> Tensor:
+    """A roughly square sheet of samples. Each is a row of captioned images, enlarged if they are tiny.
+
+    With `files`, each has its file's name under it.
+    """
     zoom = math.ceil(_LEGIBLE_SIDE / max(image.shape[-1] for image in samples[0]))
     cards = [
         sheet([[_enlarged(image, zoom) for image in images]], names)
         for images, names in zip(samples, captions, strict=True)
     ]
+    if files:
+        cards = [_signed(card, file) for card, file in zip(cards, files, strict=True)]
     height, width = cards[0].shape[-2:]
     columns = math.ceil(math.sqrt(len(cards) * height / width))
     return sheet([cards[first : first + columns] for first in range(0, len(cards), columns)])
+
+
+def _signed(card: Tensor, file: str) -> Tensor:
+    """A name that is too long loses its beginning, since files differ most at the end."""
+    width, font = card.shape[-1], ImageFont.load_default()
+    name = file.encode(errors="replace").decode().replace("\n", " ")
+    endings = (name if start == 0 else f"...{name[start:]}" for start in range(len(name)))
+    shown = next((text for text in endings if font.getlength(text) < width), "")
+    return torch.cat((card, _text_strip([shown], width, width).expand(3, -1, -1)), dim=1)
+
+
+def _text_strip(texts: Sequence[str], spacing: int, width: int) -> Tensor:
+    strip = Image.new("L", (width, _CAPTION_HEIGHT), 255)
+    for column, text in enumerate(texts):
+        ImageDraw.Draw(strip).text((column * spacing + 1, 0), text, fill=0)
+    return torch.from_numpy(np.array(strip)) / 255
 
 
 def _enlarged(images: Tensor, zoom: int) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raysr.data.images.sheets import contact_sheet
+from raysr.data.naming import files_of
 from raysr.data.source import Batch, BatchSource
 from raysr.networks.bayer import demosaic
 from raysr.styles.burst.data.camera import Camera, auto_exposure, to_srgb
@@ -20,7 +21,8 @@ def preview_bursts(data: BatchSource, batch: Batch, scale: int) -> Tensor:
         camera = _camera(data, position, hr)
         enlarged = F.interpolate(demosaic(burst[frames]), scale_factor=scale)
         samples.append([to_srgb(image, camera) for image in (*enlarged, hr)])
-    return contact_sheet(samples, [[*(f"frame {frame}" for frame in frames), "ground truth"]] * len(samples))
+    captions = [*(f"frame {frame}" for frame in frames), "ground truth"]
+    return contact_sheet(samples, [captions] * len(samples), files_of(data, batch))
 
 
 def _camera(data: BatchSource, position: int, hr: Tensor) -> Camera:

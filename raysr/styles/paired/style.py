@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from raysr.data.degradation.filtering import sharpen
 from raysr.data.images.sheets import contact_sheet
+from raysr.data.naming import files_of
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError
 from raysr.records.scores import ScoreKey
@@ -38,7 +39,8 @@ class PairedStyle(ValidatedStyle[ConfigT]):
         """Each sample as LR, with its pixels enlarged, beside HR and any sharpened target."""
         columns = {"LR": functional.interpolate(batch["lr"], batch["hr"].shape[-2:]), "HR": batch["hr"]}
         columns |= {"sharpened": sharpen(batch["hr"])} if config.sharpens else {}
-        return contact_sheet(list(zip(*columns.values(), strict=True)), [list(columns)] * len(batch["hr"]))
+        samples = list(zip(*columns.values(), strict=True))
+        return contact_sheet(samples, [list(columns)] * len(samples), files_of(data, batch))
 
     def hr_patch(self, data: BatchSource) -> int:
         return self.config.patch or int(data.batch(range(1))["hr"].shape[-1])
