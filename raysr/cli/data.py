@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from raysr.cli.prepare import prepare
 from raysr.cli.printing import say
 from raysr.data.download.published import SETS
 from raysr.errors import InputError
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from raysr.data.download.fetching import BeginStage
     from raysr.data.download.http import OnProgress
 
-commands = typer.Typer(no_args_is_help=True, help="Download the usual training and benchmark images.")
+commands = typer.Typer(no_args_is_help=True, help="Download the usual sets of images, or prepare your own.")
+commands.command()(prepare)
 
 
 @commands.command()
