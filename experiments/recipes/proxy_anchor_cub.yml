@@ -1,12 +1,15 @@
 # yaml-language-server: $schema=../raysr.schema.json
 # Proxy Anchor on CUB-200-2011, with the settings of GeDML's example but ResNet-50 for its BN-Inception,
-# which timm lacks. For a GPU. The archive is read as it unpacks: 100 species train, the other 100 are scored.
+# which timm lacks. For a GPU. The archive is read as it unpacks: 80 species train, 20 choose the epoch,
+# and the other 100 are the test. Papers that train on 100 and choose on the test split report higher scores.
 name: proxy_anchor_cub
 style: metric
 
 data:
-  train: {images: datasets/CUB_200_2011, split: train, crop: 0.16, flip: true}
+  train: {images: datasets/CUB_200_2011, split: train, classes: 1-80, crop: 0.16, flip: true}
   val:
+    held_out: {images: datasets/CUB_200_2011, split: train, classes: 81-100}
+  test:
     cub: {images: datasets/CUB_200_2011, split: test}
   size: 224
   resize: 256

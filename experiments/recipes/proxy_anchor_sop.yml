@@ -5,8 +5,10 @@ name: proxy_anchor_sop
 style: metric
 
 data:
-  train: {images: datasets/Stanford_Online_Products}
+  train: {images: datasets/Stanford_Online_Products, classes: 1-10186}
   val:
+    held_out: {images: datasets/Stanford_Online_Products, classes: 10187-11318}    # the last tenth
+  test:
     cub: null
     sop: {images: datasets/Stanford_Online_Products, split: test}
 

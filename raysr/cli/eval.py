@@ -109,7 +109,7 @@ def evaluate(
         return print(json.dumps(as_json_value(tables), indent=1))
     for reports in tables:
         if "set" in reports[0]:
-            say(f"\nThe validation set '{reports[0]['set']}'")
+            say(f"\nThe {'test' if 'test' in reports[0] else 'validation'} set '{reports[0]['set']}'")
         if len(reports) > 1 or "per_image" not in reports[0]:
             _print_comparison([label(words, overrides) for words in named], reports)
         else:
@@ -168,13 +168,18 @@ def _listed(protocol: dict[str, Any]) -> str:
 
 
 def _print_rows(rows: list[tuple[str, dict[str, Any]]]) -> None:
+    from raysr.views.marks import MARKS, legend
     from raysr.views.table import Table
 
     metrics = [key for key, value in rows[0][1].items() if isinstance(value, float)]
     if not metrics:
         return print("It has no ground truth. Add a score without reference: --metric niqe")
     cells = [
-        [name, *(f"{scores[metric]:z.4f}" if metric in scores else "-" for metric in metrics)]
+        [
+            name + MARKS[scores.get("exposure")],
+            *(f"{scores[metric]:z.4f}" if metric in scores else "-" for metric in metrics),
+        ]
         for name, scores in rows
     ]
-    print(Table(["", *map(str.upper, metrics)], cells).as_text())
+    note = legend(scores.get("exposure") for _, scores in rows)
+    print(Table(["", *map(str.upper, metrics)], cells, note=note).as_text())

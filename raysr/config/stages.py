@@ -1,7 +1,7 @@
 """The `stages` section, and the ordinary experiment file that each stage amounts to."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, Field
@@ -10,10 +10,11 @@ from raysr.config.composition import flatten, merge, override, split_key, under_
 from raysr.config.domains import Domain, signature
 from raysr.config.fields import Location, Name, RunName, Section
 from raysr.config.marks import Mark, marked
-from raysr.config.reader import Document, KeyPath, value_at
+from raysr.config.paired_sweeps import SweptPoints, point_of
+from raysr.config.reader import Document, GivenTrials, KeyPath, value_at
 from raysr.config.sections import TrainConfig
 from raysr.config.validation import validate
-from raysr.errors import InputError, suggest
+from raysr.errors import InputError, some_of, suggest
 from raysr.records.folder import REPORT_FILE, STAGE_LIST_FILE
 from raysr.redaction import MASK
 from raysr.storage.paths import StoredPath
@@ -37,6 +38,8 @@ class StageKeys(Section):
     start_from: bool | Name | None = None
     """The earlier stage whose weights this one starts from; `false` for none. Default: the stage before,
     or with `best_of` the one that the sweep started from."""
+    from_winner: bool = False
+    """Start every trial from the earlier sweep's winner, even where both sweep the same points and seeds."""
 
 
 class _WholeRun(Section):
@@ -59,6 +62,7 @@ class Stage:
     best_of: str | None = None
     repeats_start: bool = False
     """Whether it starts as the sweep of `best_of` did."""
+    from_winner: bool = False
 
     @property
     def needs(self) -> list[str]:
@@ -75,6 +79,16 @@ class Outline(NamedTuple):
     """Each network's section by that key, also where it is the style's default."""
     builds_networks: bool
     """Whether its style is the user's own, and so may have networks without a section."""
+    points: SweptPoints
+
+
+class EndedTrial(NamedTuple):
+    """A trial of a sweep that has ended, as the next stage sees it."""
+
+    params: dict[str, Any]
+    folder: StoredPath
+    goes_on: bool = True
+    """False if it failed or was cut short, and so would be no fair start."""
 
 
 @dataclass(frozen=True)
@@ -93,10 +107,26 @@ class StageFile:
     """Sentences on what it starts from."""
     unsaved: tuple[str, ...] = ()
     """The keys of the networks that it has built but not saved. Only its weights files tell."""
+    given_trials: GivenTrials | None = None
+    """Set where each of its trials goes on from its own earlier self."""
+    trials: Mapping[str, EndedTrial] = field(default_factory=dict)
+    """By id, once it has ended as a sweep."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """The values that `won_by` has set."""
+    before_winning: Document | None = None
+    """`settings` without those."""
 
     @property
     def document(self) -> Document:
-        return override(self.settings, self.inherited)
+        return replace(override(self.settings, self.inherited), given_trials=self.given_trials)
+
+    @property
+    def sweep_settings(self) -> Document:
+        return self.before_winning or self.settings
+
+    def of_trial(self, trial: EndedTrial) -> "StageFile":
+        """Its file, had that trial won."""
+        return replace(self, settings=self.sweep_settings).won_by(trial.params, trial.folder)
 
     def won_by(self, params: Mapping[str, Any], folder: StoredPath | None = None) -> "StageFile":
         """The file of the trial with these values."""
@@ -105,7 +135,14 @@ class StageFile:
             for key, value in params.items()
         ]
         settings, swept = override(self.settings, changes), [*self.swept, *params]
-        return replace(self, settings=settings, swept=swept, folder=folder or self.folder)
+        return replace(
+            self,
+            settings=settings,
+            swept=swept,
+            folder=folder or self.folder,
+            params=params,
+            before_winning=self.sweep_settings,
+        )
 
     def _unmasked(self, key: str, value: Any) -> Any:
         """A record has a trial's values without their secrets, which the file still has."""
@@ -157,7 +194,9 @@ class StagedFile:
             source = self.stages[keys.best_of].source if keys.best_of else next(reversed(earlier), None)
         origins = {p[2:]: o for p, o in document.origins.items() if p[:2] == ("stages", key)}
         repeats = keys.best_of is not None and keys.start_from is None
-        return Stage(name, Document(values, origins), source, keys.best_of, repeats)
+        if keys.from_winner and source is None:
+            raise refuse("this stage starts from no other. Leave it out.", "from_winner")
+        return Stage(name, Document(values, origins), source, keys.best_of, repeats, keys.from_winner)
 
     def compose(self, stage: Stage, earlier: Mapping[str, StageFile]) -> StageFile:
         """`earlier` has the stages that it needs, each as its winner's file."""
@@ -170,7 +209,76 @@ class StagedFile:
         if stage.source is None:
             return StageFile(settings, [], swept, folder, notes)
         source = earlier[stage.source]
-        theirs, ours = self._outline(source.settings), self._outline(settings)
+        if stage.repeats_start and (search := earlier[str(stage.best_of)]).given_trials:
+            selves = (
+                each for each in source.trials.values() if point_of(each.params) == point_of(search.params)
+            )
+            source = source.of_trial(own) if (own := next(selves, None)) else source
+        start = StageFile(base, [], swept, folder, notes)
+        points = self._outline(settings).points
+        if points.tune is None:
+            return self._starting_from(stage, start, source)
+        theirs = self._outline(source.sweep_settings).points
+        if stage.from_winner or stage.repeats_start or not points.lie_within(theirs):
+            file = self._starting_from(stage, start, source)
+            note = f"All its trials start from the winner of '{stage.source}'."
+            return replace(file, notes=[*file.notes, note]) if source.trials and file.inherited else file
+        file = self._starting_from(stage, start, source, paired=True)
+        return self._each_from_itself(stage, start, source, file, points) if source.trials else file
+
+    def _each_from_itself(
+        self, stage: Stage, start: StageFile, source: StageFile, file: StageFile, points: SweptPoints
+    ) -> StageFile:
+        """`file` starts from the winner, as a single run of this stage does."""
+        selves = {name: each for name, each in source.trials.items() if points.holds(each.params)}
+        plan = {name: each.params for name, each in selves.items() if each.goes_on}
+        if not plan:
+            raise InputError(
+                f"none of its trials has run in full in '{stage.source}'. Sweep other points, or give this "
+                "stage `from_winner: true`."
+            )
+        by_kind: dict[str, list[Change]] = {}
+        starts = {}
+        for name, params in plan.items():
+            # Neither a seed nor a fraction decides which networks a trial has, and validating takes time.
+            kind = point_of({k: v for k, v in params.items() if k != "seed" and not isinstance(v, float)})
+            if kind not in by_kind:
+                own = source.of_trial(selves[name])
+                by_kind[kind] = self._starting_from(stage, start, own, params, paired=True).inherited
+            uri = selves[name].folder.uri
+            starts[point_of(params)] = [
+                (key, uri if key.endswith(".weights") else value, origin)
+                for key, value, origin in by_kind[kind]
+            ]
+        if not any(starts.values()):
+            return file
+        notes = [*file.notes, f"Each trial goes on from its own earlier self in '{stage.source}'."]
+        if left_out := [name for name in selves if name not in plan]:
+            notes.append(f"Those that failed or were stopped early there are left out: {some_of(left_out)}.")
+        settings = file.settings
+        if points.tune and points.tune.search != "random":  # the earlier search has chosen the points
+            settings = override(settings, [("tune.search", "random", stage.own.locate(()))])
+        return replace(file, settings=settings, notes=notes, given_trials=GivenTrials(plan, starts))
+
+    def _starting_from(
+        self,
+        stage: Stage,
+        start: StageFile,
+        source: StageFile,
+        params: Mapping[str, Any] | None = None,
+        *,
+        paired: bool = False,
+    ) -> StageFile:
+        """`start` is the file that the stage's own keys are merged over. `params` make it one trial's.
+
+        A `paired` stage may sweep a whole network, since each trial gets the weights of its own.
+        """
+        base, swept, notes = start.settings, start.swept, list(start.notes)
+
+        def with_own_keys(document: Document) -> Document:
+            return replace(start, settings=merge(document, stage.own)).won_by(params or {}).settings
+
+        theirs, ours = self._outline(source.settings), self._outline(with_own_keys(base))
         saved = [name for name, key in theirs.networks.items() if key not in source.unsaved]
         alike = {name: key for name, key in ours.networks.items() if name in saved}
         shared = {name: key for name, key in alike.items() if "weights" not in self._own_section(stage, key)}
@@ -182,13 +290,15 @@ class StagedFile:
                 path = split_key(source.settings.values, decided)
                 value, origin = value_at(source.settings.values, path), source.settings.locate(path)
                 carried.append((key + decided.removeprefix(theirs.networks[name]), value, origin))
-        settings = merge(override(base, carried), stage.own)
+        settings = with_own_keys(override(base, carried))
         # A section with nothing but `weights` would lose its style's default.
         origin = stage.own.locate(())
         unwritten = (key for key in shared.values() if _section(settings, key) is None)
         inherited: list[Change] = [(key, ours.sections[key], origin) for key in unwritten]
         rescaled = None not in (ours.scale, theirs.scale) and ours.scale != theirs.scale
         for key in shared.values():
+            if not paired:
+                self._refuse_replacing(stage, settings, key)
             inherited += self._inherit(stage, settings, key, source.folder, rescaled)
         if ours.builds_networks and "weights" not in self._own_section(stage, "train"):
             inherited.append(("train.weights", source.folder.uri, origin))
@@ -207,7 +317,7 @@ class StagedFile:
                 f"The scale changes from {theirs.scale} to {ours.scale}, so only layers that fit are kept."
             )
         swept = [key for key in (*swept, *(key for key, _, _ in carried)) if key not in keys]
-        return StageFile(settings, inherited, swept, folder, notes)
+        return StageFile(settings, inherited, swept, start.folder, notes)
 
     def _repeats(self, stage: Stage) -> str:
         """What a brief search changed to save time is easily forgotten, so it is listed."""
@@ -250,9 +360,7 @@ class StagedFile:
         repeated = self._own_section(self.stages[str(stage.best_of)], key) if stage.repeats_start else {}
         return repeated | (section if isinstance(section, dict) else {})
 
-    def _inherit(
-        self, stage: Stage, settings: Document, key: str, source: StoredPath, rescaled: bool
-    ) -> list[Change]:
+    def _refuse_replacing(self, stage: Stage, settings: Document, key: str) -> None:
         for swept, domain in dict(value_at(settings.values, ("tune", "space")) or {}).items():
             if domain is not None and under_any(key, [swept]):
                 message = (
@@ -260,6 +368,10 @@ class StagedFile:
                     f"Leave it out of this stage's sweep, or give the stage `{key}.weights: null`."
                 )
                 raise InputError(settings.describe(("tune", "space", swept), message))
+
+    def _inherit(
+        self, stage: Stage, settings: Document, key: str, source: StoredPath, rescaled: bool
+    ) -> list[Change]:
         section = _section(settings, key)
         changes: dict[str, Any] = {}
         if isinstance(section, dict) and section.get("weights"):  # these two speak of the file's weights

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from raysr.config.composition import Overrides
 from raysr.config.fields import Section, in_epochs, sections_in
 from raysr.config.gates import gates_in
 from raysr.config.marks import Mark
+from raysr.config.paired_sweeps import SweptPoints, point_of
 from raysr.config.reader import Document
 from raysr.config.search import TuneConfig
 from raysr.config.stages import Outline, Stage, StagedFile, StageFile
@@ -61,7 +63,7 @@ class Experiment:
         self._tune_error: InputError | None = None
         if document.values.get("stages") is None:
             values = {key: value for key, value in document.values.items() if key != "stages"}
-            self.document = Document(values, document.origins)
+            self.document = Document(values, document.origins, given_trials=document.given_trials)
             self._read_config(steps_per_epoch)
         else:
             self.document = document
@@ -200,7 +202,10 @@ class Experiment:
         changes = [
             (key, value, self.document.locate(("tune", "space", key))) for key, value in params.items()
         ]
-        trial = Experiment(composition.override(self.document, changes), self.folder)
+        if given := self.document.given_trials:
+            changes += given.starts.get(point_of(params), [])
+        document = replace(composition.override(self.document, changes), given_trials=None)
+        trial = Experiment(document, self.folder)
         if trial._tune_error and not self._tune_error:  # these values do not go with a sweep
             raise trial._tune_error
         return trial
@@ -265,6 +270,7 @@ class Experiment:
             scale=getattr(config, "scale", None),
             sections={key: each.model_dump(exclude_unset=True) for key, each in networks.items()},
             builds_networks=config.builds_networks,
+            points=SweptPoints(config.tune, config.seed),
         )
 
     @contextmanager

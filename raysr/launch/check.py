@@ -10,10 +10,12 @@ from raysr.experiment.load import Experiment
 from raysr.launch.backends.local import LocalBackend
 from raysr.launch.command import Command
 from raysr.launch.estimate import Cost, describe_cost, kind_of
+from raysr.launch.full_rehearsal import rehearse_in_full
 from raysr.launch.opening.folder import ChangedFile, Opening, has_learned, new_record
 from raysr.launch.preflight import prepare
 from raysr.launch.stages import StageFolders
-from raysr.launch.stand_ins import rehearse_in_full, try_stages
+from raysr.launch.stand_ins import try_stages
+from raysr.launch.test_sets import check_test_sets, try_test_sets
 from raysr.models.load import default_device
 from raysr.records.folder import RunFolder
 from raysr.records.result import RunRecord
@@ -59,7 +61,8 @@ def check_experiment(
 
     for stage in (stage for stage in whole.stages.values() if stage.name in finished):
         with whole.naming_stage(stage.name):
-            _prepare(folders.command_for(stage, whole.compose(stage, finished)), finished=True)
+            ended = folders.command_for(stage, whole.compose(stage, finished))
+            check_test_sets(ended, _prepare(ended, finished=True))
         yield f"stage '{stage.name}': It has finished."
     yield from try_stages(whole, finished, try_stage, sweep=command.options.sweep)
 
@@ -114,11 +117,14 @@ def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool, an
     costs: dict[str, Cost] = {}
     for trial, params in plan.items():
         rehearsal = rehearse_in_full(experiment, trial, params, device, scratch)
+        try_test_sets(experiment.for_trial(params), rehearsal.style, from_stage=command.starts_from_stage)
         if not costs:
             yield from _describe(rehearsal, networks)
         costs[kind_of(params)] = Cost.of(rehearsal)
         del rehearsal  # so that two trials' networks need not fit at once
     yield f"tried on {device.type}: training and validation"
+    if names := ", ".join(config.test_sets()):
+        yield f"test: {names}; tried, and scored once on the weights that each finished trial gives"
     if command.sweep:
         count, seeds = sweep.record.planned_trials, sweep.tune.seeds
         repeats = f" ({count // seeds} settings x {seeds} seeds)" if seeds > 1 else ""

@@ -14,7 +14,8 @@ from raysr.launch.opening.defaults import as_begun
 from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.launch.opening.folder import Opening, open_record
 from raysr.launch.opening.repair import repair_weights
-from raysr.launch.preflight import DeviceFor, Tried, prepare
+from raysr.launch.preflight import DeviceFor, Preparation, Tried, prepare
+from raysr.launch.test_sets import CheckedSets, check_test_sets, forget_outdated, score_test_sets
 from raysr.models.trust import remember_run
 from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
@@ -72,10 +73,14 @@ class Command:
     """Set where the experiment is a named stage of a larger run, whose MLflow store it shares."""
     inherited: Collection[str] = ()
     """The keys by which such a stage began, and still begins, from an earlier one's weights."""
+    starts_from_stage: bool = False
+    """Whether any of its networks takes an earlier stage's weights."""
     first_code: CodeFingerprint = field(default_factory=CodeFingerprint)
     """The user's code as it was when the command began, which a later stage may no longer find on disk."""
     tried: Tried = field(default_factory=dict)
     """The trials of all stages that were rehearsed before any stage trained."""
+    untested: list[str] = field(default_factory=list)
+    """Why a trial of any stage could not be scored on `data.test`. That holds up no later stage."""
 
     def __post_init__(self) -> None:
         self.experiment.check_variables("output", "tracking")
@@ -138,10 +143,11 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
         uri = command.tracking_uri()
         plan = checked_plan(experiment, sweep=command.sweep)
         # A new run is checked before the lock, so that bad input leaves no folder behind.
-        ready = None if RunFolder(folder).has_record else prepare(command, command.open_record(plan))
+        prepared = None if RunFolder(folder).has_record else _prepare(command, plan)
         with locked(folder, command.stop.ask):
-            if ready is None or RunFolder(folder).has_record:
-                ready = prepare(command, command.open_record(plan, finished=finished), finished=finished)
+            if prepared is None or RunFolder(folder).has_record:
+                prepared = _prepare(command, plan, finished=finished)
+            ready, test_sets = prepared
             opening, sweep = ready.opening, ready.sweep
             repair_weights(experiment, opening.record)
             opening.write(experiment)
@@ -153,10 +159,19 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
                 _tracking(uri, driver, command) as trackers,
                 driver.running([*listeners, *trackers]),
             ):
+                forget_outdated(driver, test_sets)
                 yield driver
+                command.untested += [
+                    f"{folder}: {why}" for why in score_test_sets(command, driver, test_sets)
+                ]
             for trial in sweep.record.trials:
                 if trial.pruned:  # only now, since MLflow was still reading them
                     delete_checkpoints(folder / trial.id)
+
+
+def _prepare(command: Command, plan: Plan, *, finished: bool = False) -> tuple[Preparation, CheckedSets]:
+    ready = prepare(command, command.open_record(plan, finished=finished), finished=finished)
+    return ready, check_test_sets(command, ready.sweep)
 
 
 def check_folder(experiment: Experiment) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from raysr.config.stages import Stage, StageFile
 from raysr.errors import RunError
 from raysr.experiment.load import Experiment
 from raysr.launch.command import Backend, Command, open_driver
-from raysr.launch.stages import StageFolders, as_trained
+from raysr.launch.stages import StageFolders, as_ended
 from raysr.launch.stand_ins import rehearse_ahead
 from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
@@ -44,8 +44,16 @@ def run(
     if command.sweep:
         check_external(command.experiment)
     if experiment.has_stages:
-        return _run_in_own_folders(command)
-    return Run(experiment.run_folder, {ONLY_STAGE: _run_stage(command)})
+        outcome = _run_in_own_folders(command)
+    else:
+        outcome = Run(experiment.run_folder, {ONLY_STAGE: _run_stage(command)})
+    if command.untested:
+        listing = "".join(f"\n  {line}" for line in command.untested)
+        raise RunError(
+            f"all training is saved, but `data.test` could not be scored:{listing}\n"
+            "Mend that, and the same command scores what is missing."
+        )
+    return outcome
 
 
 def _run_stage(command: Command) -> RunRecord:
@@ -95,7 +103,7 @@ def _run_in_own_folders(command: Command) -> Run:
                 if record.status != "finished":
                     break
                 if record.best is not None:
-                    finished[stage.name] = as_trained(file.won_by(record.shipped_params(record.best)))
+                    finished[stage.name] = as_ended(file, record)
                 elif any(stage.name in later.needs for later in waiting):
                     raise RunError("no trial has a score, so later stages have nothing to start from")
             if not command.stop and stage is not waiting[-1]:
@@ -106,9 +114,11 @@ def _run_in_own_folders(command: Command) -> Run:
 
 
 def _catch_up(command: Command) -> None:
-    """Mend a finished stage's weights, follow a move, and send MLflow what it lacks."""
+    """Mend a finished stage's weights, follow a move, score new test sets, and send MLflow what it lacks."""
     log.info("Stage '%s' has finished already.", command.experiment.name)
-    with open_driver(replace(command, listeners=[]), finished=True):
+    # Only a test set can need the backend, which may refuse what the stage has trained on.
+    starting = command.backend.starting(command) if command.experiment.config.test_sets() else nullcontext()
+    with starting, open_driver(replace(command, listeners=[]), finished=True):
         pass
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from raysr.config.composition import flatten, under_any
 from raysr.config.marks import Mark
-from raysr.config.stages import Stage, StageFile
+from raysr.config.stages import EndedTrial, Stage, StageFile
 from raysr.errors import InputError
 from raysr.launch.command import Command, check_folder
 from raysr.launch.opening.folder import ChangedFile, has_learned, stop_is_lifted
@@ -63,8 +63,6 @@ class StageFolders:
             return self._command
         options, whole, record = self._command.options, self._experiment, self._begun.get(stage.name)
         names = list(whole.stages)
-        # `raysr train` can go on behind a sweep that has ended.
-        swept = record and record.kind == "sweep" and record.status == "finished" and stage.name != names[-1]
         # A copy of the whole run under another name shares the store with its original.
         renamed = record and record.output and StoredPath(record.output).name != whole.name
         place = names.index(stage.name) + 1
@@ -72,17 +70,31 @@ class StageFolders:
         return replace(
             self._command,
             experiment=whole.experiment_of(file),
-            options=replace(options, sweep=options.sweep or bool(swept), resume_from=resume_from),
+            options=replace(options, sweep=self._sweeps(stage), resume_from=resume_from),
             stage_of=StageOf(whole.name, self.list.first_name, whole.config.output, place, bool(renamed)),
+            starts_from_stage=bool(file.inherited),
             inherited={*StageStart.read(file.folder).inherited} & {*self.start_of(stage, file).inherited},
         )
 
+    def _sweeps(self, stage: Stage) -> bool:
+        """`raysr train` can go on behind a sweep that has ended."""
+        record, is_last = self._begun.get(stage.name), stage.name == list(self._experiment.stages)[-1]
+        swept = record and record.kind == "sweep" and record.status == "finished" and not is_last
+        return self._command.options.sweep or bool(swept)
+
     def start_of(self, stage: Stage, file: StageFile) -> StageStart:
         inherited = [key for key, _, _ in file.inherited if key.endswith(".weights")]
-        if stage.source is None or not inherited:
+        paired = file.given_trials is not None and self._sweeps(stage)
+        if stage.source is None or not (inherited or paired):
             return StageStart(best_of=stage.best_of)
         shipped = DefaultWeights.of(RunRecord.find(self.folder / stage.source))
-        return StageStart(source=stage.source, shipped=shipped, best_of=stage.best_of, inherited=inherited)
+        return StageStart(
+            source=stage.source,
+            shipped=shipped,
+            best_of=stage.best_of,
+            inherited=inherited,
+            each_from_itself=paired,
+        )
 
     def finished(self) -> dict[str, StageFile]:
         """The stages that are not to be trained again, each as its winner's file. Refuses what cannot be."""
@@ -108,7 +120,7 @@ class StageFolders:
                 if ended and not later and command.options.accept_changes:
                     ended = not input_changes(command, record)
                 if ended and record.best:
-                    finished[name] = as_trained(file.won_by(record.shipped_params(record.best)))
+                    finished[name] = as_ended(file, record)
                 else:
                     command.open_record(checked_plan(command.experiment, sweep=command.sweep))
         return finished
@@ -128,7 +140,12 @@ class StageFolders:
             now = f"'{waiting[0]}', which has not finished"
         else:
             file = self._experiment.compose(stage, finished)
-            if (start := self.start_of(stage, file)).shipped == began.shipped:
+            start = self.start_of(stage, file)
+            # A sweep that is continued as a single run, or the other way round, is refused in other words.
+            same_kind = self._sweeps(stage) == (self._begun[stage.name].kind == "sweep")
+            if start.shipped == began.shipped and (
+                start.each_from_itself == began.each_from_itself or not same_kind
+            ):
                 return file
             now = _in_words(start)
         raise InputError(
@@ -141,6 +158,17 @@ class StageFolders:
             f"Or move {near(self.folder / name)} away to train it anew, or give this run a new `name`, as in "
             f"name={self._experiment.name}-2"
         )
+
+
+def as_ended(file: StageFile, record: RunRecord) -> StageFile:
+    """A finished stage as its winner's file, with the trials that a later stage's can go on from."""
+    assert record.best is not None
+    trials = {
+        trial.id: EndedTrial(trial.params, file.folder / trial.id, trial.ran_in_full or trial is record.best)
+        for trial in record.included
+        if record.kind == "sweep"
+    }
+    return replace(as_trained(file.won_by(record.shipped_params(record.best))), trials=trials)
 
 
 def as_trained(file: StageFile) -> StageFile:
@@ -157,6 +185,8 @@ def as_trained(file: StageFile) -> StageFile:
 def _in_words(start: StageStart) -> str:
     if (shipped := start.shipped) is None:
         return "no other stage's weights"
+    if start.each_from_itself:
+        return f"each trial's own earlier self in '{start.source}'"
     return f"step {shipped.step} of {start.source}/{shipped.trial}"
 
 

@@ -5,27 +5,21 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-import torch
-
-from raysr.config.stages import Stage, StageFile
-from raysr.errors import InputError, RunError
+from raysr.config.paired_sweeps import SweptPoints
+from raysr.config.stages import EndedTrial, Stage, StageFile
+from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.launch.preflight import DeviceFor, Findings, Tried, trial_options, tried_as
+from raysr.launch.full_rehearsal import rehearse_in_full
+from raysr.launch.preflight import DeviceFor, Findings, Tried, tried_as
 from raysr.launch.stages import as_trained
-from raysr.records.result import RunRecord
-from raysr.redaction import redact_values
+from raysr.launch.test_sets import try_test_sets
 from raysr.storage.paths import StoredPath
-from raysr.sweep.plan import Params, Plan, representative_trials
+from raysr.sweep.plan import Plan, representative_trials
 from raysr.sweep.schedulers import checked_plan
 from raysr.system.notices import forwarding_logs
 from raysr.training.checkpoint.files import delete_checkpoints
-from raysr.training.device.precision import configured_device
-from raysr.training.device.world import World
-from raysr.training.options import RunOptions
-from raysr.training.rehearsal import Rehearsal, rehearse
-from raysr.training.setup import TrialSetup
-from raysr.training.trial import describe_failure
 
 log = logging.getLogger(__name__)
 
@@ -45,44 +39,14 @@ def rehearse_ahead(whole: Experiment, device_for: DeviceFor, finished: Winners, 
             device = device_for(experiment)
         for trial, params in plan.items():
             rehearsal = rehearse_in_full(experiment, trial, params, device, scratch)
-            key = tried_as(trial, experiment.for_trial(params))
-            tried[key] = Findings(rehearsal.style.all_facts, rehearsal.choices)
+            own = experiment.for_trial(params)
+            try_test_sets(own, rehearsal.style, from_stage=bool(file.inherited))
+            tried[tried_as(trial, own)] = Findings(rehearsal.style.all_facts, rehearsal.choices)
             del rehearsal  # so that two trials' networks need not fit at once
         return ()
 
     list(try_stages(whole, finished, try_stage, sweep=sweep))
     return tried
-
-
-def rehearse_in_full(
-    experiment: Experiment, name: str, params: Params, device: torch.device, scratch: StoredPath
-) -> Rehearsal:
-    """One trial, in this process alone. It saves in its own folder under `scratch`."""
-    trial, folder = experiment.for_trial(params), experiment.run_folder
-    config, options = trial.config, trial_options(RunRecord.find(folder), folder, RunOptions())
-    with (
-        _explaining(name, params),
-        trial.locating_errors(),
-        configured_device(device, config.train.deterministic),
-    ):
-        setup = TrialSetup.load(trial, World(device, alone=True), folder / name)
-        # One process does the work of all the workers, so its micro-batches must be as small as theirs.
-        shares = config.train.accumulate * config.resources.workers
-        alone = trial.for_trial({"resources.workers": 1, "train.accumulate": shares})
-        setup.experiment = alone.in_steps(setup.steps_per_epoch)
-        return rehearse(setup, options, scratch / name)
-
-
-@contextmanager
-def _explaining(trial: str, params: Params) -> Iterator[None]:
-    which = f"\nThat is trial {trial}, with {redact_values(params)}." if params else ""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{error}{which}") from error
-    except Exception as error:
-        failure = describe_failure(error)
-        raise RunError(f"the trial step failed: {failure.message}{which}\n\n{failure.traceback}") from error
 
 
 def try_stages(whole: Experiment, finished: Winners, try_stage: TryStage, *, sweep: bool) -> Iterator[str]:
@@ -100,19 +64,37 @@ def try_stages(whole: Experiment, finished: Winners, try_stage: TryStage, *, swe
                         continue
                     file, folder = whole.compose(stage, earlier), StoredPath(scratch) / f"{len(won)}"
                     experiment, folder = whole.experiment_of(file), folder / (stage.name or whole.name)
-                    plan = representative_trials(checked_plan(experiment, sweep=sweep))
+                    whole_plan = checked_plan(experiment, sweep=sweep)
+                    plan = representative_trials(whole_plan)
                     if won:  # its other kinds of trial have been tried already
                         plan = dict([next(iter(plan.items()))])
+                    if is_sweep := sweep and experiment.has_sweep:
+                        plan |= _wanted_later(whole, stage, experiment, whole_plan)
+                    if won:
                         list(try_stage(stage, file, plan, folder))
                     else:
                         yield from try_stage(stage, file, plan, folder)
                     if sweep and experiment.config.tune and experiment.config.tune.keep_checkpoints == 0:
                         for trial in plan:  # a network that only a checkpoint holds is lost with that
                             delete_checkpoints(folder / trial)
+                    # No rehearsal loads the weights of a trial that was not rehearsed itself.
+                    trials = {t: EndedTrial(params, folder / t) for t, params in whole_plan.items()}
+                    file = replace(file, trials=trials if is_sweep else {})
                     won[start] = [as_trained(file.won_by(plan[trial], folder / trial)) for trial in plan]
             others = won[_start(stage, outcomes[0])][1:]
             branches = [outcomes[0] | {stage.name: other} for other in others]
             outcomes = [each | {stage.name: won[_start(stage, each)][0]} for each in outcomes] + branches
+
+
+def _wanted_later(whole: Experiment, stage: Stage, experiment: Experiment, plan: Plan) -> Plan:
+    """The trials whose later selves will be rehearsed."""
+    ours, wanted, following = SweptPoints(experiment.config.tune, experiment.config.seed), {}, {stage.name}
+    for name, later in whole.experiments.items():
+        points = SweptPoints(later.config.tune, later.config.seed)
+        if whole.stages[name].source in following and points.lie_within(ours):
+            following.add(name)
+            wanted |= representative_trials({t: params for t, params in plan.items() if points.holds(params)})
+    return wanted
 
 
 def _start(stage: Stage, earlier: Winners) -> tuple[int, ...]:

@@ -85,6 +85,12 @@ class ScoredSet:
     """By the image's name. Empty unless they were asked for."""
     sheets: list[list[Tensor]] = field(default_factory=list)
     """In their place, for each model that is not scored image by image, the pictures of its validation."""
+    is_test: bool = False
+    """Whether it is a set of the run's `data.test`."""
+
+    @property
+    def heading(self) -> ScoreRow:
+        return {"set": self.name, "test": True} if self.is_test else {"set": self.name}
 
 
 def evaluate_models(
@@ -93,7 +99,7 @@ def evaluate_models(
     """`raysr eval`: a row for each model, on the set that the flags name or else on each of the run's own."""
     named = {key: flags[key] for key in ("hr", "lr", "images") if flags.get(key) is not None}
     tables = score(models, [EvalSet(flags=named)] if named else [], flags, overrides)
-    return [[row if named else {"set": each.name, **row} for row in each.reports] for each in tables]
+    return [[row if named else each.heading | row for row in each.reports] for each in tables]
 
 
 def as_json_value(tables: Sequence[Sequence[ScoreRow]]) -> Any:
@@ -121,7 +127,7 @@ def score(
         raise InputError(f"--{empty[0]} is empty, and would need a folder")
     specs = flags.pop("metrics", ())
     trained = [model for model in models if not isinstance(model, Bicubic)]
-    first, kind = (trained or models)[0], _scoring_kind(models, sets)
+    first, kind = (trained or models)[0], scoring_kind(models, sets)
     _check_taken(first, kind, [*flags, *(flag for each in sets for flag in each.flags)], overrides)
     overrides = dict(overrides) | {
         key: flags[flag] for flag, key in kind.flags.items() if key and flag in flags
@@ -129,7 +135,7 @@ def score(
     scale = None
     if "scale" in kind.flags:
         scale = overrides["scale"] = _common_scale(trained, overrides.get("scale"))
-    if sets and kind.flags and any(key.startswith("data.val") for key in overrides):
+    if sets and kind.flags and any(key.startswith(("data.val", "data.test")) for key in overrides):
         raise InputError("`data.val` changes the run's own sets, and other sets are named. Leave out one.")
     for_sets = {flag: value for flag, value in flags.items() if kind.flags[flag] is None}
     typed = references_in([overrides, *(each.section for each in sets)])  # these need no --trust
@@ -142,7 +148,11 @@ def score(
             made = kind.validators(trained or models, given, overrides | {"metrics": specs})
             by_model = dict(zip(trained, made, strict=False))
             opened.append((given, [by_model.get(model, made[0]) for model in models]))
-            if given.is_own and not any(key.startswith(_CHANGE_THE_IMAGES) for key in overrides):
+            if (
+                given.is_own
+                and not given.is_test
+                and not any(key.startswith(_CHANGE_THE_IMAGES) for key in overrides)
+            ):
                 _check_same_images(first, made[0])
     # A set without ground truth takes those of the metrics that need none.
     fullest = max((validators[0] for _, validators in opened), key=lambda each: each.has_reference)
@@ -157,14 +167,17 @@ def score(
                 if given.name
                 else "PSNR and SSIM need --hr. Add that, or a score without reference: --metric niqe"
             )
-    return (_score_set(given.name, models, each, scale, baseline, pictures) for given, each in opened)
+    as_validated = not any(key.startswith(_CHANGE_THE_IMAGES) or not kind.flags for key in overrides)
+    return (
+        _score_set(given, models, each, scale, baseline, pictures, as_validated) for given, each in opened
+    )
 
 
 def _trusts(typed: Collection[str], others: Callable[[str], bool], name: str) -> bool:
     return name in typed or others(name)
 
 
-def _scoring_kind(models: Sequence[SavedModel], sets: Sequence[EvalSet]) -> type[SavedModel]:
+def scoring_kind(models: Sequence[SavedModel], sets: Sequence[EvalSet]) -> type[SavedModel]:
     """The class whose validators score the table. Upscalers of any styles can share one of pairs."""
     names_pairs = any({"hr", "lr"} & {*each.flags, *(each.section or ())} for each in sets)
     other = next((model for model in models if model.card.style != models[0].card.style), None)
@@ -228,7 +241,8 @@ def _own_sets(model: SavedModel, kind: type[SavedModel], overrides: Overrides) -
     if not isinstance(model, kind):
         raise InputError(f"name the images with {flags}. The sets of {model.file} are for its style alone.")
     changes = [(key, value, f"override of {key}") for key, value in overrides.items()]
-    if sets := model.own_sets(override(Document(model.run_values, {}), changes).values):
+    values = override(Document(model.run_values, {}), changes).values
+    if sets := model.own_sets(values) + model.test_sets(values):
         return sets
     advice = f"Name the images with {flags}." if kind.flags else "Give its style an `evaluate`."
     raise InputError(f"the run of {model.file} has no validation set. {advice}")
@@ -249,19 +263,22 @@ def _check_same_images(model: SavedModel, validator: Validator) -> None:
 @strict_fp32()
 @rewording_skip_bad("move them elsewhere")
 def _score_set(
-    name: str,
+    given: EvalSet,
     models: Sequence[SavedModel],
     validators: Sequence[Validator],
     scale: int | None,
     baseline: bool,
     folder: Path | None,
+    as_validated: bool,
 ) -> ScoredSet:
+    """`as_validated` says that no override can have changed the images of a run's own set."""
+    name = given.name
     shared = {
         key: way
         for key, way in validators[0].directions.items()
         if all(key in v.directions for v in validators)
     }
-    scored = ScoredSet(name, shared)
+    scored = ScoredSet(name, shared, is_test=given.is_test)
     progress = with_progress(itertools.count(), f"Scoring {name}".rstrip())
 
     def keep(index: int | None, image: str, output: Tensor, sample: Any) -> None:
@@ -295,6 +312,10 @@ def _score_set(
             row["baseline"] = {
                 key: mean for key, mean in baselines[validator].items() if isinstance(mean, float)
             }
+            # Only its name tells a set that is no files. A style of the user's own scores each model's own.
+            own = as_validated and given.is_own and not given.is_test and (not index or not model.flags)
+            if found := model.card.exposure(validator.fingerprint, validator.by_digest, name if own else ""):
+                row["exposure"] = found
         scored.reports.append(row)
         if not scale:
             scored.sheets.append(list(validator.pictures(model.module, 0).values()) if folder else [])

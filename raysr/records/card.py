@@ -1,15 +1,16 @@
 """The model card: what a weights file or a checkpoint says of the model that it holds."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from raysr.records.exposure import Exposure, SeenImages
 from raysr.records.formats import CARD
 from raysr.records.migrate import card_of_checkpoint
 from raysr.records.reports import Scores
-from raysr.records.scores import Facts
+from raysr.records.scores import Facts, ScoreKey
 from raysr.redaction import redact_values
 
 
@@ -34,6 +35,8 @@ class ModelCard(BaseModel):
     """By key, the sections whose network is in no checkpoint, such as a teacher's. None if it is unknown."""
     probe_outputs: dict[str, dict[str, Any]] = {}
     """The probe of each part by its prefix, which is empty for the whole module."""
+    seen_images: SeenImages | None = None
+    """None in a file that is handed on. Its `facts` then still tell the very set that chose it."""
 
     @property
     def values(self) -> dict[str, Any]:
@@ -58,6 +61,14 @@ class ModelCard(BaseModel):
     def changed(self, **changes: Any) -> Self:
         """A copy with other fields or values."""
         return self.model_validate(self.model_dump() | changes)
+
+    def exposure(self, fingerprint: str, digests: Iterable[str], own_name: str = "") -> Exposure | None:
+        """Whether the model has met a set with this hash and these images, or its run's own of this name."""
+        recorded = self.facts.get("validation_sets", {})
+        names = [name for name in recorded if fingerprint and fingerprint.startswith(str(recorded[name]))]
+        deciding = [ScoreKey.parse(self.metric).set] if self.metric else []
+        seen = self.seen_images or SeenImages(chosen_sets=deciding)
+        return seen.exposure([*names, own_name] if own_name else names, digests)
 
     def prefix_of(self, network: str) -> str | None:
         """Where the named network lies in the file. None if it is not there."""

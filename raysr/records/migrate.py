@@ -32,6 +32,11 @@ def former_translation(version: int, stored: Content | None) -> Content:
     return {f"train.{name}": stored["train"][name] for name in names} if stored and version == 1 else {}
 
 
+def former_stage_keys(version: int) -> Content:
+    """The keys under which a stage that starts from another does so as it did in `version`."""
+    return {} if version > 1 else {"from_winner": True}
+
+
 def former_defaults(version: int, values: Content, stored: Content | None = None) -> Content:
     """By dotted key, the values under which this resolved file trains and scores as it did in `version`.
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, field_validator
 from raysr.errors import InputError
 from raysr.records.folder import RunFolder
 from raysr.records.formats import SETTINGS
-from raysr.records.migrate import former_defaults, former_translation, with_stretch
+from raysr.records.migrate import former_defaults, former_stage_keys, former_translation, with_stretch
 from raysr.records.result import RunRecord
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
@@ -66,3 +66,8 @@ class Pins(NamedTuple):
         version = version or (settings.defaults if settings else DEFAULTS)
         stored = settings.values if settings else None
         return cls(former_defaults(version, values, stored), former_translation(version, stored))
+
+
+def stage_pins(version: int | None) -> dict[str, Any]:
+    """The keys of its own that a stage keeps, if it was listed under earlier defaults and has a source."""
+    return former_stage_keys(version or DEFAULTS)

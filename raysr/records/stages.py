@@ -64,6 +64,8 @@ class StageStart(BaseModel):
     best_of: str | None = None
     inherited: list[str] = []
     """The keys that point at the folder of `source`."""
+    each_from_itself: bool = False
+    """Whether each trial began from the trial of the same id in `source`, and not from its winner."""
 
     @classmethod
     def read(cls, folder: StoredPath) -> "StageStart":
@@ -76,6 +78,8 @@ class StageStart(BaseModel):
 
     def __str__(self) -> str:
         weights = f"{self.source}, step {self.shipped.step:,}" if self.shipped else None
+        if self.each_from_itself:
+            weights = f"{self.source}, each trial from itself"
         settings = f"the best settings of {self.best_of}" if self.best_of else None
         return "; ".join(filter(None, [weights, settings])) or "-"
 

@@ -18,6 +18,10 @@ class BuiltInConfig(StyleConfig):
     builds_networks: ClassVar[bool] = False
     takes_any_format: ClassVar[bool] = True
 
+    def test_sets(self) -> dict[str, dict[str, Any]]:
+        sets = self.model_dump(mode="json", by_alias=True, include={"data": {"test"}})["data"].get("test", {})
+        return dict(sets)
+
 
 class LossTerm(GatedPart):
     """One weighted term of a loss, which is active at the steps that its gate allows."""

@@ -18,6 +18,7 @@ from raysr.records.scores import ScoreKey, metric_fingerprints, scored_alike
 from raysr.redaction import redact_values, without_secrets
 from raysr.storage.paths import StoredPath
 from raysr.training.interface.style import Style
+from raysr.training.interface.style_config import TEST_KEY
 from raysr.training.interface.validated_style import ValidatedStyle
 from raysr.training.setup import TrialExperiment
 
@@ -138,6 +139,7 @@ def data_file(trial: TrialExperiment) -> StoredPath:
         keys = [key for key in values if not under_any(key, ignored)]
     else:
         keys = [key for key in values if under_any(key, ("data", "seed", *config.marked(Mark.SCORING)))]
+        keys = [key for key in keys if not under_any(key, [TEST_KEY])]
     keys = [key for key in keys if under_any(key, deciding) or not under_any(key, ["metrics"])]
     named = repr({key: values[key] for key in sorted(keys)})  # stored runs find their file by this recipe
     return RunFolder(trial.run_folder).data_fingerprint(hashlib.sha256(named.encode()).hexdigest()[:16])

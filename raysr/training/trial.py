@@ -83,6 +83,7 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
             facts=style.all_facts,
             training_data=training_digest(setup.data),
             auto_ship=style.auto_ship(),
+            trained_on=style.seen_images.trained_sets,
         )
         if choices.format_seconds:
             write_format_seconds(setup.folder, choices.format_seconds)

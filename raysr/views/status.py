@@ -1,7 +1,7 @@
 """Where the runs of an output folder stand, for `raysr status`. This imports no torch."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from raysr.records.reports import LIVE
 from raysr.records.result import RunRecord
 from raysr.records.stages import Run, is_run
 from raysr.storage.paths import StoredPath
+from raysr.views.marks import MARKS, exposure_of, legend
 from raysr.views.table import Cell, Table
 from raysr.views.trial_table import status_cell
 from raysr.views.wording import format_age, format_score, format_seconds
@@ -100,7 +101,12 @@ def runs_table(runs: list[RunStatus]) -> Table:
         [run.folder.name, status_cell(run.status), run.progress, _best(run.record), format_age(run.age)]
         for run in runs
     ]
-    return Table(("run", "status", "progress", "best", "updated"), rows, left=5)
+    return Table(
+        ("run", "status", "progress", "best", "updated"),
+        rows,
+        left=5,
+        note=_legend(run.record for run in runs),
+    )
 
 
 def stage_table(run: Run, running: str = "running", links: Mapping[str, str] | None = None) -> Table:
@@ -114,7 +120,8 @@ def stage_table(run: Run, running: str = "running", links: Mapping[str, str] | N
         status = status_cell(running if record.status in LIVE else record.status)
         seconds, start = format_seconds(record.seconds), str(run.start_of(name))
         rows.append([title, status, progress_of(record), _best(record), seconds, start])
-    return Table(("stage", "status", "progress", "best", "time", "starts from"), rows, left=6)
+    titles = ("stage", "status", "progress", "best", "time", "starts from")
+    return Table(titles, rows, left=6, note=_legend(run.records.values()))
 
 
 def progress_of(record: RunRecord) -> str:
@@ -128,7 +135,11 @@ def _best(record: RunRecord | None) -> str:
     if record is None or (best := record.best) is None or (score := record.shown_score(best)) is None:
         return "-"
     when = "" if record.shipped_scores(best) else f" at step {record.shown_scores(best)['step']}"
-    return f"{record.metric} {format_score(score)}{when}"
+    return f"{record.metric} {format_score(score)}{MARKS[exposure_of(record, record.metric)]}{when}"
+
+
+def _legend(records: Iterable[RunRecord | None]) -> str:
+    return legend(exposure_of(record, record.metric) for record in records if record and record.best)
 
 
 def follow_log(folder: StoredPath, recent: int = 10) -> Iterator[str]:

@@ -8,8 +8,10 @@ from raysr.records.stages import Run
 from raysr.redaction import printable
 from raysr.storage.paths import StoredPath, near
 from raysr.views.console import make_console
+from raysr.views.marks import marked_test
 from raysr.views.status import stage_table
 from raysr.views.table import Table
+from raysr.views.test_scores import leading_scores, over_seeds, tested_lines
 from raysr.views.trial_table import describe_left_behind, short_keys, trial_table
 from raysr.views.wording import format_difference, format_score, format_value
 
@@ -65,13 +67,14 @@ def summary_lines(run: RunRecord, folder: StoredPath) -> list[str]:
     if run.best is not None and (score := run.shown_score(run.best)) is not None:
         others = {run.baseline_name: run.baseline, "step 0": run.best.initial or {}}
         against = "; ".join(
-            f"{name} {format_score(other)}, {format_difference(score, other)}"
+            f"{name} {format_score(other)}, {format_difference(score, other, run.mode)}"
             for name, scores in others.items()
             if (other := scores.get(run.metric)) is not None and not math.isnan(other)
         )
         when = "" if run.shipped_scores(run.best) else f" at step {run.shown_scores(run.best)['step']}"
         best = f"Best: {run.best_trial}, {run.metric} {format_score(score)}{when}"
         lines.append(best + (against and f" ({against})"))
+    lines += tested_lines(run)
     if (weights := run.best_weights(folder)) is not None:
         assert run.best is not None
         step, last = run.shipped_step(run.best), run.best.steps
@@ -92,7 +95,11 @@ def _standings(run: RunRecord) -> list[str]:
         names = short_keys(list(setting.params))
         values = "".join(f" {names[key]}={format_value(value)}" for key, value in setting.params.items())
         spread = f"{format_score(setting.mean)} +/- {format_score(setting.deviation)}"
-        lines.append(f"Over {len(setting.trials)} seed(s): {run.metric} {spread}{values}")
+        tests = "".join(
+            f", test {marked_test(run, score)} {over_seeds(run, setting, score)}"
+            for score in leading_scores(run)
+        )
+        lines.append(f"Over {len(setting.trials)} seed(s): {run.metric} {spread}{tests}{values}")
     for each in run.pareto[:_RANKED]:
         scores = ", ".join(f"{name} {format_score(score)}" for name, score in each.scores.items())
         lines.append(f"Pareto front: {each.weights}, step {each.step}: {scores}")

@@ -31,6 +31,8 @@ class Table:
     """So many of the first columns are aligned to the left, and the others to the right."""
     unbroken: int = 0
     """So many of the first columns keep their width in a narrow terminal."""
+    note: str = ""
+    """A line below it."""
 
     def _cells(self) -> list[list[Cell]]:
         rows = ([Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in self.rows)
@@ -42,6 +44,8 @@ class Table:
         from rich.text import Text
 
         drawn = table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+        if self.note:
+            drawn.caption, drawn.caption_justify = Text(printable(self.note), "dim"), "left"
         for index, title in enumerate(self.titles):
             drawn.add_column(
                 Text(printable(title)),
@@ -65,7 +69,8 @@ class Table:
         return [list(line) for line in zip(*columns, strict=True)]
 
     def as_text(self) -> str:
-        return "\n".join("  ".join(line).rstrip() for line in self.padded())
+        lines = ["  ".join(line).rstrip() for line in self.padded()]
+        return "\n".join([*lines, printable(self.note)] if self.note else lines)
 
     def as_html(self, caption: str = "") -> str:
         def line(tag: str, cells: Sequence[Cell]) -> str:
@@ -79,6 +84,7 @@ class Table:
             return f"<tr>{''.join(parts)}</tr>\n"
 
         above = f'<caption style="text-align:left">{escape(caption)}</caption>' if caption else ""
+        below = f"\n<p>{escape(printable(self.note))}</p>" if self.note else ""
         head = line("th", [Cell(printable(title)) for title in self.titles])
         body = "".join(line("td", row) for row in self._cells())
-        return f"<table>{above}\n<thead>{head}</thead>\n<tbody>\n{body}</tbody>\n</table>"
+        return f"<table>{above}\n<thead>{head}</thead>\n<tbody>\n{body}</tbody>\n</table>{below}"

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from raysr.records.result import RunRecord, TrialRecord
+from raysr.views.marks import exposure_of, exposure_of_test, legend, marked, marked_test
 from raysr.views.table import Cell, Table
+from raysr.views.test_scores import leading_scores
 from raysr.views.wording import format_score, format_seconds, format_value
 
 _MOST_ROWS = 20
@@ -41,8 +43,16 @@ def trial_table(
     """`narrow` shortens the titles and breaks them into lines. `seconds_left` is for a run that goes on."""
     swept = list(dict.fromkeys(key for trial in trials for key in trial.params))
     further = list(run.objectives)[1:]
-    titles = ["trial", "status", "step", *(["left"] if seconds_left is not None else []), run.metric]
-    titles += ["at\nstep" if narrow else "at step", *(f"{score} there" for score in further)]
+    titles = [
+        "trial",
+        "status",
+        "step",
+        *(["left"] if seconds_left is not None else []),
+        marked(run, run.metric),
+    ]
+    titles += ["at\nstep" if narrow else "at step", *(f"{marked(run, score)} there" for score in further)]
+    tests = leading_scores(run)
+    titles += [("\n" if narrow else " ").join(["test", marked_test(run, score)]) for score in tests]
     rows = []
     for trial in trials:
         texts = [f"{trial.steps}/{trial.planned_steps}" if trial.planned_steps else "-"]
@@ -52,12 +62,15 @@ def trial_table(
         scores = run.shown_scores(trial)
         texts += [format_score(run.shown_score(trial)), str(scores.get("step", "-"))]
         texts += [format_score(scores.get(score)) for score in further]
+        texts += [format_score(trial.test.get(score)) for score in tests]
         params = trial.params if seconds_left is not None else run.shipped_params(trial)
         texts += [format_value(params[key]) if key in params else "" for key in swept]
         cells = [Cell(trial.id), status_cell(trial.shown_status), *map(Cell, texts)]
         rows.append([cell._replace(bold=trial.id == run.best_trial) for cell in cells])
     keys = [key.replace(".", "\n") for key in short_keys(swept).values()] if narrow else swept
-    return Table([*titles, *keys], rows, left=2, unbroken=len(titles) - len(further))
+    exposures = [exposure_of(run, score) for score in (run.metric, *further)]
+    note = legend(exposures + [exposure_of_test(run, score) for score in tests])
+    return Table([*titles, *keys], rows, left=2, unbroken=len(titles) - len(further) - len(tests), note=note)
 
 
 def describe_left_behind(run: RunRecord) -> str | None:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Any
+from typing import Any, Literal
 
 from raysr.redaction import printable, redact, redact_values
 
@@ -16,11 +16,14 @@ def format_score(value: float | None) -> str:
     return f"{value:.2f}" if abs(value) >= 10 else f"{value:z.4f}"
 
 
-def format_difference(score: float, other: float) -> str:
-    """With a sign, and as many decimals as the scores have, or more where those would all be zero."""
+def format_difference(score: float, other: float, mode: Literal["max", "min"]) -> str:
+    """As in `+0.76 worse`. It has as many decimals as the scores, or more where those would all be zero."""
+    if score == other:
+        return "the same"
     difference = score - other
     text = f"{difference:+z.{2 if abs(score) >= 10 else 4}f}"
-    return f"{difference:+.1g}" if difference and not float(text) else text
+    word = "better" if (difference > 0) == (mode == "max") else "worse"
+    return f"{text if float(text) else f'{difference:+.1g}'} {word}"
 
 
 def format_seconds(seconds: float) -> str:

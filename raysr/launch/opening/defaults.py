@@ -8,7 +8,7 @@ from raysr.config.reader import value_at
 from raysr.experiment.load import Experiment
 from raysr.launch.opening.folder import has_learned
 from raysr.records.result import RunRecord
-from raysr.records.settings import Pins, Settings
+from raysr.records.settings import Pins, Settings, stage_pins
 from raysr.records.stages import StageList
 from raysr.storage.paths import near
 
@@ -24,6 +24,9 @@ def as_begun(experiment: Experiment) -> Experiment:
         place = f"stages.{name}." if experiment.has_stages else ""
         version = listed.defaults.get(name) if listed else None
         kept |= {place + key: value for key, value in _kept(stage, version).items()}
+        if experiment.stages[name].source and stage.config.tune:
+            written = experiment.document.values["stages"].get(name) or {}
+            kept |= {place + key: value for key, value in stage_pins(version).items() if key not in written}
     if not kept:
         return experiment
     log.info(

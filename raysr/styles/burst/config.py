@@ -60,6 +60,8 @@ class BurstDataConfig(Section):
     train: TrainSet
     val: Annotated[dict[Name, ValSet], Mark.SCORING] = Field(default_factory=dict)
     """Validation sets by name."""
+    test: Annotated[dict[Name, ValSet], Mark.FREE, Mark.WHOLE_RUN] = Field(default_factory=dict)
+    """Test sets by name. Each is scored once, on the weights that a trial gives, and decides nothing."""
     allow_overlap: bool = False
     """Train on validation images too. By default their folders are left out, and other overlap is refused."""
     frames: Count = 14
@@ -68,7 +70,8 @@ class BurstDataConfig(Section):
 
     def sets(self) -> dict[str, BurstKind]:
         """Every set, by its key within this section."""
-        return {"train": self.train, **{f"val.{name}": section for name, section in self.val.items()}}
+        val = {f"val.{name}": section for name, section in self.val.items()}
+        return {"train": self.train} | val | {f"test.{name}": section for name, section in self.test.items()}
 
     @property
     def held_out(self) -> list[str]:

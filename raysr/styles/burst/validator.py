@@ -62,7 +62,7 @@ class BurstValidator(ImageValidator[BurstPair]):
         self.bursts, self.scale = bursts, scale
         self.metric_protocol, self._boundary = {"channel": "rgb"}, boundary_ignore
         self.protocol = burst_protocol(boundary_ignore, aligned=bursts.aligned)
-        self.fingerprint = bursts.fingerprint
+        self.opened, self.fingerprint = bursts, bursts.fingerprint
 
     def load(self, index: int) -> BurstPair:
         return self.bursts.load(index, self.components.device)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from raysr.config.composition import under_any
 from raysr.config.fields import Count, Name, NonNegative, Section, expecting
@@ -80,14 +80,18 @@ class GenerativeDataConfig(SquaresConfig):
     train: TrainImagesConfig
     val: Annotated[dict[Name, ImagesConfig], Mark.SCORING] = Field(default_factory=dict)
     """Held-out sets by name to score against. Default: a held-out split of `train`, or else its images."""
+    test: Annotated[dict[Name, ImagesConfig], Mark.FREE, Mark.WHOLE_RUN] = Field(default_factory=dict)
+    """Test sets by name. Each is scored once, on the weights that a trial gives, and decides nothing."""
     allow_overlap: bool = False
     """Train on validation images too. By default their folders are left out, and other overlap is refused."""
 
-    @field_validator("val", mode="before")
+    @field_validator("val", "test", mode="before")
     @classmethod
-    def _check_sets_are_named(cls, sets: Any) -> Any:
+    def _check_sets_are_named(cls, sets: Any, info: ValidationInfo) -> Any:
         if isinstance(sets, dict) and any(isinstance(sets.get(key), str) for key in ("images", "type")):
-            raise InputError("each set needs a name, as in `val: {held_out: {images: FOLDER}}`")
+            raise InputError(
+                f"each set needs a name, as in `{info.field_name}: {{held_out: {{images: FOLDER}}}}`"
+            )
         return sets
 
 
@@ -228,12 +232,21 @@ class GenerativeConfig(BuiltInConfig):
             "discriminator": (self.discriminator, SUPPLIED_BY),
             "data.train": (self.data.train, of_data),
             **{f"data.val.{name}": (section, of_data) for name, section in self.data.val.items()},
+            **{f"data.test.{name}": (section, of_data) for name, section in self.data.test.items()},
         }
         for name, (section, sources) in sections.items():
             if key := min(section.arguments.keys() & sources.keys(), default=None):
                 raise InputError(
                     f"is filled in from `{sources[key]}`. Set that instead.", key=f"{name}.{key}"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _check_test_is_scored(self) -> Self:
+        if self.data.test and not self.scoring.enabled:
+            raise InputError(
+                "`scoring` is off, so nothing is scored. Switch it on, or remove this.", "data.test"
+            )
         return self
 
     @model_validator(mode="after")

@@ -67,6 +67,10 @@ class TrainingImages:
         return bool(digests) and digests == self.squares.by_digest.keys()
 
     @property
+    def by_digest(self) -> dict[str, str]:
+        return self.squares.by_digest
+
+    @property
     def digests(self) -> list[str]:
         return self.squares.digests
 
@@ -120,6 +124,10 @@ class ReferenceImages:
     @property
     def named_digests(self) -> list[tuple[str, str]]:
         return self.squares.named_digests
+
+    @property
+    def by_digest(self) -> dict[str, str]:
+        return self.squares.by_digest
 
     def images(self, positions: range) -> torch.Tensor:
         with under_key(self._key):

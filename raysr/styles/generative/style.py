@@ -147,6 +147,9 @@ class Generative(ValidatedStyle[GenerativeConfig]):
                     refuse_overlap(self.data.squares.by_digest, references[name].squares.by_digest)
         return references
 
+    def trained_sets(self) -> list[str]:
+        return list(dict.fromkeys([*self._trained_sets, *super().trained_sets()]))
+
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         sections = self.config.losses
         adversarial = [

@@ -83,7 +83,7 @@ class DistributionValidator(Validator):
         self._real: tuple[Tensor, Gaussian] | None = None
         """The real images' features and their Gaussian. Only the chief has them, after its first score."""
         self.own_metrics = config.reported()
-        self.fingerprint = reference.fingerprint[:16]
+        self.opened, self.fingerprint = reference, reference.fingerprint[:16]
         self.protocol = {
             "extractor": config.extractor.label,
             "generated": config.samples,

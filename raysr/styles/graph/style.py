@@ -81,7 +81,8 @@ class Graph(PairedStyle[GraphConfig]):
         for key in keys:
             source = key if key != "hq" and key in batch else "hr"
             further[key] = FurtherInput.like(key, source, batch[source], self.config.train.to_float)
-            if source == "hr" and self.config.data.val and not self.config.evaluate.sees_hr:
+            is_scored = self.config.data.val or self.config.data.test
+            if source == "hr" and is_scored and not self.config.evaluate.sees_hr:
                 raise InputError(
                     f"evaluation reads '{key}', which is the HR image that it is scored against. Let an "
                     f"injector with `only: eval` write '{key}'. If the model will be given such an image in "

@@ -34,6 +34,7 @@ class ClassBatches:
             if len(self.images.class_names) == 1 and config.uses_labels:
                 raise InputError(f"there is only one class. {self.images.advice}")
         self.digests, self.named_digests = self.images.digests, list(self.images.named_digests)
+        self.by_digest = self.images.by_digest
         self.per_class = _group_size(config, self.images.labels)
         """None where batches are not made of groups."""
         self._with_extras = config.has_own_parts
@@ -122,7 +123,7 @@ def check_overlap(data: MetricDataConfig, name: str, images: ClassSet, trained_o
     if not data.allow_overlap:
         with under_key(f"data.val.{name}"):
             refuse_copied_queries(images, " To keep them, set `data.allow_overlap: true`.")
-            if not _are_published_splits(data.train, data.val[name]):
+            if not are_published_apart(data.train, data.val[name]):
                 refuse_overlap(trained_on.by_digest, images.by_digest)
     first = _first_number(trained_on)
     if first in (0, 1) and first == _first_number(images):  # each set counts its own classes
@@ -135,11 +136,15 @@ def check_overlap(data: MetricDataConfig, name: str, images: ClassSet, trained_o
         )
 
 
-def _are_published_splits(train: object, val: object) -> bool:
-    """Such an archive is used as papers use it, whatever duplicates it has."""
-    if not (isinstance(train, ClassFolders) and isinstance(val, ClassFolders)) or train.images != val.images:
+def are_published_apart(one: object, other: object) -> bool:
+    """Whether they are other classes of one published archive, which papers use with its duplicates."""
+    if not (isinstance(one, ClassFolders) and isinstance(other, ClassFolders)) or one.images != other.images:
         return False
-    return (train.split, val.split) == PUBLISHED_SPLITS and published_as(train.images) is not None
+    if one.split == other.split and one.classes and other.classes:
+        apart = one.classes[1] < other.classes[0] or other.classes[1] < one.classes[0]
+    else:
+        apart = {one.split, other.split} == {*PUBLISHED_SPLITS}
+    return apart and published_as(one.images) is not None
 
 
 def _first_number(images: ClassSet) -> int | None:

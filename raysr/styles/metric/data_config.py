@@ -258,6 +258,8 @@ class MetricDataConfig(InputFormat):
     """Decides which images make up the batches, in place of `train.per_class`."""
     val: Annotated[dict[Name, ValidationSection], Mark.SCORING] = Field(default_factory=dict)
     """Validation sets by name, of classes that are not trained on."""
+    test: Annotated[dict[Name, ValidationSection], Mark.FREE, Mark.WHOLE_RUN] = Field(default_factory=dict)
+    """Test sets by name. Each is scored once, on the weights that a trial gives, and decides nothing."""
     allow_overlap: bool = False
     """Train on validation images too. By default their folders are left out, and other overlap is refused."""
 

@@ -18,12 +18,13 @@ from raysr.losses.selectors import picks_only_valid
 from raysr.networks.encoder import Encoder
 from raysr.styles.metric.collectors import Collector, Embedded
 from raysr.styles.metric.config import MetricConfig
-from raysr.styles.metric.data import EXTRA, ClassBatches, check_overlap
+from raysr.styles.metric.data import EXTRA, ClassBatches, are_published_apart, check_overlap
 from raysr.styles.metric.datasets import ClassSet
 from raysr.styles.metric.encoder import build_encoder
 from raysr.styles.metric.gathering import JoinedExtras, joined
 from raysr.styles.metric.parts import has_parameters
 from raysr.styles.metric.saved_model import EmbeddingModel
+from raysr.styles.metric.validation_sets import refuse_copied_queries
 from raysr.styles.metric.validator import RetrievalValidator, RetrievalValidatorFactory, embedding_jobs
 from raysr.styles.metric.wiring import describe_wiring
 from raysr.training.device.precision import strict_fp32
@@ -103,6 +104,16 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
 
     def check_held_out(self, name: str, opened: ClassSet) -> None:
         check_overlap(self.config.data, name, opened, self.trained_on)
+
+    def open_test_set(self, name: str) -> ClassSet:
+        opened: ClassSet = super().open_test_set(name)
+        if not self.config.data.allow_overlap:
+            with under_key(f"data.test.{name}"):
+                refuse_copied_queries(opened, " To keep them, set `data.allow_overlap: true`.")
+        return opened
+
+    def are_known_apart(self, first: Any, second: Any) -> bool:
+        return are_published_apart(first, second)
 
     def _add(self, key: str, create: partial[Any]) -> Any:
         with under_key(key):

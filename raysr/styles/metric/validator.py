@@ -84,7 +84,7 @@ class RetrievalValidator(Validator):
     ) -> None:
         super().__init__(name, components)
         self.images = images
-        self.fingerprint, self.protocol = images.fingerprint, shape.as_values()
+        self.opened, self.fingerprint, self.protocol = images, images.fingerprint, shape.as_values()
         if images.gallery is not None:
             self.protocol["gallery"] = len(images.gallery)
         self.own_metrics = [retrieval_metric(name) for name in metrics]

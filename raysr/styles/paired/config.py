@@ -29,6 +29,8 @@ class PairedDataConfig(Section):
     train: TrainSet
     val: Annotated[dict[Name, ValSet], Mark.SCORING] = Field(default_factory=dict)
     """Validation sets by name."""
+    test: Annotated[dict[Name, ValSet], Mark.FREE, Mark.WHOLE_RUN] = Field(default_factory=dict)
+    """Test sets by name. Each is scored once, on the weights that a trial gives, and decides nothing."""
     allow_overlap: bool = False
     """Train on validation images too. By default their folders are left out, and other overlap is refused."""
     channels: Literal[1, 3] = 3

@@ -56,7 +56,7 @@ class PairValidator(ImageValidator[Pair | Input]):
         self.scale = scale
         self._rules, self.protocol = protocol, protocol.as_facts()
         self.metric_protocol = protocol.model_dump(exclude_none=True)
-        self.fingerprint = pairs.fingerprint
+        self.opened, self.fingerprint = pairs, pairs.fingerprint
 
     @cached_property
     def left_out(self) -> list[str]:

@@ -37,6 +37,7 @@ def describe(style: Style[Any], module: nn.Module, values: dict[str, Any]) -> Mo
         config=style.Model.stored_config(config),
         holds={prefix: networks[part] for prefix, part in module.named_modules() if part in networks},
         unsaved=_unsaved_sections(style),
+        seen_images=style.seen_images,
         **stored,
     )
 

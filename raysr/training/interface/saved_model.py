@@ -37,6 +37,7 @@ Overrides = Mapping[str, Any]
 
 # They describe the run and not the model, and may name code that loading should not need.
 _LEFT_OUT = {"callbacks", "metrics", "resources", "tracking", "tune"}
+SCORED_SETS = ("data.val.", "data.test.")
 
 
 class TensorSignature(NamedTuple):
@@ -58,8 +59,13 @@ class EvalSet(NamedTuple):
 
     @property
     def is_own(self) -> bool:
-        """Whether it is a validation set of the first model's run."""
+        """Whether it is a set of the first model's run."""
         return self.key.startswith("data.")
+
+    @property
+    def is_test(self) -> bool:
+        """Whether it is a set of that run's `data.test`."""
+        return self.key.startswith("data.test.")
 
 
 @runtime_checkable
@@ -112,12 +118,19 @@ class SavedModel(ABC):
 
     @classmethod
     def stored_config(cls, config: "StyleConfig") -> dict[str, Any]:
-        """The card's `config`."""
-        return config.as_stored(exclude=_LEFT_OUT) | {"output": "."}
+        """The card's `config`. It has no test sets, so that adding one changes no byte of a weights file."""
+        values = config.as_stored(exclude=_LEFT_OUT) | {"output": "."}
+        if config.test_sets() and not config.overrides_for_tests():
+            values["data"]["test"] = {}
+        elif config.test_sets():
+            del values["data"]["test"]
+            if not values["data"]:
+                del values["data"]
+        return values
 
     def portable_card(self) -> ModelCard:
         """For a file that is handed on. The config names the run's data, so it stays only if it must."""
-        return self.card.changed(config={})
+        return self.card.changed(config={}, seen_images=None)
 
     def values_as(self, kind: type[ValuesT]) -> ValuesT:
         """What `Style.saved_model` stored, checked."""
@@ -208,13 +221,20 @@ class SavedModel(ABC):
         return {}
 
     def takes_override(self, key: str) -> bool:
-        return key in self.flags.values() or key in self.scored_with() or f"{key}.".startswith("data.val.")
+        return key in self.flags.values() or key in self.scored_with() or f"{key}.".startswith(SCORED_SETS)
 
     def own_sets(self, values: Mapping[str, Any]) -> list[EvalSet]:
         """The validation sets in these keys of its run."""
         sections = values.get("data", {}).get("val") or {}
         return [
             EvalSet(name, f"data.val.{name}", each) for name, each in sections.items() if each is not None
+        ]
+
+    def test_sets(self, values: Mapping[str, Any]) -> list[EvalSet]:
+        """The test sets in these keys of its run."""
+        sections = values.get("data", {}).get("test") or {}
+        return [
+            EvalSet(name, f"data.test.{name}", each) for name, each in sections.items() if each is not None
         ]
 
     @classmethod

@@ -12,7 +12,9 @@ from torch.utils._pytree import tree_leaves
 
 from raysr.data.images.sheets import contact_sheet
 from raysr.errors import InputError, under_key
+from raysr.records.exposure import SeenImages
 from raysr.records.reports import Role, Scores
+from raysr.records.scores import ScoreKey
 from raysr.redaction import redact_values
 from raysr.training.interface.added_metrics import AddedMetric
 from raysr.training.interface.components import Components
@@ -146,6 +148,16 @@ class Style(ABC, Generic[ConfigT]):
         """With those of `metrics`. A run and its weights record these."""
         added = {each.name: each.facts() for each in self.added}
         return dict(redact_values(self.facts() | ({"metrics": added} if added else {})))
+
+    def open_test_set(self, name: str) -> object:
+        """One set of `data.test`, checked against the other sets. None where only `evaluate` can open it."""
+        return None
+
+    @cached_property
+    def seen_images(self) -> SeenImages:
+        """What its weights record of the data that they have met."""
+        deciding = (ScoreKey.parse(score).set for score in self.config.objectives())
+        return SeenImages(chosen_sets=list(dict.fromkeys(deciding)))
 
     def auto_ship(self) -> Role:
         """The weights that a trial gives under `train.ship: auto`."""

@@ -4,9 +4,9 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from raysr.config.fields import Destination, Name, Natural, RunName, Section, in_epochs, sections_in
 from raysr.config.gates import gates_in
@@ -19,6 +19,7 @@ from raysr.metrics.catalog import DISTRIBUTION_METRICS, Direction, Metric
 from raysr.metrics.config import METRICS, ScoreConfig, check_score_name
 from raysr.networks.catalog import NetworkConfig
 from raysr.records.scores import ScoreKey
+from raysr.redaction import redact_values
 from raysr.training.interface.callbacks import CallbackConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
@@ -26,6 +27,8 @@ from raysr.training.optim.optimizers import OptimizerConfig
 _SEE_NO_ACTIVATIONS = ("dataset", "degradation step", "schedule", "callback", "metric")
 _PERCEPTUAL = re.compile(r"lpips|dists|percept|feature_distance|niqe|frechet|(?<![a-z])[fk]id(?![a-z])", re.I)
 _FIDELITY_IN_PYIQA = re.compile(r"psnr|ssim")
+
+TEST_KEY = "data.test"
 
 
 class StyleConfig(Section):
@@ -61,6 +64,8 @@ class StyleConfig(Section):
     tracking: Annotated[TrackingConfig, Mark.FREE, Mark.WHOLE_RUN] = TrackingConfig()
     tune: Annotated[TuneConfig | None, Mark.WHOLE_RUN] = None
 
+    _test_sets: dict[str, dict[str, Any]] = PrivateAttr(default_factory=dict)
+
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         super().__pydantic_init_subclass__(**options)
@@ -69,7 +74,47 @@ class StyleConfig(Section):
 
     def marked(self, *marks: Mark) -> tuple[str, ...]:
         """The dotted keys that have one of these marks."""
-        return marked(type(self), *marks)
+        of_test_sets = {Mark.FREE, Mark.WHOLE_RUN} & {*marks} and self.overrides_for_tests()
+        return marked(type(self), *marks) + ((TEST_KEY,) if of_test_sets else ())
+
+    @classmethod
+    def overrides_for_tests(cls) -> bool:
+        """Whether a set of `data.test` is overrides of its keys: it has no field that would take that key."""
+        if (data := cls.model_fields.get("data")) is None:
+            return True
+        kinds = [each for each in get_args(data.annotation) or [data.annotation] if each is not type(None)]
+        return all(
+            isinstance(each, type)
+            and issubclass(each, Section)
+            and each.model_config["extra"] == "forbid"
+            and "test" not in each.model_fields
+            for each in kinds
+        )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _take_test_sets(cls, values: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        data = values.get("data") if isinstance(values, dict) else None
+        if not (isinstance(data, dict) and "test" in data and cls.overrides_for_tests()):
+            return validate(values)
+        others = {key: each for key, each in values.items() if key != "data"}
+        if rest := {key: each for key, each in data.items() if key != "test"}:
+            others["data"] = rest
+        config = validate(others)
+        config._test_sets = _read_test_sets(data["test"])
+        if config._test_sets and not config.set_names():
+            raise InputError("needs a style with `scores` and an `evaluate`", key=TEST_KEY)
+        return config
+
+    def test_sets(self) -> dict[str, dict[str, Any]]:
+        """The sections of `data.test` by name, as `raysr eval` takes a set."""
+        return self._test_sets
+
+    def as_stored(self, **options: Any) -> dict[str, Any]:
+        values = super().as_stored(**options)
+        if self._test_sets:
+            values["data"] = (values.get("data") or {}) | {"test": redact_values(self._test_sets)}
+        return values
 
     def set_names(self) -> list[str]:
         """The names of the validation sets."""
@@ -239,6 +284,18 @@ def computes_with_own_code(config: StyleConfig) -> bool:
     """Whether code of the user's own meets the tensors of a step, which may not suit its layout or type."""
     parts = (part for _, part in sections_in(config) if isinstance(part, Part) and part.is_user_code)
     return not config.takes_any_format or any(part.catalog.kind not in _SEE_NO_ACTIVATIONS for part in parts)
+
+
+def _read_test_sets(written: Any) -> dict[str, dict[str, Any]]:
+    example = "as in `test: {held_out: {folder: digits/test}}`, where `folder` is a key that `evaluate` reads"
+    if not isinstance(written, dict | None):
+        raise InputError(f"expected each set under its name, {example}", key=TEST_KEY)
+    sets = {str(name): keys for name, keys in (written or {}).items() if keys is not None}
+    for name, keys in sets.items():
+        if not (re.fullmatch(r"\w[\w\-.]*", name) and isinstance(keys, dict) and keys):
+            message = f"expected a name, and the keys that differ for that set, {example}"
+            raise InputError(message, key=f"{TEST_KEY}.{name}")
+    return sets
 
 
 def _declared_metrics(scores: object) -> list[Metric]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from raysr.config.composition import flatten, override, under_any
+from raysr.config.composition import flatten, override, split_key, under_any
 from raysr.config.fields import sections_in
 from raysr.config.reader import Document, value_at
 from raysr.config.user_code import importing_only, references_in
@@ -57,7 +57,7 @@ class StyleModel(SavedModel):
         return dict(override(Document(values, {}), [each for each in changes if each[1] is not None]).values)
 
     def portable_card(self) -> ModelCard:
-        return self.card
+        return self.card.changed(seen_images=None)
 
     @property
     def description(self) -> dict[str, Any]:
@@ -104,6 +104,9 @@ class StyleModel(SavedModel):
     def own_sets(self, values: Mapping[str, Any]) -> list[EvalSet]:
         return [EvalSet(name, f"data.val.{name}", {}) for name in self.config.set_names()]
 
+    def test_sets(self, values: Mapping[str, Any]) -> list[EvalSet]:
+        return super().test_sets(values) if self.style.Config.overrides_for_tests() else []
+
     @classmethod
     def validators(
         cls, models: Sequence["StyleModel"], given: EvalSet, overrides: Overrides
@@ -111,7 +114,10 @@ class StyleModel(SavedModel):
         """The section of a set holds overrides too."""
         changes = {key: overrides[key] for key in overrides if key != "metrics"} | dict(given.section or {})
         _note_other_data(models, changes)
-        return [_StyleValidator(model, model._restored(changes), given.name, changes) for model in models]
+        styles = [model._restored(changes) for model in models]
+        if given.is_test and _values_at(styles[0].config, changes) == _values_at(models[0].config, changes):
+            raise InputError("has the values that validation has, so it is the same data. Name other data.")
+        return [_StyleValidator(*each, given.name, changes) for each in zip(models, styles, strict=True)]
 
     def _restored(self, changes: Overrides) -> "Style[Any]":
         """The style as it was at this model's step, with these keys changed."""
@@ -235,6 +241,11 @@ class _StyleValidator(Validator):
     def _of_set(self, scores: Scores) -> Scores:
         keys = (ScoreKey.parse(key) for key in scores)
         return {key.metric: scores[str(key)] for key in keys if key.set == self._set}
+
+
+def _values_at(config: "StyleConfig", keys: Iterable[str]) -> list[Any]:
+    values = config.as_stored()
+    return [value_at(values, split_key(values, key)) for key in keys]
 
 
 def _note_other_data(models: Sequence[StyleModel], changes: Overrides) -> None:

@@ -2,13 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
 
-from raysr.data.overlap import refuse_overlap
-from raysr.errors import under_key
+from raysr.config.parts import Part
+from raysr.data.overlap import images_of, refuse_overlap, refuse_test_overlap
+from raysr.errors import InputError, under_key
 from raysr.networks.tiling import Network
+from raysr.records.exposure import SeenImages, sample_of
 from raysr.records.reports import Scores
 from raysr.training.interface.components import Components
 from raysr.training.interface.style import ConfigT, Style
@@ -51,6 +54,48 @@ class ValidatedStyle(Style[ConfigT]):
             with under_key(f"data.val.{name}"):
                 refuse_overlap(self.data.by_digest, opened.by_digest)
 
+    def open_test_set(self, name: str) -> Any:
+        """Its folder is never left out of training, since adding a test set must change no weight."""
+        data, key = self.config.data, f"data.test.{name}"  # type: ignore[attr-defined]
+        section = data.test[name]
+        opened = self.validator_factory(self.config).open(section, key)
+        others = {"data.train": (data.train, self.data.by_digest)}
+        with under_key(key):
+            if _same_dataset(section, data.train):
+                raise InputError("is the dataset of `data.train`. Give it the arguments of a held-out part.")
+            for other, validator in self.validators.items():
+                images = images_of(validator.opened)
+                if not images and validator.opened.fingerprint == opened.fingerprint:
+                    raise InputError(f"is the validation set '{other}'. Name other data.")
+                place = f"data.val.{other}" if other in data.val else "the split that validates"
+                others[place] = (data.val.get(other), images)
+            for place, (other_section, images) in others.items():
+                if not self.are_known_apart(section, other_section):
+                    refuse_test_overlap(place, images, images_of(opened))
+        return opened
+
+    def are_known_apart(self, first: Any, second: Any) -> bool:
+        """Whether the sets of two sections count as disjoint, whatever images they have."""
+        return False
+
+    def trained_sets(self) -> list[str]:
+        """The validation sets that share images with the training data."""
+        data: Any = self.config.data  # type: ignore[attr-defined]
+        if not data.allow_overlap:
+            return []
+        trained = self.data.by_digest
+        return [name for name, each in self.validators.items() if any(d in trained for d in each.by_digest)]
+
+    @cached_property
+    def seen_images(self) -> SeenImages:
+        deciding = super().seen_images.chosen_sets
+        return SeenImages(
+            trained_sets=self.trained_sets(),
+            chosen_sets=deciding,
+            trained=sample_of(self.data.by_digest),
+            chosen=sample_of(digest for name in deciding for digest in self.validators[name].by_digest),
+        )
+
     def add_metrics(self, **protocol: Any) -> None:
         first = next(iter(self.validators.values()), None)
         super().add_metrics(**(first.metric_protocol if first else protocol))
@@ -83,3 +128,10 @@ class ValidatedStyle(Style[ConfigT]):
 
     def fingerprints(self) -> dict[str, str]:
         return {name: validator.fingerprint for name, validator in self.validators.items()}
+
+
+def _same_dataset(first: object, second: object) -> bool:
+    """Nothing else tells that two datasets of the user's own are one."""
+    if not (isinstance(first, Part) and isinstance(second, Part)):
+        return False
+    return first.is_user_code and (first.type, first.arguments) == (second.type, second.arguments)

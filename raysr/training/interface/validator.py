@@ -38,6 +38,8 @@ class Validator(ABC):
 
     fingerprint: str
     """A hash of the set's content."""
+    opened: Any = None
+    """The set, as its factory opened it."""
     protocol: dict[str, Any]
     """How it scores, as JSON values."""
     memory_advice: ClassVar[str] = "Use a smaller validation set."
@@ -63,6 +65,11 @@ class Validator(ABC):
         """Each of its scores, and which way is better."""
         metrics = (*self.own_metrics, *self.scorers, *self.added)
         return {metric.name: metric.direction for metric in metrics}
+
+    @property
+    def by_digest(self) -> Mapping[str, str]:
+        """Its image files by the hash of their pixels. Empty for a dataset of the user's own."""
+        return getattr(self.opened, "by_digest", {})
 
     def check_metric(self, section: ScoreConfig) -> None:
         """Refuses a `--metric` that it has nothing to call with."""

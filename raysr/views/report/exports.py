@@ -7,9 +7,12 @@ import yaml
 
 from raysr.config.composition import flatten, override
 from raysr.config.reader import Document
+from raysr.records.folder import parent_of
 from raysr.records.result import RunRecord
-from raysr.redaction import redact_values
+from raysr.records.stages import StageStart
+from raysr.redaction import redact, redact_values
 from raysr.storage.csv_files import csv_text
+from raysr.views.marks import exposed_sets
 from raysr.views.report.study import Study
 
 _LONGEST_NAME = 95
@@ -32,11 +35,13 @@ def trial_rows(run: RunRecord) -> list[dict[str, Any]]:
                 for key, value in (summary or {}).items()
                 if "/" in key or key == "step"
             }
+        row |= {f"test/{key}": value for key, value in trial.test.items()}
         for setting in run.settings:
             if trial.id in setting.trials:
                 row |= {"mean": setting.mean, "deviation": setting.deviation}
         if run.objectives:
             row["pareto"] = any(candidate.trial == trial.id for candidate in run.pareto)
+        row |= {f"{way}_on": " ".join(names) for way, names in exposed_sets(run, trial).items() if names}
         rows.append(row | {"weights": run.shipped_weights(trial), "error": trial.error})
     return rows
 
@@ -54,6 +59,11 @@ def best_yml(study: Study) -> bytes | None:
     if best is None:
         return None
     changes = {"name": f"{run.name[:_LONGEST_NAME]}-best", **redact_values(run.shipped_params(best))}
+    start = StageStart.read(study.folder)
+    if start.each_from_itself:  # the stage's own file names the earlier stage, which gives its winner
+        for key in start.inherited:
+            if changes.get(key.removesuffix(".weights"), {}) is not None:  # it may be swept away
+                changes[key] = redact(str(parent_of(study.folder) / str(start.source) / best.id))
     values = override(Document(study.file), [(key, value, "") for key, value in changes.items()]).values
     if (values.pop("tune", None) or {}).get("metric"):
         values["train"] = values["train"] | {"metric": run.metric}

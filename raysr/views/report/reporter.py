@@ -12,6 +12,7 @@ from raysr.records.result import RunRecord
 from raysr.records.stages import Run
 from raysr.storage.paths import StoredPath
 from raysr.views.html import render
+from raysr.views.marks import MARKS, exposure_of, exposure_of_test, legend_of
 from raysr.views.report.exports import best_yml, trials_csv
 from raysr.views.report.page import report_html
 from raysr.views.report.study import Study
@@ -58,6 +59,10 @@ def write_overview(run: Run) -> StoredPath:
         table=stage_table(run, links=links).as_html(),
         shipped=shipped,
         scores=list(dict.fromkeys(score for each in shipped.values() for score in each if "/" in score)),
+        tests=list(dict.fromkeys(score for _, trial in bests.values() for score in trial.test)),
+        mark=lambda stage, score: MARKS[exposure_of(run.begun[stage], score)],
+        mark_of_test=lambda stage, score: MARKS[exposure_of_test(run.begun[stage], score)],
+        legend=legend_of(run.begun.values()),
         chart=chart.svg() if chart else None,
         pictures=list(crops.side_by_side(bests)),
     )
@@ -88,13 +93,14 @@ class Reporter(Listener):
         self._folder = folder
 
     def run_began(self, run: RunRecord) -> None:
+        self._was_tested = bool(run.test_sets)
         self._unchanged = (
             run.kind == "single" and run.status != "running" and (self._folder / REPORT_FILE).is_file()
         )
 
     def run_ended(self, run: RunRecord) -> None:
         # An interrupt has no seconds to spare.
-        if run.status != "finished" or self._unchanged:
+        if run.status != "finished" or (self._unchanged and not (self._was_tested or run.test_sets)):
             return
         with _warning_of_failure(self._folder):
             write_reports(Study(self._folder, run))
