@@ -85,11 +85,11 @@ def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | Non
         if config.train.loaders is None and setup.world.device.type == "cuda":
             choices.loaders = timed_loaders(style, taken[-1], setup.data, batches)
     check_scores(style)
+    checkpointer = Checkpointer(style, first_calls=choices.first_calls)
+    checkpointer.rehearse()
     if setup.world.is_chief:
         check_model(style, under_way=options.under_way)
         draw(style, 0)
-    checkpointer = Checkpointer(style, first_calls=choices.first_calls)
-    checkpointer.rehearse()
     try:
         # The latest step, since what a style does once in a period and then remembers is no lost state.
         step_seconds, repeats = _repeat_step(setup, style, taken[-1])
