@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
 
@@ -49,8 +49,13 @@ def with_retry_limit(uri: str) -> str:
     return f"{uri}{'&' if '?' in uri else '?'}retry_limit_seconds={_GCS_RETRY_SECONDS}"
 
 
-@cache
 def _open_filesystem(uri: str) -> tuple[Any, str]:
+    """Each process has its own, since a forked one would share its parent's connections."""
+    return _filesystem_in(os.getpid(), uri)
+
+
+@cache
+def _filesystem_in(_process: int, uri: str) -> tuple[Any, str]:
     from pyarrow import ArrowException, fs
 
     try:
@@ -160,6 +165,22 @@ class StoredPath:
         with self.open() as stream, nullcontext() if self.local else transferring():
             return stream.read()
 
+    def read_range(self, start: int, size: int) -> bytes:
+        """Fewer bytes where the file ends early. From an object store it is one request, after the first."""
+        if self.local is not None:
+            with self.local.open("rb") as stream:
+                stream.seek(start)
+                return stream.read(size)
+        content = b""
+        try:
+            with self._reading(), transferring():
+                file = _kept_open(self, os.getpid())
+                content = file.read_at(size, start) if start < file.size() else b""
+        finally:
+            if len(content) < size:  # the file may have been replaced or deleted since it was opened
+                _kept_open.cache_clear()
+        return content
+
     def write(self, content: bytes, patience: Patience = QUICK) -> None:
         """Replace the file. A reader, or a crash, sees the old content or the new.
 
@@ -209,6 +230,12 @@ class StoredPath:
             while chunk := stream.read(_COPY_BYTES):
                 file.write(chunk)
                 beat()
+
+
+@lru_cache(maxsize=512)
+def _kept_open(file: StoredPath, _process: int) -> Any:
+    filesystem, path = file._remote()
+    return filesystem.open_input_file(path)
 
 
 def near(path: StoredPath) -> str:
