@@ -22,6 +22,7 @@ from raysr.system.cores import usable_cores
 from raysr.system.gpus import why_no_gpu
 from raysr.training.device.precision import restoring_settings
 from raysr.training.device.world import World
+from raysr.training.past_rehearsals import PastRehearsals
 from raysr.training.trial import describe_failure, run_trial
 
 log = logging.getLogger(__name__)
@@ -92,6 +93,7 @@ class _Worker:
         self._backend = backend
         self._jobs: list[tuple[ev.RunTrial, _Channel]] = []
         self._channel: _Channel | None = None
+        self._past = PastRehearsals()
 
     def perform(self, action: ev.Action) -> ev.Event | None:
         match action:
@@ -113,7 +115,7 @@ class _Worker:
         world = World(self._backend.take_device(job.experiment))
         try:
             options = driver.options_for(job)
-            status = run_trial(job.experiment, driver.folder / job.trial, world, channel, options)
+            status = run_trial(job.experiment, driver.folder / job.trial, world, channel, options, self._past)
         except Exception as error:
             failure = describe_failure(error)
             if isinstance(error, torch.AcceleratorError) and world.device.type == "cuda":

@@ -33,6 +33,7 @@ from raysr.system.heartbeat import ThreadWatch
 from raysr.system.notices import forwarding_logs
 from raysr.training.device.precision import release_memory
 from raysr.training.device.world import World
+from raysr.training.past_rehearsals import PastRehearsals
 from raysr.training.trial import describe_failure, run_trial
 
 
@@ -116,14 +117,14 @@ def serve(queues: MessageQueues, group: int, cpus: float) -> None:
     nodes = frozenset(world.gather(ray.get_runtime_context().get_node_id()))
     if world.is_chief:
         queues.put(DRIVER, GroupReady(group, nodes))
-    first = True
+    first, past = True, PastRehearsals()
     while (channel := jobs.get()) is not None:
         try:
             if no_gpu:
                 problem = f"the GPU of the node {socket.gethostname()} cannot be used: {no_gpu}."
                 raise _UnfitNode(f"{problem} Set this to 0 for the CPU.", "resources.gpus_per_worker")
             with channel.sending_heartbeats(world.rank):
-                _run(channel, world, first=first)
+                _run(channel, world, past, first=first)
         except Exception as error:
             # Other ranks may be stuck in a collective, and a CUDA error spoils the process.
             survives = world.size == 1 and world.device.type == "cpu"
@@ -135,7 +136,7 @@ def serve(queues: MessageQueues, group: int, cpus: float) -> None:
         first = False
 
 
-def _run(channel: _JobChannel, world: World, *, first: bool) -> None:
+def _run(channel: _JobChannel, world: World, past: PastRehearsals, *, first: bool) -> None:
     job = channel.job
     # Relative paths in the user's own code mean what they do locally, or the files that a job has brought.
     if job.source_folder.is_dir() and not is_submitted():
@@ -148,7 +149,7 @@ def _run(channel: _JobChannel, world: World, *, first: bool) -> None:
             raise _UnfitNode(*lack)
         if first:  # later edits do not reach this process, which has imported the code
             check_same_modules(experiment)
-        status = run_trial(experiment, folder, world, channel, pickle.loads(job.options))
+        status = run_trial(experiment, folder, world, channel, pickle.loads(job.options), past)
     release_memory(world.device)  # before the driver may give the GPU's other shares more to do
     world.any(False)  # the trial has ended only when every rank is through
     if world.is_chief:
