@@ -37,6 +37,10 @@ _SHARD = re.compile(r"[0-9a-f]{32}(-\d+)?\..+")
 _MIRROR = re.compile(r"[0-9a-f]{16}")
 
 
+class _NoRoomError(Exception):
+    pass
+
+
 class Entry(NamedTuple):
     """A file of the cache, or the folder of a remote copy."""
 
@@ -123,17 +127,24 @@ def hold(path: Path) -> BinaryIO:
     return file
 
 
-def fetch_and_hold(path: Path, size: int, write: Callable[[BinaryIO], object]) -> BinaryIO:
-    """Holds the file. If it is missing, one process of the node adds it, and the others wait."""
+def fetch_and_hold(path: Path, fetch: Callable[[], bytes]) -> BinaryIO | bytes:
+    """Holds the file. If it is missing, one process of the node adds it, and the others wait.
+
+    If what is held leaves no room for it, its content is given in its place.
+    """
     with suppress(FileNotFoundError):
         return hold(path)
     with _locked(path.name[:2]):  # 256 locks serve any number of files, and never need deleting
         with suppress(FileNotFoundError):
             return hold(path)
-        return add(path, size, write)
+        content = fetch()
+        try:
+            return add(path, len(content), lambda file: file.write(content), may_exceed=False)
+        except _NoRoomError:
+            return content
 
 
-def add(path: Path, size: int, write: Callable[[BinaryIO], object]) -> BinaryIO:
+def add(path: Path, size: int, write: Callable[[BinaryIO], object], *, may_exceed: bool = True) -> BinaryIO:
     """Makes room for about `size` bytes, has the file written, and holds it. It is whole or absent.
 
     The limit is exceeded if what is held leaves no room, so whoever has a choice asks `room` first.
@@ -143,8 +154,8 @@ def add(path: Path, size: int, write: Callable[[BinaryIO], object]) -> BinaryIO:
     try:
         with _locked():
             partial.unlink(missing_ok=True)
-            if size:
-                _take(size)
+            if size and not _take(size) and not may_exceed:
+                raise _NoRoomError
             partial.touch(mode=0o600)
             os.truncate(partial, size)  # so that other processes count it at once
             reserved = hold(partial)
@@ -206,7 +217,7 @@ def clear_shards() -> int:
         return sum(each.size for each in entries(shards_folder()) if _evict(each.path))
 
 
-def _take(size: int) -> None:
+def _take(size: int) -> bool:
     """Makes room, and a little more. That is noted, so that not every small file has all others counted."""
     limit = cache_limit()
     noted_limit, _, noted = (_ledger().read_text() if _ledger().exists() else "").partition(" ")
@@ -216,6 +227,7 @@ def _take(size: int) -> None:
         free = min(_evict_for(wanted), wanted)
     _ledger().touch(mode=0o600)
     _ledger().write_text(f"{limit} {max(free - size, 0)}")
+    return free >= size
 
 
 def _ledger() -> Path:

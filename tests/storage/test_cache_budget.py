@@ -13,7 +13,7 @@ from PIL import Image
 from raysr.data.images.cache import list_cache
 from raysr.data.imageset import open_images
 from raysr.storage import cache_budget
-from raysr.storage.cache_budget import entries, fetch_and_hold, room, shards_folder
+from raysr.storage.cache_budget import add, entries, fetch_and_hold, room, shards_folder
 from raysr.storage.mirror import list_mirrors, local_copy
 
 SET_BYTES = 4 * 100 * 100 * 3
@@ -49,7 +49,7 @@ def age():
 
 def shard(number, size=SET_BYTES):
     path = shards_folder() / f"{number:02x}{'0' * 30}.tar"
-    return fetch_and_hold(path, size, lambda file: file.write(bytes([number]) * size))
+    return fetch_and_hold(path, lambda: bytes([number]) * size)
 
 
 def test_the_least_recently_used_set_makes_room_and_no_other(tmp_path):
@@ -99,7 +99,8 @@ def test_the_users_own_files_are_never_evicted(tmp_path):
     for file in theirs:
         file.parent.mkdir(parents=True)
         file.write_bytes(bytes(4 * SET_BYTES))
-    shard(1, 4 * SET_BYTES).close()
+    shard(1, 3 * SET_BYTES).close()
+    assert shard(3, 4 * SET_BYTES) == bytes([3]) * 4 * SET_BYTES, "what cannot fit is not added"
     shard(2).close()
     assert all(file.exists() for file in theirs) and [entry.size for entry in entries()] == [SET_BYTES]
 
@@ -115,7 +116,7 @@ def test_small_files_stay_within_the_limit_and_are_seldom_counted(monkeypatch):
 
 def test_a_failed_fetch_leaves_nothing():
     with pytest.raises(ZeroDivisionError):
-        fetch_and_hold(shards_folder() / f"{'0' * 32}.tar", 10, lambda file: file.write(b"half") / 0)
+        add(shards_folder() / f"{'0' * 32}.tar", 10, lambda file: file.write(b"half") / 0)
     assert not entries()
 
 
