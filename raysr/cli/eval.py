@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from raysr.cli.arguments import Models, Trust, Weights, label, load_models, split_models, with_flags
+from raysr.cli.arguments import Address, Models, Trust, Weights, label, load_models, split_models, with_flags
 from raysr.cli.printing import say
 from raysr.records.scores import baseline_name
 
@@ -96,15 +96,19 @@ def evaluate(
     ] = None,
     weights: Weights = None,
     trust: Trust = None,
+    address: Address = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score models as their runs do, and by any other metrics, with their baseline beside them."""
+    from raysr.launch.mapping import open_cluster
     from raysr.models.score import as_json_value, evaluate_models
 
     named = split_models(models)
     options = {"hr": hr, "lr": lr, "images": images, "frames": frames, **flags}
     overrides: dict[str, Any] = {}
-    tables = evaluate_models(load_models(named, trust, weights, overrides), options, overrides)
+    with open_cluster(address) as cluster:
+        loaded = load_models(named, trust, weights, overrides, on_cpu=cluster is not None)
+        tables = evaluate_models(loaded, options, overrides, cluster)
     if as_json:
         return print(json.dumps(as_json_value(tables), indent=1))
     for reports in tables:

@@ -21,17 +21,25 @@ from raysr.data.images.problems import rewording_skip_bad
 from raysr.errors import InputError, RunError
 from raysr.metrics.catalog import Direction
 from raysr.models.bicubic import Bicubic
+from raysr.models.cluster_scoring import ClusterScoring
 from raysr.models.metric_specs import chosen_metrics
 from raysr.networks.resemblance import warning_if_unlike
+from raysr.networks.tiling import Network
+from raysr.records.exposure import Exposure
 from raysr.records.result import as_strict_json
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE, find_style
 from raysr.system.long_tasks import with_progress
+from raysr.system.mapping import Mapper
 from raysr.training.device.precision import strict_fp32
 from raysr.training.interface.saved_model import EvalSet, FolderUpscaler, Overrides, SavedModel, Upscaling
 from raysr.training.interface.validator import Validator
 
 ScoreRow = dict[str, Any]
 """What `raysr eval --json` gives for one model on one set."""
+_Opened = list[tuple[EvalSet, list[Validator]]]
+"""Each set, with a validator for each model."""
+_Reports = dict[tuple[Validator, SavedModel | None], dict[str, Any]]
+"""Those that a cluster has made, for each model and with None for the baseline."""
 
 _FOLDERS = ("hr", "lr", "images", "gallery")
 _CHANGE_THE_IMAGES = ("data", "scoring.samples")
@@ -94,11 +102,14 @@ class ScoredSet:
 
 
 def evaluate_models(
-    models: Sequence[SavedModel], flags: Mapping[str, Any], overrides: Overrides
+    models: Sequence[SavedModel],
+    flags: Mapping[str, Any],
+    overrides: Overrides,
+    cluster: Mapper | None = None,
 ) -> list[list[ScoreRow]]:
     """`raysr eval`: a row for each model, on the set that the flags name or else on each of the run's own."""
     named = {key: flags[key] for key in ("hr", "lr", "images") if flags.get(key) is not None}
-    tables = score(models, [EvalSet(flags=named)] if named else [], flags, overrides)
+    tables = score(models, [EvalSet(flags=named)] if named else [], flags, overrides, cluster=cluster)
     return [[row if named else each.heading | row for row in each.reports] for each in tables]
 
 
@@ -116,12 +127,60 @@ def score(
     *,
     baseline: bool = True,
     pictures: Path | None = None,
+    cluster: Mapper | None = None,
 ) -> Iterator[ScoredSet]:
     """Opens every set and metric at once. The models run as each set's scores are asked for.
 
     Without `sets`, they are the first model's own. A flag that is None was not given. The outputs are kept in
-    the folder `pictures`.
+    the folder `pictures`. On a `cluster`, all sets are scored at once, and no output is kept.
     """
+    opened, scale = _open_sets(models, sets, flags, overrides, for_pictures=pictures is not None)
+    known: _Reports = {}
+    if cluster is not None:
+        assert pictures is None
+        reopen = partial(_reopen, sets=sets, flags=flags, overrides=overrides)
+        scoring = ClusterScoring(cluster, models, _validators_in(opened), reopen, (sets, flags, overrides))
+        known = _reports_from(scoring, models, opened, scale, baseline)
+    return (
+        _score_set(given, models, each, scale, baseline, pictures, known, overrides) for given, each in opened
+    )
+
+
+def _reports_from(
+    scoring: ClusterScoring, models: Sequence[SavedModel], opened: _Opened, scale: int | None, baseline: bool
+) -> _Reports:
+    networks: dict[tuple[Validator, SavedModel | None], Network | None] = {}
+    for _, validators in opened:
+        for model, validator in zip(models, validators, strict=True):
+            if baseline or isinstance(model, Bicubic):
+                networks[validator, None] = None
+            if not isinstance(model, Bicubic):
+                networks[validator, model] = _network_of(model, scale)
+    reports = scoring.reports([(validator, network) for (validator, _), network in networks.items()])
+    return dict(zip(networks, reports, strict=True))
+
+
+def _reopen(models: Sequence[SavedModel], **asked: Any) -> list[Validator]:
+    return _validators_in(_open_sets(models, **asked)[0])
+
+
+def _validators_in(opened: _Opened) -> list[Validator]:
+    return [validator for _, validators in opened for validator in validators]
+
+
+def _network_of(model: SavedModel, scale: int | None) -> Network:
+    return warning_if_unlike(model.module, str(model.file)) if scale else model.module
+
+
+def _open_sets(
+    models: Sequence[SavedModel],
+    sets: Sequence[EvalSet],
+    flags: Mapping[str, Any],
+    overrides: Overrides,
+    *,
+    for_pictures: bool = False,
+) -> tuple[_Opened, int | None]:
+    """Also gives the scale, for upscalers."""
     flags = {key: value for key, value in flags.items() if value is not None}
     if empty := [key for key in _FOLDERS if not str(flags.get(key, key)).strip()]:
         raise InputError(f"--{empty[0]} is empty, and would need a folder")
@@ -161,16 +220,13 @@ def score(
     for given, validators in opened:
         for validator in dict.fromkeys(validators):
             validator.add(added)
-        if not (validators[0].directions or given.is_own or pictures):
+        if not (validators[0].directions or given.is_own or for_pictures):
             raise InputError(
                 f"{given.name} has no `hr`, so it has no score. Add --metric niqe, or write a .html page."
                 if given.name
                 else "PSNR and SSIM need --hr. Add that, or a score without reference: --metric niqe"
             )
-    as_validated = not any(key.startswith(_CHANGE_THE_IMAGES) or not kind.flags for key in overrides)
-    return (
-        _score_set(given, models, each, scale, baseline, pictures, as_validated) for given, each in opened
-    )
+    return opened, scale
 
 
 def _trusts(typed: Collection[str], others: Callable[[str], bool], name: str) -> bool:
@@ -269,9 +325,9 @@ def _score_set(
     scale: int | None,
     baseline: bool,
     folder: Path | None,
-    as_validated: bool,
+    known: _Reports,
+    overrides: Overrides,
 ) -> ScoredSet:
-    """`as_validated` says that no override can have changed the images of a run's own set."""
     name = given.name
     shared = {
         key: way
@@ -293,9 +349,14 @@ def _score_set(
                 scored.pictures[image].store("hr", sample.hr)
         scored.pictures[image].store(index, output)
 
+    def report(validator: Validator, model: SavedModel | None, index: int | None) -> dict[str, Any]:
+        if (validator, model) in known:
+            return known[validator, model]
+        return validator.report(None if model is None else _network_of(model, scale), partial(keep, index))
+
     bicubic = next((index for index, model in enumerate(models) if isinstance(model, Bicubic)), None)
     baselines = {
-        each: each.report(None, partial(keep, bicubic)) if baseline or bicubic is not None else {}
+        each: report(each, None, bicubic) if baseline or bicubic is not None else {}
         for each in dict.fromkeys(validators)
     }
     for index, (model, validator) in enumerate(zip(models, validators, strict=True)):
@@ -306,17 +367,26 @@ def _score_set(
         if isinstance(model, Bicubic):
             row |= baselines[validator]
         else:
-            network = warning_if_unlike(model.module, str(model.file)) if scale else model.module
             with validator.explaining_memory():
-                row |= validator.report(network, partial(keep, index))
+                row |= report(validator, model, index)
             row["baseline"] = {
                 key: mean for key, mean in baselines[validator].items() if isinstance(mean, float)
             }
-            # Only its name tells a set that is no files. A style of the user's own scores each model's own.
-            own = as_validated and given.is_own and not given.is_test and (not index or not model.flags)
-            if found := model.card.exposure(validator.fingerprint, validator.by_digest, name if own else ""):
+            if found := _exposure(model, validator, given, overrides, is_first=not index):
                 row["exposure"] = found
         scored.reports.append(row)
         if not scale:
             scored.sheets.append(list(validator.pictures(model.module, 0).values()) if folder else [])
     return scored
+
+
+def _exposure(
+    model: SavedModel, validator: Validator, given: EvalSet, overrides: Overrides, *, is_first: bool
+) -> Exposure | None:
+    """Whether the model has met the set. One that is no files is known only as its run's own, by name."""
+    if model.flags:
+        is_own = is_first and not any(key.startswith(_CHANGE_THE_IMAGES) for key in overrides)
+    else:  # a style of the user's own scores each model on its own data, which any override may change
+        is_own = not overrides
+    name = given.name if is_own and given.is_own and not given.is_test else ""
+    return model.card.exposure(validator.fingerprint, validator.by_digest, name)

@@ -47,10 +47,11 @@ def test_the_list_tells_live_dead_finished_and_damaged_runs_apart(tmp_path, rays
         found = {each["name"]: each for each in json.loads(raysr_command("status", "--json").out)}
     assert sorted(row.rsplit(" ", 3)[0] for row in rows[:2]) == [
         "broken damaged - -",
-        "live running 1,200/5,000 steps psnr 30.12",
+        "live running 1,200/5,000 steps psnr 30.12*",
     ]
-    assert rows[2].endswith(" died 1,200/5,000 steps psnr 30.12 3 h ago") and "\x1b" not in rows[2]
-    assert rows[3] == "done finished 1/4 trials psnr 30.12 4 d ago"
+    assert rows[2].endswith(" died 1,200/5,000 steps psnr 30.12* 3 h ago") and "\x1b" not in rows[2]
+    assert rows[3] == "done finished 1/4 trials psnr 30.12* 4 d ago"
+    assert rows[4] == "* scored on images that chose the model"
     assert (found["live"]["status"], found["live"]["best_score"], found["done"]["done_trials"]) == (
         "running",
         30.125,
@@ -122,7 +123,7 @@ def test_a_single_run_has_a_report_data_sets_and_system_metrics(tmp_path, mlflow
     result = raysr.run(experiment, local=True)
     (trial,) = result.trials
     page = (tmp_path / "runs/tiny/report.html").read_text()
-    assert "<h2>Losses</h2>" in page and f"<td>own/ssim</td><td>{trial.best['own/ssim']:.4f}</td>" in page
+    assert "<h2>Losses</h2>" in page and f"<td>own/ssim*</td><td>{trial.best['own/ssim']:.4f}</td>" in page
     panels = {axes.get_title(): axes.lines[0] for axes in result.plot("losses").axes}
     assert panels.keys() == {"pixel", "adversarial", "discriminator/real", "discriminator/fake"}
     client = MlflowClient(uri)

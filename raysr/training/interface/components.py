@@ -87,6 +87,8 @@ class Components:
         self.memory_format = memory_format
         self.patience = Patience(interrupted=interrupted)
         """For every write during training, so that an outage of the storage does not end the trial."""
+        self.map_elsewhere: Callable[[int, Callable[[int], Any]], list[Any]] | None = None
+        """Does the work of `map_shared` in place of the ranks, when `raysr eval` has a cluster."""
         self.meter = Meter(world)
         self.networks: dict[str, nn.Module] = {}
         self.averages: dict[str, MovingAverage] = {}
@@ -290,6 +292,8 @@ class Components:
 
     def map_shared(self, count: int, compute: Callable[[int], T]) -> list[T]:
         """`compute` of 0 to `count` - 1, each on exactly one rank. Every rank gets all results, in order."""
+        if self.map_elsewhere is not None:
+            return self.map_elsewhere(count, compute)
         mine = {}
         for index in range(self.world.rank, count, self.world.size):
             if self._interrupted():

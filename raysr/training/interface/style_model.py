@@ -117,7 +117,7 @@ class StyleModel(SavedModel):
         styles = [model._restored(changes) for model in models]
         if given.is_test and _values_at(styles[0].config, changes) == _values_at(models[0].config, changes):
             raise InputError("has the values that validation has, so it is the same data. Name other data.")
-        return [_StyleValidator(*each, given.name, changes) for each in zip(models, styles, strict=True)]
+        return [StyleValidator(*each, given.name, changes) for each in zip(models, styles, strict=True)]
 
     def _restored(self, changes: Overrides) -> "Style[Any]":
         """The style as it was at this model's step, with these keys changed."""
@@ -206,7 +206,7 @@ class StyleModel(SavedModel):
             part.register_forward_pre_hook(refuse)
 
 
-class _StyleValidator(Validator):
+class StyleValidator(Validator):
     """Scores by the style's own `evaluate`. The style holds the weights, so the network is not looked at."""
 
     memory_advice = "Score a smaller set, or free some memory."

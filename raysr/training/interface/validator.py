@@ -146,7 +146,7 @@ class ImageValidator(Validator, Generic[SampleT]):
     ) -> None:
         super().__init__(name, components)
         self.scorers = dict(scorers)
-        self._count = len(samples)
+        self.image_count = len(samples)
         self._tile: int | None = None
 
     def add(self, metrics: Iterable[AddedMetric]) -> None:
@@ -200,22 +200,30 @@ class ImageValidator(Validator, Generic[SampleT]):
         if folder is None and not self.scorers:
             return {}
         save = None if folder is None else partial(self._save, folder)
-        rows = self._score_all(network, 1 if brief else self._count, save)
+        rows = self._score_all(network, 1 if brief else self.image_count, save)
         if self._tile is not None:
             self.components.meter.add("train/validation_tile", self._tile)
         return self._means(rows)
 
     def baseline(self) -> Scores:
-        return self._means(self._score_all(None, self._count)) if self.scorers else {}
+        return self._means(self._score_all(None, self.image_count)) if self.scorers else {}
 
     def report(self, network: Network | None, on_output: OnOutput | None = None) -> dict[str, Any]:
         self._tile = None
-        rows = self._score_all(network, self._count, on_output)
+        return self.report_of(self._score_all(network, self.image_count, on_output))
+
+    def score_image(self, network: Network | None, index: int) -> tuple[str, Scores]:
+        """An image's name and scores, whichever images this process has scored before."""
+        self._tile = None
+        return self._score(network, None, index)
+
+    def report_of(self, rows: Mapping[str, Scores]) -> dict[str, Any]:
+        """The report for the scores of all images, by name."""
         counts = {"images": len(rows) - len(self.left_out), "per_image": rows}
         return {**self._means(rows), **counts, **({"left_out": self.left_out} if self.left_out else {})}
 
     def pictures(self, network: Network, step: int) -> dict[str, Tensor]:
-        samples = map(self._load, range(min(self._count, _PICTURED_SAMPLES)))
+        samples = map(self._load, range(min(self.image_count, _PICTURED_SAMPLES)))
         # Copies, since a view would keep its whole image in memory.
         rows = [[panel.clone() for panel in self.panels(network, sample)] for sample in samples]
         return {self.name: sheet(rows, self.captions[: len(rows[0])])}
