@@ -17,6 +17,7 @@ from raysr.models.trust import is_own_code
 from raysr.records.folder import RunFolder
 from raysr.records.result import RunRecord
 from raysr.records.settings import Settings
+from raysr.records.stages import StageStart
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
 from raysr.sweep.growth import added_trials
@@ -28,6 +29,11 @@ from raysr.training.setup import TrialSetup
 
 def checked_trials(folder: StoredPath, overrides: Sequence[str], trust: Collection[str]) -> list[Params]:
     """The trials that have these values, one for each seed. It imports only code that the user trusts."""
+    if StageStart.read(folder).each_from_itself:
+        raise InputError(
+            "each trial of this stage goes on from its own self in an earlier stage, which an added one "
+            "would lack. Add it to that stage, before this one begins."
+        )
     settings, changes = Settings.read(folder), parse_overrides(overrides)
     named = references_in([value for _, value, _ in changes])
 

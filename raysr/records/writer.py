@@ -13,9 +13,8 @@ from raysr.storage.patience import Patience
 
 _SMALL_RUN = 50
 _MOST_RECENT = 100
-_SECONDS_BEHIND = 10
-# Where whole writes take long, they also come less often, so that their share of the time stays the same.
-_TRIALS_FOR_A_SECOND = 500
+# Whole writes come less often as they take longer, so that their share of the time stays the same.
+_SECONDS_BEHIND_PER_TRIAL = 0.05
 _RANKING = {"best_trial", "ship", "settings", "pareto"}
 
 
@@ -47,7 +46,7 @@ class RecordWriter:
             self._recent.add(trial.id)
         if changed is None or self._token is None or len(self._recent) > _MOST_RECENT or now >= self.due_at:
             return self._write_whole(patience, lasting=changed is None or len(record.trials) <= _SMALL_RUN)
-        self.due_at = min(self.due_at, now + max(_SECONDS_BEHIND, len(record.trials) / _TRIALS_FOR_A_SECOND))
+        self.due_at = min(self.due_at, now + _SECONDS_BEHIND_PER_TRIAL * len(record.trials))
         run = record.model_dump(exclude={"trials", *_RANKING})
         head = {"format": RECENT.version, "recent": self._token, "run": run}
         self._folder.recent.write(self._joined(head, sorted(self._recent)), patience)

@@ -26,7 +26,8 @@ class NotebookTable(Display):
 
     def trial_reported(self, trial: TrialRecord, report: Report) -> None:
         super().trial_reported(trial, report)
-        if isinstance(report, Ended) or time.monotonic() - self._updated > _SECONDS_BETWEEN_UPDATES:
+        due = isinstance(report, Ended) or time.monotonic() - self._updated > _SECONDS_BETWEEN_UPDATES
+        if due and self._may_rank():
             self._update()
 
     def run_ended(self, run: RunRecord) -> None:

@@ -1,5 +1,7 @@
 """Progress while a run goes on: a live table on a terminal, plain lines anywhere else."""
 
+import itertools
+import math
 import time
 from typing import Any
 
@@ -17,6 +19,7 @@ from raysr.views.wording import format_score, format_seconds, format_value
 
 _SECONDS_BETWEEN_LINES = 30
 _LINES_AROUND_THE_TABLE = 8
+_SECONDS_RANKED_PER_TRIAL = 0.005
 
 
 class Display(Listener):
@@ -27,9 +30,17 @@ class Display(Listener):
         self.seconds_left: dict[str, float] = {}
         self._began: dict[str, tuple[float, int]] = {}
         self._described = False
+        self._ranked_at = -math.inf
 
     def say(self, text: str, style: str | None = None) -> None:
         self.console.print(printable(text), style=style, soft_wrap=True)
+
+    def _may_rank(self) -> bool:
+        """Whether to sort the trials anew. The more there are, the longer the last order is kept."""
+        if time.monotonic() - self._ranked_at < _SECONDS_RANKED_PER_TRIAL * len(self.run.trials):
+            return False
+        self._ranked_at = time.monotonic()
+        return True
 
     def notice(self, text: str) -> None:
         self.say(f"note: {text}", "yellow")
@@ -115,7 +126,7 @@ class LiveTable(Display):
 
     def run_began(self, run: RunRecord) -> None:
         super().run_began(run)
-        self._since = time.monotonic()
+        self._since, self._ranked = time.monotonic(), run.ranking()
         self._live = Live(
             console=self.console, get_renderable=self._render, refresh_per_second=2, transient=True
         )
@@ -127,7 +138,11 @@ class LiveTable(Display):
     def _render(self) -> Group:
         run = self.run
         room = max(3, self.console.height - _LINES_AROUND_THE_TABLE)
-        chosen = sorted(run.ranking(), key=lambda trial: trial.status != "running")[:room]
+        if self._may_rank():
+            self._ranked = run.ranking()
+        running = run.ranking(trial for trial in run.trials if trial.status == "running")
+        others = (trial for trial in self._ranked if trial.status != "running")
+        chosen = list(itertools.islice(itertools.chain(running, others), room))
         ended = sum(trial.status not in ("running", "interrupted") for trial in run.included)
         footer = (
             f"{ended} of {run.planned_trials} trials done, {format_seconds(time.monotonic() - self._since)}"
