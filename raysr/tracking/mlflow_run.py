@@ -63,7 +63,31 @@ class MlflowRun:
         self._datasets = {(each.dataset.name, each.dataset.digest) for each in inputs}
         self._unread_metrics = set(run.data.metrics)
         self._values: dict[str, dict[int, float]] = defaultdict(dict)
-        self._pictures: set[tuple[str, int] | None] | None = None
+        # The tag is set before the first picture, so without it there are none to ask for.
+        has_pictures = HAS_PICTURES.keys() <= self.tags.keys()
+        self._pictures: set[tuple[str, int] | None] | None = None if has_pictures else set()
+        self._held: dict[str, list] | None = None
+        """Inside `batching`, the params, metrics and tags that are yet to be sent."""
+
+    @contextmanager
+    def batching(self) -> Iterator[None]:
+        """Sends the block's params, points and tags together: a call costs about as much as 20 entries."""
+        self._held = {"params": [], "metrics": [], "tags": []}
+        try:
+            yield
+        except Exception as error:
+            if not (isinstance(error, StartOver) or is_temporary(error)):  # else the next sync looks again
+                self._send_held()
+            raise
+        else:
+            self._send_held()
+        finally:
+            self._held = None
+
+    def _send_held(self) -> None:
+        for kind, entities in (self._held or {}).items():
+            self._send_now(kind, entities[:])
+            entities.clear()
 
     @contextmanager
     def attempt(self, what: str, *, reading: bool = False) -> Iterator[None]:
@@ -118,6 +142,7 @@ class MlflowRun:
         news = {key: value for key, value in tags.items() if self.tags.get(key) != value}
         self._send_batch("tags", [RunTag(key, value) for key, value in news.items() if value is not None])
         for key in (key for key, value in news.items() if value is None):
+            self._send_held()  # which may hold that tag
             with self.attempt("tags"):
                 self._client.delete_tag(self.id, key)
         self.tags |= news
@@ -177,6 +202,13 @@ class MlflowRun:
         self._values.clear()
 
     def _send_batch(self, kind: str, entities: list) -> None:
+        if self._held is None:
+            return self._send_now(kind, entities)
+        self._held[kind] += entities
+        if len(self._held[kind]) >= POINTS_PER_BATCH:
+            self._send_held()
+
+    def _send_now(self, kind: str, entities: list) -> None:
         """MLflow drops a whole batch for one bad entry, so a refused batch is sent again key by key."""
         if not entities:
             return
@@ -188,12 +220,14 @@ class MlflowRun:
                 if http_status(error) != 400 or len(keys) == 1:
                     raise
                 for key in keys:
-                    self._send_batch(kind, [entity for entity in entities if entity.key == key])
+                    self._send_now(kind, [entity for entity in entities if entity.key == key])
 
     def log_picture(self, key: str, step: int, file: StoredPath, timestamp: int) -> None:
         from PIL import Image
 
-        self.set_tags(HAS_PICTURES)
+        if not HAS_PICTURES.items() <= self.tags.items():
+            self.set_tags(HAS_PICTURES)
+            self._send_held()
         if self._pictures is None:
             with self.attempt("earlier pictures", reading=True):
                 self._pictures = {picture_of(f.path) for f in self._client.list_artifacts(self.id, "images")}
@@ -214,13 +248,14 @@ class MlflowRun:
         tag, version = UPLOADED + name, version or digest(content)
         if self.tags.get(tag) == version:
             return
+        if self._local_artifacts is None:  # an upload can take minutes, or fail
+            self._send_held()
         folder, _, file_name = name.rpartition("/")
         with self.attempt("files"), self._connection.slow_work():
             if not self._link(name, content):
                 with _copied(content, file_name) as copy, time_to_store(copy):
                     self._client.log_artifact(self.id, str(copy), folder or None)
-            self._client.set_tag(self.id, tag, version, synchronous=True)
-            self.tags[tag] = version
+            self.set_tags({tag: version})
 
     def _link(self, name: str, file: StoredPath | bytes) -> bool:
         """Whether the artifact could be made another name for the file, which needs both on this machine."""

@@ -202,10 +202,11 @@ class Sync:
     @contextmanager
     def _updating(self, run: MlflowRun, status: Status, outcome: object) -> Iterator[None]:
         """The run shows as ended only after the block, and as complete only if MLflow took all of it."""
-        run.set_tags({COMPLETE_TAG: None, "raysr.status": status, **self._code_tags})
-        if status in LIVE:
-            run.set_status(status)
-        yield
+        with run.batching():
+            run.set_tags({COMPLETE_TAG: None, "raysr.status": status, **self._code_tags})
+            if status in LIVE:
+                run.set_status(status)
+            yield
         run.set_status(status)
         if status not in LIVE and not run.lacking:
             run.set_tags({COMPLETE_TAG: digest((status, outcome))})
