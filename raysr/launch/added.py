@@ -54,6 +54,7 @@ def checked_trials(folder: StoredPath, overrides: Sequence[str], trust: Collecti
         trials = added_trials(sweep, settings, given)
         sweep.for_trial(trials[0])  # the file's own value of a swept key may not go with those given
         _check_alike(sweep, trial)
+        _check_variable(sweep, trials[0])
         _check_files(sweep, trial, given)
         _build(sweep, trial, given, folder)
     originals = {with_stand_ins(each, trust): each for each in references_in(settings.file)}
@@ -93,6 +94,15 @@ def _check_alike(sweep: Experiment, trial: Experiment) -> None:
             f"under `{tune.scheduler.type}` all trials meet at the same steps, and these values would "
             "change those. Leave the run's length, `train.validate_every` and warm-ups as they are."
         )
+
+
+def _check_variable(sweep: Experiment, params: Params) -> None:
+    """Under `pbt` other trials may take these values over, and vary them."""
+    tune = sweep.config.tune
+    assert tune is not None
+    for key, domain in tune.space.items():
+        if tune.scheduler.type == "pbt" and domain.is_continuous and params.get(key) is None:
+            raise InputError(f"`pbt` varies {key}, so every trial needs a value for it.")
 
 
 def _check_files(sweep: Experiment, trial: Experiment, given: Params) -> None:

@@ -149,11 +149,13 @@ class _Space:
         return params if seeds else without_seed(params)
 
     def filled(self, given: Params) -> Params:
-        """These values as a trial's, in the space's own spelling if they are a point of it."""
+        """These values as a trial's, in the space's own spelling where it has one."""
         ran = self._experiment.for_trial(given)
         params = {key: value for key, value in given.items() if not under_any(key, self._domains)}
         for key in self._domains:
             params |= {key: given[key]} if key in given else _value_in(ran, key)
+        for key in self._domains.keys() & params.keys():
+            params[key] = next(self._spellings(params, key, self._domains[key]), params[key])
         return self._point(params, trusted=()) or params
 
     def _completed(self, trial: TrialRecord) -> Params:

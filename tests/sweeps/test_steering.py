@@ -180,6 +180,23 @@ def test_mistakes_are_refused_at_the_command_and_change_nothing(tmp_path, trials
     assert not (tmp_path / RUN / "requests").exists()
 
 
+def test_added_values_are_spelled_as_the_space_spells_them(tmp_path, trials):
+    space = RANGE | {"losses.pixel": {"choice": ["l1", "mse"]}}
+    sweep(tmp_path, {"scheduler": "none", "trials": 1, "space": space})
+    trials("add", "generator.start=0.1", "losses.pixel.type=mse")
+    assert result_of(tmp_path)["trials"][1]["params"] == {
+        "generator.start": 0.1,
+        LR: 0.01,
+        "losses.pixel": "mse",
+    }
+
+
+def test_a_trial_that_pbt_could_not_vary_is_refused(tmp_path, trials):
+    tune = {"scheduler": "pbt", "trials": 2, "space": {"losses.more.weight": {"uniform": [0.1, 1]}}}
+    sweep(tmp_path, tune, "losses.more={type: mse, weight: 0.5}", interrupt_when=at_save("t001"))
+    assert "`pbt` varies losses.more.weight" in trials("add", "losses.more=null", status=2)
+
+
 def test_a_strangers_code_is_not_imported_to_check_the_values(tmp_path, raysr_command):
     sweep(tmp_path, GRID)
     settings = tmp_path / RUN / "settings.json"
