@@ -192,9 +192,9 @@ def test_added_values_are_spelled_as_the_space_spells_them(tmp_path, trials):
 
 
 def test_a_trial_that_pbt_could_not_vary_is_refused(tmp_path, trials):
-    tune = {"scheduler": "pbt", "trials": 2, "space": {"losses.more.weight": {"uniform": [0.1, 1]}}}
-    sweep(tmp_path, tune, "losses.more={type: mse, weight: 0.5}", interrupt_when=at_save("t001"))
-    assert "`pbt` varies losses.more.weight" in trials("add", "losses.more=null", status=2)
+    tune = {"scheduler": "pbt", "trials": 2, "space": {"losses.pixel.weight": {"uniform": [0.1, 1]}}}
+    sweep(tmp_path, tune, interrupt_when=at_save("t001"))
+    assert "`pbt` varies losses.pixel.weight" in trials("add", "losses={other: mse}", status=2)
 
 
 def test_a_strangers_code_is_not_imported_to_check_the_values(tmp_path, raysr_command):
