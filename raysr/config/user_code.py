@@ -112,6 +112,14 @@ def own_files(values: Any) -> dict[str, Path]:
     return dict(sorted(files.items()))
 
 
+def libraries_of(values: Any) -> set[str]:
+    """The top-level names of the named modules, and of all that their own files may import."""
+    names = [reference.partition(":")[0] for reference in references_in(values)]
+    for relative, file in own_files(values).items():
+        names += _imported_by(file, file.read_bytes(), package=".".join(relative.split("/")[:-1]))
+    return {name.partition(".")[0] for name in names}
+
+
 def files_below(folder: Path) -> Iterator[Path]:
     """The files in a folder and its sub-folders, without hidden files, environments and runs."""
     for place, folders, names in os.walk(folder):

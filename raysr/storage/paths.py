@@ -151,6 +151,10 @@ class StoredPath:
         """When the file was last written, in seconds since 1970."""
         return self.local.stat().st_mtime if self.local is not None else self.walk()[""].modified
 
+    def size(self) -> int:
+        """The file's, in bytes."""
+        return self.local.stat().st_size if self.local is not None else self.walk()[""].size
+
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         """For reading, from any position."""
@@ -230,6 +234,18 @@ class StoredPath:
             while chunk := stream.read(_COPY_BYTES):
                 file.write(chunk)
                 beat()
+
+    def other_bucket(self, bucket: str) -> "StoredPath":
+        """A bucket of the same object store, reached with the same keys and options."""
+        base, mark, options = self.root.partition("?")
+        scheme, _, rest = base.partition("://")
+        keys, at, _ = rest.partition("/")[0].rpartition("@")
+        return StoredPath(f"{scheme}://{keys}{at}{bucket}{mark}{options}")
+
+    def copy_within_storage(self, destination: "StoredPath") -> None:
+        """Has an object store copy the file itself. S3 does that for up to 5 GB."""
+        filesystem, target = destination._remote()  # the request goes to the destination's region
+        filesystem.copy_file(self._remote()[1], target)
 
 
 @lru_cache(maxsize=512)

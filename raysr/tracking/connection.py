@@ -35,6 +35,8 @@ _DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     _TIMEOUT: "20",
+    # Or a logged model would get the lock file of the current folder's project in place of its requirements.
+    "MLFLOW_UV_AUTO_DETECT": "false",
     # MLflow's own retries would repeat a `create run` that did arrive, and hide an outage for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
 }

@@ -78,6 +78,19 @@ def delete_artifacts(tracking_uri: str, artifact_uri: str, path: str) -> None:
         shutil.rmtree(folder / path)
 
 
+def signed_url(tracking_uri: str, artifact_uri: str, path: str) -> str | None:
+    """A link to an artifact in the storage behind a server. None if there is no such server or storage."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+    from requests import HTTPError
+
+    if not artifact_uri.startswith("mlflow-artifacts:"):
+        return None
+    try:
+        return str(get_artifact_repository(artifact_uri, tracking_uri)._get_presigned_download_url(path).url)
+    except HTTPError:
+        return None
+
+
 def server_app(uri: str, artifact_location: str | None) -> Any:
     """The ASGI application that `mlflow server` runs in a worker process. Import uvicorn first.
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from raysr.records.folder import EXPERIMENT_FILE
 from raysr.records.reports import LIVE, Status
 from raysr.storage.paths import StoredPath
 from raysr.tracking.connection import Connection, StartOver, http_status, is_temporary, time_to_store
@@ -17,6 +18,7 @@ from raysr.tracking.datasets import Dataset
 from raysr.tracking.local_store import link_or_copy
 from raysr.tracking.mlflow_internals import HAS_PICTURES, delete_artifacts, picture_artifacts, picture_of
 from raysr.tracking.naming import digest, safe_key
+from raysr.tracking.s3_copies import S3Copies
 from raysr.tracking.store import local_folder
 
 if TYPE_CHECKING:
@@ -57,6 +59,7 @@ class MlflowRun:
         """Whether a record could not be sent, so that the run must not be marked complete."""
         self._artifact_uri: str = run.info.artifact_uri
         self._local_artifacts = local_folder(self._artifact_uri)
+        self._s3 = S3Copies(connection.uri, self._artifact_uri, known=EXPERIMENT_FILE)
         self._status: str = run.info.status
         self._params: dict[str, str] = dict(run.data.params)
         inputs = run.inputs.dataset_inputs if run.inputs else ()
@@ -252,7 +255,8 @@ class MlflowRun:
             self._send_held()
         folder, _, file_name = name.rpartition("/")
         with self.attempt("files"), self._connection.slow_work():
-            if not self._link(name, content):
+            copied = isinstance(content, StoredPath) and self._s3.copy(content, name)
+            if not (copied or self._link(name, content)):
                 with _copied(content, file_name) as copy, time_to_store(copy):
                     self._client.log_artifact(self.id, str(copy), folder or None)
             self.set_tags({tag: version})

@@ -31,7 +31,21 @@ def tracking_uri(config: "StyleConfig", output: str | None = None) -> str | None
             f"as in tracking.experiment=/Users/you@example.com/{config.name}",
             "tracking.experiment",
         )
+    name = config.tracking.register_as
+    if name and _is_unity_catalog(uri) and not re.fullmatch(r"[^. ]+\.[^. ]+\.[^. ]+", name):
+        raise InputError(
+            "Unity Catalog names a model by its catalog, its schema and its own name, without spaces. Write "
+            "it like main.default.upscaler, or choose another registry with MLFLOW_REGISTRY_URI.",
+            "tracking.register_as",
+        )
     return uri
+
+
+def _is_unity_catalog(tracking_uri: str) -> bool:
+    """Whether that is the registry, as it is by default on Databricks."""
+    if registry := os.environ.get("MLFLOW_REGISTRY_URI"):
+        return registry.startswith(("databricks-uc", "uc:"))
+    return _scheme(tracking_uri) == "databricks"
 
 
 def resolve_uri(configured: str | None, output: str) -> str:

@@ -35,7 +35,7 @@ from raysr.storage.paths import StoredPath
 from raysr.tracking.connection import Connection, StartOver, is_temporary
 from raysr.tracking.datasets import datasets_of
 from raysr.tracking.mlflow_run import UPLOADED, MlflowRun, Points
-from raysr.tracking.model import log_model
+from raysr.tracking.model import ShippedModel, log_model
 from raysr.tracking.naming import (
     MAX_KEY,
     PARENT_TAG,
@@ -308,12 +308,17 @@ class Sync:
     def _send_model(self, run: MlflowRun, record: RunRecord) -> None:
         if (best := record.best) is None or (weights := record.best_weights(self._folder)) is None:
             return
-        version = digest((record.id, best.id, record.shipped_step(best), record.best_score(best)))
+        step = record.shipped_step(best)
+        version = digest((record.id, best.id, step, record.best_score(best)))
+        scores = _summary("model", record.shipped_scores(best), step) | _summary(
+            "model/test", best.test, step
+        )
+        model = ShippedModel(weights, version, self._name, best.id, step, scores)
         register_as = self._experiment.config.tracking.register_as
-        tag, state = f"{UPLOADED}model", digest((version, register_as))
+        tag, state = f"{UPLOADED}model", digest((version, register_as, *best.tested.values()))
         if run.tags.get(tag) != state:
             with run.attempt("the model"), self._connection.slow_work():
-                uri = log_model(self._client, run.id, weights, version, register_as)
+                uri = log_model(self._connection, run.id, model, register_as)
                 run.set_tags({"raysr.model_uri": uri, tag: state})
 
     def _open_run(self, trial_id: str | None, name: str, known_id: str | None) -> MlflowRun:

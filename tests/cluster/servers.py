@@ -58,11 +58,20 @@ def serving(command, log, port, **options):
 
 
 @contextmanager
-def s3_server(folder, secret):
+def s3_server(folder, secret, limited=None):
+    """`limited` gives further access keys, each with the only bucket that it may write."""
     weed, port = require("weed", ROOT / ".tools/bin/weed"), free_port()
     keys = [{"accessKey": ACCESS_KEY, "secretKey": secret}]
     identity = {"name": "raysr", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    others = [
+        {
+            "name": key,
+            "credentials": [{"accessKey": key, "secretKey": secret}],
+            "actions": ["Read", "List", f"Write:{bucket}"],
+        }
+        for key, bucket in (limited or {}).items()
+    ]
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, *others]}))
     (folder / "s3").mkdir()
     command = [weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder / 's3'}"]
     command += [f"-s3.config={folder / 's3.json'}", f"-s3.port={port}", "-s3.port.iceberg=0"]

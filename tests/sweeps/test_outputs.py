@@ -140,7 +140,7 @@ def test_an_earlier_run_opens_without_ray(sweep):
 LOAD_MODEL = """
 import json, mlflow, numpy
 model = mlflow.pyfunc.load_model("models:/upscaler/1")
-print(model.metadata.get_input_schema())
+print(model.metadata.metadata["inputs"])
 print(json.dumps(model.predict(numpy.full((1, 3, 2, 5), 0.5, "float32")).tolist()))
 """
 

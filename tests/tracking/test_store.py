@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
@@ -74,3 +75,24 @@ def test_a_name_keeps_enough_of_each_key_to_tell_them_apart():
 def test_importing_the_layer_imports_neither_mlflow_nor_ray():
     code = "import sys, raysr.tracking.tracker, raysr.tracking.ui; print({'mlflow', 'ray'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("uri", "registry", "refused"),
+    [
+        ("databricks", "", True),
+        ("databricks", "databricks", False),
+        ("http://host", "databricks-uc://profile", True),
+        ("http://host", "uc:http://host", True),
+        ("http://host", "", False),
+    ],
+)
+def test_unity_catalog_needs_a_name_of_three_parts(tmp_path, monkeypatch, uri, registry, refused):
+    def store_for(name):
+        tracking = {"uri": uri, "experiment": "/Users/me/sr", "register_as": name}
+        return tracking_uri(experiment_from(tmp_path, TINY | {"tracking": tracking}).config)
+
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", registry)
+    assert store_for("main.sr.upscaler") == uri
+    with pytest.raises(InputError, match=r"main\.default\.upscaler") if refused else nullcontext():
+        store_for("upscaler")

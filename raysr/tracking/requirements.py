@@ -1,0 +1,124 @@
+"""What a logged model needs in an empty environment: libraries, and the raysr that trained it."""
+
+import base64
+import hashlib
+import io
+import json
+import logging
+import pickletools
+import sys
+import zipfile
+from collections.abc import Iterable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import raysr
+from raysr.config.user_code import files_below
+from raysr.redaction import redact
+
+log = logging.getLogger(__name__)
+
+LIBRARIES = (
+    "cloudpickle",
+    "filelock",
+    "numpy",
+    "opencv-python-headless",
+    "pandas",
+    "pillow",
+    "psutil",
+    "pyarrow",
+    "pydantic",
+    "pytorch-metric-learning",
+    "pyyaml",
+    "requests",
+    "rich",
+    "safetensors",
+    "scikit-image",
+    "scikit-learn",
+    "scipy",
+    "spandrel",
+    "tifffile",
+    "timm",
+    "torch",
+    "torchvision",
+)
+"""raysr's dependencies without those of sweeps, reports and the command line. MLflow adds itself."""
+
+
+def requirements(modules: Iterable[str]) -> list[str]:
+    """Those libraries, and the packages that give these top-level modules, in the installed versions."""
+    found = {name: _pinned(name) for name in LIBRARIES}
+    others = set(modules) - {"raysr", "torch", "numpy", *sys.stdlib_module_names}
+    for name in sorted({name for module in others for name in _packages().get(module, ())}):
+        if name.lower().replace("_", "-") not in found and (requirement := _requirement(name)):
+            found[name] = requirement
+    return list(found.values())
+
+
+def modules_in(pickled: bytes) -> set[str]:
+    """The imported top-level modules that a pickle names, also inside the code of its functions."""
+    texts = (value for _, value, _ in pickletools.genops(pickled) if isinstance(value, str))
+    return {text.partition(".")[0] for text in texts} & sys.modules.keys()
+
+
+_packages = cache(metadata.packages_distributions)
+
+
+def _pinned(name: str) -> str:
+    """Without a build's label, such as `+cu130`, which PyPI does not have."""
+    try:
+        return f"{name}=={metadata.version(name).partition('+')[0]}"
+    except metadata.PackageNotFoundError:  # another package gives its module, as `opencv-python` does
+        return name
+
+
+def _requirement(name: str) -> str | None:
+    """A package that came from no index is never given by name, which on PyPI may be a stranger's."""
+    package = metadata.distribution(name)
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    if not origin or (package.read_text("INSTALLER") or "").strip() == "conda":
+        return _pinned(name)
+    url, vcs = origin["url"], origin.get("vcs_info")
+    if url.startswith("file:") or redact(url) != url:
+        log.warning(
+            f"The MLflow model needs {name}, which was installed from {redact(url)}, so its requirements "
+            "leave that out. Install it where you serve the model."
+        )
+        return None
+    address = f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url
+    return f"{name} @ {address}" + (
+        f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+    )
+
+
+@cache
+def own_wheel() -> tuple[str, bytes]:
+    """The file name and content of a wheel of the running raysr, which declares no dependencies.
+
+    It is packed here since an installed raysr, or one that a job has brought, has no project to build.
+    """
+    package = Path(raysr.__file__).parent
+    paths = (path for path in files_below(package) if not path.is_relative_to(package / "examples"))
+    files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in paths}
+    record = "".join(_record_line(name, content) for name, content in files.items())
+    # MLflow reuses an environment whose requirements read the same, so other code needs another version.
+    version = f"{raysr.__version__}+{hashlib.sha256(record.encode()).hexdigest()[:12]}"
+    about = f"raysr-{version}.dist-info"
+    for name, text in {
+        "METADATA": f"Metadata-Version: 2.1\nName: raysr\nVersion: {version}\n",
+        "WHEEL": "Wheel-Version: 1.0\nGenerator: raysr\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }.items():
+        files[f"{about}/{name}"] = text.encode()
+        record += _record_line(f"{about}/{name}", text.encode())
+    files[f"{about}/RECORD"] = f"{record}{about}/RECORD,,\n".encode()
+    wheel = io.BytesIO()
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return f"raysr-{version}-py3-none-any.whl", wheel.getvalue()
+
+
+def _record_line(name: str, content: bytes) -> str:
+    checksum = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+    return f"{name},sha256={checksum},{len(content)}\n"
