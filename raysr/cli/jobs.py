@@ -1,8 +1,10 @@
 """`raysr jobs`."""
 
+import json
 import shlex
 import signal
 import time
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,7 +14,7 @@ from raysr.errors import InputError
 from raysr.redaction import printable, redact
 
 if TYPE_CHECKING:
-    from raysr.launch.backends.cluster.jobs.client import JobClient
+    from raysr.launch.backends.cluster.jobs.client import JobClient, JobState
 
 commands = typer.Typer(help="List, follow and stop raysr's jobs on a cluster.")
 
@@ -53,14 +55,33 @@ def _top(context: typer.Context, address: Address = None) -> None:
 
 
 @commands.command("list")
-def show(context: typer.Context, address: Address = None) -> None:
-    """Show each job's id, status, start and name."""
+def show(
+    context: typer.Context,
+    address: Address = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show each job's owner and progress, and what it holds or waits for."""
     jobs = _connect(context, address).all()
+    if as_json:
+        print(json.dumps([asdict(job) for job in jobs], indent=1))
+    elif jobs:
+        say(_table(jobs))
+    else:
+        print("This cluster has no raysr jobs.")
+
+
+def _table(jobs: "list[JobState]") -> str:
+    from raysr.views.table import Table
+    from raysr.views.wording import format_seconds
+
+    titles = ("id", "status", "owner", "started", "progress", "holds", "waits for", "name")
+    rows = []
     for job in jobs:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(job.started)) if job.started else ""
-        say(f"{job.id}  {job.status:9}  {started:16}  {job.name}")
-    if not jobs:
-        print("This cluster has no raysr jobs.")
+        waits = job.waits_for and f"{job.waits_for}, since {format_seconds(job.waited)}"
+        texts = (job.id, job.status, job.owner, started, job.progress, job.holds, waits, job.name)
+        rows.append([text or "-" for text in texts])
+    return Table(titles, rows, left=len(titles)).as_text()
 
 
 @commands.command()

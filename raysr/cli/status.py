@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from raysr.errors import InputError
+from raysr.records.reports import LIVE
 from raysr.redaction import printable
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def status(
 
 
 def _only_live_run(runs: list["RunStatus"]) -> "RunStatus":
-    live = [run for run in runs if run.status == "running"]
+    live = [run for run in runs if run.status in LIVE]
     if len(live) != 1:
         names = ", ".join(str(run.folder) for run in (live or runs)[:5])
         raise InputError(f"{len(live) or 'no'} runs are going on there. Name one to follow: {names}")
@@ -75,7 +76,7 @@ def _show_run(found: "RunStatus") -> None:
             console.print(f"\nThe trials of {found.record.name}:\n")
     if (record := found.record) is not None:
         for trial in record.trials:
-            if found.status == "died" and trial.status == "running":
+            if found.status == "died" and trial.status in LIVE:
                 trial.status = "interrupted"
         console.print(trial_table(record, record.ranking()))
     if found.status == "died":

@@ -1,8 +1,9 @@
 """The sections that mean the same in every style."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError, model_validator
 
 from raysr.config.fields import (
     Auto,
@@ -19,6 +20,9 @@ from raysr.config.fields import (
 )
 from raysr.config.marks import Mark
 from raysr.errors import InputError
+
+_LEAST_MEMORY = 1_000_000  # a smaller number has lost its unit
+_LABEL = r"[a-zA-Z0-9]([a-zA-Z0-9_.-]{0,61}[a-zA-Z0-9])?"  # Ray's rule, and Kubernetes'
 
 
 class PowerWarmup(Section):
@@ -122,8 +126,30 @@ def _check_range(value: Any) -> Any:
     return TypeAdapter(Count).validate_python(value)
 
 
+def _read_memory(value: Any) -> int:
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(value))
+    except ValidationError:
+        size = 0
+    if size < _LEAST_MEMORY:
+        raise InputError(f"'{value}' is no amount of memory for a worker. Write such as 32GB or 30GiB.")
+    return size
+
+
+def _check_labels(labels: Any) -> Any:
+    if not isinstance(labels, dict):
+        return labels
+    texts = {key: str(v).lower() if isinstance(v, bool) else str(v) for key, v in labels.items()}
+    for key, text in texts.items():
+        if not re.fullmatch(rf"({_LABEL}/)?{_LABEL}", str(key)):
+            raise InputError("a label's name has letters, digits, '-', '_' and '.'", key=str(key))
+        if not re.fullmatch(rf"!?({_LABEL}|in\({_LABEL}(, ?{_LABEL})*\))", text):
+            raise InputError('give a label\'s value, or such as "!spot" or "in(east, west)"', key=key)
+    return texts
+
+
 class ResourcesConfig(Section):
-    """The processes, cores and GPUs of one trial."""
+    """The processes, cores and GPUs of one trial, and the nodes that it may use."""
 
     worker_range: Annotated[Count | tuple[Count, Count], BeforeValidator(_check_range)] = Field(
         default=1, alias="workers"
@@ -131,15 +157,24 @@ class ResourcesConfig(Section):
     """Processes that train together, with DistributedDataParallel. With a range, such as `[1, 8]`, a trial
     grows and shrinks with the room that there is."""
     cpus_per_worker: Annotated[Positive | None, Auto] = None
-    """`auto` shares all the cores among the workers of the trials that can run at once."""
+    """`auto` shares the cores among the workers of the trials that can run at once. A GPU worker gets at most
+    its GPUs' share of a node, and a trial stays on as few nodes as it can."""
     gpus_per_worker: Annotated[Annotated[NonNegative, Field(le=1)] | None, Auto] = None
     """`auto` is 1 if the cluster has or can grow any GPU, else 0. A fraction packs trials onto one GPU."""
+    accelerator: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
+    """The kind of GPU, by Ray's name for it, such as `H100` or `A10G`."""
+    memory: Annotated[int, BeforeValidator(_read_memory, int | str)] | None = None
+    """The node's memory that Ray sets aside for each worker, such as `32GB`. It is no limit."""
+    labels: Annotated[dict[str, str], BeforeValidator(_check_labels, dict[str, str | int | bool])] = Field(
+        default_factory=dict
+    )
+    """Only nodes with these of Ray's labels are used. A value can also be `"!spot"` or `"in(a, b)"`."""
     max_restarts: Natural = 3
     """How many times a trial is restarted after a fault, such as a dead worker. A checkpoint resets it."""
     max_stall: Seconds = 600.0
     """How long a trial's workers may make no progress before they are replaced: seconds, or such as `1h`."""
-    max_wait: Seconds = 1800.0
-    """How long to wait for nodes while no trial can run: seconds, or such as `2h`."""
+    max_wait: Seconds | None = None
+    """How long to wait for nodes while no trial can run: seconds, or such as `2h`. Default: no limit."""
 
     @property
     def workers(self) -> int:
@@ -155,7 +190,9 @@ class ResourcesConfig(Section):
         return self.most_workers > self.workers
 
     @model_validator(mode="after")
-    def _check_fraction(self) -> Self:
+    def _check_gpus(self) -> Self:
+        if self.accelerator and self.gpus_per_worker == 0:
+            raise InputError("names a kind of GPU, but `gpus_per_worker` is 0", key="accelerator")
         if self.gpus_per_worker and self.gpus_per_worker < 1 and self.most_workers > 1:
             raise InputError(
                 "a fraction of a GPU needs `workers: 1`, since two workers of a trial cannot share a GPU",

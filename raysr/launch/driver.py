@@ -152,6 +152,9 @@ class Driver:
                         log.warning("%s", unwritten)
                 for listener in self._listeners:
                     listener.trial_reported(trial, report)
+            case ev.ShowStatus():
+                for listener in self._listeners:
+                    listener.status_changed(self.sweep.record)
             case ev.CopyCheckpoints(step, parents):
                 run = RunFolder(self.folder)
                 for name, parent in parents.items():

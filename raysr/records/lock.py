@@ -21,15 +21,30 @@ RENEW_SECONDS = 4.0
 _RENEWALS_MISSED = 5
 _LOCK_WAIT_SECONDS = 0.25  # `is_locked` holds a free lock for an instant
 _CLOCK_SKEW_SECONDS = 40
+_OURS: set[str] = set()
 
 
 @contextmanager
 def locked(folder: StoredPath, on_lost: Callable[[], object]) -> Iterator[None]:
     """A killed command never blocks the next. `on_lost` is called if another takes a remote folder over."""
-    with _lock(folder, on_lost):
+
+    def lose() -> None:
+        _OURS.discard(str(folder))
+        on_lost()
+
+    with _lock(folder, lose):
         _delete_partial_files(folder)
-        yield
+        _OURS.add(str(folder))
+        try:
+            yield
+        finally:
+            _OURS.discard(str(folder))
         _delete_partial_files(folder)  # of workers that were killed meanwhile
+
+
+def is_held_here(folder: StoredPath) -> bool:
+    """Whether this process holds the folder."""
+    return str(folder) in _OURS
 
 
 def _delete_partial_files(folder: StoredPath) -> None:

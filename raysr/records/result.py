@@ -13,7 +13,7 @@ from raysr.errors import InputError
 from raysr.records.exposure import Exposure
 from raysr.records.folder import TRIAL_ID, RunFolder, checkpoint_name, checkpoint_step
 from raysr.records.formats import RECENT, RESULT
-from raysr.records.reports import Ended, Logged, Report, Role, Saved, Scores, Started, Status, Validated
+from raysr.records.reports import LIVE, Ended, Logged, Report, Role, Saved, Scores, Started, Status, Validated
 from raysr.records.scores import ScoreKey, baseline_name, scored_alike
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
@@ -396,7 +396,7 @@ class RunRecord(BaseModel):
         for trial in self.trials:
             if trial.stopped_by_user and trial.status != "failed":
                 trial.status = "stopped"
-            elif trial.status == "running":
+            elif trial.status in LIVE:
                 trial.status = "interrupted"
 
     def conclude(self, *, failed: bool, keep_checkpoints: int | None) -> None:

@@ -12,12 +12,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, dataclass_transform
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from raysr.experiment.load import Experiment
     from raysr.records.reports import Report
     from raysr.records.requests import Request
     from raysr.records.result import TrialRecord
     from raysr.sweep.plan import Params
     from raysr.sweep.resources import Allocation, Capacity
+    from raysr.sweep.sharing import Claim
+    from raysr.sweep.waiting import Node, Shortage
     from raysr.system.heartbeat import Activity
     from raysr.training.loop import Verdict
 
@@ -89,6 +93,12 @@ class Release(Event):
     """The dispatcher has lost the trial to an error, which is no verdict on it."""
 
 
+class GroupPlaced(Event):
+    """A group has its nodes, and its workers are starting."""
+
+    group: int
+
+
 class GroupReady(Event):
     group: int
     nodes: frozenset[str] = frozenset()
@@ -104,8 +114,7 @@ class Draining(Event):
 class GroupEnded(Event):
     group: int
     error: str | None
-    unplaced: bool
-    """It found no room on the cluster in time."""
+    unplaced: bool = False
 
 
 class Reported(Event):
@@ -127,7 +136,20 @@ class Heartbeat(Event):
 class Placement(Event):
     """The answer to `CheckPlacement`."""
 
-    waiting_for_nodes: bool
+    shortage: Shortage | None
+
+
+class Queued(Event):
+    """Before the start, the command begins or ceases to wait for a first node."""
+
+    waiting: bool
+
+
+class OtherClaims(Event):
+    """The answer to `PostClaim`: those of the cluster's other jobs, and its nodes if one waits."""
+
+    claims: Sequence[Claim]
+    nodes: Sequence[Node]
 
 
 class Room(Event):
@@ -165,6 +187,10 @@ class ShowReport(Action):
 
     trial: TrialRecord
     report: Report
+
+
+class ShowStatus(Action):
+    """Tell the listeners that the run or a trial has become queued, or has ceased to be."""
 
 
 class CopyCheckpoints(Action):
@@ -210,7 +236,13 @@ class KillGroup(Action):
 
 
 class CheckPlacement(Action):
-    """Find out whether any group is waiting for nodes."""
+    """Find out why groups have no nodes."""
+
+
+class PostClaim(Action):
+    """Tell the cluster's other jobs what this one holds and waits for."""
+
+    claim: Claim
 
 
 class CheckRoom(Action):
@@ -220,9 +252,9 @@ class CheckRoom(Action):
 
 
 class AskForNodes(Action):
-    """Have the autoscaler make room for this many more workers, in place of the last request."""
+    """Have the autoscaler make room for each of these, in place of the last requests."""
 
-    allocation: Allocation
+    allocations: tuple[Allocation, ...]
 
 
 class RunTrial(Action):

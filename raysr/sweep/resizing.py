@@ -5,6 +5,7 @@ number of workers. Ray Train's own elastic mode takes any number in a range, als
 the batch, and so it is not used.
 """
 
+import itertools
 import logging
 import math
 import statistics
@@ -154,13 +155,17 @@ class Resizer:
     ) -> None:
         self.room = capacity.room
         """How many workers fit now."""
+        self.most = math.inf
+        """How many it may hold while other jobs wait."""
+        self.may_widen = True
+        """False while another job waits, which would take a trial's nodes as it changes its workers."""
         self.sizes: dict[str, TrialSize] = {}
         self._capacity = capacity
         self._resources = resources
         self._emit = emit
         self._limits: dict[str, int] = {}
         """The largest useful count of each trial that has left, and may come back for another round."""
-        self._asked_for = 0
+        self._asked_for: tuple[int, ...] = ()
         self._checked_at = -math.inf
 
     def share(self, upcoming: int) -> int:
@@ -179,7 +184,7 @@ class Resizer:
 
     def set_room(self, room: int, waiting: Iterable[str], upcoming: int) -> None:
         """Fit the trials that wait for workers to the new room, unless theirs are starting and still fit."""
-        lacked, self.room = self._spare() < 0, room
+        lacked, self.room = self._spare() < 0, int(min(room, self.most))
         if lacked or self._spare() < 0:
             sizes = [self.sizes[name] for name in waiting]
             places = self._spare() - self._reserved(upcoming) + sum(size.workers for size in sizes)
@@ -200,25 +205,42 @@ class Resizer:
         back = {name: self.sizes[name].judge_widening(seconds_left[name], costs[name]) for name in costs}
         changes = {name: count for name, count in back.items() if count}
         spare = self._spare() - self._reserved(upcoming)
-        changes = changes or self._widenings(spare, seconds_left, costs)
-        # While groups start, a request for nodes could take the very places that they need.
-        steady = not changes and len(seconds_left) == len(self.sizes)
-        missing = self._capacity.most_room - self.room if steady else 0
-        wished = self._widenings(spare + missing, seconds_left, costs) if missing > 0 else {}
-        self._ask_for_nodes(sum(count - self.sizes[name].workers for name, count in wished.items()))
+        changes = (
+            changes or self._narrowings(seconds_left, costs) or self._widenings(spare, seconds_left, costs)
+        )
+        # While groups start or are asked for, a request for nodes could take the very places that they need.
+        steady = not changes and len(seconds_left) == len(self.sizes) and not self._reserved(upcoming)
+        missing = int(min(self._capacity.most_room, self.most)) - self.room if steady else 0
+        self._ask_for_nodes(self._widenings(spare + missing, seconds_left, costs) if missing > 0 else {})
         return changes
 
-    def _ask_for_nodes(self, workers: int) -> None:
-        if workers != self._asked_for:
-            self._asked_for = workers
-            self._emit(AskForNodes(replace(self._capacity.allocation(self._resources), workers=workers)))
+    def _ask_for_nodes(self, wished: dict[str, int]) -> None:
+        """One request for each widening, since Ray meets a request whole or not at all."""
+        steps: list[int] = []
+        for name, most in wished.items():
+            counts = [count for count in self.sizes[name].counts if self.sizes[name].workers <= count <= most]
+            steps += [wider - narrower for narrower, wider in itertools.pairwise(counts)]
+        if (asked := tuple(sorted(steps))) != self._asked_for:
+            self._asked_for, worker = asked, self._capacity.allocation(self._resources)
+            self._emit(AskForNodes(tuple(replace(worker, workers=workers) for workers in asked)))
+
+    def _narrowings(self, seconds_left: dict[str, float], costs: dict[str, float]) -> dict[str, int]:
+        """Above the sweep's share, the widest trials move down, unless they are about to end anyway."""
+        excess = sum(size.workers for size in self.sizes.values()) - self.most
+        lasting = [name for name in reversed(seconds_left) if seconds_left[name] > _MARGIN * costs[name]]
+        counts = {name: self.sizes[name].workers for name in lasting}
+        while excess > 0 and (wide := [name for name in counts if counts[name] > self.sizes[name].counts[0]]):
+            name = max(wide, key=counts.__getitem__)
+            fewer = largest_fitting(self.sizes[name].counts, counts[name] - 1)
+            counts[name], excess = fewer, excess - (counts[name] - fewer)
+        return {name: count for name, count in counts.items() if count != self.sizes[name].workers}
 
     def _widenings(
         self, spare: int, seconds_left: dict[str, float], costs: dict[str, float]
     ) -> dict[str, int]:
         """Each trial in turn moves up one count, for as long as there are places and that repays the cost."""
         counts = {name: self.sizes[name].workers for name in seconds_left}
-        while spare > 0:
+        while spare > 0 and self.may_widen:
             before = spare
             for name, count in counts.items():
                 size = self.sizes[name]

@@ -13,7 +13,7 @@ from raysr.config.marks import Mark
 from raysr.config.search import SchedulerConfig, TuneConfig
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
-from raysr.records.reports import Ended, Failure, Logged, Notice, Report, Saved, Started, Validated
+from raysr.records.reports import LIVE, Ended, Failure, Logged, Notice, Report, Saved, Started, Validated
 from raysr.records.requests import Request
 from raysr.records.result import Inheritance, RunRecord, TrialRecord, summarise
 from raysr.records.scores import metric_fingerprints
@@ -102,6 +102,8 @@ class Sweep:
         """The active trials that have no workers yet, or no longer."""
         self._running: dict[int, _Trial] = {}
         """The others, by their group."""
+        self._queued: set[str] = set()
+        """Those of the waiting trials for which no workers are even starting."""
         self._watchdogs: dict[int, Watchdog] = {}
         self._paused: list[TrialRecord] = []
         """The trials that have reached the end of a round."""
@@ -110,7 +112,7 @@ class Sweep:
         self._actions: list[ev.Action] = []
         self._emit = self._actions.append
         self._pool = Pool(experiment.config.resources, self._emit)
-        self._stopping = self._over = False
+        self._stopping = self._over = self._lacks_first_node = False
         self._takes_requests = False
         """From when there can be workers, until the dispatcher asks for no more trials."""
         self._now = self._watched_at = 0.0
@@ -147,6 +149,7 @@ class Sweep:
                 log.warning("tune.%s is reached, so the sweep ends", limit)
                 self._stop()
             self._assign_workers()
+            self._mark_queued()
         except Exception as error:  # the other trials must still save
             self._stop(error)
         actions = self._actions[:]
@@ -180,6 +183,8 @@ class Sweep:
                     self._end(self._active[name], Ended("stopped"))
             case ev.Release(name, crashed) if name in self._active:
                 self._release(self._active[name], "interrupt" if crashed else "stop")
+            case ev.GroupPlaced(group):
+                self._pool.mark_placed(group)
             case ev.GroupReady(group):
                 self._pool.mark_ready(group)
             case ev.Draining(group):
@@ -201,19 +206,20 @@ class Sweep:
             case ev.Room(workers):
                 self._pool.room = workers
                 self._resizer.set_room(workers, self._waiting, self._unbegun)
-            case ev.Placement(waiting_for_nodes=True):
-                self._pool.wait_for_nodes(now)
-            case ev.Placement():
-                self._pool.kill_stuck_starts(now)
+            case ev.Placement(shortage):
+                self._pool.wait_for_nodes(shortage)
+            case ev.Queued(waiting):
+                self._lacks_first_node = waiting
+            case ev.OtherClaims():
+                self._pool.heed(event)
+                self._resizer.most, self._resizer.may_widen = self._pool.share, not self._pool.is_contested
             case ev.Start(capacity, early_stopping):
                 self._allocation, self._takes_requests = capacity.allocation, True
                 # A trial waits at a target too, so that its last weights are those that reached it.
                 self._early_stopping = early_stopping or self.tune.target is not None
                 self._resizer = Resizer(capacity, self.experiment.config.resources, self._emit)
-                self._pool.size = capacity.trials
-                self._pool.tick(now)
                 # The workers start while Tune does.
-                for params in itertools.islice(self.remaining.values(), capacity.trials):
+                for params in itertools.islice(self.remaining.values(), self._pool.open(capacity, now)):
                     trial = self.experiment.for_trial(params)
                     workers = largest_fitting(worker_counts(trial), self._resizer.share(len(self.remaining)))
                     self._pool.start(self._allocate(trial, workers))
@@ -234,6 +240,8 @@ class Sweep:
             return None
         # One that was stopped and added again may not have been released yet.
         if self._queue and self._queue[0] in self._active:
+            return None
+        if not self._pool.has_room_beside(len(self._active)):
             return None
         if self._queue and (params := self._choose_values(self._queue[0])) is not None:
             name = self._queue.popleft()
@@ -379,6 +387,25 @@ class Sweep:
         served = 0 if self.tune.scheduler.in_rounds else len(self._running)
         upcoming = len(self._queue) + len(self._paused) + len(self._active) - served
         self._pool.keep_free(0 if self._stopping else upcoming)
+        if not self._stopping:
+            self._pool.ask_for(len(self._queue) + len(self._waiting) + len(self._running))
+
+    def _mark_queued(self) -> None:
+        """A trial is queued while no workers are starting for it, and the run while it has no nodes."""
+        pool, record = self._pool, self.record
+        if record.status not in LIVE:
+            return
+        queued = set(self._waiting) if pool.shortage and not pool.is_starting else set()
+        changed = tuple(name for name in queued ^ self._queued if self.trials[name].status in LIVE)
+        for name in changed:
+            self.trials[name].status = "queued" if name in queued else "running"
+        self._queued, before = queued, record.status
+        record.status = (
+            "queued" if self._lacks_first_node or (pool.shortage and not pool.placed) else "running"
+        )
+        if changed or record.status != before:
+            self._emit(ev.SaveRecord(required=False, trials=changed))
+            self._emit(ev.ShowStatus())
 
     def _take_report(self, trial: _Trial, report: Report, now: float) -> None:
         size = self._resizer.sizes[trial.id]
@@ -597,7 +624,7 @@ class Sweep:
         self._stopping = self._over = True
         self._waiting.clear()
         for trial in self.record.trials:
-            if trial.status == "running":
+            if trial.status in LIVE:
                 self._record(trial, Ended("stopped" if trial.stopped_by_user else "interrupted"))
         self.record.conclude(failed=failed, keep_checkpoints=self.tune.keep_checkpoints)
         self._emit(ev.SaveRecord())

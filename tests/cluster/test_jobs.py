@@ -1,5 +1,6 @@
 """`raysr submit` on a head and two worker nodes, with data and output on S3 and MLflow on PostgreSQL."""
 
+import getpass
 import json
 import secrets
 import shutil
@@ -309,17 +310,6 @@ def test_two_hundred_trials_leave_the_drivers_memory_flat(rig):
     assert [each.info.status for each in runs] == ["FINISHED"] * 201
 
 
-def can_grow_to(rig, count):
-    """What an autoscaler tells the head."""
-    from ray import _raylet
-    from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
-
-    config = ClusterConfig(node_group_configs=[NodeGroupConfig(resources={"CPU": 1}, max_count=count)])
-    key, namespace = _raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, _raylet.GCS_AUTOSCALER_STATE_NAMESPACE
-    client = rig.nodes.cluster.head_node.get_gcs_client()
-    client.internal_kv_put(key.encode(), config.SerializeToString(), True, namespace.encode())
-
-
 def test_a_sweep_outlives_its_laptop_a_stop_and_the_whole_cluster(rig, raysr, tmp_path):
     hold = tmp_path / "hold"
     hold.touch()
@@ -330,10 +320,14 @@ def test_a_sweep_outlives_its_laptop_a_stop_and_the_whole_cluster(rig, raysr, tm
     with Command(rig.project, *submitting(rig, *file), env=rig.env) as laptop:
         laptop.wait_for(hold.with_suffix(".reached").exists)
     assert "in use by another command" in raysr(*submitting(rig, *file), status=2)
-    listing = raysr("jobs", "--address", rig.nodes.address)
-    (job,) = (
-        line.split()[0] for line in listing.splitlines() if " running " in line and line.endswith("tough")
-    )
+
+    def listed():
+        lines = raysr("jobs", "--address", rig.nodes.address).splitlines()
+        return [line for line in lines if "2 worker(s), 2 CPUs" in line and line.endswith("tough")]
+
+    (line,) = wait_until(listed)
+    job, status, owner = line.split()[:3]
+    assert (status, owner) == ("running", getpass.getuser()) and "0/3 trials" in line
     assert "has stopped" in raysr("jobs", "stop", job, "--address", rig.nodes.address)
     assert "Interrupted" in raysr("jobs", "follow", job, "--address", rig.nodes.address, status=143)
     first = result_of(rig, "tough")["trials"][0]
@@ -349,15 +343,9 @@ def test_a_sweep_outlives_its_laptop_a_stop_and_the_whole_cluster(rig, raysr, tm
     assert result_of(rig, "tough")["status"] == "running"
 
     rig.nodes.start(workers=0)
-    can_grow_to(rig, 3)
-    output = raysr(*submitting(rig, *file, "resources.max_wait=15s"), status=1)
-    assert "the check of the run needs room" in output and "within resources.max_wait, 15 s" in output
-    output = raysr(*submitting(rig, *file, "name=unplaced", "resources.max_wait=15s"), status=1)
-    assert "3 of 3 trial(s) have no room" in output and "within resources.max_wait, 15 s" in output
-    with Command(rig.project, *submitting(rig, *file), env=rig.env) as command:
-        command.wait_for(lambda: "waiting for nodes" in command.output)
-        rig.nodes.add()  # one of three: the others' trials must take turns on it
-        assert "t001 continues from step" in command.expect(0)
+    assert "Available are 1 x (0 CPUs, 0 GPUs)" in raysr(*submitting(rig, *file), status=2)
+    rig.nodes.add()  # one for three trials, which take turns on it
+    assert "t001 continues from step" in run(rig.project, *submitting(rig, *file), env=rig.env)
     for trial, rate in (("t001", 1e-3), ("t003", 1e-2)):
         assert_as_undisturbed(rig, f"tough/{trial}", tmp_path / trial, *longer, f"{LR}={rate}")
     assert_complete_in_mlflow(rig, "tough", steps=300)

@@ -50,8 +50,8 @@ class Cluster(Machine):
                     self.jobs[action.trial] = action
                 case ev.SendVerdict(group, verdict):
                     self.told[next(n for n, job in self.jobs.items() if job.group == group)] = verdict
-                case ev.AskForNodes(allocation):
-                    self.asked = allocation.workers
+                case ev.AskForNodes(allocations):
+                    self.asked = sum(each.workers for each in allocations)
                 case ev.CheckRoom():
                     self.send(ev.Room(self.room))
         return actions

@@ -13,6 +13,7 @@ from raysr.sweep.resources import Allocation, Capacity
 from raysr.sweep.schedulers import TrialResults
 from raysr.sweep.search import NoMoreProposals, Proposer
 from raysr.sweep.state import Sweep
+from raysr.sweep.waiting import Shortage
 from raysr.system.heartbeat import Activity
 from tests.harness import experiment_from
 from tests.sweeps.parts import CLIMB, LR, rates
@@ -20,17 +21,20 @@ from tests.sweeps.parts import CLIMB, LR, rates
 STARTED = Started(0, 16, 1, {}, "CPU", "fp32", "contiguous", 1, {}, {"images": "these"})
 SCORED = Validated(4, {"grey/psnr": 20.0})
 SAVED = Saved(4, {}, {}, SCORED, SCORED, {}, 0)
+NO_ROOM = ev.Placement(Shortage(Allocation(1, 1, 0), "the nodes that fit are in use"))
 
 
 class Machine:
     """A sweep of three trials, of which `at_once` have been handed to Tune and have begun."""
 
-    def __init__(self, folder, *overrides, at_once=1, record=None):
+    def __init__(self, folder, *overrides, at_once=1, record=None, shared=False):
         experiment = experiment_from(folder, CLIMB | {"tune": {"space": rates(0.01, 0.02, 0.03)}}, *overrides)
         plan, self.now = plan_trials(experiment, sweep=True), 0
         self.sweep = Sweep(experiment, record or new_record(experiment, "sweep", plan), plan)
-        self.send(ev.Start(Capacity(at_once, lambda asked: Allocation(asked.workers, 1, 0)), True))
-        for _ in range(at_once):
+        self.send(
+            ev.Start(Capacity(at_once, lambda asked: Allocation(asked.workers, 1, 0), shared=shared), True)
+        )
+        for _ in range(1 if shared else at_once):
             self.begin_next()
 
     def send(self, *events):
@@ -117,9 +121,9 @@ def test_a_trial_that_tune_loses_in_mid_round_runs_again_before_the_round_is_jud
 
 def test_workers_that_cannot_start_end_the_run(tmp_path):
     machine = Machine(tmp_path, "resources.max_restarts=1")
-    machine.send(ev.GroupEnded(0, "no room yet", True), ev.GroupEnded(1, "no torch", False))
+    machine.send(ev.GroupEnded(0, "no torch"))
     assert machine.sweep.error is None
-    machine.send(ev.GroupEnded(2, "no torch", False))
+    machine.send(ev.GroupEnded(1, "no torch"))
     assert str(machine.sweep.error) == "the workers could not start: no torch"
 
 
@@ -127,11 +131,11 @@ def test_workers_that_cannot_start_end_the_run(tmp_path):
 def test_the_wait_for_nodes_is_bounded_only_while_nothing_runs(tmp_path, caplog, one_runs):
     machine = Machine(tmp_path, "resources.max_wait=60", at_once=2)
     machine.send(*[ev.GroupReady(0)] * one_runs)
-    assert len(of(ev.CheckPlacement, machine.wait(60))) == 6
-    machine.send(ev.Placement(waiting_for_nodes=True))
+    assert len(of(ev.CheckPlacement, machine.wait(60))) == 12
+    machine.send(NO_ROOM)
     assert machine.sweep.error is None and f"{2 - one_runs} of 2 trial(s) have no room" in caplog.text
     machine.wait(1)
-    machine.send(ev.Placement(waiting_for_nodes=True))
+    machine.send(NO_ROOM)
     assert ("within resources.max_wait, 60 s" in str(machine.sweep.error)) != one_runs
 
 
@@ -237,5 +241,40 @@ def test_an_interrupt_ends_a_stalled_trial_without_a_restart(tmp_path):
 
 def test_workers_that_have_their_nodes_and_never_start_are_replaced(tmp_path):
     machine = Machine(tmp_path)
-    assert not of(ev.KillGroup, machine.wait(601, ev.Placement(waiting_for_nodes=False)))
-    assert of(ev.KillGroup, machine.wait(5, ev.Placement(waiting_for_nodes=False))) == [ev.KillGroup(0)]
+    assert not of(ev.KillGroup, machine.wait(1000, NO_ROOM))
+    machine.send(ev.GroupPlaced(0))
+    assert not of(ev.KillGroup, machine.wait(600))
+    assert of(ev.KillGroup, machine.wait(5)) == [ev.KillGroup(0)]
+
+
+def test_a_trial_that_has_lost_its_node_is_queued_for_another_whatever_ray_says(tmp_path):
+    machine = Machine(tmp_path)
+    machine.send(ev.GroupReady(0), ev.Reported(0, STARTED), ev.GroupEnded(0, "its node died"))
+    machine.wait(600, ev.Placement(Shortage(Allocation(1, 1, 0), "no node type", hopeless=True)))
+    assert (machine.sweep.error, machine.sweep.record.status, machine.statuses) == (
+        None,
+        "queued",
+        ["queued"],
+    )
+    assert ev.ShowStatus() in machine.send(ev.GroupPlaced(1))
+    assert (machine.sweep.record.status, machine.statuses) == ("running", ["running"])
+
+
+def test_a_queued_run_that_is_stopped_or_killed_counts_as_interrupted(tmp_path):
+    machine = Machine(tmp_path)
+    machine.wait(10, NO_ROOM)
+    killed = machine.sweep.record.model_copy(deep=True)
+    machine.send(ev.Stop(), ev.End(failed=False))
+    assert (killed.status, machine.sweep.record.status) == ("queued", "interrupted")
+    experiment = machine.sweep.experiment
+    Sweep(experiment, killed, plan_trials(experiment, sweep=True))
+    assert machine.statuses == [killed.trials[0].status] == ["interrupted"]
+
+
+def test_idle_workers_of_another_size_make_way_for_a_trial_that_waits(tmp_path):
+    sizes = ("train.batch_size=2", "tune.space={resources.workers: {grid: [2, 1]}}")
+    machine = Machine(tmp_path, *sizes, at_once=2, shared=True)
+    machine.send(ev.GroupReady(1))
+    assert machine.statuses == ["running"] and machine.send(ev.TrialWanted()) == []
+    actions = machine.wait(20, ev.Placement(Shortage(Allocation(2, 1, 0), "in use")))
+    assert of(ev.RetireGroup, actions) == [ev.RetireGroup(1)]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import psutil
 import torch
 
 from raysr.config.sections import ResourcesConfig
@@ -17,13 +18,14 @@ from raysr.launch.command import Command, Errand, T
 from raysr.launch.driver import Driver
 from raysr.records.reports import Ended
 from raysr.sweep import events as ev
-from raysr.sweep.resources import Allocation, Capacity
+from raysr.sweep.resources import Allocation, Capacity, NodeGroup
 from raysr.system.cores import usable_cores
 from raysr.system.gpus import why_no_gpu
 from raysr.training.device.precision import restoring_settings
 from raysr.training.device.world import World
 from raysr.training.past_rehearsals import PastRehearsals
 from raysr.training.trial import describe_failure, run_trial
+from raysr.views.wording import format_bytes
 
 log = logging.getLogger(__name__)
 
@@ -137,12 +139,28 @@ def _check_fits(resources: ResourcesConfig) -> None:
         raise InputError(
             f"needs a GPU, but {cause}. Set this to 0 for the CPU.", key="resources.gpus_per_worker"
         )
+    _check_node(resources)
     cores = usable_cores()
     if (resources.cpus_per_worker or 0) > cores:
         raise InputError(
             f"needs {resources.cpus_per_worker:g} CPUs, and {cores} are available. Ask for fewer.",
             key="resources.cpus_per_worker",
         )
+
+
+def _check_node(resources: ResourcesConfig) -> None:
+    """This machine is the only node, and has no labels."""
+    gpu = torch.cuda.get_device_name() if resources.accelerator and torch.cuda.is_available() else "no GPU"
+    total = psutil.virtual_memory().total
+    if resources.accelerator and f"-{resources.accelerator}-" not in f"-{gpu.replace(' ', '-')}-":
+        key, problem = "resources.accelerator", f"this machine has {gpu}"
+    elif (resources.memory or 0) > total:
+        key, problem = "resources.memory", f"this machine has {format_bytes(total)}"
+    elif not NodeGroup(0, 0).has_labels(tuple(resources.labels.items())):
+        key, problem = "resources.labels", "this machine has no labels"
+    else:
+        return
+    raise InputError(f"--local uses no other node, and {problem}. To train here, add {key}=null.", key=key)
 
 
 def _stopper(driver: Driver) -> Stopper | None:

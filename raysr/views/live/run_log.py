@@ -49,6 +49,10 @@ class RunLog(PlainLines):
         if self._file.local is None and time.monotonic() - self._uploaded_at > _UPLOAD_SECONDS:
             self.flush()
 
+    def status_changed(self, run: RunRecord) -> None:
+        super().status_changed(run)
+        self.flush()  # a queued run has no reports, after which the file would be sent
+
     def run_ended(self, run: RunRecord) -> None:
         self.say(f"{run.name}: {run.status}\n{trial_text(run)}")
         try:

@@ -9,24 +9,27 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 import torch
 from ray.exceptions import RayError
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from raysr.config.reader import Document
 from raysr.config.user_code import define_in_main
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.cluster.jobs.environment import is_submitted
-from raysr.launch.backends.cluster.room import usable_nodes
+from raysr.launch.backends.cluster.scouting import Scout
 from raysr.launch.backends.cluster.session import Connection
 from raysr.launch.backends.cluster.worker_pool import pickled_definitions
 from raysr.launch.command import Command, Errand, T
+from raysr.records.queued import shown_as_queued
 from raysr.sweep.plan import Plan
-from raysr.sweep.resources import Allocation, capacity_for, no_room
+from raysr.sweep.resources import Allocation
 from raysr.sweep.schedulers import checked_plan
 from raysr.sweep.watchdog import Watchdog
 from raysr.system.allocator import return_freed_memory
@@ -36,18 +39,18 @@ from raysr.system.notices import forwarding_logs
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 5
-_SECONDS_TO_START = 30  # on a node that has room, importing torch included
 
 
 def run_errand(connection: Connection, command: Command, errand: Errand[T], finished: Collection[str]) -> T:
     """On one worker, or in the driver for a run on this machine's CPU."""
     experiment, stop, workers = command.experiment, command.stop, {}
-    gpus = experiment.config.resources.gpus_per_worker
-    on_cpu = gpus == 0 or (gpus is None and not torch.cuda.is_available())
+    resources = experiment.config.resources
+    gpus = resources.gpus_per_worker
+    on_cpu = gpus == 0 or (gpus is None and not resources.accelerator and not torch.cuda.is_available())
     # The driver must not use a GPU, since a process keeps some of its memory for good.
     # Several stages need Ray on a CPU too, which tells whether each one's workers fit.
     if connection.is_embedded and on_cpu and len(experiment.stages) == 1:
-        with _ending_a_stall(experiment.config.resources.max_stall):
+        with _ending_a_stall(resources.max_stall):
             outcome = errand(experiment, lambda _: torch.device("cpu"))
         return_freed_memory()  # or the driver would hold a step's activations for the whole run
         return outcome
@@ -56,14 +59,29 @@ def run_errand(connection: Connection, command: Command, errand: Errand[T], fini
         connection.ready(),
         stop.catching_signals(patient=False),  # starting Ray has replaced the handler of SIGTERM
     ):
+        scout = Scout(
+            experiment.name,
+            resources.max_wait,
+            stop,
+            connection.is_embedded,
+            checking=True,
+            progress="checking",
+            queued=partial(shown_as_queued, experiment.run_folder),
+        )
         for name, stage in experiment.experiments.items():
             if name not in finished:
                 with experiment.naming_stage(name), stage.locating_errors():
                     plan = checked_plan(stage, sweep=command.sweep)
-                    workers[stage.name] = _worker_for(stage, plan, embedded=connection.is_embedded)
+                    workers[stage.name] = _worker_for(stage, plan, scout)
         devices = {name: torch.device("cuda:0" if each.gpus else "cpu") for name, each in workers.items()}
         largest = max(workers.values(), key=lambda worker: (worker.gpus, worker.cpus))
-        return _run_on(largest, experiment, lambda whole: errand(whole, lambda stage: devices[stage.name]))
+        with experiment.locating_errors():
+            return _run_on(
+                replace(largest, workers=1),
+                scout,
+                experiment,
+                lambda whole: errand(whole, lambda stage: devices[stage.name]),
+            )
 
 
 class _Stalled(BaseException):
@@ -102,26 +120,39 @@ def _ending_a_stall(max_stall: float) -> Iterator[None]:
         signal.signal(signal.SIGUSR2, before)
 
 
-def _worker_for(stage: Experiment, plan: Plan, *, embedded: bool) -> Allocation:
-    """What a worker of the first trial has. It also refuses a run whose workers could never fit."""
-    capacity = capacity_for(stage, plan, len(plan), usable_nodes(stage, embedded=embedded))
+def _worker_for(stage: Experiment, plan: Plan, scout: Scout) -> Allocation:
+    """What a worker of the first trial has."""
+    capacity = scout.capacity(stage, plan, len(plan))
     return capacity.allocation(stage.for_trial(next(iter(plan.values()))).config.resources)
 
 
-def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], T]) -> T:
+def _run_on(worker: Allocation, scout: Scout, experiment: Experiment, errand: Callable[[Any], T]) -> T:
     resources = experiment.config.resources
     job = (experiment.document, experiment.folder, pickled_definitions(experiment), errand, worker.cpus)
-    asked = {"num_cpus": worker.cpus, "num_gpus": worker.gpus}
-    asked |= {"max_restarts": resources.max_restarts, "max_task_retries": resources.max_restarts}
-    actor: Any = ray.remote(_Runner).options(max_concurrency=2, **asked).remote()
-    try:
-        _wait_for_room(actor, worker, resources.max_wait)
-        outcome: T | Exception
-        notes, outcome = _watched(actor, actor.run.remote(*job), resources.max_stall)
-    except RayError as failure:
-        raise RunError(f"the worker that checks the run failed: {failure}") from None
-    finally:
-        ray.kill(actor)
+    with scout.holding(worker) as place:
+        actor: Any = (
+            ray.remote(_Runner)
+            .options(
+                num_cpus=worker.cpus,
+                num_gpus=worker.gpus,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(place.placement_group),
+                max_concurrency=2,
+                max_restarts=resources.max_restarts,
+                max_task_retries=resources.max_restarts,
+            )
+            .remote()
+        )
+        try:
+            ready = actor.ready.remote()
+            while not ray.wait([ready], timeout=_SECONDS_BETWEEN_LOOKS)[0]:
+                scout.keep_claim(worker)
+            outcome: T | Exception
+            running = actor.run.remote(*job)
+            notes, outcome = _watched(actor, running, resources.max_stall, lambda: scout.keep_claim(worker))
+        except RayError as failure:
+            raise RunError(f"the worker that checks the run failed: {failure}") from None
+        finally:
+            ray.kill(actor)
     for note in notes:
         log.warning("%s", note)
     if isinstance(outcome, Exception):
@@ -129,19 +160,11 @@ def _run_on(worker: Allocation, experiment: Experiment, errand: Callable[[Any], 
     return outcome
 
 
-def _wait_for_room(actor: Any, worker: Allocation, max_wait: float) -> None:
-    need, ready = replace(worker, workers=1), actor.ready.remote()
-    if ray.wait([ready], timeout=min(max_wait, _SECONDS_TO_START))[0]:
-        return
-    log.warning("waiting for nodes: the check of the run needs room for %s", need)
-    if not ray.wait([ready], timeout=max(max_wait - _SECONDS_TO_START, 0))[0]:
-        raise no_room(need, max_wait)
-
-
-def _watched(actor: Any, outcome: Any, max_stall: float) -> Any:
+def _watched(actor: Any, outcome: Any, max_stall: float, meanwhile: Callable[[], None]) -> Any:
     watchdog, seconds = Watchdog(1, max_stall), min(max_stall / 4, _SECONDS_BETWEEN_LOOKS)
     look = actor.look.remote()
     while not ray.wait([outcome], timeout=seconds)[0]:
+        meanwhile()
         if ray.wait([look], timeout=0)[0]:
             watchdog.hear(0, ray.get(look))
             look = actor.look.remote()
@@ -151,7 +174,7 @@ def _watched(actor: Any, outcome: Any, max_stall: float) -> Any:
 
 
 class _Runner:
-    """An actor, so that waiting for a node can be told from working, and working from hanging."""
+    """An actor, so that starting can be told from working, and working from hanging."""
 
     _watch: ThreadWatch | None = None
 

@@ -5,7 +5,7 @@ This module is imported by small helper processes, so it must not import torch.
 
 import socket
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,7 +15,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysr.errors import InputError, RunError
 from raysr.storage.paths import StoredPath
-from raysr.sweep.resources import Allocation
 
 _MARKER = ".marker"
 _ANSWER_SECONDS = 120
@@ -33,17 +32,14 @@ def marked(folder: StoredPath) -> Iterator[bytes]:
             (folder / _MARKER).delete()
 
 
-def survey_nodes(folder: StoredPath, marker: bytes, paths: Mapping[str, str], worker: Allocation) -> None:
-    """Raise what `what_this_node_lacks` finds on any node that has room for a worker."""
+def survey_nodes(folder: StoredPath, marker: bytes, paths: Mapping[str, str], nodes: Iterable[str]) -> None:
+    """Raise what `what_this_node_lacks` finds on any of the nodes with these ids."""
     check = ray.remote(num_cpus=0, max_retries=0)(what_this_node_lacks)
     asked = [
-        check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+        check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
             folder, marker, paths
         )
-        for node in ray.nodes()
-        if node["Alive"]
-        and node["Resources"].get("CPU", 0) >= worker.cpus
-        and node["Resources"].get("GPU", 0) >= worker.gpus
+        for node in nodes
     ]
     # A node that is lost or slow, or joins later, is checked by the workers that start on it.
     answered, _ = ray.wait(asked, num_returns=len(asked), timeout=_ANSWER_SECONDS) if asked else ([], [])

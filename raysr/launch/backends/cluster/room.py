@@ -1,82 +1,72 @@
-"""How many workers a cluster has room for now, and asking its autoscaler for more."""
+"""Asking a cluster for room, and how much of it there is."""
 
-import logging
-import os
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
+import statistics
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import ray
-from ray.util.placement_group import PlacementGroup
 
-from raysr.errors import InputError
-from raysr.experiment.load import Experiment
-from raysr.launch.backends.cluster import ray_internals
-from raysr.sweep.resources import Allocation, NodeGroup, places
-from raysr.system.gpus import why_no_gpu
-
-log = logging.getLogger(__name__)
-
-_UNLIMITED_NODES = 10_000
+from raysr.launch.backends.cluster.nodes import cluster_state
+from raysr.sweep.resources import Allocation, places
+from raysr.sweep.waiting import Shortage, explain
 
 
-def _node(resources: Mapping[str, float], count: int = 1) -> NodeGroup:
-    return NodeGroup(resources.get("CPU", 0), resources.get("GPU", 0), count)
+class Request:
+    """A placement group for a trial's workers, on as few nodes as Ray finds.
+
+    While it is pending, the autoscaler starts nodes for it. It ends with the driver, whereas a call of
+    `request_resources` would keep nodes up, and replace that of another job.
+    """
+
+    def __init__(self, allocation: Allocation) -> None:
+        self.allocation = allocation
+        selectors: Any = [dict(allocation.labels)] * allocation.workers if allocation.labels else None
+        self.placement_group = ray.util.placement_group(
+            [allocation.bundle] * allocation.workers,
+            strategy="PACK",
+            bundle_label_selector=selectors,
+        )
+
+    def is_placed(self) -> bool:
+        return bool(ray.util.placement_group_table(self.placement_group)["state"] == "CREATED")
+
+    def withdraw(self) -> None:
+        ray.util.remove_placement_group(self.placement_group)
 
 
-def _present_nodes() -> list[NodeGroup]:
-    return [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-
-
-def _node_groups() -> list[NodeGroup]:
-    """What the cluster can grow to if it has an autoscaler, else what it has."""
-    return [
-        _node(each.resources, each.max_count if each.max_count >= 0 else _UNLIMITED_NODES)
-        for each in ray_internals.autoscaler_node_types()
-    ] or _present_nodes()
-
-
-def usable_nodes(experiment: Experiment, *, embedded: bool) -> list[NodeGroup]:
-    """Without the GPUs that Ray counts and torch cannot use, where this machine is the whole cluster."""
-    nodes, asked = _node_groups(), experiment.config.resources.gpus_per_worker
-    if asked == 0 or not any(node.gpus for node in nodes) or not (embedded or _sees_all_gpus(nodes)):
-        return nodes
-    if (cause := why_no_gpu()) is None:
-        return nodes
-    if asked:
-        raise InputError(f"needs a GPU, but {cause}. Set this to 0 for the CPU.", "resources.gpus_per_worker")
-    log.warning(f"Training on the CPU, although Ray counts a GPU: {cause}.")
-    return [replace(node, gpus=0) for node in nodes]
-
-
-def _sees_all_gpus(nodes: list[NodeGroup]) -> bool:
-    """Whether this process is on the cluster's only node, and no GPU is hidden from it."""
-    alive = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
-    alone = alive == [ray.get_runtime_context().get_node_id()] and sum(node.count for node in nodes) == 1
-    return alone and "CUDA_VISIBLE_DEVICES" not in os.environ
+def shortage_of(pending: Collection[Request]) -> Shortage | None:
+    """Why these have no nodes. Of several sizes, one that can never be placed comes first."""
+    cluster = cluster_state()
+    refusals: dict[Allocation, list[str | None]] = {}
+    for request in pending:
+        refusal = cluster.refusals.get(request.placement_group.id.hex())
+        refusals.setdefault(request.allocation, []).append(refusal)
+    # Ray refuses all the requests beyond those that the cluster can grow to.
+    found = [explain(need, cluster, texts[0] if all(texts) else None) for need, texts in refusals.items()]
+    return max(found, key=lambda shortage: shortage.hopeless, default=None)
 
 
 class ClusterRoom:
-    """The room that other jobs leave to this one."""
+    """The room that other jobs leave to trials with a range of workers, and their requests for more."""
 
     def __init__(self) -> None:
-        self._left_before: NodeGroup | None = None
-        self._request: PlacementGroup | None = None
+        self._requests: list[Request] = []
+        self._before: tuple[int, int] | None = None
+        """The last answer, and the last reading."""
 
-    def count(self, worker: Allocation) -> int:
-        left = _node(Counter(ray.available_resources()) + ray_internals.resources_held_by_this_job())
-        before, self._left_before = self._left_before or left, left
-        # Ray's count of what is free lags, so another job must be seen twice.
-        left = replace(left, cpus=max(left.cpus, before.cpus), gpus=max(left.gpus, before.gpus))
-        return min(places(nodes, worker.cpus, worker.gpus) for nodes in ([left], _present_nodes()))
+    def count(self, worker: Allocation, held: int) -> int:
+        """How many such workers fit, with the `held` ones that this job has."""
+        nodes = cluster_state().nodes
+        held += sum(request.allocation.workers for request in self._requests if request.is_placed())
+        reading = held + places((node.free for node in nodes), worker)
+        # Ray's count of what is free lags, so a change must be seen twice.
+        answer = statistics.median_low([*(self._before or ()), reading])
+        answer = min(answer, places((node.whole for node in nodes), worker))
+        self._before = answer, reading
+        return answer
 
-    def ask_for(self, allocation: Allocation) -> None:
-        """A placement group asks, since it ends with the driver. `request_resources` would keep nodes up."""
-        self.withdraw()
-        if allocation.workers:
-            self._request = ray.util.placement_group([allocation.bundle] * allocation.workers)
-
-    def withdraw(self) -> None:
-        if self._request is not None:
-            ray.util.remove_placement_group(self._request)
-        self._request = None
+    def ask_for(self, allocations: Sequence[Allocation]) -> None:
+        """In place of the last requests."""
+        for request in self._requests:
+            request.withdraw()
+        self._requests = [Request(allocation) for allocation in allocations]

@@ -5,25 +5,31 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from functools import partial
 
-import ray
 from ray import cloudpickle
 
 from raysr.config.parts import paths_in
 from raysr.config.user_code import definitions_in_main
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
+from raysr.launch.backends.cluster.draining import DrainWatch
+from raysr.launch.backends.cluster.jobs import board
 from raysr.launch.backends.cluster.messages import Job
 from raysr.launch.backends.cluster.node_checks import marked, survey_nodes
+from raysr.launch.backends.cluster.nodes import cluster_state, present_nodes
+from raysr.launch.backends.cluster.placing import Placer
 from raysr.launch.backends.cluster.queues import DRIVER, MessageQueues
-from raysr.launch.backends.cluster.room import ClusterRoom, usable_nodes
+from raysr.launch.backends.cluster.room import ClusterRoom, Request
+from raysr.launch.backends.cluster.scouting import Scout
 from raysr.launch.backends.cluster.worker_group import WorkerGroup
 from raysr.launch.driver import Driver
 from raysr.sweep import events as ev
 from raysr.sweep.plan import representative_trials
-from raysr.sweep.resources import Capacity, capacity_for, places
+from raysr.sweep.resources import Capacity
+from raysr.sweep.sharing import Claim
 from raysr.sweep.state import Sweep
+from raysr.views.status import progress_of
 
 _POLL_SECONDS = 0.5  # to notice a signal. Each poll takes a core from training for a moment
 _EXIT_SECONDS = 3
@@ -59,6 +65,7 @@ class WorkerPool:
         self._definitions = pickled_definitions(driver.sweep.experiment)
         pickled(driver.options, names=driver.options.run.callbacks)  # refused before any worker starts
         self._groups: dict[int, WorkerGroup] = {}
+        self._placer = Placer(self._start_workers, lambda error: driver.send(ev.Stop(error)))
         self._room = ClusterRoom()
         self._ready: set[int] = set()
         self._closing = self._closed = False
@@ -66,8 +73,9 @@ class WorkerPool:
     def perform(self, action: ev.Action) -> ev.Event | None:
         match action:
             case ev.StartGroup(group, allocation):
-                placed = ray.util.placement_group([allocation.bundle] * allocation.workers)
-                self._groups[group] = WorkerGroup(group, allocation, placed, self.queues, self._scratch)
+                self._placer.ask(group, allocation)
+            case ev.RetireGroup(group) | ev.KillGroup(group) if self._placer.withdraw(group):
+                pass
             case ev.RetireGroup(group):
                 self._groups[group].retire()
             case ev.KillGroup(group):
@@ -77,13 +85,27 @@ class WorkerPool:
             case ev.SendVerdict(group, verdict):
                 self._groups[group].tell(verdict)
             case ev.CheckRoom(worker):
-                return ev.Room(self._room.count(worker))
-            case ev.AskForNodes(allocation):
-                self._room.ask_for(allocation)
+                held = sum(each.allocation.workers for each in list(self._groups.values()))
+                return ev.Room(self._room.count(worker, held))
+            case ev.AskForNodes(allocations):
+                self._room.ask_for(allocations)
             case ev.CheckPlacement():
-                states = {group["state"] for group in ray.util.placement_group_table().values()}
-                return ev.Placement(waiting_for_nodes=bool(states & {"PENDING", "RESCHEDULING"}))
+                return ev.Placement(self._placer.shortage())
+            case ev.PostClaim(claim):
+                return self._post(claim)
         return None
+
+    def _start_workers(self, group: int, place: Request) -> None:
+        self.queues.put(DRIVER, ev.GroupPlaced(group))
+        self._groups[group] = WorkerGroup(
+            group, place.allocation, place.placement_group, self.queues, self._scratch
+        )
+
+    def _post(self, claim: Claim) -> ev.OtherClaims:
+        record = self._driver.sweep.record
+        board.post(record.name, progress_of(record), claim)
+        others = board.others()
+        return ev.OtherClaims(others, cluster_state().nodes if any(each.waiting for each in others) else ())
 
     def _job(self, order: ev.RunTrial) -> Job:
         return Job(
@@ -118,10 +140,13 @@ class WorkerPool:
                     self._wait_for_exits()
             finally:
                 self._closed = True
+                self._placer.close()
                 for group in list(self._groups.values()):
                     group.abandon(0)
                     group.kill()
-                self._room.withdraw()
+                self._room.ask_for(())
+                if self.capacity.shared:
+                    board.leave(self._driver.sweep.record.name, progress_of(self._driver.sweep.record))
 
     def _wait_for_exits(self) -> None:
         deadline = time.monotonic() + _EXIT_SECONDS
@@ -129,9 +154,11 @@ class WorkerPool:
             self._groups[number].abandon(max(0, deadline - time.monotonic()))
 
     def _receive(self) -> None:
+        drains = DrainWatch()
         while not (self._closing and self._driver.sweep.idle):
             try:
                 events = self.queues.take(DRIVER, _POLL_SECONDS)
+                events += drains.look(events)
             except Exception as error:  # Ray itself is gone, which Tune notices too
                 return self._driver.send(ev.Stop(None if self._closed else error))
             self._driver.send(*events, ev.Tick())
@@ -145,7 +172,15 @@ class WorkerPool:
 def open_pool(driver: Driver, *, embedded: bool) -> Iterator[WorkerPool]:
     """A pool that is serving, on nodes that have been checked. Meanwhile a signal lets the trials save."""
     sweep = driver.sweep
-    capacity = _capacity(sweep, embedded=embedded)
+    scout = Scout(
+        sweep.record.name,
+        sweep.experiment.config.resources.max_wait,
+        driver.stop,
+        embedded,
+        progress=progress_of(sweep.record),
+        queued=partial(_queued, driver),
+    )
+    capacity = scout.capacity(sweep.experiment, sweep.remaining, sweep.record.planned_trials)
     with (
         tempfile.TemporaryDirectory(prefix="raysr-", ignore_cleanup_errors=True) as scratch,
         marked(driver.folder) as marker,
@@ -158,16 +193,11 @@ def open_pool(driver: Driver, *, embedded: bool) -> Iterator[WorkerPool]:
             yield pool
 
 
-def _capacity(sweep: Sweep, *, embedded: bool) -> Capacity:
-    resources = sweep.experiment.config.resources
-    nodes = usable_nodes(sweep.experiment, embedded=embedded)
-    capacity = capacity_for(sweep.experiment, sweep.remaining, sweep.record.planned_trials, nodes)
-    if not resources.is_range:
-        return capacity
-    worker = capacity.allocation(resources)
-    return replace(
-        capacity, room=ClusterRoom().count(worker), most_room=places(nodes, worker.cpus, worker.gpus)
-    )
+@contextmanager
+def _queued(driver: Driver) -> Iterator[None]:
+    driver.send(ev.Queued(True))
+    yield
+    driver.send(ev.Queued(False))
 
 
 def _check_nodes(sweep: Sweep, marker: bytes, capacity: Capacity) -> None:
@@ -175,4 +205,6 @@ def _check_nodes(sweep: Sweep, marker: bytes, capacity: Capacity) -> None:
         sweep.experiment.for_trial(params) for params in representative_trials(sweep.remaining).values()
     ]
     paths = {path: key for trial in trials for key, path in paths_in(trial.config)}
-    survey_nodes(sweep.experiment.run_folder, marker, paths, capacity.allocation(trials[0].config.resources))
+    worker = capacity.allocation(trials[0].config.resources)
+    suitable = [name for name, node in present_nodes().items() if node.places(worker)]
+    survey_nodes(sweep.experiment.run_folder, marker, paths, suitable)

@@ -8,18 +8,21 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import requests
+from pydantic import ValidationError
 from ray.exceptions import AuthenticationError
 
 from raysr.errors import InputError, RunError
 from raysr.launch.backends.cluster import ray_internals
 from raysr.launch.backends.cluster.jobs import environment
+from raysr.launch.backends.cluster.jobs.posting import Posting, file_name, user_name
 from raysr.launch.backends.cluster.session import find_token
 from raysr.redaction import redact
 from raysr.system.variables import temporary_variables
@@ -33,6 +36,9 @@ _SECONDS_TO_SAVE = 600
 _SILENCE_SECONDS = 600  # reconnect after this, since a connection lost during sleep gives no error
 _RECONNECT_SECONDS = 60
 _NAME_KEY = "raysr"
+_OWNER_KEY = "raysr-owner"
+_ENDED_JOBS_ASKED = 20
+_REQUESTS_AT_ONCE = 4  # the dashboard refuses many more
 _TOKEN_ADVICE = (
     "Run `ray get-auth-token` on the head, and put it in RAY_AUTH_TOKEN or ~/.ray/auth_token here."
 )
@@ -45,12 +51,18 @@ class JobState:
     id: str
     name: str
     status: str
-    """`pending`, `running`, `succeeded`, `failed` or `stopped`."""
+    """`pending`, `queued`, `running`, `succeeded`, `failed` or `stopped`."""
     started: float | None
     exit_status: int | None
     """The exit status of the job's command; None while it runs."""
     fault: str | None
     """Why the job failed, if its command could not start or was killed."""
+    owner: str = ""
+    progress: str = ""
+    holds: str = ""
+    waits_for: str = ""
+    waited: float = 0
+    """In seconds."""
 
 
 class JobClient:
@@ -70,8 +82,8 @@ class JobClient:
         for name in ("ray.dashboard", "ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk"):
             logging.getLogger(name).setLevel(logging.ERROR)  # only now, since importing them sets a level
 
-    def _get(self, route: str) -> requests.Response:
-        return requests.get(self.address + route, headers=self._headers, timeout=_TIMEOUT)
+    def _get(self, route: str, **query: str) -> requests.Response:
+        return requests.get(self.address + route, query, headers=self._headers, timeout=_TIMEOUT)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -117,24 +129,45 @@ class JobClient:
                 entrypoint=f'exec "${{{environment.PYTHON_VARIABLE}:-python}}" -m raysr.cli.job',
                 submission_id=f"raysr-{uuid.uuid4().hex[:8]}",
                 runtime_env=ray_internals.with_setup_hook(settings, f"{environment.__name__}.enter"),
-                metadata={_NAME_KEY: name},
+                metadata={_NAME_KEY: name, _OWNER_KEY: user_name()},
             )
 
     def all(self) -> list[JobState]:
-        """raysr's jobs, oldest first."""
-        with self._explaining():
-            jobs = [job for job in self._client.list_jobs() if job.submission_id]
-        ours = [_state(job) for job in jobs if _NAME_KEY in (job.metadata or {})]
-        return sorted(ours, key=lambda job: job.started or 0)
+        """raysr's jobs, oldest first. Those that were not submitted by raysr are listed while they run."""
+        with self._explaining(), ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            jobs = sorted(self._client.list_jobs(), key=lambda job: job.start_time or 0)
+            ended = [job for job in jobs if job.status.is_terminal() and _is_ours(job)]
+            asked = [job for job in jobs if not job.status.is_terminal()] + ended[-_ENDED_JOBS_ASKED:]
+            postings = dict(zip(map(_id_of, asked), threads.map(self._posting, asked), strict=True))
+        listed = ((job, postings.get(_id_of(job))) for job in jobs)
+        return [_with_posting(_state(job), posting) for job, posting in listed if posting or _is_ours(job)]
+
+    def _posting(self, job: Any) -> Posting | None:
+        """None for a job that has not asked for workers yet, or is not raysr's."""
+        if job.driver_info is None:
+            return None
+        node = (
+            {"node_id": job.driver_node_id}
+            if job.driver_node_id
+            else {"node_ip": job.driver_info.node_ip_address}
+        )
+        answer = self._get(ray_internals.LOG_FILE_ROUTE, filename=file_name(job.driver_info.id), **node)
+        try:
+            return Posting.model_validate_json(answer.content) if answer.ok else None
+        except ValidationError:  # it is of a version of raysr that this one cannot read
+            return None
 
     def state(self, job_id: str) -> JobState:
         with self._explaining():
             try:
-                return _state(self._client.get_job_info(job_id))
+                job = self._client.get_job_info(job_id)
             except RuntimeError as error:
                 if "code 404" not in str(error):
                     raise
-        raise InputError(f"this cluster has no job '{job_id}'. `raysr jobs` lists them.")
+                raise InputError(f"this cluster has no job '{job_id}'. `raysr jobs` lists them.") from None
+        if not job.submission_id:
+            raise InputError(f"{job_id} was not submitted, so only its own terminal can follow or stop it")
+        return _state(job)
 
     def stop(self, job_id: str) -> JobState:
         """Returns once the job has saved and ended."""
@@ -203,6 +236,27 @@ def _state(job: Any) -> JobState:
     if status == "failed" and not (code and code > 0):
         fault = f"it was killed by signal {-code}" if code else redact(job.message or "")
     started = job.start_time / 1000 if job.start_time else None
-    return JobState(
-        job.submission_id, (job.metadata or {}).get(_NAME_KEY, ""), status, started, exit_status, fault
+    name, owner = ((job.metadata or {}).get(key, "") for key in (_NAME_KEY, _OWNER_KEY))
+    return JobState(_id_of(job), name, status, started, exit_status, fault, owner)
+
+
+def _id_of(job: Any) -> str:
+    return str(job.submission_id or job.job_id)
+
+
+def _is_ours(job: Any) -> bool:
+    return bool(job.submission_id) and _NAME_KEY in (job.metadata or {})
+
+
+def _with_posting(job: JobState, posting: Posting | None) -> JobState:
+    if posting is None:
+        return job
+    name = job.name or posting.name
+    progress = posting.progress if posting.name == name else f"{posting.name}: {posting.progress}"  # a stage
+    job = replace(job, name=name, owner=job.owner or posting.owner, progress=progress)
+    if job.exit_status is not None or posting.claim is None:
+        return job
+    status = "queued" if posting.waits_for and not posting.holds else job.status
+    return replace(
+        job, status=status, holds=posting.holds, waits_for=posting.waits_for, waited=posting.claim.waited
     )

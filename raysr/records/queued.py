@@ -1,0 +1,27 @@
+"""Showing a run as queued before its command has opened the record."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from raysr.records.folder import RunFolder
+from raysr.records.lock import is_held_here
+from raysr.storage.paths import StoredPath
+
+
+@contextmanager
+def shown_as_queued(folder: StoredPath) -> Iterator[None]:
+    """A run that is to continue waits for a worker to check its input. Bad input must change nothing, so the
+    record gets its very bytes back. A finished run stays so, since later stages and readers rely on that.
+    """
+    run = RunFolder(folder)
+    before = run.result.read() if is_held_here(folder) and run.has_record else None
+    if before is None or (record := json.loads(before)).get("status") == "finished":
+        yield
+        return
+    run.result.write(json.dumps(record | {"status": "queued"}, indent=1).encode())
+    try:
+        yield
+    finally:
+        if is_held_here(folder):
+            run.result.write(before)

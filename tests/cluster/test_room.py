@@ -1,0 +1,81 @@
+"""What raysr reads from a real Ray about its room, and the choice of nodes on an embedded one."""
+
+import pytest
+import ray
+
+import raysr
+from raysr.launch.backends.cluster import ray_internals
+from raysr.launch.backends.cluster.jobs import board
+from raysr.launch.backends.cluster.jobs.posting import Posting
+from raysr.launch.backends.cluster.nodes import cluster_state, present_nodes
+from raysr.launch.backends.cluster.room import ClusterRoom, Request, shortage_of
+from raysr.sweep.resources import Allocation
+from raysr.sweep.sharing import Claim
+from tests.commands.processes import wait_until
+from tests.harness import experiment_from
+from tests.parts import TINY
+
+pytestmark = [pytest.mark.services, pytest.mark.usefixtures("shared_ray")]
+
+
+def wait_for_free_cpus(count):
+    wait_until(lambda: [node.free.cpus for node in cluster_state().nodes] == [count])
+
+
+def test_the_room_counts_this_jobs_own_places_and_not_what_others_take():
+    cpus = ray.cluster_resources()["CPU"]
+    room, half = ClusterRoom(), Allocation(workers=1, cpus=cpus / 2, gpus=0)
+    wait_for_free_cpus(cpus)
+    room.ask_for([Allocation(workers=3, cpus=cpus / 2, gpus=0), half])
+    try:
+        wait_for_free_cpus(cpus / 2)
+        assert [room.count(half, held=0) for _ in range(2)] == [2, 2]
+        other = Request(half)
+        wait_for_free_cpus(0)
+        assert [room.count(half, held=0) for _ in range(2)] == [2, 1]
+        behind = Request(half)
+        assert not behind.is_placed() and shortage_of([behind]).cause == "the nodes that fit are in use"
+        other.withdraw()
+        wait_until(behind.is_placed)
+        behind.withdraw()
+    finally:
+        room.ask_for([])
+    wait_for_free_cpus(cpus)
+    assert not ray_internals.has_autoscaler()
+
+
+def test_ray_reads_memory_and_labels_as_raysr_does():
+    ((name, node),) = present_nodes().items()
+    for memory, selector in ((1, name), (1, f"!in(a, {name})"), (1, "!a"), (1, "a"), (0.5, name), (2, name)):
+        worker = Allocation(1, 1, 0, int(node.memory * memory * 0.9), labels=(("ray.io/node-id", selector),))
+        request = Request(worker)
+        try:
+            fits = bool(node.places(worker))
+            assert request.placement_group.wait(60 if fits else 1) == fits
+        finally:
+            request.withdraw()
+
+
+def test_a_machine_that_is_not_the_node_asked_for_is_refused(tmp_path):
+    file = experiment_from(tmp_path, TINY, "resources.labels.market=spot")
+    with pytest.raises(raysr.InputError, match=r"resources.labels: .*market=spot.*labels=null"):
+        raysr.run(file)
+
+
+def test_the_claim_of_a_job_that_has_fallen_silent_or_cannot_be_read_counts_for_nothing():
+    claim = Claim(Allocation(2, 1, 1, labels=(("market", "spot"),)), waiting=3, waited=70)
+    live = Posting(name="theirs", owner="someone", progress="", claim=claim)
+    silent = live.model_copy(update={"posted_at": live.posted_at - 3600})
+    for key, text in {
+        "live": live.model_dump_json(),
+        "silent": silent.model_dump_json(),
+        "odd": "{}",
+    }.items():
+        ray_internals.put_shared(key, text.encode())
+    try:
+        board.post("ours", "", claim)
+        assert board.others() == [claim] and "silent" not in ray_internals.all_shared()
+    finally:
+        board.leave("ours", "")
+        for key in ("live", "odd"):
+            ray_internals.delete_shared(key)
