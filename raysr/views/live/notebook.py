@@ -30,6 +30,9 @@ class NotebookTable(Display):
         if due and self._may_rank():
             self._update()
 
+    def status_changed(self, run: RunRecord) -> None:
+        self._update()
+
     def run_ended(self, run: RunRecord) -> None:
         self._update()
         if run.status == "interrupted":

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from raysr.records.listener import Listener
-from raysr.records.reports import Ended, Logged, Report, Started, Validated
+from raysr.records.reports import LIVE, Ended, Logged, Report, Started, Validated
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.records.scores import baseline_name
 from raysr.redaction import printable
@@ -93,6 +93,12 @@ class PlainLines(Display):
     def __init__(self, console: Console) -> None:
         super().__init__(console)
         self._last_line: dict[str, float] = {}
+        self._queued = False
+
+    def status_changed(self, run: RunRecord) -> None:
+        if self._queued != (run.status == "queued"):
+            self._queued = not self._queued
+            self.say(f"{run.name}: {run.status}")
 
     def trial_began(self, trial: TrialRecord, values: dict[str, Any]) -> None:
         names = short_keys(list(trial.params))
@@ -140,16 +146,18 @@ class LiveTable(Display):
         room = max(3, self.console.height - _LINES_AROUND_THE_TABLE)
         if self._may_rank():
             self._ranked = run.ranking()
-        running = run.ranking(trial for trial in run.trials if trial.status == "running")
-        others = (trial for trial in self._ranked if trial.status != "running")
+        running = run.ranking(trial for trial in run.trials if trial.status in LIVE)
+        others = (trial for trial in self._ranked if trial.status not in LIVE)
         chosen = list(itertools.islice(itertools.chain(running, others), room))
-        ended = sum(trial.status not in ("running", "interrupted") for trial in run.included)
+        ended = sum(trial.status not in (*LIVE, "interrupted") for trial in run.included)
         footer = (
             f"{ended} of {run.planned_trials} trials done, {format_seconds(time.monotonic() - self._since)}"
         )
         if run.baseline.get(run.metric) is not None:
             footer += f"; {run.baseline_name} {run.metric} {format_score(run.baseline[run.metric])}"
-        if not self._described:
+        if run.status == "queued":
+            footer += "; queued for nodes"
+        elif not self._described:
             footer += "; starting workers"
         table = trial_table(run, sorted(chosen, key=lambda trial: trial.id), self.seconds_left)
         return Group(table, Text(footer, style="dim"))
