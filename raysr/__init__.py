@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from raysr.errors import RunError as RunError
     from raysr.experiment.load import Experiment as Experiment
     from raysr.experiment.load import load as load
-    from raysr.models.interface import evaluate as evaluate
+    from raysr.inference import evaluate as evaluate
+    from raysr.inference import upscale as upscale
     from raysr.models.interface import export as export
     from raysr.models.interface import load_model as load_model
-    from raysr.models.interface import upscale as upscale
     from raysr.networks.catalog import NetworkConfig as NetworkConfig
     from raysr.result import Result as Result
     from raysr.result import open_run as open_run
@@ -49,13 +49,13 @@ _HOMES = {
     "TensorSignature": "training.interface.saved_model",
     "Trial": "training.interface.callbacks",
     "build_tuner": "api",
-    "evaluate": "models.interface",
+    "evaluate": "inference",
     "export": "models.interface",
     "load": "experiment.load",
     "load_model": "models.interface",
     "open_run": "result",
     "run": "api",
-    "upscale": "models.interface",
+    "upscale": "inference",
 }
 __all__ = list(_HOMES)
 
