@@ -78,7 +78,7 @@ def _table(jobs: "list[JobState]") -> str:
     rows = []
     for job in jobs:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(job.started)) if job.started else ""
-        waits = job.waits_for and f"{job.waits_for}, since {format_seconds(job.waited)}"
+        waits = job.waits_for and f"{job.waits_for}, for {format_seconds(job.waited)}"
         texts = (job.id, job.status, job.owner, started, job.progress, job.holds, waits, job.name)
         rows.append([text or "-" for text in texts])
     return Table(titles, rows, left=len(titles)).as_text()
