@@ -142,7 +142,9 @@ class Experiment:
                 if is_secret(key, value):
                     message = 'a secret is not recorded, so it cannot tell trials apart. Write "${env:NAME}".'
                     raise self.locate(InputError(message, f"tune.space.{key}"))
-                self.for_trial({key: value})
+                if self.for_trial({key: value}).config.test_sets() != self.config.test_sets():
+                    message = "changes `data.test`, which is the same for all trials. Sweep `data.train`."
+                    raise self.locate(InputError(message, f"tune.space.{key}"))
 
     def _check_schedules(self) -> None:
         steps = self.config.train.steps

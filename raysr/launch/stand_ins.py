@@ -88,7 +88,8 @@ def try_stages(whole: Experiment, finished: Winners, try_stage: TryStage, *, swe
 
 def _wanted_later(whole: Experiment, stage: Stage, experiment: Experiment, plan: Plan) -> Plan:
     """The trials whose later selves will be rehearsed."""
-    ours, wanted, following = SweptPoints(experiment.config.tune, experiment.config.seed), {}, {stage.name}
+    ours, following = SweptPoints(experiment.config.tune, experiment.config.seed), {stage.name}
+    wanted: Plan = {}
     for name, later in whole.experiments.items():
         points = SweptPoints(later.config.tune, later.config.seed)
         if whole.stages[name].source in following and points.lie_within(ours):

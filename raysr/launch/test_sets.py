@@ -34,7 +34,7 @@ from raysr.records.card import ModelCard
 from raysr.records.exposure import Exposure
 from raysr.records.folder import TrialFolder
 from raysr.records.reports import Scores
-from raysr.records.result import HeldOutSet, RunRecord, TrialRecord
+from raysr.records.result import HeldOutSet, RunRecord, Summary, TrialRecord
 from raysr.records.scores import ScoreKey
 from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import Params, Plan, representative_trials
@@ -73,10 +73,11 @@ CheckedSets = dict[str, Checked]
 def check_test_sets(command: "Command", sweep: Sweep) -> CheckedSets:
     """Opens each set and holds it against the others. Ahead of any training, it also tries to score it."""
     experiment = command.experiment
-    begun = {trial.id: trial.params for trial in sweep.record.included if trial.status != "failed"}
-    plan = representative_trials(sweep.remaining | begun)
-    if not any(experiment.for_trial(params).config.test_sets() for params in plan.values()):
+    if not experiment.config.test_sets():
         return {}
+    trials = sweep.remaining | {trial.id: trial.params for trial in sweep.record.included}
+    failed = {trial.id for trial in sweep.record.trials if trial.status == "failed"}  # their values may clash
+    plan = representative_trials({name: trials[name] for name in trials if name not in failed} or trials)
     # Stages that were rehearsed ahead have tried their sets then.
     rehearsing = bool(sweep.remaining) and not command.tried
     errand = partial(_check_errand, plan=plan, rehearsing=rehearsing, from_stage=command.starts_from_stage)
@@ -205,7 +206,7 @@ def score_test_sets(command: "Command", driver: Driver, checked: CheckedSets) ->
     if not checked or sweep.error or command.stop:
         return []
     driver.save()  # which also settles the best trial
-    jobs, failures = _jobs(sweep, checked), []
+    jobs, failures = _jobs(sweep, checked), list[str]()
     if jobs:
         log.info("Scoring %d trial(s) on the test set(s) %s.", len(jobs), ", ".join(checked))
     while jobs and not command.stop:
@@ -292,7 +293,7 @@ def _score(
         with validator.explaining_memory():
             scores = validator.evaluate(model.module)
             if name not in described:
-                baseline = dict(validator.baseline())
+                baseline: Summary = {**validator.baseline()}
                 outcome.sets[name] = HeldOutSet(modes=validator.directions, baseline=baseline)
         outcome.scores[name] = scores
         _warn_if_same(name, scores, model.card)

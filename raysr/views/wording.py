@@ -17,13 +17,13 @@ def format_score(value: float | None) -> str:
 
 
 def format_difference(score: float, other: float, mode: Literal["max", "min"]) -> str:
-    """As in `+0.76 worse`. It has as many decimals as the scores, or more where those would all be zero."""
+    """As in `0.76 worse`. It has as many decimals as the scores, or more where those would all be zero."""
     if score == other:
         return "the same"
-    difference = score - other
-    text = f"{difference:+z.{2 if abs(score) >= 10 else 4}f}"
-    word = "better" if (difference > 0) == (mode == "max") else "worse"
-    return f"{text if float(text) else f'{difference:+.1g}'} {word}"
+    size = abs(score - other)
+    text = f"{size:.{2 if abs(score) >= 10 else 4}f}"
+    word = "better" if (score > other) == (mode == "max") else "worse"
+    return f"{text if float(text) else f'{size:.1g}'} {word}"
 
 
 def format_seconds(seconds: float) -> str:

@@ -2,8 +2,10 @@
 
 import csv
 import json
+import re
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,8 +22,9 @@ from tests.stages.files import stored, written
 from tests.styles.burst import parts as burst
 from tests.styles.generative import parts as generative
 from tests.styles.graph import parts as graph
+from tests.styles.metric import layouts
 from tests.styles.metric import parts as metric
-from tests.styles.toy import LINE
+from tests.styles.toy import LINE, Line
 
 SWEEP = {"scheduler": "none", "keep_checkpoints": 0, "space": {"seed": {"grid": [0, 1]}}}
 
@@ -297,9 +300,60 @@ def test_a_runs_tables_mark_a_validation_set_that_is_trained_on(tmp_path, raysr_
 
 @pytest.mark.parametrize(
     ("score", "other", "mode", "words"),
-    [(5.34, 4.58, "min", "+0.7600 worse"), (30.5, 31, "max", "-0.50 worse"), (1, 2, "min", "-1.0000 better")],
+    [(5.34, 4.58, "min", "0.7600 worse"), (30.5, 31, "max", "0.50 worse"), (1, 2, "min", "1.0000 better")],
 )
 def test_a_difference_says_which_way_is_better(score, other, mode, words):
     from raysr.views.wording import format_difference
 
     assert format_difference(score, other, mode) == words
+
+
+class SplitLine(Line):
+    class Config(Line.Config):
+        class Data(raysr.Section):
+            shift: float = 0.0
+
+        data: Data = Data()
+
+    def evaluate(self, step, brief):
+        return {"error": super().evaluate(step, brief)["error"] + self.config.data.shift}
+
+
+def test_an_own_style_with_a_data_section_goes_through_a_paired_ablation(tmp_path, raysr_command):
+    data = {"shift": 1, "test": {"far": {"data.shift": 11}}}
+    keys = {"style": f"{__name__}:SplitLine", "tune": {"seeds": 2}, "stages": {"one": {}, "two": {}}}
+    raysr_command("tune", file_of(tmp_path, LINE, data=data, **keys), "--local")
+    first, second = (
+        stored(tmp_path / f"runs/tiny/{stage}/result.json")["trials"] for stage in keys["stages"]
+    )
+    assert first[0]["score"] != first[1]["score"]
+    for before, after in zip(first, second, strict=True):
+        assert after["initial"]["error"] == pytest.approx(before["score"])
+        assert after["test"] == {"far/error": pytest.approx(after["score"] + 10)}
+
+
+@pytest.mark.parametrize(
+    "recipe", sorted((Path(__file__).parents[2] / "experiments").rglob("*.yml")), ids=lambda file: file.stem
+)
+def test_no_example_validates_on_a_test_split(recipe):
+    for stage in raysr.load(recipe).each_stage:
+        validated = json.dumps(stage.values.get("data", {}).get("val", {}))
+        assert not re.search(r'"split": "test"|Set5|Set14|B100|Urban100|SyntheticBurstVal', validated)
+
+
+@pytest.mark.parametrize("layout", [layouts.as_cub, layouts.as_sop])
+def test_a_published_archive_gives_all_three_sets_despite_its_duplicates(tmp_path, raysr_command, layout):
+    source = tmp_path / "source"
+    metric.write_classes(source / "train", "abcdef")
+    metric.write_classes(source / "test", "uvwxyz", seed=1)
+    for twin in ("train/f", "test/u"):
+        shutil.copy(source / "train/a/0.png", source / twin / "0.png")
+    archive = {"images": str(layout(source, tmp_path / "archive")), "split": "train"}
+    train, val = archive | {"classes": "1-4", "per_class": 2}, {"held_out": archive | {"classes": "5-6"}}
+    values = with_data(metric.TINY, train=train, val=val, test={"final": archive | {"split": "test"}})
+    file = file_of(tmp_path, values)
+    assert "Test: t001, final/recall_at_1" in raysr_command("train", file, "--local").out
+    assert (
+        "with `data.train`"
+        in raysr_command("train", file, "--local", "data.test.final.split=train", status=2).err
+    )

@@ -251,5 +251,11 @@ def test_mistakes_are_named_when_the_file_is_read(tmp_path, values, change, mess
 
 def test_no_difference_is_rounded_to_zero():
     pairs = [(28.4, 28.403), (28.4, 28.4), (30.0, 28.5), (0.31, 0.3125), (0.3, 0.30001)]
-    assert [format_difference(*pair) for pair in pairs] == ["-0.003", "+0.00", "+1.50", "-0.0025", "-1e-05"]
+    assert [format_difference(*pair, "max") for pair in pairs] == [
+        "0.003 worse",
+        "the same",
+        "1.50 better",
+        "0.0025 worse",
+        "1e-05 worse",
+    ]
     assert format_score(-1e-7) == "0.0000"

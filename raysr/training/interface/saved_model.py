@@ -119,7 +119,7 @@ class SavedModel(ABC):
     @classmethod
     def stored_config(cls, config: "StyleConfig") -> dict[str, Any]:
         """The card's `config`. It has no test sets, so that adding one changes no byte of a weights file."""
-        values = config.as_stored(exclude=_LEFT_OUT) | {"output": "."}
+        values: dict[str, Any] = config.as_stored(exclude=_LEFT_OUT) | {"output": "."}
         if config.test_sets() and not config.overrides_for_tests():
             values["data"]["test"] = {}
         elif config.test_sets():
