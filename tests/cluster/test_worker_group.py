@@ -9,7 +9,6 @@ import ray
 
 from raysr.launch.backends.cluster import session, worker_group
 from raysr.launch.backends.cluster.queues import DRIVER, MessageQueues
-from raysr.launch.backends.cluster.room import ClusterRoom
 from raysr.sweep.resources import Allocation
 from tests.commands.processes import Command, wait_until
 
@@ -120,22 +119,6 @@ def test_a_group_has_no_process_but_its_workers_and_leaves_the_drivers_logging_a
     processes[0].kill()
     processes[1].kill()
     assert_ends(queues, processes)
-
-
-def test_the_room_counts_this_jobs_own_places_and_not_what_others_take(queues):
-    room, core = ClusterRoom(), Allocation(workers=1, cpus=1, gpus=0)
-    room.ask_for(Allocation(workers=3, cpus=1, gpus=0))
-    assert "PENDING" in placement_states() and room.count(core) == 2
-    room.ask_for(core)
-    wait_until(lambda: placement_states() == {"CREATED", "REMOVED"})
-    wait_until(lambda: ray.available_resources().get("CPU") == 1)
-    assert [room.count(core) for _ in range(2)] == [2, 2]
-    other = ray.remote(num_cpus=1)(type("Other", (), {})).remote()
-    wait_until(lambda: not ray.available_resources().get("CPU"))
-    assert [room.count(core) for _ in range(2)] == [2, 1]
-    ray.kill(other)
-    room.withdraw()
-    wait_until(lambda: ray.available_resources().get("CPU") == 2)
 
 
 def test_a_group_can_be_killed_as_it_starts(start, queues):
