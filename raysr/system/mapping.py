@@ -41,6 +41,8 @@ class Work(Generic[Item, Result]):
     """The folders that every node must share with this process."""
     code: Sequence[str] = ()
     """The user's own code that it needs, as `module:Name`. It is sent to the nodes."""
+    if_crashing: Callable[[RunError], Result] | None = None
+    """On a cluster, gives the result of an item that keeps ending its process. Without it, the map ends."""
 
 
 class Mapper(ABC):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -79,12 +80,13 @@ def _work_for(
     cluster: Cluster, upscaler: Upscaler, tasks: Sequence[Task], encoding: VideoEncoding, writer: str
 ) -> Work[Task, InputError | RunError | None]:
     options = upscaler.options
-    return work_with_models(
+    work = work_with_models(
         [upscaler.model],
         lambda model: _TaskRunner(Upscaler(model, **options), encoding, writer=writer),
         reads=[cluster.source.uri],
         writes=[(parent_of(cluster.out) if tasks[0].target == cluster.out else cluster.out).uri],
     )
+    return replace(work, if_crashing=lambda error: error)
 
 
 class _TaskRunner:

@@ -3,8 +3,9 @@
 import logging
 import math
 import pickle
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+import sys
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing, redirect_stdout
 from typing import Any
 
 import ray
@@ -12,76 +13,96 @@ import ray.data
 from ray.exceptions import RayError
 
 from raysr.errors import InputError, RunError
-from raysr.launch.backends.cluster.data_worker import DataWorker, described_work
-from raysr.launch.backends.cluster.session import Connection
+from raysr.launch.backends.cluster.data_worker import Attempts, DataWorker, described_work
+from raysr.launch.backends.cluster.queues import this_node
+from raysr.launch.backends.cluster.session import connected
 from raysr.redaction import redact
-from raysr.system.mapping import Item, Mapper, Result, Work
+from raysr.system.mapping import Item, Mapper, Outcome, Result, Work
 
 log = logging.getLogger(__name__)
 
-_MOST_BLOCKS = 2048  # each costs the driver about a millisecond, and is what a lost worker repeats
+# A block costs the driver some milliseconds and its worker a wait, and is what a lost worker repeats.
+_BLOCKS, _BLOCKS_FOR_A_WORKER, _MOST_ITEMS_IN_A_BLOCK = 256, 32, 128
 _FEW_BLOCKS = 64
-_RETRIES = 8  # of one block. Without a limit, a file that crashes its process would be tried for ever
 
 
 class DataMapper(Mapper):
+    """It joins the cluster when its first work comes, and leaves as it is closed."""
+
     def __init__(self, address: str) -> None:
         if not address.strip():
             raise InputError("--address is empty. Give a head's host:port or `auto`, or leave it out.")
-        self._connection = Connection(address)
+        self._address = address
+        self._connection: ExitStack | None = None
+        self._has_gpus: bool | None = None
 
     def close(self) -> None:
-        self._connection.close()
+        if self._connection is not None:
+            self._connection.close()
 
     def completed(
         self, work: Work[Item, Result], items: Sequence[Item]
     ) -> Generator[tuple[int, Result], None, None]:
         if not items:
             return
-        done = 0
-        with described_work(work) as description, self._connected():
+        with described_work(work) as description:
+            is_first = self._connect()
+            if work.uses_gpu and self._has_gpus is None:
+                self._has_gpus = _has_gpus()
+            gpus = int(work.uses_gpu and bool(self._has_gpus))
+            # Later, the workers of the last pass would still count as taken.
+            if is_first and not _places(ray.available_resources(), gpus):
+                log.warning(f"Waiting for a node with a free {'GPU' if gpus else 'CPU'}.")
             try:
-                dataset = _dataset(ray.put(description), items, gpu=work.uses_gpu and _has_gpus())
-                batches = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
-                with closing(iter(batches)) as blocks:  # type: ignore[type-var]
-                    for block in blocks:
-                        for row in block.to_pylist():
-                            for outcome in pickle.loads(row["outcomes"]):
-                                yield outcome.unpack()
-                                done += 1
+                with closing(_outcomes(ray.put(description), items, gpus)) as outcomes:
+                    yield from map(Outcome.unpack, outcomes)
             except RayError as error:
-                raise RunError(
-                    redact(f"the cluster's workers failed after {done:,} of {len(items):,} items: {error}")
-                ) from None
+                raise RunError(redact(f"the cluster's workers failed: {error}")) from None
 
-    @contextmanager
-    def _connected(self) -> Iterator[None]:
-        self._connection.begin()
-        with self._connection.ready(), ExitStack() as undo:
-            logger = logging.getLogger("ray.data")  # it has a level of its own
-            undo.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL)
-            yield
+    def _connect(self) -> bool:
+        """False if it was connected already."""
+        if self._connection is not None:
+            return False
+        self._connection = stack = ExitStack()
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints of a lost node, which would spoil JSON
+        stack.enter_context(connected(self._address))
+        logger = logging.getLogger("ray.data")  # it has a level of its own
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
+        return True
 
 
 def _has_gpus() -> bool:
     return bool(ray.cluster_resources().get("GPU"))
 
 
-def _dataset(description: "ray.ObjectRef[Any]", items: Sequence[Any], *, gpu: bool) -> ray.data.Dataset:
-    """Each row is a block of items, and becomes their outcomes.
+def _places(resources: dict[str, float], gpus: int) -> int:
+    return int(min(resources.get("CPU", 0), resources.get("GPU", 0) if gpus else math.inf))
 
-    The driver owns the rows and the description, so they outlive any other node.
-    """
-    size = math.ceil(len(items) / _MOST_BLOCKS)
+
+def _outcomes(description: Any, items: Sequence[Any], gpus: int) -> Generator[Outcome, None, None]:
+    # The driver owns the rows, the description and this actor, so they outlive any other node.
+    attempts: Any = ray.remote(Attempts).options(num_cpus=0, label_selector=this_node()).remote()
+    try:
+        # In a list, so that Ray leaves it to the worker to fetch the description.
+        dataset = _dataset(items, gpus, [[description], attempts])
+        blocks: Any = iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+        with closing(blocks):
+            for block in blocks:
+                for row in block.to_pylist():
+                    yield from pickle.loads(row["outcomes"])
+    finally:
+        ray.kill(attempts)
+
+
+def _dataset(items: Sequence[Any], gpus: int, arguments: list[Any]) -> ray.data.Dataset:
+    """Each row is a block of items, and a `DataWorker` with these arguments turns it into their outcomes."""
+    workers = max(_places(ray.cluster_resources(), gpus), 1)
+    size = min(math.ceil(len(items) / max(_BLOCKS, _BLOCKS_FOR_A_WORKER * workers)), _MOST_ITEMS_IN_A_BLOCK)
     rows = [
         {"start": start, "items": ray.cloudpickle.dumps(items[start : start + size])}
         for start in range(0, len(items), size)
     ]
-    free = ray.available_resources()
-    places = int(min(free.get("CPU", 0), free.get("GPU", 0) if gpu else math.inf))
-    if not places:
-        log.warning(f"Waiting for a node with a free {'GPU' if gpu else 'CPU'}.")
     # A second block keeps a worker busy between two, but few large ones, such as videos, must not queue.
     in_flight = 1 if len(rows) <= _FEW_BLOCKS else 2
     dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
@@ -92,14 +113,8 @@ def _dataset(description: "ray.ObjectRef[Any]", items: Sequence[Any], *, gpu: bo
     pool = ray.data.ActorPoolStrategy(
         min_size=1,
         max_size=len(rows),
-        initial_size=min(max(places, 1), len(rows)),
+        initial_size=min(workers, len(rows)),
         max_tasks_in_flight_per_actor=in_flight,
     )
-    return dataset.map(
-        DataWorker,  # type: ignore[arg-type]
-        fn_constructor_args=[[description]],  # in a list, so that Ray leaves it to the worker to fetch
-        compute=pool,
-        num_cpus=1,
-        num_gpus=int(gpu),
-        max_task_retries=_RETRIES,
-    )
+    worker: Any = DataWorker
+    return dataset.map(worker, fn_constructor_args=arguments, compute=pool, num_cpus=1, num_gpus=gpus)

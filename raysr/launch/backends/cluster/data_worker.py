@@ -12,6 +12,7 @@ import socket
 import sys
 import tempfile
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -29,6 +30,7 @@ from raysr.system.mapping import Outcome, Work, Worker
 
 log = logging.getLogger(__name__)
 
+_MOST_CRASHES = 2  # after that of its block's first attempt
 _SHARE = "Use a disk that all nodes share, or s3://bucket/prefix."
 
 
@@ -46,6 +48,7 @@ class Description(NamedTuple):
     definitions: bytes
     setup: bytes
     """Pickled, since it can be read only once the user's code is in place."""
+    if_crashing: Callable[[RunError], Any] | None
 
 
 @contextmanager
@@ -64,7 +67,9 @@ def described_work(work: Work[Any, Any]) -> Iterator[Description]:
     with ExitStack() as stack:
         markers = {folder: stack.enter_context(_marked(folder)) for folder in map(StoredPath, work.writes)}
         setup = ray.cloudpickle.dumps(work.setup)
-        yield Description(raysr.__version__, Path.cwd(), reads, markers, files, pickled, setup)
+        yield Description(
+            raysr.__version__, Path.cwd(), reads, markers, files, pickled, setup, work.if_crashing
+        )
 
 
 @contextmanager
@@ -82,23 +87,65 @@ def _marked(folder: StoredPath) -> Iterator[StoredPath]:
             marker.delete()
 
 
-class DataWorker:
-    """Turns a row of items into a row of their outcomes."""
+class Attempts:
+    """An actor that tells which items end their processes, since Ray Data would try them for ever."""
 
-    def __init__(self, description: "list[ray.ObjectRef[Description]]") -> None:
-        self._worker = Worker(lambda: _set_up(ray.get(description[0])))
+    def __init__(self) -> None:
+        self._begun: dict[int, tuple[int, str] | None] = {}
+        self._ended_at: dict[int, list[tuple[int, str]]] = {}
+
+    def begin_block(self, block: int) -> list[tuple[int, str]] | None:
+        """None at the first attempt. Later, the item and the node at which each watched attempt ended."""
+        if block not in self._begun:
+            self._begun[block] = None
+            return None
+        ended = self._ended_at.setdefault(block, [])
+        if (last := self._begun[block]) is not None:
+            ended.append(last)
+        self._begun[block] = None
+        return ended
+
+    def begin_item(self, block: int, position: int, node: str) -> None:
+        self._begun[block] = position, node
+
+
+class DataWorker:
+    """Turns a row with a block of items into a row with their outcomes."""
+
+    def __init__(self, description: "list[ray.ObjectRef[Description]]", attempts: Any) -> None:
+        self._description, self._attempts = description[0], attempts
+        self._worker = Worker(lambda: _set_up(ray.get(self._description)))
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
+        block, node = int(row["start"]), ray.get_runtime_context().get_node_id()
+        earlier = ray.get(self._attempts.begin_block.remote(block))
+        # An item is not to blame for the loss of a whole node.
+        alive = {each["NodeID"] for each in ray.nodes() if each["Alive"]} if earlier else set()
+        crashes = Counter(position for position, where in earlier or () if where in alive)
         outcomes: list[Outcome] = []
-        for position, item in enumerate(pickle.loads(row["items"]), int(row["start"])):
-            try:
-                outcomes.append(self._worker(position, item))
-            except Exception:  # the driver may lack the error's class, and Ray Data would hide the place
-                error = RunError(redact(f"{_this_node()} failed:\n{traceback.format_exc().rstrip()}"))
-                outcomes.append(Outcome(position, None, error, {}))
+        for position, item in enumerate(pickle.loads(row["items"]), block):
+            if crashes[position] >= _MOST_CRASHES:
+                outcomes.append(self._giving_up(position, item))
+            else:
+                if earlier is not None:
+                    ray.get(self._attempts.begin_item.remote(block, position, node))
+                outcomes.append(self._outcome(position, item))
             if outcomes[-1].error is not None:
                 break
         return {"outcomes": ray.cloudpickle.dumps(outcomes)}
+
+    def _outcome(self, position: int, item: Any) -> Outcome:
+        try:
+            return self._worker(position, item)
+        except Exception:  # the driver may lack the error's class, and Ray Data would hide the place
+            error = RunError(redact(f"{_this_node()} failed:\n{traceback.format_exc().rstrip()}"))
+            return Outcome(position, None, error, {})
+
+    def _giving_up(self, position: int, item: Any) -> Outcome:
+        problem = "ends its worker's process each time, perhaps for lack of memory"
+        if (if_crashing := ray.get(self._description).if_crashing) is not None:
+            return Outcome(position, if_crashing(RunError(problem)), None, {})
+        return Outcome(position, None, RunError(f"this {problem}: {redact(repr(item)):.1000}"), {})
 
 
 def _this_node() -> str:

@@ -1,0 +1,108 @@
+"""`--address` on a head without CPUs and two worker nodes, which cannot see the user's project."""
+
+import json
+import secrets
+from collections import Counter
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.cluster.servers import Nodes
+from tests.commands.processes import Command, run
+from tests.harness import write_experiment
+from tests.models.test_spreading import contents
+from tests.parts import TINY
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
+
+IMAGES, WIDTH = 24, 45
+OWN_NETWORK = f"""
+import pathlib
+import time
+
+from torch import nn
+
+
+class Net(nn.Sequential):
+    '''On a node, it notes the height of each image, and stops at the third until the gate is opened.'''
+
+    def __init__(self, notes: str):
+        super().__init__(nn.Conv2d(3, 12, 3, padding=1), nn.PixelShuffle(2))
+        self.notes, self.count = pathlib.Path(notes), 0
+
+    def forward(self, image):
+        if "raysr-code-" in __file__ and image.shape[-1] == {WIDTH}:
+            import ray
+
+            with (self.notes / ray.get_runtime_context().get_node_id()).open("a") as file:
+                print(image.shape[-2], file=file)
+            self.count += 1
+            while self.count >= 3 and not self.notes.with_name("gate").exists():
+                time.sleep(0.1)
+        return super().forward(image)
+"""
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rig")
+    project, shared = folder / "disk/project", folder / "shared"
+    for each in (project, shared / "in", shared / "notes"):
+        each.mkdir(parents=True)
+    for index in range(IMAGES):
+        pixels = np.random.default_rng(index).integers(0, 256, (30 + index, WIDTH, 3), np.uint8)
+        Image.fromarray(pixels).save(shared / f"in/{index:02d}.png")
+    (project / "own.py").write_text(OWN_NETWORK)
+    write_experiment(project, TINY | {"generator": {"type": "own:Net", "notes": str(shared / "notes")}})
+    run(project, "train", "experiment.yml", "--local", "train.steps=1")
+    with ExitStack() as stack:
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        nodes = Nodes(folder, folder / "disk")
+        stack.callback(nodes.tear_down)
+        nodes.start(workers=2)
+        yield SimpleNamespace(
+            project=project, shared=shared, nodes=nodes, on=("--address", nodes.cluster.address)
+        )
+
+
+def test_paths_that_the_nodes_cannot_see_are_refused(rig):
+    bicubic = ("upscale", "bicubic", "--scale", 2, *rig.on)
+    said = run(rig.project, *bicubic, rig.shared / "in/00.png", "out/a.png", status=2)
+    assert f"does not share {rig.project}/out with this machine" in said
+    (rig.project / "a.png").write_bytes((rig.shared / "in/00.png").read_bytes())
+    said = run(rig.project, *bicubic, "a.png", rig.shared / "never", status=2)
+    assert f"has no {rig.project}/a.png. Use a disk that all nodes share" in said
+    assert not [*rig.project.glob("out"), *rig.project.glob(".*"), *rig.shared.glob("never")]
+
+
+def test_scores_are_those_of_one_process(rig):
+    command = ("eval", "runs/tiny", "--hr", rig.shared / "in", "--json")
+    here, there = (run(rig.project, *command, *where) for where in ((), rig.on))
+    here, there = (json.loads(said[said.index("{\n") :]) for said in (here, there))
+    assert here == there and here["images"] == IMAGES
+
+
+def test_a_folder_upscaled_on_two_nodes_of_which_one_is_killed_equals_the_local_result(rig):
+    shared, lost = rig.shared, rig.nodes.workers[0]
+    (shared / "in/07-bad.png").write_text("no image")
+
+    def seen():
+        return {file.name: file.read_text().split() for file in (shared / "notes").iterdir()}
+
+    with Command(rig.project, "upscale", "runs/tiny", shared / "in", shared / "there", *rig.on) as command:
+        command.wait_for(lambda: [len(each) for each in seen().values()] == [3, 3])
+        assert len(list(shared.glob("there/.*.partial"))) == 2, "each node is in the middle of a file"
+        rig.nodes.remove(lost)
+        (shared / "gate").touch()
+        said = command.expect(2)
+    assert said.count("skipped 07-bad.png") == 1 and f"wrote {IMAGES} image(s)" in said
+    run(rig.project, "upscale", "runs/tiny", shared / "in", shared / "here", status=2)
+    assert (
+        contents(shared / "there") == contents(shared / "here") and len(contents(shared / "here")) == IMAGES
+    )
+    counts = Counter(height for heights in seen().values() for height in heights)
+    repeated = {height for height, count in counts.items() if count > 1}
+    assert seen()[lost.node_id][-1] in repeated and repeated <= set(seen()[lost.node_id])
