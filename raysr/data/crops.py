@@ -5,33 +5,32 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from raysr.data.imageset import ImageSet
-from raysr.data.source import shuffled_indices, uniform_draws
+from raysr.data.sets import Images
+from raysr.data.source import uniform_draws
 
 
 def draw_crops(
-    seed: int, positions: Sequence[int], images: int, turn_chances: Sequence[float], suffix: str = ""
+    seed: int, positions: Sequence[int], images: Images, turn_chances: Sequence[float], suffix: str = ""
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each position, an image's index, a place as two shares in [0, 1), and its turns.
 
     The turns are (mirrored, upside down, transposed). Another `suffix` gives independent draws.
     """
     draws = uniform_draws(seed, positions, f"crop{suffix}", 5)
-    indices = shuffled_indices(seed, positions, images, f"order{suffix}")
+    indices = images.draw(seed, positions, f"order{suffix}")
     return indices, draws[:, :2], draws[:, 2:] < turn_chances
 
 
 class Crops:
     """Cuts squares of one side from a set of images."""
 
-    def __init__(self, images: ImageSet, side: int) -> None:
+    def __init__(self, images: Images, side: int) -> None:
         self.images, self.side = images, side
-        self._corner_counts = images.sizes - side + 1
         self._dtype = images.dtype
 
     def corners(self, indices: np.ndarray | int, places: np.ndarray) -> np.ndarray:
         """The (top, left) of each crop."""
-        return (places * self._corner_counts[indices]).astype(np.int64)
+        return (places * (self.images.sizes_of(indices) - self.side + 1)).astype(np.int64)
 
     def cut(self, indices: np.ndarray, corners: np.ndarray, turns: np.ndarray) -> torch.Tensor:
         """An NCHW batch, uint8 or uint16."""

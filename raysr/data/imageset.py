@@ -17,6 +17,7 @@ from raysr.data.images.lmdb_folder import is_database, read_record
 from raysr.data.images.pack import RECORD, Pack, to_planes
 from raysr.data.images.problems import Problem, report_problems
 from raysr.data.images.resize import shrink_pixels, shrink_window
+from raysr.data.source import Positions, shuffled_indices
 from raysr.errors import RunError
 
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -57,6 +58,19 @@ class ImageSet:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[index] for index in range(len(self)))
 
+    @property
+    def epoch(self) -> int:
+        """The samples in which `draw` gives every image."""
+        return len(self)
+
+    def draw(self, seed: int, positions: Positions, purpose: str = "order") -> np.ndarray:
+        """The image of each position."""
+        return shuffled_indices(seed, positions, len(self), purpose)
+
+    def rivals(self, indices: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """For each drawn image and each of a row of numbers in [0, 1), any image."""
+        return (shares * len(self)).astype(np.int64)
+
     def _records(self) -> np.ndarray:
         records = np.empty(len(self), RECORD)
         for part, entry in enumerate(self._entries):
@@ -70,6 +84,18 @@ class ImageSet:
         records = self._records()
         return np.stack([records["height"], records["width"]], axis=1)
 
+    def sizes_of(self, indices: np.ndarray | int) -> np.ndarray:
+        """Those of a few images, without a look at the others."""
+        places = zip(
+            np.ravel(self._parts[indices]).tolist(), np.ravel(self._rows[indices]).tolist(), strict=True
+        )
+        sizes = [self._entries[part].pack.records.item(row)[1:3] for part, row in places]
+        return np.array(sizes, np.int64).reshape(*np.shape(indices), 2)
+
+    @property
+    def shortest_side(self) -> int:
+        return int(self.sizes.min())
+
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type that can hold every image: uint16 if any has 16 bits."""
@@ -79,6 +105,20 @@ class ImageSet:
     def digests(self) -> list[str]:
         """A hash of each image's pixels, whatever its name and format."""
         return [digest.hex() for digest in self._records()["digest"].tolist()]
+
+    @property
+    def by_digest(self) -> dict[str, str]:
+        """Each image's path by the hash of its pixels."""
+        return {digest: str(file.path) for file, digest in zip(self.files, self.digests, strict=True)}
+
+    @property
+    def named_digests(self) -> list[tuple[str, str]]:
+        # Not the whole path, so that the data can be moved.
+        names = (f"{file.folder.name}/{file.name}" for file in self.files)
+        return list(zip(names, self.digests, strict=True))
+
+    def names_of(self, indices: np.ndarray) -> list[str]:
+        return [self.files[index].name for index in indices.tolist()]
 
     @property
     def sizes_by_file(self) -> dict[ImageFile, list[int]]:

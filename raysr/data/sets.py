@@ -1,19 +1,24 @@
 """What every kind of data has in common: a place in a catalog of kinds, and the digests of an opened set."""
 
+import functools
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Generic, TypeVar, Union
 
 from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo
 
 from raysr.config.fields import Section
-from raysr.data.images.listing import ImageFile
 from raysr.data.imageset import ImageSet
+from raysr.data.shards.digests import merged
+from raysr.data.shards.images import ShardedImages
 from raysr.data.source import Batch
 
 SectionT = TypeVar("SectionT", bound=Section)
 _Sign = str | Callable[[dict[str, Any]], bool]
+
+Images = ImageSet | ShardedImages
+"""What a training set draws from. Shards come in here: both have the methods that training needs."""
 
 
 class Kind(Section):
@@ -66,31 +71,26 @@ def _has(values: dict[str, Any], sign: _Sign) -> bool:
 class OpenedSet:
     """The base of a training or validation set. The digests of one that reads no image files are empty."""
 
-    file_sets: Sequence[ImageSet] = ()
+    file_sets: Sequence[Images] = ()
     """The user's own files, without what is made from them. The ground truth comes first."""
 
     def __len__(self) -> int:
-        return len(self.file_sets[0])
+        return self.file_sets[0].epoch
 
     @property
     def digests(self) -> list[str]:
-        """A hash of each sample's ground truth."""
+        """A hash of each sample's ground truth, or of each shard."""
         return self.file_sets[0].digests if self.file_sets else []
 
     @property
-    def by_digest(self) -> dict[str, str]:
+    def by_digest(self) -> Mapping[str, str]:
         """Each image's path by the hash of its pixels, as `refuse_overlap` takes a set."""
-        return {digest: str(file.path) for file, digest in self._file_digests()}
+        return functools.reduce(merged, (images.by_digest for images in self.file_sets), {})
 
     @property
     def named_digests(self) -> list[tuple[str, str]]:
         """Each image's name and hash, which tell a continued run what has changed."""
-        # Not the whole path, so that the data can be moved.
-        return [(f"{file.folder.name}/{file.name}", digest) for file, digest in self._file_digests()]
-
-    def _file_digests(self) -> Iterator[tuple[ImageFile, str]]:
-        for images in self.file_sets:
-            yield from zip(images.files, images.digests, strict=True)
+        return [each for images in self.file_sets for each in images.named_digests]
 
 
 class TrainingSet(OpenedSet, ABC):
@@ -101,6 +101,10 @@ class TrainingSet(OpenedSet, ABC):
 
     @abstractmethod
     def batch(self, positions: Sequence[int]) -> Batch: ...
+
+    def sample_names(self, positions: Sequence[int]) -> list[str]:
+        """The file of each sample. Empty for a set that reads no files."""
+        return []
 
 
 def fingerprint(content: str) -> str:

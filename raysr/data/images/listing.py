@@ -12,6 +12,7 @@ from typing import NamedTuple
 from raysr.data.images.formats import readable_extensions
 from raysr.data.images.left_out import describe_left_out, note_left_out
 from raysr.data.images.lmdb_folder import DATA_FILE, database_names, is_database
+from raysr.data.images.shard_folder import refuse_shards
 from raysr.errors import InputError, suggest
 from raysr.storage.mirror import Wanted, local_copy
 from raysr.storage.paths import StoredPath
@@ -101,6 +102,7 @@ class ImageFolder:
         if self._builtin:
             self.path, self.place = self.files[0].folder, location
         else:
+            refuse_shards(location)
             whole = is_database(Path(StoredPath(location).name))
             self.path = Path(local_copy(location, None if whole else only)).absolute()
             with _listing_errors(self.path):
@@ -210,6 +212,8 @@ def list_images(
         others += unread
     if not files:
         advice = f"It holds only:\n{describe_left_out(unread)}" if unread else "Check the path."
+        if any(name.endswith(".tar") for name in unread):
+            advice += "\nTo train on WebDataset shards, first run `raysr data index` on their folder."
         if (folder / DATA_FILE).is_file() and not is_database(folder):
             advice = "To have it read as an LMDB database, end its name in .lmdb."
         raise InputError(f"there are no images in {folder} or below it. {advice}")

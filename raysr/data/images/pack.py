@@ -59,12 +59,10 @@ def to_planes(pixels: np.ndarray) -> Decoded:
 class Pack:
     """A pack file opened for reading. It stays valid when the file is replaced or deleted."""
 
-    def __init__(self, source: Path | BinaryIO) -> None:
+    def __init__(self, source: Path | BinaryIO | bytes) -> None:
         """An open file is closed. A lock on it stays for as long as this or a view of its pixels lives."""
-        file = source.open("rb") if isinstance(source, Path) else source
         try:
-            with file:
-                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._map = source if isinstance(source, bytes) else _mapped(source)
             end = len(self._map) - _LENGTH_BYTES
             start = end - int.from_bytes(self._map[end:])
             trailer = json.loads(self._map[start:end] if start >= 0 else b"")
@@ -75,7 +73,7 @@ class Pack:
             count = trailer["count"]
             self.records = np.frombuffer(self._map, RECORD, count, start - count * RECORD.itemsize)
         except (ValueError, KeyError, TypeError) as error:
-            raise DamagedPackError(file.name) from error
+            raise DamagedPackError from error
         self.size = len(self._map)
 
     @property
@@ -102,6 +100,11 @@ class Pack:
         pixels, (_, *layout, digest) = self.pixels(index), self.records[index].tolist()
         planes = None if pixels is None else pixels.transpose(2, 0, 1)
         return self.problems.get(index) or Decoded(planes, tuple(layout), digest)
+
+
+def _mapped(source: Path | BinaryIO) -> mmap.mmap:
+    with source.open("rb") if isinstance(source, Path) else source as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _hash(key: str) -> str:

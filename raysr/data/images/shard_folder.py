@@ -1,5 +1,7 @@
 """Tells a folder of shards from a folder of images."""
 
+from contextlib import suppress
+
 from raysr.errors import InputError
 from raysr.storage.paths import StoredPath
 
@@ -7,7 +9,9 @@ INDEX_FILE = "shards.json"
 
 
 def holds_shards(location: str) -> bool:
-    return not location.lower().startswith("builtin:") and (StoredPath(location) / INDEX_FILE).is_file()
+    with suppress(OSError):  # opening the folder says why it cannot be read
+        return not location.lower().startswith("builtin:") and (StoredPath(location) / INDEX_FILE).is_file()
+    return False
 
 
 def refuse_shards(location: str) -> None:

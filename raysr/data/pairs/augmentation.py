@@ -130,6 +130,10 @@ class AugmentedPairs(TrainingSet):
     def batch(self, positions: Sequence[int]) -> Batch:
         return self._source.batch(self._with_partners(positions))
 
+    def sample_names(self, positions: Sequence[int]) -> list[str]:
+        """Without those of the partners."""
+        return self._source.sample_names(positions)
+
     def plan(self, positions: Sequence[int]) -> Any:
         inner = None
         if isinstance(self._source, PlannedSource):

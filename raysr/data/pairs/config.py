@@ -50,7 +50,8 @@ def each_location(locations: str | tuple[str, ...] | None) -> tuple[str, ...]:
 
 class PairsConfig(Section):
     hr: Locations
-    """High-resolution images: a folder, an `.lmdb` folder, `builtin:photos/train` or `/val`, or a list."""
+    """High-resolution images: a folder, an `.lmdb` folder, `builtin:photos/train` or `/val`, or a list.
+    For training, also a folder of shards."""
     lr: Locations | None = None
     """Their low-resolution partners, in the same forms. Without it, MATLAB-style bicubic makes them."""
     lr_names: Annotated[str, BeforeValidator(_read_template)] | None = None

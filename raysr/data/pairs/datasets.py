@@ -11,18 +11,20 @@ from raysr.data.crops import Crops, draw_crops
 from raysr.data.custom import DatasetSource
 from raysr.data.images.codec import to_float
 from raysr.data.images.listing import ImageFile
+from raysr.data.imageset import ImageSet
 from raysr.data.levels import as_float
 from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
 from raysr.data.pairs.detail import draw_by_detail
 from raysr.data.pairs.interface import Input, Pair, ValidationSet
 from raysr.data.pairs.opening import open_hr, open_pairs
+from raysr.data.pairs.sharded import open_training_images, open_training_pairs
 from raysr.data.sets import TrainingSet
 from raysr.data.source import Batch
 from raysr.errors import InputError
 
 
 class TrainPairs(TrainingSet):
-    """Aligned `lr` and `hr` crops, NCHW, uint8 or uint16. An epoch crops each image once."""
+    """Aligned `lr` and `hr` crops, NCHW, uint8 or uint16. An epoch crops each file once."""
 
     def __init__(
         self,
@@ -31,20 +33,28 @@ class TrainPairs(TrainingSet):
         scale: int,
         channels: int = 3,
         seed: int = 0,
+        batch_size: int = 1,
         held_out: Sequence[str] = (),
     ) -> None:
-        hr, lr, self.origin = open_pairs(
-            config, scale=scale, channels=channels, min_size=config.patch, held_out=held_out
+        hr, lr, self.origin = open_training_pairs(
+            config, scale=scale, channels=channels, batch_size=batch_size, held_out=held_out
         )
-        self.file_sets = [hr, lr] if self.origin == "given" else [hr]
+        # A shard's digest covers both sides of its pairs.
+        self.file_sets = [hr, lr] if self.origin == "given" and isinstance(lr, ImageSet) else [hr]
         self._hr, self._lr = Crops(hr, config.patch), Crops(lr, config.patch // scale)
         self._config, self._seed = config, seed
 
     def batch(self, positions: Sequence[int]) -> Batch:
-        indices, places, turns = draw_by_detail(self._config, self._seed, positions, len(self), self._window)
+        indices, places, turns = self._draw(positions)
         corners = self._lr.corners(indices, places)
         lr, hr = self._lr.cut_with(self._hr, indices, corners, turns)
         return {"lr": lr, "hr": hr}
+
+    def sample_names(self, positions: Sequence[int]) -> list[str]:
+        return self._hr.images.names_of(self._draw(positions)[0])
+
+    def _draw(self, positions: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return draw_by_detail(self._config, self._seed, positions, self._hr.images, self._window)
 
     def _window(self, index: int, place: np.ndarray, turns: np.ndarray) -> np.ndarray:
         top, left = self._lr.corners(index, place).tolist()
@@ -55,26 +65,33 @@ class UnpairedImages(TrainingSet):
     """`lr` and `hr` crops that show different things, as a CycleGAN needs. An epoch covers the larger set."""
 
     def __init__(
-        self, config: TrainPairsConfig, *, scale: int, channels: int, seed: int, held_out: Sequence[str] = ()
+        self,
+        config: TrainPairsConfig,
+        *,
+        scale: int,
+        channels: int,
+        seed: int,
+        batch_size: int = 1,
+        held_out: Sequence[str] = (),
     ) -> None:
         self._crops = {}
         for key, enlarged in {"lr": scale, "hr": 1}.items():
-            alone = {"hr": getattr(config, key), "lr": None, "find_lr": config.find_lr and key == "hr"}
             side = config.patch // enlarged
-            images = open_hr(
-                config.model_copy(update=alone),
+            images = open_training_images(
+                config,
                 scale=scale,
                 channels=channels,
+                batch_size=batch_size,
                 min_size=side,
-                enlarged=enlarged,
                 held_out=held_out,
+                side=key,
             )
             self._crops[key] = Crops(images, side)
         self.file_sets = [crops.images for crops in self._crops.values()]
         self._turn_chances, self._seed = config.turn_chances, seed
 
     def __len__(self) -> int:
-        return max(map(len, self.file_sets))
+        return max(images.epoch for images in self.file_sets)
 
     @property
     def digests(self) -> list[str]:
@@ -83,10 +100,16 @@ class UnpairedImages(TrainingSet):
     def batch(self, positions: Sequence[int]) -> Batch:
         batch = {}
         for key, crops in self._crops.items():
-            count = len(crops.images)
-            indices, places, turns = draw_crops(self._seed, positions, count, self._turn_chances, f"/{key}")
+            indices, places, turns = self._draw(key, positions)
             batch[key] = crops.cut(indices, crops.corners(indices, places), turns)
         return batch
+
+    def sample_names(self, positions: Sequence[int]) -> list[str]:
+        sides = (crops.images.names_of(self._draw(key, positions)[0]) for key, crops in self._crops.items())
+        return [", ".join(names) for names in zip(*sides, strict=True)]
+
+    def _draw(self, key: str, positions: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return draw_crops(self._seed, positions, self._crops[key].images, self._turn_chances, f"/{key}")
 
 
 class ValPairs(ValidationSet):

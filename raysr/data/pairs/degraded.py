@@ -15,6 +15,7 @@ from raysr.data.pairs.datasets import unique_stems
 from raysr.data.pairs.detail import draw_by_detail
 from raysr.data.pairs.interface import Pair, ValidationSet
 from raysr.data.pairs.opening import open_hr
+from raysr.data.pairs.sharded import open_training_images
 from raysr.data.seeding import derive_seed
 from raysr.data.sets import TrainingSet
 from raysr.data.source import Batch, uniform_draws
@@ -36,9 +37,12 @@ class DegradedTrainPairs(TrainingSet):
         scale: int,
         channels: int,
         seed: int,
+        batch_size: int = 1,
         held_out: Sequence[str] = (),
     ) -> None:
-        self._images = open_hr(config, scale=scale, channels=channels, min_size=1, held_out=held_out)
+        self._images = open_training_images(
+            config, scale=scale, channels=channels, batch_size=batch_size, min_size=1, held_out=held_out
+        )
         self.file_sets = [self._images]
         self._dtype = self._images.dtype
         self._degrader = Degrader(degradation, scale)
@@ -52,7 +56,7 @@ class DegradedTrainPairs(TrainingSet):
     def batch(self, positions: Sequence[int]) -> Batch:
         side = self._side
         crops = np.empty((len(positions), self._images.channels, side, side), self._dtype)
-        indices, places, turns = draw_by_detail(self._config, self._seed, positions, len(self), self._thinned)
+        indices, places, turns = self._draw(positions)
         insets = self._scale * self._insets(positions)
         for crop, index, turn, place, inset in zip(
             crops, indices.tolist(), turns, places, insets, strict=True
@@ -63,6 +67,12 @@ class DegradedTrainPairs(TrainingSet):
             if pixels.dtype != self._dtype:
                 crop *= 257  # an 8-bit image among 16-bit ones
         return {"hr": torch.from_numpy(crops)}
+
+    def sample_names(self, positions: Sequence[int]) -> list[str]:
+        return self._images.names_of(self._draw(positions)[0])
+
+    def _draw(self, positions: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return draw_by_detail(self._config, self._seed, positions, self._images, self._thinned)
 
     def _thinned(self, index: int, place: np.ndarray, turn: np.ndarray) -> np.ndarray:
         pixels, (top, left) = self._turned(index, turn, place)

@@ -6,6 +6,7 @@ import numpy as np
 
 from raysr.data.crops import draw_crops
 from raysr.data.pairs.config import TrainPairsConfig
+from raysr.data.sets import Images
 from raysr.data.source import uniform_draws
 
 Window = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
@@ -13,7 +14,7 @@ Window = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 
 
 def draw_by_detail(
-    config: TrainPairsConfig, seed: int, positions: Sequence[int], images: int, window: Window
+    config: TrainPairsConfig, seed: int, positions: Sequence[int], images: Images, window: Window
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `draw_crops`, but each sample's image and place are those of one of `config.detail` candidates.
 
@@ -23,7 +24,7 @@ def draw_by_detail(
     if (candidates := config.detail) == 1:
         return first
     draws = uniform_draws(seed, positions, "detail", 3 * candidates).reshape(-1, candidates, 3)
-    indices, places = (draws[..., 2] * images).astype(np.int64), draws[..., :2].copy()
+    indices, places = images.rivals(drawn[0], draws[..., 2]), draws[..., :2].copy()
     indices[:, 0], places[:, 0] = drawn
     crops = [
         window(index, place, turns[row])

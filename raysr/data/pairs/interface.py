@@ -83,8 +83,13 @@ class TrainingKind(_PairKind):
         return False
 
     @abstractmethod
-    def open_training(self, *, scale: int, channels: int, seed: int, held_out: Sequence[str]) -> TrainingSet:
-        """Batches of `lr` and `hr`, without the images in the folders of `held_out`."""
+    def open_training(
+        self, *, scale: int, channels: int, seed: int, batch_size: int, held_out: Sequence[str]
+    ) -> TrainingSet:
+        """Batches of `lr` and `hr`, without the images in the folders of `held_out`.
+
+        `batch_size` is that of all ranks together. Only the order of shards depends on it.
+        """
 
 
 class ValidationKind(_PairKind):

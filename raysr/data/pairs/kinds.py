@@ -74,8 +74,11 @@ class TrainSetConfig(TrainPairsConfig, TrainingKind):
     def is_unpaired(self) -> bool:
         return self.unpaired
 
-    def open_training(self, *, scale: int, channels: int, seed: int, held_out: Sequence[str]) -> TrainingSet:
+    def open_training(
+        self, *, scale: int, channels: int, seed: int, batch_size: int, held_out: Sequence[str]
+    ) -> TrainingSet:
         form: dict[str, Any] = {"scale": scale, "channels": channels, "seed": seed, "held_out": held_out}
+        form["batch_size"] = batch_size
         if self.degradation is not None:
             return DegradedTrainPairs(self, self.degradation, **form)
         return UnpairedImages(self, **form) if self.unpaired else TrainPairs(self, **form)
@@ -139,7 +142,9 @@ class DatasetConfig(TrainingKind, ValidationKind, Part):
     catalog: ClassVar[Catalog] = Catalog("dataset", {})
     has_further_inputs: ClassVar[bool] = True
 
-    def open_training(self, *, scale: int, channels: int, seed: int, held_out: Sequence[str]) -> TrainingSet:
+    def open_training(
+        self, *, scale: int, channels: int, seed: int, batch_size: int, held_out: Sequence[str]
+    ) -> TrainingSet:
         source = DatasetSource(self.build(), seed, channels)
         check_pair(source.batch(range(1)), scale)
         return source

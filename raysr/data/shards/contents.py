@@ -17,7 +17,7 @@ import numpy as np
 from raysr.data.images.codec import BadImageError, read_image, with_channels
 from raysr.data.images.formats import EXTENSIONS
 from raysr.data.images.pack import to_planes
-from raysr.data.shards.index import IMAGE_ROW, TABLES_FOLDER, Shard, short_digest
+from raysr.data.shards.index import CHANNELS, IMAGE_ROW, TABLES_FOLDER, Shard, short_digest
 from raysr.errors import InputError
 from raysr.storage.paths import StoredPath
 
@@ -79,7 +79,7 @@ def contents_file(folder: StoredPath, name: str) -> StoredPath:
 
 def pixel_digests(pixels: np.ndarray) -> list[int]:
     """Those that an `ImageSet` gives these RGB pixels when it reads three channels, and one."""
-    return [short_digest(to_planes(with_channels(pixels, channels)).digest) for channels in (3, 1)]
+    return [short_digest(to_planes(with_channels(pixels, channels)).digest.hex()) for channels in CHANNELS]
 
 
 def pair_scale(image: np.ndarray, lr: np.ndarray, path: str) -> int:
@@ -159,7 +159,11 @@ def read_contents(stream: IO[bytes], name: str, shown: str, fields: Fields) -> C
 
 def _samples(stream: IO[bytes], shown: str) -> Iterator[tuple[str, dict[str, _File]]]:
     """Each key with its files by their fields, as the `webdataset` library groups them."""
+    seen = set()
     for key, files in itertools.groupby(_files(stream, shown), lambda each: each[0]):
+        if key in seen:  # or an image would lose its partner or its class
+            raise InputError(f"{shown}: the files of {key} are not together. Pack it with `tar --sort=name`.")
+        seen.add(key)
         yield key, {field: file for _, field, file in files}
 
 

@@ -17,6 +17,8 @@ from raysr.storage.paths import StoredPath
 
 SHARD_INDEX = Format("index of shards")
 TABLES_FOLDER = "index"
+CHANNELS = (3, 1)
+"""An image has a digest for each way to read it."""
 REINDEX = "Restore it, or run `raysr data prepare` or `raysr data index` again."
 
 # A file inside a shard. `header` is where its tar header starts, and `offset` where its content does.
@@ -60,6 +62,8 @@ class ShardIndex(BaseModel):
     """By which the images exceed their LR partners, if they have any."""
     digest_pages: int
     digest_page_rows: int
+    lowest_digests: dict[int, str]
+    """Of the images with three channels, and with one: a random sample, in hexadecimal words."""
     sides: dict[int, int]
     """How many images have each shorter side."""
     classes: dict[str, int]
@@ -93,6 +97,6 @@ def row_checks(rows: np.ndarray, first: int = 0) -> np.ndarray:
     return words @ weights + np.arange(first + 1, first + len(rows) + 1).astype(np.uint32)
 
 
-def short_digest(digest: bytes) -> int:
-    """An image's digest as the hash table holds it."""
-    return int.from_bytes(digest[:8])
+def short_digest(digest: str) -> int:
+    """An image's digest as the index holds it."""
+    return int(digest[:16], 16)

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from raysr.data.images.problems import Problem, report_problems
+from raysr.data.images.problems import Problem, report_problems, rewording_skip_bad
 from raysr.data.images.shard_folder import INDEX_FILE
 from raysr.data.shards.contents import Contents, Fields, read_contents
-from raysr.data.shards.index import DIGEST_ROW, TABLES_FOLDER, ShardIndex, Table, row_checks
+from raysr.data.shards.index import CHANNELS, DIGEST_ROW, TABLES_FOLDER, ShardIndex, Table, row_checks
 from raysr.errors import InputError, some_of
 from raysr.redaction import redact
 from raysr.storage.paths import RemoteFile, StoredPath
@@ -24,6 +24,7 @@ from raysr.system.cores import usable_cores
 from raysr.system.long_tasks import with_progress
 
 _DIGESTS_PER_PAGE = 1024
+_LOWEST_DIGESTS = 4096
 _MOST_THREADS = 16
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst")
 
@@ -55,7 +56,8 @@ def index_shards(source: StoredPath, folder: StoredPath, fields: Fields, *, skip
     problems: dict[Path, Problem | str] = {
         Path(f"{each.shard.name}:{key}"): reason for each in shards for key, reason in each.problems.items()
     }
-    report_problems(problems, usable=sum(each.shard.images for each in shards), skip_bad=skip_bad)
+    with rewording_skip_bad("pass --skip-bad"):
+        report_problems(problems, usable=sum(each.shard.images for each in shards), skip_bad=skip_bad)
     return write_tables(folder, shards, location)
 
 
@@ -107,7 +109,8 @@ def write_tables(folder: StoredPath, shards: Sequence[Contents], location: str |
         labels = (np.array([numbers[name] for name in each.classes])[each.rows["label"]] for each in shards)
         images["label"] = np.concatenate(list(labels))
         tables["classes"] = images[np.argsort(images["label"], kind="stable")]
-    pages = _digest_pages(np.concatenate([each.digests for each in shards]))
+    digests = np.concatenate([each.digests for each in shards])
+    pages = _digest_pages(digests)
     tables["digests"] = pages.ravel()
     sides, counts = np.unique(images["side"], return_counts=True)
     index = ShardIndex(
@@ -116,6 +119,7 @@ def write_tables(folder: StoredPath, shards: Sequence[Contents], location: str |
         scale=_scale(shards),
         digest_pages=pages.shape[0],
         digest_page_rows=pages.shape[1],
+        lowest_digests=dict(zip(CHANNELS, map(_lowest, digests.T), strict=True)),
         sides=dict(zip(sides.tolist(), counts.tolist(), strict=True)),
         classes=dict(zip(classes, np.bincount(images["label"]).tolist(), strict=False)),
         shards=[each.shard for each in shards],
@@ -148,6 +152,10 @@ def _scale(shards: Sequence[Contents]) -> int | None:
         )
         raise InputError(f"a set's images must all have partners at one scale, or none: {'; '.join(kinds)}.")
     return next(iter(found)) or None
+
+
+def _lowest(digests: np.ndarray) -> str:
+    return " ".join(f"{digest:016x}" for digest in np.unique(digests)[:_LOWEST_DIGESTS].tolist())
 
 
 def _digest_pages(digests: np.ndarray) -> np.ndarray:

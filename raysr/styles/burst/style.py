@@ -32,7 +32,9 @@ class Burst(ValidatedStyle[BurstConfig]):
     @classmethod
     def training_data(cls, config: BurstConfig) -> BatchSource:
         with under_key("data.train"):
-            return config.data.train.open_training(config.synthesis, config.seed, config.data.held_out)
+            return config.data.train.open_training(
+                config.synthesis, config.seed, config.train.batch_size, config.data.held_out
+            )
 
     @classmethod
     def validator_factory(cls, config: BurstConfig) -> BurstValidatorFactory:

@@ -53,6 +53,7 @@ def open_folder(
     held_out: Sequence[str] = (),
 ) -> LabelledImages:
     """`images` is a folder, whose sub-folders are the classes, a list with labels, or `builtin:digits`.
+    For training it can also be a folder of shards.
 
     Of one with splits, `split` names one, or `all`. Default: the training split to learn from, and a held-out
     one to score against.

@@ -1,5 +1,6 @@
 """Whole images as squares of one size, with their classes: from labelled images or a user's dataset."""
 
+import copy
 import hashlib
 import operator
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from raysr.data.images.resize import resize_bicubic
 from raysr.data.imageset import ImageSet
 from raysr.data.levels import WHITE
 from raysr.data.sets import OpenedSet, versioned
+from raysr.data.shards.images import ShardedImages
 from raysr.data.source import Batch, chunks, shuffled_indices, uniform_draws
 from raysr.errors import InputError
 from raysr.styles.generative.config import SquaresConfig
@@ -55,6 +57,28 @@ def _resized_pixels(pixels: np.ndarray, config: SquaresConfig) -> np.ndarray:
     return to_levels(_resized(to_float(pixels), config), pixels.dtype)
 
 
+def _recipe(config: SquaresConfig) -> str:
+    """What `_resized_pixels` depends on."""
+    if config.is_plain:
+        return f"central square of {config.size}"
+    bound = "at least " if config.resize == "none" else ""
+    return f"shorter side of {bound}{_shorter_side(1, config)}"
+
+
+def _squares(
+    wholes: list[np.ndarray], dtype: Any, config: SquaresConfig, seed: int, positions: range
+) -> Tensor:
+    """Cuts each position's square from its resized image."""
+    random = config.crop == "random"
+    places = uniform_draws(seed, positions, "crop", 2).tolist() if random else [_CENTRE] * len(wholes)
+    pixels = [
+        whole[_window(whole.shape[:2], config.size, shares)]
+        for whole, shares in zip(wholes, places, strict=True)
+    ]
+    # 257 takes 8-bit white to 16-bit white, in a set that mixes both.
+    return to_float(np.stack([one if one.dtype == dtype else one * np.uint16(257) for one in pixels]))
+
+
 class StoredSquares(OpenedSet):
     """Resized once, and cropped for each sample. A folder's resized images are kept in the image cache."""
 
@@ -65,13 +89,10 @@ class StoredSquares(OpenedSet):
         shapes = images.sizes.tolist() if isinstance(images, ImageSet) else [images.shape[1:3]]
         if config.is_plain:
             ready = all(side == config.size for shape in shapes for side in shape)
-            recipe = f"central square of {config.size}"
         else:
             ready = all(min(shape) == _shorter_side(min(shape), config) for shape in shapes)
-            bound = "at least " if config.resize == "none" else ""
-            recipe = f"shorter side of {bound}{_shorter_side(1, config)}"
         if not ready and isinstance(images, ImageSet):
-            images = images.derive(recipe, partial(_resized_pixels, config=config))
+            images = images.derive(_recipe(config), partial(_resized_pixels, config=config))
         elif not ready and isinstance(images, np.ndarray):
             parts = (images[part.start : part.stop] for part in chunks(len(images), config.size))
             images = np.concatenate([_resized_pixels(part, config) for part in parts])
@@ -87,7 +108,7 @@ class StoredSquares(OpenedSet):
         return [self.fingerprint(0, len(self))]
 
     @cached_property
-    def by_digest(self) -> dict[str, str]:
+    def by_digest(self) -> Mapping[str, str]:
         """Of the images before they were resized."""
         return self._originals.by_digest
 
@@ -99,15 +120,11 @@ class StoredSquares(OpenedSet):
         """`image`, NCHW in [0, 1], and `label`, at these positions of the seed's order."""
         indices = shuffled_indices(seed, positions, len(self))
         wholes = [self._images[index] for index in indices.tolist()]
-        random = self.config.crop == "random"
-        places = uniform_draws(seed, positions, "crop", 2).tolist() if random else [_CENTRE] * len(wholes)
-        pixels = [
-            whole[_window(whole.shape[:2], self.config.size, shares)]
-            for whole, shares in zip(wholes, places, strict=True)
-        ]
-        # 257 takes 8-bit white to 16-bit white, in a set that mixes both.
-        stacked = np.stack([one if one.dtype == self._dtype else one * np.uint16(257) for one in pixels])
-        return {"image": to_float(stacked), "label": torch.from_numpy(self._images.labels[indices])}
+        image = _squares(wholes, self._dtype, self.config, seed, positions)
+        return {"image": image, "label": torch.from_numpy(self._images.labels[indices])}
+
+    def sample_names(self, seed: int, positions: Sequence[int]) -> list[str]:
+        return [self._images.names[index] for index in shuffled_indices(seed, positions, len(self)).tolist()]
 
     def fingerprint(self, seed: int, count: int) -> str:
         """A hash of the first `count` images in the seed's order."""
@@ -115,6 +132,47 @@ class StoredSquares(OpenedSet):
         chosen = (digests[index] for index in shuffled_indices(seed, range(count), len(self)).tolist())
         cropping = "" if self.config.is_plain else f"{self.config.crop} {self.config.size}"
         return versioned(hashlib.sha256("".join([*chosen, cropping]).encode()).hexdigest(), _HASH_VERSION)
+
+
+class StreamedSquares(OpenedSet):
+    """From shards, whose blocks are resized as they are decoded."""
+
+    def __init__(self, images: ShardedImages, config: SquaresConfig, *, labelled: bool) -> None:
+        self.config = config
+        self.file_sets = [images]
+        self._images = images.derive(_recipe(config), partial(_resized_pixels, config=config))
+        self._dtype = images.dtype
+        self.class_names = images.class_names if labelled else []
+
+    def unbatched(self) -> "StreamedSquares":
+        """In an order that does not depend on the batch size, as a set to score against needs."""
+        squares = copy.copy(self)
+        squares._images = self._images.unbatched()
+        return squares
+
+    def batch(self, seed: int, positions: range) -> Batch:
+        indices = self._images.draw(seed, positions)
+        wholes = [self._images[index] for index in indices.tolist()]
+        labels = self._images.labels_of(indices) if self.class_names else np.zeros_like(indices)
+        image = _squares(wholes, self._dtype, self.config, seed, positions)
+        return {"image": image, "label": torch.from_numpy(labels)}
+
+    def sample_names(self, seed: int, positions: Sequence[int]) -> list[str]:
+        return self._images.names_of(self._images.draw(seed, positions))
+
+    def fingerprint(self, seed: int, count: int) -> str:
+        content = repr(
+            (
+                self.digests,
+                seed,
+                count,
+                self.config.channels,
+                _recipe(self.config),
+                self.config.crop,
+                self.config.size,
+            )
+        )
+        return hashlib.sha256(content.encode()).hexdigest()
 
 
 class DatasetSquares(OpenedSet):
@@ -184,6 +242,9 @@ class DatasetSquares(OpenedSet):
 
     def batch(self, seed: int, positions: range) -> Batch:
         return DatasetSource(self._source.dataset, seed, read=self._read).batch(positions)
+
+    def sample_names(self, seed: int, positions: Sequence[int]) -> list[str]:
+        return []
 
     def fingerprint(self, seed: int, count: int) -> str:
         content = hashlib.sha256()

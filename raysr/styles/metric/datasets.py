@@ -18,8 +18,9 @@ from raysr.data.imageset import ImageSet
 from raysr.data.levels import as_float
 from raysr.data.seeding import CPU, seeded
 from raysr.data.sets import fingerprint
-from raysr.data.source import Batch, uniform_draws
+from raysr.data.source import Batch, shuffled_indices, uniform_draws
 from raysr.errors import InputError
+from raysr.styles.metric.balanced import BalancedOrder, ClassShare, Order
 from raysr.styles.metric.views import (
     DRAWS_PER_VIEW,
     Augmentation,
@@ -52,6 +53,10 @@ class ClassSet(ABC):
     gallery: Tensor | None = None
     """The indices of the images that can be found. Default: all."""
 
+    @property
+    def class_sizes(self) -> np.ndarray:
+        return np.bincount(self.labels)
+
     @abstractmethod
     def plain(self, indices: Sequence[int]) -> Tensor:
         """NCHW, uint8 or floats in [0, 1]. The same at every call."""
@@ -64,6 +69,26 @@ class SourceSet(ClassSet):
     """Further values of each image, as far as they are known without reading it."""
     advice: str
     """For a set that turns out to have one class."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def draw(self, seed: int, samples: np.ndarray, order: Order | None) -> np.ndarray:
+        """The image of each sample, in this order or else shuffled."""
+        return shuffled_indices(seed, samples, len(self)) if order is None else order.indices(samples)
+
+    def labels_of(self, indices: np.ndarray) -> np.ndarray:
+        return self.labels[indices]
+
+    def names_of(self, indices: np.ndarray) -> list[str]:
+        return [self.names[index] for index in indices.tolist()]
+
+    def for_own_order(self) -> "SourceSet":
+        """The same images, for `draw` with an `order`. They may be numbered otherwise."""
+        return self
+
+    def balanced_order(self, *, per_class: int, batch_size: int, share: ClassShare, seed: int) -> Order:
+        return BalancedOrder(self.labels, per_class=per_class, batch_size=batch_size, share=share, seed=seed)
 
     @abstractmethod
     def origins(self) -> list[Hashable]:

@@ -47,7 +47,7 @@ def describe_wiring(
 
 
 def _contents(images: ClassSet) -> str:
-    whole = f"{len(images.labels):,} images of {len(images.class_names):,} classes"
+    whole = f"{images.class_sizes.sum():,} images of {len(images.class_names):,} classes"
     if images.queries is None or images.gallery is None:
         return whole
     return f"{whole}; {len(images.queries):,} queries search a gallery of {len(images.gallery):,}"

@@ -37,7 +37,11 @@ def training_pairs(config: PairedConfig) -> TrainingSet:
     data = config.data
     with under_key("data.train"):
         source = data.train.open_training(
-            scale=config.scale, channels=data.channels, seed=config.seed, held_out=data.held_out
+            scale=config.scale,
+            channels=data.channels,
+            seed=config.seed,
+            batch_size=config.train.batch_size,
+            held_out=data.held_out,
         )
     if data.augment is None:
         return source

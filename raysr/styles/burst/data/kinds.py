@@ -10,9 +10,12 @@ from raysr.config.fields import Count, Location
 from raysr.config.parts import Catalog, Part
 from raysr.data.images.formats import Extensions
 from raysr.data.images.listing import ImageFolder
+from raysr.data.images.shard_folder import holds_shards, refuse_shards
 from raysr.data.imageset import ImageSet
 from raysr.data.pairs.lr_under_hr import refuse_lr_images
 from raysr.data.sets import Kind, Kinds
+from raysr.data.shards.images import ShardedImages
+from raysr.data.shards.opening import refuse_folder_keys
 from raysr.errors import InputError, under_key
 from raysr.styles.burst.data.layouts import find_layout
 from raysr.styles.burst.data.photos import TrainPhotos, ValPhotos
@@ -31,7 +34,9 @@ class BurstKind(Kind):
     def open(self, synthesis: Synthesis, min_size: int) -> ValBursts:
         raise NotImplementedError
 
-    def open_training(self, synthesis: Synthesis, seed: int, held_out: Sequence[str]) -> TrainBursts:
+    def open_training(
+        self, synthesis: Synthesis, seed: int, batch_size: int, held_out: Sequence[str]
+    ) -> TrainBursts:
         raise NotImplementedError
 
 
@@ -84,7 +89,8 @@ class ValBurstsConfig(BurstKind):
 
     @under_key("hr")
     def _photographs(self, min_size: int = 1, advice: str = "", held_out: Sequence[str] = ()) -> ImageSet:
-        if find_layout(folder := str(self.hr)) is not None:
+        refuse_shards(folder := str(self.hr))
+        if find_layout(folder) is not None:
             raise InputError(
                 f"{folder} holds recorded bursts, not photographs. Write `bursts:` in place of `hr:`."
             )
@@ -113,11 +119,18 @@ class TrainBurstsConfig(ValBurstsConfig):
     patch: Count = 256
     """The side of a training crop in HR pixels, a multiple of twice the scale."""
 
-    def open_training(self, synthesis: Synthesis, seed: int, held_out: Sequence[str]) -> TrainBursts:
+    def open_training(
+        self, synthesis: Synthesis, seed: int, batch_size: int, held_out: Sequence[str]
+    ) -> TrainBursts:
         """Only photographs need `held_out`. A layout of recorded bursts never reaches into another."""
         if self.hr is None:
             return self._recorded(synthesis, seed)
-        return TrainPhotos(self._photographs(held_out=held_out), synthesis, patch=self.patch, seed=seed)
+        if not holds_shards(self.hr):
+            return TrainPhotos(self._photographs(held_out=held_out), synthesis, patch=self.patch, seed=seed)
+        refuse_folder_keys(extensions=self.extensions)
+        with under_key("hr"):
+            photos = ShardedImages([self.hr], batch_size=batch_size, patch=self.patch)
+        return TrainPhotos(photos, synthesis, patch=self.patch, seed=seed)
 
 
 class BurstDatasetConfig(BurstKind, Part):
@@ -132,7 +145,9 @@ class BurstDatasetConfig(BurstKind, Part):
     def open(self, synthesis: Synthesis, min_size: int) -> ValBursts:
         return OwnBursts(self, synthesis, aligned=self.aligned)
 
-    def open_training(self, synthesis: Synthesis, seed: int, held_out: Sequence[str]) -> TrainBursts:
+    def open_training(
+        self, synthesis: Synthesis, seed: int, batch_size: int, held_out: Sequence[str]
+    ) -> TrainBursts:
         bursts = OwnBursts(self, synthesis, aligned=self.aligned, seed=seed)
         bursts.batch(range(1))  # so that a wrong shape is blamed on this section
         return bursts

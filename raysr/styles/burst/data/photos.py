@@ -12,7 +12,7 @@ from raysr.data.images.codec import to_float, to_levels
 from raysr.data.images.resize import resize_bicubic
 from raysr.data.imageset import ImageSet
 from raysr.data.pairs.datasets import unique_stems
-from raysr.data.sets import OpenedSet, fingerprint
+from raysr.data.sets import Images, OpenedSet, fingerprint
 from raysr.data.source import Batch
 from raysr.styles.burst.data.camera import Camera
 from raysr.styles.burst.data.synthesis import Synthesis
@@ -36,7 +36,7 @@ class TrainPhotos(OpenedSet):
 
     aligned = True
 
-    def __init__(self, photos: ImageSet, synthesis: Synthesis, *, patch: int, seed: int) -> None:
+    def __init__(self, photos: Images, synthesis: Synthesis, *, patch: int, seed: int) -> None:
         self._synthesis = synthesis
         self._patch = patch
         self._seed = seed
@@ -45,12 +45,15 @@ class TrainPhotos(OpenedSet):
         self._crops = Crops(_at_least(photos, side), side)
 
     def batch(self, positions: range) -> Batch:
-        indices, places, turns = draw_crops(self._seed, positions, len(self), (0.5, 0.5, 0.5))
+        indices, places, turns = draw_crops(self._seed, positions, self._crops.images, (0.5, 0.5, 0.5))
         # Stored runs took the first draw for upside down and the second for mirroring.
         crops = self._crops.cut(indices, self._crops.corners(indices, places), turns[:, [1, 0, 2]])
         drawn = [self._synthesis.draw(self._seed, place, self._patch, self._patch) for place in positions]
         stacked = {key: torch.stack([one[key] for one in drawn]) for key in drawn[0]}
         return {"photo": crops, **stacked}
+
+    def sample_names(self, positions: range) -> list[str]:
+        return self._crops.images.names_of(self._crops.images.draw(self._seed, positions))
 
     def plan(self, positions: range) -> None:
         """The draws are tensors, and travel in the batch."""
@@ -87,8 +90,8 @@ class ValPhotos(OpenedSet):
         return BurstPair(self.names[index], made["burst"][0], made["hr"][0], camera)
 
 
-def _at_least(photos: ImageSet, side: int) -> ImageSet:
-    if photos.sizes.min() >= side:
+def _at_least(photos: Images, side: int) -> Images:
+    if photos.shortest_side >= side:
         return photos
     return photos.derive(f"enlarged to at least {side}", partial(_enlarge, side))
 
