@@ -1,4 +1,4 @@
-"""Run raysr and BasicSR in turn, and print medians, ranges and ratios."""
+"""Run raysr and its peers in turn, and print medians, ranges and ratios."""
 
 import argparse
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.speed import peer
-from benchmarks.speed.measures import MEASURES
+from benchmarks.speed.measures import MEASURES, WITHOUT_BASICSR
 from benchmarks.speed.session import Session
 
 
@@ -31,8 +31,11 @@ def main():
     parser.add_argument("--sweep-steps", type=int, help="of a full trial, if not --steps")
     parser.add_argument("--peer-lr", type=float, default=2e-3, help="used unless the sweep is measured")
     parser.add_argument("--peer-patches", type=int, nargs="+", default=[64, 96, 128, 192], help="to try")
+    parser.add_argument("--further-trials", type=int, default=60, help="beyond two, against plain Tune")
+    parser.add_argument("--at-once", type=int, nargs=2, default=[2, 12], help="trials, for the head's memory")
+    parser.add_argument("--dashboard-port", type=int, default=8299, help="of the head that is started for it")
     options = parser.parse_args()
-    if not peer.PYTHON.exists():
+    if set(options.only) - WITHOUT_BASICSR and not peer.PYTHON.exists():
         parser.error("BasicSR is not installed. Run `make bench`, which installs it.")
     options.work = Path(tempfile.mkdtemp(prefix="raysr-bench-"))
     os.environ["RAYSR_CACHE"] = str(options.work / "cache")

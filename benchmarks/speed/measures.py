@@ -14,6 +14,7 @@ import raysr
 from benchmarks.speed import peer
 from benchmarks.speed.clock import read_ticks
 from benchmarks.speed.process import ROOT, run
+from benchmarks.speed.runner import head, runner
 from benchmarks.speed.session import changed, ratio, spread
 
 ONE_THREAD = peer.Setting(loaders=0, threads=1)
@@ -293,5 +294,7 @@ def upscale(session):
 
 # The sweep comes before the convergence, which takes BasicSR's best setting from it.
 MEASURES = {
-    each.__name__: each for each in (steps, gan, loader, start, layout, growth, sweep, convergence, upscale)
+    each.__name__: each
+    for each in (steps, gan, loader, start, layout, growth, runner, head, sweep, convergence, upscale)
 }
+WITHOUT_BASICSR = {"start", "layout", "growth", "runner", "head", "upscale"}

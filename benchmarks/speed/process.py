@@ -48,15 +48,16 @@ def run(command, folder, *, env=None, watch_memory=False):
             list(map(str, command)), cwd=folder, env=environment, stdout=file, stderr=subprocess.STDOUT
         )
         while watch_memory and process.poll() is None:
-            peak = max(peak, _private_mb(process))
-            time.sleep(0.5)
+            peak = max(peak, private_mb(process))
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(0.5)
         status = process.wait()
     if status:
         raise RuntimeError(f"{command} ended with {status}:\n{log.read_text()[-3000:]}")
     return Run(folder, began, time.time() - began, log.read_text(), peak)
 
 
-def _private_mb(process):
+def private_mb(process):
     """Anonymous memory, which leaves out the mapped cache and libraries that processes share."""
     total = 0
     for member in (process, *process.children(recursive=True)):

@@ -75,20 +75,21 @@ class Session:
         folder.mkdir()
         return folder
 
-    def _write(self, values):
+    def write(self, values, *, clocked=True):
         folder, values = self.folder(), copy.deepcopy(values)
-        schedule = values["optimizers"]["generator"]["schedule"]
-        schedule["type"] = f"benchmarks.speed.clocked:{schedule['type']}"
+        if clocked:
+            schedule = values["optimizers"]["generator"]["schedule"]
+            schedule["type"] = f"benchmarks.speed.clocked:{schedule['type']}"
         (folder / "components.yml").write_text(yaml.safe_dump(values, sort_keys=False))
         return folder / "components.yml"
 
-    def raysr(self, values, *flags, **options):
+    def raysr(self, values, *flags, clocked=True, **options):
         """Under Ray, with MLflow on."""
-        file, verb = self._write(values), "tune" if "tune" in values else "train"
+        file, verb = self.write(values, clocked=clocked), "tune" if values.get("tune") else "train"
         return run([sys.executable, "-m", "raysr", verb, file, *flags], file.parent, **options)
 
     def floor(self, verb, values, **options):
-        file = self._write(values)
+        file = self.write(values)
         return run([sys.executable, "-m", "benchmarks.speed.floor", verb, file], file.parent, **options)
 
     def peer(self, values, setting, verb="train"):
