@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import raysr
 from raysr.launch.backends.cluster.backend import RayBackend
@@ -85,11 +86,26 @@ def test_a_start_builds_a_style_twice(builds, where):
 
 
 @pytest.mark.parametrize("where", [["--local"], pytest.param([], marks=pytest.mark.services)])
-def test_a_sweep_builds_each_trial_twice(builds, where):
-    space = {"optimizer.lr": {"grid": [0.1, 0.2]}, "train.batch_size": {"grid": [4, 8]}}
-    expected = {f"t00{number} 0": 2 for number in (1, 2, 3, 4)} | {"loaded 0": 4}
+def test_a_sweeps_worker_rehearses_once_for_trials_that_differ_only_in_their_rate(builds, where):
+    space = {"train.batch_size": {"grid": [4, 8]}, "optimizer.lr": {"grid": [0.1, 0.2]}}
+    tune = {"space": space, "scheduler": "none", "max_concurrent": 1}
+    # The command builds the first of each kind, to refuse bad input, and takes no step with it.
+    expected = {"t001 0": 3, "t002 0": 1, "t003 0": 3, "t004 0": 1, "loaded 0": 2}
     for changes in (["train.steps=2"], ["train.steps=4", "--accept-changes"]):
-        assert builds("tune", {"tune": {"space": space, "scheduler": "none"}}, *where, *changes) == expected
+        assert builds("tune", {"tune": tune}, *where, *changes) == expected
+
+
+def test_a_trial_learns_the_same_with_anothers_rehearsal_as_with_its_own(raysr_command, tmp_path):
+    space = {"optimizers.generator.lr": {"grid": [1e-3, 3e-3]}}
+    file = write_experiment(
+        tmp_path, TINY | {"tracking": False, "tune": {"space": space, "scheduler": "none"}}
+    )
+    raysr_command("tune", file, "--local", "name=sweep")
+    raysr_command("train", file, "--local", "name=alone", "optimizers.generator.lr=3e-3")
+    second, alone = (
+        load_file(tmp_path / f"runs/{each}/last.safetensors") for each in ("sweep/t002", "alone/t001")
+    )
+    assert second.keys() == alone.keys() and all(torch.equal(second[key], alone[key]) for key in alone)
 
 
 @pytest.mark.parametrize("where", [["--local"], pytest.param([], marks=pytest.mark.services)])
