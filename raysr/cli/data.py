@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from raysr.cli.data_index import index
 from raysr.cli.prepare import prepare
 from raysr.cli.printing import say
 from raysr.data.download.published import SETS
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer(no_args_is_help=True, help="Download the usual sets of images, or prepare your own.")
 commands.command()(prepare)
+commands.command()(index)
 
 
 @commands.command()
