@@ -104,6 +104,18 @@ def test_the_best_of_several_copies_stays(prepare):
     assert rows()["pile/coffee/shrunk.png"]["like"].endswith("coffee/z_original.png")
 
 
+def test_a_jpeg_is_preferred_to_what_was_made_from_it(prepare):
+    for name in ("grass", "gravel", "coffee"):
+        save(photograph(name), f"pile/{name}/original.jpg", quality=85)
+        image = Image.open(f"pile/{name}/original.jpg")
+        save(image, f"pile/{name}/a.png")
+        save(image, f"pile/{name}/again.jpg", quality=70)
+        save(resized(image, 1.15), f"pile/{name}/enlarged.png")
+        save(resized(image, 0.9), f"pile/{name}/shrunk.png")
+    prepare("pile", "out", "--keep", "poor", small=False)
+    assert [Path(name).name for name in contents("out/train")] == ["original.jpg"] * 3
+
+
 def test_a_slow_pan_is_not_one_picture(prepare):
     for left in range(0, 300, 3):
         save(photograph("coffee").crop((left, 50, left + 256, 306)), f"pile/{left}.png", compress_level=0)

@@ -1,6 +1,6 @@
 """Leaves out all copies of a picture but the best."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -37,7 +37,7 @@ def _with_equals(links: Links, items: Sequence[Item]) -> Links:
 
 
 def _leave_out_copies(items: Sequence[Item], vectors: np.ndarray, links: Links, least: float) -> None:
-    """From the best image down, each takes those that are like itself, and not just like one of its copies.
+    """From the most detailed image down, each takes those that are like itself, and not just like a copy.
 
     Otherwise a slow pan would be one picture from end to end.
     """
@@ -45,24 +45,52 @@ def _leave_out_copies(items: Sequence[Item], vectors: np.ndarray, links: Links, 
     ends = np.stack((links.first[close], links.second[close]))
     graph = csr_array((np.ones(ends.size, bool), tuple(np.hstack((ends, ends[::-1])))), (len(items),) * 2)
     settled = np.zeros(len(items), bool)
-    for best in sorted(np.unique(ends).tolist(), key=lambda index: _rank(items[index])):
-        if settled[best]:
+
+    def copies(of: int, beside: int) -> Iterator[tuple[int, float]]:
+        others = graph.indices[graph.indptr[beside] : graph.indptr[beside + 1]]
+        others = others[~settled[others]]
+        for other, value in zip(
+            others.tolist(), similarity(vectors[others], vectors[of]).tolist(), strict=True
+        ):
+            if items[other].measures.digest == items[of].measures.digest:
+                yield other, 1.0
+            elif value >= least:
+                yield other, value
+
+    for first in sorted(np.unique(ends).tolist(), key=lambda index: -items[index].measures.detail):
+        if settled[first]:
             continue
-        settled[best], leader, waiting = True, items[best], [best]
+        best = _best_of_its_size(items, [first, *(other for other, _ in copies(first, first))])
+        settled[best], waiting = True, [best]
         while waiting:
-            reached = waiting.pop()
-            others = graph.indices[graph.indptr[reached] : graph.indptr[reached + 1]]
-            others = others[~settled[others]]
-            values = similarity(vectors[others], vectors[best])
-            for other, value in zip(others.tolist(), values.tolist(), strict=True):
+            for other, value in copies(best, waiting.pop()):
                 copy = items[other]
-                copy_similarity = 1.0 if copy.measures.digest == leader.measures.digest else value
-                if copy_similarity >= least:
-                    copy.leave_out(DUPLICATE, f"is a copy of {leader.entry.source}")
-                    copy.twin, copy.similarity, settled[other] = leader, copy_similarity, True
-                    waiting.append(other)
+                copy.leave_out(DUPLICATE, f"is a copy of {items[best].entry.source}")
+                copy.twin, copy.similarity, settled[other] = items[best], value, True
+                waiting.append(other)
 
 
-def _rank(item: Item) -> tuple[float, int, int, str]:
-    """The best is the lowest. Of equal pixels, that is the smallest file, and then `a` before `a (copy)`."""
-    return -item.measures.merit, item.entry.size, len(item.entry.name), item.entry.source
+def _best_of_its_size(items: Sequence[Item], indices: list[int]) -> int:
+    """The least compressed of those that are as large as the first. JPEG's noise had counted as detail.
+
+    Other sizes cannot be compared so, since resizing hides the compression that an image has had.
+    """
+    first = items[indices[0]].measures
+    rivals = {index: items[index].measures for index in indices}
+    rivals = {
+        index: each
+        for index, each in rivals.items()
+        if (each.width, each.height) == (first.width, first.height)
+    }
+    finest = min((each.quantisation for each in rivals.values() if each.quantisation), default=0)
+
+    def merit(index: int) -> float:
+        each = rivals[index]
+        # Compressing a JPEG again adds the most noise, so between two of them the tables count the most.
+        coarser = max(each.quantisation - finest, 0)
+        return each.detail - 0.7 * each.blockiness - 0.005 * each.quantisation - 0.05 * coarser
+
+    best = max(rivals, key=merit)
+    equals = (index for index in indices if items[index].measures.digest == items[best].measures.digest)
+    # Of the same pixels the smallest file, and then `a` before `a (copy)`.
+    return min(equals, key=lambda index: (items[index].entry.size, len(items[index].entry.name), index))

@@ -18,7 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _BATCH_FILES, _BATCH_BYTES, _FEWEST_BATCHES = 128, 64 * 2**20, 64
-_REQUESTS_AT_ONCE = 8
+_REQUESTS_AT_ONCE = 16
 RETRY_SECONDS = 60
 
 
@@ -137,9 +137,9 @@ def in_batches(
         yield batch
 
 
-def overlapped(function: Callable[[T], R], things: Sequence[T], *, remote: bool) -> list[R]:
-    """Where storage is remote, several at a time, since each waits for its requests."""
-    if not remote:
+def overlapped(function: Callable[[T], R], things: Sequence[T], *, only_if: bool = True) -> list[R]:
+    """Several at a time, for a function that mostly waits for storage."""
+    if not only_if:
         return [function(thing) for thing in things]
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         return list(pool.map(function, things))

@@ -1,6 +1,7 @@
 """What is measured of one image. Everything is taken from its brightness, in levels of 255."""
 
 import hashlib
+import io
 import math
 import zlib
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import scipy.fft
+from PIL.JpegImagePlugin import JpegImageFile
 
 from raysr.data.images.codec import BadImageError, read_image
 from raysr.data.prepare.likeness import signature_of
@@ -65,6 +67,8 @@ class Measures(NamedTuple):
     """How much larger the steps are on a grid of 8 pixels, wherever that begins, than off it."""
     bits: float | None = None
     """Of a lossy format that smooths its blocks: the file's bits for each bit of visible detail."""
+    quantisation: float = 0
+    """Of a JPEG file, the mean of its table for brightness: 6 at quality 95, and 29 at 75."""
     detail: float = 0
     """The logarithm of the sum of all squared steps. Both shrinking and enlarging lower it."""
     focus_x: int = 0
@@ -76,11 +80,6 @@ class Measures(NamedTuple):
     def side(self) -> int:
         return min(self.width, self.height)
 
-    @property
-    def merit(self) -> float:
-        """Ranks copies of one picture. The edges of JPEG's blocks would otherwise count as detail."""
-        return self.detail - 0.3 * self.blockiness
-
 
 def measure_file(name: str, content: bytes) -> Measures:
     try:
@@ -91,7 +90,10 @@ def measure_file(name: str, content: bytes) -> Measures:
     digest.update(pixels.data)
     grey = brightness(pixels)
     measures = measure(grey)._replace(digest=digest.hexdigest()[:32], checksum=zlib.crc32(content))
-    if _smooths_its_blocks(content):
+    if content.startswith(b"\xff\xd8"):
+        tables = JpegImageFile(io.BytesIO(content)).quantization
+        measures = measures._replace(quantisation=_rounded(np.mean(next(iter(tables.values()), 0))))
+    elif _smooths_its_blocks(content):
         visible = np.log2(1 + np.abs(cv2.Laplacian(grey, -1)) / 8).sum(dtype=np.float64)
         measures = measures._replace(bits=_rounded(8 * len(content) / max(visible, 1)))
     return measures

@@ -48,7 +48,7 @@ def measure_entries(
 
 
 def _measure_batch(entries: list[Entry]) -> list[Measures]:
-    contents = overlapped(_read, entries, remote=any(entry.file.local is None for entry in entries))
+    contents = overlapped(_read, entries, only_if=any(entry.file.local is None for entry in entries))
     return [
         measure_file(entry.name, content) if isinstance(content, bytes) else content
         for entry, content in zip(entries, contents, strict=True)

@@ -118,7 +118,7 @@ class SetWriter:
         )
         wanted = {name: _content_of(item) for name, item in self._files.items()}
         stale = [name for name in present - foreign if wanted.get(name) != ledger.files[name]] + in_the_way
-        overlapped(partial(_delete, out), stale, remote=out.local is None)
+        overlapped(partial(_delete, out), stale, only_if=out.local is None)
         if ledger.shards.keys() - self._shards.keys():
             self._remove_shards()
         self._note_foreign(foreign - self._files.keys())
@@ -172,10 +172,8 @@ def _delete(out: StoredPath, name: str) -> None:
 
 
 def _copy(out: StoredPath, copies: list[tuple[str, Original]]) -> list[None]:
-    remote = out.local is None or any(original.entry.file.local is None for _, original in copies)
-    return overlapped(
-        lambda copy: (out / copy[0]).write(copy[1].read(), Patience(RETRY_SECONDS)), copies, remote=remote
-    )
+    """Several at a time on a local disk too, where each waits until it is safely stored."""
+    return overlapped(lambda copy: (out / copy[0]).write(copy[1].read(), Patience(RETRY_SECONDS)), copies)
 
 
 def _write_shard(folder: StoredPath, tile: int, task: tuple[str, list[_Sample]]) -> None:
@@ -189,4 +187,4 @@ def _write_shard(folder: StoredPath, tile: int, task: tuple[str, list[_Sample]])
 
     name, samples = task
     remote = any(sample.image.entry.file.local is None for sample in samples)
-    shards.write_shard(folder, name, overlapped(read, samples, remote=remote), tile)
+    shards.write_shard(folder, name, overlapped(read, samples, only_if=remote), tile)
