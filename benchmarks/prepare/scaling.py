@@ -50,7 +50,7 @@ def report(options, scratch: Path) -> None:
         found = sum(max(pair) % COPY_EVERY == COPY_EVERY - 1 and max(pair) - min(pair) == 1 for pair in pairs)
         again = timed(scratch / "pile", out)[0]
         print(
-            f"| {size:,} | {seconds:.1f} | {1000 * seconds / size:.2f} | {processor / seconds:.1f} "
+            f"| {size:,} | {seconds:.1f} | {1000 * processor / size:.2f} | {processor / seconds:.1f} "
             f"| {found:,} of {size // COPY_EVERY:,} | {len(pairs) - found} | {again:.1f} |",
             flush=True,
         )
