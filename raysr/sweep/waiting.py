@@ -100,6 +100,8 @@ class Wait:
 
     def tell(self, who_lacks: str, shortage: Shortage, now: float) -> None:
         """Notes are shown once, so this one repeats when its cause changes or its time has doubled."""
+        if shortage.hopeless:  # within seconds it ends the wait, or turns out to have another cause
+            return
         reminders = (now - self.since) / 60 / _FIRST_REMINDER_MINUTES
         minutes = _FIRST_REMINDER_MINUTES * 2 ** math.floor(math.log2(reminders)) if reminders >= 1 else 0
         how_long = f" for {minutes} minutes" if minutes else ""

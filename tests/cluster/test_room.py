@@ -5,15 +5,21 @@ import ray
 
 import raysr
 from raysr.launch.backends.cluster import ray_internals
+from raysr.launch.backends.cluster.backend import RayBackend
 from raysr.launch.backends.cluster.jobs import board
 from raysr.launch.backends.cluster.jobs.posting import Posting
 from raysr.launch.backends.cluster.nodes import cluster_state, present_nodes
 from raysr.launch.backends.cluster.room import ClusterRoom, Request, shortage_of
+from raysr.launch.backends.local import LocalBackend
+from raysr.launch.run import run
 from raysr.sweep.resources import Allocation
 from raysr.sweep.sharing import Claim
+from raysr.system.signals import StopRequest
+from raysr.views.status import RunStatus
 from tests.commands.processes import wait_until
 from tests.harness import experiment_from
 from tests.parts import TINY
+from tests.sweeps.parts import Interrupter
 
 pytestmark = [pytest.mark.services, pytest.mark.usefixtures("shared_ray")]
 
@@ -79,3 +85,24 @@ def test_the_claim_of_a_job_that_has_fallen_silent_or_cannot_be_read_counts_for_
         board.leave("ours", "")
         for key in ("live", "odd"):
             ray_internals.delete_shared(key)
+
+
+def test_a_run_is_queued_while_its_check_waits_and_stays_as_it_was_if_that_gives_up(tmp_path):
+    class Watcher(Interrupter):
+        def notice(self, text):
+            seen.append((text, RunStatus.read(file.run_folder).status))
+
+    file = experiment_from(tmp_path, TINY, "resources={cpus_per_worker: 1, max_wait: 20s}")
+    stop, seen = StopRequest(), []
+    run(file, LocalBackend(), listeners=[Interrupter(stop, lambda trial, _: trial.steps)], stop=stop)
+    before = (file.run_folder / "result.json").read()
+    colleague = Request(Allocation(1, ray.cluster_resources()["CPU"], 0))
+    try:
+        wait_until(colleague.is_placed)
+        with pytest.raises(raysr.RunError, match=r"within resources\.max_wait, 20 s: the nodes .* in use"):
+            run(file, RayBackend(), listeners=[Watcher(stop, None)])
+    finally:
+        colleague.withdraw()
+        board.leave("tiny", "")
+    assert [status for text, status in seen if "the check of the run needs room" in text] == ["queued"]
+    assert (file.run_folder / "result.json").read() == before and b'"interrupted"' in before
