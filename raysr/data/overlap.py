@@ -7,6 +7,7 @@ A test set may share nothing with either, and is never left out.
 
 from collections.abc import Mapping
 
+from raysr.data.shards.digests import shared_with
 from raysr.errors import InputError
 
 _PAIRS_NAMED = 5
@@ -31,7 +32,8 @@ def images_of(opened: object) -> Mapping[str, str]:
 
 
 def _refuse_shared(place: str, other: Mapping[str, str], scored: Mapping[str, str], advice: str) -> None:
-    shared = [(name, other[digest]) for digest, name in scored.items() if digest in other]
+    twins = shared_with(other, scored)
+    shared = [(scored[digest], twin) for digest, twin in twins.items()]
     if not shared:
         return
     lines = [

@@ -1,26 +1,27 @@
 """The real images: training batches with everything random that they need, and sets to score against."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import torch
 
 from raysr.data.classes import WHOLE, LabelledImages, folders_of, held_out_split, training_split
 from raysr.data.overlap import refuse_overlap
+from raysr.data.shards.opening import open_whole_images
 from raysr.data.source import Batch, uniform_draws
 from raysr.errors import InputError, under_key
 from raysr.redaction import redact
 from raysr.styles.generative.augment import augment_draws
 from raysr.styles.generative.config import GenerativeConfig, GenerativeDataConfig, ImagesConfig, SquaresConfig
 from raysr.styles.generative.generation import normal_noise, uniform_labels
-from raysr.styles.generative.squares import DatasetSquares, StoredSquares
+from raysr.styles.generative.squares import DatasetSquares, StoredSquares, StreamedSquares
 
 log = logging.getLogger(__name__)
 
 _REFERENCE_SEED = 0  # not the run's, so that all runs are scored against the same real images
 
-Squares = StoredSquares | DatasetSquares
+Squares = StoredSquares | StreamedSquares | DatasetSquares
 
 
 class TrainingImages:
@@ -34,7 +35,10 @@ class TrainingImages:
         held_out = _held_out_folders(config.data)
         with under_key("data.train"):
             images = _choosing_split(config.data.train, training_split, "Training on")
-            self.squares = open_squares(images, config.data, labelled=config.conditional, held_out=held_out)
+            streamed = _streamed(images, config.data, config.conditional, config.train.batch_size)
+            self.squares = streamed or open_squares(
+                images, config.data, labelled=config.conditional, held_out=held_out
+            )
         self.class_names = self.squares.class_names if config.conditional else []
         if config.conditional and len(self.class_names) < 2:
             raise InputError(
@@ -67,7 +71,7 @@ class TrainingImages:
         return bool(digests) and digests == self.squares.by_digest.keys()
 
     @property
-    def by_digest(self) -> dict[str, str]:
+    def by_digest(self) -> Mapping[str, str]:
         return self.squares.by_digest
 
     @property
@@ -82,6 +86,9 @@ class TrainingImages:
 
     def __len__(self) -> int:
         return len(self.squares)
+
+    def sample_names(self, positions: Sequence[int]) -> list[str]:
+        return self.squares.sample_names(self._seed, positions)
 
     def batch(self, positions: range) -> Batch:
         with under_key("data.train"):
@@ -108,6 +115,8 @@ class ReferenceImages:
             advice = "Add more, or set `scoring: false`." if key == "data.train" else "Add more."
             raise InputError(f"one image is too few to score against. {advice}", key=key)
         self.squares = squares
+        # So that runs with other batch sizes are scored against the same images of shards.
+        self._drawn = squares.unbatched() if isinstance(squares, StreamedSquares) else squares
         self._key = key
         self.count = min(len(squares), most)
         self.side = squares.config.size
@@ -118,7 +127,8 @@ class ReferenceImages:
             images = _choosing_split(images, held_out_split, "Scoring against")
             if images.is_folder:  # scores take no classes
                 images = images.model_copy(update={"depth": None})
-            squares = open_squares(images, config, labelled=False)
+            streamed = _streamed(images, config) if key == "data.train" else None
+            squares = streamed or open_squares(images, config, labelled=False)
         return cls(squares, most, key)
 
     @property
@@ -126,12 +136,12 @@ class ReferenceImages:
         return self.squares.named_digests
 
     @property
-    def by_digest(self) -> dict[str, str]:
+    def by_digest(self) -> Mapping[str, str]:
         return self.squares.by_digest
 
     def images(self, positions: range) -> torch.Tensor:
         with under_key(self._key):
-            return self.squares.batch(_REFERENCE_SEED, positions)["image"]
+            return self._drawn.batch(_REFERENCE_SEED, positions)["image"]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -164,6 +174,20 @@ def _held_out_folders(data: GenerativeDataConfig) -> list[str]:
         [] if data.allow_overlap else [each.typed_arguments() for each in data.val.values() if each.is_folder]
     )
     return [folder for each in sets for folder in folders_of(each["images"], each.get("split"))]
+
+
+def _streamed(
+    images: ImagesConfig, config: SquaresConfig, labelled: bool = False, batch_size: int = 1
+) -> StreamedSquares | None:
+    """None unless the images are shards."""
+    if not images.is_folder:
+        return None
+    given = images.typed_arguments()
+    keys = {key: given.get(key) for key in ("root", "depth", "extensions")}
+    found = open_whole_images(
+        given["images"], given.get("split"), channels=config.channels, batch_size=batch_size, **keys
+    )
+    return None if found is None else StreamedSquares(found, config, labelled=labelled)
 
 
 def open_squares(

@@ -1,19 +1,22 @@
 """The training batches, and what a validation set may share with them."""
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from raysr.data.class_lists import PUBLISHED_SPLITS, published_as
 from raysr.data.overlap import refuse_overlap
-from raysr.data.source import Batch, shuffled_indices
+from raysr.data.shards.opening import open_whole_images
+from raysr.data.source import Batch
 from raysr.errors import InputError, some_of, under_key
-from raysr.styles.metric.balanced import BalancedOrder
+from raysr.styles.metric.balanced import Order
 from raysr.styles.metric.config import MetricConfig
 from raysr.styles.metric.data_config import ClassFolders, MetricDataConfig
 from raysr.styles.metric.datasets import ClassSet
 from raysr.styles.metric.sampling import SampledOrder
+from raysr.styles.metric.streamed import StreamedSet
 from raysr.styles.metric.validation_sets import refuse_copied_queries
 
 log = logging.getLogger(__name__)
@@ -30,19 +33,23 @@ class ClassBatches:
     def __init__(self, config: MetricConfig) -> None:
         section = config.data.train
         with under_key("data.train"):
-            self.images = section.open_images(config.data, config.uses_labels, config.data.held_out)
+            self.images = _streamed(config) or section.open_images(
+                config.data, config.uses_labels, config.data.held_out
+            )
             if len(self.images.class_names) == 1 and config.uses_labels:
                 raise InputError(f"there is only one class. {self.images.advice}")
         self.digests, self.named_digests = self.images.digests, list(self.images.named_digests)
         self.by_digest = self.images.by_digest
-        self.per_class = _group_size(config, self.images.labels)
+        self.per_class = _group_size(config, self.images.class_sizes)
         """None where batches are not made of groups."""
         self._with_extras = config.has_own_parts
         self._seed = config.seed
         self._views = ["image"]
         if any(collector.needs_second_view for collector in config.collectors.values()):
             self._views.append("second_view")
-        self._order: BalancedOrder | SampledOrder | None = None
+        self._order: Order | None = None
+        if config.data.sampler is not None or self.per_class is not None:
+            self.images = self.images.for_own_order()
         if (sampler := config.data.sampler) is not None:
             with under_key("data.sampler"):
                 self._order = SampledOrder(
@@ -53,8 +60,7 @@ class ClassBatches:
                     seed=config.seed,
                 )
         elif self.per_class is not None:
-            self._order = BalancedOrder(
-                self.images.labels,
+            self._order = self.images.balanced_order(
                 per_class=self.per_class,
                 batch_size=config.train.batch_size,
                 share=section.per_epoch or "mean",
@@ -68,16 +74,19 @@ class ClassBatches:
         )
 
     def __len__(self) -> int:
-        return len(self._order or self.images.labels)
+        return len(self._order or self.images)
+
+    def _samples(self, positions: Sequence[int]) -> np.ndarray:
+        batches, places = np.divmod(np.asarray(positions), len(self._batch_order))
+        return batches * len(self._batch_order) + self._batch_order[places]
+
+    def sample_names(self, positions: Sequence[int]) -> list[str]:
+        return self.images.names_of(self.images.draw(self._seed, self._samples(positions), self._order))
 
     def batch(self, positions: range) -> Batch:
-        batches, places = np.divmod(np.asarray(positions), len(self._batch_order))
-        samples = batches * len(self._batch_order) + self._batch_order[places]
-        if self._order is None:
-            indices = shuffled_indices(self._seed, samples, len(self))
-        else:
-            indices = self._order.indices(samples)
-        batch = {"label": torch.from_numpy(self.images.labels[indices])}
+        samples = self._samples(positions)
+        indices = self.images.draw(self._seed, samples, self._order)
+        batch = {"label": torch.from_numpy(self.images.labels_of(indices))}
         for view in self._views:
             batch[view], extras = self.images.augmented(indices.tolist(), samples, self._seed, view)
             if view == "image" and self._with_extras:
@@ -85,7 +94,19 @@ class ClassBatches:
         return batch
 
 
-def _group_size(config: MetricConfig, labels: np.ndarray) -> int | None:
+def _streamed(config: MetricConfig) -> StreamedSet | None:
+    """The training set, if it is shards."""
+    section, shape = config.data.train, config.data
+    if not isinstance(section, ClassFolders):
+        return None
+    keys = {key: getattr(section, key) for key in ("classes", "root", "depth", "extensions")}
+    images = open_whole_images(
+        section.images, section.split, channels=shape.channels, batch_size=config.train.batch_size, **keys
+    )
+    return None if images is None else StreamedSet(images, shape, section.augmentation)
+
+
+def _group_size(config: MetricConfig, sizes: np.ndarray) -> int | None:
     """`data.train.per_class`, or its default. That must not depend on the number of workers."""
     asked, batch = config.data.train.per_class, config.compared_batch
     # Not among the file's checks, since `raysr check` plays several workers as micro-batches.
@@ -97,8 +118,7 @@ def _group_size(config: MetricConfig, labels: np.ndarray) -> int | None:
         )
     if asked or config.data.sampler or not config.compares_images:
         return asked or None
-    sizes = np.bincount(labels)
-    positives = (batch - 1) * float((sizes * (sizes - 1.0)).sum()) / len(labels) ** 2
+    positives = (batch - 1) * float((sizes * (sizes - 1.0)).sum()) / float(sizes.sum()) ** 2
     dividing = [size for size in range(2, batch // 2 + 1) if batch % size == 0]
     if asked is None and dividing:
         group = min(dividing, key=lambda size: abs(size - _USUAL_GROUP))

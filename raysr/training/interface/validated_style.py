@@ -9,6 +9,7 @@ from torch import Tensor
 
 from raysr.config.parts import Part
 from raysr.data.overlap import images_of, refuse_overlap, refuse_test_overlap
+from raysr.data.shards.digests import shared_with
 from raysr.errors import InputError, under_key
 from raysr.networks.tiling import Network
 from raysr.records.exposure import SeenImages, sample_of
@@ -84,7 +85,7 @@ class ValidatedStyle(Style[ConfigT]):
         if not data.allow_overlap:
             return []
         trained = self.data.by_digest
-        return [name for name, each in self.validators.items() if any(d in trained for d in each.by_digest)]
+        return [name for name, each in self.validators.items() if shared_with(trained, each.by_digest)]
 
     @cached_property
     def seen_images(self) -> SeenImages:
