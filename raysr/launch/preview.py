@@ -35,5 +35,5 @@ def preview_samples(experiment: Experiment, count: int) -> tuple[Tensor, list[st
         to_float = experiment.config.train.to_float
         with closing(BatchStream(setup.data, batch_size=count, device=device, to_float=to_float)) as batches:
             (batch,) = next(batches)
-        data = as_given(setup.data)
-        return experiment.style.preview(setup.experiment.config, data, batch), files_of(data, batch)
+        sheet = experiment.style.preview(setup.experiment.config, as_given(setup.data), batch)
+        return sheet, files_of(setup.data, batch)
