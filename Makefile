@@ -13,7 +13,7 @@ PARALLEL ?= -n logical --maxprocesses 8
 # The tests start Python many times, so its bytecode is cached whatever the environment says.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
 
-.PHONY: install demo test test-cluster test-fast test-ray test-rays lint reference gpu-check soak bench bench-degradation bench-search bench-driver bench-resizing bench-retrieval bench-shards
+.PHONY: install demo test test-cluster test-fast test-ray test-rays lint reference gpu-check soak bench bench-degradation bench-search bench-driver bench-resizing bench-retrieval bench-shards bench-prepare
 
 install: $(VENV)/installed
 
@@ -89,6 +89,9 @@ bench-retrieval: install
 
 bench-driver: install
 	$(SANDBOX) $(BIN)/python benchmarks/driver.py
+
+bench-prepare: install
+	$(SANDBOX) $(BIN)/python -m benchmarks.prepare $(or $(MEASURE),rules) --data $(DATA) $(OPTIONS)
 
 bench-shards: install
 	$(BIN)/python -c "from benchmarks.speed import peer; peer.install()"
