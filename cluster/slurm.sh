@@ -28,9 +28,23 @@ head_ip=$(python -c 'import ray; print(ray.util.get_node_ip_address())')
 port=$((20000 + SLURM_JOB_ID % 10000)) # above the ports of Ray's workers
 export RAY_ADDRESS="$head_ip:$port"
 
+stop_ray() {
+    jobs -pr | xargs -r kill 2>/dev/null || true
+    wait
+}
+trap stop_ray EXIT
+
 # The first node's GPUs are allocated too, so it trains, with two cores kept back for the driver.
+# Without --block, Ray would outlive the job where Slurm has no cgroups, and hold the requeued job's port.
+started="$RAY_TMPDIR/ray/ray_current_cluster"
+rm -f "$started"
 ray start --head --node-ip-address="$head_ip" --port="$port" --include-dashboard=false \
-    --num-cpus=$((SLURM_CPUS_ON_NODE - 2))
+    --num-cpus=$((SLURM_CPUS_ON_NODE - 2)) --block &
+head=$!
+until [ -e "$started" ]; do
+    kill -0 "$head" 2>/dev/null || { echo "Ray's head did not start; its error is above" >&2; exit 1; }
+    sleep 0.2
+done
 
 others=$((SLURM_JOB_NUM_NODES - 1))
 if [ "$others" -gt 0 ]; then
@@ -38,7 +52,7 @@ if [ "$others" -gt 0 ]; then
         --cpu-bind=none --export=ALL ray start --address="$RAY_ADDRESS" --block &
 fi
 
-# raysr counts the nodes once, to decide how many trials run at a time.
+# A node that cannot join would be paid for and stand idle.
 python - "$SLURM_JOB_NUM_NODES" <<'PYTHON'
 import sys, time
 import ray
@@ -68,6 +82,7 @@ wait "$driver" || status=$?
 
 # 143 is raysr's "interrupted by SIGTERM". A sweep that finished or failed meanwhile is not run again.
 if $requeue && [ "$status" -eq 143 ]; then
+    stop_ray
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

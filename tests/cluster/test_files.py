@@ -289,33 +289,44 @@ def test_slurm_reads_every_directive_and_warns_the_script_in_time():
     assert "requeue" not in directives(text("slurm.sh", "#SBATCH --signal", "set -e\n#SBATCH --signal"))
 
 
+# These show every ending quickly. `test_slurm.py` runs the script under the real Slurm.
+JOB = str(os.getpid())
 STAND_INS = {
     "python": "echo 10.0.0.1",
-    "ray": 'echo "$RAY_AUTH_MODE $RAY_AUTH_TOKEN ray $*" >> rays',
+    "ray": """
+        echo "$RAY_AUTH_MODE $RAY_AUTH_TOKEN ray $*" >> rays
+        echo "$2 $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES" >> places
+        mkdir -p "$RAY_TMPDIR/ray" && touch "$RAY_TMPDIR/ray/ray_current_cluster"
+        exec sleep 600
+    """,
     "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
     "scontrol": 'echo "scontrol $*" >> events',
     # Saving takes a while, as it does for raysr.
     "raysr": """
         trap 'sleep 0.2; echo saved >> events; exit "$AFTER_SIGNAL"' TERM
         echo "raysr $*" >> events
-        for _ in {1..200}; do [ -e finish ] && exit 1; sleep 0.05; done
+        for _ in {1..2000}; do [ -e finish ] && exit 1; sleep 0.05; done
     """,
 }
 
 
+def write_stand_ins(folder, names):
+    for name in names:
+        (folder / name).write_text(f"#!/usr/bin/env bash\n{STAND_INS[name]}\n")
+        (folder / name).chmod(0o755)
+
+
 def run_slurm_script(folder, content, sent, after_signal=143):
     """The exit status and what happened after raysr began, which fails by itself if no signal is `sent`."""
-    for name, body in STAND_INS.items():
-        (folder / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
-        (folder / name).chmod(0o755)
+    write_stand_ins(folder, STAND_INS)
     (folder / "job.sh").write_text(content)
-    slurm = {"JOB_ID": "123456", "JOB_NUM_NODES": "3", "CPUS_ON_NODE": "32"}
+    slurm = {"JOB_ID": JOB, "JOB_NUM_NODES": "3", "CPUS_ON_NODE": "32"}
     environment = {f"SLURM_{name}": value for name, value in slurm.items()}
     environment |= {"SLURMD_NODENAME": "node1", "AFTER_SIGNAL": str(after_signal)}
     environment["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
     events = folder / "events"
     with subprocess.Popen(["bash", "job.sh", "my file.yml", "seed=1"], cwd=folder, env=environment) as job:
-        while job.poll() is None and not (events.exists() and "--block" in (folder / "rays").read_text()):
+        while job.poll() is None and not (events.exists() and "--address" in (folder / "rays").read_text()):
             time.sleep(0.02)
         time.sleep(0.1)  # the script sets its traps once raysr is started
         if sent:
@@ -323,6 +334,7 @@ def run_slurm_script(folder, content, sent, after_signal=143):
         else:
             (folder / "finish").touch()
     (folder / "finish").touch()
+    shutil.rmtree(f"/tmp/ray-{JOB}")
     first, *rest = events.read_text().splitlines()
     assert first == "raysr tune my file.yml seed=1 --address auto"
     return job.returncode, rest
@@ -331,7 +343,7 @@ def run_slurm_script(folder, content, sent, after_signal=143):
 @pytest.mark.parametrize(
     ("sent", "after_signal", "expected"),
     [
-        (signal.SIGUSR1, 143, (143, ["saved", "scontrol requeue 123456"])),
+        (signal.SIGUSR1, 143, (143, ["saved", f"scontrol requeue {JOB}"])),
         (signal.SIGUSR1, 0, (0, ["saved"])),
         (signal.SIGTERM, 143, (143, ["saved"])),
         (None, 143, (1, [])),
@@ -344,7 +356,7 @@ def test_the_slurm_job_saves_and_is_requeued_only_at_the_time_limit(tmp_path, se
 
 def test_a_slurm_job_that_does_not_wait_for_the_save_is_noticed(tmp_path):
     hasty = text("slurm.sh", 'while kill -0 "$driver" 2>/dev/null', "while false")
-    assert "scontrol requeue 123456" not in run_slurm_script(tmp_path, hasty, signal.SIGUSR1)[1]
+    assert f"scontrol requeue {JOB}" not in run_slurm_script(tmp_path, hasty, signal.SIGUSR1)[1]
 
 
 def test_the_slurm_jobs_nodes_share_a_fresh_token(tmp_path):
