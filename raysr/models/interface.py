@@ -1,33 +1,25 @@
-"""The Python functions for saved models. Each runs the code of the command of its name."""
+"""The Python functions that load and export saved models, and what they share with `raysr/inference.py`."""
 
 import copy
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, Literal, overload
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from torch import nn
 
-from raysr.config.composition import Overrides, as_written, parse_overrides
-from raysr.data.video.formats import VideoEncoding
+from raysr.config.composition import as_written
 from raysr.errors import InputError
 from raysr.models import load
 from raysr.models.bicubic import Bicubic
 from raysr.models.export.formats import check_format, export_model
 from raysr.models.export.onnx_export import OnnxOptions
-from raysr.models.score import as_json_value, evaluate_models
-from raysr.models.upscale.encoding import ENCODERS
-from raysr.models.upscale.files import check_encodings, run_tasks, skipping_error, write_picture
-from raysr.models.upscale.plan import plan_tasks
-from raysr.models.upscale.sizing import FinalSize, Size
-from raysr.models.upscale.upscaler import Upscaler
+from raysr.models.upscale.sizing import Size
 from raysr.records.outputs import check_outputs
-from raysr.storage.destinations import check_writable
 from raysr.training.interface.saved_model import SavedModel
 from raysr.training.modes import modes_of, set_modes
 
@@ -64,119 +56,6 @@ def load_model(
     del model.module  # or the module would never be freed
     _loaded[module] = model
     return module
-
-
-def evaluate(
-    model: Model | Sequence[Model],
-    *,
-    hr: Location | None = None,
-    lr: Location | None = None,
-    images: Location | None = None,
-    metrics: Any = None,
-    overrides: Overrides = (),
-    trust: Trust = (),
-    weights: str | int | None = None,
-    **options: Any,
-) -> Any:
-    """What `raysr eval --json` prints: a dict, or for several models or sets a list of them.
-
-    `metrics` is one score or a list: a type, a class or function, or a mapping as under `metrics` in a file.
-    `overrides` are the command's KEY=VALUE, as a list or a mapping, and `options` its other flags.
-    """
-    given: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
-    if not given:
-        raise InputError("the list of models is empty")
-    if metrics is not None and not isinstance(metrics, list | tuple):
-        metrics = [metrics]
-    options = as_written({"hr": hr, "lr": lr, "images": images, "metrics": metrics, **options})
-    with ExitStack() as stack:
-        models = [stack.enter_context(using(each, trust, weights)) for each in given]
-        changes = {key: value for key, value, _ in parse_overrides(overrides)}
-        return as_json_value(evaluate_models(models, options, changes))
-
-
-@overload
-def upscale(
-    model: Model,
-    source: np.ndarray,
-    destination: None = None,
-    *,
-    scale: float | None = None,
-    size: Size | None = None,
-    tile: int | None = None,
-    ensemble: bool = False,
-    trust: Trust = (),
-    weights: str | int | None = None,
-) -> np.ndarray: ...
-
-
-@overload
-def upscale(
-    model: Model,
-    source: Location | np.ndarray,
-    destination: Location,
-    *,
-    scale: float | None = None,
-    size: Size | None = None,
-    tile: int | None = None,
-    ensemble: bool = False,
-    codec: str | None = None,
-    crf: int | None = None,
-    overwrite: bool = False,
-    skip_existing: bool = False,
-    trust: Trust = (),
-    weights: str | int | None = None,
-) -> list[str]: ...
-
-
-def upscale(
-    model: Model,
-    source: Location | np.ndarray,
-    destination: Location | None = None,
-    *,
-    scale: float | None = None,
-    size: Size | None = None,
-    tile: int | None = None,
-    ensemble: bool = False,
-    codec: str | None = None,
-    crf: int | None = None,
-    overwrite: bool = False,
-    skip_existing: bool = False,
-    trust: Trust = (),
-    weights: str | int | None = None,
-) -> np.ndarray | list[str]:
-    """Do what `raysr upscale` does, and give the paths that were written.
-
-    `source` can be a NumPy image too: HW or HWC, of uint8, uint16 or floats in [0, 1]. Without a
-    `destination` the result is then such an array.
-    """
-    final, encoding = FinalSize.asked(scale, size), VideoEncoding(codec, crf)
-    if not isinstance(source, str | os.PathLike | np.ndarray):
-        raise InputError(
-            f"`source` is a path or a NumPy array of HW or HWC pixels, not a {type(source).__name__}"
-        )
-    with using(model, trust, weights) as loaded:
-        upscaler = Upscaler(loaded, final=final, tile=tile, ensemble=ensemble)
-        if isinstance(source, np.ndarray):
-            encoding.refuse()
-            if skip_existing:
-                raise InputError("`skip_existing` is for a path as `source`. Leave it out.")
-            if destination is None:
-                return upscaler.enlarge_array(source)
-            target = load.stored_path(destination)
-            check_writable(target, suffixes=ENCODERS)
-            check_outputs([target], [loaded.file], overwrite=overwrite)
-            write_picture(upscaler, upscaler.read_array(source), target)
-            return [str(target)]
-        if destination is None:
-            raise InputError("a path as `source` needs a `destination`: a file or a folder")
-        origin, out = load.stored_path(source), load.stored_path(destination)
-        tasks, done = plan_tasks(loaded, origin, out, overwrite=overwrite, skip_existing=skip_existing)
-        check_encodings(encoding, tasks + done)
-        if failures := run_tasks(upscaler, tasks, encoding):
-            listed = "".join(f"\n  {name}: {error}" for name, error in failures.items())
-            raise skipping_error(failures, len(tasks), f", and the rest written:{listed}")
-        return [str(task.target) for task in tasks]
 
 
 def export(

@@ -10,17 +10,20 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.cluster.autoscaler import autoscaling_cluster
 from tests.cluster.servers import Nodes
 from tests.commands.processes import Command, run
 from tests.harness import write_experiment
 from tests.models.test_spreading import contents
 from tests.parts import TINY
+from tests.prepare.piles import sets_of, write_scenes
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
 IMAGES, WIDTH = 24, 45
 OWN_NETWORK = f"""
 import pathlib
+import sys
 import time
 
 from torch import nn
@@ -34,7 +37,7 @@ class Net(nn.Sequential):
         self.notes, self.count = pathlib.Path(notes), 0
 
     def forward(self, image):
-        if "raysr-code-" in __file__ and image.shape[-1] == {WIDTH}:
+        if "ray" in sys.modules and image.shape[-1] == {WIDTH}:
             import ray
 
             with (self.notes / ray.get_runtime_context().get_node_id()).open("a") as file:
@@ -46,9 +49,25 @@ class Net(nn.Sequential):
 """
 
 
-@pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("rig")
+CRASHING = """
+import os, sys
+from raysr.launch.mapping import open_mapper
+from raysr.system.mapping import Work
+
+with open_mapper(sys.argv[1]) as mapper:
+    work = Work(lambda: lambda number: number or os._exit(1), if_crashing=str)
+    results = list(mapper.map(work, [*range(1, 300), 0, 300]))  # in blocks of two
+print(results[-3:])
+"""
+
+
+def seen(shared):
+    """The images that each node has begun."""
+    return {file.name: file.read_text().split() for file in (shared / "notes").iterdir()}
+
+
+def write_project(folder):
+    """A run of the user's own network, and a folder with its input."""
     project, shared = folder / "disk/project", folder / "shared"
     for each in (project, shared / "in", shared / "notes"):
         each.mkdir(parents=True)
@@ -58,6 +77,13 @@ def rig(tmp_path_factory):
     (project / "own.py").write_text(OWN_NETWORK)
     write_experiment(project, TINY | {"generator": {"type": "own:Net", "notes": str(shared / "notes")}})
     run(project, "train", "experiment.yml", "--local", "train.steps=1")
+    return project, shared
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rig")
+    project, shared = write_project(folder)
     with ExitStack() as stack:
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
         nodes = Nodes(folder, folder / "disk")
@@ -85,15 +111,25 @@ def test_scores_are_those_of_one_process(rig):
     assert here == there and here["images"] == IMAGES
 
 
+def test_a_pile_is_prepared_as_on_one_machine(rig):
+    write_scenes(rig.shared / "pile", range(70))
+    command = ("data", "prepare", rig.shared / "pile")
+    for out, where in (("set-here", ()), ("set-there", rig.on)):
+        run(rig.project, *command, rig.shared / out, "--val", 0.2, "--min-side", 16, *where)
+    assert sets_of(rig.shared / "set-there") == sets_of(rig.shared / "set-here") != {}
+
+
+def test_an_item_that_ends_its_process_is_given_up_alone(rig):
+    said = run(rig.project, rig.nodes.cluster.address, launcher=("-c", CRASHING))
+    assert '[299, "ends the worker\'s process each time, perhaps for lack of memory", 300]' in said
+
+
 def test_a_folder_upscaled_on_two_nodes_of_which_one_is_killed_equals_the_local_result(rig):
     shared, lost = rig.shared, rig.nodes.workers[0]
     (shared / "in/07-bad.png").write_text("no image")
 
-    def seen():
-        return {file.name: file.read_text().split() for file in (shared / "notes").iterdir()}
-
     with Command(rig.project, "upscale", "runs/tiny", shared / "in", shared / "there", *rig.on) as command:
-        command.wait_for(lambda: [len(each) for each in seen().values()] == [3, 3])
+        command.wait_for(lambda: [len(each) for each in seen(shared).values()] == [3, 3])
         assert len(list(shared.glob("there/.*.partial"))) == 2, "each node is in the middle of a file"
         rig.nodes.remove(lost)
         (shared / "gate").touch()
@@ -103,6 +139,23 @@ def test_a_folder_upscaled_on_two_nodes_of_which_one_is_killed_equals_the_local_
     assert (
         contents(shared / "there") == contents(shared / "here") and len(contents(shared / "here")) == IMAGES
     )
-    counts = Counter(height for heights in seen().values() for height in heights)
+    counts = Counter(height for heights in seen(shared).values() for height in heights)
     repeated = {height for height, count in counts.items() if count > 1}
-    assert seen()[lost.node_id][-1] in repeated and repeated <= set(seen()[lost.node_id])
+    assert seen(shared)[lost.node_id][-1] in repeated and repeated <= set(seen(shared)[lost.node_id])
+
+
+def test_an_autoscaler_brings_gpu_nodes_and_each_gpu_gets_one_model(tmp_path, monkeypatch):
+    project, shared = write_project(tmp_path)
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    node_types = {"gpu": {"resources": {"CPU": 2, "GPU": 1}, "max_workers": 2}}  # Ray only counts the GPU
+    upscale = ("upscale", "runs/tiny", shared / "in")
+    with (
+        autoscaling_cluster(tmp_path, node_types) as cluster,
+        Command(project, *upscale, shared / "there", "--address", cluster.address) as command,
+    ):
+        # A second model on a node would begin further images there.
+        command.wait_for(lambda: [len(each) for each in seen(shared).values()] == [3, 3])
+        (shared / "gate").touch()
+        assert "although Ray counts a GPU there" in command.expect(0)
+    run(project, *upscale, shared / "here")
+    assert contents(shared / "there") == contents(shared / "here")

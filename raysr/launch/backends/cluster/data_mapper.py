@@ -14,12 +14,13 @@ from ray.exceptions import RayError
 
 from raysr.errors import InputError, RunError
 from raysr.launch.backends.cluster.data_worker import Attempts, DataWorker, described_work
+from raysr.launch.backends.cluster.jobs import board
 from raysr.launch.backends.cluster.queues import this_node
-from raysr.launch.backends.cluster.session import connected
+from raysr.launch.backends.cluster.scouting import Scout
+from raysr.launch.backends.cluster.session import Connection
 from raysr.redaction import redact
+from raysr.sweep.resources import Allocation
 from raysr.system.mapping import Item, Mapper, Outcome, Result, Work
-
-log = logging.getLogger(__name__)
 
 # A block costs the driver some milliseconds and its worker a wait, and is what a lost worker repeats.
 _BLOCKS, _BLOCKS_FOR_A_WORKER, _MOST_ITEMS_IN_A_BLOCK = 256, 32, 128
@@ -33,12 +34,13 @@ class DataMapper(Mapper):
         if not address.strip():
             raise InputError("--address is empty. Give a head's host:port or `auto`, or leave it out.")
         self._address = address
-        self._connection: ExitStack | None = None
-        self._has_gpus: bool | None = None
+        self._connection = ExitStack()
+        self._scout: Scout | None = None
+        self._gpus: dict[bool, int] = {}
+        """Of each worker, by whether its work can use one."""
 
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
+        self._connection.close()
 
     def completed(
         self, work: Work[Item, Result], items: Sequence[Item]
@@ -46,38 +48,31 @@ class DataMapper(Mapper):
         if not items:
             return
         with described_work(work) as description:
-            is_first = self._connect()
-            if work.uses_gpu and self._has_gpus is None:
-                self._has_gpus = _has_gpus()
-            gpus = int(work.uses_gpu and bool(self._has_gpus))
-            # Later, the workers of the last pass would still count as taken.
-            if is_first and not _places(ray.available_resources(), gpus):
-                log.warning(f"Waiting for a node with a free {'GPU' if gpus else 'CPU'}.")
+            if work.uses_gpu not in self._gpus:
+                self._gpus[work.uses_gpu] = self._find_first_node(work.uses_gpu)
             try:
-                with closing(_outcomes(ray.put(description), items, gpus)) as outcomes:
+                with closing(_outcomes(ray.put(description), items, self._gpus[work.uses_gpu])) as outcomes:
                     yield from map(Outcome.unpack, outcomes)
             except RayError as error:
                 raise RunError(redact(f"the cluster's workers failed: {error}")) from None
 
-    def _connect(self) -> bool:
-        """False if it was connected already."""
-        if self._connection is not None:
-            return False
-        self._connection = stack = ExitStack()
+    def _find_first_node(self, uses_gpu: bool) -> int:
+        """Gives a worker's GPUs. Ray Data would wait too, but without a word, and for ever on a refusal."""
+        scout = self._scout = self._scout or self._connect()
+        gpus = int(uses_gpu and scout.offers_gpus())
+        with scout.holding(Allocation(workers=1, cpus=1, gpus=gpus)):
+            return gpus
+
+    def _connect(self) -> Scout:
+        stack, connection = self._connection, Connection(self._address)
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints of a lost node, which would spoil JSON
-        stack.enter_context(connected(self._address))
+        stack.enter_context(connection.ready())
         logger = logging.getLogger("ray.data")  # it has a level of its own
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
-        return True
-
-
-def _has_gpus() -> bool:
-    return bool(ray.cluster_resources().get("GPU"))
-
-
-def _places(resources: dict[str, float], gpus: int) -> int:
-    return int(min(resources.get("CPU", 0), resources.get("GPU", 0) if gpus else math.inf))
+        scout = Scout("Ray Data", embedded=connection.is_embedded, progress="")
+        stack.callback(board.leave, scout.name, scout.progress)
+        return scout
 
 
 def _outcomes(description: Any, items: Sequence[Any], gpus: int) -> Generator[Outcome, None, None]:
@@ -97,7 +92,8 @@ def _outcomes(description: Any, items: Sequence[Any], gpus: int) -> Generator[Ou
 
 def _dataset(items: Sequence[Any], gpus: int, arguments: list[Any]) -> ray.data.Dataset:
     """Each row is a block of items, and a `DataWorker` with these arguments turns it into their outcomes."""
-    workers = max(_places(ray.cluster_resources(), gpus), 1)
+    present = ray.cluster_resources()
+    workers = max(int(min(present.get("CPU", 0), present.get("GPU", 0) if gpus else math.inf)), 1)
     size = min(math.ceil(len(items) / max(_BLOCKS, _BLOCKS_FOR_A_WORKER * workers)), _MOST_ITEMS_IN_A_BLOCK)
     rows = [
         {"start": start, "items": ray.cloudpickle.dumps(items[start : start + size])}

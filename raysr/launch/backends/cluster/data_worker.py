@@ -31,6 +31,8 @@ from raysr.system.mapping import Outcome, Work, Worker
 log = logging.getLogger(__name__)
 
 _MOST_CRASHES = 2  # after that of its block's first attempt
+_SETTING_UP = -1  # in place of an item's position
+_CRASHING = "ends the worker's process each time, perhaps for lack of memory"
 _SHARE = "Use a disk that all nodes share, or s3://bucket/prefix."
 
 
@@ -114,25 +116,41 @@ class DataWorker:
 
     def __init__(self, description: "list[ray.ObjectRef[Description]]", attempts: Any) -> None:
         self._description, self._attempts = description[0], attempts
-        self._worker = Worker(lambda: _set_up(ray.get(self._description)))
+        self._worker = Worker(self._set_up)
+        self._watched: tuple[int, int] | None = None
+        """The present block and item, if the block has been tried before."""
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
-        block, node = int(row["start"]), ray.get_runtime_context().get_node_id()
+        block = int(row["start"])
         earlier = ray.get(self._attempts.begin_block.remote(block))
         # An item is not to blame for the loss of a whole node.
         alive = {each["NodeID"] for each in ray.nodes() if each["Alive"]} if earlier else set()
-        crashes = Counter(position for position, where in earlier or () if where in alive)
+        crashes = Counter(position for position, node in earlier or () if node in alive)
         outcomes: list[Outcome] = []
         for position, item in enumerate(pickle.loads(row["items"]), block):
-            if crashes[position] >= _MOST_CRASHES:
+            self._watched = None if earlier is None else (block, position)
+            if crashes[_SETTING_UP] >= _MOST_CRASHES:
+                outcomes.append(Outcome(position, None, RunError(f"setting up {_CRASHING}"), {}))
+            elif crashes[position] >= _MOST_CRASHES:
                 outcomes.append(self._giving_up(position, item))
             else:
-                if earlier is not None:
-                    ray.get(self._attempts.begin_item.remote(block, position, node))
+                self._announce()
                 outcomes.append(self._outcome(position, item))
             if outcomes[-1].error is not None:
                 break
         return {"outcomes": ray.cloudpickle.dumps(outcomes)}
+
+    def _set_up(self) -> Callable[[Any], Any]:
+        self._announce(setting_up=True)
+        function = _prepare_process(ray.get(self._description))
+        self._announce()
+        return function
+
+    def _announce(self, *, setting_up: bool = False) -> None:
+        if self._watched is not None:
+            block, position = self._watched
+            node = ray.get_runtime_context().get_node_id()
+            ray.get(self._attempts.begin_item.remote(block, _SETTING_UP if setting_up else position, node))
 
     def _outcome(self, position: int, item: Any) -> Outcome:
         try:
@@ -142,17 +160,16 @@ class DataWorker:
             return Outcome(position, None, error, {})
 
     def _giving_up(self, position: int, item: Any) -> Outcome:
-        problem = "ends its worker's process each time, perhaps for lack of memory"
         if (if_crashing := ray.get(self._description).if_crashing) is not None:
-            return Outcome(position, if_crashing(RunError(problem)), None, {})
-        return Outcome(position, None, RunError(f"this {problem}: {redact(repr(item)):.1000}"), {})
+            return Outcome(position, if_crashing(RunError(_CRASHING)), None, {})
+        return Outcome(position, None, RunError(f"this {_CRASHING}: {redact(repr(item)):.1000}"), {})
 
 
 def _this_node() -> str:
     return f"the node {socket.gethostname()} ({ray.util.get_node_ip_address()})"
 
 
-def _set_up(description: Description) -> Callable[[Any], Any]:
+def _prepare_process(description: Description) -> Callable[[Any], Any]:
     _check_node(description)
     if description.folder.is_dir():
         os.chdir(description.folder)
