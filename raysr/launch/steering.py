@@ -17,6 +17,7 @@ from raysr.storage.paths import StoredPath, near
 from raysr.sweep.budget import hold_at_limit
 
 _ANSWER_SECONDS = 90  # longer than a killed command's claim on an object store seems alive
+_QUEUED_SECONDS = 10  # a sweep reads no request until its cluster has shown it a node
 _SAVE_SECONDS = 120
 _LOOK_SECONDS = 0.25
 _REMOTE_LOOK_SECONDS = 1
@@ -92,7 +93,7 @@ class SteeredSweep:
             )
 
     def _hand_over(self, request: Request) -> Outcome:
-        deadline = time.monotonic() + _ANSWER_SECONDS
+        began = time.monotonic()
         while True:
             live, record = is_locked(self.whole), self._look()
             if request.name in record.answers:
@@ -101,7 +102,7 @@ class SteeredSweep:
             self._check_stages(record)
             if not live:
                 return self._answer_here(request)
-            if time.monotonic() > deadline:
+            if time.monotonic() - began > (_QUEUED_SECONDS if record.status == "queued" else _ANSWER_SECONDS):
                 return Outcome(None, record, live)
 
     def _look(self) -> RunRecord:
