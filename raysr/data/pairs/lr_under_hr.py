@@ -7,20 +7,18 @@ from collections import Counter, defaultdict
 from pathlib import Path, PurePosixPath
 
 from raysr.data.images.listing import ImageFile
+from raysr.data.images.pair_names import ENDING, LR_FOLDER
 from raysr.data.images.problems import FIND_LR_ADVICE
 from raysr.data.imageset import ImageSet
 from raysr.errors import InputError
 
-_LR_FOLDER = re.compile(r"(?<![a-z])(l[rq](x\d)?|lrbi[a-z]*|low[-_ ]?res[a-z]*)(?![a-z]).*/", re.IGNORECASE)
 _SCALE = re.compile(r"x(\d+)|(?<![\dx])(\d)x(?!\d)", re.IGNORECASE)
-# The endings of `0001x4`, `0001x4m`, `baby_LRBI_x4` and `img_001_SRF_4_HR`.
-_ENDING = re.compile(r"([-_ ]?x\d[a-z]?|[-_ ](hr|gt|lr|lq|lrbi))+$", re.IGNORECASE)
 _FACTORS = (2, 3, 4, 8)
 
 
 def in_lr_folder(file: ImageFile) -> bool:
     """Whether a subfolder on the way to the file has a name such as `LR_bicubic`."""
-    return _LR_FOLDER.search(file.name) is not None
+    return LR_FOLDER.search(file.name) is not None
 
 
 def possible_pairs(files: list[ImageFile], scale: int) -> list[tuple[Path, Path]]:
@@ -35,7 +33,7 @@ def possible_pairs(files: list[ImageFile], scale: int) -> list[tuple[Path, Path]
     return [
         (hr, root / folder)
         for folder, count in sorted(counts.items())
-        if count == len(large) and _LR_FOLDER.search(f"{folder}/") and _named_scales(folder) <= {scale}
+        if count == len(large) and LR_FOLDER.search(f"{folder}/") and _named_scales(folder) <= {scale}
     ]
 
 
@@ -61,7 +59,7 @@ def _shrunk_copies(sizes: dict[ImageFile, list[int]]) -> set[ImageFile]:
     namesakes = defaultdict(list)
     for file in sizes:
         if min(sizes[file]):  # an unreadable one has no size
-            namesakes[file.folder, _ENDING.sub("", file.stem.rpartition("/")[2])].append(file)
+            namesakes[file.folder, ENDING.sub("", file.stem.rpartition("/")[2])].append(file)
     copies: set[ImageFile] = set()
     for files in (files for files in namesakes.values() if len(files) > 1):
         height, width = max(sizes[file] for file in files)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from raysr.data.images.listing import ImageFile, ImageFolder, Listing, subfolders
 from raysr.data.images.lmdb_folder import is_database
 from raysr.data.images.meta_info import Line, read_meta_info
+from raysr.data.images.pair_names import usual_endings
 from raysr.data.images.problems import LR_NAMES_ADVICE, Problem
 from raysr.data.pairs.config import PairsConfig, each_location
 from raysr.data.pairs.lr_under_hr import in_lr_folder
@@ -122,7 +123,7 @@ def _named_by(lines: list[Line], templates: list[str]) -> tuple[Wanted, Wanted]:
 
 
 def _templates(scale: int, given: str | None) -> list[str]:
-    return [given] if given else ["{}", *(f"{{}}{mark}{scale}" for mark in ("x", "_x", "X", "_X"))]
+    return [given] if given else ["{}" + ending for ending in usual_endings(scale)]
 
 
 def _partner_stems(stem: str, templates: list[str], *, listed: bool) -> Iterator[str]:

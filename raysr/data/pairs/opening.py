@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from raysr.data.images.lmdb_folder import is_database
+from raysr.data.images.pair_names import fits_scale
 from raysr.data.images.problems import Problem, report_problems
 from raysr.data.imageset import ImageSet
 from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
@@ -11,9 +12,6 @@ from raysr.data.pairs.lr_under_hr import possible_pairs, refuse_lr_images
 from raysr.data.pairs.matching import Matches, match_files
 
 log = logging.getLogger(__name__)
-
-# HR images may always exceed scale x LR by this many pixels, and by up to scale - 1.
-_TRIMMABLE = 3
 
 
 def open_pairs(
@@ -111,8 +109,7 @@ def _size_problem(
     large: list[int], small: list[int], scale: int, min_size: int, advice: str
 ) -> Problem | None:
     (height, width), (small_height, small_width) = large, small
-    excess = (height - scale * small_height, width - scale * small_width)
-    if min(excess) < 0 or max(excess) > max(scale - 1, _TRIMMABLE):
+    if not fits_scale(large, small, scale):
         reason = (
             f"is {small_width}x{small_height}, but at scale {scale} its {width}x{height} HR partner "
             f"needs {width // scale}x{height // scale}"

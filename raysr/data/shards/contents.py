@@ -17,6 +17,7 @@ import numpy as np
 from raysr.data.images.codec import BadImageError, read_image, with_channels
 from raysr.data.images.formats import EXTENSIONS
 from raysr.data.images.pack import to_planes
+from raysr.data.images.pair_names import fits_scale
 from raysr.data.shards.index import CHANNELS, IMAGE_ROW, TABLES_FOLDER, Shard, short_digest
 from raysr.errors import InputError
 from raysr.storage.paths import StoredPath
@@ -28,7 +29,6 @@ _BLOCK_BYTES = 4 * 2**20
 _MOST_PER_BLOCK = 128
 _FEWEST_BLOCKS = 32
 # As for folders of pairs: an image may exceed scale x LR by this many pixels, or by up to scale - 1.
-_TRIMMABLE = 3
 # WebDataset's rule: a sample's files share their name up to its first dot.
 _KEY_AND_FIELD = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
 
@@ -85,8 +85,7 @@ def pixel_digests(pixels: np.ndarray) -> list[int]:
 def pair_scale(image: np.ndarray, lr: np.ndarray, path: str) -> int:
     (height, width), (low, narrow) = image.shape[:2], lr.shape[:2]
     scale = max(1, min(height // low, width // narrow))
-    excess = (height - scale * low, width - scale * narrow)
-    if min(excess) < 0 or max(excess) > max(scale - 1, _TRIMMABLE):
+    if not fits_scale((height, width), (low, narrow), scale):
         raise BadImageError(path, f"is {width}x{height}, which is no multiple of its {narrow}x{low} partner")
     return scale
 
