@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.data.images.sheets import contact_sheet
+from raysr.data.naming import files_of
 from raysr.data.overlap import refuse_overlap
 from raysr.data.seeding import seeded
 from raysr.data.source import Batch, BatchSource
@@ -68,7 +69,7 @@ class Generative(ValidatedStyle[GenerativeConfig]):
             )
             columns.append((seen + 1) / 2)
             captions = [[*(names or ["image"]), "augmented"] for names in captions]
-        return contact_sheet(list(zip(*columns, strict=True)), captions)
+        return contact_sheet(list(zip(*columns, strict=True)), captions, files_of(data, batch))
 
     @classmethod
     def batches_per_step(cls, config: GenerativeConfig) -> int:

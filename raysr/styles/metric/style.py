@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raysr.data.images.sheets import contact_sheet
+from raysr.data.naming import files_of
 from raysr.data.seeding import seeded
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
@@ -55,7 +56,7 @@ class MetricLearning(ValidatedStyle[MetricConfig]):
         views = [batch[key] for key in ("image", "second_view") if key in batch]
         names = (data.images.class_names[label] for label in batch["label"].tolist())
         captions = [[name, "second view"][: len(views)] for name in names]
-        return contact_sheet(list(zip(*views, strict=True)), captions)
+        return contact_sheet(list(zip(*views, strict=True)), captions, files_of(data, batch))
 
     def __init__(self, config: MetricConfig, components: Components, data: ClassBatches) -> None:
         super().__init__(config, components, data)
