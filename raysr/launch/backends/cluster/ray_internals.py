@@ -244,6 +244,19 @@ def autoscaler_report() -> AutoscalerReport:
     )
 
 
+@contextmanager
+def without_infeasible_warning() -> Iterator[None]:
+    """Ray prints it to every job once any asks for more than the cluster can grow to, as a sweep does."""
+    from ray._private.ray_logging import stdout_deduplicator
+
+    before = stdout_deduplicator.skip_re  # RAY_DEDUP_LOGS_SKIP_REGEX, which is read as Ray is imported
+    stdout_deduplicator.skip_re = before or re.compile("^There are tasks with infeasible resource requests")
+    try:
+        yield
+    finally:
+        stdout_deduplicator.skip_re = before
+
+
 def put_shared(key: str, value: bytes) -> None:
     """Into the head's key-value store, which every job can read and which needs no process of its own."""
     from ray.experimental.internal_kv import _internal_kv_put

@@ -44,7 +44,7 @@ _OBJECT_STORE_BYTES = 200_000_000  # only small messages go through it
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Hide Ray's own logs and warnings. Failures reach the user through the run's record."""
-    with ExitStack() as undo, warnings.catch_warnings():
+    with ExitStack() as undo, warnings.catch_warnings(), ray_internals.without_infeasible_warning():
         warnings.filterwarnings("ignore", module=r"ray\.")
         for logger in map(logging.getLogger, ("ray", "ray.tune", "ray.train")):
             undo.callback(logger.setLevel, logger.level)
