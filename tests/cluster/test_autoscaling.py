@@ -3,6 +3,7 @@
 import getpass
 import json
 import secrets
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -87,19 +88,36 @@ def test_a_sweep_grows_the_cluster_shares_it_with_a_second_and_lets_it_shrink(
             assert ours["waits_for"] == "3 trial(s) of 1 worker(s) x (1 CPUs, 0 GPUs, market=spot)"
             assert (theirs["status"], theirs["holds"]) == ("running", "2 worker(s), 2 CPUs")
             assert ours["owner"] == theirs["owner"] == getpass.getuser()
-            print(raysr_command("jobs", "--address", cluster.dashboard).out)
+            assert ours["waits_for"] in raysr_command("jobs", "--address", cluster.dashboard).out
 
             second.wait_for(lambda: running(tmp_path, "second") == running(tmp_path, "first") == 1)
             assert "another job is waiting" in first.output and len(statuses(tmp_path, "first")) < 30
             second.wait_for(lambda: in_mlflow() == {"RUNNING"})
             hold.unlink()
-            print(second.expect(0))
-        print(first.expect(0))
+            second.expect(0)
+        assert "infeasible" not in first.expect(0)
     assert (
         statuses(tmp_path, "first") == ["finished"] * 30 and statuses(tmp_path, "second") == ["finished"] * 3
     )
     assert "restart" not in first.output and in_mlflow() == {"FINISHED"}
     wait_until(lambda: worker_nodes() == [])
+
+
+def test_a_range_starts_on_the_first_node_and_widens_as_far_as_the_cluster_grows(cluster, tmp_path):
+    def resizes():
+        return [
+            (each["before"], each["workers"]) for t in result_of(tmp_path)["trials"] for each in t["resizes"]
+        ]
+
+    (tmp_path / "hold").touch()
+    file = write_experiment(tmp_path, ON_SMALL_NODES)
+    slow = (f"generator={{type: tests.parts:Held, hold: {tmp_path / 'hold'}, at: 1}}", "train.steps=100000")
+    wide = ("resources.workers=[1, 4]", "resources.gpus_per_worker=0", "train.validate_every=50000")
+    wait_until(lambda: worker_nodes() == [])
+    with Command(tmp_path, "train", file, *slow, *wide, "--address", cluster.address) as command:
+        assert command.wait_for(resizes)[0] == (1, 2) and len(worker_nodes()) == 2
+        command.process.send_signal(signal.SIGTERM)
+        command.expect(143)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +130,6 @@ def test_a_sweep_grows_the_cluster_shares_it_with_a_second_and_lets_it_shrink(
 def test_what_no_node_type_can_meet_ends_with_rays_reason(cluster, tmp_path, raysr_command, asked):
     file = write_experiment(tmp_path, ON_SMALL_NODES)
     said = raysr_command("train", file, f"resources={asked}", "--address", cluster.address, status=2).err
-    print(said)
     assert "Ray says: No available node types can fulfill placement group requests" in said
 
 
