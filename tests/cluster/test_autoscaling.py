@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 import ray
+import torch
 
 from raysr.launch.backends.cluster import session
 from raysr.launch.backends.cluster.scouting import Scout
@@ -145,3 +146,10 @@ def test_auto_waits_for_a_gpu_node_and_a_trial_takes_one_node_and_its_share_of_t
         tables = [ray.util.placement_group_table(each.placement_group) for each in (first, second)]
         assert [len(set(table["bundles_to_node_id"].values())) for table in tables] == [1, 1]
         assert ray.cluster_resources()["GPU"] == 4
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the node's GPUs must be ones that Ray only counts")
+def test_a_trial_reaches_the_node_with_its_accelerator(cluster, tmp_path, raysr_command):
+    file = write_experiment(tmp_path, TINY | {"resources": {"accelerator": "H100"}})
+    said = raysr_command("train", file, "--address", cluster.address, status=2).err
+    assert "the GPU of the node" in said and "cannot be used" in said

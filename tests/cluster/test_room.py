@@ -16,7 +16,7 @@ from raysr.sweep.resources import Allocation
 from raysr.sweep.sharing import Claim
 from raysr.system.signals import StopRequest
 from raysr.views.status import RunStatus
-from tests.commands.processes import wait_until
+from tests.commands.processes import statuses, wait_until
 from tests.harness import experiment_from
 from tests.parts import TINY
 from tests.sweeps.parts import Interrupter
@@ -106,3 +106,10 @@ def test_a_run_is_queued_while_its_check_waits_and_stays_as_it_was_if_that_gives
         board.leave("tiny", "")
     assert [status for text, status in seen if "the check of the run needs room" in text] == ["queued"]
     assert (file.run_folder / "result.json").read() == before and b'"interrupted"' in before
+
+
+def test_a_worker_trains_with_its_memory_set_aside(tmp_path):
+    raysr.run(experiment_from(tmp_path, TINY, "resources={memory: 123MB, labels: {market: '!spot'}}"))
+    assert statuses(tmp_path) == ["finished"]
+    bundles = [each["bundles"][0] for each in ray.util.placement_group_table().values()]
+    assert 123e6 in [bundle.get("memory") for bundle in bundles]
