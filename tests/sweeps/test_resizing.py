@@ -170,7 +170,7 @@ def test_a_run_asks_for_nodes_widens_as_they_come_and_goes_on_without_a_lost_one
     cluster.wait(6)
     assert cluster.asked == 0 and cluster.start() == {"t001": (4, 1)}
     cluster.train(0.6, step=90)
-    cluster.send(ev.GroupEnded(cluster.jobs["t001"].group, "its node died", False))
+    cluster.send(ev.GroupEnded(cluster.jobs["t001"].group, "its node died"))
     cluster.room = 1
     assert cluster.start() == {"t001": (1, 2)}
     assert cluster.resizes == [(50, 2, 4), (90, 4, 1)] and cluster.sweep.trials["t001"].workers == 1
@@ -225,7 +225,7 @@ def test_a_trial_that_cannot_start_wider_goes_on_as_it_was(tmp_path, caplog, fau
         failure = Ended("failed", Failure("batch norm needs two samples", "input"))
         cluster.send(ev.Reported(cluster.jobs["t001"].group, failure, group_survives=False))
     else:
-        cluster.send(ev.GroupEnded(cluster.starting.popitem()[0], "no route", False))
+        cluster.send(ev.GroupEnded(cluster.starting.popitem()[0], "no route"))
     assert cluster.start() == {"t001": (1, 1)} and "cannot use 2 workers, and takes 1" in caplog.text
     cluster.train(1.0, step=60)
     assert (cluster.sweep.error, cluster.statuses, cluster.told) == (None, ["running"], {})
@@ -239,7 +239,7 @@ def test_a_first_start_that_fails_is_tried_on_fewer_workers_down_to_the_fewest(t
         assert cluster.jobs["t001"].experiment.config.resources.workers == workers
         failure = Ended("failed", Failure("needs two samples at a time", "input"))
         cluster.send(ev.Reported(group, failure, group_survives=False))
-        cluster.send(ev.GroupEnded(group, "it failed", False))
+        cluster.send(ev.GroupEnded(group, "it failed"))
     assert cluster.statuses == ["failed"]
 
 

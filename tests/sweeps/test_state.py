@@ -87,7 +87,7 @@ def test_restarts_are_bounded_and_counted_anew_after_a_checkpoint(tmp_path):
     for group, reports in enumerate([[STARTED], [STARTED, SAVED], [STARTED, SAVED]]):
         assert machine.statuses == ["running"] and of(ev.RunTrial, machine.send(ev.GroupReady(group)))
         machine.report(group, *reports)
-        machine.send(ev.GroupEnded(group, "killed", False))
+        machine.send(ev.GroupEnded(group, "killed"))
     assert machine.statuses == ["failed"] and "a worker died" in machine.sweep.trials["t001"].error
 
 
@@ -95,7 +95,7 @@ def test_the_answer_to_a_dead_workers_score_does_not_let_its_successor_go_on(tmp
     machine = Machine(tmp_path)
     machine.send(ev.GroupReady(0))
     machine.report(0, STARTED, SCORED)
-    assert machine.send(ev.GroupEnded(0, "killed", False)) == []
+    assert machine.send(ev.GroupEnded(0, "killed")) == []
     assert machine.send(ev.Advance("t001")) == [ev.StartGroup(1, Allocation(1, 1, 0))]
     machine.send(ev.GroupReady(1))
     assert not of(ev.SendVerdict, machine.report(1, STARTED, SCORED))
@@ -219,7 +219,7 @@ def test_a_stall_names_the_rank_and_replaces_the_workers(tmp_path, caplog, activ
     assert machine.wait(60, *beats(*activities)) == []
     assert machine.wait(1, *beats(*activities)) == [ev.KillGroup(0), ev.StartGroup(1, Allocation(2, 1, 0))]
     assert f"(resources.max_stall): {named} restart 1 of 3" in caplog.text
-    assert machine.send(ev.GroupEnded(0, "killed", False)) == []
+    assert machine.send(ev.GroupEnded(0, "killed")) == []
 
 
 def test_one_ranks_long_work_a_wait_for_tune_and_a_suspended_driver_are_no_stall(tmp_path):
