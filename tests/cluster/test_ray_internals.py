@@ -118,7 +118,11 @@ def test_this_ray_has_every_name_that_the_file_uses():
             "SynchronizationActor.options(",
             ".with_sync_actor(",
         ),
-        WorkerGroup._create_workers: ("self._get_worker_runtime_env(", "custom_runtime_env="),
+        WorkerGroup._create_workers: (
+            "self._get_worker_runtime_env(",
+            "custom_runtime_env=",
+            "except RayActorError",
+        ),
         WorkerGroup._init_train_context: ("self._init_train_context_on_workers(workers,",),
         WorkerGroup._init_train_context_on_workers: ("ray.get_runtime_context().current_actor",),
         TrialRunnerWrapper: ("self._tune_controller = tune_controller",),
@@ -129,6 +133,17 @@ def test_this_ray_has_every_name_that_the_file_uses():
         JobSubmissionClient._do_request: ("headers=self._headers", "**kwargs"),
     }.items():
         assert [use for use in uses if use not in inspect.getsource(owner)] == []
+
+
+def test_the_functions_that_see_a_stand_in_for_ray_use_no_more_of_it():
+    from ray.train.v2._internal.execution.worker_group import WorkerGroup
+
+    for function, names in {
+        WorkerGroup._create_workers: {"get", "kill", "remote"},
+        WorkerGroup._init_train_context_on_workers: {"get", "get_runtime_context"},
+    }.items():
+        assert set(re.findall(r"\bray\.(\w+)", inspect.getsource(function))) == names
+        assert function.__closure__ is None and function.__kwdefaults__ is None
 
 
 def test_the_proxies_have_all_that_tune_asks_of_its_actor_manager():
@@ -231,7 +246,7 @@ def test_a_ray_that_cannot_be_kept_private_is_refused_before_it_starts(init_opti
 
 WITHOUT_OPTIONAL_HOOKS = """
 import inspect
-from ray._private import node, services, state, utils
+from ray._private import node, services, utils
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 def rename(owner, name, callers):
@@ -247,7 +262,6 @@ for name in ("start_monitor", "start_log_monitor"):
     rename(services, name, services)
 rename(utils, "get_dashboard_dependency_error", services)
 rename(DataParallelTrainer, "_create_default_callbacks", DataParallelTrainer)
-del state.GlobalState.get_cluster_config
 from raysr.cli import main
 main()
 """

@@ -2,10 +2,13 @@
 
 import logging
 import signal
+import threading
+import time
 
 import psutil
 import pytest
 import ray
+from ray.util.placement_group import PlacementGroup
 
 from raysr.launch.backends.cluster import session, worker_group
 from raysr.launch.backends.cluster.queues import DRIVER, MessageQueues
@@ -32,7 +35,6 @@ def start(queues, tmp_path, monkeypatch):
     def serve(settings):
         import os
         import subprocess
-        import time
 
         from ray import train
 
@@ -76,7 +78,7 @@ def placement_states():
 
 def assert_ends(queues, processes):
     (ended,) = queues.take(DRIVER, 120)
-    assert ended.error and ended == worker_group.GroupEnded(7, ended.error, False)
+    assert ended.error and ended == worker_group.GroupEnded(7, ended.error)
     wait_until(lambda: not any(map(is_alive, processes)), 60)
     wait_until(lambda: [ray.available_resources().get(name) for name in ("CPU", "GPU")] == [2, 1], 60)
     assert placement_states() == {"REMOVED"}
@@ -125,6 +127,25 @@ def test_a_group_can_be_killed_as_it_starts(start, queues):
     start(EVERYTHING).kill()
     assert len(queues.take(DRIVER, 120)) == 1
     assert placement_states() <= {"REMOVED"}
+
+
+def test_a_group_can_be_killed_between_finding_its_room_and_asking_for_its_workers(
+    start, queues, monkeypatch
+):
+    placed, wait = threading.Event(), PlacementGroup.wait
+
+    def wait_until_removed(placement_group, seconds):
+        wait(placement_group, seconds)
+        placed.set()
+        wait_until(lambda: placement_states() == {"REMOVED"})
+        time.sleep(0.5)  # for the node to hear of it
+        return True
+
+    monkeypatch.setattr(PlacementGroup, "wait", wait_until_removed)
+    group = start(EVERYTHING)
+    assert placed.wait(60)
+    group.kill()
+    assert len(queues.take(DRIVER, 20)) == 1
 
 
 WITH_A_FROZEN_WORKER = """

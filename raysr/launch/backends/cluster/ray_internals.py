@@ -1,6 +1,6 @@
 """Every private name of Ray's that raysr uses. Where one only saves time, raysr goes on without it.
 
-Small helper processes import this file, so it imports Ray's larger modules, and torch, only on demand.
+This file is imported while Ray starts, so it imports Ray's larger modules, and torch, only on demand.
 """
 
 import asyncio
@@ -8,13 +8,13 @@ import json
 import pkgutil
 import re
 import subprocess
-from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import ray
+from ray.exceptions import GetTimeoutError, RayActorError
 from ray.util.placement_group import PlacementGroup
 
 from raysr.errors import InputError
@@ -86,12 +86,6 @@ def embedded_patches() -> Iterator[list[int]]:
         yield sessions
 
 
-def autoscaler_node_types() -> list[Any]:
-    """Each has `resources` and `max_count`. There are none without an autoscaler."""
-    config = (_find("ray._private.state.state.get_cluster_config") or _do_nothing)()
-    return list(config.node_group_configs) if config else []
-
-
 def _with_globals(function: Any, **names: Any) -> Any:
     """A copy that sees these names in its module. Other users of Ray in this process keep the original."""
     return FunctionType(function.__code__, function.__globals__ | names, argdefs=function.__defaults__)
@@ -112,7 +106,19 @@ def _worker_group_class(placement_group: PlacementGroup) -> Any:
     )
     set_contexts = _with_globals(WorkerGroup._init_train_context_on_workers, ray=outside_an_actor)
 
+    def get_while_placed(futures: list[Any]) -> Any:
+        """Actors that are asked for just after their placement group's removal would be awaited for ever."""
+        while True:
+            with suppress(GetTimeoutError):
+                return ray.get(futures, timeout=1)
+            if ray.util.placement_group_table(placement_group)["state"] == "REMOVED":
+                raise RayActorError  # at which Ray Train kills them
+
+    watchful = SimpleNamespace(get=get_while_placed, remote=ray.remote, kill=ray.kill)
+
     class Workers(WorkerGroup):
+        _create_workers = _with_globals(WorkerGroup._create_workers, ray=watchful)
+
         def _create_placement_group(self, *arguments: Any) -> Any:
             return DefaultPlacementGroupHandle(placement_group)
 
@@ -172,25 +178,6 @@ def replace_actor_manager(tune_controller: Any, manager: Any) -> None:
     """Have Tune start, call and stop its trials through this. `tune_controller` is what a scheduler gets."""
     manager._live_actors_to_ray_actors_resources = manager.handles
     tune_controller._tune_controller._actor_manager = manager
-
-
-def _placement_groups() -> list[Any]:
-    """The public table does not say who asked for each."""
-    from ray._private.state import state
-    from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
-
-    table = state._connect_and_get_accessor().get_placement_group_table()
-    return [PlacementGroupTableData.FromString(row) for row in table]
-
-
-def resources_held_by_this_job() -> Counter[str]:
-    """The sum of the bundles that its placement groups have on nodes."""
-    job, held = ray.get_runtime_context().get_job_id(), Counter[str]()
-    for row in _placement_groups():
-        if row.creator_job_id.hex() == job and row.state != row.REMOVED:
-            for bundle in row.bundles:
-                held.update(dict(bundle.unit_resources) if bundle.node_id else {})
-    return held
 
 
 def _cluster_status() -> Any:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from typing import Any
+from typing import Any, ClassVar
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
@@ -18,6 +18,7 @@ from raysr.system.importing import import_torch
 
 _KILL_SECONDS = 5
 _POLL_SECONDS = 1.0
+_MOST_POLLS_A_SECOND = 50  # of all workers together. Each takes the driver up to a millisecond
 _POLL_SECONDS_WHILE_ENDING = 0.03
 
 
@@ -34,6 +35,9 @@ class WorkerGroup:
     A thread runs `fit` with Ray Train's controller. When that returns or fails, the placement group is
     removed and the driver gets `GroupEnded`.
     """
+
+    _running: ClassVar[dict[int, int]] = {}
+    """The number of workers that each thread of this process polls."""
 
     def __init__(
         self,
@@ -72,17 +76,19 @@ class WorkerGroup:
 
     def _fit(self) -> None:
         error = None
+        self._running[id(self)] = self.allocation.workers
         try:
             self._trainer.fit()
         except Exception as failure:
             error = str(failure)
             ray.util.remove_placement_group(self._placement_group)  # in case the controller itself has failed
         finally:
+            del self._running[id(self)]
             if not self._abandoned:
-                self._queues.put(DRIVER, GroupEnded(self.number, error, False))
+                self._queues.put(DRIVER, GroupEnded(self.number, error))
 
     def _before_poll(self, actors: list[Any]) -> None:
-        if self._ending.wait(_POLL_SECONDS):
+        if self._ending.wait(max(_POLL_SECONDS, sum(self._running.values()) / _MOST_POLLS_A_SECOND)):
             time.sleep(_POLL_SECONDS_WHILE_ENDING)
         if self._killed:  # a node that is cut off does not hear that its placement group is gone
             for actor in actors:
