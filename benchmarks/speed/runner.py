@@ -35,6 +35,7 @@ def tiny_sweep(session, trials):
         data__train={"hr": str(few / "hr"), "lr": str(few / "lr"), "patch": plain_tune.PATCH},
         generator={"type": "compact", "num_feat": plain_tune.FEATURES, "num_conv": 1},
         train={"steps": plain_tune.STEPS, "batch_size": plain_tune.BATCH, "validate_every": plain_tune.STEPS},
+        train__ema=0,
         resources={"cpus_per_worker": 1, "gpus_per_worker": 0},
         tune={"trials": trials, "scheduler": "none", "space": space},
     )
@@ -44,10 +45,14 @@ def _both(session, trials):
     values = tiny_sweep(session, trials)
     folders = (Path(each["hr"]).parent for each in (values["data"]["train"], values["data"]["val"]["val"]))
     script = [sys.executable, "-m", plain_tune.__name__, *folders, values["tracking"]["uri"], trials]
-    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    # Without this file in its home, Ray asks cloud metadata addresses where it runs.
+    home = session.folder()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    quiet = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
+    quiet |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "MLFLOW_DISABLE_TELEMETRY": "true"}
     return (
         session.raysr(values, clocked=False, watch_memory=True),
-        run(script, session.folder(), env=quiet, watch_memory=True),
+        run(script, home, env=quiet, watch_memory=True),
     )
 
 
