@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from benchmarks.prepare.command import prepare
-from benchmarks.prepare.spoiling import COPIES, GOOD, SPOILT, photographs, write_changed
+from benchmarks.prepare.spoiling import COPIES, GOOD, SPOILT, Change, photographs, write_changed
 
 SPLIT = ("--val", "0.25", "--test", "0.25")
 
 
-def fates_by_kind(files: list[Path], scratch: Path) -> dict[str, Counter]:
+def fates_by_kind(files: list[Path], changes: dict[str, Change], scratch: Path) -> dict[str, Counter]:
     """Duplicates are kept, or every spoilt image would go as a copy of its photograph."""
-    for kind, change in (GOOD | SPOILT).items():
+    for kind, change in changes.items():
         write_changed(files, scratch / "spoilt" / kind, change)
-    fates = {kind: Counter() for kind in GOOD | SPOILT}
+    fates = {kind: Counter() for kind in changes}
     for row in prepare(scratch / "spoilt", scratch / "judged", "--keep", "duplicate"):
         fates[Path(row["source"]).parent.name][row["fate"]] += 1
     return fates
@@ -46,7 +46,7 @@ def count_copies(files: list[Path], scratch: Path) -> dict[str, int]:
 
 def report(options, scratch: Path) -> None:
     files = photographs(options.data, options.half)[: options.photographs]
-    fates = fates_by_kind(files, scratch)
+    fates = fates_by_kind(files, GOOD | SPOILT, scratch)
     print(f"| Of {len(files)} photographs | Kept | Left out as |\n|---|---|---|")
     for kind, counts in fates.items():
         others = ", ".join(f"{fate} {count}" for fate, count in counts.most_common() if fate != "kept")

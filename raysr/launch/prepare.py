@@ -83,10 +83,9 @@ def _holding(out: StoredPath) -> Iterator[None]:
             held.enter_context(locked(out / _STATE, on_lost=lambda: raise_signal(SIGTERM)))
         except InputError as error:
             raise InputError(error.message.replace("a new `name`", "another output folder")) from None
-        for name in SETS:
-            for file in (out / name).partial_files():
-                file.delete()
         yield
+        for file in out.partial_files():  # of a killed run, or a lost node
+            file.delete()
 
 
 def _open_ledger(file: StoredPath, request: Request) -> Ledger:

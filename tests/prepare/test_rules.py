@@ -137,8 +137,9 @@ def test_the_search_finds_what_comparing_all_pairs_does():
 
 @pytest.mark.slow
 def test_good_photographs_stay_and_spoilt_ones_go(shared, tmp_path):
-    """On a quarter of the photographs that `make bench-prepare` counts on."""
-    files = photographs(shared / "data", "counting")[::4]
-    fates = rules.fates_by_kind(files, tmp_path)
+    """The photographs are those that `make bench-prepare` counts on, but only a fifth are spoilt."""
+    files = photographs(shared / "data", "counting")
+    fates = rules.fates_by_kind(files, GOOD, tmp_path / "good")
+    fates |= rules.fates_by_kind(files[::5], SPOILT, tmp_path / "spoilt")
     assert rules.share_kept(fates, GOOD) >= 0.95
     assert rules.share_kept(fates, SPOILT) <= 0.1

@@ -13,7 +13,7 @@ from raysr.data.prepare.rules import DUPLICATE, Thresholds
 def compare(items: Sequence[Item], thresholds: Thresholds) -> Links:
     """Gives the links between the items that look alike, and leaves out the duplicates among them.
 
-    An item that stays gets the most similar other that stays as its `twin`.
+    Of two linked items that stay, the later gets the most similar earlier one as its `twin`.
     """
     vectors = unit_vectors([item.measures.signature for item in items])
     links = _with_equals(find_links(vectors, min(ALIKE, thresholds.max_similarity)), items)
@@ -21,7 +21,8 @@ def compare(items: Sequence[Item], thresholds: Thresholds) -> Links:
         _leave_out_copies(items, vectors, links, thresholds.max_similarity)
     kept = np.array([item.is_kept for item in items], bool)
     between_kept = np.flatnonzero(kept[links.first] & kept[links.second])
-    for link in between_kept[np.argsort(links.similarity[between_kept], kind="stable")]:
+    closest_first = between_kept[np.argsort(-links.similarity[between_kept], kind="stable")]
+    for link in closest_first[np.unique(links.second[closest_first], return_index=True)[1]]:
         item = items[links.second[link]]
         item.twin, item.similarity = items[links.first[link]], float(links.similarity[link])
     return links
@@ -57,7 +58,9 @@ def _leave_out_copies(items: Sequence[Item], vectors: np.ndarray, links: Links, 
             elif value >= least:
                 yield other, value
 
-    for first in sorted(np.unique(ends).tolist(), key=lambda index: -items[index].measures.detail):
+    for first in sorted(
+        np.flatnonzero(np.diff(graph.indptr)).tolist(), key=lambda index: -items[index].measures.detail
+    ):
         if settled[first]:
             continue
         best = _best_of_its_size(items, [first, *(other for other, _ in copies(first, first))])

@@ -71,13 +71,19 @@ def find_links(vectors: np.ndarray, least: float) -> Links:
             places = np.flatnonzero(bits <= most_bits)
             one, other = images[places], images[places + step]
             near.append((np.minimum(one, other) * count + np.maximum(one, other))[one != other])
-        found.append(np.unique(np.concatenate(near)))
-    first, second = np.divmod(np.unique(np.concatenate(found)), max(count, 1))
+        found.append(_distinct(near))
+    first, second = np.divmod(_distinct(found), max(count, 1))
     values = np.empty(len(first))
     for start in range(0, len(first), _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
         values[part] = similarity(vectors[first[part]], vectors[second[part]])
     return Links(*(each[values >= least] for each in (first, second, values)))
+
+
+def _distinct(parts: list[np.ndarray]) -> np.ndarray:
+    """Sorted. `np.unique` hashes, which is far slower for millions of numbers."""
+    numbers = np.sort(np.concatenate(parts))
+    return numbers[np.diff(numbers, prepend=-1) != 0]
 
 
 def _keys(vectors: np.ndarray) -> np.ndarray:

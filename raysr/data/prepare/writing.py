@@ -124,6 +124,7 @@ class SetWriter:
         self._note_foreign(foreign - self._files.keys())
         ledger.files, ledger.shards = wanted, self._shards
         ledger.stems = {item.stem: item.measures.digest for item in self._kept}
+        ledger.stems |= {f"{item.stem} (LR)": item.lr.measures.digest for item in self._kept if item.lr}
         save()
 
         done = present.difference(stale)

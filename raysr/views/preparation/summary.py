@@ -8,7 +8,7 @@ from functools import cached_property
 
 from raysr.data.images.pair_names import ENDING, LR_FOLDER
 from raysr.data.prepare.items import Item
-from raysr.data.prepare.rules import FATES, Thresholds
+from raysr.data.prepare.rules import FATES, POOR, Thresholds
 from raysr.data.prepare.splitting import SETS, TRAIN, Split, classes_of
 from raysr.storage.paths import StoredPath
 
@@ -55,13 +55,15 @@ class Prepared:
         if not self.split.by_class:
             scale = f"scale: {self.scale}\n" if self.scale else ""
             blocks.append(scale + self._data({name: self._pairs(name) for name in self.sizes}))
-        if (self.split.by_class or len(set(classes)) > 1) and not self.scale and not self.tile:
+        has_classes = self.split.by_class or len(set(classes)) > 1
+        if (has_classes or self.thresholds.keep >= {*POOR}) and not self.scale and not self.tile:
             depth = f", depth: {classes[0].count('/') + 1}" if "/" in classes[0] else ""
             keys = {
                 name: f"images: {self._path(name)}{'' if self._has_shards(name) else depth}"
                 for name in self.sizes
             }
-            blocks.append("# For `metric` or `generative`, with the folders as classes:\n" + self._data(keys))
+            styles = "`metric` or `generative`, with folders as classes" if has_classes else "`generative`"
+            blocks.append(f"# For {styles}:\n{self._data(keys)}")
         return "\n".join(blocks)
 
     def _data(self, keys: dict[str, str]) -> str:
