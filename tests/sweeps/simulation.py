@@ -181,7 +181,7 @@ class Command(Driver):
         self.workers.pop(group).close()
         self.jobs.pop(group, None)
         self.placed.pop(group, None)
-        self.inbox.append(ev.GroupEnded(group, "killed", False))
+        self.inbox.append(ev.GroupEnded(group, "killed"))
 
     def _perform(self, action):
         self.maybe_die()
@@ -265,7 +265,7 @@ class Command(Driver):
             message = self.mail[group].popleft()
             if message == "retire":
                 del self.workers[group], self.placed[group]
-                return self.inbox.append(ev.GroupEnded(group, None, False))
+                return self.inbox.append(ev.GroupEnded(group, None))
             if isinstance(message, tuple):
                 job, params = message
                 status = yield from self.train(job, params[LR])

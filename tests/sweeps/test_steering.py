@@ -368,6 +368,6 @@ def test_a_node_that_goes_before_its_trial_has_saved_costs_no_restart_either(tmp
     machine.report(0, STARTED, SCORED, SAVED)
     machine.send(ev.Advance("t001"))
     assert machine.send(ev.Draining(0))[:2] == [ev.SendVerdict(0, "interrupt"), ev.RetireGroup(0)]
-    assert of(ev.RunTrial, machine.send(ev.GroupEnded(0, "node died", False), ev.GroupReady(1)))
-    machine.send(ev.GroupEnded(1, "killed", False))
+    assert of(ev.RunTrial, machine.send(ev.GroupEnded(0, "node died"), ev.GroupReady(1)))
+    machine.send(ev.GroupEnded(1, "killed"))
     assert machine.statuses == ["failed"]
