@@ -12,6 +12,9 @@ RECENT_FILE, REQUESTS_FOLDER = "recent.json", "requests"
 STAGE_LIST_FILE, STAGE_START_FILE = "stages.json", "stage.json"
 REPORT_FILE, TABLE_FILE, WINNER_FILE = "report.html", "trials.csv", "best.yml"
 FINGERPRINTS_FOLDER, LOGS_FOLDER = "fingerprints", "logs"
+PROVENANCE_FILE = "provenance.json"
+CODE_FOLDER, WRITTEN_FOLDER, REPLACED_FOLDER = "code", "written", "replaced"
+PROVENANCE_NAMES = (PROVENANCE_FILE, CODE_FOLDER, WRITTEN_FOLDER, REPLACED_FOLDER)
 ERROR_FILE = "error.txt"
 WEIGHTS_FILES: dict[Role, str] = {"best": "best.safetensors", "last": "last.safetensors"}
 
@@ -22,6 +25,7 @@ RUN_NAMES = (
     *RUN_MARKERS,
     *(STAGE_START_FILE, EXPERIMENT_FILE, REPORT_FILE, TABLE_FILE, WINNER_FILE),
     *(RECENT_FILE, REQUESTS_FOLDER, FINGERPRINTS_FOLDER, LOGS_FOLDER, *LOCK_FILES),
+    *PROVENANCE_NAMES,
 )
 """What a run writes in its folder, beside its trials. Any other names are free for the user."""
 TRIAL_NAMES = (
@@ -83,6 +87,24 @@ class RunFolder:
     @property
     def report(self) -> StoredPath:
         return self.path / REPORT_FILE
+
+    @property
+    def provenance(self) -> StoredPath:
+        return self.path / PROVENANCE_FILE
+
+    @property
+    def code(self) -> StoredPath:
+        """The user's own modules, as of the latest start."""
+        return self.path / CODE_FOLDER
+
+    @property
+    def written(self) -> StoredPath:
+        """The experiment's files as they were written, as of the latest start."""
+        return self.path / WRITTEN_FOLDER
+
+    def replaced(self, digest: str, name: str) -> StoredPath:
+        """A file of `code` or `written` as an earlier start had it."""
+        return self.path / f"{REPLACED_FOLDER}/{digest[:16]}/{name}"
 
     @property
     def code_fingerprint(self) -> StoredPath:
