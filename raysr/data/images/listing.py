@@ -99,16 +99,23 @@ class ImageFolder:
         self._builtin = location.lower().startswith("builtin:")
         self._extensions = extensions
         self._left_out: set[str] = set()
+        self._not_fetched: set[str] = set()
         if self._builtin:
             self.path, self.place = self.files[0].folder, location
         else:
             refuse_shards(location)
             whole = is_database(Path(StoredPath(location).name))
-            self.path = Path(local_copy(location, None if whole else only)).absolute()
+            self.path = Path(local_copy(location, None if whole else only or self._is_no_tar)).absolute()
             with _listing_errors(self.path):
                 os.scandir(self.path).close()
             self.place = str(self.path.resolve())
         self.hold_out(subfolders(location, held_out))
+
+    def _is_no_tar(self, name: str) -> bool:
+        """Shards that lack their index could take hours to copy, and none would be read."""
+        if is_tar := name.endswith(".tar"):
+            self._not_fetched.add(name)
+        return not is_tar
 
     @cached_property
     def files(self) -> list[ImageFile]:
@@ -119,7 +126,7 @@ class ImageFolder:
             names = sorted(database_names(self.path))
             stamp = stamp_of((self.path / DATA_FILE).stat())
             return [ImageFile(self.path, name, stamp) for name in names]
-        others: list[str] = []
+        others = sorted(self._not_fetched)
         files, prefixes = list_images(self.path, others, extensions=self._extensions), tuple(self._left_out)
         kept = [file for file in files if not file.name.startswith(prefixes)]
         if not kept:
@@ -198,9 +205,10 @@ def list_images(
     location = os.fspath(location)
     if location.lower().startswith("builtin:"):
         return _list_builtin(location.lower())
+    refuse_shards(location)
     folder = Path(local_copy(location)).absolute()
     endings = tuple(each for each in readable_extensions() if not extensions or each[1:] in extensions)
-    unread: list[str] = []
+    unread = [] if others is None else others
     files = []
     with _listing_errors(folder):
         for name, entry in with_progress(_walk(folder), f"Listing the images of {folder}"):
@@ -208,8 +216,6 @@ def list_images(
                 files.append(ImageFile(folder, name, _stamp_of_entry(entry)))
             else:
                 unread.append(name)
-    if others is not None:
-        others += unread
     if not files:
         advice = f"It holds only:\n{describe_left_out(unread)}" if unread else "Check the path."
         if any(name.endswith(".tar") for name in unread):

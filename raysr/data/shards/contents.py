@@ -26,9 +26,8 @@ LR_FIELD, CLASS_FIELD, TILE_FIELD = "lr", "class.txt", "tile.json"
 CONTENTS_SUFFIX = ".npz"
 
 _BLOCK_BYTES = 4 * 2**20
-_MOST_PER_BLOCK = 128
+_MOST_PER_BLOCK = 64
 _FEWEST_BLOCKS = 32
-# As for folders of pairs: an image may exceed scale x LR by this many pixels, or by up to scale - 1.
 # WebDataset's rule: a sample's files share their name up to its first dot.
 _KEY_AND_FIELD = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
 

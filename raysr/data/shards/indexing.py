@@ -1,13 +1,11 @@
 """Builds the index of a folder of shards, whether raysr wrote them or another program."""
 
 import hashlib
-import io
 import re
-import tempfile
 import zipfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +16,7 @@ from raysr.data.shards.contents import Contents, Fields, read_contents
 from raysr.data.shards.index import CHANNELS, DIGEST_ROW, TABLES_FOLDER, ShardIndex, Table, row_checks
 from raysr.errors import InputError, some_of
 from raysr.redaction import redact
+from raysr.storage.mirror import fetched
 from raysr.storage.paths import RemoteFile, StoredPath
 from raysr.storage.patience import Patience
 from raysr.system.cores import usable_cores
@@ -87,12 +86,9 @@ def _tar_files(source: StoredPath) -> dict[str, RemoteFile]:
 
 def _read_shard(source: StoredPath, name: str, fields: Fields) -> Contents:
     file = source / name
-    with tempfile.TemporaryDirectory() as scratch:
-        path = file.local or Path(scratch, "shard.tar")
-        if file.local is None:
-            Patience().retry(f"fetch {file}", lambda: file.copy_to(path))
-        with io.BufferedReader(io.FileIO(path)) as stream:
-            return read_contents(stream, name, str(file), fields)
+    with ExitStack() as stack:
+        path = Patience().retry(f"fetch {file}", lambda: stack.enter_context(fetched(file)))
+        return read_contents(stack.enter_context(path.open("rb")), name, str(file), fields)
 
 
 def write_tables(folder: StoredPath, shards: Sequence[Contents], location: str | None = None) -> ShardIndex:

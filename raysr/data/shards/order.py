@@ -23,7 +23,7 @@ _PLACES_PER_LANE = 4  # of a batch that is too large for `_LANES`
 # A block at which two lanes meet is fetched twice, so a small set gets fewer lanes.
 _FEWEST_BLOCKS_PER_LANE = 16
 _MOST_CROPS = 16
-_FEWEST_STEPS_AHEAD = 4
+_STEPS_AHEAD = (4, 32)  # the fewest and the most
 _KEPT_SHUFFLES = 2048
 
 
@@ -40,13 +40,14 @@ class StreamOrder:
         self.epoch = self.images * self.crops
         blocks = sum(math.ceil(shard.images / shard.per_block) for shard in shards)
         # Neighbouring places of a batch form a column, and the columns take turns among their own lanes.
-        most = max(_LANES, batch_size // _PLACES_PER_LANE)
+        widest = max(_LANES, batch_size // _PLACES_PER_LANE)
         self._batch_size = batch_size
-        self._columns = max(count for count in range(1, most + 1) if batch_size % count == 0)
+        self._columns = max(count for count in range(1, widest + 1) if batch_size % count == 0)
         self.lanes_per_column = max(min(_LANES, blocks // _FEWEST_BLOCKS_PER_LANE) // self._columns, 1)
         self.lanes = self._columns * self.lanes_per_column
         per_block = max(self.epoch // blocks, 1)
-        farthest = max(per_block // 2, math.ceil(_FEWEST_STEPS_AHEAD * batch_size / self.lanes))
+        fewest, most = (math.ceil(steps * batch_size / self.lanes) for steps in _STEPS_AHEAD)
+        farthest = min(max(per_block // 2, fewest), most)
         self._turns_ahead = range(farthest, 0, -per_block)
         self._lines: dict[tuple[int, str, int], tuple[list[int], list[int]]] = {}
 

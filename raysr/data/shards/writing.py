@@ -1,13 +1,14 @@
 """Writes images as WebDataset shards. Each shard is written on its own, in any process; the index is last."""
 
 import hashlib
-import io
 import itertools
 import json
+import mmap
 import os
 import tarfile
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import IO, NamedTuple, cast
 
 import numpy as np
 
@@ -60,27 +61,39 @@ _Files = dict[str, bytes]
 
 def write_shard(folder: StoredPath, name: str, samples: Iterable[Sample], tile: int = TILE) -> None:
     """Writes `name`.tar. Large images are cut into tiles, unless `tile` is 0; the others keep their bytes."""
-    pieces = [piece for sample in samples for piece in _pieces(sample, tile)]
-    # An image's tiles are scattered, since neighbours in a shard are trained on at about the same time.
-    pieces.sort(key=lambda piece: hashlib.sha256(os.fsencode(piece[0])).digest())
-    packed, taken = io.BytesIO(), set()
-    with tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive:
-        for key, files in pieces:
-            while key in taken:
-                key += "_"
-            taken.add(key)
-            for field, content in files.items():
-                member = tarfile.TarInfo(f"{key}.{field}")
-                member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
-    del pieces
     file = folder / f"{name}.tar"
-    packed.seek(0)
-    contents = read_contents(packed, f"{name}.tar", str(file), Fields())
-    for key, reason in contents.problems.items():
-        raise InputError(f"{key} {reason}, so it cannot go into {file}.")
-    file.write(packed.getvalue(), Patience())
+    # On disk, since the tiles of JPEGs can take gigabytes, and every core may be writing a shard.
+    with tempfile.TemporaryFile() as packed:
+        _pack((piece for sample in samples for piece in _pieces(sample, tile)), packed)
+        packed.seek(0)
+        contents = read_contents(packed, f"{name}.tar", str(file), Fields())
+        if contents.problems:
+            key, reason = next(iter(contents.problems.items()))
+            raise InputError(f"{key} {reason}, so it cannot go into {file}.")
+        with mmap.mmap(packed.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            file.write(cast(bytes, content), Patience())
     contents.write(folder)  # last, since it marks the shard as finished
+
+
+def _pack(pieces: Iterable[tuple[str, _Files]], packed: IO[bytes]) -> None:
+    """In the order of their keys' hashes, since neighbours are trained on at about the same time."""
+    places: dict[str, tuple[int, dict[str, int]]] = {}
+    with (
+        tempfile.TemporaryFile() as spool,
+        tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive,
+    ):
+        for key, files in pieces:
+            while key in places:
+                key += "_"
+            start = spool.tell()
+            places[key] = start, {field: spool.write(content) for field, content in files.items()}
+        for key in sorted(places, key=lambda key: hashlib.sha256(os.fsencode(key)).digest()):
+            start, sizes = places[key]
+            spool.seek(start)
+            for field, size in sizes.items():
+                member = tarfile.TarInfo(f"{key}.{field}")
+                member.size = size
+                archive.addfile(member, spool)
 
 
 def written_shards(folder: StoredPath) -> set[str]:
