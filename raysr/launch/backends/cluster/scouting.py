@@ -43,6 +43,8 @@ class Scout:
     embedded: bool = False
     checking: bool = False
     """Whether the nodes are for the check of the run, which takes one worker."""
+    lacking: str = ""
+    """For work that has no trials, how the note on waiting begins."""
     progress: str = "not begun"
     queued: Callable[[], AbstractContextManager[None]] = nullcontext
     """Gives a block in which the run shows as queued."""
@@ -123,7 +125,7 @@ class Scout:
 
     def _wait(self, requests: list[Request], is_over: Callable[[], bool]) -> None:
         wait, count = Wait(self.max_wait, time.monotonic()), len(requests)
-        who = (
+        who = self.lacking or (
             "the check of the run needs room"
             if self.checking
             else f"{count} of {count} trial(s) have no room"
