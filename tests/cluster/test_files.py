@@ -417,7 +417,7 @@ def test_the_compose_file_is_sound():
 
 def test_compose_accepts_the_file_only_with_its_secrets(tmp_path):
     """`config` needs no Docker engine."""
-    for program in (["docker", "compose"], ["docker-compose"]):
+    for program in (["docker", "compose"], ["docker-compose"], [str(ROOT / ".tools/bin/docker-compose")]):
         if (
             shutil.which(program[0])
             and not subprocess.run([*program, "version"], capture_output=True).returncode
