@@ -98,6 +98,7 @@ class ImageFolder:
         self.location = location = os.fspath(location)
         self._builtin = location.lower().startswith("builtin:")
         self._extensions = extensions
+        self._only = only if StoredPath(location).local is None else None
         self._left_out: set[str] = set()
         self._not_fetched: set[str] = set()
         if self._builtin:
@@ -119,13 +120,15 @@ class ImageFolder:
 
     @cached_property
     def files(self) -> list[ImageFile]:
-        """Sorted by name, and never empty."""
+        """Sorted by name. Empty only if none of a remote folder's files was chosen."""
         if self._builtin:
             return list_images(self.location)
         if is_database(self.path):
             names = sorted(database_names(self.path))
             stamp = stamp_of((self.path / DATA_FILE).stat())
             return [ImageFile(self.path, name, stamp) for name in names]
+        if self._only and not any(walk_folder(self.path)):
+            return []
         others = sorted(self._not_fetched)
         files, prefixes = list_images(self.path, others, extensions=self._extensions), tuple(self._left_out)
         kept = [file for file in files if not file.name.startswith(prefixes)]
