@@ -13,7 +13,7 @@ PARALLEL ?= -n logical --maxprocesses 8
 # The tests start Python many times, so its bytecode is cached whatever the environment says.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
 
-.PHONY: install demo test test-cluster test-fast test-ray test-rays lint reference gpu-check soak bench bench-degradation bench-search bench-driver bench-resizing bench-retrieval bench-shards bench-prepare
+.PHONY: install demo test test-cluster test-fast test-lowest test-pyiqa test-ray test-rays lint reference gpu-check soak bench bench-degradation bench-search bench-driver bench-resizing bench-retrieval bench-shards bench-prepare
 
 install: $(VENV)/installed
 
@@ -54,6 +54,27 @@ test-ray: .venv-ray-$(RAY)/installed
 
 test-rays:
 	for version in $(RAYS); do $(MAKE) test-ray RAY=$$version || exit; done
+
+# The lowest version of each dependency that pyproject.toml allows. It takes 6 GB, with a torch of its own.
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install uv
+	$(@D)/bin/uv pip compile --quiet --python $(@D)/bin/python --resolution lowest-direct --only-binary :all: \
+	    $(addprefix --extra ,heic lmdb metrics onnx raw video) pyproject.toml -o $(@D)/lowest.txt
+	$(@D)/bin/uv pip install --python $(@D)/bin/python -r $(@D)/lowest.txt -e ".[dev]"
+	touch $@
+
+test-lowest: .venv-lowest/installed
+	$(SANDBOX) env -u PYTHONDONTWRITEBYTECODE .venv-lowest/bin/pytest $(PARALLEL) -m "not cluster" $(OPTIONS)
+
+# pyiqa's licence excludes commercial use, so nothing else installs it. These metrics need none of its dependencies.
+.tools/pyiqa/installed: $(VENV)/installed
+	$(BIN)/pip install --no-deps --upgrade --target $(@D) pyiqa==0.1.16
+	rm -rf $(@D)/tests
+	touch $@
+
+test-pyiqa: .tools/pyiqa/installed
+	$(SANDBOX) $(PYTEST) -o "pythonpath=. .tools/pyiqa" tests/metrics/test_pyiqa.py
 
 lint: install
 	$(BIN)/ruff check .
