@@ -9,6 +9,7 @@ from raysr.data.classes import open_classes
 from raysr.data.images.resize import resize_bicubic, shrink_window
 from raysr.data.pairs.config import TrainPairsConfig
 from raysr.data.pairs.datasets import TrainPairs
+from raysr.errors import InputError
 from raysr.storage.cache_budget import mirrors_folder
 
 
@@ -64,6 +65,15 @@ def test_a_list_of_pairs_fetches_what_it_names_and_their_partners(tmp_path, writ
     )
     assert fetched() == ["a.png", "ax2.png", "b.png", "bx2.png", "c.png", "other.png"]
     assert remote.digests == here.digests and len(remote) == 3
+
+
+def test_a_list_whose_partners_are_named_otherwise_says_so(tmp_path, write):
+    write("hr/a.png", (16, 16))
+    write("lr/a_small.png", (8, 8))
+    (tmp_path / "list.txt").write_text("a.png\n")
+    places = {name.partition(".")[0]: (tmp_path / name).as_uri() for name in ("hr", "lr", "list.txt")}
+    with pytest.raises(InputError, match=r"(?s)has no LR partner named.*lr_names"):
+        TrainPairs(TrainPairsConfig(patch=8, **places), scale=2)
 
 
 def test_a_list_of_classes_fetches_what_it_names_and_the_folder_later_the_rest(tmp_path, write, monkeypatch):
