@@ -114,7 +114,6 @@ class Draining(Event):
 class GroupEnded(Event):
     group: int
     error: str | None
-    unplaced: bool = False
 
 
 class Reported(Event):
