@@ -1,6 +1,7 @@
 """All that raysr uses of MLflow beyond its public API. It is why `pyproject.toml` allows one minor version.
 
-`tests/tracking/test_mlflow_internals.py` tries each of these on the installed MLflow.
+`tests/tracking/test_mlflow_internals.py` tries each of these on the installed MLflow, but for `signed_url`,
+which `tests/cluster/test_s3_artifacts.py` tries on a server.
 """
 
 import os
@@ -85,8 +86,9 @@ def signed_url(tracking_uri: str, artifact_uri: str, path: str) -> str | None:
 
     if not artifact_uri.startswith("mlflow-artifacts:"):
         return None
+    repository: Any = get_artifact_repository(artifact_uri, tracking_uri)
     try:
-        return str(get_artifact_repository(artifact_uri, tracking_uri)._get_presigned_download_url(path).url)
+        return str(repository._get_presigned_download_url(path).url)
     except HTTPError:
         return None
 

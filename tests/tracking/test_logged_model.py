@@ -48,7 +48,8 @@ def logged_run(folder, mlflow_store, values):
 
 @pytest.fixture(scope="module")
 def upscaler(tmp_path_factory, mlflow_store):
-    return logged_run(tmp_path_factory.mktemp("upscaler"), mlflow_store, TINY)
+    values = TINY | {"data": TINY["data"] | {"test": {"photos": {"hr": "builtin:photos/val"}}}}
+    return logged_run(tmp_path_factory.mktemp("upscaler"), mlflow_store, values)
 
 
 @pytest.fixture(scope="module")
@@ -65,10 +66,12 @@ def post(model, **body):
 
 
 def test_it_is_named_after_its_run_trial_and_step_and_has_their_scores(upscaler):
-    best = json.loads((upscaler.run / "result.json").read_text())["trials"][0]["best"]
+    (trial,) = json.loads((upscaler.run / "result.json").read_text())["trials"]
+    best = trial["best"]
     assert upscaler.logged.name == f"x2_v1-t001-step{best['step']}"
     scores = {each.key: (each.value, each.step) for each in upscaler.logged.metrics}
     assert scores["model/own/psnr"] == (best["own/psnr"], best["step"]) and "model/own/ssim" in scores
+    assert scores["model/test/photos/psnr"] == (trial["test"]["photos/psnr"], best["step"])
     for bound, found in ((best["own/psnr"] - 1, 1), (best["own/psnr"] + 1, 0)):
         query = f"metrics.`model/own/psnr` > {bound}"
         assert len(upscaler.client.search_logged_models([upscaler.logged.experiment_id], query)) == found
