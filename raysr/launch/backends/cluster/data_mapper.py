@@ -70,7 +70,7 @@ class DataMapper(Mapper):
         logger = logging.getLogger("ray.data")  # it has a level of its own
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
-        scout = Scout("Ray Data", embedded=connection.is_embedded, progress="")
+        scout = Scout("Ray Data", embedded=connection.is_embedded, progress="", lacking="the work needs room")
         stack.callback(board.leave, scout.name, scout.progress)
         return scout
 
