@@ -1,8 +1,10 @@
 """Tune's trials are objects in the driver. To its users they must look as actors would."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
@@ -69,5 +71,22 @@ def test_a_scheduler_a_callback_and_the_grid_see_ordinary_trials(tmp_path, monke
     table = finished.metrics_dataframe
     assert list(table["training_iteration"]) == [1, 2, 3, 4] and list(table["step"]) == [4, 8, 12, 16]
     assert list(table["time_total_s"]) == pytest.approx(list(table["time_this_iter_s"].cumsum()))
-    assert stopped.metrics["done"] and len(grid.get_dataframe()) == 3
+    assert stopped.metrics["done"] and list(grid.get_dataframe()["config/raysr_trial"]) == ["t001", "t003"]
     assert (Path.cwd(), os.environ.get("TUNE_ORIG_WORKING_DIR")) == before
+
+
+class KillsTheQueues(tune.Callback):
+    def on_trial_result(self, **info):
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if "ray::_Queues" in " ".join(process.cmdline()):
+                    process.kill()
+
+
+def test_a_sweep_that_loses_its_queues_ends_and_says_how_to_go_on(tmp_path):
+    tune = {"max_concurrent": 1, "space": {START: {"grid": [0.0, 0.1]}}}
+    values = CLIMB | {"generator": CLIMB["generator"] | {"start": 0.0}, "tune": tune, "tracking": False}
+    tuner = raysr.build_tuner(experiment_from(tmp_path, values), callbacks=[KillsTheQueues()])
+    with pytest.raises(raysr.RunError, match=r"lost the connection to Ray\. Run the same command"):
+        tuner.fit()
+    assert [trial["status"] for trial in result_of(tmp_path)["trials"]] == ["interrupted"]

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ray import tune
@@ -81,12 +81,16 @@ class TuneSearcher(Searcher):
 class TuneCallback(tune.Callback):
     """Shows the scheduler earlier commands' scores, and tells the sweep when Tune is done with a trial."""
 
-    def __init__(self, driver: Driver, stopper: EarlyStopper) -> None:
+    def __init__(self, driver: Driver, stopper: EarlyStopper, check_connection: Callable[[], None]) -> None:
         self._driver = driver
         self._stopper = stopper
+        self._check_connection = check_connection
 
     def setup(self, *args: Any, **info: Any) -> None:
         self._stopper.recall_ended(self._driver)
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        self._check_connection()  # Tune has no actor whose death would tell it
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         sweep, name = self._driver.sweep, trial.config[TRIAL_KEY]

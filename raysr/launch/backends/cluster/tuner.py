@@ -134,7 +134,7 @@ class SweepTuner(tune.Tuner):
                 trial_name_creator=_name_of,
                 trial_dirname_creator=_folder_of,
             )
-            run_config = self._run_config([TuneCallback(driver, stopper), *callbacks])
+            run_config = self._run_config([TuneCallback(driver, stopper, pool.check_connection), *callbacks])
             tune.Tuner.__init__(self, TrialProxy, tune_config=tune_config, run_config=run_config)
             if not sweep.exhausted:
                 driver.send(ev.Start(pool.capacity, stopper.stops_trials))

@@ -11,7 +11,7 @@ from ray import cloudpickle
 
 from raysr.config.parts import paths_in
 from raysr.config.user_code import definitions_in_main
-from raysr.errors import InputError
+from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.cluster.draining import DrainWatch
 from raysr.launch.backends.cluster.jobs import board
@@ -69,6 +69,7 @@ class WorkerPool:
         self._room = ClusterRoom()
         self._ready: set[int] = set()
         self._closing = self._closed = False
+        self._lost: Exception | None = None
 
     def perform(self, action: ev.Action) -> ev.Event | None:
         match action:
@@ -148,6 +149,12 @@ class WorkerPool:
                 if self.capacity.shared:
                     board.leave(self._driver.sweep.record.name, progress_of(self._driver.sweep.record))
 
+    def check_connection(self) -> None:
+        """For whoever waits for a trial: no report will come once Ray is gone."""
+        if self._lost is not None:
+            cause = " ".join(str(self._lost).split())[:300]
+            raise RunError(f"lost the connection to Ray. Run the same command to continue. Ray says: {cause}")
+
     def _wait_for_exits(self) -> None:
         deadline = time.monotonic() + _EXIT_SECONDS
         for number in self._ready & self._groups.keys():
@@ -159,7 +166,8 @@ class WorkerPool:
             try:
                 events = self.queues.take(DRIVER, _POLL_SECONDS)
                 events += drains.look(events)
-            except Exception as error:  # Ray itself is gone, which Tune notices too
+            except Exception as error:  # Ray itself is gone
+                self._lost = error
                 return self._driver.send(ev.Stop(None if self._closed else error))
             self._driver.send(*events, ev.Tick())
             self._ready.update(event.group for event in events if isinstance(event, ev.GroupReady))
