@@ -35,9 +35,7 @@ def timed(pile: Path, out: Path) -> tuple[float, float, list[dict[str, str]]]:
 
 
 def report(options, scratch: Path) -> None:
-    print(
-        "| Images | Seconds | ms an image | Cores busy | Copies found | Others lost | Second run, seconds |"
-    )
+    print("| Images | Seconds | Processor ms an image | Cores busy | Copies found | Others lost | Again, s |")
     print("|---|---|---|---|---|---|---|")
     written = 0
     for size in sorted(each - each % COPY_EVERY for each in options.sizes):

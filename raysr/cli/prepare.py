@@ -4,7 +4,6 @@ import logging
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
-from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from raysr.cli.arguments import Address
 from raysr.cli.printing import say
@@ -23,9 +22,9 @@ log = logging.getLogger(__name__)
 _SHARD_SIZE, _SMALLEST_SHARD, _SMALLEST_TILE = "256MB", 10_000, 64
 
 
-def _threshold(name: str, about: str, **limits: float) -> Any:
+def _threshold(name: str, about: str, least: float = 0, most: float | None = None) -> Any:
     default = getattr(Thresholds, name)
-    return typer.Option(metavar="N", help=f"{about} Default: {default:g}.", **{"min": 0, **limits})
+    return typer.Option(metavar="N", help=f"{about} Default: {default:g}.", min=least, max=most)
 
 
 def prepare(
@@ -59,7 +58,7 @@ def prepare(
         float | None, _threshold("min_bits", "A WebP, AVIF or HEIC file with fewer is compressed.")
     ] = None,
     max_similarity: Annotated[
-        float | None, _threshold("max_similarity", "Images this similar are duplicates.", min=0.7, max=1)
+        float | None, _threshold("max_similarity", "Images this similar are duplicates.", least=0.7, most=1)
     ] = None,
     frame_seconds: Annotated[
         float, typer.Option(metavar="N", min=0, help="A video gives at most about one frame for so long.")
@@ -135,6 +134,8 @@ def _share(flag: str, text: str) -> float:
 
 
 def _sharding(wanted: bool, size: str | None, tile: int | None) -> "Sharding | None":
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
     from raysr.data.prepare.writing import Sharding
 
     if not wanted:

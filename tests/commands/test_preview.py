@@ -1,5 +1,7 @@
 """`raysr preview`."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -61,3 +63,26 @@ def test_mistakes_exit_with_2(tmp_path, capsys):
     assert preview(ROOT / "experiments/sr.yml", "-o", tmp_path / "sheet.jpg") == 2
     assert preview(ROOT / "experiments/sr.yml", f"data.train.hr={tmp_path / 'absent'}") == 2
     assert "data.train" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("example", "key", "changes"),
+    [
+        ("sr", "hr", ["data.train.patch=32", "data.train.detail=3"]),
+        ("generative", "images", []),
+        ("metric", "images", ["data.train.rotate=0", "data.train.shift=0", "data.train.stretch=0"]),
+    ],
+)
+def test_each_samples_file_is_named(raysr_command, tmp_path, example, key, changes):
+    """A file's name is its brightness."""
+    for level in range(20, 240, 10):
+        (tmp_path / f"pile/{level % 40}").mkdir(parents=True, exist_ok=True)
+        pixels = np.random.default_rng(level).integers(level - 3, level + 4, (64, 64), np.uint8)
+        Image.fromarray(pixels).save(f"pile/{level % 40}/{level}.png")
+    file, changes = ROOT / f"experiments/{example}.yml", [f"data.train.{key}={tmp_path}/pile", *changes]
+    lines = raysr_command("preview", file, *changes, "--count", 6).out.splitlines()[:-1]
+    experiment = raysr.load(file, changes)
+    setup = TrialSetup.load(experiment, World(torch.device("cpu")), experiment.run_folder)
+    images = next(setup.stream(0, 0))[0][key.removesuffix("s")][:6]
+    levels = [round(255 * float(image.mean()), -1) for image in images]
+    assert [int(Path(line.split()[1]).stem) for line in lines] == levels

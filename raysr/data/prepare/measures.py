@@ -4,7 +4,7 @@ import hashlib
 import io
 import math
 import zlib
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import cv2
 import numpy as np
@@ -172,6 +172,6 @@ def _ratio(power: float, other: float) -> float:
     return _rounded(math.sqrt(power / other)) if other > 0 else 0
 
 
-def _rounded(value: float) -> float:
+def _rounded(value: SupportsFloat) -> float:
     """So that `files.csv` shows the very number that a threshold is held against."""
     return round(float(value), 4)

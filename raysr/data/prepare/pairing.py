@@ -96,6 +96,6 @@ def _pair(item: Item, found: list[Item], scale: int) -> None:
         return
     item.lr = lr = found[0]
     sizes = [(each.measures.width, each.measures.height) for each in (item, lr)]
-    if not fits_scale(*sizes, scale):
+    if not fits_scale(sizes[0], sizes[1], scale):
         shown = " and ".join(f"{width}x{height}" for width, height in sizes)
         item.leave_out(UNPAIRED, f"it and its partner are {shown}, which is not the others' scale of {scale}")

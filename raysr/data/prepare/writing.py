@@ -92,7 +92,8 @@ class SetWriter:
             contents = [_content_of(each) for each in (item, item.lr) if each]
             key = short_hash(item.stem, *contents, repr((label, self.tile, sharding.size)))
             by_id[key] = item
-            self._samples[key] = _Sample(item.stem, item.original, item.lr and item.lr.original, label)
+            lr = item.lr.original if item.lr else None
+            self._samples[key] = _Sample(item.stem, item.original, lr, label)
         self._shards = {
             name: keys for name, keys in self._ledger.shards.items() if all(key in by_id for key in keys)
         }

@@ -51,12 +51,14 @@ class Prepared:
     def usage(self) -> str:
         """YAML for an experiment file."""
         classes = classes_of(self.kept)
+        has_classes = self.split.by_class or len(set(classes)) > 1
+        unjudged = self.thresholds.keep >= {*POOR}
+        whole_images = not self.scale and not self.tile
         blocks = []
-        if not self.split.by_class:
+        if not (whole_images and unjudged and self.split.by_class):
             scale = f"scale: {self.scale}\n" if self.scale else ""
             blocks.append(scale + self._data({name: self._pairs(name) for name in self.sizes}))
-        has_classes = self.split.by_class or len(set(classes)) > 1
-        if (has_classes or self.thresholds.keep >= {*POOR}) and not self.scale and not self.tile:
+        if whole_images and (has_classes or unjudged):
             depth = f", depth: {classes[0].count('/') + 1}" if "/" in classes[0] else ""
             keys = {
                 name: f"images: {self._path(name)}{'' if self._has_shards(name) else depth}"
