@@ -11,6 +11,7 @@ import torch
 
 from raysr.data.images.resize import shrink_pixels
 from raysr.data.shards import blocks
+from raysr.data.shards.images import ShardedImages
 from raysr.data.shards.index import Shard
 from raysr.data.shards.order import StreamOrder
 from raysr.data.shards.writing import Sample
@@ -145,6 +146,13 @@ def test_a_set_that_fits_the_cache_is_fetched_once_and_a_damaged_block_again(tmp
     (block := entries()[0].path).unlink()
     block.write_bytes(b"half")
     assert numbers(pairs(folder), range(30)) == first and reads
+
+
+def test_loading_threads_leave_the_cores_to_training(tmp_path):
+    torch.set_num_threads(2)
+    images = ShardedImages([str(numbered(tmp_path / "set", 1))])
+    threads = images.derive("threads", lambda pixels: np.full_like(pixels, torch.get_num_threads()))
+    assert (threads[0].max(), torch.get_num_threads()) == (1, 2)
 
 
 def flip_a_bit(file, offset):

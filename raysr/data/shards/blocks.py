@@ -88,16 +88,19 @@ class Decoder:
 
     def _decoded(self, folder: ShardFolder, row: np.void, member: str, content: bytes) -> np.ndarray:
         try:
-            return read_image(f"{member}{row[member]['suffix'].decode()}", self.channels, content=content)
+            pixels = read_image(f"{member}{row[member]['suffix'].decode()}", self.channels, content=content)
         except BadImageError as error:  # it was decoded when it was indexed, but perhaps by another Pillow
             raise DamagedShardError(
                 f"the image at byte {row[member]['offset']:,} of {folder.shard_file(row)} {error.reason}."
             ) from error
+        return _planes(pixels).transpose(1, 2, 0)  # as transforms get them from a folder's cache
+
+
+def _planes(pixels: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1))
 
 
 def _made(layer: Layer, pixels: np.ndarray) -> Decoded:
     for transform in layer.transforms:
         pixels = transform(pixels)
-    return Decoded(
-        np.ascontiguousarray(pixels.transpose(2, 0, 1)), (*pixels.shape, pixels.itemsize), _NO_DIGEST
-    )
+    return Decoded(_planes(pixels), (*pixels.shape, pixels.itemsize), _NO_DIGEST)

@@ -12,7 +12,7 @@ import numpy as np
 
 from raysr.data.shards.index import REINDEX, ROWS, ShardIndex, Table, row_checks, short_digest
 from raysr.data.shards.indexing import list_files
-from raysr.errors import InputError, RunError, some_of
+from raysr.errors import InputError, RunError, TransientError, some_of
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience
 from raysr.system.heartbeat import beat
@@ -28,11 +28,13 @@ class DamagedShardError(Exception):
 
 
 def patiently(what: str, read: Callable[[], T]) -> T:
-    """Waits out an outage, and reports damage at once."""
+    """Waits out an outage, and reports damage at once. After a longer outage, the trial is restarted."""
     try:
         return Patience().retry(f"read {what}", read)
     except DamagedShardError as error:
         raise RunError(str(error)) from None
+    except RunError as error:
+        raise TransientError(str(error)) from error
 
 
 class ShardFolder:

@@ -1,11 +1,15 @@
 """The blocks that a process has at hand, and the threads that load them ahead of need."""
 
+import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Generic, TypeVar
+
+import torch
+from threadpoolctl import ThreadpoolController
 
 from raysr.data.shards.folder import patiently
 from raysr.system.heartbeat import beat
@@ -73,9 +77,23 @@ class Window(Generic[KeyT, BlockT]):
     def _start(self, key: KeyT, urgent: bool) -> Future[BlockT]:
         with _lock:
             if urgent not in _pools:
-                _pools[urgent] = ThreadPoolExecutor(_THREADS, "shards")
+                _pools[urgent] = ThreadPoolExecutor(_THREADS, "shards", _compute_alone, (_openmp(),))
             block = self._blocks[key] = _pools[urgent].submit(self._load, key)
         return block
+
+
+@functools.cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def _compute_alone(openmp: ThreadpoolController) -> None:
+    """Or torch would give each thread a team of its own, whose waiting takes the cores from training.
+
+    Unlike `torch.set_num_threads`, this changes nothing for other threads.
+    """
+    torch.get_num_threads()  # its first call in a thread sets the number, which would undo the limit
+    openmp.limit(limits=1)
 
 
 def _is_loaded(block: Future[Any]) -> bool:

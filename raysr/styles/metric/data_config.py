@@ -51,7 +51,8 @@ class ImagesKind(Kind):
 class ClassFolders(ImagesKind):
     images: Location
     """A folder with a folder for each class, a CSV or text list of path and label, the unpacked archive of
-    CUB-200 or Stanford Online Products, or `builtin:digits/train` or `builtin:digits/val`."""
+    CUB-200 or Stanford Online Products, or `builtin:digits/train` or `builtin:digits/val`.
+    For training, also a folder of shards."""
     split: Name | None = None
     """`train` or `test` of such an archive, a value of a list's column `split`, a sub-folder, or `all`."""
     classes: Annotated[tuple[int, int], BeforeValidator(_read_range, str | tuple[int, int])] | None = None

@@ -42,7 +42,8 @@ class BurstKind(Kind):
 
 class ValBurstsConfig(BurstKind):
     hr: Location | None = None
-    """A folder of photographs to synthesise bursts from, or a `builtin:` set. Give this or `bursts`."""
+    """A folder of photographs to synthesise bursts from, or a `builtin:` set. Give this or `bursts`.
+    For training, also a folder of shards."""
     bursts: Location | None = None
     """A folder of recorded bursts, in SyntheticBurst's or BurstSR's layout."""
     patch: Count | None = None
