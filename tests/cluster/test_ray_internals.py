@@ -175,7 +175,7 @@ def test_the_proxies_have_all_that_tune_asks_of_its_actor_manager():
 def test_the_supported_versions_are_those_that_are_declared_and_tried():
     versions = ray_internals.SUPPORTED_VERSIONS
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert f"ray[train,tune,default]>={versions[0]},<2.{int(versions[-1][2:]) + 1}" in dependencies
+    assert f"ray[data,train,tune,default]>={versions[0]},<2.{int(versions[-1][2:]) + 1}" in dependencies
     assert f"RAYS := {' '.join(versions)}\n" in (ROOT / "Makefile").read_text()
 
 
