@@ -65,6 +65,13 @@ def drain(rig, node):
     assert accepted, why_not
 
 
+def wait_for_its_end(rig, node):
+    """Ray ends a draining node once nothing holds it, long before the deadline."""
+    wait_until(lambda: "raylet" in dict(node.dead_processes()))
+    rig.nodes.cluster.remove_node(node, allow_graceful=False)
+    rig.nodes.workers.remove(node)
+
+
 def test_a_trial_on_a_drained_node_loses_no_step_and_uses_no_restart(rig, tmp_path):
     hold, steps = tmp_path / "hold", tmp_path / "steps"
     hold.touch()
@@ -78,8 +85,7 @@ def test_a_trial_on_a_drained_node_loses_no_step_and_uses_no_restart(rig, tmp_pa
         command.wait_for(lambda: steps.exists() and len(steps.read_text().split()) > 6)
         drain(rig, node := rig.nodes.workers[1])
         command.wait_for(lambda: result_of(rig, "drained")["trials"][0]["checkpoints"])
-        # Ray ends a draining node once nothing holds it, long before the deadline.
-        wait_until(lambda: "raylet" in dict(node.dead_processes()))
+        wait_for_its_end(rig, node)
         hold.unlink()
         rig.nodes.add()
         output = command.expect(0)
