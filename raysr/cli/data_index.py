@@ -13,6 +13,9 @@ def index(
     shards: Annotated[
         str, typer.Argument(metavar="FOLDER", help="Holds .tar files, here or in remote storage.")
     ],
+    match: Annotated[
+        str | None, typer.Option(metavar="GLOB", help="Only the shards with such names, as in '*train*'.")
+    ] = None,
     image: Annotated[
         str | None,
         typer.Option(metavar="FIELD", help="Which of a sample's images to use: hr for KEY.hr.png."),
@@ -51,9 +54,9 @@ def index(
     advice = " Only the shards that have changed are then read again."
     check_outputs([folder / INDEX_FILE], [], overwrite=overwrite, advice=advice)
     with exiting_on_interrupt():
-        found = index_shards(source, folder, Fields(image, lr, label), skip_bad=skip_bad)
+        found = index_shards(source, folder, Fields(image, lr, label), match=match, skip_bad=skip_bad)
     images, size = (sum(getattr(shard, key) for shard in found.shards) for key in ("images", "size"))
     kind = f"pairs at scale {found.scale}" if found.scale else "images"
     classes = f" of {len(found.classes):,} classes" if found.classes else ""
-    say(f"Indexed {images:,} {kind}{classes} in {len(found.shards):,} shards, {size / 1e9:.3g} GB.")
+    say(f"Indexed {images:,} {kind}{classes} in {len(found.shards):,} shard(s), {size / 1e6:,.1f} MB.")
     say(f"To train on them, name {near(folder)} in `data.train`.")

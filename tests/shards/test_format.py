@@ -50,7 +50,7 @@ def test_what_webdataset_writes_is_indexed_and_left_unchanged(tmp_path, raysr_co
             )
     before = {file: file.read_bytes() for file in (tmp_path / "theirs").iterdir()}
     assert (
-        "10 images of 3 classes in 3 shards" in raysr_command("data", "index", "theirs", "--to", "mine").out
+        "10 images of 3 classes in 3 shard(s)" in raysr_command("data", "index", "theirs", "--to", "mine").out
     )
     images = ShardedImages([str(tmp_path / "mine")])
     assert all(np.array_equal(images[number], picture(number)) for number in range(10))
@@ -104,7 +104,16 @@ def test_the_fields_of_pairs_and_classes_can_be_chosen(tmp_path, raysr_command):
     assert pairs(tmp_path / "set").batch(range(4))["lr"][:, 0].unique().tolist() == [9]
 
 
-def test_a_bad_image_is_named_and_a_second_run_reads_only_what_changed(tmp_path, raysr_command, caplog):
+def test_the_validation_shards_of_a_published_set_are_not_trained_on(tmp_path, raysr_command):
+    for number, name in enumerate(["net-train-0", "net-train-1", "net-validation-0"]):
+        write_tar(tmp_path / f"set/{name}.tar", {"a.png": png(number)})
+    assert "shards too: net-validation-0.tar" in raysr_command("data", "index", "set", status=2).err
+    assert "None matches" in raysr_command("data", "index", "set", "--match", "train", status=2).err
+    raysr_command("data", "index", "set", "--match", "*train*")
+    assert set(numbers(pairs(tmp_path / "set"), range(9))) == {0, 1}
+
+
+def test_a_bad_image_is_named_and_a_second_run_reads_only_what_changed(tmp_path, raysr_command):
     write_tar(tmp_path / "set/0.tar", {"a.png": png(1), "b.png": png(2)[:50], "c.txt": b"no image"})
     said = raysr_command("data", "index", "set", status=2).err
     assert "0.tar:b: is truncated" in said and "0.tar:c: has no image" in said and "--skip-bad" in said

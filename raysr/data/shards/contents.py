@@ -135,7 +135,7 @@ def read_contents(stream: IO[bytes], name: str, shown: str, fields: Fields) -> C
     if classes and unlabelled:
         raise InputError(f"{shown}: {unlabelled[0]} has no class, though other samples have one.")
     stream.seek(0)
-    content = hashlib.file_digest(stream, "sha256")  # type: ignore[arg-type]
+    content = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
     table = np.array(rows, IMAGE_ROW)
     content.update(table.tobytes() + json.dumps(list(classes)).encode())
     size = stream.seek(0, io.SEEK_END)

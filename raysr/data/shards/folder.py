@@ -132,7 +132,7 @@ def _member_name(header: bytes) -> str | None:
             member = archive.next()
     except tarfile.TarError:
         return None
-    return member and member.name
+    return member.name if member else None
 
 
 def _read(file: StoredPath, start: int, size: int, is_whole: Callable[[bytes], bool]) -> bytes:

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -25,17 +26,20 @@ from raysr.system.long_tasks import with_progress
 _DIGESTS_PER_PAGE = 1024
 _LOWEST_DIGESTS = 4096
 _MOST_THREADS = 16
+_HELD_OUT = re.compile(r"(?<![a-z])(val(id(ation)?)?|test(ing)?|eval|dev)(?![a-z])", re.IGNORECASE)
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst")
 
 
-def index_shards(source: StoredPath, folder: StoredPath, fields: Fields, *, skip_bad: bool) -> ShardIndex:
-    """Indexes every tar file below `source` into `folder`. A shard that is as it was is not read again."""
+def index_shards(
+    source: StoredPath, folder: StoredPath, fields: Fields, *, match: str | None, skip_bad: bool
+) -> ShardIndex:
+    """Indexes the tar files below `source` into `folder`. A shard that is as it was is not read again."""
     location = None if source == folder else source.uri
     if location is not None and redact(location) != location:
         raise InputError(
             f"the index would have to store the credentials in {source}. Give them in the environment."
         )
-    files = _tar_files(source)
+    files = _tar_files(source, match)
 
     def contents_of(name: str) -> Contents:
         stamp = repr((*files[name], *fields))
@@ -71,8 +75,12 @@ def list_files(folder: StoredPath) -> dict[str, RemoteFile]:
     }
 
 
-def _tar_files(source: StoredPath) -> dict[str, RemoteFile]:
-    files = {name: file for name, file in list_files(source).items() if not re.search(r"(^|/)\.", name)}
+def _tar_files(source: StoredPath, match: str | None) -> dict[str, RemoteFile]:
+    files = {
+        name: file
+        for name, file in list_files(source).items()
+        if not re.search(r"(^|/)\.", name) and fnmatchcase(name, match or "*")
+    }
     if compressed := sorted(name for name in files if name.endswith(_COMPRESSED)):
         raise InputError(
             f"{source} has compressed shards, which cannot be read in parts: {some_of(compressed)}. "
@@ -80,7 +88,14 @@ def _tar_files(source: StoredPath) -> dict[str, RemoteFile]:
         )
     shards = {name: file for name, file in files.items() if name.endswith(".tar")}
     if not shards:
-        raise InputError(f"there are no .tar files in {source} or below it. Name the folder of the shards.")
+        advice = f"None matches '{match}'." if match else "Name the folder of the shards."
+        raise InputError(f"there are no .tar files in {source} or below it. {advice}")
+    held_out = sorted(filter(_HELD_OUT.search, shards))
+    if match is None and 0 < len(held_out) < len(shards):
+        raise InputError(
+            f"{source} seems to hold validation or test shards too: {some_of(held_out, 3)}. Choose those to "
+            "train on, as with `--match '*train*'`, or all with `--match '*'`."
+        )
     return shards
 
 
