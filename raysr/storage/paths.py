@@ -18,6 +18,7 @@ from raysr.system.heartbeat import beat, transferring
 
 _OBJECT_STORES = ("s3", "gcs", "abfs")
 _COPY_BYTES = 16 * 2**20
+_COPY_SECONDS = 300
 _GCS_RETRY_SECONDS = 15
 PARTIAL_SUFFIX = ".partial"
 
@@ -243,15 +244,22 @@ class StoredPath:
         return StoredPath(f"{scheme}://{keys}{at}{bucket}{mark}{options}")
 
     def copy_within_storage(self, destination: "StoredPath") -> None:
-        """Has an object store copy the file itself. S3 does that for up to 5 GB."""
-        filesystem, target = destination._remote()  # the request goes to the destination's region
-        filesystem.copy_file(self._remote()[1], target)
+        """Has S3 copy the file itself, which it does for up to 5 GB."""
+        # The request goes to the destination's region.
+        _patient_s3(destination.root).copy_file(self._remote()[1], destination._remote()[1])
 
 
 @lru_cache(maxsize=512)
 def _kept_open(file: StoredPath, _process: int) -> Any:
     filesystem, path = file._remote()
     return filesystem.open_input_file(path)
+
+
+@cache
+def _patient_s3(uri: str) -> Any:
+    """A store may say nothing until it has made a copy, and pyarrow would give up after three seconds."""
+    rebuild, (options,) = _open_filesystem(uri)[0].__reduce__()  # no URI can set this option
+    return rebuild(options | {"request_timeout": _COPY_SECONDS})
 
 
 def near(path: StoredPath) -> str:

@@ -6,6 +6,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -26,8 +27,11 @@ LARGER = TINY | {"generator": {"type": "compact", "num_feat": 64, "num_conv": 8}
 
 @contextmanager
 def counting_proxy(endpoint):
-    """Gives its own address, and the bytes that the server has answered to downloads, by extension."""
-    fetched = Counter()
+    """Gives its own address, and the bytes that the server has answered to downloads, by extension.
+
+    It holds up the first copy, as a large file would.
+    """
+    fetched, delays = Counter(), [5]
 
     class Relay(socketserver.BaseRequestHandler):
         def handle(self):
@@ -39,6 +43,9 @@ def counting_proxy(endpoint):
                         fetched[asked] += len(piece)
                     elif request := re.match(rb"([A-Z]+) (/[^ ?]*)\S* HTTP/1", piece):
                         asked = (request[1] == b"GET" and Path(request[2].decode()).suffix) or "other"
+                        if b"x-amz-copy-source:" in piece and delays:
+                            time.sleep(delays.pop())
+                            fetched["copies given up"] = int(bool(select.select([client], [], [], 0)[0]))
                     (client if source is server else server).sendall(piece)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as proxy:
@@ -106,7 +113,7 @@ def sweep(rig, raysr_command, folder, name, keys=""):
 def test_the_storage_copies_checkpoints_weights_and_the_model(rig, raysr_command, tmp_path, location):
     rig.mlflow.create_experiment(name := "direct" if location else "served", location)
     said, fetched, weights = sweep(rig, raysr_command, tmp_path, name)
-    assert fetched[".pt"] == 0 and "S3 did not copy" not in said
+    assert fetched[".pt"] == fetched["copies given up"] == 0 and "S3 did not copy" not in said
     assert 0 < fetched[".safetensors"] < weights / 10 and fetched.total() < weights / 2  # only their headers
 
 
