@@ -61,7 +61,8 @@ class Kinds(Generic[SectionT]):
     def annotation(self) -> Any:
         """The type of a field for such a set. The schema, the reference and the marks read it."""
         union: Any = Union[self.sections]  # noqa: UP007
-        return Annotated[union, SerializeAsAny(), BeforeValidator(self.read)]
+        # pydantic passes `info`, and so the folder of relative paths, only to a required parameter.
+        return Annotated[union, SerializeAsAny(), BeforeValidator(lambda value, info: self.read(value, info))]
 
 
 def _has(values: dict[str, Any], sign: _Sign) -> bool:
