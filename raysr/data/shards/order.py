@@ -22,7 +22,7 @@ _LANES = 64
 _PLACES_PER_LANE = 4  # of a batch that is too large for `_LANES`
 # A block at which two lanes meet is fetched twice, so a small set gets fewer lanes.
 _FEWEST_BLOCKS_PER_LANE = 16
-_MOST_CROPS = 16
+_MOST_CROPS = 32
 _STEPS_AHEAD = (4, 32)  # the fewest and the most
 _KEPT_SHUFFLES = 2048
 
