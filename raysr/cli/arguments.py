@@ -37,7 +37,7 @@ Overrides = Annotated[
 ]
 Trust = Annotated[
     list[str] | None,
-    typer.Option(metavar="MODULE:CLASS", help="A class of your own that the weights file may have imported."),
+    typer.Option(metavar="MODULE:CLASS", help="A class of your own that a weights file or a run may import."),
 ]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace outputs that exist, but never an input or a run's file.")
@@ -51,10 +51,6 @@ Address = Annotated[
 ]
 AcceptChanges = Annotated[
     bool, typer.Option("--accept-changes", help="Continue although the file has changed since the run began.")
-]
-ResumeFrom = Annotated[
-    str | None,
-    typer.Option(metavar="CHECKPOINT", help="Start from this checkpoint, with its optimizers and step."),
 ]
 ModelArgument = Annotated[
     str,

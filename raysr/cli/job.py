@@ -17,7 +17,7 @@ def _experiment(spec: "JobSpec") -> "Experiment":
     from raysr.config.variables import expanded
     from raysr.experiment.load import Experiment
 
-    experiment = Experiment(spec.document, spec.folder)
+    experiment = Experiment(spec.document, spec.folder, source=spec.source)
     experiment.check_variables("output")
     written = str(expanded({"output": spec.document.values["output"]}, for_user_code=False)["output"])
     if experiment.run_folder.local and not written.startswith(("/", "~")) and not spec.folder.is_dir():
@@ -36,7 +36,7 @@ def main() -> None:
             from raysr.launch.backends.cluster.jobs.spec import SPEC_FILE, JobSpec
 
             spec = JobSpec.decode((environment.package_root() / SPEC_FILE).read_bytes())
-            run_to_exit(lambda: _experiment(spec), spec.options)
+            run_to_exit(lambda: (_experiment(spec), spec.options))
         except ModuleNotFoundError as error:
             raise RunError(
                 f"the cluster's Python, {sys.executable}, lacks {error.name}. Install raysr's dependencies "

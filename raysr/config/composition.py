@@ -2,11 +2,14 @@
 
 import copy
 import inspect
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from raysr.config.domains import DOMAIN_KINDS
 from raysr.config.fields import resolve_location
@@ -17,6 +20,7 @@ from raysr.redaction import names_a_secret, redact
 
 Overrides = Iterable[str] | Mapping[str, Any]
 
+_MAPPING_FILE = "mapping.yml"
 _SPACE = ("tune", "space")
 
 
@@ -25,16 +29,20 @@ def read_file(
 ) -> Document:
     """`path` merged over the file that it extends. `folder` is where the command was started."""
     shown = os.path.relpath(path, folder) if path.is_relative_to(folder) else str(path)
-    document = read_yaml(_read_text(path, shown), shown, repeats=repeats)
+    text = _read_text(path, shown)
+    document = read_yaml(text, shown, repeats=repeats)
     if not isinstance(document.values, dict):
         raise InputError(f"{shown}: expected keys such as `name:` and `data:`. `raysr init` writes examples.")
-    document.files = (path,)
+    document.files = {path: text}
     return _extended(document, path.parent, folder, (*extending, path.resolve()))
 
 
 def read_mapping(values: Mapping[str, Any], folder: Path) -> Document:
     """`read_file` for what a file would hold, given as Python values."""
-    return _extended(Document(as_written(values), {(): "the mapping"}), folder, folder, ())
+    written = as_written(values)
+    text = yaml.safe_dump(json.loads(json.dumps(written, default=str)), sort_keys=False, allow_unicode=True)
+    document = Document(written, {(): "the mapping"}, {folder / _MAPPING_FILE: text})
+    return _extended(document, folder, folder, ())
 
 
 def _extended(document: Document, beside: Path, folder: Path, extending: tuple[Path, ...]) -> Document:
@@ -67,7 +75,7 @@ def _read_text(path: Path, shown: str) -> str:
 
 def merge(base: Document, over: Document) -> Document:
     values = _merge(base.values, over.values, ())
-    return Document(values, base.origins | over.origins, over.files + base.files)
+    return Document(values, base.origins | over.origins, over.files | base.files)
 
 
 def _is_space(path: KeyPath) -> bool:

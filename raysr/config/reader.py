@@ -46,8 +46,8 @@ class Document:
     values: Any
     origins: dict[KeyPath, str] = field(default_factory=dict)
     """Where each key was written, such as `gan.yml:12`."""
-    files: tuple[Path, ...] = ()
-    """From `read_file`: the file, and those that it extends."""
+    files: dict[Path, str] = field(default_factory=dict)
+    """From `read_file`: the text of the file, and of those that it extends."""
     given_trials: GivenTrials | None = None
     """Set where an earlier stage has decided which trials its sweep has."""
 

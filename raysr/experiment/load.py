@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -12,23 +12,29 @@ from pathlib import Path
 from typing import Any
 
 from raysr.config import composition
+from raysr.config.code_copy import CodeCopy, is_importable
 from raysr.config.composition import Overrides
 from raysr.config.fields import Section, in_epochs, sections_in
 from raysr.config.gates import gates_in
 from raysr.config.marks import Mark
+from raysr.config.masking import masked_yaml
 from raysr.config.paired_sweeps import SweptPoints, point_of
 from raysr.config.reader import Document
 from raysr.config.search import TuneConfig
 from raysr.config.stages import Outline, Stage, StagedFile, StageFile
+from raysr.config.user_code import references_in
 from raysr.config.validation import point_at, validate
 from raysr.config.variables import unset_variables
 from raysr.errors import InputError, RunError, under_key
 from raysr.experiment.importers.reading import read_known_file
 from raysr.experiment.importers.translation import as_experiment
 from raysr.networks.catalog import NetworkConfig
+from raysr.records.folder import RunFolder
+from raysr.records.provenance import Source
+from raysr.records.settings import as_recorded
 from raysr.records.stages import ONLY_STAGE
 from raysr.redaction import hide_secrets_in, is_secret, redact_values
-from raysr.storage.paths import StoredPath
+from raysr.storage.paths import StoredPath, near
 from raysr.styles.catalog import DEFAULT_STYLE, find_style, style_name
 from raysr.training.interface.style import Style
 from raysr.training.interface.style_config import StyleConfig
@@ -52,12 +58,20 @@ class Experiment:
     style: type[Style[Any]]
     config: StyleConfig
 
-    def __init__(self, document: Document, folder: Path, steps_per_epoch: float | None = None) -> None:
+    def __init__(
+        self,
+        document: Document,
+        folder: Path,
+        steps_per_epoch: float | None = None,
+        *,
+        source: Source | None = None,
+    ) -> None:
+        self.source = source or Source()
+        """What it was read from. A stage or a trial of it has none."""
         self.folder = folder
         """Where relative paths start and the user's modules lie."""
         hide_secrets_in(document.values)
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
+        add_to_path(folder)
         self._file: StagedFile | None = None
         self._named: dict[str, Experiment] = {}
         self._tune_error: InputError | None = None
@@ -194,8 +208,9 @@ class Experiment:
                     raise self.locate(InputError("its variable was set after loading. Load it again.", path))
 
     def with_overrides(self, overrides: Overrides) -> "Experiment":
-        changed = composition.override(self.document, composition.parse_overrides(overrides))
-        return _with_warnings(Experiment(changed, self.folder))
+        changes = composition.parse_overrides(overrides)
+        changed, source = composition.override(self.document, changes), with_changes(self.source, changes)
+        return _with_warnings(Experiment(changed, self.folder, source=source))
 
     def for_trial(self, params: Mapping[str, Any]) -> "Experiment":
         """A copy with the swept keys set to one trial's values."""
@@ -313,11 +328,43 @@ def _read(path: str | os.PathLike[str] | Mapping[str, Any] | Document, overrides
     else:
         file = folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
         written, name = read_known_file(file, folder), re.sub(r"[^\w\-.]+", "-", file.stem).strip("-.")
-    document = composition.override(as_experiment(written, folder), composition.parse_overrides(overrides))
+    translated, changes = as_experiment(written, folder), composition.parse_overrides(overrides)
+    document = composition.override(translated, changes)
     for key, default in {"name": name, "style": DEFAULT_STYLE, "output": "runs"}.items():
         if document.values.get(key) is None:
             document.values[key] = default
-    return Experiment(document, folder)
+    if written.files:
+        _find_bundled_code(next(iter(written.files)).parent, folder, document)
+    return Experiment(document, folder, source=with_changes(_source_of(written), changes))
+
+
+def _source_of(document: Document) -> Source:
+    """The files keep their places relative to each other, so that `extends` still finds them."""
+    paths = {Path(os.path.normpath(path)): text for path, text in document.files.items()}
+    root = os.path.commonpath([path.parent for path in paths]) if paths else ""
+    return Source(
+        files={path.relative_to(root).as_posix(): masked_yaml(text) for path, text in paths.items()}
+    )
+
+
+def with_changes(source: Source, changes: Iterable[tuple[str, Any, str]]) -> Source:
+    added = [(key, as_recorded({key: value})[key]) for key, value, _ in changes]
+    return source.model_copy(update={"overrides": source.overrides + added})
+
+
+def _find_bundled_code(beside: Path, folder: Path, document: Document) -> None:
+    """The file of a bundle or of a run finds, in the `code` beside it, the modules that are nowhere else."""
+    add_to_path(folder)
+    run = RunFolder(StoredPath(str(beside)))
+    missing = [each for each in references_in(document.values) if not is_importable(each)]
+    if missing and run.code.names() and any(map((copy := CodeCopy.read(run.path)).holds, missing)):
+        log.info("Importing the modules in %s.", near(run.code))
+        copy.install()
+
+
+def add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
 
 
 def _with_warnings(experiment: Experiment) -> Experiment:

@@ -15,11 +15,13 @@ from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.launch.opening.folder import Opening, open_record
 from raysr.launch.opening.repair import repair_weights
 from raysr.launch.preflight import DeviceFor, Preparation, Tried, prepare
+from raysr.launch.provenance import Snapshot, record_start
 from raysr.launch.test_sets import CheckedSets, check_test_sets, forget_outdated, score_test_sets
 from raysr.models.trust import remember_run
 from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
 from raysr.records.lock import locked
+from raysr.records.provenance import Provenance
 from raysr.records.vacancy import check_vacant
 from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import Plan
@@ -28,6 +30,7 @@ from raysr.system.notices import forwarding_logs, notes_so_far
 from raysr.system.output import harmless_output
 from raysr.system.signals import StopRequest
 from raysr.tracking.naming import StageOf
+from raysr.tracking.provenance import git_tags
 from raysr.tracking.store import default_uri, tracking_uri
 from raysr.tracking.tracker import Tracker
 from raysr.training.checkpoint.files import delete_checkpoints
@@ -77,6 +80,8 @@ class Command:
     """Whether any of its networks takes an earlier stage's weights."""
     first_code: CodeFingerprint = field(default_factory=CodeFingerprint)
     """The user's code as it was when the command began, which a later stage may no longer find on disk."""
+    first_snapshot: Snapshot | None = None
+    """Likewise the whole run's files and code, for its provenance."""
     tried: Tried = field(default_factory=dict)
     """The trials of all stages that were rehearsed before any stage trained."""
     untested: list[str] = field(default_factory=list)
@@ -90,8 +95,13 @@ class Command:
         self.experiment = as_begun(self.experiment)
         if not self.first_code.files:
             self.first_code = CodeFingerprint.of(self.experiment)
+        self.first_snapshot = self.snapshot
         if self.options.sweep:
             self.experiment.check_sweep()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.first_snapshot or Snapshot.of(self.experiment)
 
     @property
     def sweep(self) -> bool:
@@ -150,14 +160,17 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
             ready, test_sets = prepared
             opening, sweep = ready.opening, ready.sweep
             repair_weights(experiment, opening.record)
-            opening.write(experiment)
+            provenance = Provenance.read(folder)
+            opening.write(experiment, command.snapshot.file)
             ready.inputs.write(folder)
             remember_run(experiment, opening.record.id)
+            command.snapshot.remember(experiment)
+            recorders = record_start(command, ready, test_sets, provenance)
             driver = Driver(sweep, command.stop, ready.options, ready.tried)
             with (
                 _logging(folder, listeners) if sweep.remaining else nullcontext(),
                 _tracking(uri, driver, command) as trackers,
-                driver.running([*listeners, *trackers]),
+                driver.running([*listeners, *recorders, *trackers]),
             ):
                 forget_outdated(driver, test_sets)
                 yield driver
@@ -208,7 +221,7 @@ def _tracking(uri: str | None, driver: Driver, command: Command) -> Iterator[lis
         command.experiment,
         uri,
         driver.set_mlflow_run_id,
-        command.options.source_tags,
+        git_tags(command.snapshot.source.git),
         stage_of=command.stage_of,
     )
     tracker.start()

@@ -8,16 +8,18 @@ from typing import Any
 
 import torch
 
+from raysr.config.code_copy import CODE_KEY, SAVED, CodeCopy
 from raysr.config.fields import resolve_location
-from raysr.config.user_code import importing_only, with_stand_ins
+from raysr.config.user_code import references_in, with_stand_ins
 from raysr.data.seeding import CPU
 from raysr.errors import InputError
 from raysr.models.bicubic import BICUBIC, Bicubic
-from raysr.models.trust import is_own_code
+from raysr.models.trust import check_copy, is_own_code
 from raysr.networks.catalog import GENERATORS, GeneratorConfig
 from raysr.networks.detection import detect_generator
 from raysr.records.card import ModelCard
-from raysr.storage.paths import StoredPath
+from raysr.records.folder import RunFolder, TrialFolder, parent_of
+from raysr.storage.paths import StoredPath, near
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE, saved_model
 from raysr.training.device.precision import strict_fp32
 from raysr.training.interface.saved_model import SavedModel
@@ -52,6 +54,7 @@ def load_model(
 
     In a file without a card, an upscaler is sought if `detect` is set. `changes` are then `weights_key` and
     arguments of the network. With `strict: False` among them, weights load even if they fail their probe.
+    With `code: saved` the user's modules are those of its run's own copy.
     Any other changes are refused, or else added to `overrides`.
     """
     device, changes = device or default_device(), dict(changes or {})
@@ -65,9 +68,13 @@ def load_model(
     if not isinstance(strict, bool):
         raise InputError(f"is true or false, not {strict!r}", key="strict")
     held, trusts = Weights.read(found.file), _trusting(trust, found)
+    copy = CodeCopy()
+    if changes.get(CODE_KEY) == SAVED:
+        del changes[CODE_KEY]
+        copy = _trusted_copy(held, trust)
     # A checkpoint has other entries than the model's, such as the networks without their averages.
     card = None if held.is_checkpoint and "weights_key" in changes else held.card
-    with importing_only(trusts, held.file):
+    with copy.importing(trusts, held.file):
         if card and card.style:
             # What restates the file is no change. An exported .pth has its weights under `params`.
             stated = {"weights_key": "params", **card.section_of("generator")}
@@ -88,7 +95,7 @@ def load_model(
             raise InputError(
                 f"{held.file} is no model that raysr saved. Name a run folder, or a file of one."
             )
-        model.trusts = trusts
+        model.trusts, model.code = trusts, copy
         if strict:
             check_probes(model)
     return model
@@ -109,6 +116,20 @@ def _leave_over(changes: Mapping[str, Any], overrides: dict[str, Any] | None, re
             raise InputError("is given twice, and holds for all the models. Give it once.", key=key)
 
 
+def _trusted_copy(held: Weights, trust: Collection[str]) -> CodeCopy:
+    """The code that a file's run has kept, or that lies beside it in a bundle."""
+    trial = TrialFolder.holding(held.file)
+    run = trial.run if trial else RunFolder(parent_of(held.file))
+    copy = CodeCopy.read(run.path)
+    named = references_in(held.card.model_dump()) if held.card else []
+    if not (references := [each for each in named if copy.holds(each)]):
+        raise InputError(
+            f"{near(run.path)} has no copy of any code that this model uses. Leave out {CODE_KEY}={SAVED}."
+        )
+    check_copy(copy, references, trust, run.code)
+    return copy
+
+
 def _trusting(trust: Collection[str], found: WeightsRef) -> Callable[[str], bool]:
     def trusts(name: str) -> bool:
         module, _, attribute = name.partition(":")
@@ -126,7 +147,8 @@ def check_probes(model: SavedModel) -> None:
         raise InputError(
             f"{model.file} does not give the output that was saved with it: {failure}. The network's code "
             "has changed, or it depends on a value that is not among its weights, so its scores do not hold. "
-            "Put back the code that it was trained with. To use it as it is, add strict=false after the "
+            f"Put back the code that it was trained with, or add {CODE_KEY}={SAVED} after the model for its "
+            "run's own copy. To use it as it is, add strict=false after the "
             "model, or arguments={'strict': False} to raysr.load_model."
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from raysr.config.fields import Name, Section
 from raysr.config.reader import Document, read_yaml
-from raysr.config.user_code import check_trusted, importing_only
+from raysr.config.user_code import check_trusted
 from raysr.config.validation import validate
 from raysr.errors import InputError, under_key
 from raysr.metrics.config import ScoreConfig, check_score_name
@@ -65,7 +65,7 @@ def _recorded(models: Sequence[SavedModel]) -> dict[str, list[tuple[SavedModel, 
 def _rebuild(name: str, model: SavedModel, validator: Validator) -> AddedMetric | None:
     """None if it needs a ground truth, and there is none."""
     settings = model.card.facts["metrics"][name]["settings"]
-    with importing_only(model.trusts, model.file):
+    with model.importing():
         if settings.get("type") == "pyiqa" and settings.keys() - {"type", "name", "better"}:
             check_trusted("pyiqa:create_metric")  # its options can name any file for it to unpickle
         section = validate(ScoreConfig, Document(settings, {}))

@@ -1,12 +1,13 @@
 """Loaded models on their way to a cluster's workers, which need neither their files nor the user's trust."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
 
-from raysr.config.user_code import importing_only, references_in
+from raysr.config.code_copy import CodeCopy
+from raysr.config.user_code import references_in
 from raysr.models.bicubic import Bicubic
 from raysr.models.load import default_device
 from raysr.records.card import ModelCard
@@ -29,6 +30,8 @@ class PortableModel:
     """None for bicubic."""
     run_values: dict[str, Any]
     trusted: frozenset[str]
+    code: CodeCopy = field(default_factory=CodeCopy)
+    """Its run's own copy, if it was loaded with that."""
 
     @classmethod
     def of(cls, model: SavedModel) -> Self:
@@ -37,14 +40,15 @@ class PortableModel:
         values = {key: value for key, value in model.run_values.items() if key != "callbacks"}
         named = references_in([model.card.model_dump(), values, _UNNAMED_CODE])
         state = {key: each.cpu() if torch.is_tensor(each) else each for key, each in model.state().items()}
-        return cls(model.card, model.file, state, values, frozenset(filter(model.trusts, named)))
+        return cls(model.card, model.file, state, values, frozenset(filter(model.trusts, named)), model.code)
 
     def load(self) -> SavedModel:
         if self.state is None:
             return Bicubic(default_device())
-        with importing_only(self.trusted.__contains__, self.file):
+        with self.code.importing(self.trusted.__contains__, self.file):
             model = saved_model(self.card, self.file).load(self.state, default_device())
         model.trusts, model.run_values = self.trusted.__contains__, self.run_values
+        model.code = self.code
         return model
 
 

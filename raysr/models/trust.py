@@ -1,7 +1,8 @@
 """Which code this user has run in which run. Loading such a run imports that code without `--trust`.
 
 The evidence lies in the user's home, since a stranger can write anything into a run folder. Each piece is
-an empty file, named by a hash of the run, a `module:Name` and the place where that module was.
+an empty file, named by a hash of the run, a `module:Name` and the place where that module was; or by a hash
+of the content of an experiment, or of a copy of the code, which no stranger can change unnoticed.
 """
 
 import hashlib
@@ -11,15 +12,22 @@ import logging
 import os
 import re
 import sys
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
+from raysr.config.code_copy import CodeCopy
 from raysr.config.user_code import references_in
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.records.result import RunRecord
-from raysr.storage.paths import StoredPath
+from raysr.records.settings import WholeFile
+from raysr.redaction import VARIABLE
+from raysr.storage.paths import StoredPath, near
 
 log = logging.getLogger(__name__)
+
+_PLAIN_PYIQA = {"type", "name", "better"}
 
 
 def remember_run(experiment: Experiment, run_id: str) -> None:
@@ -31,6 +39,50 @@ def remember_submission(experiment: Experiment) -> None:
     """The same for a job. The cluster gives its run an id, so the run is known by its folder."""
     for stage in experiment.each_stage:
         _remember(["folder", _address(stage.run_folder)], stage)
+
+
+def remember_files(file: WholeFile, copy: CodeCopy) -> None:
+    """Record that this user runs this very experiment, and the very code that its run keeps a copy of."""
+    _touch(_file_evidence(file), needed=bool(references_in(file.values)))
+    for reference in filter(copy.holds, references_in(file.values)):
+        _touch(_copy_evidence(reference, copy))
+
+
+def guarded_keys(values: Any, key: str = "") -> Iterator[str]:
+    """The keys by which a stranger's experiment could send out a variable or a token, or unpickle a file."""
+    if isinstance(values, dict) and values.get("type") == "pyiqa" and values.keys() - _PLAIN_PYIQA:
+        yield key
+    elif isinstance(values, dict | list):
+        for name, value in values.items() if isinstance(values, dict) else enumerate(values):
+            yield from guarded_keys(value, f"{key}.{name}".lstrip("."))
+    elif (values and f".{key}".endswith(".tracking.uri")) or (
+        isinstance(values, str) and VARIABLE.search(values) and ":" in VARIABLE.sub("", values)
+    ):
+        yield key
+
+
+def is_own_file(file: WholeFile) -> bool:
+    """Whether this user has run these very values from that folder."""
+    return _file_evidence(file).is_file()
+
+
+def check_copy(copy: CodeCopy, references: Iterable[str], trust: Collection[str], place: StoredPath) -> None:
+    """Refuses a `module:Name` that is not in `trust`, unless this user has run it from these very files."""
+    unknown = [each for each in references if each not in trust and not _copy_evidence(each, copy).is_file()]
+    if unknown:
+        flags = " ".join(f"--trust {each}" for each in unknown)
+        raise InputError(
+            f"you have not trained with the code in {near(place)}, and importing it runs it. "
+            f"If you know all of that code, add {flags}"
+        )
+
+
+def _file_evidence(file: WholeFile) -> Path:
+    return _evidence(["file"], json.dumps(file.values), file.folder)
+
+
+def _copy_evidence(reference: str, copy: CodeCopy) -> Path:
+    return _evidence(["copy"], reference, json.dumps(copy.digests))
 
 
 def is_own_code(reference: str, folder: StoredPath) -> bool:
@@ -50,13 +102,16 @@ def is_own_code(reference: str, folder: StoredPath) -> bool:
 
 def _remember(run: list[str], experiment: Experiment) -> None:
     for reference in references_in([experiment.document.values, experiment.values]):
-        if (place := _place_of(reference)) is None:
-            continue
-        file = _evidence(run, reference, place)
-        try:
-            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file.touch()
-        except OSError as error:  # a container's home can be read-only, which must not stop a run
+        if (place := _place_of(reference)) is not None:
+            _touch(_evidence(run, reference, place))
+
+
+def _touch(file: Path, *, needed: bool = True) -> None:
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.touch()
+    except OSError as error:  # a container's home can be read-only, which must not stop a run
+        if needed:
             log.warning(
                 f"Cannot write to {file.parent} ({error.strerror}), so loading this run needs --trust."
             )

@@ -36,6 +36,9 @@ class Started:
     """The weights that this trial gives under `train.ship: auto`."""
     trained_on: list[str] = field(default_factory=list)
     """The validation sets that share images with the training data."""
+    hardware: dict[str, Any] = field(default_factory=dict)
+    starting_weights: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of what each network started from, by its key."""
 
 
 @dataclass(frozen=True)

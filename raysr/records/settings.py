@@ -17,6 +17,24 @@ DEFAULTS = 2
 """The version of today's defaults. A run records the version that it began with."""
 
 
+def as_recorded(values: dict[str, Any]) -> dict[str, Any]:
+    """As JSON data without secrets. From Python, an override can hold any object."""
+    return dict(redact_values(json.loads(json.dumps(values, default=str))))
+
+
+class WholeFile(BaseModel):
+    """A run's experiment as it was given, with all its stages: merged and overridden, but not resolved."""
+
+    values: dict[str, Any]
+    folder: str
+    """Where its relative paths start and its modules lie."""
+
+    @field_validator("values")
+    @classmethod
+    def _mask_secrets(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return as_recorded(values)
+
+
 class Settings(BaseModel):
     """The content of `settings.json`: what the run was last started with."""
 
@@ -27,6 +45,8 @@ class Settings(BaseModel):
     resume_from: str | None
     defaults: int
     """The version of the defaults that the run began with."""
+    whole: WholeFile | None = None
+    """None in the run of an earlier raysr."""
 
     @field_validator("values", "file")
     @classmethod

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pydantic import BaseModel, Field
 
 from raysr.errors import InputError
-from raysr.records.folder import RESULT_FILE, RunFolder
+from raysr.records.folder import RESULT_FILE, RunFolder, TrialFolder, parent_of
 from raysr.records.formats import STAGE, STAGES
 from raysr.records.reports import Status
-from raysr.records.result import RunRecord
+from raysr.records.result import RunRecord, TrialRecord
 from raysr.storage.paths import StoredPath, near
 
 log = logging.getLogger(__name__)
@@ -153,3 +153,17 @@ def is_run(folder: StoredPath) -> bool:
 def default_stage(folder: StoredPath) -> StoredPath:
     """The folder of a run's `default_stage`. A folder without named stages, run or not, gives itself."""
     return folder / Run.read(folder).default_stage() if RunFolder(folder).has_stages else folder
+
+
+def whole_run(stage: StoredPath) -> StoredPath:
+    """The run that a folder is a stage of, or else that folder."""
+    return parent_of(stage) if RunFolder(parent_of(stage)).has_stages else stage
+
+
+def read_trial(trial: TrialFolder) -> tuple[RunRecord, TrialRecord]:
+    """Its run's record, and its own entry there."""
+    record = RunRecord.read(trial.run.path)
+    for entry in record.trials:
+        if entry.id == trial.path.name:
+            return record, entry
+    raise InputError(f"{near(trial.run.path)} has no trial {trial.path.name}")

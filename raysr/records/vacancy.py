@@ -13,7 +13,12 @@ from raysr.storage.paths import StoredPath, is_partial
 # Finder leaves the last in any folder that it has shown.
 _WITHOUT_CONTENT = {*names.LOCK_FILES, ".DS_Store", ".gitkeep"}
 # A command writes these after its settings, and before its first record.
-_AFTER_SETTINGS = {names.EXPERIMENT_FILE, names.FINGERPRINTS_FOLDER, names.LOGS_FOLDER}
+_AFTER_SETTINGS = {
+    names.EXPERIMENT_FILE,
+    names.FINGERPRINTS_FOLDER,
+    names.LOGS_FOLDER,
+    *names.PROVENANCE_NAMES,
+}
 
 
 def check_vacant(folder: StoredPath, stages: Collection[str] = (ONLY_STAGE,)) -> None:

@@ -21,8 +21,6 @@ class RunOptions:
     """The checkpoint that a trial starts from if it has none of its own."""
     callbacks: Mapping[str, "Callback"] = field(default_factory=dict)
     """Those that were given from Python. They run after the file's."""
-    source_tags: dict[str, str] | None = None
-    """The git commit, where the code was packed on another machine."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import torch
 
 from raysr.errors import InputError, RunError, TransientError
 from raysr.networks.tiling import is_out_of_memory
+from raysr.records.folder import TrialFolder
 from raysr.records.reports import Failure, Started, Status, Validated
 from raysr.records.started import write_started
 from raysr.redaction import redact
@@ -24,6 +25,7 @@ from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.style import Style
 from raysr.training.loop import Channel, Loop, take_step
 from raysr.training.options import TrialOptions
+from raysr.training.origins import starting_digests, worker_hardware
 from raysr.training.past_rehearsals import PastRehearsals
 from raysr.training.setup import TrialExperiment, TrialSetup
 
@@ -59,6 +61,7 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
     world, choices, train = setup.world, setup.choices, style.config.train
     callbacks = Callbacks(style, options.run.callbacks) if world.is_chief else None
     checkpointer = Checkpointer(style, callbacks, choices.first_calls)
+    starting_weights = _starting_weights(setup, style, options) if world.is_chief else {}
     progress = checkpointer.restore(options.run.resume_from, code_edited=options.code_edited)
     initial = None
     try:
@@ -84,6 +87,8 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
             training_data=training_digest(setup.data),
             auto_ship=style.auto_ship(),
             trained_on=style.seen_images.trained_sets,
+            hardware=worker_hardware(world.device),
+            starting_weights=starting_weights,
         )
         if choices.format_seconds:
             write_format_seconds(setup.folder, choices.format_seconds)
@@ -101,6 +106,13 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
         pause_at = next((end for end in style.config.round_ends() if end > options.round_after), None)
     with closing(setup.stream(progress.samples, train.loaders)) as batches:
         return Loop(style, checkpointer, progress, batches, channel, pause_at).run()
+
+
+def _starting_weights(setup: TrialSetup, style: Style[Any], options: TrialOptions) -> dict[str, str]:
+    """A trial that goes on from its own checkpoint has no more use for the files that it began with."""
+    if TrialFolder(setup.folder).checkpoint_steps():
+        return {}
+    return starting_digests(style.config, style.components.networks, options.run.resume_from)
 
 
 def parameter_counts(style: Style[Any]) -> dict[str, int]:

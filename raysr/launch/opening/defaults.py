@@ -33,7 +33,7 @@ def as_begun(experiment: Experiment) -> Experiment:
         "%s keeps its defaults, which a new run would not get. Its experiment.yml has them.", near(folder)
     )
     changes = [(key, value, f"the defaults that {folder} began with") for key, value in kept.items()]
-    return Experiment(override(experiment.document, changes), experiment.folder)
+    return Experiment(override(experiment.document, changes), experiment.folder, source=experiment.source)
 
 
 def _kept(experiment: Experiment, version: int | None) -> dict[str, Any]:

@@ -12,13 +12,14 @@ from raysr.config.fields import sections_in
 from raysr.config.marks import Mark
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
+from raysr.launch.opening.forking import checkpoint_in
 from raysr.launch.opening.identity import settle_identity
 from raysr.launch.opening.requests import answer_requests
 from raysr.networks.catalog import NetworkConfig
 from raysr.records.folder import RunFolder, TrialFolder
 from raysr.records.result import NO_METRIC, RunRecord
 from raysr.records.scores import ScoreKey
-from raysr.records.settings import DEFAULTS, Settings
+from raysr.records.settings import DEFAULTS, Settings, WholeFile
 from raysr.redaction import without_secrets
 from raysr.storage.paths import StoredPath
 from raysr.sweep.growth import grow_sweep, swept_keys
@@ -52,13 +53,14 @@ class Opening:
     defaults: int = DEFAULTS
     """The version of the defaults that the run began with."""
 
-    def write(self, experiment: Experiment) -> None:
+    def write(self, experiment: Experiment, whole: WholeFile | None = None) -> None:
         folder, started_from = experiment.run_folder, str(self.resume_from) if self.resume_from else None
         settings = Settings(
             values=experiment.values,
             file=experiment.written_values,
             resume_from=started_from,
             defaults=self.defaults,
+            whole=whole,
         )
         # The record first: after a crash between the two, a change has to be accepted again, and is not lost.
         if self.changed:
@@ -89,10 +91,16 @@ def open_record(
     moved = earlier is not None and settle_identity(earlier, experiment, shared_store=shared_store)
     record, changes, lifted = new_record(experiment, kind, plan), {}, False
     defaults = DEFAULTS
-    if earlier is not None and (earlier.is_steered or has_learned(earlier, folder)):
+    begun = earlier is not None and (earlier.is_steered or has_learned(earlier, folder))
+    if resume_from and not begun:
+        resume_from = checkpoint_in(resume_from)
+    if earlier is not None and begun:
         _check_same_kind(earlier, kind, folder)
         settings = Settings.read(folder)
         began, defaults = settings.resume_from, settings.defaults
+        if resume_from and began and began.startswith(f"{resume_from}/"):  # that run may have gone on since
+            resume_from = None
+        resume_from = resume_from and checkpoint_in(resume_from)
         _check_resume_from(resume_from, began, earlier, folder)
         if str(resume_from) != began:
             resume_from = StoredPath(began) if began else None
@@ -171,8 +179,9 @@ def new_record(experiment: Experiment, kind: Kind, plan: Plan) -> RunRecord:
 def _check_same_kind(earlier: RunRecord, kind: Kind, folder: StoredPath) -> None:
     if earlier.kind != kind:
         holds = f"a {earlier.style} sweep" if earlier.kind == "sweep" else f"a single {earlier.style} run"
+        command = "tune" if earlier.kind == "sweep" else "train"
         raise InputError(
-            f"{folder} holds {holds}, which this command cannot continue. "
+            f"{folder} holds {holds}, which this command cannot continue, but `raysr {command}` can. "
             f"Give this run a new `name`, as in name={earlier.name}-2",
             key="name",
         )

@@ -33,11 +33,12 @@ from raysr.weights.files import encode_pth, encode_weights
 from raysr.weights.layouts import as_basicsr_rcan
 from raysr.weights.probe import Call, probe_failure, take_probe, with_probes
 
+BUNDLE_SUFFIX = ".zip"
 _PLAIN = OnnxOptions()
 
 
 def check_format(target: StoredPath, options: OnnxOptions = _PLAIN) -> None:
-    check_writable(target, suffixes=(".safetensors", ".pth", ".onnx"))
+    check_writable(target, suffixes=(".safetensors", ".pth", ".onnx", BUNDLE_SUFFIX))
     if target.suffix == ".onnx":
         require_onnx()
     elif options != _PLAIN:
@@ -49,6 +50,8 @@ def export_model(model: SavedModel, target: StoredPath, options: OnnxOptions = _
     """Writes the file, and says what was checked."""
     if isinstance(model, Bicubic):
         raise InputError("bicubic has no weights to export")
+    if target.suffix == BUNDLE_SUFFIX:
+        raise InputError("a bundle is made from a run's folder, by the command `raysr export RUN OUT.zip`")
     # On the CPU, where ONNX Runtime runs and where no TF32 blurs the comparison.
     model.module.cpu()
     model.device = torch.device("cpu")
@@ -85,7 +88,8 @@ def _card(model: SavedModel) -> ModelCard:
 def _in_raysr(model: SavedModel, content: bytes, reference: Reference) -> str:
     """Loads the file's content as a command would, and compares it with the model."""
     try:
-        reloaded = load_content(content, model.file)
+        with model.code.importing(lambda reference: True, model.file):
+            reloaded = load_content(content, model.file)
     except (InputError, OSError) as error:
         raise RunError(
             f"it would not load again: {error}\nAn exported file names other files from the current folder. "

@@ -4,6 +4,7 @@ import copy
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
@@ -13,6 +14,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 from torch import Tensor, nn
 
+from raysr.config.code_copy import CodeCopy
 from raysr.errors import InputError
 from raysr.networks.tiling import PROBE_SIDE, Enlargement
 from raysr.records.card import ModelCard
@@ -115,6 +117,12 @@ class SavedModel(ABC):
         self.style = style
         self.trusts: Callable[[str], bool] = lambda reference: False
         """Whether a `module:Name` that the card holds may be imported."""
+        self.code = CodeCopy()
+        """Its run's own copy of the user's modules, if it was loaded with that."""
+
+    def importing(self) -> AbstractContextManager[None]:
+        """The block may import what the user trusts this model with, and no more."""
+        return self.code.importing(self.trusts, self.file)
 
     @classmethod
     def stored_config(cls, config: "StyleConfig") -> dict[str, Any]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from raysr.config.composition import flatten, override, split_key, under_any
 from raysr.config.fields import sections_in
 from raysr.config.reader import Document, value_at
-from raysr.config.user_code import importing_only, references_in
+from raysr.config.user_code import references_in
 from raysr.config.validation import validate
 from raysr.config.variables import unset_variables
 from raysr.data.seeding import CPU, seeded
@@ -134,7 +134,7 @@ class StyleModel(SavedModel):
         edits = [(key, section, str(self.file)) for key, section in unsaved.items()]
         edits += [(key, value, f"override of {key}") for key, value in changes.items()]
         document = override(Document(self._known_keys, {(): str(self.file)}), edits)
-        with importing_only(self.trusts, self.file):
+        with self.importing():
             config = validate(self.style.Config, document, folder=Path.cwd())
             if not config.set_names():
                 raise self.refusal("score itself. Give its style an `evaluate`.")

@@ -5,12 +5,11 @@ from typing import Any
 
 import yaml
 
-from raysr.config.composition import flatten, override
-from raysr.config.reader import Document
-from raysr.records.folder import parent_of
+from raysr.config.composition import flatten
+from raysr.experiment.trial_file import with_trial, without_sweep
+from raysr.records.folder import RunFolder
 from raysr.records.result import RunRecord
-from raysr.records.stages import StageStart
-from raysr.redaction import redact, redact_values
+from raysr.redaction import redact_values
 from raysr.storage.csv_files import csv_text
 from raysr.views.marks import exposed_sets
 from raysr.views.report.study import Study
@@ -59,14 +58,7 @@ def best_yml(study: Study) -> bytes | None:
     if best is None:
         return None
     changes = {"name": f"{run.name[:_LONGEST_NAME]}-best", **redact_values(run.shipped_params(best))}
-    start = StageStart.read(study.folder)
-    if start.each_from_itself:  # the stage's own file names the earlier stage, which gives its winner
-        for key in start.inherited:
-            if changes.get(key.removesuffix(".weights"), {}) is not None:  # it may be swept away
-                changes[key] = redact(str(parent_of(study.folder) / str(start.source) / best.id))
-    values = override(Document(study.file), [(key, value, "") for key, value in changes.items()]).values
-    if (values.pop("tune", None) or {}).get("metric"):
-        values["train"] = values["train"] | {"metric": run.metric}
+    values = without_sweep(with_trial(study.file, RunFolder(study.folder).trial(best.id), changes), run)
     score = run.shipped_score(best)
     scored = "" if score is None else f": {run.metric} {score:.6g}"
     notes = [f"The values of {best.id}, the best of the sweep {run.name}{scored}."]
