@@ -110,7 +110,7 @@ class BurstModel(FolderUpscaler):
             "frames": shared.get("data.frames", trained),
             "boundary_ignore": shared[_BORDER],
         }
-        keys = validate(_ScoringKeys, Document(values, {(): "the overrides"}), folder=Path.cwd())
+        keys = validate(_ScoringKeys, Document(values, {(): "the overrides"}))
         if self.saved.network.get("frames", keys.frames) != keys.frames:
             raise InputError(f"this network was built for {trained} frames. Leave out --frames.")
         synthesis = Synthesis(self.saved.synthesis, keys.frames, self.scale)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from raysr.config.fields import Section, resolve_location
@@ -30,7 +29,7 @@ def open_eval_set(
     """The set in each shape, and the keys that chose a part of its folder."""
     values = _section_of(given)
     with _naming_flags():
-        section = validate(_OneSet, Document({"set": values}, {}), folder=Path.cwd()).set
+        section = validate(_OneSet, Document({"set": values}, {})).set
         sets = {shape: section.open(shape) for shape in dict.fromkeys(shapes)}
         if not given.is_own:  # a run has checked its own, or was allowed them
             refuse_copied_queries(sets[shapes[0]])

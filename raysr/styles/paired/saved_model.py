@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any, ClassVar
 
 from torch import nn
@@ -87,7 +86,7 @@ class ImageUpscaler(SavedModel):
         values = {"set": dict(given.section or given.flags)}
         values["scoring"] = keys_under("scoring", cls.shared_keys(models, overrides))
         origins: dict[tuple[str, ...], str] = {("set",): given.key or "--hr, --lr", (): "the overrides"}
-        keys = validate(_ScoringKeys, Document(values, origins), folder=Path.cwd())
+        keys = validate(_ScoringKeys, Document(values, origins))
         factory = PairValidatorFactory(keys.scoring.for_scale(scale), scale, channels.pop())
         # A section is opened as in training, so that `skip_bad` skips the same images.
         pairs = factory.open(keys.set, "", any_size=not given.key)
