@@ -1,9 +1,9 @@
 """`raysr compare`."""
 
-import logging
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,9 +14,6 @@ from raysr.cli.arguments import (
     Overwrite,
     Trust,
     Weights,
-    is_folder,
-    label,
-    load_models,
     split_models,
     with_flags,
 )
@@ -28,7 +25,7 @@ if TYPE_CHECKING:
     from raysr.storage.paths import StoredPath
     from raysr.training.interface.saved_model import EvalSet, SavedModel
 
-log = logging.getLogger(__name__)
+_FIGURES = (".png", ".pdf")
 
 
 @with_flags(scoring_flags)
@@ -42,13 +39,40 @@ def compare(
             "--images",
             metavar="DIR",
             help="Images, or for upscalers the folders `hr` and `lr`. Repeat it for more sets. "
-            "Default: the first run's own.",
+            "Default: the first run's own, with step 0 and bicubic.",
         ),
     ] = None,
     outs: Annotated[
         list[str] | None,
         typer.Option(
-            "--out", "-o", metavar="OUT", help="A .md, .csv, .tex or .html file. Repeat it for more."
+            "--out",
+            "-o",
+            metavar="OUT",
+            help="A table (.md, .csv, .tex), a page (.html) or a figure (.png, .pdf). Repeat it for more.",
+        ),
+    ] = None,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--label",
+            metavar="NAME",
+            help="A name for each row in turn. Models with one label and scale are the seeds of one row.",
+        ),
+    ] = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ROW",
+            help="The name or number of the row that the others are tested against. "
+            "Default: the first, if there are rows of seeds.",
+        ),
+    ] = None,
+    crops: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--crop",
+            metavar="IMAGE[:LEFT,TOP,WIDTH[,HEIGHT]]",
+            help="A crop for the figure. Repeat it for more. Default: where the models differ most.",
         ),
     ] = None,
     size: Annotated[
@@ -61,11 +85,15 @@ def compare(
     weights: Weights = None,
     trust: Trust = None,
 ) -> None:
-    """Score models on sets, as a table or a page of pictures. Of one run, compare its kept steps."""
-    from raysr.models.compare import compare_models, find_sets
+    """Score models on sets, as a table, a page or a figure. A seeded sweep gives a row for each setting."""
+    from raysr.cli.compared_rows import load_rows, with_baselines
+    from raysr.models.compare import compare_models
+    from raysr.models.compared_sets import find_sets
     from raysr.models.load import stored_path
     from raysr.records.outputs import check_outputs
     from raysr.storage.destinations import check_writable, writing
+    from raysr.views.comparison.crops import AskedCrop, check_crops
+    from raysr.views.comparison.figure import as_figure
     from raysr.views.comparison.page import as_page
     from raysr.views.comparison.table import as_csv, as_latex, as_markdown, as_text
 
@@ -74,57 +102,46 @@ def compare(
     if overwrite and not targets:
         raise InputError("--overwrite is for the files of --out. Name one, or leave it out.")
     for target in targets:
-        check_writable(target, suffixes=formats)
+        check_writable(target, suffixes=[*formats, *_FIGURES])
+    suffixes, asked = {target.suffix for target in targets}, [AskedCrop.parse(each) for each in crops or ()]
+    if asked and suffixes.isdisjoint(_FIGURES):
+        raise InputError("--crop is for a figure. Add -o figure.png or -o figure.pdf, or leave it out.")
     sides = re.fullmatch(r"([1-9][0-9]{0,4})x([1-9][0-9]{0,4})", size or "")
     if size is not None and not sides:
         raise InputError(f"--size must be a width and a height, such as 320x180, not '{size}'")
     overrides: dict[str, Any] = {}
-    found, loaded = find_sets(sets or ()), _load(split_models(models), trust, weights, overrides)
+    found, rows = (
+        find_sets(sets or ()),
+        load_rows(split_models(models), labels or (), trust, weights, overrides),
+    )
+    rows = rows if found else with_baselines(rows)
+    loaded = [model for row in rows for model in row.models]
     check_outputs(targets, _inputs(loaded, found, [flags["gallery"], overrides]), overwrite=overwrite)
     with tempfile.TemporaryDirectory() as scratch:
         comparison = compare_models(
-            loaded,
+            rows,
             found,
             flags,
             overrides,
             size=(int(sides[1]), int(sides[2])) if sides else None,
-            pictures=Path(scratch) if any(target.suffix == ".html" for target in targets) else None,
+            pictures=Path(scratch) if suffixes & {".html", *_FIGURES} else None,
+            reference=reference,
+            check=partial(check_crops, asked),
         )
         print(as_text(comparison))
         for target in targets:
+            if target.suffix in _FIGURES:
+                content = as_figure(comparison, asked, target.suffix[1:])
+            else:
+                content = formats[target.suffix](comparison).encode(errors="backslashreplace")
             with writing(target) as stream:
-                stream.write(formats[target.suffix](comparison).encode(errors="backslashreplace"))
+                stream.write(content)
             say(f"wrote {target}")
 
 
-def _inputs(
-    models: Mapping[str, "SavedModel"], sets: Sequence["EvalSet"], more: Any
-) -> Iterator["StoredPath"]:
+def _inputs(models: Sequence["SavedModel"], sets: Sequence["EvalSet"], more: Any) -> Iterator["StoredPath"]:
     from raysr.models.input_files import input_files, locations_in
 
-    yield from (model.file for model in models.values())
-    own = [] if sets else [model.run_values.get("data") for model in models.values()]
+    yield from (model.file for model in models)
+    own = [] if sets else [model.run_values.get("data") for model in models]
     yield from input_files(locations_in([*([each.section, each.flags] for each in sets), own, more]))
-
-
-def _load(
-    models: list[list[str]], trust: list[str] | None, weights: str | None, overrides: dict[str, Any]
-) -> dict[str, "SavedModel"]:
-    """By their names in the table."""
-    from raysr.models.load import stored_path
-    from raysr.weights.reference import WeightsRef
-
-    if len(models) == 1 and weights is None and is_folder(models[0][0]):
-        steps = WeightsRef.find(stored_path(models[0][0])).held_steps()
-        if len(kept := [held for held in steps if held.file.suffix == ".safetensors"]) > 1:
-            return {f"step {held}": load_models(models, trust, str(held.step), overrides)[0] for held in kept}
-        log.info("This run has weights files of one step only. `train.keep_every` keeps more.")
-    named: dict[str, SavedModel] = {}
-    for words, model in zip(models, load_models(models, trust, weights, overrides), strict=True):
-        name = label(words, overrides)
-        if is_folder(words[0]):
-            name = f"{name.rstrip('/')} (step {model.card.step})"
-        if name in named:
-            raise InputError(f"{name} is given twice")
-        named[name] = model
-    return named

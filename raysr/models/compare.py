@@ -1,127 +1,197 @@
-"""`raysr compare`: several models on several sets, with what each costs and, for the page, its outputs."""
+"""`raysr compare`: several models on several sets, with what each costs and, for pictures, its outputs."""
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from raysr.config.fields import resolve_location
-from raysr.config.reader import read_yaml
 from raysr.errors import InputError
 from raysr.models.bicubic import Bicubic
+from raysr.models.compared_sets import sets_by_scale
 from raysr.models.cost import Cost, device_name, measure_cost
 from raysr.models.score import ScoredSet, score
-from raysr.redaction import redact
-from raysr.storage.paths import StoredPath, near
+from raysr.models.standings import Members, Standing, standings
+from raysr.storage.paths import near
 from raysr.system.long_tasks import with_progress
 from raysr.training.interface.saved_model import EvalSet, FolderUpscaler, Overrides, SavedModel, Upscaling
+from raysr.training.interface.validator import Validator
 
-# A set in such a folder is named with the folder above it, as in `set5/x4`.
-_COMMON_NAME = re.compile(r"x\d+|hr|gt|lr|images|val|test", re.IGNORECASE)
 _DEFAULT_SIZE = (256, 256)
 
 
-class ComparedModel(NamedTuple):
-    """A row of the table. Bicubic has only a name."""
+@dataclass
+class Contender:
+    """What becomes a row: one model, or a setting's model for each seed."""
 
     name: str
-    file: str | None = None
-    step: int | None = None
-    cost: Cost | None = None
+    models: list[SavedModel]
+    is_setting: bool = False
+    """Whether it stands for a way to train, and not for these very weights."""
+    is_fixed: bool = False
+    """Whether no other seed could change it."""
+    remark: str = ""
+    """What a reader of its scores has to know."""
+
+    @property
+    def scale(self) -> int | None:
+        """None for bicubic, which has any, and for a model that does not upscale."""
+        first = self.models[0]
+        return first.scale if isinstance(first, Upscaling) and not isinstance(first, Bicubic) else None
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        """Empty unless all are known."""
+        seeds = tuple(model.card.config.get("seed") for model in self.models)
+        return () if None in seeds else seeds  # type: ignore[return-value]
+
+
+class ComparedRow(NamedTuple):
+    """A row of the table. Bicubic has no file."""
+
+    name: str
+    files: list[str]
+    steps: list[int | None]
+    seeds: tuple[int, ...]
+    cost: Cost | None
+
+
+@dataclass
+class Block:
+    """The rows of one scale. A set's reports and pictures begin with the first model of each row."""
+
+    scale: int | None
+    rows: list[ComparedRow]
+    sets: list[ScoredSet]
+    reference: int | None
+    standings: dict[tuple[str, str], list[Standing]] = field(default_factory=dict)
+    """By set and metric, one for each row."""
 
 
 @dataclass
 class ModelComparison:
-    models: list[ComparedModel]
-    sets: list[ScoredSet]
-    scale: int | None
-    """None for models that do not upscale."""
+    blocks: list[Block]
     size: tuple[int, int] | None
     """The width and height of the input that upscalers' costs are for."""
     device: str
+    of_settings: bool
+    """Whether it has rows of seeds, so that each difference must take the seeds in."""
+    remarks: list[str]
+
+
+OpenedSets = Sequence[tuple[str, Validator]]
 
 
 def compare_models(
-    named: Mapping[str, SavedModel],
+    contenders: Sequence[Contender],
     sets: Sequence[EvalSet],
     flags: Mapping[str, Any],
     overrides: Overrides,
     *,
     size: tuple[int, int] | None,
     pictures: Path | None,
+    reference: str | None = None,
+    check: Callable[[OpenedSets], None] = lambda opened: None,
 ) -> ModelComparison:
-    """The arguments are those of `score`, but a set's folder is still named `images` for every style."""
-    models = list(named.values())
+    """The arguments are those of `score`, but a set's folder is still named `images` for every style.
+
+    `reference` is a row's name, or its number within its scale. `check` gets the sets before any model runs.
+    """
+    models = [model for each in contenders for model in each.models]
     if bursts := [model for model in models if isinstance(model, FolderUpscaler)]:
         raise bursts[0].refusal("enlarge single images, as `raysr compare` needs")
+    groups: dict[int | None, tuple[list[Contender], Sequence[EvalSet]]] = {}
     if others := [model for model in models if not isinstance(model, Upscaling)]:
         if size is not None:
             raise InputError(f"{others[0].refusal('take inputs of any size')}. Leave out --size.")
+        groups[None] = list(contenders), sets
     else:
-        size, sets = size or _DEFAULT_SIZE, [_as_pairs(each) for each in sets]
-    scoring = score(models, sets, flags, overrides, baseline=False, pictures=pictures)
-    rows = []
-    for name, model in with_progress(named.items(), "Measuring models", len(named)):
-        if isinstance(model, Bicubic):
-            rows.append(ComparedModel(name))
-        else:
-            rows.append(ComparedModel(name, near(model.file), model.card.step, measure_cost(model, size)))
-    scored = list(scoring)
-    return ModelComparison(
-        rows, scored, scored[0].reports[0].get("scale"), size, device_name(models[0].device)
+        size = size or _DEFAULT_SIZE
+        scales = sorted({each.scale for each in contenders if each.scale}) or [
+            _bicubic_scale(flags, overrides)
+        ]
+        for scale, pairs in sets_by_scale(sets, scales).items():
+            groups[scale] = [each for each in contenders if each.scale in (scale, None)], pairs
+    of_settings = any(each.is_setting for each in contenders)
+    references = [_find_reference(rows, reference, of_settings) for rows, _ in groups.values()]
+    opened: list[tuple[str, Validator]] = []
+    scorings = [_open(rows, given, flags, overrides, pictures, opened) for rows, given in groups.values()]
+    check(opened)
+    described = {id(each): _describe(each, size) for each in with_progress(contenders, "Measuring models")}
+    blocks = []
+    for (scale, (rows, _)), scoring, chosen in zip(groups.items(), scorings, references, strict=True):
+        block = Block(scale, [described[id(each)] for each in rows], list(scoring), chosen)
+        members = _members(rows)
+        for scored in block.sets:
+            scored.name = _shown_name(scored.name, scored.is_test)
+            for metric in scored.directions:
+                found = standings(scored, metric, members, chosen, needs_seeds=of_settings)
+                block.standings[scored.name, metric] = found
+        blocks.append(block)
+    remarks = list(dict.fromkeys(each.remark for each in contenders if each.remark))
+    return ModelComparison(blocks, size, device_name(models[0].device), of_settings, remarks)
+
+
+def _bicubic_scale(flags: Mapping[str, Any], overrides: Overrides) -> int:
+    if (scale := flags.get("scale") or overrides.get("scale")) is None:
+        raise InputError("bicubic needs a --scale")
+    return int(scale)
+
+
+def _find_reference(rows: Sequence[Contender], asked: str | None, of_settings: bool) -> int | None:
+    names = [each.name for each in rows]
+    if asked is None:
+        return 0 if of_settings else None
+    if asked in names:
+        return names.index(asked)
+    if asked.isdecimal() and 1 <= int(asked) <= len(rows):
+        return int(asked) - 1
+    raise InputError(f"--reference {asked} is no row. Give the number or the name of one:\n{numbered(rows)}")
+
+
+def numbered(rows: Sequence[Contender]) -> str:
+    return "\n".join(f"  {number}  {each.name}" for number, each in enumerate(rows, 1))
+
+
+def _open(
+    rows: Sequence[Contender],
+    sets: Sequence[EvalSet],
+    flags: Mapping[str, Any],
+    overrides: Overrides,
+    pictures: Path | None,
+    opened: list[tuple[str, Validator]],
+) -> Iterator[ScoredSet]:
+    """Pictures show each row's first seed, so that no one picks the luckiest."""
+    models = [each.models[0] for each in rows] + [model for each in rows for model in each.models[1:]]
+    return score(
+        models,
+        sets,
+        flags,
+        overrides,
+        baseline=False,
+        pictures=pictures,
+        pictured=len(rows),
+        on_opened=lambda given, validator: opened.append((_shown_name(given.name, given.is_test), validator)),
     )
 
 
-def find_sets(locations: Sequence[str]) -> list[EvalSet]:
-    """Each is a folder or a mapping of keys, and gets a short name that no other has."""
-    if not all(location.strip() for location in locations):
-        raise InputError("--set needs a folder, and one is empty")
-    folders = iter(_name_folders([each for each in locations if not _is_mapping(each)]))
-    sets: dict[str, EvalSet] = {}
-    for location in locations:
-        found = _read_mapping(location) if _is_mapping(location) else next(folders)
-        if sets.setdefault(found.name, found) is not found:
-            raise InputError(f"two sets are named '{found.name}'. Give one another `name`.")
-    return list(sets.values())
+def _members(rows: Sequence[Contender]) -> list[Members]:
+    """In the order that `_open` gives the models."""
+    later = itertools.count(len(rows))
+    return [
+        Members([index, *itertools.islice(later, len(each.models) - 1)], each.seeds, each.is_fixed)
+        for index, each in enumerate(rows)
+    ]
 
 
-def _is_mapping(location: str) -> bool:
-    return location.startswith("{") and location.endswith("}") and ": " in location
+def _shown_name(name: str, is_test: bool) -> str:
+    """A test set and a validation set can share a name."""
+    return f"test/{name}" if is_test else name
 
 
-def _read_mapping(text: str) -> EvalSet:
-    keys = read_yaml(text, f"--set {text}", numbered=False).values
-    if not isinstance(keys, dict) or not keys.get("name") or len(keys) == 1:
-        raise InputError(
-            f"--set {redact(text)} needs a `name`, and the keys of the set, such as `hr` and `lr`"
-        )
-    name = str(keys.pop("name"))
-    return EvalSet(name, f"--set {name}", keys)
-
-
-def _name_folders(locations: Sequence[str]) -> list[EvalSet]:
-    places = [resolve_location(location) for location in locations]
-    paths = [redact(place).partition("?")[0].strip("/").split("/") for place in places]
-    sets = []
-    for place, path in zip(places, paths, strict=True):
-        if paths.count(path) > 1:
-            raise InputError(f"--set {place} is given twice")
-        length = 1
-        while length < len(path) and (
-            _COMMON_NAME.fullmatch(path[-length])
-            or sum(other[-length:] == path[-length:] for other in paths) > 1
-        ):
-            length += 1
-        sets.append(EvalSet("/".join(path[-length:]), flags={"images": place}))
-    return sets
-
-
-def _as_pairs(given: EvalSet) -> EvalSet:
-    """A folder's `hr` and `lr`, as far as it has them. Any other is HR itself."""
-    if (place := given.flags.get("images")) is None:
-        return given
-    folder = StoredPath(place)
-    names = [] if place.startswith("builtin:") or folder.is_file() else folder.names()
-    inside = {name.lower(): (folder / name).uri for name in names if name.lower() in ("hr", "lr")}
-    return given._replace(flags=inside or {"hr": place})
+def _describe(contender: Contender, size: tuple[int, int] | None) -> ComparedRow:
+    models = contender.models
+    if isinstance(models[0], Bicubic):
+        return ComparedRow(contender.name, [], [], (), None)
+    files, steps = [near(model.file) for model in models], [model.card.step for model in models]
+    return ComparedRow(contender.name, files, steps, contender.seeds, measure_cost(models[0], size))

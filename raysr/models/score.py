@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -83,6 +83,13 @@ class Pictures:
         return [self._read(index) for index in range(self._models)]
 
 
+class _Kept(NamedTuple):
+    """Where outputs are kept, and of how many of the first models."""
+
+    folder: Path
+    models: int
+
+
 @dataclass
 class ScoredSet:
     name: str
@@ -95,6 +102,8 @@ class ScoredSet:
     """In their place, for each model that is not scored image by image, the pictures of its validation."""
     is_test: bool = False
     """Whether it is a set of the run's `data.test`."""
+    ceilings: dict[str, float] = field(default_factory=dict)
+    """By metric, the most that one image counts for in the mean."""
 
     @property
     def heading(self) -> ScoreRow:
@@ -127,14 +136,20 @@ def score(
     *,
     baseline: bool = True,
     pictures: Path | None = None,
+    pictured: int | None = None,
     cluster: Mapper | None = None,
+    on_opened: Callable[[EvalSet, Validator], None] = lambda given, validator: None,
 ) -> Iterator[ScoredSet]:
     """Opens every set and metric at once. The models run as each set's scores are asked for.
 
-    Without `sets`, they are the first model's own. A flag that is None was not given. The outputs are kept in
-    the folder `pictures`. On a `cluster`, all sets are scored at once, and no output is kept.
+    Without `sets`, they are the first model's own. A flag that is None was not given. The outputs of the
+    first `pictured` models, or of all, are kept in the folder `pictures`. On a `cluster`, all sets are scored
+    at once, and no output is kept.
     """
     opened, scale = _open_sets(models, sets, flags, overrides, for_pictures=pictures is not None)
+    for given, validators in opened:
+        on_opened(given, validators[0])
+    kept = _Kept(pictures, pictured or len(models)) if pictures else None
     known: _Reports = {}
     if cluster is not None:
         assert pictures is None
@@ -142,7 +157,7 @@ def score(
         scoring = ClusterScoring(cluster, models, _validators_in(opened), reopen, (sets, flags, overrides))
         known = _reports_from(scoring, models, opened, scale, baseline)
     return (
-        _score_set(given, models, each, scale, baseline, pictures, known, overrides) for given, each in opened
+        _score_set(given, models, each, scale, baseline, kept, known, overrides) for given, each in opened
     )
 
 
@@ -222,7 +237,7 @@ def _open_sets(
             validator.add(added)
         if not (validators[0].directions or given.is_own or for_pictures):
             raise InputError(
-                f"{given.name} has no `hr`, so it has no score. Add --metric niqe, or write a .html page."
+                f"{given.name} has no `hr`, so it has no score. Add --metric niqe, or write pictures."
                 if given.name
                 else "PSNR and SSIM need --hr. Add that, or a score without reference: --metric niqe"
             )
@@ -324,7 +339,7 @@ def _score_set(
     validators: Sequence[Validator],
     scale: int | None,
     baseline: bool,
-    folder: Path | None,
+    kept: _Kept | None,
     known: _Reports,
     overrides: Overrides,
 ) -> ScoredSet:
@@ -335,15 +350,16 @@ def _score_set(
         if all(key in v.directions for v in validators)
     }
     scored = ScoredSet(name, shared, is_test=given.is_test)
+    scored.ceilings = {metric.name: metric.ceiling for metric in validators[0].scorers}
     progress = with_progress(itertools.count(), f"Scoring {name}".rstrip())
 
     def keep(index: int | None, image: str, output: Tensor, sample: Any) -> None:
         """The index is None for a baseline that is no model of the table."""
         next(progress)
-        if folder is None or index is None:
+        if kept is None or index is None or index >= kept.models:
             return
         if image not in scored.pictures:
-            scored.pictures[image] = Pictures(folder, len(models))
+            scored.pictures[image] = Pictures(kept.folder, kept.models)
             scored.pictures[image].store("lr", sample.lr)
             if validators[0].has_reference:
                 scored.pictures[image].store("hr", sample.hr)
@@ -376,7 +392,8 @@ def _score_set(
                 row["exposure"] = found
         scored.reports.append(row)
         if not scale:
-            scored.sheets.append(list(validator.pictures(model.module, 0).values()) if folder else [])
+            is_shown = kept is not None and index < kept.models
+            scored.sheets.append(list(validator.pictures(model.module, 0).values()) if is_shown else [])
     return scored
 
 

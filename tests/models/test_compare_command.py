@@ -15,12 +15,12 @@ from skimage import data
 from torch import nn
 
 from raysr.models import cost
-from raysr.models.compare import find_sets
+from raysr.models.compared_sets import find_sets
 from raysr.models.load import load_model
 from raysr.records.card import ModelCard
 from raysr.views.comparison import page as comparison_page
+from raysr.views.comparison.cells import score_cells
 from raysr.views.comparison.differences import Box, differing_crops
-from raysr.views.comparison.table import score_cells
 from raysr.weights.files import encode_weights
 from tests.harness import write_experiment
 from tests.networks.small import save_small, small_network
@@ -170,7 +170,7 @@ def test_one_run_gives_its_kept_steps(compare, raysr_command, tmp_path):
         return [(row["model"], row["step"]) for row in csv.DictReader(io.StringIO(Path("t.csv").read_text()))]
 
     assert rows("runs/tiny") == [("step 3", "3"), ("step 6", "6"), ("step 8 (best, last)", "8")]
-    assert rows("runs/tiny/", "bicubic", "--weights", 3) == [("runs/tiny (step 3)", "3"), ("bicubic", "")]
+    assert rows("runs/tiny/", "bicubic", "--weights", 3) == [("tiny (step 3)", "3"), ("bicubic", "")]
 
 
 def test_bad_input_is_refused_before_any_model_runs(compare, monkeypatch):
@@ -179,7 +179,15 @@ def test_bad_input_is_refused_before_any_model_runs(compare, monkeypatch):
     save_image("unpaired/lr/a.png", data.astronaut()[:13, :13])
     monkeypatch.setattr(type(load_model("own.safetensors").module), "forward", None)
     for arguments, said in {
-        ("-o", "t.pdf"): ".md or .csv or .tex or .html",
+        ("-o", "t.svg"): ".md or .csv or .tex or .html or .png or .pdf",
+        ("--crop", "a"): "--crop is for a figure",
+        ("--crop", "c", "-o", "f.png"): "There are one/a, one/b",
+        ("--crop", "a:40,0,30", "-o", "f.png"): "beyond its 64x48 pixels",
+        ("--crop", "a:1,2", "-o", "f.png"): "IMAGE:LEFT,TOP,WIDTH",
+        ("--reference", "2"): "1  own.safetensors",
+        ("--label", "a", "--label", "b"): "give one --label",
+        (HOSTILE, "--label", "a", "--label", "a"): "their networks differ",
+        ("--set", "{name: far, scale: 3, hr: one}"): "a scale that no model has",
         ("-o", "one/a.png/t.md"): "not a writable folder",
         ("--size", "0x5"): "--size must be",
         ("--set", "absent"): "absent",
@@ -188,7 +196,7 @@ def test_bad_input_is_refused_before_any_model_runs(compare, monkeypatch):
         ("--set", ""): "--set needs a folder",
         ("--set", "two/x2/LR", "--metric", "psnrr"): "psnrr",
         ("own.safetensors",): "given twice",
-        ("x3.safetensors",): "enlarges 3 times",
+        ("x3.safetensors", "--scale", 2): "enlarges 3 times",
         ("absent.pth",): "cannot open",
     }.items():
         assert said in compare("own.safetensors", "--set", "one", *arguments, "-o", "t.md", status=2).err

@@ -10,6 +10,7 @@ from raysr.data.imageset import ImageSet
 from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
 from raysr.data.pairs.lr_under_hr import possible_pairs, refuse_lr_images
 from raysr.data.pairs.matching import Matches, match_files
+from raysr.data.pairs.shared_folder import pair_by_endings
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,10 @@ def open_pairs(
     An `hr` folder that plainly holds both sides is read as pairs.
     """
     matches = match_files(config, scale, held_out)
-    if config.lr is None:
-        paired = _pair_up(config, matches, scale, held_out)
+    if config.lr == config.hr and config.lr_names is None:
+        matches = _pair_in_place(config, matches, scale) or matches
+    elif config.lr is None:
+        paired = _pair_up(config, matches, scale, held_out) or _pair_in_place(config, matches, scale)
         if paired is None:
             large = _checked_hr(config, matches, scale=scale, channels=channels, min_size=min_size)
             return large, large.shrunk(scale), "bicubic"
@@ -68,6 +71,11 @@ def _pair_up(config: PairsConfig, found: Matches, scale: int, held_out: Sequence
     hr, lr, matches = fitting[0]
     log.info(f"Pairing the HR images of {hr} with the LR images of {lr}.")
     return matches
+
+
+def _pair_in_place(config: PairsConfig, found: Matches, scale: int) -> Matches | None:
+    """The pairs under `hr` whose files lie side by side."""
+    return pair_by_endings(found.hr, scale) if config.find_lr and config.list is None else None
 
 
 def open_hr(

@@ -4,17 +4,18 @@ import base64
 import hashlib
 import io
 import logging
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from raysr.data.images.codec import encode_png
-from raysr.models.compare import ModelComparison
-from raysr.models.score import Pictures, ScoredSet
+from raysr.models.compare import Block, ModelComparison
+from raysr.models.score import ScoredSet
 from raysr.system.long_tasks import with_progress
-from raysr.views.comparison.differences import Box, Crop, differing_crops, window_around
-from raysr.views.comparison.table import Entry, columns_of, groups_of, notes_on, one_line, score_cells
+from raysr.views.comparison.cells import grids_of, image_cells, legend_of, notes_on, one_line
+from raysr.views.comparison.crops import ImageCrops, contenders, find_crops
+from raysr.views.comparison.differences import Box, window_around
 from raysr.views.html import TEMPLATES, data_uri, render
 
 log = logging.getLogger(__name__)
@@ -27,89 +28,75 @@ _WEBP_LIMIT = 16383
 _OVERVIEW_SIDE = 200
 
 
-class _Found(NamedTuple):
-    """An image, and where its outputs differ."""
-
-    scored: ScoredSet
-    name: str
-    pictures: Pictures
-    crops: list[Crop]
-
-
 def as_page(comparison: ModelComparison) -> str:
-    columns, names = columns_of(comparison), [one_line(model.name) for model in comparison.models]
+    is_pictured = any(scored.pictures for block in comparison.blocks for scored in block.sets)
+    notes = legend_of(comparison) + notes_on(comparison)
+    notes += [
+        "Pictures and single images' scores are those of each row's first seed."
+    ] * comparison.of_settings
     return render(
         "comparison.html",
-        names=names,
-        columns=columns,
-        groups=[(one_line(group), count) for group, count in groups_of(columns)],
-        notes=list(map(one_line, notes_on(comparison))),
-        **(_viewer(comparison, comparison.scale, names) if comparison.scale else _sheets(comparison, names)),
+        names=list(dict.fromkeys(name for block in comparison.blocks for name in _names(block))),
+        grids=grids_of(comparison),
+        notes=list(map(one_line, notes)),
+        **(_viewer(comparison) if is_pictured else _sheets(comparison)),
     )
 
 
-def _sheets(comparison: ModelComparison, names: list[str]) -> dict[str, Any]:
+def _names(block: Block) -> list[str]:
+    return [one_line(row.name) for row in block.rows]
+
+
+def _title(comparison: ModelComparison, block: Block, scored: ScoredSet) -> str:
+    return one_line(scored.name) + (f" at x{block.scale}" if len(comparison.blocks) > 1 else "")
+
+
+def _sheets(comparison: ModelComparison) -> dict[str, Any]:
     """For models that do not upscale: the pictures of their validation, side by side for each set."""
     sheets = {
-        one_line(scored.name): [
+        _title(comparison, block, scored): [
             (name, data_uri(encode_png(picture), "png"))
-            for name, pictures in zip(names, scored.sheets, strict=True)
+            for name, pictures in zip(_names(block), scored.sheets, strict=False)
             for picture in pictures
         ]
-        for scored in comparison.sets
+        for block in comparison.blocks
+        for scored in block.sets
     }
     return {"sheets": sheets, "script": "", "script_hash": ""}
 
 
-def _viewer(comparison: ModelComparison, scale: int, names: list[str]) -> dict[str, Any]:
-    images = [(scored, name) for scored in comparison.sets for name in scored.pictures]
-    found = [
-        _find_crops(comparison, scale, *each) for each in with_progress(images, "Finding crops", len(images))
-    ]
+def _viewer(comparison: ModelComparison) -> dict[str, Any]:
+    sets = [(block, scored) for block in comparison.blocks for scored in block.sets]
+    images = [(block, scored, name) for block, scored in sets for name in scored.pictures]
+    found = [find_crops(*each) for each in with_progress(images, "Finding crops", len(images))]
     found.sort(key=lambda each: -each.crops[0].difference)
-    layers = len(comparison.models) + 1
+    layers = max(len(block.rows) for block in comparison.blocks) + 1
     shown = found[: max(1, MOST_PIXELS // (layers * SMALLEST_WINDOW))]
     if len(shown) < len(found):
         log.warning(
             "The page has pictures of only the %d images in which the models differ most.", len(shown)
         )
-    limit = _window_pixels([each.pictures.outputs[0].shape[:2] for each in shown], MOST_PIXELS // layers)
-    views = [_view(scale, each, limit) for each in with_progress(shown, "Encoding pictures", len(shown))]
-    numbers = {(each.scored.name, each.name): number for number, each in enumerate(shown)}
-    differences = {(each.scored.name, each.name): each.crops[0].difference for each in found}
+    sizes = [each.scored.pictures[each.name].outputs[0].shape[:2] for each in shown]
+    limit = _window_pixels(sizes, MOST_PIXELS // layers)
+    views = [_view(comparison, each, limit) for each in with_progress(shown, "Encoding pictures", len(shown))]
+    numbers = {(id(each.scored), each.name): number for number, each in enumerate(shown)}
+    differences = {(id(each.scored), each.name): each.crops[0].difference for each in found}
     script = (TEMPLATES / "comparison.js").read_text(encoding="utf-8")
     return {
-        "sets": [_image_table(scored, numbers, differences) for scored in comparison.sets],
+        "sets": [
+            {"name": _title(comparison, *each), **_image_table(*each, numbers, differences)} for each in sets
+        ],
         "views": views,
-        "data": {
-            "models": names,
-            "pair": _first_pair(comparison),
-            "images": [view["data"] for view in views],
-        },
+        "data": {"pair": _first_pair(shown[0].block), "images": [view["data"] for view in views]},
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
 
 
-def _contenders(comparison: ModelComparison) -> list[int]:
-    """Bicubic differs from any model more than two models do, so it counts only beside a single one."""
-    trained = [index for index, model in enumerate(comparison.models) if model.file]
-    return trained if len(trained) > 1 else list(range(len(comparison.models)))
-
-
-def _first_pair(comparison: ModelComparison) -> list[int]:
+def _first_pair(block: Block) -> list[int]:
     """The wipe's first two pictures. The one after the models' is the ground truth, or else the input."""
-    first, *others = _contenders(comparison)
-    return [first, others[-1] if others else len(comparison.models)]
-
-
-def _find_crops(comparison: ModelComparison, scale: int, scored: ScoredSet, name: str) -> _Found:
-    pictures = scored.pictures[name]
-    compared = [pictures.outputs[index] for index in _contenders(comparison)]
-    if len(compared) == 1:
-        enlarged = pictures.lr.repeat(scale, 0).repeat(scale, 1)
-        compared.append(enlarged if pictures.hr is None else pictures.hr)
-    return _Found(scored, name, pictures, differing_crops(compared, 2 * scale))
+    first, *others = contenders(block)
+    return [first, others[-1] if others else len(block.rows)]
 
 
 def _window_pixels(sizes: list[tuple[int, ...]], budget: int) -> int:
@@ -122,17 +109,9 @@ def _window_pixels(sizes: list[tuple[int, ...]], budget: int) -> int:
     return _LARGEST_WINDOW
 
 
-def _cells_by_metric(scored: ScoredSet, name: str) -> dict[str, list[Entry]]:
-    return {
-        metric.upper(): score_cells(
-            [report["per_image"][name][metric] for report in scored.reports], direction
-        )
-        for metric, direction in scored.directions.items()
-    }
-
-
-def _view(scale: int, found: _Found, limit: int) -> dict[str, Any]:
-    pictures = found.pictures
+def _view(comparison: ModelComparison, found: ImageCrops, limit: int) -> dict[str, Any]:
+    pictures, scale = found.scored.pictures[found.name], found.block.scale
+    assert scale is not None
     height, width, _ = pictures.outputs[0].shape
     window = window_around(found.crops[0].box, width, height, limit)
     # The input is stored at its own size, so the window must lie on its pixels.
@@ -154,30 +133,34 @@ def _view(scale: int, found: _Found, limit: int) -> dict[str, Any]:
         "pictures": [_jpeg(whole), *map(_lossless, cut)],
         "data": {
             "name": one_line(found.name),
-            "set": one_line(found.scored.name),
+            "set": _title(comparison, found.block, found.scored),
+            "models": _names(found.block),
             "size": [width, height],
             "window": window,
             "crops": [crop.box for crop in found.crops if window.holds(crop.box)],
             "references": ["ground truth"] * len(truths) + ["input"],
-            "scores": list(_cells_by_metric(found.scored, found.name).items()),
+            "scores": list(image_cells(found.block, found.scored, found.name).items()),
         },
     }
 
 
 def _image_table(
-    scored: ScoredSet, numbers: dict[tuple[str, str], int], differences: dict[tuple[str, str], float]
+    block: Block,
+    scored: ScoredSet,
+    numbers: dict[tuple[int, str], int],
+    differences: dict[tuple[int, str], float],
 ) -> dict[str, Any]:
     left_out = scored.reports[0].get("left_out", ())
     rows = [
         {
             "name": one_line(name) + (" (left out of the means)" if name in left_out else ""),
-            "view": numbers.get((scored.name, name)),
-            "difference": differences[scored.name, name],
-            "cells": [cell for cells in _cells_by_metric(scored, name).values() for cell in cells],
+            "view": numbers.get((id(scored), name)),
+            "difference": differences[id(scored), name],
+            "cells": [cell for cells in image_cells(block, scored, name).values() for cell in cells],
         }
         for name in scored.pictures
     ]
-    return {"name": one_line(scored.name), "directions": scored.directions, "rows": rows}
+    return {"names": _names(block), "directions": scored.directions, "rows": rows}
 
 
 def _as_image(pixels: np.ndarray) -> Image.Image:

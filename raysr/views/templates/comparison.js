@@ -39,7 +39,7 @@ async function showImage(number) {
   if (number !== wanted) return;
   shown?.pictures.forEach((picture) => picture.close());
   const image = data.images[number];
-  shown = { ...image, overview, pictures, names: [...data.models, ...image.references] };
+  shown = { ...image, overview, pictures, names: [...image.models, ...image.references] };
 
   byId("title").textContent = `${image.set}: ${image.name}`;
   const [, , width, height] = image.window;
@@ -66,8 +66,8 @@ function pane(name, index) {
     element("button", { title: `Show ${side} of the wipe`, onclick: () => choose(which, index) }, side[0].toUpperCase()),
   );
   const scores = shown.scores.flatMap(([metric, cells]) => {
-    const [text, best] = cells[index] ?? [];
-    return text ? [`${metric}\u00a0`, element(best ? "b" : "span", {}, text), " \u2002"] : [];
+    const [text, best, , mark] = cells[index] ?? [];
+    return text ? [`${metric}\u00a0`, element(best ? "b" : "span", {}, text), `${mark} \u2002`] : [];
   });
   const title = element("span", { className: "name" }, name);
   const caption = element("figcaption", {}, title, ...buttons, element("span", { className: "quiet" }, ...scores));
@@ -225,7 +225,7 @@ function sortBy(heading) {
   const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
   table.querySelector("[aria-sort]")?.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-  const number = (text) => Number(text.replace("inf", "Infinity")) || 0;
+  const number = (text) => parseFloat(text.replace("inf", "Infinity")) || 0;
   const compare = (a, b) => (column ? number(a) - number(b) || 0 : a.localeCompare(b, "en", { numeric: true }));
   const rows = [...table.tBodies[0].rows];
   table.tBodies[0].append(...rows.sort((a, b) => sign * compare(a.cells[column].textContent, b.cells[column].textContent)));
