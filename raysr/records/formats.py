@@ -48,13 +48,21 @@ class Format:
         return {**content, "format": self.version}
 
     def read_json(self, file: StoredPath) -> dict[str, Any]:
-        try:
-            content = json.loads(file.read())
-        except FileNotFoundError:
-            raise InputError(f"{file} is missing. Restore it, or use a new `name`.") from None
-        except ValueError as error:
-            raise InputError(f"{file} is damaged ({error}). Restore it, or use a new `name`.") from None
-        return self.upgraded(content, file)
+        # An object store is asked for the size first, so a file that is replaced just then comes cut short.
+        text = before = None
+        while True:
+            try:
+                text = file.read()
+                content = json.loads(text)
+            except FileNotFoundError:
+                raise InputError(f"{file} is missing. Restore it, or use a new `name`.") from None
+            except ValueError as error:
+                if text == before:
+                    problem = f"{file} is damaged ({error})"
+                    raise InputError(f"{problem}. Restore it, or use a new `name`.") from None
+                before = text
+            else:
+                return self.upgraded(content, file)
 
     def read_model(self, file: StoredPath, model: type[ModelT]) -> ModelT:
         return self.validate(self.read_json(file), model, file)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from raysr.records.folder import RunFolder
 from raysr.records.lock import is_held_here
+from raysr.records.result import RunRecord, stored_json
 from raysr.storage.paths import StoredPath
 
 
@@ -19,7 +20,9 @@ def shown_as_queued(folder: StoredPath) -> Iterator[None]:
     if before is None or (record := json.loads(before)).get("status") == "finished":
         yield
         return
-    run.result.write(json.dumps(record | {"status": "queued"}, indent=1).encode())
+    if "recent" in record:  # a large sweep was killed, and the status in its `recent.json` would win
+        record = RunRecord.read(folder).model_dump()
+    run.result.write(stored_json(record | {"status": "queued"}).encode())
     try:
         yield
     finally:

@@ -511,10 +511,10 @@ class RunRecord(BaseModel):
     def read(cls, folder: StoredPath) -> "RunRecord":
         """With what `recent.json` adds."""
         file = RunFolder(folder).result
-        content = RESULT.read_json(file)
+        content, recent = _read_with_recent(RunFolder(folder))
         record = RESULT.validate(content, cls, file)
-        if "recent" in content:
-            record = record._with_recent(RunFolder(folder).recent, content["recent"])
+        if recent is not None:
+            record = record._with(recent)
         if problem := record._contradiction():
             raise InputError(f"{file} is damaged ({problem}). Restore it, or use a new `name`.")
         return record
@@ -524,11 +524,7 @@ class RunRecord(BaseModel):
         """None if the run has not begun."""
         return cls.read(folder) if RunFolder(folder).has_record else None
 
-    def _with_recent(self, file: StoredPath, token: str) -> "RunRecord":
-        content = RECENT.read_json(file) if file.is_file() else {}
-        if content.get("recent") != token:  # it belongs to an earlier or a later `result.json`
-            return self
-        recent = RECENT.validate(content, _Recent, file)
+    def _with(self, recent: "_Recent") -> "RunRecord":
         trials = {trial.id: trial for trial in (*self.trials, *recent.trials)}
         record = recent.run.model_copy(update={"ship": self.ship})
         record.trials = sorted(trials.values(), key=lambda trial: (len(trial.id), trial.id))
@@ -555,6 +551,25 @@ class _Recent(BaseModel):
     run: RunRecord
     """Without its trials and their ranking."""
     trials: list[TrialRecord]
+
+
+def _read_with_recent(run: RunFolder) -> tuple[dict[str, Any], _Recent | None]:
+    """`result.json`, and the `recent.json` that belongs to it, while a driver may be replacing both."""
+    content = RESULT.read_json(run.result)
+    while token := content.get("recent"):
+        try:
+            recent = RECENT.read_json(run.recent) if run.recent.is_file() else {}
+        except InputError:
+            if run.recent.is_file():
+                raise
+            recent = {}  # the command has just ended
+        if recent.get("recent") == token:
+            return content, RECENT.validate(recent, _Recent, run.recent)
+        # Either nothing has changed since this `result.json`, or a later one has taken the changes in.
+        content = RESULT.read_json(run.result)
+        if content.get("recent") == token:
+            break
+    return content, None
 
 
 def stored_json(values: Any) -> str:

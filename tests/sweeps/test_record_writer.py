@@ -3,17 +3,22 @@
 import json
 import math
 import random
+from contextlib import contextmanager
 
 import pytest
+from pyarrow.fs import FileSystem
 
 from raysr.errors import RunError
 from raysr.records.folder import WEIGHTS_FILES, checkpoint_name
+from raysr.records.lock import locked
+from raysr.records.queued import shown_as_queued
 from raysr.records.reports import Saved, Validated
 from raysr.records.result import RunRecord, TrialRecord
 from raysr.records.writer import RecordWriter
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK
 from raysr.sweep.plan import trial_id
+from tests.cluster.servers import ACCESS_KEY, s3_server
 from tests.commands.processes import Command, killed_at_rename, result_of
 from tests.harness import write_experiment
 from tests.sweeps.parts import CLIMB, LR
@@ -106,6 +111,58 @@ def test_a_write_that_arrives_and_is_reported_as_failed_loses_nothing(tmp_path, 
         with pytest.raises(RunError):
             live.save(2, 3.0)
     live.save(3, 4.0)
+    live.assert_is_stored()
+
+
+@pytest.mark.parametrize("command_ends", [False, True])
+def test_a_reader_that_a_whole_write_overtakes_misses_nothing(tmp_path, monkeypatch, command_ends):
+    live, read, overtaken = Live(tmp_path, 60), StoredPath.read, []
+    for index in range(2):
+        live.save(index, 1.0)
+
+    def overtaking(file):
+        if file.name == "recent.json" and not overtaken:
+            overtaken.append(True)
+            live.now += 100
+            for index in (2, 3):
+                live.save(index, 2.0)
+            if command_ends:
+                live.writer.write(None, live.now, QUICK)
+                live.writer.tidy()
+        return read(file)
+
+    monkeypatch.setattr(StoredPath, "read", overtaking)
+    assert [trial.score for trial in RunRecord.read(live.folder).trials[:4]] == [1, 1, 2, 2]
+
+
+@pytest.mark.services
+def test_a_record_on_s3_that_is_replaced_as_it_is_read_is_not_taken_for_damaged(tmp_path, monkeypatch):
+    opening, overtaken = StoredPath.open, []
+
+    @contextmanager
+    def overtaking(file):
+        with opening(file) as stream:
+            if not overtaken:
+                overtaken.append(True)
+                live.save(0, 1.0)
+            yield stream
+
+    with s3_server(tmp_path, "not-a-real-secret") as endpoint:
+        options = f"scheme=http&endpoint_override={endpoint.partition('//')[2]}&region=us-east-1"
+        bucket = f"s3://{ACCESS_KEY}:not-a-real-secret@bucket"
+        FileSystem.from_uri(f"{bucket}?{options}&allow_bucket_creation=true")[0].create_dir("bucket")
+        live = Live(f"{bucket}/big?{options}", 3)
+        monkeypatch.setattr(StoredPath, "open", overtaking)
+        assert RunRecord.read(live.folder).trials[0].score == 1
+
+
+def test_a_killed_large_sweep_shows_as_queued_and_keeps_its_recent_changes(tmp_path):
+    live = Live(tmp_path, 60)
+    for index in range(2):
+        live.save(index, 1.0)
+    with locked(live.folder, on_lost=print), shown_as_queued(live.folder):
+        waiting = RunRecord.read(live.folder)
+        assert (waiting.status, waiting.trials[1].score) == ("queued", 1)
     live.assert_is_stored()
 
 
