@@ -2,11 +2,11 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from raysr.errors import InputError, RunError
-from raysr.sweep.resources import Allocation, NodeGroup
+from raysr.sweep.resources import Allocation, NodeGroup, places
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +48,16 @@ class Shortage:
     """Neither a new node nor the end of other work would help. The cause is then in Ray's words."""
 
 
-def explain(need: Allocation, cluster: ClusterState, refusal: str | None) -> Shortage:
-    """`refusal` is the autoscaler's, which says the same of a cluster that is merely full."""
+def explain(
+    need: Allocation,
+    cluster: ClusterState,
+    refusal: str | None,
+    node_types: Callable[[], Sequence[NodeGroup]] = tuple,
+) -> Shortage:
+    """`refusal` is the autoscaler's, which says the same of a cluster that is merely full.
+
+    `node_types` gives those that are known, each with the most that may be up. It can take a second.
+    """
     in_use = any(node.whole.places(need) and node.free != node.whole for node in cluster.nodes)
     if cluster.launch_error is not None:
         return Shortage(need, f"Ray cannot start a node: {cluster.launch_error}")
@@ -58,6 +66,8 @@ def explain(need: Allocation, cluster: ClusterState, refusal: str | None) -> Sho
     if in_use:
         return Shortage(need, "the nodes that fit are in use")
     if refusal is not None:
+        if len(cluster.nodes) > 1 and places(node_types(), need) >= need.workers:  # one node is the head
+            return Shortage(need, "nodes of other types fill the cluster's `max_workers`")
         return Shortage(need, refusal, hopeless=True)
     return Shortage(need, "too few of the nodes that are up fit")
 
@@ -69,7 +79,7 @@ class Refused(InputError):
     def of(cls, shortage: Shortage) -> "Refused":
         return cls(
             f"a trial needs {shortage.need}, which this cluster cannot start. Ray says: {shortage.cause} "
-            "Or ask for less. Ray says the same while nodes of other kinds fill its `max_workers`.",
+            "Or ask for less.",
             "resources",
         )
 

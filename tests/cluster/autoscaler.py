@@ -14,7 +14,7 @@ IDLE_SECONDS = 12
 _HEAD = "f" * 51 + "00000"  # the id that Ray's provider of local nodes expects
 
 
-def _config(node_types, address):
+def _config(node_types, max_workers, address):
     provider = {
         "type": "external",
         "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
@@ -31,7 +31,7 @@ def _config(node_types, address):
         "provider": provider,
         "head_node_type": "ray.head.default",
         "available_node_types": {name: kind | {"node_config": {}} for name, kind in types.items()},
-        "max_workers": sum(kind["max_workers"] for kind in types.values()),
+        "max_workers": max_workers,
         "idle_timeout_minutes": IDLE_SECONDS / 60,
         "auth": {},
         "docker": {},
@@ -45,12 +45,13 @@ def _config(node_types, address):
 
 
 @contextmanager
-def autoscaling_cluster(folder, node_types):
+def autoscaling_cluster(folder, node_types, max_workers=None):
     """Gives the head's `address` and its `dashboard`. The token is that of RAY_AUTH_TOKEN."""
     port, dashboard = free_port(), free_port()
-    (folder / "cluster.json").write_text(json.dumps(_config(node_types, f"127.0.0.1:{port}")))
-    # Without this file in its home, the head asks cloud metadata addresses where it runs.
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    max_workers = max_workers or sum(kind["max_workers"] for kind in node_types.values())
+    # Where `ray up` puts it. Without this file in its home, the head asks cloud metadata addresses.
+    config = folder / "ray_bootstrap_config.yaml"
+    config.write_text(json.dumps(_config(node_types, max_workers, f"127.0.0.1:{port}")))
     variables = {
         "HOME": str(folder),
         "PYTHONPATH": str(ROOT),
@@ -67,7 +68,7 @@ def autoscaling_cluster(folder, node_types):
     command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", "--num-cpus=0"]
     command += [f"--port={port}", f"--dashboard-port={dashboard}", "--dashboard-host=127.0.0.1"]
     command += ["--dashboard-agent-listen-port=0", f"--ray-client-server-port={free_port()}"]
-    command += ["--object-store-memory=80000000", f"--autoscaling-config={folder / 'cluster.json'}"]
+    command += ["--object-store-memory=80000000", f"--autoscaling-config={config}"]
     log = folder / "head.log"
     with serving(command, log, dashboard, env=os.environ | variables):
         wait_until(lambda: "runtime started" in log.read_text())

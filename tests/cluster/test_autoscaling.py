@@ -10,9 +10,11 @@ import pytest
 import ray
 import torch
 
+from raysr.errors import RunError
 from raysr.launch.backends.cluster import session
 from raysr.launch.backends.cluster.scouting import Scout
 from raysr.sweep.resources import Allocation
+from raysr.sweep.waiting import Refused
 from tests.cluster.autoscaler import autoscaling_cluster
 from tests.commands.processes import Command, result_of, statuses, wait_until
 from tests.harness import experiment_from, write_experiment
@@ -36,7 +38,8 @@ LR = "optimizers.generator.lr"
 def cluster(tmp_path_factory):
     with ExitStack() as stack:
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
-        started = stack.enter_context(autoscaling_cluster(tmp_path_factory.mktemp("head"), NODE_TYPES))
+        folder = tmp_path_factory.mktemp("head")
+        started = stack.enter_context(autoscaling_cluster(folder, NODE_TYPES, max_workers=2))
         stack.enter_context(session.connected(started.address))
         yield started
 
@@ -132,6 +135,17 @@ def test_what_no_node_type_can_meet_ends_with_rays_reason(cluster, tmp_path, ray
     file = write_experiment(tmp_path, ON_SMALL_NODES)
     said = raysr_command("train", file, f"resources={asked}", "--address", cluster.address, status=2).err
     assert "Ray says: No available node types can fulfill placement group requests" in said
+
+
+def test_a_job_waits_while_nodes_of_another_type_fill_the_cluster(cluster, tmp_path):
+    def capacity(*changes):
+        return Scout("test", max_wait=25).capacity(experiment_from(tmp_path, TINY, *changes), {"t001": {}}, 1)
+
+    with Scout("colleague").holding(Allocation(2, 1, 0, labels=(("market", "spot"),))):
+        with pytest.raises(RunError, match="nodes of other types fill the cluster's `max_workers`"):
+            capacity()
+        with pytest.raises(Refused):
+            capacity("resources.accelerator=B200")
 
 
 def test_auto_waits_for_a_gpu_node_and_a_trial_takes_one_node_and_its_share_of_the_cpus(cluster, tmp_path):

@@ -200,3 +200,17 @@ def test_cpus_are_not_given_up_for_a_job_that_lacks_only_gpus():
 def test_a_refusal_counts_only_where_other_work_cannot_be_its_cause(cluster, hopeless, cause):
     found = explain(replace(WORKER, workers=16), cluster, "refused")
     assert (found.hopeless, found.cause) == (hopeless, cause)
+
+
+@pytest.mark.parametrize(
+    ("others", "node_type", "hopeless"),
+    [
+        (1, replace(NODE, count=2), False),
+        (0, replace(NODE, count=2), True),
+        (1, NODE, True),
+        (1, NodeGroup(96, 0, count=9), True),
+    ],
+)
+def test_a_job_waits_if_a_node_type_fits_and_others_fill_the_cluster(others, node_type, hopeless):
+    cluster = ClusterState([Node(NodeGroup(8, 0), NodeGroup(0, 0))] * (1 + others))
+    assert explain(replace(WORKER, workers=16), cluster, "refused", lambda: [node_type]).hopeless == hopeless

@@ -4,8 +4,10 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import ray
+import yaml
 
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
@@ -43,6 +45,27 @@ def cluster_state() -> ClusterState:
         whole, left = _node(node.total_resources, node.labels), _node(node.available_resources, {})
         nodes.append(Node(whole, replace(whole, cpus=left.cpus, gpus=left.gpus, memory=left.memory)))
     return ClusterState(nodes, report.starting, report.launch_error, report.refusals)
+
+
+def node_types() -> list[NodeGroup]:
+    """Those in the file that `ray up` leaves on the head, each with the most that may be up at once.
+
+    KubeRay leaves none, and needs none: its overall `max_workers` is the sum of the types' limits.
+    """
+
+    def read() -> str:  # a local function travels whole, so its process imports nothing of raysr's
+        file = Path("~/ray_bootstrap_config.yaml").expanduser()
+        return file.read_text() if file.is_file() else ""
+
+    on_the_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(read)
+    config = yaml.safe_load(ray.get(on_the_head.remote())) or {}
+    return [
+        replace(
+            _node(kind.get("resources", {}), kind.get("labels", {})),
+            count=min(kind["max_workers"], config["max_workers"]),
+        )
+        for kind in config.get("available_node_types", {}).values()
+    ]
 
 
 def usable_nodes(experiment: Experiment, *, embedded: bool) -> list[NodeGroup]:

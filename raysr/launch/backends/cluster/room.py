@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 
-from raysr.launch.backends.cluster.nodes import cluster_state
+from raysr.launch.backends.cluster.nodes import cluster_state, node_types
 from raysr.sweep.resources import Allocation, places
 from raysr.sweep.waiting import Shortage, explain
 
@@ -42,7 +42,10 @@ def shortage_of(pending: Collection[Request]) -> Shortage | None:
         refusal = cluster.refusals.get(request.placement_group.id.hex())
         refusals.setdefault(request.allocation, []).append(refusal)
     # Ray refuses all the requests beyond those that the cluster can grow to.
-    found = [explain(need, cluster, texts[0] if all(texts) else None) for need, texts in refusals.items()]
+    found = [
+        explain(need, cluster, texts[0] if all(texts) else None, node_types)
+        for need, texts in refusals.items()
+    ]
     return max(found, key=lambda shortage: shortage.hopeless, default=None)
 
 
