@@ -17,7 +17,7 @@ from raysr.storage.paths import StoredPath, near
 from raysr.sweep.budget import hold_at_limit
 
 _ANSWER_SECONDS = 90  # longer than a killed command's claim on an object store seems alive
-_QUEUED_SECONDS = 10  # a sweep reads no request until its cluster has shown it a node
+_QUEUED_SECONDS = 10  # a run that waits for a worker to check its input reads no request
 _SAVE_SECONDS = 120
 _LOOK_SECONDS = 0.25
 _REMOTE_LOOK_SECONDS = 1

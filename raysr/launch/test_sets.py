@@ -77,6 +77,7 @@ def check_test_sets(command: "Command", sweep: Sweep) -> CheckedSets:
         return {}
     trials = sweep.remaining | {trial.id: trial.params for trial in sweep.record.included}
     failed = {trial.id for trial in sweep.record.trials if trial.status == "failed"}  # their values may clash
+    failed |= {trial.id for trial in sweep.record.trials if trial.added and not trial.weights}  # or may yet
     plan = representative_trials({name: trials[name] for name in trials if name not in failed} or trials)
     # Stages that were rehearsed ahead have tried their sets then.
     rehearsing = bool(sweep.remaining) and not command.tried

@@ -134,6 +134,12 @@ class Sweep:
         return {trial.id for trial in self._active.values() if not trial.released}
 
     @property
+    def checked_ahead(self) -> Plan:
+        """The remaining trials whose faults refuse the command. A new added one fails alone on its worker."""
+        unproven = {name for name in self.remaining if self._is_added(name) and not self.trials[name].weights}
+        return {name: params for name, params in self.remaining.items() if name not in unproven}
+
+    @property
     def _unbegun(self) -> int:
         """The trials that will ask for workers next."""
         return len(self._queue) + sum(trial.phase == "offered" for trial in self._active.values())
@@ -219,9 +225,9 @@ class Sweep:
                 self._early_stopping = early_stopping or self.tune.target is not None
                 self._resizer = Resizer(capacity, self.experiment.config.resources, self._emit)
                 # The workers start while Tune does.
-                for params in itertools.islice(self.remaining.values(), self._pool.open(capacity, now)):
-                    trial = self.experiment.for_trial(params)
-                    workers = largest_fitting(worker_counts(trial), self._resizer.share(len(self.remaining)))
+                for name in itertools.islice(self._queue, self._pool.open(capacity, now)):
+                    trial = self.experiment.for_trial(self.remaining[name])
+                    workers = largest_fitting(worker_counts(trial), self._resizer.share(len(self._queue)))
                     self._pool.start(self._allocate(trial, workers))
             case ev.Stop(error):
                 self._stop(error)
@@ -258,8 +264,9 @@ class Sweep:
         try:
             return self.proposer.propose(name, drawn, self.dispatched) if trial_index(name) else drawn
         except NoMoreProposals:
-            self.record.planned_trials -= len(self._queue)
-            self._queue.clear()
+            undrawn = [each for each in self._queue if each not in self.trials]
+            self.record.planned_trials -= len(undrawn)
+            self._queue = deque(each for each in self._queue if each in self.trials)
             return None
 
     def _close_round(self) -> None:
@@ -298,13 +305,17 @@ class Sweep:
 
     def _take_request(self, request: Request) -> None:
         """One that comes too early or too late stays in the folder, for the next look or its command."""
-        if request.name in self.record.answers or self._stopping or not self._takes_requests:
+        is_open = self._takes_requests or self._lacks_first_node
+        if request.name in self.record.answers or self._stopping or not is_open:
             return
         upcoming = {name: params for name, params in self.remaining.items() if name not in self.trials}
         changed = steering.answer(request, self.record, self.tune.scheduler.type, upcoming)
         self._emit(ev.SaveRecord(trials=tuple(trial.id for trial in changed)))
-        if changed:
-            log.info("raysr trials: %s", self.record.answers[request.name].text)
+        answer = self.record.answers[request.name]
+        if answer.refused:  # its command may have given up waiting
+            log.warning("a request of `raysr trials` is refused: %s", answer.text)
+        elif changed:
+            log.info("raysr trials: %s", answer.text)
         for trial in changed:
             self.trials[trial.id] = trial
             if trial.id in self._queue:

@@ -42,11 +42,13 @@ def run_in_turn(
 
     driver.engine = perform
     driver.send(ev.Start(capacity, early_stopping=stopper is not None))
-    while not sweep.exhausted:
-        driver.send(ev.TrialWanted())
+    while True:
+        driver.send(ev.TrialWanted())  # also after the last trial, or the sweep would go on taking requests
         if offered:
             trial = offered.pop()
             if stopper is not None and (step := stopper.recall_by_name(trial, driver)):
                 driver.send(ev.StoppedEarlier(trial, step))
             driver.send(ev.Advance(trial))
             work()
+        elif sweep.exhausted:
+            return

@@ -149,8 +149,8 @@ class SearcherProposer(Proposer):
 
     def complete(self, trial: str, result: dict[str, Any] | None) -> None:
         ended = next(each for each in self._record.trials if each.id == trial)
-        if trial in self._proposed:
-            self._answer(self._proposed[trial], ended, result or {}, failed=result is None)
+        if trial in self._proposed:  # once only: one that was stopped by hand can come back
+            self._answer(self._proposed.pop(trial), ended, result or {}, failed=result is None)
         elif result is not None:
             self._tell(ended)
 
