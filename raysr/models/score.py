@@ -16,7 +16,7 @@ from torch import Tensor
 
 from raysr.config.composition import override, under_any
 from raysr.config.reader import Document
-from raysr.config.user_code import importing_only, references_in
+from raysr.config.user_code import references_in
 from raysr.data.images.problems import rewording_skip_bad
 from raysr.errors import InputError, RunError
 from raysr.metrics.catalog import Direction
@@ -216,7 +216,7 @@ def _open_sets(
     for model in models:
         model.trusts = partial(_trusts, typed, model.trusts)
     opened = []
-    with rewording_skip_bad("move them elsewhere"), importing_only(first.trusts, first.file), strict_fp32():
+    with rewording_skip_bad("move them elsewhere"), first.importing(), strict_fp32():
         for given in sets or _own_sets(models[0], kind, overrides):
             given = given._replace(flags=for_sets | dict(given.flags))
             made = kind.validators(trained or models, given, overrides | {"metrics": specs})
