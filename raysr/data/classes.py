@@ -204,10 +204,16 @@ def training_split(location: str) -> str | None:
     return found[0] if found else None
 
 
-def held_out_split(location: str, besides: str | None = None) -> str | None:
-    """The split to score against: that for validation, or else for tests, or else any but for training."""
-    splits = [each for each in dividing_splits(location) if each != besides and not _TRAINING.fullmatch(each)]
-    preferred = [split for kind in (_VALIDATION, _TEST) for split in splits if kind.fullmatch(split)]
+def validation_split(location: str) -> str | None:
+    """The only split that may choose a model without being named."""
+    return next(filter(_VALIDATION.fullmatch, dividing_splits(location)), None)
+
+
+def held_out_split(location: str, *, for_test: bool = False) -> str | None:
+    """The split to score a chosen model on: that for validation or for tests, or any but for training."""
+    splits = [each for each in dividing_splits(location) if not _TRAINING.fullmatch(each)]
+    kinds = (_TEST, _VALIDATION) if for_test else (_VALIDATION, _TEST)
+    preferred = [split for kind in kinds for split in splits if kind.fullmatch(split)]
     return next(iter(preferred or splits), None)
 
 

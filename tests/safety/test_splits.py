@@ -66,6 +66,27 @@ def test_other_splits_can_be_named(raysr_command, tmp_path, divided):
     assert "and 4 held-out images" in printed and "and 8 training images" in printed
 
 
+def test_a_test_split_chooses_nothing_unless_it_is_named(raysr_command, tmp_path, divided):
+    whole = {"images": "set"}
+
+    def tested(name):
+        file = gan(tmp_path, whole, test={"final": whole})
+        raysr_command("train", file, "--local", "tracking=false", "output=runs", f"name={name}")
+        (trial,) = raysr.open_run(f"runs/{name}").trials
+        own, final = json.loads(raysr_command("eval", f"runs/{name}", "--json").out)
+        named = json.loads(raysr_command("eval", f"runs/{name}", "--json", "--images", "set/test").out)
+        assert trial.best["real/frechet_pixels"] == pytest.approx(own["frechet_pixels"])
+        assert trial.test["final/frechet_pixels"] == final["frechet_pixels"] == named["frechet_pixels"]
+        assert "exposure" not in named
+        return own["exposure"]
+
+    assert tested("three") == "chosen"
+    shutil.rmtree(divided / "val")
+    assert tested("two") == "trained"
+    refusal = raysr_command("check", gan(tmp_path, whole, val={"v": whole}), status=2).err
+    assert "data.val.v" in refusal and "add `split: test`" in refusal
+
+
 def test_without_a_training_split_one_must_be_named(raysr_command, tmp_path, divided):
     (tmp_path / "set.csv").write_text((tmp_path / "set.csv").read_text().replace(",train", ",fold1"))
     assert "`split: fold1`" in raysr_command("check", gan(tmp_path, {"images": "set.csv"}), status=2).err

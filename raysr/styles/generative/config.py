@@ -79,7 +79,7 @@ class GenerativeDataConfig(SquaresConfig):
 
     train: TrainImagesConfig
     val: Annotated[dict[Name, ImagesConfig], Mark.SCORING] = Field(default_factory=dict)
-    """Held-out sets by name to score against. Default: a held-out split of `train`, or else its images."""
+    """Held-out sets by name to score against. Default: the validation split of `train`, or its images."""
     test: Annotated[dict[Name, ImagesConfig], Mark.FREE, Mark.WHOLE_RUN] = Field(default_factory=dict)
     """Test sets by name. Each is scored once, on the weights that a trial gives, and decides nothing."""
     allow_overlap: bool = False

@@ -2,11 +2,18 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 
-from raysr.data.classes import WHOLE, LabelledImages, folders_of, held_out_split, training_split
+from raysr.data.classes import (
+    WHOLE,
+    LabelledImages,
+    folders_of,
+    held_out_split,
+    training_split,
+    validation_split,
+)
 from raysr.data.overlap import refuse_overlap
 from raysr.data.shards.opening import open_whole_images
 from raysr.data.source import Batch, uniform_draws
@@ -124,7 +131,7 @@ class ReferenceImages:
     @classmethod
     def open(cls, images: ImagesConfig, config: SquaresConfig, most: int, key: str) -> "ReferenceImages":
         with under_key(key):
-            images = _choosing_split(images, held_out_split, "Scoring against")
+            images = _choosing_split(images, partial(_scored_split, key), "Scoring against")
             if images.is_folder:  # scores take no classes
                 images = images.model_copy(update={"depth": None})
             streamed = _streamed(images, config) if key == "data.train" else None
@@ -150,12 +157,27 @@ class ReferenceImages:
 
 
 def held_out_part(train: ImagesConfig) -> ImagesConfig | None:
-    """Another split of the training images' folder or list than the one that is trained on."""
+    """The validation split of the training images' folder or list, unless that is trained on."""
     trained = train.typed_arguments().get("split")
     if not train.is_folder or trained == WHOLE:
         return None
-    split = held_out_split(train.typed_arguments()["images"], besides=trained and trained.lower())
-    return _with_split(train, split, "Scoring against") if split else None
+    split = validation_split(train.typed_arguments()["images"])
+    if split is None or split == (trained or "").lower():
+        return None
+    return _with_split(train, split, "Scoring against")
+
+
+def _scored_split(key: str, location: str) -> str | None:
+    """What the set under this key is, where it names no split."""
+    if key == "data.train":
+        return training_split(location)
+    split = held_out_split(location, for_test=key.startswith("data.test."))
+    if key.startswith("data.val.") and split != validation_split(location):
+        raise InputError(
+            f"{redact(location)} has no validation split, and its split '{split}' would choose the weights. "
+            f"To report that split, put the set under `data.test`. To choose on it, add `split: {split}`."
+        )
+    return split
 
 
 def _choosing_split(images: ImagesConfig, choose: Callable[[str], str | None], purpose: str) -> ImagesConfig:
