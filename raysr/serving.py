@@ -87,7 +87,7 @@ class Predictor:
         return [self._tensor(values) for values in (first, *others)], {}
 
     def _tensor(self, values: Any) -> torch.Tensor:
-        tensor = torch.tensor(np.asarray(values), device=self._model.device)
+        tensor = torch.as_tensor(np.array(values, order="C"), device=self._model.device)
         # Without a signature, MLflow reads JSON's numbers as doubles.
         return tensor.float() if self._inputs is None and tensor.is_floating_point() else tensor
 
@@ -157,7 +157,7 @@ def _as_form(values: Any, form: TensorSignature) -> np.ndarray:
     fits = array.ndim == len(form.shape) and all(
         side in (-1, given) for side, given in zip(form.shape, array.shape, strict=True)
     )
-    if not (fits and array.size):
+    if not fits or 0 in array.shape[1:]:
         raise InputError(f"the input has shape {array.shape}. {wanted}")
     # JSON's numbers come as objects. Integers in place of floats are levels of 0 to 255.
     if array.dtype.kind not in ("O", np.dtype(form.dtype).kind):

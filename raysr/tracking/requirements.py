@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import raysr
 from raysr.config.user_code import files_below
@@ -44,11 +45,14 @@ LIBRARIES = (
     "torchvision",
 )
 """raysr's dependencies without those of sweeps, reports and the command line. MLflow adds itself."""
+# Nothing else, since a checkout can also hold a log, an editor's backup or a file of keys.
+_PACKED_SUFFIXES = (".py", ".typed", ".html", ".js")
 
 
 def requirements(modules: Iterable[str]) -> list[str]:
     """Those libraries, and the packages that give these top-level modules, in the installed versions."""
-    found = {name: _pinned(name) for name in LIBRARIES}
+    cloned = {name: _from_its_url(name) for name in LIBRARIES if "vcs_info" in _origin(name)}
+    found = {name: cloned.get(name) or _pinned(name) for name in LIBRARIES}
     others = set(modules) - {"raysr", "torch", "numpy", *sys.stdlib_module_names}
     for name in sorted({name for module in others for name in _packages().get(module, ())}):
         if name.lower().replace("_", "-") not in found and (requirement := _requirement(name)):
@@ -75,16 +79,30 @@ def _pinned(name: str) -> str:
 
 def _requirement(name: str) -> str | None:
     """A package that came from no index is never given by name, which on PyPI may be a stranger's."""
-    package = metadata.distribution(name)
-    origin = json.loads(package.read_text("direct_url.json") or "{}")
-    if not origin or (package.read_text("INSTALLER") or "").strip() == "conda":
+    if not (origin := _origin(name)):
         return _pinned(name)
-    url, vcs = origin["url"], origin.get("vcs_info")
-    if url.startswith("file:") or redact(url) != url:
+    if not (requirement := _from_its_url(name)):
+        place = redact(origin["url"]).partition("?")[0]
         log.warning(
-            f"The MLflow model needs {name}, which was installed from {redact(url)}, so its requirements "
+            f"The MLflow model needs {name}, which was installed from {place}, so its requirements "
             "leave that out. Install it where you serve the model."
         )
+    return requirement
+
+
+def _origin(name: str) -> dict[str, Any]:
+    """What pip has recorded of a package that came from no index."""
+    for package in metadata.distributions(name=name):
+        from_conda = (package.read_text("INSTALLER") or "").strip() == "conda"
+        return {} if from_conda else json.loads(package.read_text("direct_url.json") or "{}")
+    return {}
+
+
+def _from_its_url(name: str) -> str | None:
+    """None if it has none, or one that is local or may hold a secret, as any query can."""
+    origin = _origin(name)
+    url, vcs = origin.get("url"), origin.get("vcs_info")
+    if not url or url.startswith("file:") or "?" in url or redact(url) != url:
         return None
     address = f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url
     return f"{name} @ {address}" + (
@@ -99,7 +117,8 @@ def own_wheel() -> tuple[str, bytes]:
     It is packed here since an installed raysr, or one that a job has brought, has no project to build.
     """
     package = Path(raysr.__file__).parent
-    paths = (path for path in files_below(package) if not path.is_relative_to(package / "examples"))
+    sources = (path for path in files_below(package) if path.suffix in _PACKED_SUFFIXES)
+    paths = (path for path in sources if not path.is_relative_to(package / "examples"))
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in paths}
     record = "".join(_record_line(name, content) for name, content in files.items())
     # MLflow reuses an environment whose requirements read the same, so other code needs another version.

@@ -3,7 +3,10 @@
 import base64
 import io
 import json
+import shutil
 import sys
+import zipfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +16,7 @@ from PIL import Image
 from skimage import data
 
 import raysr
-from raysr.tracking.requirements import requirements
+from raysr.tracking.requirements import own_wheel, requirements
 from tests.harness import experiment_from
 from tests.parts import TINY
 from tests.styles.metric.parts import TINY as METRIC
@@ -102,6 +105,8 @@ def test_a_tensor_is_answered_with_a_tensor(upscaler):
     expected = upscaler.result.best_model()(batch).numpy()
     np.testing.assert_allclose(upscaler.model.predict(batch.numpy()), expected, atol=1e-6)
     np.testing.assert_allclose(post(upscaler.model, inputs=batch.tolist()), expected, atol=1e-6)
+    np.testing.assert_allclose(upscaler.model.predict(batch.numpy()[::-1]), expected[::-1], atol=1e-6)
+    assert upscaler.model.predict(batch.numpy()[:0]).shape == expected[:0].shape
 
 
 def test_an_embedder_gives_images_the_rows_that_embed_gives(embedder, tmp_path, raysr_command):
@@ -151,6 +156,8 @@ def test_a_package_from_no_index_is_never_required_by_its_name(tmp_path, monkeyp
         "indexed": None,
         "cloned": {"url": "https://example.com/a.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
         "guarded": {"url": "https://me:hunter2@example.com/b.whl", "archive_info": {}},
+        "signed": {"url": "https://example.com/c.whl?auth=hunter2", "archive_info": {}},
+        "timm": {"url": "https://example.com/timm.git", "vcs_info": {"vcs": "git", "commit_id": "def"}},
         "inhouse": {"url": "file:///home/me/inhouse", "dir_info": {}},
     }
     for name, origin in origins.items():
@@ -162,4 +169,16 @@ def test_a_package_from_no_index_is_never_required_by_its_name(tmp_path, monkeyp
     monkeypatch.setattr("raysr.tracking.requirements._packages", lambda: {name: [name] for name in origins})
     added = set(requirements(origins)) - set(requirements(()))
     assert added == {"indexed==1.0", "cloned @ git+https://example.com/a.git@abc"}
-    assert len(notes) == 2 and "hunter2" not in notes[0] and "needs inhouse" in notes[1]
+    assert "timm @ git+https://example.com/timm.git@def" in requirements(())  # whose version no index has
+    assert len(notes) == 3 and "hunter2" not in "".join(notes) and "needs inhouse" in notes[1]
+
+
+def test_the_wheel_has_all_of_raysr_and_nothing_that_lies_beside_it(tmp_path, monkeypatch):
+    package = Path(raysr.__file__).parent
+    shutil.copytree(package, tmp_path / "raysr", ignore=shutil.ignore_patterns("__pycache__", "examples"))
+    own = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_file()}
+    for stray in ("keys.yml", "nohup.out", "tracking/store.py.orig", "errors.pyc", ".env"):
+        (tmp_path / "raysr" / stray).write_text("hunter2")
+    monkeypatch.setattr(raysr, "__file__", str(tmp_path / "raysr/__init__.py"))
+    with zipfile.ZipFile(io.BytesIO(own_wheel.__wrapped__()[1])) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == own
