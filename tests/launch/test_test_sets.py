@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -190,6 +191,17 @@ def test_a_bad_test_set_is_refused_before_step_1(tmp_path, raysr_command, folder
     file = file_of(tmp_path, folders)
     assert words in raysr_command("train", file, "--local", *mistake.split(), status=2).err
     assert not (tmp_path / "runs/tiny").exists()
+
+
+class Noise(list):
+    def __init__(self):
+        super().__init__({"lr": torch.rand(3, 8, 8), "hr": torch.rand(3, 16, 16)} for _ in range(4))
+
+
+def test_a_comparison_that_cannot_be_made_is_not_passed_over(tmp_path, raysr_command, folders):
+    for train, warned in ((folders["data"]["train"], False), ({"type": f"{__name__}:Noise"}, True)):
+        printed = raysr_command("check", file_of(tmp_path, with_data(folders, train=train)))
+        assert ("`data.test.held` cannot be compared" in printed.out + printed.err) == warned
 
 
 def test_check_tries_it_and_a_bad_one_leaves_a_finished_run_as_it_is(tmp_path, raysr_command, folders):

@@ -1,5 +1,6 @@
 """The base of the styles that leave scoring and pictures to a `Validator` for each set."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -17,6 +18,8 @@ from raysr.records.reports import Scores
 from raysr.training.interface.components import Components
 from raysr.training.interface.style import ConfigT, Style
 from raysr.training.interface.validator import Validator, ValidatorFactory
+
+log = logging.getLogger(__name__)
 
 
 class ValidatedStyle(Style[ConfigT]):
@@ -73,6 +76,11 @@ class ValidatedStyle(Style[ConfigT]):
             for place, (other_section, images) in others.items():
                 if not self.are_known_apart(section, other_section):
                     refuse_test_overlap(place, images, images_of(opened))
+        if not (opened.by_digest and self.data.by_digest):
+            log.warning(
+                f"`{key}` cannot be compared with `data.train`, since raysr does not know the images of a "
+                "dataset of your own. Make sure that they share none."
+            )
         return opened
 
     def are_known_apart(self, first: Any, second: Any) -> bool:
