@@ -8,6 +8,7 @@ import json
 import pkgutil
 import re
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FunctionType, SimpleNamespace
@@ -23,6 +24,7 @@ SUPPORTED_VERSIONS = ("2.59", "2.60", "2.61")
 CLUSTER_METADATA_ROUTE = "/api/v0/cluster_metadata"
 LOG_FILE_ROUTE = "/api/v0/logs/file"
 _SHARED = "raysr"
+_FAILURE_SECONDS = 120  # Ray lists a failed launch for a day. One that matters is tried again at once
 
 
 def is_supported(version: str) -> bool:
@@ -220,10 +222,11 @@ def autoscaler_report() -> AutoscalerReport:
     listener: Any = SimpleNamespace(warning=texts.append)
     AutoscalerEventLogger(listener).log_cluster_scheduling_update({}, infeasible_gang_requests=refused)
     up = (NodeStatus.RUNNING, NodeStatus.IDLE)
+    failed = max(state.failed_instance_requests, key=lambda each: each.failed_ts, default=None)
     return AutoscalerReport(
         nodes=[node for node in status.cluster_resource_state.node_states if node.status in up],
         starting=bool(state.pending_instance_requests or state.pending_instances),
-        launch_error=next((each.reason for each in state.failed_instance_requests), None),
+        launch_error=failed.reason if failed and time.time() - failed.failed_ts < _FAILURE_SECONDS else None,
         refusals={
             request.details.partition(":")[0]: re.sub(r" \(detail=.*?\)", "", text)
             for request, text in zip(refused, texts, strict=True)

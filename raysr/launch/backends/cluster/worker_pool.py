@@ -210,8 +210,10 @@ def _queued(driver: Driver) -> Iterator[None]:
 
 def _check_nodes(sweep: Sweep, marker: bytes, capacity: Capacity) -> None:
     trials = [
-        sweep.experiment.for_trial(params) for params in representative_trials(sweep.remaining).values()
+        sweep.experiment.for_trial(params) for params in representative_trials(sweep.checked_ahead).values()
     ]
+    if not trials:
+        return
     paths = {path: key for trial in trials for key, path in paths_in(trial.config)}
     worker = capacity.allocation(trials[0].config.resources)
     suitable = [name for name, node in present_nodes().items() if node.places(worker)]
