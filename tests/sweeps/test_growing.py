@@ -187,7 +187,7 @@ def test_the_winner_comes_from_the_space_as_it_is_and_a_value_can_return(tmp_pat
         ("finished", True),
         ("finished", False),
     ]
-    assert trial_text(study.record).splitlines()[-1].split()[:2] == ["t003", "excluded"]
+    assert trial_text(study.record).splitlines()[-2].split()[:2] == ["t003", "excluded"]
     assert [row["excluded"] for row in trial_rows(study.record)] == [False, False, True]
     assert study.run(grids({WIDTH: [12, 4]})) == [] and study.record.best_trial == "t003"
 
