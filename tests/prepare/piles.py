@@ -15,7 +15,7 @@ def scene(seed, side=64):
     """A picture that is like no other seed's, and sharp enough for every rule but that of size."""
     random = np.random.default_rng(seed)
     layout = cv2.resize(random.uniform(40, 215, (10, 10, 3)), (side, side))
-    return Image.fromarray((layout + random.normal(0, 14, (side, side, 1))).clip(0, 255).astype(np.uint8))
+    return Image.fromarray((layout + random.normal(0, 24, (side, side, 1))).clip(0, 255).astype(np.uint8))
 
 
 @functools.cache

@@ -58,6 +58,29 @@ def test_rules_can_be_loosened_and_turned_off_without_measuring_again(prepare, s
     assert {path.name for path in Path("out/train").iterdir()} == {*GOOD}
 
 
+def test_sharp_lines_of_one_direction_are_not_taken_for_shake(prepare):
+    """Cables before the sky, above a faint shore."""
+    pixels = np.full((1024, 1024), 200, np.uint8)
+    for left in range(0, 1024, 150):
+        cv2.line(pixels, (left, 0), (left + 200, 768), 20, 5, cv2.LINE_AA)
+    pixels[768:] = np.tile(np.asarray(photograph("gravel").convert("L"))[:256, :256] // 4, 4)
+    save(Image.fromarray(pixels), "pile/sharp/a.png")
+    save(Image.fromarray(cv2.blur(pixels, (1, 15))), "pile/shaken/a.png")
+    prepare("pile", "out", "--keep", "duplicate")
+    assert fates_by_folder() == {"sharp": "kept", "shaken": "blurred"}
+
+
+def test_an_image_of_a_cameras_size_may_be_softer(prepare):
+    grey = np.asarray(photograph("gravel").convert("L"))
+    for kind, blur, repeats in (("small", 0.55, 1), ("camera", 0.55, 4), ("softer", 0.8, 4)):
+        pixels = np.tile(cv2.GaussianBlur(grey, (0, 0), blur), (repeats, repeats))
+        save(Image.fromarray(pixels), f"pile/{kind}/a.bmp")
+    prepare("pile", "out", "--keep", "duplicate")
+    assert fates_by_folder() == {"small": "enlarged", "camera": "kept", "softer": "enlarged"}, column(
+        "resolution"
+    )
+
+
 def test_depth_and_format_do_not_change_the_measures(prepare):
     save(scene(0), "pile/shallow.png")
     save(scene(0), "pile/lossless.webp", lossless=True)

@@ -14,13 +14,15 @@ from PIL.JpegImagePlugin import JpegImageFile
 from raysr.data.images.codec import BadImageError, read_image
 from raysr.data.prepare.likeness import signature_of
 
-VERSION = 1
+VERSION = 2
 """Raise it when a measure changes, and files are measured again."""
 
 _TILE = 32
 _MOST_TILES = 4096
-# Sharpness is judged where there is most to see, so that a blurred background does not count.
-_BUSIEST_SHARE, _FEWEST_TILES = 0.05, 16
+# An image is judged where there is most to see, so that a blurred background does not count.
+_BUSY_SHARE, _BUSIEST_SHARE, _FEWEST_TILES = 0.25, 0.05, 16
+_SHARPEST_TILES = 8
+_NOISE_POWER = 30  # or the grain of an empty tile would count as sharp
 _BLOCK = 8
 _LARGEST_STEP = 8
 
@@ -60,9 +62,9 @@ class Measures(NamedTuple):
     contrast: float = 0
     """The RMS of the detail in the busiest tiles."""
     sharpness: float = 0
-    """There, middle against coarse detail, in the direction that has least of it."""
+    """The share of middle detail in the sharpest tiles, in the direction that has least of it."""
     resolution: float = 0
-    """There, the finest against middle detail. It is 0 where rows and columns are repeated."""
+    """In the busiest tiles, the finest against middle detail. It is 0 where rows and columns are repeated."""
     blockiness: float = 0
     """How much larger the steps are on a grid of 8 pixels, wherever that begins, than off it."""
     bits: float | None = None
@@ -110,7 +112,10 @@ def measure(grey: np.ndarray) -> Measures:
     signature = signature_of(grey)
     if min(height, width) < _TILE:
         grey = np.pad(grey, [(0, max(_TILE - side, 0)) for side in grey.shape], mode="symmetric")
-    power, (focus_y, focus_x) = _busiest_spectra(grey)
+    tiles, (focus_y, focus_x) = _spectra_from_busiest(grey)
+    busy, power = (
+        tiles[: max(_FEWEST_TILES, round(share * len(tiles)))] for share in (_BUSY_SHARE, _BUSIEST_SHARE)
+    )
     visible = power @ (_COARSE + _MIDDLE)
     # Each tile has one vote, or a single hard edge such as a frame or a caption would decide.
     spectrum = (power / (visible[:, None] + 1)).sum(axis=0)
@@ -120,7 +125,7 @@ def measure(grey: np.ndarray) -> Measures:
         width=width,
         height=height,
         contrast=_rounded(math.sqrt(visible.mean())),
-        sharpness=_ratio((spectrum @ _BY_DIRECTION).min(), spectrum @ _COARSE),
+        sharpness=_sharpness(busy),
         resolution=0 if repeated else _ratio(spectrum @ _FINE, spectrum @ _BELOW_FINE),
         blockiness=_rounded(sum(map(_blockiness, steps)) / 2),
         detail=_rounded(math.log1p(sum(np.square(each).sum(dtype=np.float64) for each in steps))),
@@ -130,17 +135,23 @@ def measure(grey: np.ndarray) -> Measures:
     )
 
 
-def _busiest_spectra(grey: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
-    """The power spectra of the tiles with the most detail, as rows, and the middle of the first."""
+def _spectra_from_busiest(grey: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+    """The power spectra of the tiles as rows, sorted by falling detail, and the middle of the first."""
     stride = max(_TILE, math.ceil(math.sqrt(grey.size / _MOST_TILES)))
     grid = np.lib.stride_tricks.sliding_window_view(grey, (_TILE, _TILE))[::stride, ::stride]
     tiles = grid.reshape(-1, _TILE, _TILE)
     waves = scipy.fft.rfft2((tiles - tiles.mean(axis=(1, 2), keepdims=True)) * _WINDOW)
     power = (waves.real**2 + waves.imag**2).reshape(len(tiles), -1)
-    count = max(_FEWEST_TILES, round(_BUSIEST_SHARE * len(tiles)))
-    busiest = np.argsort(-(power @ _MIDDLE), kind="stable")[:count]
+    busiest = np.argsort(-(power @ _MIDDLE), kind="stable")
     row, column = divmod(int(busiest[0]), grid.shape[1])
     return power[busiest], (row * stride + _TILE // 2, column * stride + _TILE // 2)
+
+
+def _sharpness(power: np.ndarray) -> float:
+    """Each direction has its own sharpest tiles, since grass or cables have most of theirs in one."""
+    shares = (power @ _BY_DIRECTION) / (power @ (_COARSE + _MIDDLE) + _NOISE_POWER)[:, None]
+    count = min(_SHARPEST_TILES, math.ceil(len(power) / 2))
+    return _rounded(math.sqrt(np.sort(shares, axis=0)[-count:].mean(axis=0).min()))
 
 
 def _repeats_columns(steps: np.ndarray) -> bool:

@@ -53,6 +53,8 @@ RULES = (
     Rule("compressed", "max", "blockiness"),
     Rule("compressed", "min", "bits"),
 )
+# A larger image may be a camera's own file, whose lens and colour filter blur the finest detail.
+_CAMERA_PIXELS = 3_000_000
 POOR = tuple(dict.fromkeys(rule.fate for rule in RULES))
 _KEEPABLE = {fate: (fate,) for fate in (*POOR, DUPLICATE)} | {"poor": POOR, "all": (*POOR, DUPLICATE)}
 
@@ -61,7 +63,7 @@ _KEEPABLE = {fate: (fate,) for fate in (*POOR, DUPLICATE)} | {"poor": POOR, "all
 class Thresholds:
     min_side: int = 256
     min_contrast: float = 5
-    min_sharpness: float = 0.28
+    min_sharpness: float = 0.32
     min_resolution: float = 0.17
     max_blockiness: float = 0.7
     min_bits: float = 0.75
@@ -75,8 +77,13 @@ class Thresholds:
 
     def limit(self, rule: Rule, item: "Item") -> float:
         limit = getattr(self, rule.threshold)
-        # Every video codec drops the finest detail, so the limit for photographs would leave no frame.
-        return limit / 2 if rule.measure == "resolution" and item.entry.video else limit
+        if rule.measure != "resolution":
+            return limit
+        if item.entry.video:  # every codec drops the finest detail
+            return limit / 2
+        if item.measures.width * item.measures.height > _CAMERA_PIXELS:
+            return round(limit * 2 / 3, 4)
+        return limit
 
     def margin(self, rule: Rule, item: "Item") -> float | None:
         """By how much the image meets the rule: negative if it does not, and None if it does not apply."""
