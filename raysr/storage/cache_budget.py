@@ -2,6 +2,9 @@
 
 What was least recently used is evicted to make room. A process holds an entry by keeping its file open under
 a shared lock. A held entry is never evicted, and a process that is killed holds nothing.
+
+A copy does not count while it is held. It has to be whole whatever the limit, and would leave no room to
+decode its own images.
 """
 
 import json
@@ -198,9 +201,10 @@ def room(replacing: Path | None = None) -> int:
     """
     with _locked():
         found = entries()
-        kept = sum(each.size for each in found if each.path != replacing and _is_held(each.path))
-    freed = sum(each.size for each in found) - kept
-    return max(min(cache_limit() - kept, shutil.disk_usage(cache_root()).free + freed), 0)
+        held = [each for each in found if each.path != replacing and _is_held(each.path)]
+        counted = _counted_bytes(held)
+    freed = sum(each.size for each in found) - sum(each.size for each in held)
+    return max(min(cache_limit() - counted, shutil.disk_usage(cache_root()).free + freed), 0)
 
 
 def make_room(size: int, replacing: Path | None = None) -> int:
@@ -238,13 +242,17 @@ def _evict_for(size: int, replacing: Path | None = None) -> int:
     _ledger().unlink(missing_ok=True)  # the caller is about to take room that may be noted there
     found = [each for each in entries() if each.path != replacing]
     on_disk = shutil.disk_usage(cache_root()).free - _SPARE_DISK_BYTES
-    free = min(cache_limit() - sum(each.size for each in found), on_disk)
+    free = min(cache_limit() - _counted_bytes(found), on_disk)
     for entry in found:
         if free >= size:
             break
         if _evict(entry.path):
             free += entry.size
     return free
+
+
+def _counted_bytes(found: list[Entry]) -> int:
+    return sum(each.size for each in found if not (each.path.is_dir() and _is_held(each.path)))
 
 
 def _evict(path: Path) -> bool:

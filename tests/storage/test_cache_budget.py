@@ -77,8 +77,8 @@ def test_a_copy_stays_while_its_process_lives_and_goes_once_that_is_killed(tmp_p
         copy = holder.stdout.readline().strip()
         for number in range(5):
             shard(number).close()
-        assert len(os.listdir(copy)) == 4 and len(entries(shards_folder())) == 2  # noqa: PTH208
-        assert 2.4 * SET_BYTES < room() < 2.5 * SET_BYTES
+        assert len(os.listdir(copy)) == 4 and len(entries(shards_folder())) == 3  # noqa: PTH208
+        assert room() == 3.5 * SET_BYTES
         holder.kill()
     held = [shard(number) for number in range(5, 8)]
     assert not list_mirrors() and not os.path.exists(copy)  # noqa: PTH110
@@ -89,7 +89,17 @@ def test_a_copy_evicts_decoded_images_and_may_be_larger_than_the_limit(tmp_path,
     open_images(folder(tmp_path, "a"))
     monkeypatch.setenv("RAYSR_CACHE_GB", str(SET_BYTES / 2e9))
     assert len(open_images(local_copy(folder(tmp_path, "bucket").as_uri()))) == 4
-    assert cached() == {"bucket": 0}
+    assert cached() == {"bucket": 1}
+
+
+def test_a_copy_in_use_takes_no_room_from_its_decoded_images(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYSR_CACHE_GB", str(1.5 * SET_BYTES / 1e9))
+    source = folder(tmp_path, "bucket").as_uri()
+    open_images(local_copy(source))
+    assert cached() == {"bucket": 4}
+    (tmp_path / "bucket/notes.txt").write_text("new")
+    local_copy(source)
+    assert cached() == {"bucket": 4}
 
 
 def test_the_users_own_files_are_never_evicted(tmp_path):
