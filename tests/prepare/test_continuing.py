@@ -33,6 +33,19 @@ def test_a_second_run_reads_only_what_is_new(prepare, monkeypatch, flags):
     assert all(sets_of()[name] == each for name, each in before.items() if name.endswith((".png", ".tar")))
 
 
+def test_a_file_that_could_not_be_opened_is_tried_again(prepare, monkeypatch):
+    write_scenes("pile", range(3))
+    real = Entry.read
+    with monkeypatch.context() as unmounted:
+        unmounted.setattr(
+            Entry, "read", lambda entry: Path("gone").read_bytes() if entry.name == "1.png" else real(entry)
+        )
+        prepare("pile", "out")
+    assert column("fate")["pile/1.png"] == "unreadable"
+    assert "Measured 1 new" in prepare("pile", "out").out
+    assert contents("out/train") == contents("pile")
+
+
 def in_shards():
     found = {}
     for shard in Path("out/train").glob("*.tar"):

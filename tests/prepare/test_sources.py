@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
+from raysr.data.prepare import containers
 from raysr.storage.paths import StoredPath
 from tests.cluster.servers import ACCESS_KEY, s3_server
 from tests.commands.processes import run
@@ -26,6 +27,17 @@ def test_an_archive_gives_what_its_folder_does(prepare, kind):
     prepare(archive, "out", "--val", "0.3")
     assert sets_of() == sets_of("plain") != {}
     assert "Measured 0 new" in prepare(archive, "out", "--val", "0.3").out
+
+
+def test_an_archive_is_opened_again_once_a_further_format_can_be_read(prepare, monkeypatch):
+    write_scenes("pile", range(2))
+    save(scene(2), "pile/2.bmp")
+    archive = shutil.make_archive("packed", "zip", "pile")
+    with monkeypatch.context() as without_package:
+        without_package.setattr(containers, "readable_extensions", lambda: (".png",))
+        assert "1 ignored" in prepare(archive, "out").out
+    prepare(archive, "out")
+    assert contents("out/train") == contents("pile")
 
 
 def test_a_bad_archive_loses_only_what_is_bad_and_writes_nowhere_else(prepare, tmp_path):

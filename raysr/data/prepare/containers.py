@@ -66,8 +66,9 @@ def open_containers(
 
     `named` has the sources that the user named, as against those that were found in a folder.
     """
+    # Only readable formats are unpacked, and installing a package can add one.
     keys = {
-        entry: short_hash(entry.key, repr(frame_seconds), str(VERSION))
+        entry: short_hash(entry.key, repr(frame_seconds), str(VERSION), *readable_extensions())
         for entry in entries
         if _archive_stem(entry.name) is not None or _is_video(entry.name)
     }

@@ -14,6 +14,7 @@ from raysr.errors import RunError
 from raysr.storage.paths import StoredPath
 
 _SAVE_SECONDS = 3
+_CANNOT_OPEN = "cannot be opened"
 _SUFFIX = f".{VERSION}.parquet"
 
 
@@ -26,6 +27,8 @@ def measure_entries(
     for name in files_in(folder):
         if name.endswith(_SUFFIX):
             known |= _load(folder / name)
+    # The cause, such as a disk that one node had not mounted, can pass while the file stays as it is.
+    known = {key: each for key, each in known.items() if not each.problem.startswith(_CANNOT_OPEN)}
     new = [entry for entry, key in zip(entries, keys, strict=True) if key not in known]
     batches = list(in_batches(new, lambda entry: entry.size))
     unsaved: dict[str, Measures] = {}
@@ -59,7 +62,7 @@ def _read(entry: Entry) -> bytes | Measures:
     try:
         return entry.read()
     except (FileNotFoundError, PermissionError) as error:
-        return Measures(problem=f"cannot be opened ({error.strerror})")
+        return Measures(problem=f"{_CANNOT_OPEN} ({error.strerror})")
     except OSError as error:  # the storage, not the file, so it must not be remembered as unreadable
         raise RunError(f"cannot read {entry.source}: {error.strerror}. Run this again.") from error
 
