@@ -39,6 +39,8 @@ class Started:
     hardware: dict[str, Any] = field(default_factory=dict)
     starting_weights: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of what each network started from, by its key."""
+    rewinds: int = 0
+    """How often the trial has gone back to redo its cool-down."""
 
 
 @dataclass(frozen=True)
