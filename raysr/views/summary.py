@@ -8,7 +8,7 @@ from raysr.records.stages import Run
 from raysr.redaction import printable
 from raysr.storage.paths import StoredPath, near
 from raysr.views.console import make_console
-from raysr.views.marks import marked_test
+from raysr.views.marks import marked, marked_test
 from raysr.views.status import stage_table
 from raysr.views.table import Table
 from raysr.views.test_scores import leading_scores, over_seeds, tested_lines
@@ -99,7 +99,7 @@ def _standings(run: RunRecord) -> list[str]:
             f", test {marked_test(run, score)} {over_seeds(run, setting, score)}"
             for score in leading_scores(run)
         )
-        lines.append(f"Over {len(setting.trials)} seed(s): {run.metric} {spread}{tests}{values}")
+        lines.append(f"Over {len(setting.trials)} seed(s): {marked(run, run.metric)} {spread}{tests}{values}")
     for each in run.pareto[:_RANKED]:
         scores = ", ".join(f"{name} {format_score(score)}" for name, score in each.scores.items())
         lines.append(f"Pareto front: {each.weights}, step {each.step}: {scores}")
