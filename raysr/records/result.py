@@ -141,8 +141,10 @@ class TrialRecord(BaseModel):
     """How many it has, or had last."""
     precision: str | None = None
     resizes: list[Resize] = []
+    rewinds: int = 0
+    """How often it has gone back to redo its cool-down."""
     pruned: bool = False
-    """Its checkpoints were deleted, as `tune.keep_checkpoints` asked."""
+    """Its checkpoints were deleted, by `tune.keep_checkpoints` or `raysr clean`."""
     excluded: bool = False
     """Its values or its seed are no longer in the sweep. It is kept as it is, and cannot win."""
     error: str | None = None
@@ -187,7 +189,7 @@ class TrialRecord(BaseModel):
                 self.steps, self.planned_steps = report.step, report.steps
                 self.steps_per_epoch, self.workers = report.steps_per_epoch, report.workers
                 self.precision, self.auto_ship = report.precision, report.auto_ship
-                self.trained_on = report.trained_on
+                self.trained_on, self.rewinds = report.trained_on, report.rewinds
             case Logged():
                 self.steps = report.step
             case Validated(step=0):
