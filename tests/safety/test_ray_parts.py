@@ -6,9 +6,15 @@ from ray import tune
 from ray.tune.search.optuna import OptunaSearch
 
 import raysr
+from raysr.config.user_code import references_in
+from raysr.launch.backends.cluster.ray_search import SearcherProposer
+from raysr.records.reports import Ended
+from raysr.sweep import events as ev
 from tests.harness import experiment_from
 from tests.safety.levels import GAN, PLAIN, psnr, result
 from tests.sweeps.parts import LR
+from tests.sweeps.test_state import Machine
+from tests.sweeps.test_steering import request as steering
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 TUNE = {"scheduler": "none", "max_concurrent": 1, "space": {LR: {"loguniform": [0.01, 0.05]}}}
@@ -55,3 +61,32 @@ def test_a_searcher_hears_no_score_of_young_weights(tmp_path):
     searcher, settings = Listed(0.02), TUNE | {"trials": 2, "scheduler": {"type": "asha", "grace": 4}}
     raysr.build_tuner(experiment_from(tmp_path, GAN | {"tune": settings}), search_alg=searcher).fit()
     assert result(tmp_path / "runs/tiny")["trials"][1]["steps"] == 4 and searcher.heard == [None]
+
+
+@pytest.mark.parametrize("rate", [0.03, 0.09], ids=["inside", "outside"])
+def test_a_searcher_learns_from_an_added_trial_that_lies_in_its_space(tmp_path, raysr_command, rate):
+    def fit(trials):
+        searcher = OptunaSearch(seed=0)
+        experiment = experiment_from(tmp_path, PLAIN | {"tune": TUNE | {"trials": trials}}, "train.steps=2")
+        assert len(raysr.build_tuner(experiment, search_alg=searcher).fit()) == trials + (trials > 1)
+        return [trial.params[LR] for trial in searcher._ot_study.trials]
+
+    fit(1)
+    trust = [f"--trust={name}" for name in references_in(PLAIN)]
+    raysr_command("trials", "add", tmp_path / "runs/tiny", f"{LR}={rate}", *trust)
+    assert (rate in fit(2)) == (rate < 0.05)
+    ended = result(tmp_path / "runs/tiny")
+    assert ended["status"] == "finished" and [t["added"] for t in ended["trials"]] == [False, True, False]
+
+
+def test_a_searcher_is_answered_once_for_a_trial_that_is_stopped_and_goes_on(tmp_path):
+    machine = Machine(tmp_path, f"tune.space={{{LR}: {{uniform: [0.01, 0.05]}}}}")
+    sweep, searcher = machine.sweep, Listed(0.03)
+    sweep.proposer = SearcherProposer(searcher, sweep.record, sweep.tune, {})
+    machine.send(ev.GroupReady(0), ev.Reported(0, Ended("finished")), ev.Release("t001"))
+    machine.begin_next()
+    machine.send(steering(stop=["t002"]), ev.Reported(0, Ended("interrupted")), ev.Release("t002"))
+    machine.send(steering(add=[{LR: 0.03}]))
+    machine.begin_next()
+    machine.report(0, Ended("finished"))
+    assert (machine.statuses, sweep.error, len(searcher.heard)) == (["finished"] * 2, None, 1)
