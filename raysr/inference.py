@@ -1,18 +1,21 @@
-"""The Python functions that run saved models, here or on a cluster. Each does what its command does."""
+"""The Python functions that run and export saved models. Each does what its command does."""
 
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from raysr.config.composition import Overrides, as_written, parse_overrides
 from raysr.data.video.formats import VideoEncoding
 from raysr.errors import InputError
+from raysr.launch.bundle import export_bundle
 from raysr.launch.mapping import open_cluster
 from raysr.models import load
-from raysr.models.interface import Location, Model, Trust, using
+from raysr.models.export.formats import BUNDLE_SUFFIX, check_format, export_model
+from raysr.models.export.onnx_export import OnnxOptions
+from raysr.models.interface import Location, Model, Trust, references, using
 from raysr.models.score import as_json_value, evaluate_models
 from raysr.models.upscale.encoding import ENCODERS
 from raysr.models.upscale.files import Cluster, check_encodings, run_tasks, skipping_error, write_picture
@@ -145,3 +148,25 @@ def upscale(
             listed = "".join(f"\n  {name}: {error}" for name, error in failures.items())
             raise skipping_error(failures, len(tasks), f", and the rest written:{listed}")
         return [str(task.target) for task in tasks]
+
+
+def export(
+    model: Model,
+    path: Location,
+    *,
+    precision: Literal["fp32", "fp16"] = "fp32",
+    size: Size | None = None,
+    opset: int | None = None,
+    overwrite: bool = False,
+    trust: Trust = (),
+    weights: str | int | None = None,
+) -> list[str]:
+    """Do what `raysr export` does, and give its sentences on what was checked."""
+    target, options = load.stored_path(path), OnnxOptions.asked(precision, size, opset)
+    check_format(target, options)
+    if target.suffix == BUNDLE_SUFFIX and isinstance(model, str | os.PathLike):
+        choice = None if weights is None else str(weights)
+        return export_bundle(load.stored_path(model), target, references(trust), choice, overwrite=overwrite)
+    with using(model, trust, weights) as loaded:
+        check_outputs([target], [loaded.file], overwrite=overwrite)
+        return export_model(loaded, target, options)

@@ -26,7 +26,7 @@ FileOrRun = Annotated[
     str | None,
     typer.Argument(
         metavar="FILE|RUN",
-        help="The experiment file, or a run's folder to continue. With --resume-from it can be left out.",
+        help="The experiment file, or the folder of a run that has begun.",
         show_default=False,
     ),
 ]
@@ -34,7 +34,8 @@ ResumeFrom = Annotated[
     str | None,
     typer.Option(
         metavar="CHECKPOINT|RUN",
-        help="Start from this checkpoint, or a run's or trial's newest, with its optimizers and step.",
+        help="Start from this checkpoint, or a run's or trial's newest, with its optimizers and step. "
+        "Without a FILE, this forks that run as NAME-fork.",
     ),
 ]
 Local = Annotated[bool, typer.Option("--local", help="Stay in this process, without Ray.")]
@@ -73,7 +74,7 @@ def read_experiment(
         given, overrides = None, [given, *overrides]
     if given is None:
         if options.resume_from is None:
-            raise InputError("name an experiment file or a run's folder, or fork a run with --resume-from")
+            raise InputError("name an experiment file or a run's folder. `raysr init` writes examples.")
         experiment = fork(options.resume_from, overrides, trust)
     elif (place := stored_path(given)).local is None or place.local.is_dir():
         experiment, began_from = reopen(place, overrides, trust)

@@ -20,6 +20,7 @@ from raysr.storage.paths import StoredPath
 
 CODE_KEY, SAVED = "code", "saved"
 """`code=saved`, after a model or a run, asks for its copy."""
+_INSTALLED = "RAYSR_CODE_COPY"
 
 
 @dataclass
@@ -100,14 +101,20 @@ class CodeCopy:
         if self in _in_use:
             return
         self._take_modules()
-        sys.path.insert(0, self._root)
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [self._root, os.environ.get("PYTHONPATH")]))
+        os.environ[_INSTALLED] = self._root
+        use_installed_copy()
 
     def _take_modules(self) -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if self.holds(name)}
 
 
 _in_use: list[CodeCopy] = []
+
+
+def use_installed_copy() -> None:
+    """PYTHONPATH would not do for a worker, since Ray puts the driver's folder ahead of it."""
+    if (root := os.environ.get(_INSTALLED)) and root not in sys.path:
+        sys.path.insert(0, root)
 
 
 def is_importable(reference: str) -> bool:

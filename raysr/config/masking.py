@@ -58,7 +58,8 @@ def _masked_comment(comment: str, secrets: Collection[str]) -> str:
     """A setting that was commented out is as secret as it was."""
 
     def masked(found: re.Match[str]) -> str:
-        return found[1] + found[2] + MASK if is_secret(found[1], found[3]) and found[3] != "$" else found[0]
+        is_word = len(found[3]) < SHORTEST_SOUGHT  # as in "token: a patch of the image"
+        return found[1] + found[2] + MASK if is_secret(found[1], found[3]) and not is_word else found[0]
 
     words = (redact_values(word) if "://" in word else word for word in comment.split(" "))
     return _replaced(_SETTING.sub(masked, " ".join(words)), dict.fromkeys(secrets, MASK))

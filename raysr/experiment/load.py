@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from raysr.config import composition
-from raysr.config.code_copy import CodeCopy, is_importable
+from raysr.config.code_copy import CodeCopy, is_importable, use_installed_copy
 from raysr.config.composition import Overrides
 from raysr.config.fields import Section, in_epochs, sections_in
 from raysr.config.gates import gates_in
@@ -363,6 +363,7 @@ def _find_bundled_code(beside: Path, folder: Path, document: Document) -> None:
 
 
 def add_to_path(folder: Path) -> None:
+    use_installed_copy()
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 

@@ -125,7 +125,7 @@ def open_stored(stored: StoredFile, changes: Sequence[Change], trust: Collection
     experiment = Experiment(override(document, changes), folder)
     if folder != (base := _base_of(stored)):
         values = map_paths(experiment, document.values, lambda key, text: _anchored(key, text, base))
-        document = Document(values, document.origins)
+        document = Document(values | {"output": parent_of(stored.place).uri}, document.origins)
     if folder != Path.cwd():
         changes = [
             (key, map_paths(experiment, value, lambda key, text: _anchored(key, text, Path.cwd()), key), at)

@@ -1,6 +1,5 @@
 """A user's project with a module, photographs and two files, and commands that start as a new process."""
 
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -50,7 +49,7 @@ BUILT_IN = "generator={type: compact, num_feat: 4, num_conv: 1}"
 @pytest.fixture
 def run_in(raysr_command, tmp_path, monkeypatch):
     """`run_in(folder, *arguments, user=...)` knows nothing of what earlier commands imported."""
-    path, variable = list(sys.path), os.environ["PYTHONPATH"]
+    path = list(sys.path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # an edit within a second would go unseen
 
     def forget():
@@ -61,7 +60,7 @@ def run_in(raysr_command, tmp_path, monkeypatch):
         forget()
         folder.mkdir(exist_ok=True)
         monkeypatch.setattr(sys, "path", list(path))
-        monkeypatch.setenv("PYTHONPATH", variable)
+        monkeypatch.setenv("RAYSR_CODE_COPY", "")
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / user))
         monkeypatch.chdir(folder)
         return raysr_command(*arguments, status=status)

@@ -119,7 +119,7 @@ def test_code_without_secrets_is_copied_to_the_byte():
         b'# coding: latin-1\n# caf\xe9\r\nimport os\ntoken = os.environ["HF_TOKEN"]  # token: a patch\n'
         b'cls_token = "learned"\nurl = "https://example.org/?key={}"\ntoken_key = "HF_TOKEN"\n'
     )
-    assert masked_python(source).replace(b"token: ***", b"token: a") == source
+    assert masked_python(source) == source
     assert b"hunter2" not in masked_python(b'def f(a, token="hunter2a"):\n    g(password="hunter2b")\n')
 
 

@@ -2,11 +2,16 @@
 
 import hashlib
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
+import torch
 
 import raysr
+from raysr.weights.files import read_weights
 from tests.provenance.conftest import BUILT_IN, RELEASED, same_weights
 from tests.released import scenarios
 
@@ -154,3 +159,34 @@ def test_a_releases_stage_that_has_not_begun_needs_the_file(run_in, tmp_path, el
     assert "the stage 'gan'" in run_in(elsewhere, "tune", run, status=2).err
     run_in(elsewhere, "train", "--resume-from", run, "tracking=false", "--local")
     assert raysr.open_run(run.with_name("staged-fork")).status == "finished"
+
+
+def test_a_colleague_continues_the_very_run_from_another_folder(run_in, project, elsewhere):
+    run_in(project, *TRAIN)
+    run_in(project, *TRAIN, "train.steps=6", "name=planned")
+    run = project / "runs/mine"
+    run_in(elsewhere, "check", run, "--trust", "mine:Net", user="reader")
+    run_in(elsewhere, "train", run, *LONGER, "--trust", "mine:Net", user="reader")
+    assert same_weights(run / LAST, project / "runs/planned" / LAST)
+    run_in(elsewhere, "train", run, "--local", "name=again", "output=here", user="reader")
+    assert same_weights(run / LAST, elsewhere / "here/again" / LAST)
+
+
+def test_an_address_whose_credentials_were_masked_is_asked_for(run_in, project, elsewhere):
+    run_in(project, *TRAIN, BUILT_IN, "tracking={enabled: false, uri: 'postgresql://me:hunter2x@db/runs'}")
+    refused = run_in(elsewhere, "train", project / "runs/mine", "--local", status=2)
+    assert "Give it again, as tracking.uri=" in refused.err
+    run_in(elsewhere, "train", project / "runs/mine", "tracking=false", "--local")
+
+
+@pytest.mark.services
+def test_rays_workers_import_the_runs_copy_of_the_code(run_in, project, elsewhere):
+    run_in(project, *TRAIN)
+    (project / "helper.py").write_text("GAIN = 0.5\n")
+    state = {"XDG_STATE_HOME": str(project.parent / "author")}
+    command = [sys.executable, "-m", "raysr", "train", project / "runs/mine", "code=saved", "name=again"]
+    subprocess.run(command, cwd=project, env=os.environ | state, check=True, timeout=600)
+    ours, theirs = (read_weights(project / "runs" / name / LAST) for name in ("mine", "again"))
+    torch.testing.assert_close(ours, theirs)
+    [start] = json.loads((project / "runs/again/provenance.json").read_text())["starts"]
+    assert start["trials"][0]["hardware"]["device"] == "CPU"

@@ -51,7 +51,7 @@ def export_model(model: SavedModel, target: StoredPath, options: OnnxOptions = _
     if isinstance(model, Bicubic):
         raise InputError("bicubic has no weights to export")
     if target.suffix == BUNDLE_SUFFIX:
-        raise InputError("a bundle is made from a run's folder, by the command `raysr export RUN OUT.zip`")
+        raise InputError("a bundle is made from a run's folder, and not from a module. Name the folder.")
     # On the CPU, where ONNX Runtime runs and where no TF32 blurs the comparison.
     model.module.cpu()
     model.device = torch.device("cpu")
