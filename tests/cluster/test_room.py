@@ -1,5 +1,7 @@
 """What raysr reads from a real Ray about its room, and the choice of nodes on an embedded one."""
 
+import time
+
 import pytest
 import ray
 
@@ -60,6 +62,16 @@ def test_ray_reads_memory_and_labels_as_raysr_does():
             assert request.placement_group.wait(60 if fits else 1) == fits
         finally:
             request.withdraw()
+
+
+@pytest.mark.parametrize(("ages", "error"), [((1800, 5), "5 s ago"), ((1800,), None)])
+def test_only_a_recent_failure_to_launch_is_blamed(monkeypatch, ages, error):
+    status = ray_internals._cluster_status()
+    for age in ages:
+        failures = status.autoscaling_state.failed_instance_requests
+        failures.add(reason=f"{age} s ago", failed_ts=int(time.time()) - age)
+    monkeypatch.setattr(ray_internals, "_cluster_status", lambda: status)
+    assert cluster_state().launch_error == error
 
 
 def test_a_machine_that_is_not_the_node_asked_for_is_refused(tmp_path):
