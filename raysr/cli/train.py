@@ -71,7 +71,8 @@ def read_experiment(
     from raysr.models.load import stored_path
 
     if given and re.match(r"\w[\w.-]*=", given) and not Path(given).exists():
-        given, overrides = None, [given, *overrides]
+        overrides = [given, *overrides]
+        given = None
     if given is None:
         if options.resume_from is None:
             raise InputError("name an experiment file or a run's folder. `raysr init` writes examples.")

@@ -94,8 +94,8 @@ def differences(first: StoredPath, second: StoredPath) -> Iterator[str]:
     ours, theirs = _sides(first), _sides(second)
     yield f"A: {near(first)}\nB: {near(second)}"
     if shared := [name for name in ours if name and name in theirs]:
-        for label, own, other in (("A", ours, theirs), ("B", theirs, ours)):
-            if alone := [name for name in own if name not in other]:
+        for label, own, others in (("A", ours, theirs), ("B", theirs, ours)):
+            if alone := [name for name in own if name not in others]:
                 yield f"Only {label} has begun the stage {', '.join(alone)}."
         pairs = {f"Stage '{name}'": (ours[name], theirs[name]) for name in shared}
     else:
