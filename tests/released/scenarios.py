@@ -315,7 +315,9 @@ def experiment_files():
         Path("long.yml").read_text()
     )
     files = [*Path("experiments").rglob("*.yml"), "basicsr.yml", "short.yml"]
-    seen = {str(file): raysr.load(file).values for file in files}
+    seen = {
+        str(file): raysr.load(file, ["resources.max_wait=30m"]).values for file in files
+    }  # an upgrade step
     experiment = raysr.load(path="sr.yml", overrides=["name=one"])
     changed = experiment.with_overrides(overrides={"name": "two", "train.steps": 9})
     assert isinstance(changed, raysr.Experiment)
