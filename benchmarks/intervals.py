@@ -18,6 +18,8 @@ class Case(NamedTuple):
     by_image: float = 0.0
     """How much a setting suits some images and not others."""
     same_seeds: bool = True
+    is_skewed: bool = False
+    """Whether the first setting gains much on a few images, and loses a little on most."""
 
 
 CASES = (
@@ -28,6 +30,7 @@ CASES = (
     Case("3 seeds against 3 others", (3, 3), 14, same_seeds=False),
     Case("3 seeds, and 14 images that vary as much", (3, 3), 14, by_seed=0.1, by_image=0.2),
     Case("3 steady seeds, 5 images that vary much", (3, 3), 5, by_seed=0.005, by_image=0.3),
+    Case("The same, with skewed gains", (3, 3), 5, by_seed=0.005, by_image=0.3, is_skewed=True),
     Case("3 steady seeds, 100 images that vary much", (3, 3), 100, by_seed=0.005, by_image=0.3),
 )
 _DIFFICULTY, _NOISE = 4.0, 0.03
@@ -41,6 +44,8 @@ def draw(case: Case, rng: np.random.Generator) -> list[Sample]:
     for side, count in enumerate(case.seeds):
         luck = shared + rng.normal(0, case.by_seed, (count, 1))
         suits = rng.normal(0, case.by_image, case.images)
+        if case.is_skewed:
+            suits = case.by_image * (rng.exponential(size=case.images) - 1) * (side == 0)
         values = difficulty + luck + suits + rng.normal(0, _NOISE, (count, case.images))
         first = 0 if case.same_seeds else 100 * side
         samples.append(Sample(values, tuple(range(first, first + count))))

@@ -110,8 +110,8 @@ def compare_models(
         scales = sorted({each.scale for each in contenders if each.scale}) or [
             _bicubic_scale(flags, overrides)
         ]
-        for scale, pairs in sets_by_scale(sets, scales).items():
-            groups[scale] = [each for each in contenders if each.scale in (scale, None)], pairs
+        for number, pairs in sets_by_scale(sets, scales).items():
+            groups[number] = [each for each in contenders if each.scale in (number, None)], pairs
     of_settings = any(each.is_setting for each in contenders)
     references = [_find_reference(rows, reference, of_settings) for rows, _ in groups.values()]
     opened: list[tuple[str, Validator]] = []

@@ -78,7 +78,7 @@ def _summary(scored: ScoredSet, metric: str, row: Members) -> Standing:
     means = np.array([report[metric] for report in reports], float)
     exposures = {report.get("exposure") for report in reports} - {None}
     deviation = float(means.std(ddof=1)) if len(means) > 1 and np.isfinite(means).all() else None
-    exposure = "trained" if "trained" in exposures else next(iter(exposures), None)
+    exposure: Exposure | None = "trained" if "trained" in exposures else next(iter(exposures), None)
     return Standing(float(means.mean()), deviation, exposure)
 
 

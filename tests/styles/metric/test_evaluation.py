@@ -108,7 +108,9 @@ def test_wrong_options_are_explained(project, raysr_command, monkeypatch, option
 def test_compare_gives_each_model_its_own_size_and_all_the_scores(project, raysr_command, tmp_path):
     runs = [project / "runs" / name for name in ("small", "large")]
     sets = ["--images", project / "set/test", "--images", project / "set/train"]
-    raysr_command("compare", *runs, *sets, *(f"-otable.{suffix}" for suffix in ("csv", "md", "tex", "html")))
+    raysr_command(
+        "compare", *runs, *sets, *(f"-otable.{suffix}" for suffix in ("csv", "md", "tex", "html", "png"))
+    )
     rows = list(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))
     for row, run, score in zip(rows, runs, ("map", "f1"), strict=True):
         best = json.loads((run / "result.json").read_text())["trials"][0]["best"]
