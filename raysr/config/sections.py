@@ -97,6 +97,9 @@ class TrainConfig(Section):
     for a GAN that a fidelity score such as PSNR decides, and else `best`. It can change later."""
     patience: Interval | None = None
     """Stop early when the score that picks the best checkpoint has not improved for this many steps."""
+    restart_schedule: bool | Literal["auto"] = "auto"
+    """When the run goes on from a checkpoint with another rate, length or schedule: whether each schedule
+    begins anew at `lr`, or keeps counting from step 1. With `auto` it begins anew if a rate is given."""
     max_skipped: Annotated[Count, Mark.FREE] = 50
     """The trial fails when this many updates in a row have a loss or gradient that is not finite."""
 

@@ -29,6 +29,7 @@ from raysr.training.device.precision import configured_device, release_memory
 from raysr.training.device.world import World
 from raysr.training.fingerprints import ChangedInputs, DataFingerprint
 from raysr.training.options import RunOptions, TrialOptions
+from raysr.training.rate_request import rate_request
 from raysr.training.rehearsal import rehearse
 from raysr.training.setup import Choices, TrialSetup
 
@@ -208,11 +209,12 @@ def _inspect(trial: Experiment, name: str, device: torch.device, request: _Reque
     fingerprint = DataFingerprint.of(style, setup.data) if request.comparing else None
     unfit_checkpoint = None
     try:
+        checkpointer = Checkpointer(style, rates=rate_request(trial, style, request.options.run))
         if not TrialFolder(folder).checkpoint_steps():
             if resume_from := request.options.run.resume_from:
-                Checkpointer(style).start_from(resume_from)
+                checkpointer.start_from(resume_from)
         elif request.restoring:
-            Checkpointer(style).try_to_restore()
+            checkpointer.try_to_restore()
     except InputError as error:
         unfit_checkpoint = str(trial.locate(error))
     return Findings(style.all_facts, setup.choices if rehearsing else None, fingerprint, unfit_checkpoint)

@@ -31,7 +31,7 @@ RUN_NAMES = (
 TRIAL_NAMES = (
     *WEIGHTS_FILES.values(),
     *("checkpoints", "weights", "discriminators", "pictures", "validation", "history", "profile"),
-    *("started.json", "layout.json", ERROR_FILE),
+    *("started.json", "layout.json", "rewind.json", "cooled", ERROR_FILE),
 )
 TRIAL_ID = re.compile(r"t[0-9]{3,9}")
 FIRST_TRIAL = "t001"
@@ -183,6 +183,10 @@ class TrialFolder:
         """Under `pbt`: a copy of another trial's checkpoint, from which this trial continues."""
         return self.checkpoints / f"inherited-{step:09d}.pt"
 
+    def checkpoint_files(self) -> list[StoredPath]:
+        """Inherited ones too."""
+        return list(_matching(self.checkpoints, r"((?:step|inherited)-\d{9})\.pt").values())
+
     def checkpoint_steps(self) -> list[int]:
         return [int(step) for step in _matching(self.checkpoints, r"step-(\d{9})\.pt")]
 
@@ -214,6 +218,18 @@ class TrialFolder:
 
     def validation_outputs(self, step: int) -> StoredPath:
         return self.path / f"validation/step-{step:09d}"
+
+    def validated_steps(self) -> list[int]:
+        """Those that have `validation_outputs`."""
+        return [int(step) for step in _matching(self.path / "validation", r"step-(\d{9})")]
+
+    @property
+    def rewind(self) -> StoredPath:
+        return self.path / "rewind.json"
+
+    def cooled(self, step: int) -> StoredPath:
+        """The weights and history of a cool-down that had reached this step when it was redone."""
+        return self.path / f"cooled/step-{step:09d}"
 
     def profile(self, rank: int) -> StoredPath:
         return self.path / f"profile/rank-{rank}.json"

@@ -25,7 +25,7 @@ def write_history(trial: StoredPath, step: int, reports: Sequence[Measured], pat
     """Store the reports since the last checkpoint. One file each time, as object stores cannot append."""
     file = TrialFolder(trial).history(step)
     # A step is saved twice when an interrupt came before its validation.
-    earlier = patience.retry(f"read {file}", lambda: _readable_reports(file) if file.is_file() else [])
+    earlier = patience.retry(f"read {file}", lambda: read_readable_reports(file) if file.is_file() else [])
     rows = [
         {"kind": type(each).__name__.lower(), **dataclasses.asdict(each)} for each in (*earlier, *reports)
     ]
@@ -40,7 +40,7 @@ def read_history_file(file: StoredPath) -> list[Measured]:
         raise InputError(f"{file} is damaged: it holds something other than a trial's reports.") from None
 
 
-def _readable_reports(file: StoredPath) -> list[Measured]:
+def read_readable_reports(file: StoredPath) -> list[Measured]:
     try:
         return read_history_file(file)
     except InputError as error:
@@ -52,10 +52,20 @@ def read_history(trial: StoredPath) -> Iterator[Measured]:
     """Every stored report, in order and once, even where a stretch was trained twice."""
     reached: dict[type, tuple[int, set[str]]] = {}
     for file in TrialFolder(trial).history_files():
-        for report in _readable_reports(file):
+        for report in read_readable_reports(file):
             step, seen = reached.get(type(report), (-1, set()))
             # At one step, callbacks can add reports with keys of their own.
             added = set(report.values if isinstance(report, Logged) else getattr(report, "files", ()))
             if report.step > step or (report.step == step and added and not added & seen):
                 reached[type(report)] = report.step, added | (seen if report.step == step else set())
                 yield report
+
+
+def last_rates(trial: StoredPath, until: int) -> tuple[int, dict[str, float]]:
+    """The last step up to this one at which rates were logged, and those by optimizer."""
+    found: tuple[int, dict[str, float]] = 0, {}
+    for report in read_history(trial):
+        values = report.values if isinstance(report, Logged) and report.step <= until else {}
+        if rates := {key.removeprefix("lr/"): each for key, each in values.items() if key.startswith("lr/")}:
+            found = report.step, rates
+    return found

@@ -216,6 +216,14 @@ class StoredPath:
             filesystem, path = self._remote()
             filesystem.delete_file(path)
 
+    def delete_folder(self) -> None:
+        """Remove the folder and all in it, if it is there."""
+        if self.local is None:
+            for name in self.walk():
+                (self / name).delete()
+        elif self.local.is_dir():
+            shutil.rmtree(self.local)
+
     def partial_files(self) -> list["StoredPath"]:
         """What writers that were killed have left anywhere in this folder."""
         if self.local is not None:

@@ -59,6 +59,8 @@ FORMAT = 1
 RUN_TAG = "raysr.run_id"
 COMPLETE_TAG = "raysr.complete"
 """A digest of how the run ended, set once MLflow has all of it. Stores hold it, so its recipe must stay."""
+REWINDS_TAG = "raysr.rewinds"
+_SUPERSEDED = " (superseded)"
 RUNS_PER_PAGE = 100
 MAX_BUFFERED_REPORTS = 5000
 _SETUP = ("steps", "steps_per_epoch", "parameters", "device", "precision", "memory_format", "workers")
@@ -148,7 +150,9 @@ class Sync:
         if deleted and trial.status not in LIVE:  # an ended trial that was deleted from a sweep stays so
             return
         name = trial_name(trial.id, trial.params) if parent else self._name
-        run = self._open_run(trial.id, name, trial.mlflow_run_id)
+        if trial.id in self._runs and int(self._runs[trial.id].tags.get(REWINDS_TAG) or 0) < trial.rewinds:
+            self._retire(trial.id)
+        run = self._open_run(trial.id, name, trial.mlflow_run_id, trial.rewinds)
         run.set_tags({**self._parent_tag, "raysr.excluded": "true" if trial.excluded else None})
         swept = flatten(trial.params, "swept.")
         if not run.has_params(swept):  # the sweep has a new key, which the name should show
@@ -172,6 +176,17 @@ class Sync:
             self._synced[trial.id] = state
         if trial.status not in (*LIVE, "interrupted"):  # or the driver would hold every point of a sweep
             run.forget_points()
+
+    def _retire(self, trial_id: str) -> None:
+        """MLflow cannot delete points, so a trial that redoes its cool-down goes on in another run."""
+        run = self._runs[trial_id]
+        name = (run.tags.get("mlflow.runName") or "").removesuffix(_SUPERSEDED) + _SUPERSEDED
+        run.delete_checkpoints()
+        run.set_status("finished")
+        run.set_tags({"mlflow.runName": name, "raysr.status": "superseded", PARENT_TAG: None})
+        run.set_tags({RUN_TAG: None})  # last, since no sync finds the run after this
+        del self._runs[trial_id]
+        self._synced.pop(trial_id, None)
 
     def _last_shipped(self, trial: TrialRecord) -> tuple[int, ...]:
         """Its step, if the trial gives other weights than its best. Stores hold digests that lack this."""
@@ -321,10 +336,11 @@ class Sync:
                 uri = log_model(self._connection, run.id, model, register_as)
                 run.set_tags({"raysr.model_uri": uri, tag: state})
 
-    def _open_run(self, trial_id: str | None, name: str, known_id: str | None) -> MlflowRun:
+    def _open_run(self, trial_id: str | None, name: str, known_id: str | None, rewinds: int = 0) -> MlflowRun:
         if trial_id not in self._runs:
             tags = {RUN_TAG: self._record.id, "raysr.format": str(FORMAT), "raysr.style": self._record.style}
             tags |= {"mlflow.user": _user(), **self._parent_tag} | ({TRIAL_TAG: trial_id} if trial_id else {})
+            tags |= {REWINDS_TAG: str(rewinds)} if rewinds else {}
             created = self._client.create_run(self._experiment_id, tags=tags, run_name=as_text(name, MAX_KEY))
             self._runs[trial_id] = MlflowRun(self._connection, created)
         self._runs[trial_id].set_tags(self._stage_tags)

@@ -146,6 +146,7 @@ class Loop:
         validating = self._due(train.validation_interval) and not scored and self.style.config.set_names()
         drawing = self._due(train.pictures_every or train.validation_interval)
         saving = self._due(train.checkpoint_every or train.validation_interval)
+        saving |= progress.step == self.checkpointer.constant_until
         if keeping or validating or drawing or saving:
             self.checkpointer.writer.catch_up()  # so that slow storage cannot pile up copies of the state
         self.checkpointer.writer.raise_if_failed()

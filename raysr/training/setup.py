@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from raysr.config.gates import busiest_steps, gates_in
+from raysr.config.reader import Document
 from raysr.data.custom import as_given, as_source
 from raysr.data.images.problems import reporting_together
 from raysr.data.seeding import seed_everything
@@ -30,6 +31,7 @@ class TrialExperiment(Protocol):
 
     config: StyleConfig
     style: type[Style[Any]]
+    document: Document
 
     @property
     def values(self) -> dict[str, Any]: ...

@@ -9,13 +9,14 @@ import torch
 from raysr.errors import InputError, RunError, TransientError
 from raysr.networks.tiling import is_out_of_memory
 from raysr.records.folder import TrialFolder
-from raysr.records.reports import Failure, Started, Status, Validated
+from raysr.records.reports import Failure, Notice, Started, Status, Validated
 from raysr.records.started import write_started
 from raysr.redaction import redact
-from raysr.storage.paths import StoredPath
+from raysr.storage.paths import StoredPath, near
+from raysr.storage.patience import QUICK
 from raysr.system.nccl import nccl_error
 from raysr.training.auto.memory_format import write_format_seconds
-from raysr.training.checkpoint.checkpointer import Checkpointer
+from raysr.training.checkpoint.checkpointer import Checkpointer, describe_save
 from raysr.training.device.precision import configured_device, device_name
 from raysr.training.device.world import World
 from raysr.training.fingerprints import ChangedInputs, DataFingerprint, compare_or_record, training_digest
@@ -24,9 +25,12 @@ from raysr.training.interface.components import Interruption
 from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.style import Style
 from raysr.training.loop import Channel, Loop, take_step
+from raysr.training.optim.continuing import describe_rates
 from raysr.training.options import TrialOptions
 from raysr.training.origins import starting_digests, worker_hardware
 from raysr.training.past_rehearsals import PastRehearsals
+from raysr.training.progress import Progress
+from raysr.training.rate_request import rate_request
 from raysr.training.setup import TrialExperiment, TrialSetup
 
 _STEP_ADVICE = " Raise `train.accumulate`, or lower the batch or the patch."
@@ -60,8 +64,9 @@ def run_trial(
 def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: TrialOptions) -> Status:
     world, choices, train = setup.world, setup.choices, style.config.train
     callbacks = Callbacks(style, options.run.callbacks) if world.is_chief else None
-    checkpointer = Checkpointer(style, callbacks, choices.first_calls)
     starting_weights = _starting_weights(setup, style, options) if world.is_chief else {}
+    rates = rate_request(setup.experiment, style, options.run)
+    checkpointer = Checkpointer(style, callbacks, choices.first_calls, rates)
     progress = checkpointer.restore(options.run.resume_from, code_edited=options.code_edited)
     initial = None
     try:
@@ -89,11 +94,13 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
             trained_on=style.seen_images.trained_sets,
             hardware=worker_hardware(world.device),
             starting_weights=starting_weights,
+            rewinds=checkpointer.rewind.count if checkpointer.rewind else 0,
         )
         if choices.format_seconds:
             write_format_seconds(setup.folder, choices.format_seconds)
         write_started(setup.folder, started)
         channel.send(started)
+        _report_continuing(style, checkpointer, progress, channel, options)
     if world.any(channel.interrupted()):  # the driver may already have ended a trial that had not started
         return "interrupted"
     if initial is not None:  # it is only shown, and cannot become the best
@@ -113,6 +120,24 @@ def _starting_weights(setup: TrialSetup, style: Style[Any], options: TrialOption
     if TrialFolder(setup.folder).checkpoint_steps():
         return {}
     return starting_digests(style.config, style.components.networks, options.run.resume_from)
+
+
+def _report_continuing(
+    style: Style[Any], checkpointer: Checkpointer, progress: Progress, channel: Channel, options: TrialOptions
+) -> None:
+    """The rates of the steps to come. A sweep's trials pause often, so they tell only of a change."""
+    components, rewind = style.components, checkpointer.rewind
+    in_sweep = options.run.sweep and style.config.tune is not None
+    name = f"{components.folder.name}: " if in_sweep else ""
+    if rewind is not None and rewind.step == progress.step:
+        cooled = near(TrialFolder(components.folder).cooled(rewind.reached))
+        went_back = f"Back at step {rewind.step}, before the cool-down. The cooled weights are in {cooled}."
+        channel.send(Notice(name + went_back))
+        channel.send(describe_save(components.folder, progress, components.skipped_updates(), QUICK))
+    for optimizer in components.optimizers:
+        remark = checkpointer.rate_remarks.get(optimizer.name, None if in_sweep else "")
+        if remark is not None and 0 < progress.step < optimizer.steps:
+            channel.send(Notice(f"{name}{describe_rates(optimizer, progress.step)} {remark}".strip()))
 
 
 def parameter_counts(style: Style[Any]) -> dict[str, int]:

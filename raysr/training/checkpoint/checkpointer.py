@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from torch import Tensor
@@ -14,16 +14,19 @@ from raysr.data.images.codec import encode_png
 from raysr.errors import InputError, RunError
 from raysr.records.card import ModelCard
 from raysr.records.folder import WEIGHTS_FILES, TrialFolder, checkpoint_name, picture_name
-from raysr.records.history import write_history
+from raysr.records.history import last_rates, write_history
 from raysr.records.reports import Measured, Pictured, Role, Saved, Validated
+from raysr.records.rewind import Rewind
 from raysr.records.scores import metric_fingerprints, scored_alike
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience
 from raysr.training.checkpoint import files as checkpoints
 from raysr.training.checkpoint.card import describe
+from raysr.training.checkpoint.rewinding import begin_rewind, remove_later_steps
 from raysr.training.checkpoint.writer import BackgroundWriter
 from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.style import Style
+from raysr.training.optim.continuing import RateRequest, continue_schedules, step_to_redo_from
 from raysr.training.probing import Prober
 from raysr.training.progress import Progress
 from raysr.training.state import check_readable, encode_checkpoint, snapshot
@@ -59,7 +62,17 @@ class Checkpointer:
         style: Style[Any],
         callbacks: Callbacks | None = None,
         first_calls: dict[str, Call] | None = None,
+        rates: RateRequest | None = None,
     ) -> None:
+        self._rates = rates or RateRequest()
+        self.rate_remarks: dict[str, str] = {}
+        """After `restore`: for each optimizer whose rates were planned otherwise, what has come of that."""
+        self.rewind: Rewind | None = None
+        """After `restore`, on the chief: the last time that the trial went back."""
+        self.constant_until: int | None = None
+        """After `restore`: the last step before a cool-down, whose checkpoint is kept."""
+        self._constant_steps: list[int] = []
+        """That step once it is saved, and the best up to it."""
         self._style = style
         self.callbacks = callbacks
         self._prober = Prober(style, first_calls)
@@ -94,12 +107,16 @@ class Checkpointer:
         With `code_edited`, its scores are dropped if its weights no longer give their stored probe's output.
         """
         world = self._components.world
-        state = world.from_chief(checkpoints.read_newest_checkpoint(self._folder) if world.is_chief else None)
+        state = world.from_chief(self._state_to_go_on_from() if world.is_chief else None)
         if state is None:
+            self._find_constant_end()
             return self.start_from(resume_from) if resume_from else Progress()
         if world.is_chief:
             self._repair_weights(state)
         progress = self._load(state)
+        self._continue_schedules(state, self._trial, forked=False)
+        self._constant_steps = state.get("constant_steps", [])
+        self._note_constant_end(progress)
         if self.callbacks is not None:
             self.callbacks.load_state_dict(state["callbacks"])
         self._saved_step, self._latest, self._previous = progress.step, progress.step, state["previous_step"]
@@ -116,7 +133,78 @@ class Checkpointer:
     def try_to_restore(self) -> None:
         """Raise what `restore` would, without changing a file."""
         if (state := checkpoints.read_newest_checkpoint(self._folder)) is not None:
+            self._redo_from(state, self._trial)
             self._load(state)
+            self._continue_schedules(state, self._trial, forked=False)
+
+    def _state_to_go_on_from(self) -> dict[str, Any] | None:
+        """The newest checkpoint's, once a cool-down that the run has outgrown is undone."""
+        self.rewind = rewind = Rewind.find(self._trial)
+        if rewind is None or rewind.done:
+            state = checkpoints.read_newest_checkpoint(self._folder)
+            if state is None or (step := self._redo_from(state, self._trial)) is None:
+                return state
+            checkpoints.read_checkpoint(self._trial.checkpoint(step))  # a damaged one must cost no other
+            self.rewind = rewind = begin_rewind(self._trial, step, state["progress"]["step"])
+        state = checkpoints.read_checkpoint(self._trial.checkpoint(rewind.step))
+        remove_later_steps(self._trial, rewind)
+        self._take_back_weights("last", state)
+        best = state["progress"]["best"]
+        file = self._trial.checkpoint(best["step"]) if best else None
+        self._take_back_weights(
+            "best", checkpoints.read_checkpoint(file) if file and file.is_file() else None
+        )
+        rewind.done = True
+        rewind.write(self._trial)
+        return state
+
+    def _redo_from(self, state: dict[str, Any], trial: TrialFolder | None) -> int | None:
+        """The step before the checkpoint's cool-down, if the run is to go on from there."""
+        if self._style.config.train.restart_schedule != "auto" or self._rates.scales:
+            return None
+        step = step_to_redo_from(self._components.optimizers, state)
+        if step is not None and not (trial and trial.checkpoint(step).is_file()):
+            raise InputError(
+                f"a longer run goes on from the checkpoint of step {step}, before the cool-down, but that is "
+                "gone. Restore it, or add train.restart_schedule=true to go on from the cooled weights."
+            )
+        return step
+
+    def _take_back_weights(self, role: Role, state: dict[str, Any] | None) -> None:
+        file = self._trial.weights(role)
+        if state is None:
+            self._trial.partner(file).delete()
+            return file.delete()
+        networks = state["components"]["networks"] | state["components"]["averages"]
+        self._write_weights([file], self._model_of(state, file), networks)
+
+    def _model_of(self, state: dict[str, Any], source: StoredPath) -> Model:
+        """A checkpoint's weights and card. It is loaded into the networks."""
+        weights, now = self._model(self._load(state))
+        # Today's keys need not be those that it was trained with.
+        return weights, ModelCard.of_checkpoint(state, source, like=lambda: now.changed(config={}))
+
+    def _continue_schedules(self, state: dict[str, Any], source: TrialFolder | None, *, forked: bool) -> None:
+        step = state["progress"]["step"]
+        self.rate_remarks = continue_schedules(
+            self._components.optimizers,
+            state,
+            self._rates,
+            cache(lambda: last_rates(source.path, step) if source else (0, {})),
+            restart=self._style.config.train.restart_schedule,
+            forked=forked,
+        )
+        self._find_constant_end()
+
+    def _find_constant_end(self) -> None:
+        ends = (optimizer.plan.constant_until for optimizer in self._components.optimizers)
+        self.constant_until = min(filter(None, ends), default=None)
+
+    def _note_constant_end(self, progress: Progress) -> None:
+        if progress.step == self.constant_until:
+            self._constant_steps = [progress.step, *([progress.best.step] if progress.best else [])]
+        elif progress.step < (self.constant_until or 0):
+            self._constant_steps = []
 
     def _repair_weights(self, newest: dict[str, Any]) -> None:
         steps: dict[Role, int] = {"last": newest["progress"]["step"]}
@@ -134,16 +222,20 @@ class Checkpointer:
     def rewrite_weights(self, file: StoredPath, checkpoint: StoredPath) -> None:
         """Write the weights that were saved with a checkpoint again. It is loaded into the networks."""
         state, problem = checkpoints.read_checkpoint(checkpoint), "damaged" if file.is_file() else "missing"
-        weights, now = self._model(self._load(state))
-        # Today's keys need not be those that it was trained with.
-        card = ModelCard.of_checkpoint(state, checkpoint, like=lambda: now.changed(config={}))
-        file.write(encode_weights(weights, card))
+        file.write(encode_weights(*self._model_of(state, checkpoint)))
         log.warning("%s was %s, and has been written again from its checkpoint", file, problem)
 
     def start_from(self, file: StoredPath) -> Progress:
         """Load another run's checkpoint, without its scores, whose weights are not in this folder."""
         world = self._components.world
-        progress = self._load(world.from_chief(checkpoints.read_checkpoint(file) if world.is_chief else {}))
+        source = TrialFolder.holding(file)
+        state = world.from_chief(checkpoints.read_checkpoint(file) if world.is_chief else {})
+        if (step := self._redo_from(state, source)) is not None and source is not None:
+            constant = source.checkpoint(step)
+            state = world.from_chief(checkpoints.read_checkpoint(constant) if world.is_chief else {})
+            log.warning("The run is longer, so it starts before the cool-down, from %s", constant)
+        progress = self._load(state)
+        self._continue_schedules(state, source, forked=True)
         return Progress(step=progress.step, samples=progress.samples)
 
     def _load(self, state: dict[str, Any]) -> Progress:
@@ -201,6 +293,7 @@ class Checkpointer:
     def save(self, progress: Progress, send: Callable[[Saved], None]) -> None:
         """Every rank must call this together. The chief writes, and calls `send` when it has."""
         is_new = (progress.step, progress.unannounced) != (self._saved_step, self._saved_unannounced)
+        self._note_constant_end(progress)
         state = self._state(progress) if is_new or self._unsaved else None
         self._saved_unannounced = progress.unannounced
         history, self._unsaved = self._unsaved, []
@@ -219,7 +312,8 @@ class Checkpointer:
                 self._write(progress, *copies)
             send(describe_save(self._folder, progress, skipped, self._patience))
 
-        self.writer.submit(write, checkpoint=progress.step)
+        # No outage may drop the checkpoint before a cool-down.
+        self.writer.submit(write, checkpoint=None if progress.step == self.constant_until else progress.step)
 
     def _write(self, progress: Progress, state: dict[str, Any], model: Model) -> None:
         step, best = progress.step, progress.best.step if progress.best else None
@@ -233,7 +327,9 @@ class Checkpointer:
         added = {"previous_step": self._previous, "card": model[1].as_text()}
         content = encode_checkpoint(state | added)
         self._trial.checkpoint(step).write(content, self._patience)
-        checkpoints.delete_checkpoints(self._folder, below=step, keep=(self._previous, best))
+        checkpoints.delete_checkpoints(
+            self._folder, below=step, keep=(self._previous, best, *state["constant_steps"])
+        )
 
     def _check_own_state(self, state: dict[str, Any]) -> None:
         """It can change after the rehearsal. Checkpoints that cannot be read must not replace sound ones."""
@@ -262,8 +358,7 @@ class Checkpointer:
         A name with a dot is the key of a loss or another part, which takes no `weights`.
         """
         components = self._components
-        optimizers = (each for updater in components.updaters.values() for each in updater.optimizers)
-        trained = {parameter for each in optimizers for parameter in each.parameters}
+        trained = {parameter for each in components.optimizers for parameter in each.parameters}
         return [
             name
             for name, network in components.networks.items()
@@ -283,6 +378,8 @@ class Checkpointer:
             "seed": self._style.config.seed,
             "scoring": self._scoring_rules(),
             "progress": asdict(progress),
+            "constant_steps": self._constant_steps,
+            "restart_schedule": self._style.config.train.restart_schedule is True,
             "components": self._components.state_dict(),
             "style_state": self._style.state_dict(),
             "callbacks": self.callbacks.state_dict() if self.callbacks else {},

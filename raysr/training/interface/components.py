@@ -317,9 +317,12 @@ class Components:
                 for average in self.averages.values():
                     average.update(warming_decay(self.train.ema_warmup, step))
 
+    @property
+    def optimizers(self) -> list[ScheduledOptimizer]:
+        return [optimizer for updater in self.updaters.values() for optimizer in updater.optimizers]
+
     def rates(self, step: int) -> dict[str, float]:
-        optimizers = (optimizer for updater in self.updaters.values() for optimizer in updater.optimizers)
-        return {name: rate for optimizer in optimizers for name, rate in optimizer.rates(step).items()}
+        return {name: rate for optimizer in self.optimizers for name, rate in optimizer.rates(step).items()}
 
     def skipped_updates(self) -> int:
         return sum(updater.skipped for updater in self.updaters.values())

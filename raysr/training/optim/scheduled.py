@@ -1,9 +1,12 @@
 """A torch optimizer with its schedule, its clipping, its modes and its saved state."""
 
 import copy
+import json
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +15,9 @@ from torch import Tensor, nn, optim
 
 from raysr.config.parts import named_parameters
 from raysr.errors import InputError
+from raysr.redaction import without_secrets
 from raysr.training.optim.optimizers import OptimizerConfig
-from raysr.training.optim.schedules import Plateau
+from raysr.training.optim.schedules import BUILT_IN, Cosine, Linear, Plateau, Wsd
 from raysr.training.optim.torch_schedulers import SCHEDULED_KEYS, TorchSchedule
 
 log = logging.getLogger(__name__)
@@ -25,6 +29,20 @@ def _warn_about_batch_norm(name: str, module: nn.Module) -> None:
             f"The optimizer of '{name}' is scored with other weights than it trains, but the network's "
             "batch-norm statistics are those of the trained weights. That can lower its scores."
         )
+
+
+@dataclass(frozen=True)
+class RatePlan:
+    """All that an optimizer's rates follow from. A checkpoint holds it under these names."""
+
+    lr: float
+    schedule: str
+    """Its section, as JSON."""
+    steps: int
+    origin: int
+    """The step after which the schedule last began anew, or 0."""
+    constant_until: int | None
+    """Under `wsd`, the last step before the cool-down."""
 
 
 class ScheduledOptimizer:
@@ -41,13 +59,10 @@ class ScheduledOptimizer:
         except InputError as error:
             raise InputError(f"the optimizer of '{name}': {error}") from error
         self._bases = self._base_rates()
-        self.schedule = config.schedule.build(total_steps=total_steps, steps_per_epoch=steps_per_epoch)
-        if isinstance(self.schedule, TorchSchedule):
-            groups = zip(self.optimizer.param_groups, self._bases, strict=True)
-            try:
-                self.schedule.start([group | {"lr": base} for group, base in groups])
-            except InputError as error:
-                raise InputError(f"the schedule of '{name}': {error}") from error
+        groups = zip(self.optimizer.param_groups, self._bases, strict=True)
+        self._unscheduled = [group | {"lr": base} for group, base in groups]
+        self.steps, self._steps_per_epoch = total_steps, steps_per_epoch
+        self.restart_schedule(0)
         self._modes: Any = self.optimizer
         self.has_modes = all(callable(getattr(self.optimizer, mode, None)) for mode in ("train", "eval"))
         """Whether it keeps other weights for evaluation than for training, as `schedulefree`'s do."""
@@ -56,6 +71,36 @@ class ScheduledOptimizer:
             self._modes.train()
             _warn_about_batch_norm(name, module)
         self._as_built = copy.deepcopy(self._group_values())
+
+    def restart_schedule(self, origin: int) -> None:
+        """Begin the schedule after this step. One of torch's or the user's takes the rest for a whole run."""
+        section = self.config.schedule
+        self._origin, self._shift = origin, 0 if section.factory in BUILT_IN else origin
+        steps = self.steps - self._shift
+        self.schedule = section.build(total_steps=steps, steps_per_epoch=self._steps_per_epoch)
+        if isinstance(self.schedule, TorchSchedule):
+            try:
+                self.schedule.start(self._unscheduled)
+            except InputError as error:
+                raise InputError(f"the schedule of '{self.name}': {error}") from error
+        elif origin and not self._shift:
+            self.schedule.restart(origin)
+
+    @property
+    def plan(self) -> RatePlan:
+        section = json.dumps(without_secrets(self.config.schedule.as_stored()), sort_keys=True)
+        constant_until = self.schedule.start if isinstance(self.schedule, Wsd) else None
+        return RatePlan(self.config.lr, section, self.steps, self._origin, constant_until)
+
+    @property
+    def depends_on_length(self) -> bool:
+        if isinstance(self.schedule, Cosine):
+            return not self.schedule.periods
+        factory = self.config.schedule.factory
+        return isinstance(self.schedule, Linear) or "total_steps" in named_parameters(factory)
+
+    def is_at_full_rate(self, step: int) -> bool:
+        return math.isclose(self.rate(step), self._bases[0], rel_tol=1e-12)
 
     def _base_rates(self) -> list[float]:
         """Each parameter group's rate before the schedule: its own, as the optimizer was built."""
@@ -78,8 +123,12 @@ class ScheduledOptimizer:
         if step < warmup:
             return base * step / warmup
         if isinstance(self.schedule, TorchSchedule):
-            return float(self.schedule.settings(step - 1)[group]["lr"])
-        return self.schedule.rate(step - 1, base)
+            return float(self.schedule.settings(self._elapsed(step))[group]["lr"])
+        return self.schedule.rate(self._elapsed(step), base)
+
+    def _elapsed(self, step: int) -> int:
+        """The steps before this one, as the schedule counts them."""
+        return max(0, step - 1 - self._shift)
 
     def rates(self, step: int) -> dict[str, float]:
         """The first parameter group's under the optimizer's name, and the others' with their number."""
@@ -96,7 +145,7 @@ class ScheduledOptimizer:
             nn.utils.clip_grads_with_norm_(self.parameters, self.config.clip, norm)
         if isinstance(self.schedule, TorchSchedule):  # it can cycle the momentum too
             for group, settings in zip(
-                self.optimizer.param_groups, self.schedule.settings(step - 1), strict=False
+                self.optimizer.param_groups, self.schedule.settings(self._elapsed(step)), strict=False
             ):
                 group.update(settings)
         for group, rate in zip(self.optimizer.param_groups, self.rates(step).values(), strict=False):
@@ -155,9 +204,13 @@ class ScheduledOptimizer:
             "state": self.optimizer.state_dict()["state"],
             "groups": self._group_state(),
             "schedule": self.schedule.state if isinstance(self.schedule, Plateau) else None,
+            "plan": asdict(self.plan),
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
+        origin = saved["plan"]["origin"] if "plan" in saved else 0
+        if origin != self._origin and origin < self.steps:
+            self.restart_schedule(origin)
         if saved["type"] != self._kind():
             log.warning(
                 "optimizer '%s' was %s in the checkpoint, so it starts afresh", self.name, saved["type"]

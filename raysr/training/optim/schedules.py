@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from raysr.config.fields import Interval, Natural, NonNegative, Positive, Steps
+from raysr.config.fields import Interval, Natural, NonNegative, Positive, Steps, in_epochs
 from raysr.config.parts import Catalog, Part, named_parameters
 from raysr.errors import InputError
 from raysr.training.optim.torch_schedulers import CatalogWithTorch, TorchSchedule, is_torch_scheduler
@@ -23,6 +23,9 @@ class Constant:
         """The rate after `elapsed` whole steps."""
         return lr
 
+    def restart(self, elapsed: int) -> None:
+        """Be back at `lr` after so many steps. All that the file places at a later step stays there."""
+
 
 @dataclass(kw_only=True)
 class Linear(Constant):
@@ -35,6 +38,23 @@ class Linear(Constant):
     def rate(self, elapsed: int, lr: float) -> float:
         done = max(0, elapsed - self.start) / max(1, self.total_steps - self.start)
         return lr + (self.eta_min - lr) * done
+
+    def restart(self, elapsed: int) -> None:
+        self.start = max(self.start, elapsed)
+
+
+@dataclass(kw_only=True)
+class Wsd(Linear):
+    """`lr` after the `warmup`, then a straight line to `eta_min` over the last `cooldown` steps (default: a
+    fifth of the run). A run that is made longer goes on from the checkpoint before its cool-down."""
+
+    cooldown: Interval | None = None
+    start: int = field(init=False, default=0)
+
+    def __post_init__(self) -> None:
+        self.start = self.total_steps - (self.cooldown or self.total_steps // 5)
+        if self.start < 1:
+            raise InputError(f"must be shorter than the run, which has {self.total_steps} steps", "cooldown")
 
 
 @dataclass(kw_only=True)
@@ -55,6 +75,9 @@ class MultiStep(Constant):
         since, weight = passed[-1] if passed else (-1, 1.0)
         return lr * weight * self.gamma ** sum(since < milestone <= elapsed for milestone in self.milestones)
 
+    def restart(self, elapsed: int) -> None:
+        self._restarts = sorted([*(each for each in self._restarts if each[0] != elapsed), (elapsed, 1.0)])
+
 
 @dataclass(kw_only=True)
 class Cosine(Constant):
@@ -69,6 +92,7 @@ class Cosine(Constant):
         self._periods = self.periods or [self.total_steps]
         self._weights = _weights(self.restart_weights, self._periods)
         self._ends = list(itertools.accumulate(self._periods))
+        self._restarted: tuple[int, int] | None = None
         if self._ends[-1] < self.total_steps - 1:
             raise InputError(
                 f"the periods end at step {self._ends[-1]}, but the run has {self.total_steps} steps. "
@@ -78,8 +102,16 @@ class Cosine(Constant):
 
     def rate(self, elapsed: int, lr: float) -> float:
         index = bisect.bisect_left(self._ends, elapsed)
-        done = 1 - (self._ends[index] - elapsed) / self._periods[index]
-        return self.eta_min + self._weights[index] * (lr - self.eta_min) * (1 + math.cos(math.pi * done)) / 2
+        end, period, weight = self._ends[index], self._periods[index], self._weights[index]
+        if self._restarted and self._restarted[0] <= elapsed <= self._restarted[1]:
+            start, end = self._restarted
+            period, weight = end - start, 1.0
+        done = 1 - (end - elapsed) / period
+        return self.eta_min + weight * (lr - self.eta_min) * (1 + math.cos(math.pi * done)) / 2
+
+    def restart(self, elapsed: int) -> None:
+        """What is left of the present period becomes a period of its own."""
+        self._restarted = elapsed, next((end for end in self._ends if end > elapsed), elapsed + 1)
 
 
 def _weights(weights: list[float] | None, restarts: Any) -> list[float]:
@@ -102,6 +134,9 @@ class Plateau(Constant):
 
     def __post_init__(self) -> None:
         self.interval = self.every or math.ceil(self.steps_per_epoch)
+        self.restart(0)
+
+    def restart(self, elapsed: int) -> None:
         self.state = {"lowest": math.inf, "waited": 0, "multiplier": 1.0}
 
     def observe(self, loss: float) -> None:
@@ -127,9 +162,10 @@ class Factor(Constant):
         return lr * float(self.function(elapsed))
 
 
+BUILT_IN = (Constant, Linear, MultiStep, Cosine, Wsd, Plateau)
 SCHEDULES = CatalogWithTorch(
     "schedule",
-    {"constant": Constant, "linear": Linear, "multistep": MultiStep, "cosine": Cosine, "plateau": Plateau},
+    {kind.__name__.lower(): kind for kind in BUILT_IN},
     supplied=frozenset({"optimizer", "total_steps", "steps_per_epoch"}),
     called=True,
 )
@@ -161,6 +197,11 @@ class ScheduleConfig(Part):
         if is_torch_scheduler(self):
             return TorchSchedule(self, self.every, **supplied)
         built = super().build(**supplied, **({"every": self.every} if self.every else {}))
+        if isinstance(built, Wsd) and not in_epochs(self.warmup) and self.warmup > built.start:
+            raise InputError(
+                f"ends at step {self.warmup}, but the cool-down begins after step {built.start}",
+                key="warmup",
+            )
         if not hasattr(built, "rate") and not callable(built):
             raise InputError(
                 f"'{self.type}' is no schedule. Give a function from the step to the factor of `lr`, or a "
