@@ -1,6 +1,7 @@
 """A run's outcome, for scripts and notebooks."""
 
 import os
+from collections import defaultdict
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,8 @@ from torch import nn
 from raysr.errors import InputError, suggest
 from raysr.models.interface import Trust, load_model, references
 from raysr.models.load import stored_path
+from raysr.records.history import read_history
+from raysr.records.reports import Logged, Validated
 from raysr.records.stages import ONLY_STAGE, Run
 from raysr.views.report.exports import trial_rows
 from raysr.views.report.study import Study
@@ -61,6 +64,29 @@ class Result:
         from pandas import DataFrame
 
         return DataFrame(trial_rows(self._study.record))
+
+    def history(self, trial: str | None = None) -> "DataFrame":
+        """All that one trial, or each, has logged up to its last checkpoint: a row for each step.
+
+        The columns are named as in MLflow: `loss/...`, `lr/...`, `val/<set>/<metric>` and so on.
+        """
+        from pandas import DataFrame
+
+        names = [each.id for each in self.trials]
+        if trial is not None and trial not in names:
+            raise InputError(f"{self.name} has no trial '{trial}'. {suggest(str(trial), names)}")
+        rows: list[dict[str, object]] = []
+        for name in names if trial is None else [trial]:
+            by_step: dict[int, dict[str, float]] = defaultdict(dict)
+            for report in read_history(self._study.folder / name):
+                if isinstance(report, Logged):
+                    by_step[report.step] |= report.values
+                elif isinstance(report, Validated):
+                    by_step[report.step] |= {f"val/{key}": score for key, score in report.scores.items()}
+            rows += [by_step[step] | {"trial": name, "step": step} for step in sorted(by_step)]
+        return DataFrame(
+            rows, columns=list(dict.fromkeys(["trial", "step", *(k for row in rows for k in row)]))
+        )
 
     def plot(self, kind: str = "curves") -> "Figure":
         """A report's chart: `curves`, `parameters`, `importance`, `pareto`, `scores` or `losses`."""

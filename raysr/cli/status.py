@@ -60,16 +60,18 @@ def _only_live_run(runs: list["RunStatus"]) -> "RunStatus":
 
 def _show_run(found: "RunStatus") -> None:
     from raysr.views.console import make_console
-    from raysr.views.status import stage_table
+    from raysr.views.status import settings_table, stage_table
     from raysr.views.trial_table import trial_table
     from raysr.views.wording import format_age
 
     if found.error is not None:
         raise InputError(found.error)
     console = make_console()
-    console.print(
-        printable(f"{found.folder.name}: {found.status}, {found.progress}, updated {format_age(found.age)}\n")
-    )
+    heading = f"{found.folder.name}: {found.status}, {found.progress}, updated {format_age(found.age)}\n"
+    if found.record is not None:
+        deciding = found.model.deciding_set
+        heading += f"{found.model}, decided on the set '{deciding}'\n" if deciding else f"{found.model}\n"
+    console.print(printable(heading))
     if found.run and found.run.has_stages:
         console.print(stage_table(found.run, running=found.status))
         if found.record is not None:
@@ -78,6 +80,9 @@ def _show_run(found: "RunStatus") -> None:
         for trial in record.trials:
             if found.status == "died" and trial.status in LIVE:
                 trial.status = "interrupted"
-        console.print(trial_table(record, record.ranking()))
+        console.print(trial_table(record, record.ranking(), naming_winner=record.kind == "sweep"))
+        if means := settings_table(record):
+            console.print()
+            console.print(means)
     if found.status == "died":
         console.print("\nIts command was killed, or its machine is gone. Run that again to continue.")

@@ -1,21 +1,24 @@
 """Where the runs of an output folder stand, for `raysr status`. This imports no torch."""
 
+import statistics
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from raysr.errors import InputError
 from raysr.records.folder import RunFolder
 from raysr.records.lock import is_locked
 from raysr.records.reports import LIVE
-from raysr.records.result import RunRecord
+from raysr.records.result import RunRecord, Setting, Summary
 from raysr.records.stages import Run, is_run
 from raysr.storage.paths import StoredPath
-from raysr.views.marks import MARKS, exposure_of, legend
+from raysr.views.marks import MARKS, exposure_of, legend, marked
+from raysr.views.model_summary import ModelSummary
 from raysr.views.table import Cell, Table
-from raysr.views.trial_table import status_cell
-from raysr.views.wording import format_age, format_score, format_seconds
+from raysr.views.trial_table import short_keys, status_cell
+from raysr.views.wording import format_age, format_score, format_seconds, format_value
 
 _WAITING = "waiting"
 _FOLLOW_SECONDS = 1.0
@@ -70,12 +73,30 @@ class RunStatus:
     def best_score(self) -> float | None:
         return self.record.shipped_score(self.record.best) if self.record and self.record.best else None
 
+    @cached_property
+    def model(self) -> ModelSummary:
+        if self.run is None or self.run.latest is None or self.record is None:
+            return ModelSummary()
+        return ModelSummary.of(self.record, self.run.folder_of(self.run.latest))
+
+    @property
+    def test_scores(self) -> Summary:
+        """The winner's; with seeds, the mean over those of the winning setting, once all have a score."""
+        if (record := self.record) is None or record.best is None:
+            return {}
+        names = setting.trials if (setting := _seeded(record)) else [record.best.id]
+        tests = [trial.test for trial in record.trials if trial.id in names]
+        found = {key: [each for test in tests if (each := test.get(key)) is not None] for key in tests[0]}
+        return {key: statistics.fmean(each) for key, each in found.items() if len(each) == len(tests)}
+
     def as_json(self) -> dict[str, Any]:
         found: dict[str, Any] = {"name": self.folder.name, "folder": str(self.folder), "status": self.status}
         found |= {"age": round(self.age, 1), "error": self.error, "best_score": self.best_score}
         if (record := self.record) is not None:
             found |= record.model_dump(include={"kind", "style", "metric", "best_trial", "planned_trials"})
-            found |= {"steps": record.steps, "done_trials": record.done_trials}
+            found |= {"steps": record.steps, "done_trials": record.done_trials} | self.model._asdict()
+            if setting := _seeded(record):
+                found |= {"mean": setting.mean, "deviation": setting.deviation, "seeds": len(setting.trials)}
         if (run := self.run) and run.has_stages:
             found["stages"] = [
                 RunStatus.read(run.folder / name).as_json() if record else {"name": name, "status": _WAITING}
@@ -98,13 +119,16 @@ def runs_in(output: StoredPath) -> list[RunStatus]:
 
 def runs_table(runs: list[RunStatus]) -> Table:
     rows: list[list[str | Cell]] = [
-        [run.folder.name, status_cell(run.status), run.progress, _best(run.record), format_age(run.age)]
+        [
+            *(run.folder.name, status_cell(run.status), str(run.model), run.progress),
+            *(_best(run.record), run.model.deciding_set or "-", format_age(run.age)),
+        ]
         for run in runs
     ]
     return Table(
-        ("run", "status", "progress", "best", "updated"),
+        ("run", "status", "model", "progress", "best", "on", "updated"),
         rows,
-        left=5,
+        left=7,
         note=_legend(run.record for run in runs),
     )
 
@@ -124,6 +148,29 @@ def stage_table(run: Run, running: str = "running", links: Mapping[str, str] | N
     return Table(titles, rows, left=6, note=_legend(run.records.values()))
 
 
+def settings_table(record: RunRecord) -> Table | None:
+    """The mean over the seeds of each setting, best first. None where no setting has several seeds."""
+    if _seeded(record) is None:
+        return None
+    keys = short_keys(list(dict.fromkeys(key for each in record.settings for key in each.params)))
+    rows = [
+        [
+            ", ".join(each.trials) + (" (winner)" if each is record.settings[0] else ""),
+            *(format_score(each.mean), format_score(each.deviation), str(len(each.trials))),
+            *(format_value(each.params[key]) if key in each.params else "" for key in keys),
+        ]
+        for each in record.settings
+    ]
+    return Table(
+        ("trials", f"mean {marked(record, record.metric)}", "deviation", "seeds", *keys.values()), rows
+    )
+
+
+def _seeded(record: RunRecord) -> Setting | None:
+    """The winning setting, where it is a mean over seeds."""
+    return record.settings[0] if record.settings and len(record.settings[0].trials) > 1 else None
+
+
 def progress_of(record: RunRecord) -> str:
     if record.kind == "sweep":
         return f"{record.done_trials}/{record.planned_trials} trials"
@@ -135,7 +182,11 @@ def _best(record: RunRecord | None) -> str:
     if record is None or (best := record.best) is None or (score := record.shown_score(best)) is None:
         return "-"
     when = "" if record.shipped_scores(best) else f" at step {record.shown_scores(best)['step']}"
-    return f"{record.metric} {format_score(score)}{MARKS[exposure_of(record, record.metric)]}{when}"
+    mark = MARKS[exposure_of(record, record.metric)]
+    if setting := _seeded(record):  # the luckiest seed would flatter it
+        return f"{record.metric} {format_score(setting.mean)}{mark} (mean of {len(setting.trials)})"
+    winner = f" ({best.id})" if record.kind == "sweep" else ""
+    return f"{record.metric} {format_score(score)}{mark}{when}{winner}"
 
 
 def _legend(records: Iterable[RunRecord | None]) -> str:

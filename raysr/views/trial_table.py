@@ -39,6 +39,7 @@ def trial_table(
     seconds_left: Mapping[str, float] | None = None,
     *,
     narrow: bool = True,
+    naming_winner: bool = False,
 ) -> Table:
     """`narrow` shortens the titles and breaks them into lines. `seconds_left` is for a run that goes on."""
     swept = list(dict.fromkeys(key for trial in trials for key in trial.params))
@@ -65,7 +66,8 @@ def trial_table(
         texts += [format_score(trial.test.get(score)) for score in tests]
         params = trial.params if seconds_left is not None else run.shipped_params(trial)
         texts += [format_value(params[key]) if key in params else "" for key in swept]
-        cells = [Cell(trial.id), status_cell(trial.shown_status), *map(Cell, texts)]
+        name = f"{trial.id} (winner)" if naming_winner and trial.id == run.best_trial else trial.id
+        cells = [Cell(name), status_cell(trial.shown_status), *map(Cell, texts)]
         rows.append([cell._replace(bold=trial.id == run.best_trial) for cell in cells])
     keys = [key.replace(".", "\n") for key in short_keys(swept).values()] if narrow else swept
     exposures = [exposure_of(run, score) for score in (run.metric, *further)]

@@ -46,11 +46,11 @@ def test_the_list_tells_live_dead_finished_and_damaged_runs_apart(tmp_path, rays
         rows = [" ".join(line.split()) for line in raysr_command("status").out.splitlines()[2:]]
         found = {each["name"]: each for each in json.loads(raysr_command("status", "--json").out)}
     assert sorted(row.rsplit(" ", 3)[0] for row in rows[:2]) == [
-        "broken damaged - -",
-        "live running 1,200/5,000 steps psnr 30.12*",
+        "broken damaged - - - -",
+        "live running sr 1,200/5,000 steps psnr 30.12* -",
     ]
-    assert rows[2].endswith(" died 1,200/5,000 steps psnr 30.12* 3 h ago") and "\x1b" not in rows[2]
-    assert rows[3] == "done finished 1/4 trials psnr 30.12* 4 d ago"
+    assert rows[2].endswith(" died sr 1,200/5,000 steps psnr 30.12* - 3 h ago") and "\x1b" not in rows[2]
+    assert rows[3] == "done finished sr 1/4 trials psnr 30.12* (t001) - 4 d ago"
     assert rows[4] == "* scored on images that chose the model"
     assert (found["live"]["status"], found["live"]["best_score"], found["done"]["done_trials"]) == (
         "running",
