@@ -279,11 +279,12 @@ class MlflowRun:
             if shorter and file.read().startswith(artifact.read_bytes()):
                 self._link(name, file)
 
-    def delete_checkpoints(self) -> None:
+    def delete_checkpoints(self, *, untagged: bool = False) -> None:
+        """`untagged` also looks for any that a sync was killed before it could note."""
         tags = [
             tag for tag, value in self.tags.items() if value and tag.startswith(f"{UPLOADED}checkpoints/")
         ]
-        if tags:
+        if tags or untagged:
             with self.attempt("the pruning"):
                 delete_artifacts(self._connection.uri, self._artifact_uri, "checkpoints")
                 self.set_tags(dict.fromkeys(tags))

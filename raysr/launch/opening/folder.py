@@ -117,6 +117,8 @@ def open_record(
             plan = grow_sweep(earlier, experiment, plan, settings, shared)
         elif changes or lifted:
             earlier.reopen_trials()
+        if shared or lifted:
+            _check_not_cleaned(earlier, plan, folder)
         _check_checkpoints_remain(earlier, folder)
         record = earlier.model_copy(update=record.model_dump(include=_FROM_THE_FILE))
         record.planned_trials = len(plan)
@@ -140,6 +142,14 @@ def stop_is_lifted(run: RunRecord, experiment: Experiment) -> bool:
     before = without_secrets(Settings.read(experiment.run_folder).values.get("callbacks", {}))
     now = without_secrets(experiment.values["callbacks"])
     return any(now.get(name) != keys for name, keys in before.items())
+
+
+def _check_not_cleaned(run: RunRecord, plan: Plan, folder: StoredPath) -> None:
+    if plan.keys() <= {trial.id for trial in run.included if trial.pruned}:
+        raise InputError(
+            f"the checkpoints of {folder} have been freed, so it cannot go on with other values. Give this "
+            f"run a new `name`, as in name={run.name}-2, and start from the `weights:` of the old one."
+        )
 
 
 def _check_checkpoints_remain(run: RunRecord, folder: StoredPath) -> None:
