@@ -115,7 +115,7 @@ def prepare(
     sweep = Sweep(experiment, record, opening.plan)
     if finished:
         sweep.remaining, record.status = {}, "finished"
-    kinds = _kinds(sweep.remaining, RunFolder(folder))
+    kinds = _kinds(sweep.checked_ahead, RunFolder(folder))
     built = {trial: params for trial, params in sweep.remaining.items() if trial in kinds or trial in found}
     keys = {trial: tried_as(trial, experiment.for_trial(params)) for trial, params in built.items()}
     is_new = not RunFolder(folder).has_record and opening.resume_from is None
