@@ -315,9 +315,8 @@ def experiment_files():
         Path("long.yml").read_text()
     )
     files = [*Path("experiments").rglob("*.yml"), "basicsr.yml", "short.yml"]
-    seen = {
-        str(file): raysr.load(file, ["resources.max_wait=30m"]).values for file in files
-    }  # an upgrade step
+    upgrade = ["resources.max_wait=30m"]
+    seen = {str(file): raysr.load(file, upgrade).values for file in files}
     experiment = raysr.load(path="sr.yml", overrides=["name=one"])
     changed = experiment.with_overrides(overrides={"name": "two", "train.steps": 9})
     assert isinstance(changed, raysr.Experiment)
