@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from raysr.experiment.load import load as load
     from raysr.inference import evaluate as evaluate
     from raysr.inference import upscale as upscale
+    from raysr.listing import list_runs as list_runs
     from raysr.models.interface import export as export
     from raysr.models.interface import load_model as load_model
     from raysr.networks.catalog import NetworkConfig as NetworkConfig
@@ -51,6 +52,7 @@ _HOMES = {
     "build_tuner": "api",
     "evaluate": "inference",
     "export": "models.interface",
+    "list_runs": "listing",
     "load": "experiment.load",
     "load_model": "models.interface",
     "open_run": "result",
