@@ -19,7 +19,7 @@ from raysr.system.notices import forwarding_logs
 # Each is the function of its name in the module of its name, unless that name is a built-in's.
 _COMMANDS = (
     "tune train submit check preview convert eval compare upscale export blend list sample embed report "
-    "status diff init ui"
+    "status diff clean init ui"
 )
 _FUNCTIONS = {"eval": "evaluate", "list": "show"}
 
