@@ -7,11 +7,15 @@ from collections import Counter
 
 import pytest
 
+from raysr.launch.opening.folder import new_record
 from raysr.records.lock import locked
 from raysr.records.reports import Ended, Failure, Saved, Started
 from raysr.records.requests import Request
 from raysr.storage.paths import StoredPath
 from raysr.sweep import events as ev
+from raysr.sweep.plan import plan_trials
+from raysr.sweep.resources import Allocation, Capacity
+from raysr.sweep.state import Sweep
 from raysr.weights.files import read_card
 from tests.commands.processes import Command, result_of
 from tests.harness import experiment_from, write_experiment
@@ -138,6 +142,17 @@ def test_a_trial_added_after_a_budget_waits_until_that_is_raised(tmp_path, trial
     assert "tune.step_budget has ended the sweep" in trials("add", f"{LR}=0.04")
     assert outcomes(sweep(tmp_path, GRID | {"step_budget": 16}))[-1] == ("stopped", 0)
     assert outcomes(sweep(tmp_path, GRID)) == [("finished", 16)] * 3
+
+
+@pytest.mark.parametrize("more", [(), ("data.test.held={hr: builtin:photos/val}",)])
+def test_an_added_trial_whose_files_are_not_here_fails_alone_in_the_next_command(tmp_path, more):
+    images = tmp_path / "images"
+    sweep(tmp_path, GRID, *more, interrupt_when=at_save("t001"))
+    added = Request(add=[{LR: 0.01, "data.train": {"hr": str(images), "patch": 8}}])
+    added.write(StoredPath(str(tmp_path / RUN)))
+    result = sweep(tmp_path, GRID, *more)
+    assert [status for status, _ in outcomes(result)] == ["finished", "finished", "failed"]
+    assert str(images) in result["trials"][2]["error"]
 
 
 def test_a_request_that_nobody_answered_is_met_by_the_next_command(tmp_path, trials, monkeypatch):
@@ -310,6 +325,29 @@ def test_a_trial_can_be_added_while_the_last_one_runs(tmp_path):
     assert machine.send(ev.TrialWanted()) == []
     machine.send(request(add=[{LR: 0.04}]))
     assert machine.send(ev.TrialWanted()) == [ev.AddTrial("t004", {LR: 0.04})]
+
+
+def test_a_sweep_that_has_trained_its_last_trial_takes_no_other(tmp_path, monkeypatch):
+    def adding(command, driver, sets):
+        driver.send(request(add=[{LR: 0.04}]))
+        return []
+
+    monkeypatch.setattr("raysr.launch.command.score_test_sets", adding)
+    result = sweep(tmp_path, GRID)
+    assert (result["status"], len(result["trials"]), result["answers"]) == ("finished", 2, {})
+
+
+def test_a_sweep_that_waits_for_its_first_node_answers(tmp_path, caplog):
+    file = experiment_from(tmp_path, CLIMB | {"tune": GRID})
+    plan = plan_trials(file, sweep=True)
+    state = Sweep(file, new_record(file, "sweep", plan), plan)
+    start = ev.Start(Capacity(1, lambda _: Allocation(1, 1, 0), shared=True), False)
+    for event in (ev.Queued(True), request(add=[{LR: 0.04}]), request(stop=["t009"])):
+        state.handle(event, 0)
+    assert state.record.status == "queued" and "is refused: tiny has no trial 't009'" in caplog.text
+    for event in (ev.Queued(False), start):
+        state.handle(event, 0)
+    assert state.handle(ev.TrialWanted(), 0) == [ev.AddTrial("t003", {LR: 0.04})]
 
 
 def test_values_that_are_planned_already_are_brought_forward_and_run_once(tmp_path):
