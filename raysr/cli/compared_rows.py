@@ -13,7 +13,7 @@ from raysr.models.bicubic import BICUBIC, Bicubic
 from raysr.models.compare import Contender, numbered
 from raysr.models.load import stored_path
 from raysr.models.starting import starting_model
-from raysr.records.folder import RunFolder, TrialFolder
+from raysr.records.folder import RunFolder, TrialFolder, parent_of
 from raysr.records.result import RunRecord
 from raysr.records.stages import StageStart, default_stage
 from raysr.redaction import redact
@@ -83,21 +83,25 @@ def _settings(
     counted = {trial for setting in record.settings for trial in setting.trials}
     if others := [f"{t.id} ({t.shown_status})" for t in record.included if t.id not in counted]:
         log.warning(f"Left out, since they did not run in full or repeat another: {some_of(others)}.")
-    start, remark = StageStart.read(folder), ""
+    start, run_name, remark = StageStart.read(folder), _run_name(folder, record), ""
     if start.source and not start.each_from_itself:
         remark = (
-            f"All seeds of {record.name} began from one model, so its stage '{start.source}' adds no spread."
+            f"All seeds of {run_name} began from one model, so its stage '{start.source}' adds no spread."
         )
     settings = sorted(record.settings, key=lambda setting: min(int(trial[1:]) for trial in setting.trials))
     names = setting_names([{k: v for k, v in each.params.items() if k != "scale"} for each in settings])
     found = []
     for setting, name in zip(settings, names, strict=True):
         models = [load([RunFolder(folder).trial(trial).path.uri, *words[1:]]) for trial in setting.trials]
-        row = Contender(name or record.name, _by_seed(models), is_setting=True, remark=remark)
-        found.append(
-            _Unnamed(row, [f"{run}: {name}".rstrip(": ") for run in (record.name, redact(words[0]))])
-        )
+        row = Contender(name or run_name, _by_seed(models), is_setting=True, remark=remark)
+        found.append(_Unnamed(row, [f"{run}: {name}".rstrip(": ") for run in (run_name, redact(words[0]))]))
     return found
+
+
+def _run_name(folder: StoredPath, record: RunRecord) -> str:
+    """A stage's record has only the stage's name."""
+    above = parent_of(folder)
+    return f"{above.name}/{record.name}" if RunFolder(above).has_stages else record.name
 
 
 def _by_seed(models: list[SavedModel]) -> list[SavedModel]:
@@ -124,7 +128,8 @@ def _trial_names(trial: TrialFolder) -> list[str]:
         return []
     names = setting_names([each.params for each in record.trials])
     name = dict(zip((each.id for each in record.trials), names, strict=True)).get(trial.path.name)
-    return [name, f"{record.name}: {name}"] if name else [record.name]
+    run_name = _run_name(trial.run.path, record)
+    return [name, f"{run_name}: {name}"] if name else [run_name]
 
 
 def _named(found: list[_Unnamed]) -> list[Contender]:

@@ -56,7 +56,8 @@ def starting_model(model: SavedModel) -> SavedModel | None:
 
 def _section_of(name: str, card: ModelCard) -> tuple[str, dict[str, Any]]:
     """The section that says what a network starts from, and its key."""
-    sections = {name: card.config.get(name), f"networks.{name}": card.config.get("networks", {}).get(name)}
+    groups = {key: each for key, each in card.config.items() if isinstance(each, dict)}  # as `generators`
+    sections = {name: groups.get(name)} | {f"{key}.{name}": each.get(name) for key, each in groups.items()}
     found = ((key, each) for key, each in sections.items() if isinstance(each, dict) and "weights" in each)
     return next(found, ("train", card.config.get("train", {})))
 

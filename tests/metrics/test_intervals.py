@@ -18,7 +18,7 @@ def whole(values, seeds=(), **more):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_equal_settings_are_called_different_about_one_time_in_twenty(case):
-    # The standard error of 5% in 1,000 draws is 0.7%. Where few images vary, the interval errs on the wide side.
+    # The standard error of 5% in 1,000 draws is 0.7%. Where few images vary, the interval is rather wide.
     assert (0.01 if case.by_image and case.images < 100 else 0.025) <= false_alarms(case, 1000) <= 0.07
 
 

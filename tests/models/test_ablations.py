@@ -24,6 +24,9 @@ from tests.harness import write_experiment
 from tests.models.test_compare_command import HOSTILE, MARK, Marking, save_image, save_own
 from tests.networks.small import save_small, small_network
 from tests.parts import TINY
+from tests.styles.generative.parts import TINY as GENERATIVE
+from tests.styles.graph.parts import GRAPH
+from tests.styles.metric.parts import TINY as METRIC
 
 RATES = ("lr=1e-06", "lr=0.01")
 
@@ -236,3 +239,19 @@ def test_settings_are_named_by_what_tells_them_apart():
         for lr in (0.10001, 0.1)
     ]
     assert setting_names(rates) == [f"generator.lr={lr}, critic.lr=1, fft.weight=0" for lr in (0.10001, 0.1)]
+
+
+@pytest.mark.parametrize("style", ["graph", "generative", "metric"])
+def test_other_styles_get_rows_of_seeds_and_of_step_0(raysr_command, monkeypatch, tmp_path, style):
+    monkeypatch.setattr(cost, "_MOST_TIMINGS", 1)
+    values = {"graph": GRAPH, "generative": GENERATIVE, "metric": METRIC}[style]
+    file = write_experiment(tmp_path, values | {"tune": {"seeds": 2}, "stages": {"a": {}, "b": {}}})
+    raysr_command("tune", file, "--local", "name=run", "train.steps=2")
+    options = ["--trust", values["data"].get("val", {"own": values["data"]["train"]})["own"]["type"]]
+    options += ["--size=8x8"] * (style == "graph")
+    printed = raysr_command("compare", "runs/run", "-o", "t.csv", *options)
+    rows = list(csv.DictReader(Path("t.csv").read_text().splitlines()))
+    assert [(row["model"], row["seeds"]) for row in rows[:2]] == [("run/b", "2"), ("step 0", "2")], (
+        printed.err
+    )
+    assert any(value for key, value in rows[1].items() if key.endswith("/gain_low"))
