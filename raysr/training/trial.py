@@ -27,7 +27,7 @@ from raysr.training.interface.style import Style
 from raysr.training.loop import Channel, Loop, take_step
 from raysr.training.optim.continuing import describe_rates
 from raysr.training.options import TrialOptions
-from raysr.training.origins import starting_digests, worker_hardware
+from raysr.training.origins import RESUME_KEY, file_digest, starting_digests, worker_hardware
 from raysr.training.past_rehearsals import PastRehearsals
 from raysr.training.progress import Progress
 from raysr.training.rate_request import rate_request
@@ -68,6 +68,8 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
     rates = rate_request(setup.experiment, style, options.run)
     checkpointer = Checkpointer(style, callbacks, choices.first_calls, rates)
     progress = checkpointer.restore(options.run.resume_from, code_edited=options.code_edited)
+    if starting_weights and checkpointer.constant_start:
+        starting_weights[RESUME_KEY] = file_digest(checkpointer.constant_start)
     initial = None
     try:
         with scoring(style):

@@ -30,7 +30,10 @@ class ModelSummary(NamedTuple):
         return cls(record.style, _network(values), scale if type(scale) is int else None, _set_of(record))
 
     def __str__(self) -> str:
-        return " ".join(filter(None, [self.style, self.network, self.scale and f"x{self.scale}"])) or "-"
+        return (
+            " ".join(filter(None, [self.style, self.network, f"x{self.scale}" if self.scale else None]))
+            or "-"
+        )
 
 
 def _network(values: dict[str, Any]) -> str | None:

@@ -67,6 +67,8 @@ class Checkpointer:
         self._rates = rates or RateRequest()
         self.rate_remarks: dict[str, str] = {}
         """After `restore`: for each optimizer whose rates were planned otherwise, what has come of that."""
+        self.constant_start: StoredPath | None = None
+        """After `restore`: the checkpoint that a longer fork took in place of the cooled one."""
         self.rewind: Rewind | None = None
         """After `restore`, on the chief: the last time that the trial went back."""
         self.constant_until: int | None = None
@@ -231,7 +233,7 @@ class Checkpointer:
         source = TrialFolder.holding(file)
         state = world.from_chief(checkpoints.read_checkpoint(file) if world.is_chief else {})
         if (step := self._redo_from(state, source)) is not None and source is not None:
-            constant = source.checkpoint(step)
+            constant = self.constant_start = source.checkpoint(step)
             state = world.from_chief(checkpoints.read_checkpoint(constant) if world.is_chief else {})
             log.warning("The run is longer, so it starts before the cool-down, from %s", constant)
         progress = self._load(state)

@@ -26,7 +26,7 @@ class RateRequest:
     scales: bool = False
     """Whether another `lr` only scales a schedule, as it does when `pbt` explores."""
     forks_scale: bool = False
-    """Likewise for a fork, where earlier trials of its sweep have begun so."""
+    """Likewise for a fork that began under the first defaults, so that all its trials are alike."""
 
 
 def saved_plans(state: dict[str, Any]) -> dict[str, RatePlan]:
