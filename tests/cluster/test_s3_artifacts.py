@@ -140,3 +140,18 @@ def test_the_bucket_is_found_in_the_links_that_amazons_library_signs(bucket, sty
     url = s3.generate_presigned_url("get_object", {"Bucket": bucket, "Key": "my runs/1/a/b.yml"})
     assert location_in(url, "a/b.yml") == f"{bucket}/my runs/1"
     assert location_in(url.partition("?")[0] + "?X-Goog-Signature=0", "a/b.yml") is None
+
+
+@pytest.mark.cluster
+def test_clean_frees_the_checkpoints_in_both_buckets(rig, raysr_command, tmp_path):
+    def names(bucket):
+        return {each["Key"] for each in rig.s3.list_objects_v2(Bucket=bucket).get("Contents", [])}
+
+    before, options = names("output") | names("bucket"), f"?endpoint_override={rig.counted}"
+    values = TINY | {"name": "cleaned", "output": f"s3://output/runs{options}", "tracking": True}
+    raysr_command("train", "--local", write_experiment(tmp_path, values), "train.save_outputs=true")
+    made = (names("output") | names("bucket")) - before
+    doomed = {name for name in made if name.endswith(".pt") or ("/validation/" in name and "." in name)}
+    said = raysr_command("clean", f"s3://output/runs/cleaned{options}", "--yes").out
+    assert "MLflow's copies of checkpoints: 2 file(s)" in said and "validation outputs" in said
+    assert made - names("output") - names("bucket") == doomed
