@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from raysr.experiment.load import Experiment as Experiment
     from raysr.experiment.load import load as load
     from raysr.inference import evaluate as evaluate
+    from raysr.inference import export as export
     from raysr.inference import upscale as upscale
     from raysr.listing import list_runs as list_runs
-    from raysr.models.interface import export as export
     from raysr.models.interface import load_model as load_model
     from raysr.networks.catalog import NetworkConfig as NetworkConfig
     from raysr.result import Result as Result
@@ -51,7 +51,7 @@ _HOMES = {
     "Trial": "training.interface.callbacks",
     "build_tuner": "api",
     "evaluate": "inference",
-    "export": "models.interface",
+    "export": "inference",
     "list_runs": "listing",
     "load": "experiment.load",
     "load_model": "models.interface",

@@ -1,4 +1,4 @@
-"""The Python functions that load and export saved models, and what they share with `raysr/inference.py`."""
+"""The Python functions that load saved models, and what they share with `raysr/inference.py`."""
 
 import copy
 import os
@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -16,10 +16,6 @@ from raysr.config.composition import as_written
 from raysr.errors import InputError
 from raysr.models import load
 from raysr.models.bicubic import Bicubic
-from raysr.models.export.formats import check_format, export_model
-from raysr.models.export.onnx_export import OnnxOptions
-from raysr.models.upscale.sizing import Size
-from raysr.records.outputs import check_outputs
 from raysr.training.interface.saved_model import SavedModel
 from raysr.training.modes import modes_of, set_modes
 
@@ -56,25 +52,6 @@ def load_model(
     del model.module  # or the module would never be freed
     _loaded[module] = model
     return module
-
-
-def export(
-    model: Model,
-    path: Location,
-    *,
-    precision: Literal["fp32", "fp16"] = "fp32",
-    size: Size | None = None,
-    opset: int | None = None,
-    overwrite: bool = False,
-    trust: Trust = (),
-    weights: str | int | None = None,
-) -> list[str]:
-    """Do what `raysr export` does, and give its sentences on what was checked."""
-    target, options = load.stored_path(path), OnnxOptions.asked(precision, size, opset)
-    check_format(target, options)
-    with using(model, trust, weights) as loaded:
-        check_outputs([target], [loaded.file], overwrite=overwrite)
-        return export_model(loaded, target, options)
 
 
 def references(trust: Trust) -> list[str]:

@@ -89,6 +89,8 @@ def test_the_scores_are_only_those_of_the_weights_in_the_bundle(run_in, project,
     assert {each.dataset_split for each in ModelCard.load(elsewhere / "README.md").data.eval_results} == {
         "validation"
     }
+    raysr.export("runs/mine", "python.zip", weights=2)
+    assert (project / "python.zip").read_bytes() == (project / "b.zip").read_bytes()
     assert "--overwrite" in run_in(project, "export", "runs/mine", "b.zip", status=2).err
     refused = run_in(project, "export", "runs/mine/t001/last.safetensors", "c.zip", status=2)
     assert "is made from a run's" in refused.err
