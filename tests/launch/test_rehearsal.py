@@ -15,6 +15,7 @@ import raysr
 from raysr.launch.backends.cluster.backend import RayBackend
 from raysr.launch.command import Command, open_driver
 from raysr.system import allocator
+from raysr.training import past_rehearsals
 from raysr.training.device.precision import restoring_settings
 from tests.harness import experiment_from, write_experiment
 from tests.importers.files import write_images
@@ -43,6 +44,16 @@ class Hanging(Line):
         time.sleep(600)
 
 
+class WithOwnMomentum(Line):
+    class Config(Line.Config):
+        momentum: float = 0.5
+
+    def pictures(self, step):
+        if self.config.momentum > 1:
+            raise ValueError(f"too much momentum at step {step}")
+        return {}
+
+
 class WithoutBatches(Line):
     def step(self, step, batches): ...
 
@@ -58,6 +69,11 @@ class Forgetful(Line):
 
     def load_state_dict(self, saved):
         self.count = saved["count"]
+
+
+class OwnLoss(torch.nn.L1Loss):
+    def __init__(self, momentum=0.5):
+        super().__init__()
 
 
 def only_for_small_images(output, target):
@@ -95,6 +111,14 @@ def test_a_sweeps_worker_rehearses_once_for_trials_that_differ_only_in_their_rat
         assert builds("tune", {"tune": tune}, *where, *changes) == expected
 
 
+def test_a_key_of_the_users_own_is_rehearsed_whatever_its_name(tmp_path):
+    tune = {"space": {"momentum": {"grid": [0.5, 1.5, 0.7]}}, "scheduler": "none"}
+    values = LINE | {"style": f"{__name__}:WithOwnMomentum", "tracking": False, "tune": tune}
+    result = raysr.run(raysr.load(write_experiment(tmp_path, values)), local=True, sweep=True)
+    assert [trial.status for trial in result.trials] == ["finished", "failed", "finished"]
+    assert "too much momentum at step 0" in result.trials[1].error
+
+
 def test_a_trial_learns_the_same_with_anothers_rehearsal_as_with_its_own(raysr_command, tmp_path):
     space = {"optimizers.generator.lr": {"grid": [1e-3, 3e-3]}}
     file = write_experiment(
@@ -106,6 +130,29 @@ def test_a_trial_learns_the_same_with_anothers_rehearsal_as_with_its_own(raysr_c
         load_file(tmp_path / f"runs/{each}/last.safetensors") for each in ("sweep/t002", "alone/t001")
     )
     assert second.keys() == alone.keys() and all(torch.equal(second[key], alone[key]) for key in alone)
+
+
+@pytest.mark.parametrize(
+    ("key", "shared"),
+    [
+        ("losses.pixel.weight", True),
+        ("losses.own.weight", True),
+        ("optimizers.generator.momentum", True),
+        ("train.ema", True),
+        ("losses.own.momentum", False),
+    ],
+)
+def test_which_keys_share_a_rehearsal(raysr_command, tmp_path, monkeypatch, key, shared):
+    rehearsed, rehearse = [], past_rehearsals.rehearse
+    monkeypatch.setattr(past_rehearsals, "rehearse", lambda *given: rehearsed.append(1) or rehearse(*given))
+    values = TINY | {
+        "tracking": False,
+        "losses": {"pixel": {"type": "mse"}, "own": {"type": f"{__name__}:OwnLoss"}},
+        "optimizers": {"generator": {"type": "sgd"}},
+        "tune": {"space": {key: {"grid": [0.3, 0.6]}}, "scheduler": "none"},
+    }
+    raysr_command("tune", write_experiment(tmp_path, values), "--local", "train.steps=1")
+    assert len(rehearsed) == (1 if shared else 2)
 
 
 @pytest.mark.parametrize("where", [["--local"], pytest.param([], marks=pytest.mark.services)])
