@@ -3,7 +3,7 @@
 import logging
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 from raysr.storage.paths import PARTIAL_SUFFIX, replacing
@@ -15,12 +15,20 @@ log = logging.getLogger(__name__)
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
     """A hard link takes no space, and either name can be deleted or replaced without harming the other."""
-    target = Path(target)
-    with replacing(target, target.with_name(f".{target.name}{PARTIAL_SUFFIX}")) as partial:
+    with _replacing(Path(target)) as partial:
         try:
             partial.hardlink_to(Path(source).resolve())
         except OSError:  # another disk, or one without hard links
             shutil.copyfile(source, partial)
+
+
+def write_artifact(content: bytes, target: Path) -> None:
+    with _replacing(target) as partial:
+        partial.write_bytes(content)
+
+
+def _replacing(target: Path) -> AbstractContextManager[Path]:
+    return replacing(target, target.with_name(f".{target.name}{PARTIAL_SUFFIX}"))
 
 
 def follow_move(uri: str) -> None:
