@@ -15,7 +15,7 @@ from raysr.records.reports import LIVE, Status
 from raysr.storage.paths import StoredPath
 from raysr.tracking.connection import Connection, StartOver, http_status, is_temporary, time_to_store
 from raysr.tracking.datasets import Dataset
-from raysr.tracking.local_store import link_or_copy
+from raysr.tracking.local_store import link_or_copy, write_artifact
 from raysr.tracking.mlflow_internals import HAS_PICTURES, delete_artifacts, picture_artifacts, picture_of
 from raysr.tracking.naming import digest, safe_key
 from raysr.tracking.s3_copies import S3Copies
@@ -66,8 +66,8 @@ class MlflowRun:
         self._datasets = {(each.dataset.name, each.dataset.digest) for each in inputs}
         self._unread_metrics = set(run.data.metrics)
         self._values: dict[str, dict[int, float]] = defaultdict(dict)
-        # The tag is set before the first picture, so without it there are none to ask for.
-        has_pictures = HAS_PICTURES.keys() <= self.tags.keys()
+        # The tag is set before the first picture is uploaded, so without it there are none to ask for.
+        has_pictures = self._local_artifacts or HAS_PICTURES.keys() <= self.tags.keys()
         self._pictures: set[tuple[str, int] | None] | None = None if has_pictures else set()
         self._held: dict[str, list] | None = None
         """Inside `batching`, the params, metrics and tags that are yet to be sent."""
@@ -75,7 +75,8 @@ class MlflowRun:
     @contextmanager
     def batching(self) -> Iterator[None]:
         """Sends the block's params, points and tags together: a call costs about as much as 20 entries."""
-        self._held = {"params": [], "metrics": [], "tags": []}
+        outer = self._held
+        self._held = outer or {"params": [], "metrics": [], "tags": []}
         try:
             yield
         except Exception as error:
@@ -85,12 +86,15 @@ class MlflowRun:
         else:
             self._send_held()
         finally:
-            self._held = None
+            self._held = outer
 
     def _send_held(self) -> None:
-        for kind, entities in (self._held or {}).items():
-            self._send_now(kind, entities[:])
-            entities.clear()
+        if self._held is not None:
+            held = dict(self._held)
+            self._held |= {kind: [] for kind in held}
+            # Once they have failed together, one kind must not take the others with it.
+            for batch in _split(held) if self._connection.failures[_kinds(held)] else [held]:
+                self._send_now(**batch)
 
     @contextmanager
     def attempt(self, what: str, *, reading: bool = False) -> Iterator[None]:
@@ -206,34 +210,35 @@ class MlflowRun:
 
     def _send_batch(self, kind: str, entities: list) -> None:
         if self._held is None:
-            return self._send_now(kind, entities)
+            return self._send_now(**{kind: entities})
         self._held[kind] += entities
         if len(self._held[kind]) >= POINTS_PER_BATCH:
             self._send_held()
 
-    def _send_now(self, kind: str, entities: list) -> None:
-        """MLflow drops a whole batch for one bad entry, so a refused batch is sent again key by key."""
-        if not entities:
+    def _send_now(self, **batch: list) -> None:
+        """MLflow drops a whole batch for one bad entry, so a refused one is sent by kind, then by key."""
+        batch = {kind: entities for kind, entities in batch.items() if entities}
+        if not batch:
             return
-        keys = dict.fromkeys(entity.key for entity in entities)
-        with self.attempt(kind):
+        with self.attempt(_kinds(batch)):
             try:
-                self._client.log_batch(self.id, synchronous=True, **{kind: entities})
+                self._client.log_batch(self.id, synchronous=True, **batch)
             except Exception as error:
-                if http_status(error) != 400 or len(keys) == 1:
+                if http_status(error) != 400 or len(pieces := _split(batch)) == 1:
                     raise
-                for key in keys:
-                    self._send_now(kind, [entity for entity in entities if entity.key == key])
+                for piece in pieces:
+                    self._send_now(**piece)
 
     def log_picture(self, key: str, step: int, file: StoredPath, timestamp: int) -> None:
         from PIL import Image
 
         if not HAS_PICTURES.items() <= self.tags.items():
             self.set_tags(HAS_PICTURES)
-            self._send_held()
+            if self._local_artifacts is None:
+                self._send_held()
         if self._pictures is None:
             with self.attempt("earlier pictures", reading=True):
-                self._pictures = {picture_of(f.path) for f in self._client.list_artifacts(self.id, "images")}
+                self._pictures = set(map(picture_of, self._artifacts_in("images")))
         if self._pictures is None or (key, step) in self._pictures:
             return
         name, thumbnail = picture_artifacts(key, step, timestamp)
@@ -246,6 +251,11 @@ class MlflowRun:
                     )
             self._pictures.add((key, step))
 
+    def _artifacts_in(self, folder: str) -> list[str]:
+        if self._local_artifacts is None:
+            return [file.path for file in self._client.list_artifacts(self.id, folder)]
+        return [f"{folder}/{file.name}" for file in (self._local_artifacts / folder).glob("*")]
+
     def upload(self, name: str, content: StoredPath | bytes, version: str | None = None) -> None:
         """`version` differs for other content. Bytes need none."""
         tag, version = UPLOADED + name, version or digest(content)
@@ -255,15 +265,25 @@ class MlflowRun:
             self._send_held()
         folder, _, file_name = name.rpartition("/")
         with self.attempt("files"), self._connection.slow_work():
-            copied = isinstance(content, StoredPath) and self._s3.copy(content, name)
-            if not (copied or self._link(name, content)):
+            if isinstance(content, bytes):
+                stored = self._write(name, content)
+            else:
+                stored = self._s3.copy(content, name) or self._link(name, content)
+            if not stored:
                 with _copied(content, file_name) as copy, time_to_store(copy):
                     self._client.log_artifact(self.id, str(copy), folder or None)
             self.set_tags({tag: version})
 
-    def _link(self, name: str, file: StoredPath | bytes) -> bool:
+    def _write(self, name: str, content: bytes) -> bool:
+        """Whether the artifacts are on this machine, where that saves MLflow's queries and a second copy."""
+        if self._local_artifacts is None:
+            return False
+        write_artifact(content, self._local_artifacts / name)
+        return True
+
+    def _link(self, name: str, file: StoredPath) -> bool:
         """Whether the artifact could be made another name for the file, which needs both on this machine."""
-        if self._local_artifacts is None or isinstance(file, bytes) or file.local is None:
+        if self._local_artifacts is None or file.local is None:
             return False
         try:
             link_or_copy(file.local, self._local_artifacts / name)
@@ -303,6 +323,18 @@ def _copied(content: StoredPath | bytes, name: str) -> Iterator[Path]:
         except FileNotFoundError:
             raise _Gone(content) from None
         yield copy
+
+
+def _kinds(batch: dict[str, list]) -> str:
+    return " and ".join(kind for kind, entities in batch.items() if entities)
+
+
+def _split(batch: dict[str, list]) -> list[dict[str, list]]:
+    if len(batch) > 1:
+        return [{kind: entities} for kind, entities in batch.items()]
+    [(kind, entities)] = batch.items()
+    keys = dict.fromkeys(entity.key for entity in entities)
+    return [{kind: [entity for entity in entities if entity.key == key]} for key in keys]
 
 
 def _differ(first: float, second: float) -> bool:

@@ -153,15 +153,25 @@ class Sync:
         if trial.id in self._runs and int(self._runs[trial.id].tags.get(REWINDS_TAG) or 0) < trial.rewinds:
             self._retire(trial.id)
         run = self._open_run(trial.id, name, trial.mlflow_run_id, trial.rewinds)
+        reports = state.buffer.copy()  # the tracker goes on appending
+        with run.batching():
+            self._send_identity(run, trial, name)
+            self._send_reports(run, trial, reports)
+            self._send_changed_folder(run, state)
+        for _ in reports:
+            state.buffer.popleft()
+        if trial.status not in (*LIVE, "interrupted"):  # or the driver would hold every point of a sweep
+            run.forget_points()
+
+    def _send_identity(self, run: MlflowRun, trial: TrialRecord, name: str) -> None:
         run.set_tags({**self._parent_tag, "raysr.excluded": "true" if trial.excluded else None})
         swept = flatten(trial.params, "swept.")
         if not run.has_params(swept):  # the sweep has a new key, which the name should show
             run.set_tags({"mlflow.runName": name})
         run.set_params(swept)
-        reports = state.buffer.copy()  # the tracker goes on appending
-        self._send_reports(run, trial, reports)
-        for _ in reports:
-            state.buffer.popleft()
+
+    def _send_changed_folder(self, run: MlflowRun, state: TrialState) -> None:
+        trial = state.record
         synced = self._synced.get(trial.id)
         error = trial.error and redact(trial.error)
         outcome: tuple[object, ...] = (trial.steps, _best_step(trial), error, trial.pruned)
@@ -174,8 +184,6 @@ class Sync:
             if "best" in trial.weights:
                 run.mend(f"weights/{WEIGHTS_FILES['best']}", self._folder / trial.weights["best"])
             self._synced[trial.id] = state
-        if trial.status not in (*LIVE, "interrupted"):  # or the driver would hold every point of a sweep
-            run.forget_points()
 
     def _retire(self, trial_id: str) -> None:
         """MLflow cannot delete points, so a trial that redoes its cool-down goes on in another run."""
