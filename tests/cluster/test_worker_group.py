@@ -14,6 +14,8 @@ from raysr.launch.backends.cluster import session, worker_group
 from raysr.launch.backends.cluster.queues import DRIVER, MessageQueues
 from raysr.sweep.resources import Allocation
 from tests.commands.processes import Command, wait_until
+from tests.harness import write_experiment
+from tests.styles.toy import LINE
 
 pytestmark = pytest.mark.services
 
@@ -146,6 +148,22 @@ def test_a_group_can_be_killed_between_finding_its_room_and_asking_for_its_worke
     assert placed.wait(60)
     group.kill()
     assert len(queues.take(DRIVER, 20)) == 1
+
+
+def test_a_killed_driver_leaves_nothing_on_a_cluster_that_goes_on(queues, tmp_path):
+    tune = {"space": {"slope": {"grid": [1.0, 2.0]}}, "scheduler": "none"}
+    train = {"steps": 10**7, "batch_size": 8}
+    values = LINE | {"tracking": False, "tune": tune, "train": train, "resources": {"gpus_per_worker": 0}}
+    address = ray.get_runtime_context().gcs_address
+    with Command(tmp_path, "tune", write_experiment(tmp_path, values), "--address", address) as command:
+        wait_until(lambda: "parameters" in command.output or command.process.poll() is not None)
+        assert "CREATED" in placement_states(), command.output
+        children = psutil.Process().children(recursive=True)
+        workers = [each for each in children if "ray::RayTrainWorker" in " ".join(each.cmdline())]
+        assert workers
+        psutil.Process(command.process.pid).kill()
+        assert psutil.wait_procs(workers, 120)[1] == []
+        wait_until(lambda: placement_states() == {"REMOVED"} and ray.available_resources().get("CPU") == 2)
 
 
 WITH_A_FROZEN_WORKER = """
