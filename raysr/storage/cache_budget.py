@@ -7,6 +7,7 @@ A copy does not count while it is held. It has to be whole whatever the limit, a
 decode its own images.
 """
 
+import errno
 import json
 import math
 import os
@@ -38,10 +39,6 @@ _SECONDS_BETWEEN_TRIES = 0.005
 _PACK = re.compile(r"[0-9a-f]{32}(-\d+)?\.(pack|partial)")
 _SHARD = re.compile(r"[0-9a-f]{32}(-\d+)?\..+")
 _MIRROR = re.compile(r"[0-9a-f]{16}")
-
-
-class _NoRoomError(Exception):
-    pass
 
 
 class Entry(NamedTuple):
@@ -133,7 +130,7 @@ def hold(path: Path) -> BinaryIO:
 def fetch_and_hold(path: Path, fetch: Callable[[], bytes]) -> BinaryIO | bytes:
     """Holds the file. If it is missing, one process of the node adds it, and the others wait.
 
-    If what is held leaves no room for it, its content is given in its place.
+    If what is held, or a full disk, leaves no room for it, its content is given in its place.
     """
     with suppress(FileNotFoundError):
         return hold(path)
@@ -143,7 +140,10 @@ def fetch_and_hold(path: Path, fetch: Callable[[], bytes]) -> BinaryIO | bytes:
         content = fetch()
         try:
             return add(path, len(content), lambda file: file.write(content), may_exceed=False)
-        except _NoRoomError:
+        except OSError as error:
+            # A quota does not show in the disk's free space, so only the write meets it.
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
             return content
 
 
@@ -158,7 +158,7 @@ def add(path: Path, size: int, write: Callable[[BinaryIO], object], *, may_excee
         with _locked():
             partial.unlink(missing_ok=True)
             if size and not _take(size) and not may_exceed:
-                raise _NoRoomError
+                raise OSError(errno.ENOSPC, "the cache has no room", str(path))
             partial.touch(mode=0o600)
             os.truncate(partial, size)  # so that other processes count it at once
             reserved = hold(partial)
