@@ -1,7 +1,10 @@
 """The order of streamed samples, what is fetched and kept for them, and what happens when that fails."""
 
+import errno
+import os
 import pickle
 import shutil
+import threading
 from collections import Counter
 from contextlib import closing
 
@@ -19,6 +22,7 @@ from raysr.data.stream import BatchStream
 from raysr.errors import InputError, RunError
 from raysr.storage.cache_budget import entries
 from raysr.storage.paths import StoredPath
+from raysr.system.cores import usable_cores
 from tests.commands.processes import wait_until
 from tests.shards.sets import encoded, numbered, numbers, pairs, picture, write_set
 
@@ -153,6 +157,30 @@ def test_loading_threads_leave_the_cores_to_training(tmp_path):
     images = ShardedImages([str(numbered(tmp_path / "set", 1))])
     threads = images.derive("threads", lambda pixels: np.full_like(pixels, torch.get_num_threads()))
     assert (threads[0].max(), torch.get_num_threads()) == (1, 2)
+
+
+def test_many_blocks_are_fetched_at_once_and_few_decoded(tmp_path, monkeypatch):
+    images = ShardedImages([str(numbered(tmp_path / "set", 24))]).by_class()  # cached ones can share a lock
+    together, read_range, decoding = threading.Barrier(24, timeout=60), StoredPath.read_range, set()
+
+    def waiting_for_all(file, start, size):
+        together.wait()
+        return read_range(file, start, size)
+
+    monkeypatch.setattr(StoredPath, "read_range", waiting_for_all)
+    images.derive("noted", lambda pixels: decoding.add(threading.get_ident()) or pixels).fetch(range(24))
+    assert 1 <= len(decoding) <= min(usable_cores(), 16)
+
+
+def test_a_cache_on_a_disk_whose_quota_is_used_up_stops_nothing(tmp_path, monkeypatch, caplog):
+    source = pairs(numbered(tmp_path / "set", 8))
+
+    def over_quota(descriptor):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    monkeypatch.setattr(os, "fsync", over_quota)
+    assert sorted(numbers(source, range(8))) == list(range(8))
+    assert "The cache has no room" in caplog.text and "trying again" not in caplog.text
 
 
 def flip_a_bit(file, offset):

@@ -16,6 +16,7 @@ from raysr.data.images.pack import RECORD, DamagedPackError, Decoded, Pack, writ
 from raysr.data.imageset import Transform
 from raysr.data.shards.folder import DamagedShardError, ShardFolder
 from raysr.data.shards.index import Table
+from raysr.data.shards.window import in_decoding_thread
 from raysr.storage.cache_budget import cache_limit, fetch_and_hold, shards_folder
 
 log = logging.getLogger(__name__)
@@ -73,6 +74,11 @@ class Decoder:
         rows = folder.rows(table, numbers.start, len(numbers))
         usable = np.flatnonzero(rows["side"] >= self.min_size).tolist()
         files = folder.files(rows[usable], list({layer.member for layer in self.layers})) if usable else {}
+        return in_decoding_thread(lambda: self._pack(folder, rows, usable, files))
+
+    def _pack(
+        self, folder: ShardFolder, rows: np.ndarray, usable: list[int], files: dict[str, list[bytes]]
+    ) -> bytes:
         images: list[Decoded | str] = ["is too small"] * (len(rows) * len(self.layers))
         for number, place in enumerate(usable):
             pixels = {

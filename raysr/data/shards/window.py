@@ -6,22 +6,26 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
 
 from raysr.data.shards.folder import patiently
+from raysr.system.cores import usable_cores
 from raysr.system.heartbeat import beat
 
 KeyT = TypeVar("KeyT", bound=Hashable)
 BlockT = TypeVar("BlockT")
 
-_THREADS = 32  # most of them wait for storage
+_Work = Literal["ahead", "urgent", "decoding"]
+
+_FETCHING_THREADS = 32  # most of them wait for storage
+_MOST_DECODING_THREADS = 16
 
 _lock = threading.Lock()
-_pools: dict[bool, ThreadPoolExecutor] = {}
-"""By whether their blocks are needed now, so that those never queue behind the others."""
+_pools: dict[_Work, ThreadPoolExecutor] = {}
+"""Blocks that are needed now have their own, so that fetching them never queues behind the others."""
 _windows: "weakref.WeakSet[Window[Any, Any]]" = weakref.WeakSet()
 
 
@@ -50,7 +54,7 @@ class Window(Generic[KeyT, BlockT]):
         patiently(self._what, lambda: self._wait_for(needed))
         for key in upcoming:
             if key not in self._blocks:
-                self._start(key, urgent=False)
+                self._start(key, "ahead")
 
     def __getitem__(self, key: KeyT) -> BlockT:
         block = self._blocks.get(key)
@@ -66,7 +70,7 @@ class Window(Generic[KeyT, BlockT]):
             block = self._blocks.get(key)
             # One that still waits for a thread is taken out of that queue.
             if block is None or block.cancel() or (block.done() and not _is_loaded(block)):
-                block = self._start(key, urgent=True)
+                block = self._start(key, "urgent")
             blocks.append(block)
         pending = {block for block in blocks if not block.done()}
         while pending:
@@ -74,12 +78,29 @@ class Window(Generic[KeyT, BlockT]):
             beat()
         return [block.result() for block in blocks]
 
-    def _start(self, key: KeyT, urgent: bool) -> Future[BlockT]:
+    def _start(self, key: KeyT, work: _Work) -> Future[BlockT]:
         with _lock:
-            if urgent not in _pools:
-                _pools[urgent] = ThreadPoolExecutor(_THREADS, "shards", _compute_alone, (_openmp(),))
-            block = self._blocks[key] = _pools[urgent].submit(self._load, key)
+            if not _pools:
+                _open_pools()
+            block = self._blocks[key] = _pools[work].submit(self._load, key)
         return block
+
+
+def in_decoding_thread(decode: Callable[[], BlockT]) -> BlockT:
+    """For a window's `load` to compute with.
+
+    If each of the many fetching threads decoded, they would crowd training off the cores, and each would
+    take fresh memory from the system and keep it.
+    """
+    return _pools["decoding"].submit(decode).result()
+
+
+def _open_pools() -> None:
+    """In the order in which they end: the others wait for the decoding one."""
+    _pools["ahead"] = ThreadPoolExecutor(_FETCHING_THREADS, "shards-ahead")
+    _pools["urgent"] = ThreadPoolExecutor(_FETCHING_THREADS, "shards-urgent")
+    threads = min(usable_cores(), _MOST_DECODING_THREADS)
+    _pools["decoding"] = ThreadPoolExecutor(threads, "shards-decoding", _compute_alone, (_openmp(),))
 
 
 @functools.cache
@@ -103,8 +124,8 @@ def _is_loaded(block: Future[Any]) -> bool:
 def stop_loading() -> None:
     """Ends the threads and lets go of every block. Both come back when they are next needed."""
     with _lock:
-        for urgent, pool in _pools.items():
-            pool.shutdown(cancel_futures=not urgent)
+        for work, pool in _pools.items():
+            pool.shutdown(cancel_futures=work == "ahead")
         _pools.clear()
         for window in _windows:
             window._blocks.clear()
