@@ -40,6 +40,12 @@ def test_webdataset_reads_the_tiles_pairs_and_classes_of_any_names(tmp_path):
     assert np.array_equal(whole, images["a.b/c.d"])
 
 
+def test_another_programs_tile_json_is_no_tile_of_raysr(tmp_path, raysr_command):
+    write_tar(tmp_path / "theirs/0.tar", {"a.png": png(1), "a.tile.json": b'{"zoom": 12}'})
+    raysr_command("data", "index", "theirs")
+    assert [(shard.images, shard.tiles) for shard in ShardedImages(["theirs"]).shards] == [(1, 0)]
+
+
 def test_what_webdataset_writes_is_indexed_and_left_unchanged(tmp_path, raysr_command):
     webdataset = pytest.importorskip("webdataset")
     (tmp_path / "theirs").mkdir()

@@ -123,10 +123,10 @@ def read_contents(stream: IO[bytes], name: str, shown: str, fields: Fields) -> C
         number = 0 if label is None else classes.setdefault(label, len(classes))
         partner = (0, 0, 0, 0, b"") if lr is None else lr.record
         rows.append((image.record, partner, 0, number, scale * min(small.shape[:2]), 0))
-        tile = files.get(TILE_FIELD)
-        digests.append(pixel_digests(large) if tile is None else json.loads(tile.content)["digests"])
+        whole = _digests_of_whole(files)
+        digests.append(whole or pixel_digests(large))
         scales.add(0 if lr is None else scale)
-        tiles += tile is not None
+        tiles += whole is not None
         pixels += large.shape[0] * large.shape[1]
         decoded += large.nbytes
         deep |= large.itemsize == 2 or small.itemsize == 2
@@ -204,6 +204,14 @@ def _image_files(files: dict[str, _File], fields: Fields, shown: str) -> tuple[_
         if wanted and not found:
             raise BadImageError(shown, f"has no {wanted}, only {', '.join(files)}")
     return images[large[0]], images[small[0]] if small else None
+
+
+def _digests_of_whole(files: dict[str, _File]) -> list[int] | None:
+    """Of the image that raysr cut this tile from. Another program's `tile.json` says other things."""
+    try:
+        return list(json.loads(files[TILE_FIELD].content)["digests"])
+    except (KeyError, ValueError, TypeError):
+        return None
 
 
 def _label(files: dict[str, _File], wanted: str | None, key: str) -> str | None:
