@@ -183,8 +183,9 @@ class Checkpointer:
     def _model_of(self, state: dict[str, Any], source: StoredPath) -> Model:
         """A checkpoint's weights and card. It is loaded into the networks."""
         weights, now = self._model(self._load(state))
-        # Today's keys need not be those that it was trained with.
-        return weights, ModelCard.of_checkpoint(state, source, like=lambda: now.changed(config={}))
+        # Today's keys and images need not be those that it was trained with.
+        like = partial(now.changed, config={}, seen_images=None)
+        return weights, ModelCard.of_checkpoint(state, source, like)
 
     def _continue_schedules(self, state: dict[str, Any], source: TrialFolder | None, *, forked: bool) -> None:
         step = state["progress"]["step"]
