@@ -20,6 +20,8 @@ class Case(NamedTuple):
     same_seeds: bool = True
     is_skewed: bool = False
     """Whether the first setting gains much on a few images, and loses a little on most."""
+    second_by_seed: float | None = None
+    """For the second setting, if it differs from `by_seed`."""
 
 
 CASES = (
@@ -28,6 +30,8 @@ CASES = (
     Case("3 seeds that vary much, a score of the whole set", (3, 3), 1),
     Case("3 seeds against 1", (3, 1), 14, same_seeds=False),
     Case("3 seeds against 3 others", (3, 3), 14, same_seeds=False),
+    Case("2 seeds against 3 that vary a third as much", (2, 3), 14, same_seeds=False, second_by_seed=0.17),
+    Case("3 steady seeds, 14 images that only noise tells apart", (3, 3), 14, by_seed=0.005),
     Case("3 seeds, and 14 images that vary as much", (3, 3), 14, by_seed=0.1, by_image=0.2),
     Case("3 steady seeds, 5 images that vary much", (3, 3), 5, by_seed=0.005, by_image=0.3),
     Case("The same, with skewed gains", (3, 3), 5, by_seed=0.005, by_image=0.3, is_skewed=True),
@@ -42,7 +46,8 @@ def draw(case: Case, rng: np.random.Generator) -> list[Sample]:
     shared = rng.normal(0, case.by_seed, (case.seeds[0], 1)) if case.same_seeds else 0
     samples = []
     for side, count in enumerate(case.seeds):
-        luck = shared + rng.normal(0, case.by_seed, (count, 1))
+        by_seed = case.second_by_seed if side and case.second_by_seed else case.by_seed
+        luck = shared + rng.normal(0, by_seed, (count, 1))
         suits = rng.normal(0, case.by_image, case.images)
         if case.is_skewed:
             suits = case.by_image * (rng.exponential(size=case.images) - 1) * (side == 0)

@@ -114,9 +114,9 @@ def compare(
         find_sets(sets or ()),
         load_rows(split_models(models), labels or (), trust, weights, overrides),
     )
-    rows = rows if found else with_baselines(rows)
     loaded = [model for row in rows for model in row.models]
     check_outputs(targets, _inputs(loaded, found, [flags["gallery"], overrides]), overwrite=overwrite)
+    rows = rows if found else with_baselines(rows)
     with tempfile.TemporaryDirectory() as scratch:
         comparison = compare_models(
             rows,
@@ -129,7 +129,8 @@ def compare(
             check=partial(check_crops, asked),
         )
         print(as_text(comparison))
-        for target in targets:
+        # Only now does it show whether a style makes pictures, and its tables must not be lost for that.
+        for target in sorted(targets, key=lambda each: each.suffix in _FIGURES):
             if target.suffix in _FIGURES:
                 content = as_figure(comparison, asked, target.suffix[1:])
             else:

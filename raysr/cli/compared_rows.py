@@ -81,21 +81,32 @@ def _settings(
             "Let the sweep go on, or name trials' folders."
         )
     counted = {trial for setting in record.settings for trial in setting.trials}
+    run_name, remarks = _run_name(folder, record), []
     if others := [f"{t.id} ({t.shown_status})" for t in record.included if t.id not in counted]:
         log.warning(f"Left out, since they did not run in full or repeat another: {some_of(others)}.")
-    start, run_name, remark = StageStart.read(folder), _run_name(folder, record), ""
-    if start.source and not start.each_from_itself:
-        remark = (
-            f"All seeds of {run_name} began from one model, so its stage '{start.source}' adds no spread."
+    # A mean of the seeds that survived flatters its setting, so the table itself has to say so.
+    if missing := len(record.trials) - len(counted):
+        remarks.append(f"The means leave out {missing} of the {len(record.trials)} trials of {run_name}.")
+    if source := _common_source(folder):
+        remarks.append(
+            f"All seeds of {run_name} began from one model, so its stage '{source}' adds no spread."
         )
     settings = sorted(record.settings, key=lambda setting: min(int(trial[1:]) for trial in setting.trials))
     names = setting_names([{k: v for k, v in each.params.items() if k != "scale"} for each in settings])
     found = []
     for setting, name in zip(settings, names, strict=True):
         models = [load([RunFolder(folder).trial(trial).path.uri, *words[1:]]) for trial in setting.trials]
-        row = Contender(name or run_name, _by_seed(models), is_setting=True, remark=remark)
+        row = Contender(name or run_name, _by_seed(models), is_setting=True, remarks=remarks)
         found.append(_Unnamed(row, [f"{run}: {name}".rstrip(": ") for run in (run_name, redact(words[0]))]))
     return found
+
+
+def _common_source(folder: StoredPath) -> str | None:
+    """The earlier stage from whose winner all trials descend, if there is one."""
+    start = StageStart.read(folder)
+    if start.source and start.each_from_itself:
+        return _common_source(parent_of(folder) / start.source)
+    return start.source
 
 
 def _run_name(folder: StoredPath, record: RunRecord) -> str:
@@ -155,6 +166,7 @@ def _labelled(rows: list[Contender], labels: Sequence[str]) -> list[Contender]:
     for row in rows:
         if (first := merged.setdefault((row.name, row.scale), row)) is not row:
             first.models, first.is_setting = _by_seed(first.models + row.models), True
+            first.remarks = [*first.remarks, *row.remarks]
             _check_seeds(first)
     return list(merged.values())
 

@@ -11,6 +11,7 @@ CONFIDENCE = 0.95
 _RESAMPLES = 2000
 _FEWEST_RESAMPLED = 5  # of fewer images, too many resamples repeat one image and have no spread
 _RESAMPLED_AT_ONCE = 2**22
+_MOST_WIDENING = 2.5  # of Student's factor. If four of five images gain alike, resamples ask for tenfold
 
 
 class Sample(NamedTuple):
@@ -86,8 +87,9 @@ def _image_spread(differences: np.ndarray, noise: float) -> _Spread:
     variance = float(differences.var(ddof=1)) / count - noise if count > 1 else 0
     if variance <= 0:
         return _Spread(0, 0)
+    student = _student(count - 1)
     factor = _bootstrapped_factor(differences) if count >= _FEWEST_RESAMPLED else math.inf
-    return _Spread(variance, factor if math.isfinite(factor) else _student(count - 1))
+    return _Spread(variance, min(factor, _MOST_WIDENING * student) if math.isfinite(factor) else student)
 
 
 def _bootstrapped_factor(differences: np.ndarray) -> float:

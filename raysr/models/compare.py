@@ -12,7 +12,6 @@ from raysr.models.compared_sets import sets_by_scale
 from raysr.models.cost import Cost, device_name, measure_cost
 from raysr.models.score import ScoredSet, score
 from raysr.models.standings import Members, Standing, standings
-from raysr.storage.paths import near
 from raysr.system.long_tasks import with_progress
 from raysr.training.interface.saved_model import EvalSet, FolderUpscaler, Overrides, SavedModel, Upscaling
 from raysr.training.interface.validator import Validator
@@ -30,7 +29,7 @@ class Contender:
     """Whether it stands for a way to train, and not for these very weights."""
     is_fixed: bool = False
     """Whether no other seed could change it."""
-    remark: str = ""
+    remarks: Sequence[str] = ()
     """What a reader of its scores has to know."""
 
     @property
@@ -128,7 +127,7 @@ def compare_models(
                 found = standings(scored, metric, members, chosen, needs_seeds=of_settings)
                 block.standings[scored.name, metric] = found
         blocks.append(block)
-    remarks = list(dict.fromkeys(each.remark for each in contenders if each.remark))
+    remarks = list(dict.fromkeys(remark for each in contenders for remark in each.remarks))
     return ModelComparison(blocks, size, device_name(models[0].device), of_settings, remarks)
 
 
@@ -193,5 +192,5 @@ def _describe(contender: Contender, size: tuple[int, int] | None) -> ComparedRow
     models = contender.models
     if isinstance(models[0], Bicubic):
         return ComparedRow(contender.name, [], [], (), None)
-    files, steps = [near(model.file) for model in models], [model.card.step for model in models]
+    files, steps = [str(model.file) for model in models], [model.card.step for model in models]
     return ComparedRow(contender.name, files, steps, contender.seeds, measure_cost(models[0], size))

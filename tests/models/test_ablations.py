@@ -18,7 +18,9 @@ from skimage import data
 import raysr
 from raysr.models import cost
 from raysr.records.result import RunRecord
+from raysr.records.stages import StageStart
 from raysr.storage.paths import StoredPath
+from raysr.views.comparison import figure
 from raysr.views.comparison.names import setting_names
 from tests.harness import write_experiment
 from tests.models.test_compare_command import HOSTILE, MARK, Marking, save_image, save_own
@@ -154,7 +156,21 @@ def test_a_moved_sweep_with_a_failed_trial(ablation, compare):
         "3",
         "",
     ] and "t002 (failed)" in compare.printed.err
-    assert all(file.startswith("moved/first/") for file in json.loads(rows[2]["file"]))
+    assert "The means leave out 1 of the 6 trials" in compare.printed.out
+    assert all(file.startswith(f"{Path.cwd()}/moved/first/") for file in json.loads(rows[2]["file"]))
+
+
+def test_seeds_that_descend_from_one_winner_are_said_to(ablation, compare):
+    moved = Path(shutil.copytree(ablation, "moved"))
+    StageStart(source="earliest").write(StoredPath(str(moved.absolute() / "first")))
+    compare(moved, "--set", ablation.parents[1] / "t")
+    assert "began from one model, so its stage 'earliest' adds no spread" in compare.printed.out
+
+
+def test_a_figure_that_cannot_be_drawn_costs_no_table(ablation, compare, monkeypatch):
+    monkeypatch.setattr(figure, "crops_to_show", lambda *_: [])
+    compare(ablation / "second/t001", "--set", ablation.parents[1] / "t", "-o", "f.png", status=2)
+    assert "no figure" in compare.printed.err and Path("t.csv").is_file()
 
 
 def test_step_0_is_the_file_that_a_run_began_with_or_is_left_out(compare, raysr_command, tmp_path):

@@ -185,7 +185,10 @@ def legend_of(comparison: ModelComparison, best: str = "Bold") -> list[str]:
         notes.append("± is the standard deviation over seeds.")
     if compared := [block for block in comparison.blocks if block.reference is not None and block.rows[1:]]:
         notes += _interval_notes(compared, comparison.of_settings)
-        notes.append(f"{best}: shown to beat the reference, and not to be worse than the best.")
+        notes.append(
+            f"{best}: significantly better than the reference, and not significantly worse than the best; "
+            "or the reference, if it is significantly better than all others."
+        )
     return notes + comparison.remarks
 
 
@@ -199,6 +202,7 @@ def _interval_notes(blocks: Sequence[Block], of_settings: bool) -> list[str]:
         notes = [
             "Intervals are of 95%, over paired images. They hold for these weights, not for other seeds."
         ]
+    notes.append("Intervals are not corrected for multiple comparisons.")
     if any(
         each.gain is None and index != block.reference
         for block in blocks

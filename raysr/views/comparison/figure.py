@@ -130,7 +130,7 @@ def _sheet_band(block: Block, scored: ScoredSet) -> _Band:
 
 
 def _listed(cells: Sequence[Entry]) -> str:
-    return " / ".join(cell.text for cell in cells[:_MOST_SCORES]) + (cells[0].mark if cells else "")
+    return " / ".join(cell.text + cell.mark for cell in cells[:_MOST_SCORES])
 
 
 def _lay_out(band: _Band, top: float) -> list[_Placed]:
@@ -169,6 +169,8 @@ def _draw(axes: Axes, placed: _Placed, kind: str) -> None:
     axes.set_axis_off()
     if box := placed.box:
         corner = (box.left - 0.5, box.top - 0.5)
-        axes.add_patch(Rectangle(corner, box.width, box.height, fill=False, color="red", clip_on=False))
+        for color, thickness in (("white", 1.8), ("red", 1)):  # red alone is lost on a red image
+            style: Any = {"fill": False, "color": color, "linewidth": thickness, "clip_on": False}
+            axes.add_patch(Rectangle(corner, box.width, box.height, **style))
     caption = "\n".join(placed.caption)
     axes.text(0.5, -_GAP / placed.height, caption, ha="center", va="top", transform=axes.transAxes)
