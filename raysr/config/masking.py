@@ -76,10 +76,20 @@ def masked_python(source: bytes, secrets: Collection[str] = ()) -> bytes:
             addresses = (word for word in text.split() if "://" in word and not _PLACEHOLDER.search(word))
             shown |= {address: redact_values(address) for address in addresses}
     # Undecodable bytes pass through, so a file in another encoding stays as it is.
-    text = _replaced(source.decode(errors="surrogateescape"), shown)
+    text = _replaced(source.decode(errors="surrogateescape"), shown, _identifiers(tree))
     return _COMMENT.sub(lambda comment: _masked_comment(comment[0], ()), text).encode(
         errors="surrogateescape"
     )
+
+
+def _identifiers(tree: ast.AST) -> set[str]:
+    fields = (
+        value
+        for node in ast.walk(tree)
+        if not isinstance(node, ast.Constant)
+        for _, value in ast.iter_fields(node)
+    )
+    return {name for value in fields if isinstance(value, str) for name in value.split(".")}
 
 
 def _names_a_variable(text: str) -> bool:
@@ -118,10 +128,10 @@ def _name_of(node: ast.AST | None) -> str:
     return _text_of(node) or ""
 
 
-def _replaced(text: str, shown: dict[str, str]) -> str:
-    """A short secret could be any word, and so is sought only between quotes."""
+def _replaced(text: str, shown: dict[str, str], identifiers: Collection[str] = ()) -> str:
+    """A short secret could be any word, and so is sought only between quotes. So is an identifier."""
     for secret in sorted(shown, key=len, reverse=True):
-        if len(secret) >= SHORTEST_SOUGHT:
+        if len(secret) >= SHORTEST_SOUGHT and secret not in identifiers:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", lambda _, new=shown[secret]: new, text)  # type: ignore[misc]
         else:
             for quote in "\"'":

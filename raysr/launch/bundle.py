@@ -1,6 +1,7 @@
 """`raysr export RUN OUT.zip`: a run's weights with all that it takes to judge and to repeat them."""
 
 import hashlib
+import io
 import logging
 import zipfile
 from collections import Counter
@@ -9,9 +10,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import torch
 import yaml
 
 from raysr.config.code_copy import CODE_KEY, SAVED, CodeCopy, is_importable
+from raysr.config.composition import under_any
 from raysr.config.fields import resolve_location
 from raysr.config.stages import Change
 from raysr.config.user_code import references_in
@@ -87,7 +90,7 @@ def _files(recipe: "_Recipe", weights: WeightsRef, code: CodeCopy, trust: Collec
     model = load_model(weights.file.uri, vouched, changes, detect=False, device=CPU)
     if provenance.latest is None and (code := Snapshot.of(experiment).code).files:
         recipe.caveats.append("The run kept no copy of its code, so `code/` is as it was at the export.")
-    card = ModelCard(**without_local_paths(model.portable_card().model_dump()))
+    card = _portable(model.portable_card())
     if not card.scores:  # `train.keep_every` saves weights ahead of their step's validation
         history = (each for each in read_history(weights.trial.path) if isinstance(each, Validated))
         card = card.changed(scores=next((each.scores for each in history if each.step == card.step), {}))
@@ -107,8 +110,24 @@ def _files(recipe: "_Recipe", weights: WeightsRef, code: CodeCopy, trust: Collec
         caveats=recipe.caveats,
         weights=hashlib.sha256(files[WEIGHTS_FILE]).hexdigest(),
     )
+    entry = entry.model_copy(update={"params": without_local_paths(entry.params)})
     files[CARD_FILE] = model_card(experiment.name, record, entry, card, provenance, how).encode()
-    return files | {name: file.read() for name, file in recipe.starts.items()}
+    return files | {name: _portable_start(file) for name, file in recipe.starts.items()}
+
+
+def _portable(card: ModelCard) -> ModelCard:
+    return ModelCard(**without_local_paths(card.model_dump()))
+
+
+def _portable_start(file: StoredPath) -> bytes:
+    """The same tensors. The card that a run gives its weights and checkpoints names the data's folders."""
+    held = Weights.read(file)
+    if held.card is None or (card := _portable(held.card)) == held.card:
+        return file.read()
+    if not held.is_checkpoint:
+        return encode_weights(held.content, card) if file.suffix == ".safetensors" else file.read()
+    torch.save(held.content | {"card": card.as_text()}, content := io.BytesIO())
+    return content.getvalue()
 
 
 @dataclass
@@ -254,12 +273,21 @@ def _scripts(stage: StoredPath, provenance: Provenance) -> Files:
     return {f"{names.WRITTEN_FOLDER}/{name}": content for name, content in scripts.items()}
 
 
+def _says_where(key: str) -> bool:
+    """Whether an override says where the run was stored or tracked, and so can name a server."""
+    plain = key.split(".", 2)[-1] if key.startswith("stages.") else key
+    return under_any(plain, ("output", "tracking"))
+
+
 def _provenance_files(stage: StoredPath, code: CodeCopy) -> Files:
     """Without the names of hosts and of local folders. The archive's own lists its `code`."""
     run, files = Run.read(whole_run(stage)), {}
     for name in run.begun:
         content = without_local_paths(Provenance.read(run.folder_of(name)).model_dump())
         for start in content["starts"]:
+            # The names of YAML files lead from the folder that they share, which can be the root.
+            start["written"] = {key: each for key, each in start["written"].items() if key.endswith(".py")}
+            start["overrides"] = [each for each in start["overrides"] if not _says_where(each[0])]
             for each in (start, *start["trials"]):
                 each["hardware"].pop("host", None)
         is_own = run.folder_of(name).name == stage.name
