@@ -120,9 +120,8 @@ def use_installed_copy() -> None:
 def is_importable(reference: str) -> bool:
     """Whether this process has the package that a `module:Name` begins with. It imports nothing."""
     package = _package_of(reference)
-    return package in sys.modules or (
-        package.isidentifier() and importlib.util.find_spec(package) is not None
-    )
+    # It need not be an identifier: a downloaded folder such as `their-run` imports as a namespace package.
+    return package in sys.modules or bool(package and importlib.util.find_spec(package))
 
 
 def _package_of(reference: str) -> str:

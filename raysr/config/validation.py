@@ -14,6 +14,7 @@ _MOST_ERRORS = 20
 
 
 def validate(model: type[SectionT], document: Document, **context: Any) -> SectionT:
+    """Give a `context` only for the user's own file. Without one, no variable is read into an address."""
     try:
         return model.model_validate(document.values, context=context)
     except ValidationError as error:

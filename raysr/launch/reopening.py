@@ -5,15 +5,15 @@ Anyone may have written that folder, so what it names is imported only under the
 
 import logging
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from raysr.config.code_copy import CODE_KEY, SAVED, CodeCopy, is_importable
-from raysr.config.composition import Overrides, flatten, override, parse_overrides, under_any
+from raysr.config.composition import Overrides, flatten, override, parse_overrides, split_key, under_any
 from raysr.config.fields import resolve_location
-from raysr.config.reader import Document
+from raysr.config.reader import Document, value_at
 from raysr.config.stages import Change
 from raysr.config.user_code import references_in, with_stand_ins
 from raysr.errors import InputError
@@ -22,7 +22,7 @@ from raysr.experiment.paths import is_swept, map_paths
 from raysr.experiment.trial_file import with_trial
 from raysr.launch.opening.defaults import as_begun
 from raysr.launch.opening.forking import trial_in
-from raysr.models.trust import check_copy, guarded_keys, is_own_code, is_own_file
+from raysr.models.trust import check_copy, guarded_keys, is_own_code, is_own_file, pyiqa_options
 from raysr.records.folder import SETTINGS_FILE, RunFolder, checkpoint_step, parent_of
 from raysr.records.provenance import Provenance, Source, read_copies
 from raysr.records.settings import Settings, WholeFile
@@ -84,7 +84,7 @@ def reopen(
             f"with --resume-from {shlex.quote(near(place))}."
         )
     changes = parse_overrides(overrides)
-    experiment = _with_credentials(open_stored(StoredFile.of_run(place), changes, trust), place, changes)
+    experiment = _open_to_train(StoredFile.of_run(place), changes, trust)
     run = Run.read(place)
     began = Settings.read(run.folder_of(next(iter(run.begun)))).resume_from
     repeated = str(experiment.run_folder) != str(place)
@@ -104,11 +104,20 @@ def fork(place: StoredPath, overrides: Overrides = (), trust: Collection[str] = 
     placed = [("name", f"{run.name[:_LONGEST_NAME]}-fork"), ("output", parent_of(run).uri)]
     changes = [(key, value, f"the fork of {near(place)}") for key, value in placed]
     changes += parse_overrides(overrides)
-    return _with_credentials(open_stored(stored.with_values(values), changes, trust), place, changes)
+    return _open_to_train(stored.with_values(values), changes, trust)
 
 
 def _risks(values: dict[str, Any]) -> set[str]:
-    return {*references_in(values), *guarded_keys(values)}
+    guarded = (f"{key}={value_at(values, split_key(values, key))}" for key in guarded_keys(values))
+    return {*references_in(values), *guarded}
+
+
+def _open_to_train(stored: StoredFile, changes: Sequence[Change], trust: Collection[str]) -> Experiment:
+    experiment = open_stored(stored, changes, trust)
+    if not stored.own:
+        _check_pyiqa(stored, experiment, changes)
+    _check_credentials(stored, experiment, changes)
+    return experiment
 
 
 def open_stored(stored: StoredFile, changes: Sequence[Change], trust: Collection[str]) -> Experiment:
@@ -163,27 +172,53 @@ def _base_of(stored: StoredFile) -> Path:
     return local.parents[depth] if moved else Path(stored.folder)
 
 
-def _with_credentials(experiment: Experiment, place: StoredPath, changes: Sequence[Change]) -> Experiment:
+def _check_credentials(stored: StoredFile, experiment: Experiment, changes: Sequence[Change]) -> None:
     """Refuses an address whose credentials were masked. Any other secret is read from a variable."""
     for key, value in flatten(without_secrets(experiment.document.values)).items():
         given = key == "output" or under_any(key, [name for name, _, _ in changes])
         if MASK in str(value) and not given:
             raise InputError(
-                f"{near(place)} holds no credentials, so `{key}` was stored as {value}. "
+                f"{near(stored.place)} holds no credentials, so `{key}` was stored as {value}. "
                 f"Give it again, as {key}=..."
             )
-    return experiment
 
 
 def _check_guarded(stored: StoredFile, document: Document, changes: Sequence[Change]) -> None:
     given_keys = [key for key, _, _ in changes]
     guarded = [key for key in guarded_keys(document.values) if not under_any(key, given_keys)]
     if guarded and not stored.own:
-        raise InputError(
-            f"{near(stored.place)} is not known as a run of yours, and its `{guarded[0]}` could send out "
-            f"your credentials or load any file. Read it in {SETTINGS_FILE}, and give it yourself, as "
-            f"{guarded[0]}=..."
-        )
+        raise _not_given(stored, guarded[0])
+
+
+def _check_pyiqa(stored: StoredFile, experiment: Experiment, changes: Sequence[Change]) -> None:
+    """A stage or a sweep can add an option far from the section that has the `type`."""
+    typed = [
+        (key.rpartition(".")[2], value)
+        for name, given, _ in changes
+        for key, value in flatten(given, name).items()
+    ]
+    for values in _trial_values(experiment):
+        for key in guarded_keys(values):
+            options = flatten(pyiqa_options(value_at(values, split_key(values, key))))
+            for option, value in options.items():
+                if (option.rpartition(".")[2], value) not in typed:
+                    raise _not_given(stored, f"{key}.{option}")
+
+
+def _trial_values(experiment: Experiment) -> Iterator[dict[str, Any]]:
+    """Each stage's plain file, and the same at the options or the ends of each swept key of a metric."""
+    for stage in experiment.each_stage:
+        yield stage.written_values
+        for key, domain in (stage.config.tune.space if stage.config.tune else {}).items():
+            if "metrics" in key.split("."):
+                yield from (stage.for_trial({key: value}).written_values for value in domain.examples())
+
+
+def _not_given(stored: StoredFile, key: str) -> InputError:
+    return InputError(
+        f"{near(stored.place)} is not known as a run of yours, and its `{key}` could send out your "
+        f"credentials or load any file. Read it in {SETTINGS_FILE}, and give it yourself, as {key}=..."
+    )
 
 
 def _prepare_imports(

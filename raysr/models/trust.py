@@ -50,7 +50,7 @@ def remember_files(file: WholeFile, copy: CodeCopy) -> None:
 
 def guarded_keys(values: Any, key: str = "") -> Iterator[str]:
     """The keys by which a stranger's experiment could send out a variable or a token, or unpickle a file."""
-    if isinstance(values, dict) and values.get("type") == "pyiqa" and values.keys() - _PLAIN_PYIQA:
+    if pyiqa_options(values):
         yield key
     elif isinstance(values, dict | list):
         for name, value in values.items() if isinstance(values, dict) else enumerate(values):
@@ -59,6 +59,13 @@ def guarded_keys(values: Any, key: str = "") -> Iterator[str]:
         isinstance(values, str) and VARIABLE.search(values) and ":" in VARIABLE.sub("", values)
     ):
         yield key
+
+
+def pyiqa_options(section: Any) -> dict[str, Any]:
+    """What a section hands on to pyiqa, which unpickles the files that it is given."""
+    if not isinstance(section, dict) or str(section.get("type")).lower() != "pyiqa":
+        return {}
+    return {key: value for key, value in section.items() if key not in _PLAIN_PYIQA}
 
 
 def is_own_file(file: WholeFile) -> bool:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -167,5 +166,5 @@ def _real_images(given: EvalSet) -> ImagesConfig:
         raise InputError("--split goes with --images. Without that, the run's own sets are scored.")
     else:
         section = dict(given.section)
-    images = validate(ImagesConfig, Document(section, {(): given.key or "--images"}), folder=Path.cwd())
+    images = validate(ImagesConfig, Document(section, {(): given.key or "--images"}))
     return (held_out_part(images) if given.key == "data.train" else None) or images

@@ -135,7 +135,7 @@ class StyleModel(SavedModel):
         edits += [(key, value, f"override of {key}") for key, value in changes.items()]
         document = override(Document(self._known_keys, {(): str(self.file)}), edits)
         with self.importing():
-            config = validate(self.style.Config, document, folder=Path.cwd())
+            config = validate(self.style.Config, document)
             if not config.set_names():
                 raise self.refusal("score itself. Give its style an `evaluate`.")
             style = self._build_with_data(config)
