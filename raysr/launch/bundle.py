@@ -38,6 +38,7 @@ from raysr.records.reports import Validated
 from raysr.records.result import TrialRecord, stored_json
 from raysr.records.settings import Settings, as_recorded
 from raysr.records.stages import Run, read_trial, whole_run
+from raysr.redaction import MASK
 from raysr.storage.destinations import writing
 from raysr.storage.paths import StoredPath, near
 from raysr.training.origins import RESUME_KEY, StartingWeights, file_digest, starting_weights
@@ -201,7 +202,9 @@ class _Recipe:
         name = f"{_START_FOLDER}/{key.removesuffix('.weights')}{file.suffix}"
         groups = [group for start in _starts(self.run) for group in start.trials]
         recorded = {digest for group in groups for digest in group.weights.values()}
-        if not file.is_file():
+        if MASK in file.uri:
+            self.caveats.append(f"The credentials for `{key}` were not stored, so `{name}` is missing.")
+        elif not file.is_file():
             self.caveats.append(f"The file that `{key}` named is gone, so `{name}` is missing.")
         elif recorded and file_digest(file) not in recorded:
             self.caveats.append(f"The file that `{key}` names has changed since, so `{name}` is missing.")

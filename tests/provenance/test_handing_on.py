@@ -1,6 +1,8 @@
 """What a stranger's folder cannot do, and what a bundle does not tell."""
 
 import json
+import re
+import shutil
 import sys
 import zipfile
 from types import SimpleNamespace
@@ -8,12 +10,16 @@ from types import SimpleNamespace
 import pytest
 import safetensors
 import safetensors.torch
+from pyarrow import fs
 
 from raysr.config.masking import masked_python
 from raysr.errors import RunError
 from raysr.styles.generative.saved_model import _real_images
 from raysr.training.interface.saved_model import EvalSet
-from tests.provenance.conftest import BUILT_IN
+from tests.cluster.servers import ACCESS_KEY, s3_server
+from tests.provenance.conftest import BUILT_IN, RELEASED
+from tests.provenance.test_bundle import trains_again, unpacked
+from tests.released import scenarios
 
 TRAIN = ("train", "files/e.yml", "--local", BUILT_IN)
 IQA = {"type": "pyiqa", "name": "musiq"}
@@ -99,3 +105,35 @@ def test_a_bundle_names_no_local_folder_and_no_server(run_in, project):
 def test_masking_leaves_a_name_alone_that_a_secret_spells():
     source = b'import postgres.client\n\npostgres.client.connect(password="postgres")\n'
     assert masked_python(source, ["client"]) == source.replace(b'"postgres"', b'"***"')
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["graph", "generative", "metric", "burst"])
+def test_a_bundle_of_each_style_trains_again_to_the_same_bits(run_in, tmp_path, elsewhere, name):
+    project = scenarios.copy_project(tmp_path / "project", RELEASED)
+    run_in(project, "train", f"{name}.yml", "name=mine", "tracking=false", "--local")
+    card = unpacked(run_in, project, elsewhere)
+    for path in re.findall(r"^\| (data/\S+)", card, re.MULTILINE):
+        folder = project / "photos" / ("classes" if name in ("generative", "metric") else "")
+        found = folder / path.removeprefix("data/")
+        shutil.copytree(found, elsewhere / path)
+    shutil.rmtree(project)
+    assert trains_again(run_in, elsewhere, card)
+
+
+@pytest.mark.services
+def test_a_run_on_s3_is_continued_forked_and_bundled(run_in, project, elsewhere, tmp_path):
+    with s3_server(tmp_path, "hunter2x") as server:
+        options = f"endpoint_override={server.removeprefix('http://')}&scheme=http&region=us-east-1"
+        output, run, fork = (
+            f"s3://{ACCESS_KEY}:hunter2x@lab/runs{name}?{options}" for name in ("", "/mine", "/mine-fork")
+        )
+        fs.FileSystem.from_uri(f"{output}&allow_bucket_creation=true")[0].create_dir("lab")
+        run_in(project, *TRAIN, f"output={output}")
+        run_in(elsewhere, "train", run, "train.steps=6", "--accept-changes", "--local")
+        run_in(elsewhere, "train", "--resume-from", run, "train.steps=8", "--local")
+        shown = run_in(elsewhere, "diff", run, fork).out
+        assert "train.steps: 6 -> 8" in shown and "hunter2x" not in shown
+        assert "credentials for `resume_from` were not stored" in unpacked(run_in, project, elsewhere, fork)
+    contents = [file.read_bytes() for file in elsewhere.rglob("*") if file.is_file()]
+    assert not any(b"hunter2x" in content or b"127.0.0.1" in content for content in contents)
