@@ -1,5 +1,6 @@
 """Freeing the space that a run needs only to go on training. Its weights and records stay."""
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -58,8 +59,11 @@ class Cleaning:
         """The record goes first, so after a kill it names no file that is gone."""
         # One that has not ended keeps the names, by which the next command knows not to train it anew.
         if ended := [trial for trial in self.trials if trial.done and not trial.pruned]:
+            gone = {str(file) for file in self.checkpoints}
             for trial in ended:
-                trial.pruned, trial.checkpoints = True, {}
+                files = {role: self.folder / name for role, name in trial.checkpoints.items()}
+                spared = [role for role, file in files.items() if str(file) not in gone and file.is_file()]
+                trial.pruned, trial.checkpoints = True, {role: trial.checkpoints[role] for role in spared}
             self.record.write(self.folder)
         for file in self.checkpoints:
             file.delete()
@@ -103,33 +107,34 @@ def cleanings_of(folder: StoredPath, *, unfinished: bool) -> Iterator[list[Clean
         for place in held:
             locks.enter_context(locked(place, lambda: None))
         output = parent_of(whole)
-        starts = _starts_of_forks(output)
-        yield [_plan(place, output, starts, unfinished=unfinished) for place in places]
+        others = _unfinished_runs(output)
+        yield [_plan(place, output, others, unfinished=unfinished) for place in places]
 
 
-def _starts_of_forks(output: StoredPath) -> dict[str, str]:
-    """By the checkpoint that it starts from, each run in this folder that has not finished."""
-    starts = {}
+def _unfinished_runs(output: StoredPath) -> dict[str, str]:
+    """By name, their settings as JSON. They can name a checkpoint as a fork's start, or as `weights`."""
+    found = {}
     for folder in filter(is_run, (output / name for name in output.names())):
         try:
             run = Run.read(folder)
         except InputError:  # `raysr status` shows it as damaged
             continue
-        settings = Settings.find(run.folder_of(next(iter(run.records))))
-        if run.status != "finished" and settings and settings.resume_from:
-            starts[settings.resume_from] = folder.name
-    return starts
+        if run.status != "finished":
+            stages = filter(None, (Settings.find(run.folder_of(name)) for name in run.records))
+            found[folder.name] = json.dumps([[each.resume_from, each.values] for each in stages])
+    return found
 
 
-def _plan(folder: StoredPath, output: StoredPath, starts: dict[str, str], *, unfinished: bool) -> Cleaning:
+def _plan(folder: StoredPath, output: StoredPath, others: dict[str, str], *, unfinished: bool) -> Cleaning:
     record = RunRecord.read(folder)
     cleaning = Cleaning(folder, record)
     for trial in record.trials:
         files = RunFolder(folder).trial(trial.id)
         cleaning.outputs += map(files.validation_outputs, files.validated_steps())
         found = files.checkpoint_files()
-        fork = next((starts[str(file)] for file in found if str(file) in starts), None)
-        why = f"{fork} starts from one, and has not finished" if fork else None
+        paths = [json.dumps(str(file)) for file in found]
+        user = next((name for name, text in others.items() if any(path in text for path in paths)), None)
+        why = f"{user} starts from one, and has not finished" if user else None
         if found and (why := why or _why_all_stay(trial, files, unfinished=unfinished)):
             cleaning.kept[why].append(trial.id)
             continue
@@ -167,7 +172,7 @@ def _needed_by_weights(record: RunRecord, trial: TrialRecord, files: TrialFolder
         card = read_card(weights) if weights_are_whole(weights) else None
         if card is None or card.step is None or not (file := files.checkpoint(card.step)).is_file():
             continue
-        is_own_style, has_partner = ":" in record.style, files.partner(weights).is_file()
+        is_own_style, has_partner = ":" in record.style, weights_are_whole(files.partner(weights))
         if not is_own_style and (has_partner or not _has_discriminator(card)):
             continue
         state = read_checkpoint(file)

@@ -18,7 +18,7 @@ from raysr.launch.preflight import DeviceFor, Preparation, Tried, prepare
 from raysr.launch.provenance import Snapshot, record_start
 from raysr.launch.test_sets import CheckedSets, check_test_sets, forget_outdated, score_test_sets
 from raysr.models.trust import remember_run
-from raysr.records.folder import RunFolder
+from raysr.records.folder import RunFolder, checkpoint_step
 from raysr.records.listener import Listener
 from raysr.records.lock import locked
 from raysr.records.provenance import Provenance
@@ -179,7 +179,8 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
                 ]
             for trial in sweep.record.trials:
                 if trial.pruned:  # only now, since MLflow was still reading them
-                    delete_checkpoints(folder / trial.id)
+                    kept = [*map(checkpoint_step, trial.checkpoints.values())]  # what `raysr clean` spared
+                    delete_checkpoints(folder / trial.id, keep=kept)
 
 
 def _prepare(command: Command, plan: Plan, *, finished: bool = False) -> tuple[Preparation, CheckedSets]:

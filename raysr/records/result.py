@@ -144,7 +144,7 @@ class TrialRecord(BaseModel):
     rewinds: int = 0
     """How often it has gone back to redo its cool-down."""
     pruned: bool = False
-    """Its checkpoints were deleted, by `tune.keep_checkpoints` or `raysr clean`."""
+    """`tune.keep_checkpoints` or `raysr clean` deleted its checkpoints, but for any in `checkpoints`."""
     excluded: bool = False
     """Its values or its seed are no longer in the sweep. It is kept as it is, and cannot win."""
     error: str | None = None

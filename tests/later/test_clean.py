@@ -3,16 +3,20 @@
 import io
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import raysr
 from raysr.records.lock import locked
 from raysr.storage.paths import StoredPath
+from raysr.training import loop
 from raysr.views.wording import format_bytes
 from tests.harness import write_experiment
 from tests.later.conftest import LR
 from tests.parts import ADVERSARIAL, TINY
+
+LAST = "runs/tiny/t001/checkpoints/step-000000008.pt"
 
 
 def checkpoints(folder="runs"):
@@ -98,6 +102,20 @@ def test_what_only_a_checkpoint_holds_stays(train, raysr_command):
     assert "only a checkpoint has" in raysr_command("clean", "runs/tiny", "-y").out
     assert "step-000000008.pt" in [file.name for file in checkpoints()]
     assert "step-000000007.pt" not in [file.name for file in checkpoints()]
+    spared = checkpoints()
+    train(*ADVERSARIAL, "train.checkpoint_every=1")
+    assert checkpoints() == spared
+
+
+@pytest.mark.parametrize("start", [["--resume-from", LAST], [f"generator.weights={LAST}"]])
+def test_a_checkpoint_stays_until_the_run_that_starts_from_it_has_finished(train, raysr_command, start):
+    train()
+    with mock.patch.object(loop.Loop, "run", side_effect=ArithmeticError):
+        train("name=next", "train.steps=9", *start, status=1)
+    assert "next starts from one" in raysr_command("clean", "runs/tiny", "-y").out
+    train("name=next", "train.steps=9", *start)
+    raysr_command("clean", "runs/tiny", "-y")
+    assert not checkpoints("runs/tiny")
 
 
 @pytest.mark.parametrize("scheme", ["", "file://"])
