@@ -12,7 +12,7 @@ from raysr.launch.command import Command
 from raysr.launch.estimate import Cost, describe_cost, kind_of
 from raysr.launch.full_rehearsal import rehearse_in_full
 from raysr.launch.opening.folder import ChangedFile, Opening, has_learned, new_record
-from raysr.launch.preflight import prepare
+from raysr.launch.preflight import Preparation, prepare
 from raysr.launch.stages import StageFolders
 from raysr.launch.stand_ins import try_stages
 from raysr.launch.test_sets import check_test_sets, try_test_sets
@@ -23,7 +23,6 @@ from raysr.storage.destinations import check_writable
 from raysr.storage.paths import StoredPath, near
 from raysr.sweep.plan import Plan
 from raysr.sweep.schedulers import checked_plan
-from raysr.sweep.state import Sweep
 from raysr.tracking.store import sqlite_file
 from raysr.training.options import RunOptions
 from raysr.training.rehearsal import Rehearsal
@@ -62,7 +61,7 @@ def check_experiment(
     for stage in (stage for stage in whole.stages.values() if stage.name in finished):
         with whole.naming_stage(stage.name):
             ended = folders.command_for(stage, whole.compose(stage, finished))
-            check_test_sets(ended, _prepare(ended, finished=True))
+            check_test_sets(ended, _prepare(ended, finished=True).sweep)
         yield f"stage '{stage.name}': It has finished."
     yield from try_stages(whole, finished, try_stage, sweep=command.options.sweep)
 
@@ -72,7 +71,7 @@ def _began_without_its_sweep(experiment: Experiment) -> bool:
     return record is not None and record.kind == "single" and has_learned(record, experiment.run_folder)
 
 
-def _prepare(command: Command, *, finished: bool = False, anew: bool = False) -> Sweep:
+def _prepare(command: Command, *, finished: bool = False, anew: bool = False) -> Preparation:
     """With `anew`, as if the run folder were empty."""
     experiment = command.experiment
     with experiment.locating_errors():
@@ -82,27 +81,27 @@ def _prepare(command: Command, *, finished: bool = False, anew: bool = False) ->
             opening = Opening(record, plan, resume_from=None, changed=False)
         else:
             opening = command.open_record(plan, finished=finished)
-        return prepare(command, opening, finished=finished, rehearsing=False).sweep
+        return prepare(command, opening, finished=finished, rehearsing=False)
 
 
-def _sweep_of(command: Command) -> tuple[Sweep, str]:
+def _continuation(command: Command) -> tuple[Preparation, str]:
     """The run as it would go on, and words on what is left of a stored one.
 
     A file that differs from the stored run's only draws a note, since it may be meant for another `name`.
     """
     try:
-        sweep = _prepare(command)
+        ready = _prepare(command)
     except ChangedFile as changed:
         folder = near(command.experiment.run_folder)
         try:
-            sweep = _prepare(replace(command, options=replace(command.options, accept_changes=True)))
+            ready = _prepare(replace(command, options=replace(command.options, accept_changes=True)))
         except InputError as error:
             log.warning("%s cannot continue with this file, which needs a new `name`: %s", folder, error)
             return _prepare(command, anew=True), ""
         log.warning("%s continues with this file only under --accept-changes:%s", folder, changed.listing)
-        return sweep, f"; {len(sweep.remaining)} left to run, with --accept-changes"
+        return ready, f"; {len(ready.sweep.remaining)} left to run, with --accept-changes"
     stored = RunFolder(command.experiment.run_folder).has_record
-    return sweep, f"; {len(sweep.remaining)} left to run" if stored else ""
+    return ready, f"; {len(ready.sweep.remaining)} left to run" if stored else ""
 
 
 def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool, anew: bool) -> Iterator[str]:
@@ -113,7 +112,8 @@ def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool, an
             check_writable(StoredPath(str(store.parent)), folder=True)
     yield f"{config.name}: style {config.style}, to be written to {experiment.run_folder}"
     yield f"tracking: {'on' if uri else 'off'}"
-    sweep, note = (_prepare(command, anew=True), "") if anew else _sweep_of(command)
+    ready, note = (_prepare(command, anew=True), "") if anew else _continuation(command)
+    sweep = ready.sweep
     costs: dict[str, Cost] = {}
     for trial, params in plan.items():
         rehearsal = rehearse_in_full(experiment, trial, params, device, scratch)
@@ -122,6 +122,8 @@ def _check(command: Command, plan: Plan, scratch: StoredPath, networks: bool, an
             yield from _describe(rehearsal, networks)
         costs[kind_of(params)] = Cost.of(rehearsal)
         del rehearsal  # so that two trials' networks need not fit at once
+    if not command.sweep:
+        yield from (f"rates: {sentence}" for found in ready.tried.values() for sentence in found.rates)
     yield f"tried on {device.type}: training and validation"
     if names := ", ".join(config.test_sets()):
         yield f"test: {names}; tried, and scored once on the weights that each finished trial gives"

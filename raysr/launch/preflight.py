@@ -1,7 +1,7 @@
 """Refusing bad data, weights, checkpoints and styles before a run's folder is written."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -51,6 +51,8 @@ class Findings:
     fingerprint: DataFingerprint | None = None
     unfit_checkpoint: str | None = None
     """Why it cannot go on from its checkpoint. That matters only if it has steps left."""
+    rates: Sequence[str] = ()
+    """A sentence on each optimizer's steps to come. Empty where its checkpoint was not loaded."""
 
 
 Tried = dict[str, Findings]
@@ -97,6 +99,7 @@ def prepare(
     experiment, run, record = command.experiment, command.options, opening.record
     folder = experiment.run_folder
     options = trial_options(record, folder, replace(run, resume_from=opening.resume_from))
+    options = replace(options, given_rates=opening.given_rates)
     done = {trial.id for trial in record.included if trial.done and not run.accept_changes}
     # A sweep's workers rehearse side by side. Here all of them would wait, for one kind after another.
     to_rehearse = opening.plan.keys() - done if rehearsing and not finished and not command.sweep else ()
@@ -207,14 +210,16 @@ def _inspect(trial: Experiment, name: str, device: torch.device, request: _Reque
         # The trial will meet this failure again, and then it is recorded.
         return _inspect(trial, name, CPU, replace(request, rehearsing=()))
     fingerprint = DataFingerprint.of(style, setup.data) if request.comparing else None
-    unfit_checkpoint = None
+    unfit_checkpoint, step = None, None
     try:
-        checkpointer = Checkpointer(style, rates=rate_request(trial, style, request.options.run))
+        checkpointer = Checkpointer(style, rates=rate_request(trial, style, request.options))
         if not TrialFolder(folder).checkpoint_steps():
-            if resume_from := request.options.run.resume_from:
-                checkpointer.start_from(resume_from)
+            resume_from = request.options.run.resume_from
+            step = checkpointer.start_from(resume_from).step if resume_from else 0
         elif request.restoring:
-            checkpointer.try_to_restore()
+            step = checkpointer.try_to_restore()
     except InputError as error:
         unfit_checkpoint = str(trial.locate(error))
-    return Findings(style.all_facts, setup.choices if rehearsing else None, fingerprint, unfit_checkpoint)
+    rates = [] if step is None else checkpointer.describe_rates(step)
+    rehearsed = setup.choices if rehearsing else None
+    return Findings(style.all_facts, rehearsed, fingerprint, unfit_checkpoint, rates)

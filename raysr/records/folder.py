@@ -227,9 +227,9 @@ class TrialFolder:
     def rewind(self) -> StoredPath:
         return self.path / "rewind.json"
 
-    def cooled(self, step: int) -> StoredPath:
-        """The weights and history of a cool-down that had reached this step when it was redone."""
-        return self.path / f"cooled/step-{step:09d}"
+    def cooled(self, step: int, count: int) -> StoredPath:
+        """The weights and history of its nth cool-down to be redone, which had reached this step."""
+        return self.path / f"cooled/{count}-step-{step:09d}"
 
     def profile(self, rank: int) -> StoredPath:
         return self.path / f"profile/rank-{rank}.json"

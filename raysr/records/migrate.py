@@ -26,6 +26,11 @@ def without_feature_distance(values: Any) -> Any:
     return _without(values, "feature_distance")
 
 
+def forks_restart_schedules(version: int) -> bool:
+    """Whether a fork's `lr` is that of its first step. Under the first defaults it scaled the schedule."""
+    return version > 1
+
+
 def former_translation(version: int, stored: Content | None) -> Content:
     """By dotted key, those of a run's values that another program's option file gave otherwise then."""
     names = ("ema_warmup", "precision", "deterministic")

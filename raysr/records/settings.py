@@ -45,6 +45,8 @@ class Settings(BaseModel):
     resume_from: str | None
     defaults: int
     """The version of the defaults that the run began with."""
+    given_rates: list[str] = []
+    """The `lr` keys that were overrides when its values last changed, or have been since."""
     whole: WholeFile | None = None
     """None in the run of an earlier raysr."""
 

@@ -1,6 +1,6 @@
 """The flags of a run. The commands import this module, so it must not import torch."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -36,5 +36,7 @@ class TrialOptions:
     """What `train.precision: auto` means on a CPU for the whole run. None lets each trial find that."""
     code_edited: bool = False
     """Whether a change of the user's code was accepted, so that saved scores may be other code's."""
+    given_rates: Collection[str] = ()
+    """The `lr` keys that came as overrides with the run's latest change, which this trial may yet meet."""
     rehearsed: "Choices | None" = None
     """The result of this trial's rehearsal, if that took place before the run folder was written."""

@@ -25,7 +25,6 @@ from raysr.training.interface.components import Interruption
 from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.interface.style import Style
 from raysr.training.loop import Channel, Loop, take_step
-from raysr.training.optim.continuing import describe_rates
 from raysr.training.options import TrialOptions
 from raysr.training.origins import RESUME_KEY, file_digest, starting_digests, worker_hardware
 from raysr.training.past_rehearsals import PastRehearsals
@@ -65,7 +64,7 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
     world, choices, train = setup.world, setup.choices, style.config.train
     callbacks = Callbacks(style, options.run.callbacks) if world.is_chief else None
     starting_weights = _starting_weights(setup, style, options) if world.is_chief else {}
-    rates = rate_request(setup.experiment, style, options.run)
+    rates = rate_request(setup.experiment, style, options)
     checkpointer = Checkpointer(style, callbacks, choices.first_calls, rates)
     progress = checkpointer.restore(options.run.resume_from, code_edited=options.code_edited)
     if starting_weights and checkpointer.constant_start:
@@ -132,14 +131,13 @@ def _report_continuing(
     in_sweep = options.run.sweep and style.config.tune is not None
     name = f"{components.folder.name}: " if in_sweep else ""
     if rewind is not None and rewind.step == progress.step:
-        cooled = near(TrialFolder(components.folder).cooled(rewind.reached))
+        cooled = near(TrialFolder(components.folder).cooled(rewind.reached, rewind.count))
         went_back = f"Back at step {rewind.step}, before the cool-down. The cooled weights are in {cooled}."
         channel.send(Notice(name + went_back))
         channel.send(describe_save(components.folder, progress, components.skipped_updates(), QUICK))
-    for optimizer in components.optimizers:
-        remark = checkpointer.rate_remarks.get(optimizer.name, None if in_sweep else "")
-        if remark is not None and 0 < progress.step < optimizer.steps:
-            channel.send(Notice(f"{name}{describe_rates(optimizer, progress.step)} {remark}".strip()))
+    if progress.step:
+        for sentence in checkpointer.describe_rates(progress.step, only_changed=in_sweep):
+            channel.send(Notice(name + sentence))
 
 
 def parameter_counts(style: Style[Any]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -10,8 +11,9 @@ from mlflow import MlflowClient
 from safetensors.torch import load_file
 
 import raysr
+from raysr.training import loop
 from raysr.training.checkpoint import checkpointer
-from tests.harness import experiment_from
+from tests.harness import experiment_from, write_experiment
 from tests.harness import train as train_trial
 from tests.later.conftest import LR, SCHEDULE, logged
 from tests.parts import ADVERSARIAL, TINY
@@ -114,13 +116,17 @@ def test_a_longer_wsd_run_is_the_one_that_was_planned_so(train, tmp_path, mlflow
     train(*keys, "tracking=true")
     assert list(logged("runs/tiny").values()) == pytest.approx([5e-4, *[1e-3] * 5, 2e-3 / 3, 1e-3 / 3])
     cooled = Path("runs/tiny/t001/last.safetensors").read_bytes()
+    rival = Path("runs/tiny/t001/discriminators/last.safetensors").read_bytes()
     train(*keys, "name=fork", "train.steps=12", "--resume-from", LAST)
     start = hashlib.sha256(Path(LAST.replace("8.pt", "5.pt")).read_bytes()).hexdigest()
     assert start in Path("runs/fork/provenance.json").read_text()
     said = train(*keys, "tracking=true", *LONGER)
 
     assert "Back at step 5" in said and "0.001 at step 6" in said
-    assert Path("runs/tiny/t001/cooled/step-000000008/last.safetensors").read_bytes() == cooled
+    assert Path("runs/tiny/t001/cooled/1-step-000000008/last.safetensors").read_bytes() == cooled
+    assert (
+        Path("runs/tiny/t001/cooled/1-step-000000008/discriminators/last.safetensors").read_bytes() == rival
+    )
     more = ("discriminators/last.safetensors", "weights/step-000000007.safetensors")
     assert_same_files("runs/tiny/t001", "runs/planned/t001", "best.safetensors", "last.safetensors", *more)
     assert_same_files("runs/fork/t001", "runs/planned/t001", "last.safetensors")
@@ -183,3 +189,58 @@ def test_mistakes_with_wsd_are_refused(train):
     assert "step 5, before the cool-down, but that is gone" in train(*WSD, *LONGER, status=2)
     train(*WSD, *LONGER, "train.restart_schedule=true")
     assert logged("runs/tiny")[9] == 1e-3
+
+
+def test_a_rate_that_was_given_outlasts_a_failure_before_the_next_checkpoint(train, raysr_command):
+    train(f"{SCHEDULE}=cosine")
+    with mock.patch.object(loop.Loop, "run", side_effect=ArithmeticError):
+        train(f"{SCHEDULE}=cosine", f"{LR}=1e-3", *LONGER, status=1)
+    raysr_command("train", "runs/tiny", "--local")
+    assert list(logged("runs/tiny").values())[8:] == pytest.approx(torch_cosine(1e-3, 4))
+    train(f"{SCHEDULE}=cosine", "train.steps=16", "--accept-changes")
+    assert logged("runs/tiny")[13] == pytest.approx(torch_cosine(1e-3, 8)[4])
+
+
+def test_a_restart_after_a_rewind_goes_no_further_back(tmp_path):
+    def run(*changes, **stops):
+        return train_trial(experiment_from(tmp_path, TINY, *WSD, *changes), **stops)
+
+    run(interrupt_at=7)
+    run(f"{LR}=2e-3")  # its cool-down begins anew after step 7
+    run(f"{LR}=2e-3", "train.steps=12", interrupt_at=0)
+    rates = run(f"{LR}=2e-3", "train.steps=12").logged("lr/generator")
+    assert rates == pytest.approx({8: 2e-3, 9: 2e-3, 10: 2e-3, 11: 4e-3 / 3, 12: 2e-3 / 3})
+
+
+def test_two_cool_downs_that_reached_one_step_are_both_kept(tmp_path):
+    for steps, stop in ((8, None), (9, 8), (12, 0)):
+        ended = train_trial(experiment_from(tmp_path, TINY, *WSD, f"train.steps={steps}"), interrupt_at=stop)
+    assert len({file.read_bytes() for file in ended.folder.local.glob("cooled/*8/last.safetensors")}) == 2
+
+
+def test_check_prints_the_rates_and_rewinds_nothing(train, raysr_command, tmp_path):
+    train(*WSD)
+    (file,) = tmp_path.glob("*.yml")
+    assert "'generator' is 0.0005 at step 1" in raysr_command("check", file, *WSD, "name=new").out
+    assert "'generator' is 0.001 at step 6" in raysr_command("check", file, *WSD, "train.steps=12").out
+    assert Path(LAST).is_file()
+
+
+@pytest.mark.parametrize("scheduler", ["asha", "halving"])
+def test_a_sweep_with_a_scheduler_is_made_longer(train, scheduler):
+    space = {LR: {"grid": [4e-3, 1e-3, 1e-9]}}
+    tune = {"tune": {"space": space, "scheduler": {"type": scheduler, "grace": 2, "reduction": 2}}}
+    for arguments in ((), LONGER):
+        train(*WSD, *arguments, command="tune", values=tune)
+    result = raysr.open_run("runs/tiny")
+    lr = next(trial.params[LR] for trial in result.trials if trial.id == result.best_trial)
+    train(*WSD, "name=planned", "train.steps=12", f"{LR}={lr}")
+    assert_same_files(f"runs/tiny/{result.best_trial}", "runs/planned/t001")
+
+
+def test_a_longer_run_on_ray(tmp_path, shared_ray):
+    file = write_experiment(tmp_path, TINY | {"tracking": False, "output": str(tmp_path / "runs")})
+    raysr.run(raysr.load(file, [*WSD, "name=planned", "train.steps=12"]))
+    raysr.run(raysr.load(file, WSD))
+    raysr.run(raysr.load(file, [*WSD, "train.steps=12"]), accept_changes=True)
+    assert_same_files(tmp_path / "runs/tiny/t001", tmp_path / "runs/planned/t001")

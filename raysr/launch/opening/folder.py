@@ -24,6 +24,7 @@ from raysr.redaction import without_secrets
 from raysr.storage.paths import StoredPath
 from raysr.sweep.growth import grow_sweep, swept_keys
 from raysr.sweep.plan import Plan
+from raysr.training.rate_request import overridden_rates
 
 Kind = Literal["sweep", "single"]
 Changes = dict[str, tuple[Any, Any]]
@@ -52,6 +53,8 @@ class Opening:
     changed: bool
     defaults: int = DEFAULTS
     """The version of the defaults that the run began with."""
+    given_rates: Collection[str] = ()
+    """They are stored, since a trial may first meet a change after a restart that has no overrides."""
 
     def write(self, experiment: Experiment, whole: WholeFile | None = None) -> None:
         folder, started_from = experiment.run_folder, str(self.resume_from) if self.resume_from else None
@@ -60,6 +63,7 @@ class Opening:
             file=experiment.written_values,
             resume_from=started_from,
             defaults=self.defaults,
+            given_rates=sorted(self.given_rates),
             whole=whole,
         )
         # The record first: after a crash between the two, a change has to be accepted again, and is not lost.
@@ -90,7 +94,7 @@ def open_record(
         answer_requests(earlier, folder)
     moved = earlier is not None and settle_identity(earlier, experiment, shared_store=shared_store)
     record, changes, lifted = new_record(experiment, kind, plan), {}, False
-    defaults = DEFAULTS
+    defaults, given_rates = DEFAULTS, overridden_rates(experiment)
     begun = earlier is not None and (earlier.is_steered or has_learned(earlier, folder))
     if resume_from and not begun:
         resume_from = checkpoint_in(resume_from)
@@ -112,6 +116,8 @@ def open_record(
         shared = {key: change for key, change in changes.items() if not under_any(key, swept)}
         if changes:
             _check_changes(changes, shared, earlier, experiment, accepted=accept_changes)
+        else:
+            given_rates.update(settings.given_rates)
         lifted = not finished and stop_is_lifted(earlier, experiment)
         if swept:
             plan = grow_sweep(earlier, experiment, plan, settings, shared)
@@ -125,7 +131,7 @@ def open_record(
     elif earlier is not None and earlier.kind == kind:  # nothing was learned yet, so any change is fine
         record.id, record.first_name, record.output = earlier.id, earlier.first_name, earlier.output
         record.trials = [t.model_copy(update={"params": plan[t.id]}) for t in earlier.trials if t.id in plan]
-    return Opening(record, plan, resume_from, moved or lifted or bool(changes), defaults)
+    return Opening(record, plan, resume_from, moved or lifted or bool(changes), defaults, given_rates)
 
 
 def has_learned(record: RunRecord | None, folder: StoredPath) -> bool:

@@ -26,7 +26,7 @@ from raysr.training.checkpoint.rewinding import begin_rewind, remove_later_steps
 from raysr.training.checkpoint.writer import BackgroundWriter
 from raysr.training.interface.callbacks import Callbacks
 from raysr.training.interface.style import Style
-from raysr.training.optim.continuing import RateRequest, continue_schedules, step_to_redo_from
+from raysr.training.optim.continuing import RateRequest, continue_schedules, describe_rates, step_to_redo_from
 from raysr.training.probing import Prober
 from raysr.training.progress import Progress
 from raysr.training.state import check_readable, encode_checkpoint, snapshot
@@ -65,7 +65,7 @@ class Checkpointer:
         rates: RateRequest | None = None,
     ) -> None:
         self._rates = rates or RateRequest()
-        self.rate_remarks: dict[str, str] = {}
+        self._rate_remarks: dict[str, str] = {}
         """After `restore`: for each optimizer whose rates were planned otherwise, what has come of that."""
         self.constant_start: StoredPath | None = None
         """After `restore`: the checkpoint that a longer fork took in place of the cooled one."""
@@ -132,19 +132,38 @@ class Checkpointer:
         progress.forget(self._redefined(state["scoring"]))
         return progress
 
-    def try_to_restore(self) -> None:
-        """Raise what `restore` would, without changing a file."""
-        if (state := checkpoints.read_newest_checkpoint(self._folder)) is not None:
-            self._redo_from(state, self._trial)
-            self._load(state)
-            self._continue_schedules(state, self._trial, forked=False)
+    def try_to_restore(self) -> int:
+        """Raise what `restore` would, without changing a file. Gives the step that it would go on from."""
+        if (state := checkpoints.read_newest_checkpoint(self._folder)) is None:
+            return 0
+        if (step := self._step_to_rewind_to(state, Rewind.find(self._trial))) is not None:
+            state = checkpoints.read_checkpoint(self._trial.checkpoint(step))
+        progress = self._load(state)
+        self._continue_schedules(state, self._trial, forked=False)
+        return progress.step
+
+    def describe_rates(self, step: int, *, only_changed: bool = False) -> list[str]:
+        """For each optimizer, its rates after the step that was restored, and what a change did to them."""
+        return [
+            f"{describe_rates(each, step)} {self._rate_remarks.get(each.name, '')}".strip()
+            for each in self._components.optimizers
+            if step < each.steps and (each.name in self._rate_remarks or not only_changed)
+        ]
+
+    def _step_to_rewind_to(self, newest: dict[str, Any], last: Rewind | None) -> int | None:
+        if last is not None and not last.done:
+            return last.step
+        # Where a cool-down began anew, the checkpoint that it goes back to holds the plan of the one before.
+        if last is not None and last.step == newest["progress"]["step"]:
+            return None
+        return self._redo_from(newest, self._trial)
 
     def _state_to_go_on_from(self) -> dict[str, Any] | None:
         """The newest checkpoint's, once a cool-down that the run has outgrown is undone."""
         self.rewind = rewind = Rewind.find(self._trial)
         if rewind is None or rewind.done:
             state = checkpoints.read_newest_checkpoint(self._folder)
-            if state is None or (step := self._redo_from(state, self._trial)) is None:
+            if state is None or (step := self._step_to_rewind_to(state, rewind)) is None:
                 return state
             checkpoints.read_checkpoint(self._trial.checkpoint(step))  # a damaged one must cost no other
             self.rewind = rewind = begin_rewind(self._trial, step, state["progress"]["step"])
@@ -189,7 +208,7 @@ class Checkpointer:
 
     def _continue_schedules(self, state: dict[str, Any], source: TrialFolder | None, *, forked: bool) -> None:
         step = state["progress"]["step"]
-        self.rate_remarks = continue_schedules(
+        self._rate_remarks = continue_schedules(
             self._components.optimizers,
             state,
             self._rates,

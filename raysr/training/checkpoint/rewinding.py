@@ -10,9 +10,9 @@ from raysr.storage.paths import StoredPath
 def begin_rewind(trial: TrialFolder, step: int, reached: int) -> Rewind:
     """Keeps a copy of the cooled weights, which are a model in their own right."""
     earlier = Rewind.find(trial)
-    for file in (trial.weights("best"), trial.weights("last")):
-        _set_aside(trial, file, reached)
     rewind = Rewind(count=earlier.count + 1 if earlier else 1, step=step, reached=reached)
+    for file in (trial.weights("best"), trial.weights("last")):
+        _set_weights_aside(trial, file, rewind)
     rewind.write(trial)
     return rewind
 
@@ -23,7 +23,7 @@ def remove_later_steps(trial: TrialFolder, rewind: Rewind) -> None:
         if step > rewind.step:
             trial.checkpoint(step).delete()
     for step in (step for step in trial.kept_steps() if step > rewind.step):
-        _set_aside(trial, file := trial.kept_weights(step), rewind.reached)
+        _set_weights_aside(trial, file := trial.kept_weights(step), rewind)
         trial.partner(file).delete()
         file.delete()
     for file in trial.history_files(since=rewind.step + 1):
@@ -31,12 +31,18 @@ def remove_later_steps(trial: TrialFolder, rewind: Rewind) -> None:
             if isinstance(report, Pictured) and report.step > rewind.step:
                 for name in report.files.values():
                     (trial.path / name).delete()
-        _set_aside(trial, file, rewind.reached)
+        _copy(file, trial.cooled(rewind.reached, rewind.count) / file.name)
         file.delete()
     for step in (step for step in trial.validated_steps() if step > rewind.step):
         trial.validation_outputs(step).delete_folder()
 
 
-def _set_aside(trial: TrialFolder, file: StoredPath, reached: int) -> None:
+def _set_weights_aside(trial: TrialFolder, file: StoredPath, rewind: Rewind) -> None:
+    cooled = TrialFolder(trial.cooled(rewind.reached, rewind.count))
+    _copy(file, cooled.path / file.name)
+    _copy(trial.partner(file), cooled.partner(file))
+
+
+def _copy(file: StoredPath, to: StoredPath) -> None:
     if file.is_file():
-        (trial.cooled(reached) / file.name).write(file.read())
+        to.write(file.read())
