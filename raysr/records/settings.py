@@ -8,7 +8,13 @@ from pydantic import BaseModel, field_validator
 from raysr.errors import InputError
 from raysr.records.folder import RunFolder
 from raysr.records.formats import SETTINGS
-from raysr.records.migrate import former_defaults, former_stage_keys, former_translation, with_stretch
+from raysr.records.migrate import (
+    forks_restart_schedules,
+    former_defaults,
+    former_stage_keys,
+    former_translation,
+    with_stretch,
+)
 from raysr.records.result import RunRecord
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
@@ -54,6 +60,11 @@ class Settings(BaseModel):
     @classmethod
     def _mask_secrets(cls, values: dict[str, Any]) -> dict[str, Any]:
         return dict(redact_values(values))
+
+    @property
+    def forks_restart_schedules(self) -> bool:
+        """Whether, as a fork, it takes its first step at `lr`."""
+        return forks_restart_schedules(self.defaults)
 
     @classmethod
     def read(cls, folder: StoredPath) -> "Settings":

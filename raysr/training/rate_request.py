@@ -5,7 +5,6 @@ from typing import Any
 from raysr.config.composition import split_key, under_any
 from raysr.config.fields import sections_in
 from raysr.config.reader import value_at
-from raysr.records.migrate import forks_restart_schedules
 from raysr.records.settings import Settings
 from raysr.training.interface.style import Style
 from raysr.training.optim.continuing import RateRequest
@@ -31,7 +30,7 @@ def rate_request(experiment: TrialExperiment, style: Style[Any], options: TrialO
         overridden,
         swept,
         scales=bool(tune and tune.scheduler.type == "pbt"),
-        forks_scale=bool(settings and not forks_restart_schedules(settings.defaults)),
+        forks_scale=bool(settings and not settings.forks_restart_schedules),
     )
 
 
