@@ -86,7 +86,7 @@ def rig(tmp_path_factory):
             "RAY_AUTH_TOKEN": hidden.token,
         }.items():
             patch.setenv(name, value)
-        s3 = boto3.client("s3")
+        s3 = boto3.Session().client("s3")
         s3.create_bucket(Bucket="bucket")
         for photo in list_images("builtin:photos/train"):
             s3.upload_file(str(photo.path), "bucket", f"photos/{photo.name}")

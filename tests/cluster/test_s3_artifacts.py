@@ -73,7 +73,7 @@ def rig(tmp_path_factory, mlflow_store):
             "AWS_EC2_METADATA_DISABLED": "true",
         }.items():
             patch.setenv(name, value)
-        s3 = boto3.client("s3", endpoint_url=endpoint)
+        s3 = boto3.Session().client("s3", endpoint_url=endpoint)
         for bucket in ("bucket", "output"):
             s3.create_bucket(Bucket=bucket)
         uri = stack.enter_context(mlflow_server(folder, mlflow_store(folder)))

@@ -50,7 +50,7 @@ def cluster(tmp_path, monkeypatch):
             "RAYSR_CACHE_GB": str(limit / 1e9),
         }.items():
             monkeypatch.setenv(name, value)
-        s3 = boto3.client("s3")
+        s3 = boto3.Session().client("s3")
         s3.create_bucket(Bucket="bucket")
         for file in filter(Path.is_file, folder.rglob("*")):
             s3.upload_file(str(file), "bucket", f"set/{file.relative_to(folder)}")

@@ -119,7 +119,7 @@ def test_sources_and_output_can_lie_in_a_bucket(tmp_path, monkeypatch):
     run(tmp_path, "data", "prepare", "pile", "out", *flags)
     with s3_server(tmp_path, secret) as endpoint:
         keys = {"aws_access_key_id": ACCESS_KEY, "aws_secret_access_key": secret}
-        client = boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1", **keys)
+        client = boto3.Session().client("s3", endpoint_url=endpoint, region_name="us-east-1", **keys)
         client.create_bucket(Bucket="data")
         for name, content in contents("pile").items():
             client.put_object(Bucket="data", Key=f"pile/{name}", Body=content)
