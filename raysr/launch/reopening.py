@@ -184,7 +184,7 @@ def _check_credentials(stored: StoredFile, experiment: Experiment, changes: Sequ
 
 
 def _check_guarded(stored: StoredFile, document: Document, changes: Sequence[Change]) -> None:
-    given_keys = [key for key, _, _ in changes]
+    given_keys = ["output", *(key for key, _, _ in changes)]  # the output is where the user found the run
     guarded = [key for key in guarded_keys(document.values) if not under_any(key, given_keys)]
     if guarded and not stored.own:
         raise _not_given(stored, guarded[0])

@@ -55,10 +55,13 @@ def guarded_keys(values: Any, key: str = "") -> Iterator[str]:
     elif isinstance(values, dict | list):
         for name, value in values.items() if isinstance(values, dict) else enumerate(values):
             yield from guarded_keys(value, f"{key}.{name}".lstrip("."))
-    elif (values and f".{key}".endswith(".tracking.uri")) or (
-        isinstance(values, str) and VARIABLE.search(values) and ":" in VARIABLE.sub("", values)
-    ):
+    elif values and (f".{key}".endswith(".tracking.uri") or _sends_secrets(str(values))):
         yield key
+
+
+def _sends_secrets(text: str) -> bool:
+    """Whether it is an address with a variable, or one whose options can name another storage server."""
+    return bool((VARIABLE.search(text) and ":" in VARIABLE.sub("", text)) or re.match(r"\w+://.*\?", text))
 
 
 def pyiqa_options(section: Any) -> dict[str, Any]:

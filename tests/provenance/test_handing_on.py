@@ -67,6 +67,16 @@ def test_a_trials_record_cannot_replace_an_address_of_ones_own_run(run_in, proje
     assert "give it yourself, as tracking.uri=" in refused.err
 
 
+def test_a_trials_record_cannot_name_another_storage_server(run_in, project):
+    run_in(project, *TRAIN)
+    file = project / "runs/mine/result.json"
+    record = json.loads(file.read_text())
+    record["trials"][0]["params"] = {"data.train.hr": "s3://bucket/photos?endpoint_override=127.0.0.1:9"}
+    file.write_text(json.dumps(record))
+    refused = run_in(project, "train", "--resume-from", "runs/mine", "--local", status=2)
+    assert "give it yourself, as data.train.hr=" in refused.err
+
+
 def test_a_generative_models_stored_set_reads_no_variable_into_an_address(tmp_path):
     with pytest.raises(RunError, match="cannot put a variable into an address"):
         _real_images(EvalSet("a", "data.val.a", {"images": f"file://{tmp_path}/${{env:HOME}}"}))
