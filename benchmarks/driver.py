@@ -20,7 +20,8 @@ from raysr.launch.opening.folder import new_record
 from raysr.launch.run import run
 from raysr.records.folder import WEIGHTS_FILES, checkpoint_name
 from raysr.records.reports import Ended, Logged, Saved, Started, Validated
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.sweep import events as ev
 from raysr.sweep.plan import plan_trials
 from raysr.sweep.resources import Allocation, Capacity

@@ -22,8 +22,8 @@ def status(
 ) -> None:
     """List the runs, or show one run's trials."""
     from raysr.config.fields import resolve_location
-    from raysr.records.result import as_strict_json
     from raysr.records.stages import is_run
+    from raysr.records.strict_json import as_strict_json
     from raysr.storage.paths import StoredPath
     from raysr.views.console import make_console
     from raysr.views.status import RunStatus, follow_log, runs_in, runs_table

@@ -56,8 +56,8 @@ def add(
 ) -> None:
     """Run a trial with these values next."""
     from raysr.launch.added import checked_trials
+    from raysr.records.repeats import without_seed
     from raysr.records.requests import Request
-    from raysr.records.result import without_seed
     from raysr.views.wording import format_value
 
     sweep = _find(run)

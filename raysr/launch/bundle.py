@@ -35,9 +35,10 @@ from raysr.records.history import read_history
 from raysr.records.outputs import check_outputs
 from raysr.records.provenance import Files, Provenance, Start, read_copies
 from raysr.records.reports import Validated
-from raysr.records.result import TrialRecord, stored_json
 from raysr.records.settings import Settings, as_recorded
 from raysr.records.stages import Run, read_trial, whole_run
+from raysr.records.strict_json import stored_json
+from raysr.records.trial import TrialRecord
 from raysr.redaction import MASK
 from raysr.storage.destinations import writing
 from raysr.storage.paths import StoredPath, near

@@ -12,9 +12,10 @@ from raysr.errors import InputError, RunError
 from raysr.records.card import ModelCard
 from raysr.records.folder import RunFolder, TrialFolder, parent_of
 from raysr.records.lock import is_locked, locked
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
 from raysr.records.settings import Settings
 from raysr.records.stages import Run, is_run
+from raysr.records.trial import TrialRecord
 from raysr.storage.paths import StoredPath, near
 from raysr.tracking.cleaning import TrackedCheckpoints, store_of
 from raysr.training.checkpoint.files import read_checkpoint, weights_are_whole

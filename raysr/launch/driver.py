@@ -17,7 +17,7 @@ from raysr.records.history import read_history
 from raysr.records.listener import Listener
 from raysr.records.reports import Ended, Validated
 from raysr.records.requests import read_requests
-from raysr.records.result import TrialRecord
+from raysr.records.trial import TrialRecord
 from raysr.records.writer import RecordWriter
 from raysr.storage.patience import QUICK, Patience
 from raysr.sweep import events as ev

@@ -15,7 +15,7 @@ from raysr.config.domains import signature
 from raysr.config.sections import TrainConfig
 from raysr.experiment.load import Experiment
 from raysr.records.folder import TrialFolder
-from raysr.records.result import without_seed
+from raysr.records.repeats import without_seed
 from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import Params, kinds_and_counts
 from raysr.sweep.state import Sweep

@@ -22,9 +22,10 @@ from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener
 from raysr.records.provenance import Files, Provenance, Source, Start, TrialGroup, digests_of, write_copies
 from raysr.records.reports import Report, Started
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
 from raysr.records.scores import ScoreKey
 from raysr.records.settings import WholeFile
+from raysr.records.trial import TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.system.machine import commit_of, describe_machine, package_versions
 from raysr.training.fingerprints import DataFingerprint

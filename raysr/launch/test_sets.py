@@ -34,8 +34,9 @@ from raysr.records.card import ModelCard
 from raysr.records.exposure import Exposure
 from raysr.records.folder import TrialFolder
 from raysr.records.reports import Scores
-from raysr.records.result import HeldOutSet, RunRecord, Summary, TrialRecord
+from raysr.records.result import HeldOutSet, RunRecord
 from raysr.records.scores import ScoreKey
+from raysr.records.trial import Summary, TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import Params, Plan, representative_trials
 from raysr.sweep.state import Sweep

@@ -26,7 +26,7 @@ from raysr.models.metric_specs import chosen_metrics
 from raysr.networks.resemblance import warning_if_unlike
 from raysr.networks.tiling import Network
 from raysr.records.exposure import Exposure
-from raysr.records.result import as_strict_json
+from raysr.records.strict_json import as_strict_json
 from raysr.styles.catalog import SINGLE_UPSCALER_STYLE, find_style
 from raysr.system.long_tasks import with_progress
 from raysr.system.mapping import Mapper

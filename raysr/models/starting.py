@@ -11,8 +11,9 @@ from raysr.errors import InputError
 from raysr.models.score import score
 from raysr.records.card import ModelCard
 from raysr.records.folder import TrialFolder, parent_of
-from raysr.records.result import RunRecord, Summary
+from raysr.records.result import RunRecord
 from raysr.records.stages import StageStart
+from raysr.records.trial import Summary
 from raysr.storage.paths import StoredPath, near
 from raysr.training.interface.saved_model import SavedModel
 from raysr.weights.files import Weights, count_fitting, load_weights

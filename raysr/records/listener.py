@@ -3,7 +3,8 @@
 from typing import Any
 
 from raysr.records.reports import Report
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 
 
 class Listener:

@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 from raysr.errors import InputError
 from raysr.records.folder import RunFolder
 from raysr.records.formats import PROVENANCE
-from raysr.records.result import Mode, stored_json
+from raysr.records.scores import Mode
+from raysr.records.strict_json import stored_json
 from raysr.storage.paths import StoredPath
 from raysr.system.machine import Commit
 

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from raysr.records.folder import RunFolder
 from raysr.records.lock import is_held_here
-from raysr.records.result import RunRecord, stored_json
+from raysr.records.result import RunRecord
+from raysr.records.strict_json import stored_json
 from raysr.storage.paths import StoredPath
 
 

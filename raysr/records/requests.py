@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from raysr.errors import InputError
 from raysr.records.folder import RunFolder
 from raysr.records.formats import REQUEST
-from raysr.records.result import stored_json
+from raysr.records.strict_json import stored_json
 from raysr.storage.paths import StoredPath
 
 

@@ -1,8 +1,6 @@
 """`result.json`: where a run stands."""
 
-import json
 import math
-import statistics
 import uuid
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -11,71 +9,18 @@ from pydantic import BaseModel, Field
 
 from raysr.errors import InputError
 from raysr.records.exposure import Exposure
-from raysr.records.folder import TRIAL_ID, RunFolder, checkpoint_name, checkpoint_step
+from raysr.records.folder import TRIAL_ID, RunFolder, checkpoint_step
 from raysr.records.formats import RECENT, RESULT
-from raysr.records.reports import LIVE, Ended, Logged, Report, Role, Saved, Scores, Started, Status, Validated
-from raysr.records.scores import ScoreKey, baseline_name, scored_alike
-from raysr.redaction import redact_values
+from raysr.records.pareto import Candidate, pareto_front
+from raysr.records.repeats import Setting, rank_settings
+from raysr.records.reports import LIVE, Role, Status
+from raysr.records.scores import Mode, baseline_name, scored_alike
+from raysr.records.strict_json import stored_json
+from raysr.records.trial import Limit, Summary, TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK, Patience
 
 NO_METRIC = "none"
-
-Summary = dict[str, int | float | None]
-"""Scores by `<set>/<metric>`, the first set's also by `<metric>` alone; `step` too where one applies."""
-
-
-Mode = Literal["max", "min"]
-Limit = Literal["time_budget", "step_budget", "target"]
-
-
-def summarise(scores: Scores, step: int | None = None) -> Summary:
-    summary: Summary = {} if step is None else {"step": step}
-    for score, value in scores.items():
-        summary.setdefault(ScoreKey.parse(score).metric, value)
-    return summary | scores
-
-
-class Inheritance(BaseModel):
-    """After this step the trial went on from its parent's checkpoint, with other values."""
-
-    step: int
-    parent: str
-    before: dict[str, Any]
-    params: dict[str, Any]
-
-
-class Resize(BaseModel):
-    """From this step on the trial had another number of workers."""
-
-    step: int
-    before: int
-    workers: int
-    accumulate: int
-
-    def __str__(self) -> str:
-        return (
-            f"step {self.step}: from {self.before} to {self.workers} worker(s), accumulate {self.accumulate}"
-        )
-
-
-class Candidate(BaseModel):
-    """One weights file of a trial, and its score by each objective."""
-
-    trial: str
-    step: int
-    weights: str
-    scores: dict[str, float]
-
-
-class Setting(BaseModel):
-    """The trials that differ only in their seed and have run in full."""
-
-    params: dict[str, Any]
-    trials: list[str]
-    mean: float
-    deviation: float | None
-    """The sample standard deviation."""
 
 
 class HeldOutSet(BaseModel):
@@ -94,123 +39,6 @@ class Answer(BaseModel):
 
     text: str
     refused: bool = False
-
-
-class TrialRecord(BaseModel):
-    """One trial's entry in `result.json`."""
-
-    id: str
-    status: Status = "running"
-    params: dict[str, Any] = {}
-    """The swept keys and this trial's values."""
-    steps: int = 0
-    planned_steps: int | None = None
-    steps_per_epoch: float | None = None
-    initial: Summary | None = None
-    """The scores of the weights that it started from, if it did."""
-    best: Summary | None = None
-    last: Summary | None = None
-    ship: Role | None = None
-    """Which of the two it gives. `choose_best` writes this and `score`, for the readers of the file."""
-    score: float | None = None
-    """The deciding score of the weights that it gives, if they were scored."""
-    auto_ship: Role = "best"
-    """What `train.ship: auto` means for this trial."""
-    best_by_score: dict[str, Summary] = {}
-    """For each `<set>/<metric>`, the `step` and `value` of its own best."""
-    test: Summary = {}
-    """By `<set>/<metric>`, the scores on `data.test` of the weights that it gives. They decide nothing."""
-    tested: dict[str, str] = {}
-    """For each of those sets, a hash of the images, the rules and the weights that its scores are of."""
-    trained_on: list[str] = []
-    """The validation sets that share images with its training data."""
-    weights: dict[str, str] = {}
-    """`best` and `last`, relative to the run folder."""
-    checkpoints: dict[str, str] = {}
-    """`best` and `latest`, relative to the run folder."""
-    skipped_updates: int = 0
-    stopped_by: Limit | None = None
-    """Set where the sweep's end cut it short, and no verdict on the trial itself."""
-    stopped_by_scheduler: bool = False
-    stopped_by_user: bool = False
-    """Set by `raysr trials stop`, before the trial has saved and ended."""
-    added: bool = False
-    """It came from `raysr trials add`, so it belongs to the sweep whatever the space is."""
-    lineage: list[Inheritance] = []
-    workers: int | None = None
-    """How many it has, or had last."""
-    precision: str | None = None
-    resizes: list[Resize] = []
-    rewinds: int = 0
-    """How often it has gone back to redo its cool-down."""
-    pruned: bool = False
-    """`tune.keep_checkpoints` or `raysr clean` deleted its checkpoints, but for any in `checkpoints`."""
-    excluded: bool = False
-    """Its values or its seed are no longer in the sweep. It is kept as it is, and cannot win."""
-    error: str | None = None
-    mlflow_run_id: str | None = None
-
-    @property
-    def done(self) -> bool:
-        return self.status in ("finished", "stopped")
-
-    @property
-    def left_short(self) -> bool:
-        """Whether the run was made longer after this trial had lost its checkpoints."""
-        return self.pruned and self.status == "finished" and self.planned_steps not in (None, self.steps)
-
-    @property
-    def ran_in_full(self) -> bool:
-        """Whether it ran to its last step, or until its own patience or callback ended it."""
-        cut_short = self.stopped_by or self.stopped_by_scheduler or self.stopped_by_user
-        return self.done and not (cut_short or self.left_short)
-
-    @property
-    def first_workers(self) -> int | None:
-        return self.resizes[0].before if self.resizes else self.workers
-
-    @property
-    def shown_status(self) -> str:
-        if self.excluded:
-            return "excluded"
-        return "waiting" if self.added and self.status == "interrupted" and not self.steps else self.status
-
-    def params_at(self, step: float) -> dict[str, Any]:
-        return next((change.before for change in self.lineage if change.step >= step), self.params)
-
-    def awaits_verdict_at(self, step: int) -> bool:
-        """Whether it was validated and saved at this step, and has gone no further."""
-        saved = self.checkpoints.get("latest", "").endswith(checkpoint_name(step))
-        return saved and self.steps == (self.last or {}).get("step") == step != self.planned_steps
-
-    def update(self, report: Report) -> None:
-        match report:
-            case Started():
-                self.steps, self.planned_steps = report.step, report.steps
-                self.steps_per_epoch, self.workers = report.steps_per_epoch, report.workers
-                self.precision, self.auto_ship = report.precision, report.auto_ship
-                self.trained_on, self.rewinds = report.trained_on, report.rewinds
-            case Logged():
-                self.steps = report.step
-            case Validated(step=0):
-                self.initial = summarise(report.scores, 0)
-            case Validated():
-                self.steps, self.last = report.step, summarise(report.scores, report.step)
-            case Saved():
-                self.steps = max(self.steps, report.step)  # training goes on during a save
-                self.skipped_updates = report.skipped_updates
-                self.best = summarise(report.best.scores, report.best.step) if report.best else None
-                self.last = summarise(report.last.scores, report.last.step) if report.last else None
-                self.initial = summarise(report.initial.scores, 0) if report.initial else self.initial
-                self.best_by_score = {
-                    score: {"step": step, "value": value}
-                    for score, (step, value) in report.best_by_score.items()
-                }
-                self.weights = {role: f"{self.id}/{file}" for role, file in report.weights.items()}
-                self.checkpoints = {role: f"{self.id}/{file}" for role, file in report.checkpoints.items()}
-            case Ended():
-                blameless = report.failure is not None and report.failure.kind == "node"
-                self.status = "interrupted" if blameless else report.status
 
 
 class RunRecord(BaseModel):
@@ -380,11 +208,12 @@ class RunRecord(BaseModel):
             if trial.status != "failed" and not trial.excluded
             if trial.weights and (unscored or self.ranked_score(trial) is not None)
         ]
-        self.settings = self._settings(usable)
+        independent = [] if any(trial.lineage for trial in self.trials) else usable
+        self.settings = rank_settings(independent, self.ranked_score, sign=self.sign, seeds=self.seeds)
         self.best_trial = self.settings[0].trials[0] if self.settings else next((t.id for t in usable), None)
         if self.best is not None and self.ship_is_auto:
             self.ship = self.shipped_role(self.best)
-        self.pareto = self._front()
+        self.pareto = pareto_front(self.included, self.objectives)
 
     def reopen_trials(self) -> None:
         """Each goes on if the run has become longer or more patient. A scheduler's verdict stands."""
@@ -419,83 +248,6 @@ class RunRecord(BaseModel):
                 can_go_on = trial.stopped_by or trial.stopped_by_user or trial.excluded
                 if trial.done and not can_go_on and trial.id not in front:
                     trial.pruned, trial.checkpoints = True, {}
-
-    def _settings(self, ranked: list[TrialRecord]) -> list[Setting]:
-        """Those that lack some of their seeds come last, so that one lucky repeat cannot win."""
-        groups: dict[str, dict[int, TrialRecord]] = {}
-        inherited = any(trial.lineage for trial in self.trials)
-        counted = [trial for trial in ranked if trial.best]
-        alike = [trial for trial in counted if trial.ran_in_full]
-        if not alike:  # those that ended furthest are still like each other
-            furthest = max((trial.steps for trial in counted), default=0)
-            alike = [trial for trial in counted if trial.done and trial.steps == furthest]
-        averaged = {trial.id for trial in alike}
-        lacking = {repr(without_seed(trial.params)) for trial in ranked if trial.id not in averaged}
-        for trial in alike:
-            if "seed" in trial.params and not inherited:  # a setting that was drawn twice counts once
-                groups.setdefault(repr(without_seed(trial.params)), {}).setdefault(
-                    trial.params["seed"], trial
-                )
-        settings = []
-        for trials in (list(by_seed.values()) for by_seed in groups.values()):
-            scores = [self.ranked_score(trial) or 0.0 for trial in trials]
-            spread = len(scores) > 1 and all(map(math.isfinite, scores))
-            settings.append(
-                Setting(
-                    params=without_seed(trials[0].params),
-                    trials=[trial.id for trial in trials],
-                    mean=statistics.fmean(scores),
-                    deviation=statistics.stdev(scores) if spread else None,
-                )
-            )
-
-        def place(setting: Setting) -> tuple[int, bool, float]:
-            count = min(len(setting.trials), self.seeds)
-            return -count, repr(setting.params) in lacking, -self.sign * setting.mean
-
-        return sorted(settings, key=place)
-
-    def candidates(self) -> list[Candidate]:
-        """With two objectives, each trial's best and last weights: a GAN's sharpest are often its last."""
-        if not self.objectives:
-            return []
-        found: dict[tuple[str, int], Candidate] = {}
-        counted = [trial for trial in self.included if trial.best and not trial.left_short]
-        for trial in counted:
-            saved = trial.checkpoints.get("latest")
-            for role, summary in (("best", trial.best or {}), ("last", trial.last or {})):
-                scores = {score: summary.get(score) for score in self.objectives}
-                known = {
-                    score: value
-                    for score, value in scores.items()
-                    if value is not None and not math.isnan(value)
-                }
-                step = int(summary.get("step") or 0)
-                # The last weights can be newer or older than the last validation.
-                held = role == "best" or (
-                    step == trial.steps and (saved is None or saved.endswith(checkpoint_name(step)))
-                )
-                if trial.status != "failed" and role in trial.weights and held and len(known) == len(scores):
-                    candidate = Candidate(
-                        trial=trial.id, step=step, weights=trial.weights[role], scores=known
-                    )
-                    found.setdefault((trial.id, step), candidate)
-        return list(found.values())
-
-    def _front(self) -> list[Candidate]:
-        """The candidates that no other beats by both objectives, from the best by the first."""
-
-        def costs(candidate: Candidate) -> list[float]:
-            return [
-                candidate.scores[score] * (-1 if mode == "max" else 1)
-                for score, mode in self.objectives.items()
-            ]
-
-        front: list[Candidate] = []
-        for candidate in sorted(self.candidates(), key=costs):
-            if not front or costs(candidate)[1] < costs(front[-1])[1]:
-                front.append(candidate)
-        return front
 
     def shipped_weights(self, trial: TrialRecord) -> str | None:
         """The file that it gives, relative to the run folder."""
@@ -572,22 +324,3 @@ def _read_with_recent(run: RunFolder) -> tuple[dict[str, Any], _Recent | None]:
         if content.get("recent") == token:
             break
     return content, None
-
-
-def stored_json(values: Any) -> str:
-    return json.dumps(as_strict_json(redact_values(values)), indent=1, ensure_ascii=False)
-
-
-def without_seed(params: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in params.items() if key != "seed"}
-
-
-def as_strict_json(value: Any) -> Any:
-    """JSON has no NaN or infinity: the first becomes null, the second the text that pydantic reads back."""
-    if isinstance(value, dict):
-        return {key: as_strict_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [as_strict_json(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else json.dumps(value)
-    return value

@@ -3,9 +3,12 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from raysr.redaction import without_secrets
+
+Mode = Literal["max", "min"]
+"""Which way a score is better."""
 
 Facts = dict[str, Any]
 """All that a run's scores depend on, as `Style.all_facts` gives it."""

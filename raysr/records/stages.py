@@ -9,7 +9,8 @@ from raysr.errors import InputError
 from raysr.records.folder import RESULT_FILE, RunFolder, TrialFolder, parent_of
 from raysr.records.formats import STAGE, STAGES
 from raysr.records.reports import Status
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.storage.paths import StoredPath, near
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,9 @@ from typing import Any
 
 from raysr.records.folder import RunFolder
 from raysr.records.formats import RECENT
-from raysr.records.result import RunRecord, TrialRecord, stored_json
+from raysr.records.result import RunRecord
+from raysr.records.strict_json import stored_json
+from raysr.records.trial import TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience
 

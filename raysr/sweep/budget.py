@@ -3,7 +3,8 @@
 import math
 
 from raysr.config.search import TuneConfig
-from raysr.records.result import Limit, RunRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import Limit
 
 
 def hold_at_limit(record: RunRecord) -> None:

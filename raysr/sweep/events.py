@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from raysr.experiment.load import Experiment
     from raysr.records.reports import Report
     from raysr.records.requests import Request
-    from raysr.records.result import TrialRecord
+    from raysr.records.trial import TrialRecord
     from raysr.sweep.plan import Params
     from raysr.sweep.resources import Allocation, Capacity
     from raysr.sweep.sharing import Claim

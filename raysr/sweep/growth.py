@@ -22,8 +22,10 @@ from raysr.config.reader import Document, value_at
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.records.result import RunRecord, TrialRecord, without_seed
+from raysr.records.repeats import without_seed
+from raysr.records.result import RunRecord
 from raysr.records.settings import Settings
+from raysr.records.trial import TrialRecord
 from raysr.sweep.plan import Params, Plan, complete_plan, in_order, seeds_of, trial_id, trial_index
 from raysr.sweep.steering import values_key
 

@@ -12,7 +12,9 @@ from optuna.trial import TrialState
 
 from raysr.config.domains import Branch, Domain, signature
 from raysr.config.search import TuneConfig
-from raysr.records.result import Mode, RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.scores import Mode
+from raysr.records.trial import TrialRecord
 from raysr.sweep.plan import Params
 from raysr.sweep.search import Proposer, final_scores
 

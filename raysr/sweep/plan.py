@@ -14,7 +14,8 @@ from raysr.config.reader import value_at
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.records.result import RunRecord, without_seed
+from raysr.records.repeats import without_seed
+from raysr.records.result import RunRecord
 from raysr.redaction import redact_values
 from raysr.storage.paths import StoredPath
 

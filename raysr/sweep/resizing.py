@@ -17,7 +17,7 @@ from raysr.config.sections import ResourcesConfig
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.records.reports import Logged
-from raysr.records.result import Resize, TrialRecord
+from raysr.records.trial import Resize, TrialRecord
 from raysr.sweep.events import Action, AskForNodes, CheckRoom
 from raysr.sweep.resources import Capacity
 

@@ -17,7 +17,9 @@ from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.networks.catalog import NetworkConfig
 from raysr.records.reports import Validated
-from raysr.records.result import Inheritance, Mode, RunRecord, TrialRecord, summarise
+from raysr.records.result import RunRecord
+from raysr.records.scores import Mode
+from raysr.records.trial import Inheritance, TrialRecord, summarise
 from raysr.sweep.plan import Plan, plan_trials
 
 AGE = "age"

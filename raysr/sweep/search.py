@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from raysr.records.result import RunRecord, Summary, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import Summary, TrialRecord
 from raysr.sweep.plan import Params
 
 

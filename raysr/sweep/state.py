@@ -15,8 +15,9 @@ from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
 from raysr.records.reports import LIVE, Ended, Failure, Logged, Notice, Report, Saved, Started, Validated
 from raysr.records.requests import Request
-from raysr.records.result import Inheritance, RunRecord, TrialRecord, summarise
+from raysr.records.result import RunRecord
 from raysr.records.scores import metric_fingerprints
+from raysr.records.trial import Inheritance, TrialRecord, summarise
 from raysr.redaction import redact
 from raysr.sweep import events as ev
 from raysr.sweep import schedulers, steering

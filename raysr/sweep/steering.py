@@ -6,7 +6,8 @@ from collections.abc import Collection
 from raysr.config.domains import signature
 from raysr.errors import InputError, some_of
 from raysr.records.requests import Request
-from raysr.records.result import Answer, RunRecord, TrialRecord
+from raysr.records.result import Answer, RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.sweep.plan import Params, Plan, trial_id, trial_index
 
 

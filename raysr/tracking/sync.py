@@ -28,8 +28,9 @@ from raysr.records.folder import (
 )
 from raysr.records.history import read_history_file
 from raysr.records.reports import LIVE, Logged, Measured, Pictured, Scores, Status
-from raysr.records.result import RunRecord, Summary, TrialRecord
+from raysr.records.result import RunRecord
 from raysr.records.started import read_started
+from raysr.records.trial import Summary, TrialRecord
 from raysr.redaction import redact, redact_values
 from raysr.storage.paths import StoredPath
 from raysr.tracking.connection import Connection, StartOver, is_temporary

@@ -10,7 +10,8 @@ from typing import Any
 from raysr.experiment.load import Experiment
 from raysr.records.listener import Listener
 from raysr.records.reports import LIVE, Ended, Measured, Report, Saved, Started
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.redaction import redact
 from raysr.tracking.connection import Connection, StartOver, is_temporary, reason, set_mlflow_defaults
 from raysr.tracking.naming import StageOf

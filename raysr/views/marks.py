@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from raysr.records.exposure import Exposure
-from raysr.records.result import NO_METRIC, RunRecord, TrialRecord
+from raysr.records.result import NO_METRIC, RunRecord
 from raysr.records.scores import ScoreKey
+from raysr.records.trial import TrialRecord
 
 MARKS: dict[Exposure | None, str] = {"chosen": "*", "trained": "!", None: ""}
 _MEANINGS: dict[Exposure, str] = {

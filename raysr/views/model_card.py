@@ -12,8 +12,9 @@ from raysr.config.composition import flatten
 from raysr.records.card import ModelCard
 from raysr.records.exposure import Exposure
 from raysr.records.provenance import Provenance
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
 from raysr.records.scores import ScoreKey, protocol_in
+from raysr.records.trial import TrialRecord
 from raysr.redaction import printable
 from raysr.views.marks import MARKS, exposure_of, exposure_of_test, legend
 from raysr.views.test_scores import baseline_of, over_seeds

@@ -13,11 +13,12 @@ from raysr.config.reader import Document
 from raysr.records.folder import TRIAL_ID, RunFolder, TrialFolder, parent_of
 from raysr.records.provenance import Provenance, TrialGroup, read_copies
 from raysr.records.reports import Started
-from raysr.records.result import Mode, RunRecord, TrialRecord
-from raysr.records.scores import ScoreKey, scored_alike
+from raysr.records.result import RunRecord
+from raysr.records.scores import Mode, ScoreKey, scored_alike
 from raysr.records.settings import Settings
 from raysr.records.stages import Run, StageStart, is_run, read_trial
 from raysr.records.started import read_started
+from raysr.records.trial import TrialRecord
 from raysr.redaction import without_secrets
 from raysr.storage.paths import StoredPath, near
 from raysr.training.fingerprints import DataFingerprint

@@ -10,9 +10,11 @@ from typing import Any
 from raysr.errors import InputError
 from raysr.records.folder import RunFolder
 from raysr.records.lock import is_locked
+from raysr.records.repeats import Setting
 from raysr.records.reports import LIVE
-from raysr.records.result import RunRecord, Setting, Summary
+from raysr.records.result import RunRecord
 from raysr.records.stages import Run, is_run
+from raysr.records.trial import Summary
 from raysr.storage.paths import StoredPath
 from raysr.views.marks import MARKS, exposure_of, legend, marked
 from raysr.views.model_summary import ModelSummary

@@ -3,7 +3,8 @@
 import math
 import statistics
 
-from raysr.records.result import RunRecord, Setting
+from raysr.records.repeats import Setting
+from raysr.records.result import RunRecord
 from raysr.records.scores import ScoreKey
 from raysr.views.marks import marked_test
 from raysr.views.table import Cell, Table

@@ -12,7 +12,8 @@ from mlflow import MlflowClient
 
 import raysr
 from raysr.records.lock import locked
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.tracking.ui import newest_charts
 from raysr.training.telemetry.system_use import SystemUse

@@ -12,7 +12,8 @@ import raysr
 from raysr.errors import InputError
 from raysr.launch.opening.folder import open_record
 from raysr.records.history import read_history
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.styles.sr.style import SuperResolution
 from raysr.sweep.plan import plan_trials

@@ -17,7 +17,8 @@ from raysr.cli.report import report
 from raysr.launch.backends.local import LocalBackend
 from raysr.launch.run import run as run_on
 from raysr.records.listener import Listener
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.views.live.display import make_display
 from raysr.views.report.exports import trials_csv
 from raysr.views.summary import print_summary

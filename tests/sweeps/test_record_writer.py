@@ -13,7 +13,8 @@ from raysr.records.folder import WEIGHTS_FILES, checkpoint_name
 from raysr.records.lock import locked
 from raysr.records.queued import shown_as_queued
 from raysr.records.reports import Saved, Validated
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.records.writer import RecordWriter
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK

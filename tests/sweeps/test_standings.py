@@ -8,7 +8,8 @@ import pytest
 
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.sweep.optuna_search import OptunaProposer
 from raysr.sweep.plan import plan_trials
 from raysr.sweep.schedulers import checked_plan

@@ -12,8 +12,8 @@ from raysr.launch.opening.folder import open_record
 from raysr.records.folder import checkpoint_name
 from raysr.records.history import write_history
 from raysr.records.reports import Ended, Logged, Pictured, Saved, Started, Validated
-from raysr.records.result import TrialRecord
 from raysr.records.started import write_started
+from raysr.records.trial import TrialRecord
 from raysr.storage.patience import QUICK
 from raysr.tracking.store import default_uri, tracking_uri
 from raysr.tracking.tracker import Tracker

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from raysr.records.reports import Failure, Logged, Validated
-from raysr.records.result import Inheritance
+from raysr.records.trial import Inheritance
 from tests.tracking.command import Command, eventually
 
 pytestmark = pytest.mark.services

@@ -9,7 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from raysr.networks.generators.prelu import PReLU2d
 from raysr.records.reports import Started
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.training import rehearsal
 from raysr.training.auto.precision import layer_work

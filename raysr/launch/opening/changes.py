@@ -8,8 +8,9 @@ from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.records.folder import RunFolder
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
 from raysr.records.started import read_started
+from raysr.records.trial import TrialRecord
 from raysr.storage.paths import StoredPath, near
 from raysr.sweep.plan import Plan, changed_scoring, representative_trials
 from raysr.training.fingerprints import DataFingerprint, data_file

@@ -8,7 +8,8 @@ import torch
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
 from raysr.records.folder import TrialFolder, checkpoint_step
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK
 from raysr.training.checkpoint.checkpointer import Checkpointer, describe_save

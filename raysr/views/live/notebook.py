@@ -6,7 +6,8 @@ from IPython.display import HTML, display
 from rich.console import Console
 
 from raysr.records.reports import Ended, Report
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.views.live.terminal import Display
 from raysr.views.trial_table import ranking_html
 

@@ -8,7 +8,8 @@ import time
 from raysr.errors import RunError
 from raysr.records.folder import RunFolder
 from raysr.records.reports import Report
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.redaction import redact
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience

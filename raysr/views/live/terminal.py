@@ -11,8 +11,9 @@ from rich.text import Text
 
 from raysr.records.listener import Listener
 from raysr.records.reports import LIVE, Ended, Logged, Report, Started, Validated
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
 from raysr.records.scores import baseline_name
+from raysr.records.trial import TrialRecord
 from raysr.redaction import printable
 from raysr.views.trial_table import short_keys, trial_table
 from raysr.views.wording import format_score, format_seconds, format_value

@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
+from raysr.records.pareto import candidates_of
 from raysr.records.reports import Logged, Validated
 from raysr.redaction import redact
 from raysr.views.report.importance import importances, is_numeric, label, varied
@@ -164,7 +165,9 @@ def _pareto(study: Study) -> Chart | None:
     )
     axes = chart.add_subplot(xlabel=x, ylabel=y)
     axes.scatter(
-        *zip(*(each.scores.values() for each in run.candidates()), strict=True), color=_GREY, label="others"
+        *zip(*(each.scores.values() for each in candidates_of(run.included, run.objectives)), strict=True),
+        color=_GREY,
+        label="others",
     )
     axes.plot(
         *zip(*(each.scores.values() for each in run.pareto), strict=True),

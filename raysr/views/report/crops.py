@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from raysr.records.result import TrialRecord
+from raysr.records.trial import TrialRecord
 from raysr.views.report.study import Study
 
 

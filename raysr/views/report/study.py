@@ -7,8 +7,9 @@ from typing import Any
 
 from raysr.records.history import read_history
 from raysr.records.reports import Logged, Pictured, Validated
-from raysr.records.result import RunRecord, TrialRecord, summarise
+from raysr.records.result import RunRecord
 from raysr.records.settings import Settings
+from raysr.records.trial import TrialRecord, summarise
 from raysr.storage.paths import StoredPath
 
 _READS_AT_ONCE = 16

@@ -16,7 +16,7 @@ from raysr.errors import InputError
 from raysr.launch.backends.cluster import ray_internals
 from raysr.launch.backends.cluster.trial_proxy import TrialProxies
 from raysr.launch.driver import Driver
-from raysr.records.result import Mode
+from raysr.records.scores import Mode
 from raysr.sweep.schedulers import AGE
 
 log = logging.getLogger(__name__)

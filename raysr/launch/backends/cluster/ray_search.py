@@ -13,7 +13,8 @@ from raysr.config.domains import Domain, signature
 from raysr.config.search import TuneConfig
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
-from raysr.records.result import RunRecord, TrialRecord
+from raysr.records.result import RunRecord
+from raysr.records.trial import TrialRecord
 from raysr.sweep.plan import Params
 from raysr.sweep.search import NoMoreProposals, Proposer, final_scores
 

@@ -13,7 +13,7 @@ from ray.tune.search import Searcher
 from raysr.launch.backends.cluster.early_stopping import REPLAYED, EarlyStopper
 from raysr.launch.backends.cluster.trial_proxy import TRIAL_KEY, TrialProxies
 from raysr.launch.driver import Driver
-from raysr.records.result import TrialRecord
+from raysr.records.trial import TrialRecord
 from raysr.sweep import events as ev
 
 _ASKING_SECONDS = 0.1

@@ -20,7 +20,7 @@ from raysr.launch.backends.cluster.trial_proxy import TRIAL_KEY, TrialProxies, T
 from raysr.launch.backends.cluster.tune_adapter import TuneCallback, TuneSearcher
 from raysr.launch.backends.cluster.worker_pool import open_pool
 from raysr.launch.driver import Driver
-from raysr.records.result import TrialRecord
+from raysr.records.trial import TrialRecord
 from raysr.sweep import events as ev
 from raysr.system.variables import temporary_variables
 
