@@ -25,6 +25,7 @@ from raysr.storage.paths import StoredPath, near
 from raysr.sweep.plan import Plan, representative_trials, scored_unlike
 from raysr.sweep.state import Sweep
 from raysr.training.checkpoint.checkpointer import Checkpointer
+from raysr.training.checkpoint.restorer import Restorer
 from raysr.training.device.precision import configured_device, release_memory
 from raysr.training.device.world import World
 from raysr.training.fingerprints import ChangedInputs, DataFingerprint
@@ -212,14 +213,14 @@ def _inspect(trial: Experiment, name: str, device: torch.device, request: _Reque
     fingerprint = DataFingerprint.of(style, setup.data) if request.comparing else None
     unfit_checkpoint, step = None, None
     try:
-        checkpointer = Checkpointer(style, rates=rate_request(trial, style, request.options))
+        restorer = Restorer(Checkpointer(style), rate_request(trial, style, request.options))
         if not TrialFolder(folder).checkpoint_steps():
             resume_from = request.options.run.resume_from
-            step = checkpointer.start_from(resume_from).step if resume_from else 0
+            step = restorer.start_from(resume_from).step if resume_from else 0
         elif request.restoring:
-            step = checkpointer.try_to_restore()
+            step = restorer.try_to_restore()
     except InputError as error:
         unfit_checkpoint = str(trial.locate(error))
-    rates = [] if step is None else checkpointer.describe_rates(step)
+    rates = [] if step is None else restorer.describe_rates(step)
     rehearsed = setup.choices if rehearsing else None
     return Findings(style.all_facts, rehearsed, fingerprint, unfit_checkpoint, rates)

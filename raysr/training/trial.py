@@ -17,6 +17,7 @@ from raysr.storage.patience import QUICK
 from raysr.system.nccl import nccl_error
 from raysr.training.auto.memory_format import write_format_seconds
 from raysr.training.checkpoint.checkpointer import Checkpointer, describe_save
+from raysr.training.checkpoint.restorer import Restorer
 from raysr.training.device.precision import configured_device, device_name
 from raysr.training.device.world import World
 from raysr.training.fingerprints import ChangedInputs, DataFingerprint, compare_or_record, training_digest
@@ -65,10 +66,11 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
     callbacks = Callbacks(style, options.run.callbacks) if world.is_chief else None
     starting_weights = _starting_weights(setup, style, options) if world.is_chief else {}
     rates = rate_request(setup.experiment, style, options)
-    checkpointer = Checkpointer(style, callbacks, choices.first_calls, rates)
-    progress = checkpointer.restore(options.run.resume_from, code_edited=options.code_edited)
-    if starting_weights and checkpointer.constant_start:
-        starting_weights[RESUME_KEY] = file_digest(checkpointer.constant_start)
+    checkpointer = Checkpointer(style, callbacks, choices.first_calls)
+    restorer = Restorer(checkpointer, rates)
+    progress = restorer.restore(options.run.resume_from, code_edited=options.code_edited)
+    if starting_weights and restorer.constant_start:
+        starting_weights[RESUME_KEY] = file_digest(restorer.constant_start)
     initial = None
     try:
         with scoring(style):
@@ -95,13 +97,13 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
             trained_on=style.seen_images.trained_sets,
             hardware=worker_hardware(world.device),
             starting_weights=starting_weights,
-            rewinds=checkpointer.rewind.count if checkpointer.rewind else 0,
+            rewinds=restorer.rewind.count if restorer.rewind else 0,
         )
         if choices.format_seconds:
             write_format_seconds(setup.folder, choices.format_seconds)
         write_started(setup.folder, started)
         channel.send(started)
-        _report_continuing(style, checkpointer, progress, channel, options)
+        _report_continuing(style, restorer, progress, channel, options)
     if world.any(channel.interrupted()):  # the driver may already have ended a trial that had not started
         return "interrupted"
     if initial is not None:  # it is only shown, and cannot become the best
@@ -124,10 +126,10 @@ def _starting_weights(setup: TrialSetup, style: Style[Any], options: TrialOption
 
 
 def _report_continuing(
-    style: Style[Any], checkpointer: Checkpointer, progress: Progress, channel: Channel, options: TrialOptions
+    style: Style[Any], restorer: Restorer, progress: Progress, channel: Channel, options: TrialOptions
 ) -> None:
     """The rates of the steps to come. A sweep's trials pause often, so they tell only of a change."""
-    components, rewind = style.components, checkpointer.rewind
+    components, rewind = style.components, restorer.rewind
     in_sweep = options.run.sweep and style.config.tune is not None
     name = f"{components.folder.name}: " if in_sweep else ""
     if rewind is not None and rewind.step == progress.step:
@@ -136,7 +138,7 @@ def _report_continuing(
         channel.send(Notice(name + went_back))
         channel.send(describe_save(components.folder, progress, components.skipped_updates(), QUICK))
     if progress.step:
-        for sentence in checkpointer.describe_rates(progress.step, only_changed=in_sweep):
+        for sentence in restorer.describe_rates(progress.step, only_changed=in_sweep):
             channel.send(Notice(name + sentence))
 
 

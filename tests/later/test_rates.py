@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import raysr
 from raysr.training import loop
-from raysr.training.checkpoint import checkpointer
+from raysr.training.checkpoint import restorer
 from tests.harness import experiment_from, write_experiment
 from tests.harness import train as train_trial
 from tests.later.conftest import LR, SCHEDULE, logged
@@ -159,7 +159,7 @@ def test_a_rewind_restores_the_best_weights_of_that_step(tmp_path, monkeypatch, 
     assert run().checkpoint()["progress"]["best"]["step"] == 8
     if workers == 1:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(checkpointer, "remove_later_steps", killed)
+            patch.setattr(restorer, "remove_later_steps", killed)
             run("train.steps=12")
     back = run("train.steps=12", interrupt_at=0)
     assert back.checkpoint()["progress"]["step"] == 5

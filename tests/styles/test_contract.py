@@ -14,6 +14,7 @@ from raysr.records.history import read_history
 from raysr.records.reports import Logged, Pictured, Started, Validated
 from raysr.styles.catalog import STYLES
 from raysr.training.checkpoint.checkpointer import Checkpointer
+from raysr.training.checkpoint.restorer import Restorer
 from raysr.training.device.world import World
 from raysr.training.interface.scores import as_scores, scoring
 from raysr.training.setup import TrialSetup
@@ -255,7 +256,7 @@ def test_every_trained_network_moves_far_beyond_the_tolerance(whole, style):
 def test_the_saved_model_and_the_checkpoint_both_give_what_was_scored(whole, style):
     example, (unsplit, outcome) = EXAMPLES[style], whole(style)
     restored = built(unsplit, outcome.folder)
-    step = Checkpointer(restored).restore(None).step
+    step = Restorer(Checkpointer(restored)).restore(None).step
     loaded = load_model(str(outcome.folder / "last.safetensors"), example.trust)
     assert (loaded.card.style, step) == (unsplit.config.style, unsplit.config.train.total_steps)
     with scoring(restored):

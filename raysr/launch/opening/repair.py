@@ -14,6 +14,7 @@ from raysr.storage.paths import StoredPath
 from raysr.storage.patience import QUICK
 from raysr.training.checkpoint.checkpointer import Checkpointer, describe_save
 from raysr.training.checkpoint.files import read_newest_checkpoint, weights_are_whole
+from raysr.training.checkpoint.restorer import Restorer
 from raysr.training.device.world import World
 from raysr.training.progress import Progress
 from raysr.training.setup import TrialSetup
@@ -73,4 +74,4 @@ def _rewrite(experiment: Experiment, trial: TrialRecord, role: str) -> None:
     file = experiment.for_trial(trial.params_at(best_step) if role == "best" else trial.params)
     with file.locating_errors():
         style = TrialSetup.load(file, World(torch.device("cpu")), folder / trial.id).build()
-    Checkpointer(style).rewrite_weights(folder / trial.weights[role], folder / checkpoint)
+    Restorer(Checkpointer(style)).rewrite_weights(folder / trial.weights[role], folder / checkpoint)
