@@ -8,7 +8,7 @@ import torch
 from raysr.config.user_code import importing_only
 from raysr.errors import InputError, under_key
 from raysr.metrics.config import ScoreConfig
-from raysr.models.score import scoring_kind
+from raysr.models.opening import scoring_kind
 from raysr.training.device.precision import strict_fp32
 from raysr.training.interface.added_metrics import AddedMetric
 from raysr.training.interface.saved_model import EvalSet, SavedModel
