@@ -21,7 +21,8 @@ from raysr.config.masking import masked_yaml
 from raysr.config.paired_sweeps import SweptPoints, point_of
 from raysr.config.reader import Document
 from raysr.config.search import TuneConfig
-from raysr.config.stages import Outline, Stage, StagedFile, StageFile
+from raysr.config.staged_file import Outline, StagedFile, StageFile
+from raysr.config.stages import Stage
 from raysr.config.user_code import references_in
 from raysr.config.validation import point_at, validate
 from raysr.config.variables import unset_variables

@@ -16,7 +16,7 @@ import yaml
 from raysr.config.code_copy import CODE_KEY, SAVED, CodeCopy, is_importable
 from raysr.config.composition import under_any
 from raysr.config.fields import resolve_location
-from raysr.config.stages import Change
+from raysr.config.staged_file import Change
 from raysr.config.user_code import references_in
 from raysr.data.seeding import CPU
 from raysr.errors import InputError

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
-from raysr.config.stages import Stage, StageFile
+from raysr.config.staged_file import StageFile
+from raysr.config.stages import Stage
 from raysr.errors import InputError, under_key
 from raysr.experiment.load import Experiment
 from raysr.launch.backends.local import LocalBackend

@@ -14,7 +14,7 @@ from raysr.config.code_copy import CODE_KEY, SAVED, CodeCopy, is_importable
 from raysr.config.composition import Overrides, flatten, override, parse_overrides, split_key, under_any
 from raysr.config.fields import resolve_location
 from raysr.config.reader import Document, value_at
-from raysr.config.stages import Change
+from raysr.config.staged_file import Change
 from raysr.config.user_code import references_in, with_stand_ins
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment, add_to_path, with_changes

@@ -6,7 +6,8 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from raysr.config.stages import Stage, StageFile
+from raysr.config.staged_file import StageFile
+from raysr.config.stages import Stage
 from raysr.errors import RunError
 from raysr.experiment.load import Experiment
 from raysr.launch.command import Backend, Command, open_driver

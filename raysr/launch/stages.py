@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from raysr.config.composition import flatten, under_any
 from raysr.config.marks import Mark
-from raysr.config.stages import EndedTrial, Stage, StageFile
+from raysr.config.staged_file import EndedTrial, StageFile
+from raysr.config.stages import Stage
 from raysr.errors import InputError
 from raysr.launch.command import Command, check_folder
 from raysr.launch.opening.folder import ChangedFile, has_learned, stop_is_lifted

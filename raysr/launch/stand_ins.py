@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from raysr.config.paired_sweeps import SweptPoints
-from raysr.config.stages import EndedTrial, Stage, StageFile
+from raysr.config.staged_file import EndedTrial, StageFile
+from raysr.config.stages import Stage
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.full_rehearsal import rehearse_in_full
