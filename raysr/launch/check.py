@@ -12,11 +12,11 @@ from raysr.launch.backends.local import LocalBackend
 from raysr.launch.command import Command
 from raysr.launch.estimate import Cost, describe_cost, kind_of
 from raysr.launch.full_rehearsal import rehearse_in_full
+from raysr.launch.held_out_sets import check_test_sets, try_test_sets
 from raysr.launch.opening.folder import ChangedFile, Opening, has_learned, new_record
 from raysr.launch.preflight import Preparation, prepare
 from raysr.launch.stages import StageFolders
 from raysr.launch.stand_ins import try_stages
-from raysr.launch.test_sets import check_test_sets, try_test_sets
 from raysr.models.load import default_device
 from raysr.records.folder import RunFolder
 from raysr.records.result import RunRecord

@@ -10,13 +10,13 @@ from typing import Protocol, TypeVar
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
 from raysr.launch.driver import Driver
+from raysr.launch.held_out_sets import CheckedSets, check_test_sets, forget_outdated, score_test_sets
 from raysr.launch.opening.defaults import as_begun
 from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.launch.opening.folder import Opening, open_record
 from raysr.launch.opening.repair import repair_weights
 from raysr.launch.preflight import DeviceFor, Preparation, Tried, prepare
 from raysr.launch.provenance import Snapshot, record_start
-from raysr.launch.test_sets import CheckedSets, check_test_sets, forget_outdated, score_test_sets
 from raysr.models.trust import remember_run
 from raysr.records.folder import RunFolder, checkpoint_step
 from raysr.records.listener import Listener

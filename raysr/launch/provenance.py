@@ -14,9 +14,9 @@ from raysr.config.masking import masked_python, secrets_in
 from raysr.config.user_code import definitions_in_main, own_files, references_in
 from raysr.errors import RunError
 from raysr.experiment.load import Experiment
+from raysr.launch.held_out_sets import CheckedSets
 from raysr.launch.opening.script_digests import ScriptDigests
 from raysr.launch.preflight import Preparation
-from raysr.launch.test_sets import CheckedSets
 from raysr.models.trust import remember_files
 from raysr.records.folder import RunFolder
 from raysr.records.listener import Listener

@@ -13,9 +13,9 @@ from raysr.config.stages import Stage
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 from raysr.launch.full_rehearsal import rehearse_in_full
+from raysr.launch.held_out_sets import try_test_sets
 from raysr.launch.preflight import DeviceFor, Findings, Tried, tried_as
 from raysr.launch.stages import as_trained
-from raysr.launch.test_sets import try_test_sets
 from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import Plan, representative_trials
 from raysr.sweep.schedulers import checked_plan

@@ -16,8 +16,8 @@ from raysr.records.result import RunRecord
 from raysr.records.scores import ScoreKey, protocol_in
 from raysr.records.trial import TrialRecord
 from raysr.redaction import printable
+from raysr.views.held_out_scores import baseline_of, over_seeds
 from raysr.views.marks import MARKS, exposure_of, exposure_of_test, legend
-from raysr.views.test_scores import baseline_of, over_seeds
 from raysr.views.wording import format_score, format_value
 
 # Hugging Face's name for what each built-in style's models do.

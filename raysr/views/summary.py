@@ -8,10 +8,10 @@ from raysr.records.stages import Run
 from raysr.redaction import printable
 from raysr.storage.paths import StoredPath, near
 from raysr.views.console import make_console
+from raysr.views.held_out_scores import leading_scores, over_seeds, tested_lines
 from raysr.views.marks import marked, marked_test
 from raysr.views.status import stage_table
 from raysr.views.table import Table
-from raysr.views.test_scores import leading_scores, over_seeds, tested_lines
 from raysr.views.trial_table import describe_left_behind, short_keys, trial_table
 from raysr.views.wording import format_difference, format_score, format_value
 

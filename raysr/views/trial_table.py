@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from raysr.records.result import RunRecord
 from raysr.records.trial import TrialRecord
+from raysr.views.held_out_scores import leading_scores
 from raysr.views.marks import exposure_of, exposure_of_test, legend, marked, marked_test
 from raysr.views.table import Cell, Table
-from raysr.views.test_scores import leading_scores
 from raysr.views.wording import format_score, format_seconds, format_value
 
 _MOST_ROWS = 20

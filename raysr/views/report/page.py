@@ -3,10 +3,10 @@
 from functools import partial
 
 from raysr.config.composition import flatten
+from raysr.views.held_out_scores import leading_scores, over_seeds, tested_table
 from raysr.views.html import render
 from raysr.views.marks import legend_of, marked, marked_test
 from raysr.views.report.study import Study
-from raysr.views.test_scores import leading_scores, over_seeds, tested_table
 from raysr.views.trial_table import describe_left_behind, ranking_html
 from raysr.views.wording import format_difference
 

@@ -27,8 +27,8 @@ from raysr.experiment.load import Experiment
 from raysr.launch.driver import Driver
 from raysr.launch.full_rehearsal import rehearse_in_full
 from raysr.launch.preflight import DeviceFor
+from raysr.models.held_out_scores import open_test_set
 from raysr.models.load import load_model
-from raysr.models.test_scores import open_test_set
 from raysr.networks.catalog import NetworkConfig
 from raysr.records.card import ModelCard
 from raysr.records.exposure import Exposure

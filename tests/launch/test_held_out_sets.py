@@ -231,7 +231,7 @@ def test_a_set_of_an_own_style_must_name_other_data(tmp_path, raysr_command, set
 def test_a_failure_to_score_loses_no_training(tmp_path, raysr_command, folders, monkeypatch):
     file, run = file_of(tmp_path, folders, stages={"one": {}, "two": {}}), tmp_path / "runs/tiny"
     with monkeypatch.context() as patch:
-        patch.setattr("raysr.launch.test_sets._score", lambda *_: 1 / 0)
+        patch.setattr("raysr.launch.held_out_sets._score", lambda *_: 1 / 0)
         assert "ZeroDivisionError" in raysr_command("train", file, "--local", status=1).err
     assert raysr.open_run(run).status == "finished"
     before = written(run / "one"), written(run / "two")
@@ -252,9 +252,10 @@ def test_a_stage_may_not_be_tested_on_what_the_one_before_trained_on(tmp_path, r
 
 KILLED_WHILE_SCORING = """
 import os, signal
-from raysr.launch import test_sets
-calls = iter([test_sets._score, lambda *_: os.kill(os.getpid(), signal.SIGKILL)])
-test_sets.SECONDS_BETWEEN_SAVES, test_sets._score = 0, lambda *arguments: next(calls)(*arguments)
+from raysr.launch import held_out_sets
+calls = iter([held_out_sets._score, lambda *_: os.kill(os.getpid(), signal.SIGKILL)])
+held_out_sets.SECONDS_BETWEEN_SAVES = 0
+held_out_sets._score = lambda *arguments: next(calls)(*arguments)
 from raysr.cli import main
 main()
 """
