@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from raysr.errors import RunError as RunError
     from raysr.experiment.load import Experiment as Experiment
     from raysr.experiment.load import load as load
-    from raysr.inference import evaluate as evaluate
-    from raysr.inference import export as export
-    from raysr.inference import upscale as upscale
     from raysr.listing import list_runs as list_runs
+    from raysr.model_api import evaluate as evaluate
+    from raysr.model_api import export as export
+    from raysr.model_api import upscale as upscale
     from raysr.models.interface import load_model as load_model
     from raysr.networks.catalog import NetworkConfig as NetworkConfig
     from raysr.result import Result as Result
@@ -50,14 +50,14 @@ _HOMES = {
     "TensorSignature": "training.interface.saved_model",
     "Trial": "training.interface.callbacks",
     "build_tuner": "api",
-    "evaluate": "inference",
-    "export": "inference",
+    "evaluate": "model_api",
+    "export": "model_api",
     "list_runs": "listing",
     "load": "experiment.load",
     "load_model": "models.interface",
     "open_run": "result",
     "run": "api",
-    "upscale": "inference",
+    "upscale": "model_api",
 }
 __all__ = list(_HOMES)
 

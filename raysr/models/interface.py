@@ -1,4 +1,4 @@
-"""The Python functions that load saved models, and what they share with `raysr/inference.py`."""
+"""The Python functions that load saved models, and what they share with `raysr/model_api.py`."""
 
 import copy
 import os

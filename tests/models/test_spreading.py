@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 
 import raysr
-from raysr import inference
+from raysr import model_api
 from raysr.config.user_code import references_in
 from raysr.launch import mapping
 from raysr.models.load import load_model
@@ -52,7 +52,7 @@ class Pickling(Mapper):
 def cluster(monkeypatch, tmp_path):
     mapper = Pickling()
     monkeypatch.setenv("RAYSR_CACHE", str(tmp_path / "cache"))
-    for module in (mapping, inference):
+    for module in (mapping, model_api):
         monkeypatch.setattr(module, "open_cluster", lambda address: nullcontext(address and mapper))
     return mapper
 
