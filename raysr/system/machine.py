@@ -1,7 +1,9 @@
-"""This machine's hardware and packages, and the git commit of a folder."""
+"""This machine's hardware, packages and user, and the git commit of a folder."""
 
 import functools
+import getpass
 import logging
+import os
 import platform
 import re
 import shutil
@@ -73,3 +75,10 @@ def describe_machine() -> dict[str, Any]:
         "cores": usable_cores(),
         "memory": psutil.virtual_memory().total,
     }
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        return str(os.getuid())

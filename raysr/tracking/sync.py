@@ -1,6 +1,5 @@
 """Making MLflow hold what the run folder holds. A sync can be repeated, or cut short, at any point."""
 
-import getpass
 import itertools
 import json
 import logging
@@ -33,6 +32,7 @@ from raysr.records.started import read_started
 from raysr.records.trial import Summary, TrialRecord
 from raysr.redaction import redact, redact_values
 from raysr.storage.paths import StoredPath
+from raysr.system.machine import user_name
 from raysr.tracking.connection import Connection, StartOver, is_temporary
 from raysr.tracking.datasets import datasets_of
 from raysr.tracking.mlflow_run import UPLOADED, MlflowRun, Points
@@ -348,7 +348,9 @@ class Sync:
     def _open_run(self, trial_id: str | None, name: str, known_id: str | None, rewinds: int = 0) -> MlflowRun:
         if trial_id not in self._runs:
             tags = {RUN_TAG: self._record.id, "raysr.format": str(FORMAT), "raysr.style": self._record.style}
-            tags |= {"mlflow.user": _user(), **self._parent_tag} | ({TRIAL_TAG: trial_id} if trial_id else {})
+            tags |= {"mlflow.user": user_name(), **self._parent_tag} | (
+                {TRIAL_TAG: trial_id} if trial_id else {}
+            )
             tags |= {REWINDS_TAG: str(rewinds)} if rewinds else {}
             created = self._client.create_run(self._experiment_id, tags=tags, run_name=as_text(name, MAX_KEY))
             self._runs[trial_id] = MlflowRun(self._connection, created)
@@ -430,10 +432,3 @@ def _summary(group: str, scores: Summary | Scores, step: int) -> Points:
     """Only the scores named `<set>/<metric>`: a record repeats the first set's by their bare names."""
     named = {key: value for key, value in scores.items() if "/" in key and value is not None}
     return {(safe_key(f"{group}/{key}"), step): (value, now()) for key, value in named.items()}
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container can run under an id without a name
-        return "unknown"

@@ -10,11 +10,12 @@ from pydantic import ValidationError
 
 from raysr.errors import RunError
 from raysr.launch.backends.cluster import ray_internals
-from raysr.launch.backends.cluster.jobs.posting import Posting, file_name, user_name
+from raysr.launch.backends.cluster.jobs.posting import Posting, file_name
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience
 from raysr.sweep.resources import Allocation
 from raysr.sweep.sharing import Claim, Holding
+from raysr.system.machine import user_name
 from raysr.views.wording import format_bytes
 
 log = logging.getLogger(__name__)

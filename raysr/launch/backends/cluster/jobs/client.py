@@ -22,9 +22,10 @@ from ray.exceptions import AuthenticationError
 from raysr.errors import InputError, RunError
 from raysr.launch.backends.cluster import ray_internals
 from raysr.launch.backends.cluster.jobs import environment
-from raysr.launch.backends.cluster.jobs.posting import Posting, file_name, user_name
+from raysr.launch.backends.cluster.jobs.posting import Posting, file_name
 from raysr.launch.backends.cluster.session import find_token
 from raysr.redaction import redact
+from raysr.system.machine import user_name
 from raysr.system.variables import temporary_variables
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,5 @@
 """What a running job tells other jobs and `raysr jobs` about itself."""
 
-import getpass
-import os
 import time
 
 from pydantic import BaseModel, Field
@@ -27,10 +25,3 @@ class Posting(BaseModel):
 def file_name(rays_job_id: str) -> str:
     """Of the copy among the logs of the driver's node, which the dashboard serves."""
     return f"raysr-{rays_job_id}.json"
-
-
-def user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user often has no name
-        return str(os.getuid())
