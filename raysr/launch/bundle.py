@@ -3,7 +3,6 @@
 import hashlib
 import io
 import logging
-import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -42,6 +41,7 @@ from raysr.records.trial import TrialRecord
 from raysr.redaction import MASK
 from raysr.storage.destinations import writing
 from raysr.storage.paths import StoredPath, near
+from raysr.storage.zips import write_zip
 from raysr.training.origins import RESUME_KEY, StartingWeights, file_digest, starting_weights
 from raysr.views.model_card import Repeating, model_card
 from raysr.weights.files import Weights, encode_weights
@@ -70,11 +70,8 @@ def export_bundle(
     ):  # `open_stored` judges those
         recipe = _Recipe.of(stored, found.trial, [*trust], saved=bool(held))
         files = _files(recipe, found.choose(weights), code, trust)
-    with writing(target) as stream, zipfile.ZipFile(stream, "w") as archive:
-        for name, content in sorted(files.items()):
-            info = zipfile.ZipInfo(name)  # without a date, so that the same run gives the same archive
-            info.external_attr = 0o644 << 16
-            archive.writestr(info, content, zipfile.ZIP_DEFLATED)
+    with writing(target) as stream:
+        write_zip(stream, files)
     for caveat in recipe.caveats:
         log.warning("%s", caveat)
     listed = dict.fromkeys("".join(name.partition("/")[:2]) for name in sorted(files))

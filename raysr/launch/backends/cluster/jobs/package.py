@@ -2,7 +2,6 @@
 
 import json
 import os
-import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from raysr.config.user_code import files_below, own_files
 from raysr.errors import InputError
 from raysr.launch.backends.cluster.jobs.environment import ENVIRONMENT_FILE, package_root
 from raysr.launch.backends.cluster.jobs.spec import SPEC_FILE, JobSpec
+from raysr.storage.zips import write_zip
 
 MAX_BYTES = 100_000_000  # Ray's API server takes 100 MiB
 _LISTED = 10
@@ -22,12 +22,7 @@ def write_package(archive: Path, spec: JobSpec, include: Sequence[Path], variabl
     files = dict(_included(include, spec.folder)) | own_files(spec.document.values) | dict(_raysr_files())
     _check_size(files)
     contents = {SPEC_FILE: spec.encode(), ENVIRONMENT_FILE: json.dumps(_values_of(variables)).encode()}
-    with zipfile.ZipFile(archive, "w") as package:
-        for name in sorted(files.keys() | contents.keys()):
-            content = contents[name] if name in contents else files[name].read_bytes()
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o644 << 16
-            package.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    write_zip(archive, {name: file.read_bytes() for name, file in files.items()} | contents)
     return len(files)
 
 
