@@ -42,6 +42,8 @@ from raysr.redaction import MASK
 from raysr.storage.destinations import writing
 from raysr.storage.paths import StoredPath, near
 from raysr.storage.zips import write_zip
+from raysr.training.checkpoint.files import read_checkpoint
+from raysr.training.optim.continuing import has_cooled
 from raysr.training.origins import RESUME_KEY, StartingWeights, file_digest, starting_weights
 from raysr.views.model_card import Repeating, model_card
 from raysr.weights.files import Weights, encode_weights
@@ -138,6 +140,8 @@ class _Recipe:
     trial: str
     """The folder in which it gives those weights, from the run's."""
     caveats: list[str]
+    resumed_from: set[str]
+    """The SHA-256 of the checkpoint that it began with, or of each where it repeats several trials."""
     data: dict[str, list[str]] = field(default_factory=dict)
     """Each path at which it expects data, with the keys that name it."""
     starts: dict[str, StoredPath] = field(default_factory=dict)
@@ -150,18 +154,42 @@ class _Recipe:
         values = _without_tracking(stored.values)
         changes: list[Change] = [(CODE_KEY, SAVED, "")] if saved else []
         inside = f"{trial.run.path.name}/{entry.id}" if run.has_stages else entry.id
+        groups = [group for start in _starts(run) for group in start.trials if RESUME_KEY in group.weights]
         if not run.has_stages and not entry.lineage:
+            groups = [group for group in groups if entry.id in group.ids] or groups  # a kill can lose ids
             values, inside = without_sweep(with_trial(values, trial, entry.params), record), names.FIRST_TRIAL
             if entry.precision:  # `auto` could mean another on the next machine
                 changes.append(("train.precision", entry.precision, "the precision that it was trained in"))
         experiment = open_stored(stored.with_values(values), changes, trust)
-        return cls(experiment, run, inside, list(_caveats(run, entry)))
+        return cls(
+            experiment,
+            run,
+            inside,
+            list(_caveats(run, entry)),
+            {group.weights[RESUME_KEY] for group in groups},
+        )
 
     def command(self) -> str:
         swept = self.experiment.has_sweep and any(each.kind == "sweep" for each in self.run.begun.values())
         command = f"raysr {'tune' if swept else 'train'} {names.EXPERIMENT_FILE}"
         began = Settings.read(self.run.folder_of(next(iter(self.run.begun)))).resume_from
-        return f"{command} --resume-from {self._start(RESUME_KEY, StoredPath(began))}" if began else command
+        if not began:
+            return command
+        return f"{command} --resume-from {self._start(RESUME_KEY, self._loaded_for(StoredPath(began)))}"
+
+    def _loaded_for(self, named: StoredPath) -> StoredPath:
+        """A longer `wsd` fork names a cooled checkpoint, and loads the one before that cool-down."""
+        if not self.resumed_from or MASK in named.uri or (trial := TrialFolder.holding(named)) is None:
+            return named
+        beside = map(trial.checkpoint, reversed(trial.checkpoint_steps()))
+        files = (file for file in (named, *beside) if file.is_file())
+        loaded = next((file for file in files if file_digest(file) in self.resumed_from), named)
+        if loaded is not named and has_cooled(read_checkpoint(loaded)):
+            self.caveats.append(
+                "Its checkpoint lies in a cool-down that was then begun anew. To go on from there, "
+                "add train.restart_schedule=true."
+            )
+        return loaded
 
     def portable_file(self) -> bytes:
         """Starting weights go into the archive. All other paths lead into a folder that the reader fills."""

@@ -15,6 +15,8 @@ from tests.released import scenarios
 
 TRAIN = ("train", "files/e.yml", "--local")
 SWEEP = "{seeds: 2, space: {optimizers.generator.lr: {grid: [0.0001, 0.01]}}}"
+WSD = "optimizers.generator.schedule={type: wsd, cooldown: 3}"
+LONGER_FORK = ("train", "--resume-from", "runs/a", "name=mine", "train.steps=10", "--local")
 
 
 def unpacked(run_in, project, folder, run="runs/mine", *flags):
@@ -46,6 +48,7 @@ def trains_again(run_in, folder, card, *overrides):
             ],
             id="fork",
         ),
+        pytest.param([(*TRAIN, "name=a", "train.steps=6", WSD), LONGER_FORK], id="longer wsd fork"),
     ],
 )
 def test_a_bundle_trains_again_to_the_same_bits_with_its_data_elsewhere(run_in, project, elsewhere, commands):
@@ -59,6 +62,20 @@ def test_a_bundle_trains_again_to_the_same_bits_with_its_data_elsewhere(run_in, 
     (photos / "train").rename(photos / "renamed")
     shutil.copytree(photos / "hr", elsewhere / "data/hr")
     assert trains_again(run_in, elsewhere, card, f"data.train.hr={photos / 'renamed'}")
+
+
+def test_a_fork_from_a_cool_down_that_began_anew_is_told_how_to_train_again(run_in, project, elsewhere):
+    source = (*TRAIN, "name=a", "train.steps=6", WSD)
+    run_in(project, *source, "train.checkpoint_every=1")
+    (project / "runs/a/t001/checkpoints/step-000000006.pt").unlink()
+    result = project / "runs/a/result.json"
+    result.write_text(result.read_text().replace('"finished"', '"interrupted"'))
+    run_in(project, *source, "optimizers.generator.lr=0.002", "--accept-changes")
+    run_in(project, *LONGER_FORK)
+    card = unpacked(run_in, project, elsewhere)
+    shutil.copytree(project / "photos", elsewhere / "data")
+    assert "add train.restart_schedule=true" in card
+    assert trains_again(run_in, elsewhere, card, "train.restart_schedule=true")
 
 
 def test_hugging_face_reads_the_card_and_its_code_loads_the_model(run_in, project, elsewhere):

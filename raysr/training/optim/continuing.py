@@ -36,6 +36,12 @@ def saved_plans(state: dict[str, Any]) -> dict[str, RatePlan]:
     return {name: RatePlan(**each["plan"]) for name, each in optimizers.items() if "plan" in each}
 
 
+def has_cooled(state: dict[str, Any]) -> bool:
+    """Whether a checkpoint is past the constant rate of a `wsd` schedule."""
+    ends = (plan.constant_until for plan in saved_plans(state).values())
+    return any(end and end < state["progress"]["step"] for end in ends)
+
+
 def step_to_redo_from(optimizers: Sequence[ScheduledOptimizer], state: dict[str, Any]) -> int | None:
     """The last step at a constant rate, if the checkpoint has cooled since and the run is now longer."""
     plans, step = saved_plans(state), state["progress"]["step"]
