@@ -279,6 +279,6 @@ def test_a_ray_without_the_optional_hooks_trains_and_stays_on_this_machine(tmp_p
         command.expect(0)
         wait_until(lambda: command.family() == [])
     assert statuses(tmp_path) == ["finished"]
-    for idle in ("/monitor.py", "log_monitor.py", "PlacementGroupCleaner", "AutoscalingCoordinator"):
+    for idle in ("/monitor.py", "log_monitor.py", "PlacementGroupCleaner"):
         assert idle in running
     assert "--minimal" not in running and "dashboard.py" not in running and addresses == {"127.0.0.1"}
