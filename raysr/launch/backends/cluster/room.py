@@ -20,7 +20,9 @@ class Request:
 
     def __init__(self, allocation: Allocation) -> None:
         self.allocation = allocation
-        selectors: Any = [dict(allocation.labels)] * allocation.workers if allocation.labels else None
+        # Ray would take the space in "in(east, west)" as part of a value.
+        labels = {key: selector.replace(" ", "") for key, selector in allocation.labels}
+        selectors: Any = [labels] * allocation.workers if labels else None
         self.placement_group = ray.util.placement_group(
             [allocation.bundle] * allocation.workers,
             strategy="PACK",
