@@ -35,7 +35,7 @@ from raysr.training.probing import note_first_calls
 from raysr.training.progress import Progress
 from raysr.training.setup import Choices, TrialSetup
 from raysr.training.state import snapshot
-from raysr.training.style_checks import check_model, check_scores, check_training
+from raysr.training.style_checks import check_loading, check_saved_module, check_scores, check_training
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +85,11 @@ def rehearse(setup: TrialSetup, options: TrialOptions, scratch: StoredPath | Non
         if config.train.loaders is None and setup.world.device.type == "cuda":
             choices.loaders = timed_loaders(style, taken[-1], setup.data, batches)
     check_scores(style)
+    check_saved_module(style)
     checkpointer = Checkpointer(style, first_calls=choices.first_calls)
     checkpointer.rehearse()
     if setup.world.is_chief:
-        check_model(style, under_way=options.under_way)
+        check_loading(style, under_way=options.under_way)
         draw(style, 0)
     try:
         # The latest step, since what a style does once in a period and then remembers is no lost state.

@@ -269,17 +269,21 @@ def check_scores(style: Style[Any]) -> None:
                 )
 
 
-def check_model(style: Style[Any], *, under_way: bool) -> None:
+def check_saved_module(style: Style[Any]) -> None:
     name, saved = type(style).__name__, style.saved_model()
     if not (isinstance(saved, tuple) and isinstance(saved[0], nn.Module) and isinstance(saved[-1], dict)):
         raise _mistake(f"{name}.saved_model must return a module and a dict, such as (network, {{}}).")
-    module, values = saved
     for key, network in style.components.networks.items():
-        if key in style.components.averages and network in set(module.modules()):
+        if key in style.components.averages and network in set(saved[0].modules()):
             raise _mistake(
                 f"{name}.saved_model gives '{key}' itself, but its moving average is what is scored. "
                 f"Give self.components.scored('{key}')."
             )
+
+
+def check_loading(style: Style[Any], *, under_way: bool) -> None:
+    """Loads the saved model as `raysr eval` and MLflow will."""
+    name, (module, values) = type(style).__name__, style.saved_model()
     file = TrialFolder(style.components.folder).weights("last")
     model = style.Model(ModelCard.parse(describe(style, module, values).as_text(), file), file, type(style))
     try:
