@@ -45,7 +45,7 @@ from raysr.storage.zips import write_zip
 from raysr.training.checkpoint.files import read_checkpoint
 from raysr.training.optim.continuing import has_cooled
 from raysr.training.origins import RESUME_KEY, StartingWeights, file_digest, starting_weights
-from raysr.views.model_card import Repeating, model_card
+from raysr.views.model_card import Repeating, model_card, task_of
 from raysr.weights.files import Weights, encode_weights
 from raysr.weights.reference import WeightsRef
 
@@ -112,7 +112,8 @@ def _files(recipe: "_Recipe", weights: WeightsRef, code: CodeCopy, trust: Collec
         weights=hashlib.sha256(files[WEIGHTS_FILE]).hexdigest(),
     )
     entry = entry.model_copy(update={"params": without_local_paths(entry.params)})
-    files[CARD_FILE] = model_card(experiment.name, record, entry, card, provenance, how).encode()
+    text = model_card(experiment.name, task_of(model), record, entry, card, provenance, how)
+    files[CARD_FILE] = text.encode()
     return files | {name: _portable_start(file) for name, file in recipe.starts.items()}
 
 

@@ -16,18 +16,11 @@ from raysr.records.result import RunRecord
 from raysr.records.scores import ScoreKey, protocol_in
 from raysr.records.trial import TrialRecord
 from raysr.redaction import printable
+from raysr.training.interface.saved_model import Embedding, FolderUpscaler, Sampling, SavedModel, Upscaling
 from raysr.views.held_out_scores import baseline_of, over_seeds
 from raysr.views.marks import MARKS, exposure_of, exposure_of_test, legend
 from raysr.views.wording import format_score, format_value
 
-# Hugging Face's name for what each built-in style's models do.
-_TASKS = {
-    "sr": "image-to-image",
-    "graph": "image-to-image",
-    "burst": "image-to-image",
-    "generative": "unconditional-image-generation",
-    "metric": "image-feature-extraction",
-}
 _NAMED_PACKAGES = ("python", "raysr", "torch")
 
 
@@ -58,7 +51,13 @@ class _Score(NamedTuple):
 
 
 def model_card(
-    name: str, run: RunRecord, trial: TrialRecord, card: ModelCard, provenance: Provenance, how: Repeating
+    name: str,
+    task: str,
+    run: RunRecord,
+    trial: TrialRecord,
+    card: ModelCard,
+    provenance: Provenance,
+    how: Repeating,
 ) -> str:
     scores = _scores(run, trial, card)
     network = card.section_of("generator")
@@ -68,8 +67,9 @@ def model_card(
         f"It enlarges {card.values['scale']} times." if "scale" in card.values else "",
         f"The weights are those of step {card.step or 0:,}.",
     ]
+    metadata = _metadata(name, task, run, card, scores)
     sections = [
-        f"---\n{yaml.safe_dump(_metadata(name, run, card, scores), sort_keys=False, allow_unicode=True)}---",
+        f"---\n{yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)}---",
         f"# {_escaped(name)}",
         " ".join(filter(None, facts)),
         *_score_section(run, trial, card, scores),
@@ -97,8 +97,17 @@ def _scores(run: RunRecord, trial: TrialRecord, card: ModelCard) -> list[_Score]
     ]
 
 
-def _metadata(name: str, run: RunRecord, card: ModelCard, scores: list[_Score]) -> dict[str, Any]:
-    task, results = _TASKS.get(run.style, "other"), dict[tuple[str, str], dict[str, Any]]()
+def task_of(model: SavedModel) -> str:
+    """Hugging Face's name for what the model can do."""
+    if isinstance(model, Upscaling | FolderUpscaler):
+        return "image-to-image"
+    if isinstance(model, Sampling):
+        return "unconditional-image-generation"
+    return "image-feature-extraction" if isinstance(model, Embedding) else "other"
+
+
+def _metadata(name: str, task: str, run: RunRecord, card: ModelCard, scores: list[_Score]) -> dict[str, Any]:
+    results: dict[tuple[str, str], dict[str, Any]] = {}
     for score in scores:
         dataset = {"name": score.key.set, "type": score.key.set, "split": score.split}
         result = results.setdefault(
