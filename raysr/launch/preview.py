@@ -36,4 +36,4 @@ def preview_samples(experiment: Experiment, count: int) -> tuple[Tensor, list[st
         with closing(BatchStream(setup.data, batch_size=count, device=device, to_float=to_float)) as batches:
             (batch,) = next(batches)
         sheet = experiment.style.preview(setup.experiment.config, as_given(setup.data), batch)
-        return sheet, files_of(setup.data, batch)
+        return sheet, files_of(as_given(setup.data), batch)
