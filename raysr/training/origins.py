@@ -28,7 +28,7 @@ def worker_hardware(device: torch.device) -> dict[str, Any]:
         instructions = torch.backends.cpu.get_cpu_capability()
         return found | {"threads": torch.get_num_threads(), "instructions": instructions}
     return found | {
-        "gpu_memory": torch.cuda.get_device_properties(device).total_memory,
+        "gpu_memory": torch.cuda.mem_get_info(device)[1],
         "cuda": torch.version.cuda,
         "cudnn": torch.backends.cudnn.version(),
     }
