@@ -129,7 +129,10 @@ def test_the_cache_is_listed_and_cleared(command, tmp_path, monkeypatch):
     listed = command("cache", "list")
     assert "2 images  builtin:photos/val (RGB), bicubic 1/2" in listed and "1 stored baselines" in listed
     assert "Freed" in command("cache", "clear")
-    assert [path.name for path in (tmp_path / "cache").rglob("*") if path.is_file()] in ([], ["lock"])
+    assert {path.name for path in (tmp_path / "cache").rglob("*") if path.is_file()} <= {
+        "lock",
+        "budget.lock",
+    }
 
 
 def test_init_writes_the_examples_and_keeps_edits(command, tmp_path):

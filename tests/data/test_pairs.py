@@ -185,7 +185,7 @@ def test_a_nested_folder_of_any_name_is_left_out_on_either_side(tmp_path, write)
     [
         ({"a.png": 32, "LR_bicubic/X4/other.png": 8}, "LR_bicubic/X4/other.png"),
         ({"HR/a.png": 33, "small/ax2.png": 16}, "small/ax2.png"),
-        ({"img_1_HR.png": 32, "img_1_LR.png": 8}, "img_1_LR.png"),
+        ({"img_1.png": 32, "img_1_LR.png": 8}, "img_1_LR.png"),
         ({"cats/1.png": 32, "dogs/1.png": 16, "dogs/2.png": 16, "dogs/3.png": 16}, None),
         ({"a.png": 32, "aT0.png": 16, "walrus/b.png": 16, "my_lr.png": 16}, None),
     ],

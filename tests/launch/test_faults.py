@@ -209,6 +209,7 @@ def test_a_local_run_survives_a_hang_up_a_full_disk_and_a_kill_while_saving(tmp_
 
     impatient = "import raysr.cli, raysr.storage.patience as p; p._OUTAGE_SECONDS = 2; raysr.cli.main()"
     with Command(tmp_path, *arguments, "train.loaders=0", launcher=("-c", impatient)) as command:
+        command.wait_for(lambda: "continues from step" in command.output)  # the rehearsal is held too
         wait_until_held(command, tmp_path)
         psutil.Process(command.process.pid).rlimit(resource.RLIMIT_FSIZE, (8000, 8000))
         output = command.expect(1)

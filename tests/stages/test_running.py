@@ -261,7 +261,7 @@ def test_status_and_the_report_show_the_stages_together(run, raysr_command):
         return [" ".join(line.split()) for line in raysr_command("status", *arguments).out.splitlines()]
 
     best = {name: f"{stored(run / name / 'result.json')['trials'][0]['best']['psnr']:.2f}" for name in TWO}
-    assert rows()[2].startswith(f"tiny finished stage 2/2 (gan), 8/8 steps psnr {best['gan']}")
+    assert rows()[2].startswith(f"tiny finished sr compact x2 stage 2/2 (gan), 8/8 steps psnr {best['gan']}")
     psnr, gan = rows(run)[4:6]
     assert psnr.startswith(f"psnr finished 8/8 steps psnr {best['psnr']}") and gan.endswith("psnr, step 8")
     assert "gan: finished" in raysr_command("status", run, "--follow").out

@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from raysr.data.sets import OpenedSet
 from raysr.styles.sr.style import SuperResolution
 from tests.harness import experiment_from, train
 
@@ -21,7 +22,7 @@ LOGGED_AS = {
 }
 
 
-class SamplesInOrder:
+class SamplesInOrder(OpenedSet):
     def __init__(self, shared):
         samples = load_file(shared / "reference/steps/samples.safetensors")
         small, large = sorted(samples.values(), key=torch.numel)

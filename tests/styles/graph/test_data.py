@@ -112,7 +112,7 @@ def test_unpaired_sets_have_their_own_orders_and_sizes(tmp_path):
 
 @pytest.mark.slow
 def test_the_cyclegan_of_the_docs_learns_the_other_sets_tint(tmp_path, raysr_command):
-    tints = {"trainA": (1, 0.7, 0.4), "trainB": (0.4, 0.7, 1), "testA": (1, 0.7, 0.4)}
+    tints = {"trainA": (1, 0.7, 0.4), "trainB": (0.4, 0.7, 1), "valA": (1, 0.7, 0.4)}
     for (folder, tint), photo in zip(tints.items(), (photos.grass, photos.gravel, photos.brick), strict=True):
         (tmp_path / folder).mkdir()
         Image.fromarray(np.uint8(photo()[:64, :64, None] * tint)).save(tmp_path / folder / f"{folder}.png")
@@ -123,7 +123,7 @@ def test_the_cyclegan_of_the_docs_learns_the_other_sets_tint(tmp_path, raysr_com
     raysr_command(
         "train", file, *small, "data.train.patch=16", "train.validate_every=80", "train.epochs=80", "--local"
     )
-    raysr_command("upscale", "runs/cycle", "testA/testA.png", "out.png")
+    raysr_command("upscale", "runs/cycle", "valA/valA.png", "out.png")
     red, _, blue = np.asarray(Image.open(tmp_path / "out.png")).mean((0, 1))
     assert blue > red + 20, "the input has 65 levels more red than blue"
 
