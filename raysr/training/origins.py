@@ -30,7 +30,6 @@ def worker_hardware(device: torch.device) -> dict[str, Any]:
     return found | {
         "gpu_memory": torch.cuda.mem_get_info(device)[1],
         "cuda": torch.version.cuda,
-        "cudnn": torch.backends.cudnn.version(),
     }
 
 

@@ -262,7 +262,7 @@ def test_status_and_the_report_show_the_stages_together(run, raysr_command):
 
     best = {name: f"{stored(run / name / 'result.json')['trials'][0]['best']['psnr']:.2f}" for name in TWO}
     assert rows()[2].startswith(f"tiny finished sr compact x2 stage 2/2 (gan), 8/8 steps psnr {best['gan']}")
-    psnr, gan = rows(run)[4:6]
+    psnr, gan = (row for row in rows(run) if row.startswith(("psnr ", "gan ")))
     assert psnr.startswith(f"psnr finished 8/8 steps psnr {best['psnr']}") and gan.endswith("psnr, step 8")
     assert "gan: finished" in raysr_command("status", run, "--follow").out
     raysr_command("report", run)
