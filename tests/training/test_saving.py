@@ -109,27 +109,32 @@ def test_training_goes_on_through_an_outage_with_few_copies_and_loses_nothing(tm
     def evaluate(self, step, brief=False):
         return {"own/psnr": -abs(step - 6), "own/ssim": 0}
 
-    def count_copies(step):
-        states = (each for each in gc.get_objects() if type(each) is dict and "components" in each)
-        copies.extend([sum(1 for _ in states)] if step == 11 else [])
+    def states():
+        gc.collect()
+        found = (each for each in gc.get_objects() if type(each) is dict)
+        return {id(each): each for each in found if "progress" in each and "style_state" in each}
+
+    def note_copies(step):
+        if step == 11:
+            copies.extend(state["progress"]["step"] for key, state in states().items() if key not in earlier)
 
     monkeypatch.setattr(SuperResolution, "evaluate", evaluate)
     settings = (*RANDOM, "train.steps=12", "train.validate_every=1", "train.keep_every=5")
     calm, copies = train(experiment_from(tmp_path / "calm", TINY, *settings)), []
-    gc.collect()
-    count_copies(11)
+    earlier = states()
     storage, save = Storage(monkeypatch, away=range(3, 13)), Checkpointer.save
 
     def save_and_end_the_outage(self, progress, send):
         save(self, progress, send)
         storage.step += progress.step == 12
 
-    storage.after_step = count_copies
+    storage.after_step = note_copies
     monkeypatch.setattr(Checkpointer, "save", save_and_end_the_outage)
     outcome = train(experiment_from(tmp_path / "outage", TINY, *settings))
 
     assert outcome.status == "finished" and [step for step in saved_steps(outcome) if step > 3] == [6, 12]
-    assert 2 <= copies[1] - copies[0] <= 4
+    # The best, the latest, and at most the one whose write met the outage.
+    assert sorted(step for step in copies if step > 3) == [6, 10] and len(copies) <= 3
     assert_same_weights(outcome.weights(), calm.weights())
     assert history(outcome) == history(calm) and TrialFolder(outcome.folder).checkpoint_steps() == [6, 12]
     for name in ("best.safetensors", "last.safetensors", "weights/step-000000005.safetensors"):
