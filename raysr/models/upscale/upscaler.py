@@ -1,6 +1,6 @@
 """A model, or bicubic, made ready to enlarge pictures of any size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -107,6 +107,12 @@ class Upscaler:
         if array.dtype.kind == "f":
             pixels = (pixels / np.float32(65535)).astype(array.dtype)
         return pixels[..., 0] if array.ndim == 2 else pixels
+
+    def enlarge_frames(
+        self, frames: Iterable[np.ndarray], size: tuple[int, int] | None = None
+    ) -> Iterator[np.ndarray]:
+        """One output for each HWC frame of uint8 or uint16, in order. `size` is their height and width."""
+        return (self.enlarge_array(frame, size) for frame in frames)
 
     @strict_fp32()
     def run(
