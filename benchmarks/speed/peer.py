@@ -2,16 +2,18 @@
 
 import re
 import subprocess
+import sys
 import sysconfig
 import venv
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 import yaml
 
-from benchmarks.speed.process import ROOT, run
+from benchmarks.speed.process import run
 
-ENVIRONMENT = ROOT / ".venv-basicsr"
+ENVIRONMENT = Path(sys.prefix).with_name(".venv-basicsr")  # beside the one that it borrows from
 PYTHON = ENVIRONMENT / "bin/python"
 NETWORKS = {
     "compact": "SRVGGNetCompact",

@@ -2,12 +2,16 @@
 
 import copy
 import functools
+import hashlib
 import itertools
 import statistics
 import sys
+import tempfile
+from pathlib import Path
 
 import yaml
 
+import raysr
 from benchmarks.speed import peer
 from benchmarks.speed.process import run
 from raysr.config.composition import override
@@ -18,12 +22,18 @@ from raysr.data.pairs.datasets import ValPairs
 from raysr.system.cores import usable_cores
 
 SCALE = 4
+SIDES = ("hr", "lr")
 
 
 def changed(values, **changes):
     """`a__b=1` sets the key `a.b`."""
     settings = [(key.replace("__", "."), value, "") for key, value in changes.items()]
     return override(Document(values), settings).values
+
+
+def unvalidated(values, steps):
+    """Neither tool validates or saves before its last step."""
+    return changed(values, train__steps=steps, train__validate_every=steps)
 
 
 def spread(values, digits=2):
@@ -36,19 +46,25 @@ def ratio(first, second):
 
 
 class Session:
+    """Data and weights are made when first asked for, so a measure pays only for what it uses."""
+
     def __init__(self, options):
         self.options = options
         self.cores = usable_cores()
         self.rows = []
         self.peer_best = {"optimizers.generator.lr": options.peer_lr}
         self._numbers = itertools.count()
-        self.confirmation = self._as_pairs("confirm", options.confirm)
-        self.compact = {
+
+    @functools.cached_property
+    def compact(self):
+        """The experiment that the measures vary."""
+        options = self.options
+        values = {
             "name": "components",
             "scale": SCALE,
             "data": {
-                "train": self._as_pairs("train", options.train) | {"patch": 128},
-                "val": {"val": self._as_pairs("val", options.val)},
+                "train": self.pairs(options.train) | {"patch": 128},
+                "val": {"val": self.pairs(options.val)},
             },
             "generator": {"type": "compact", "num_feat": 32, "num_conv": 8},
             "losses": {"pixel": {"type": "l1"}},
@@ -56,19 +72,45 @@ class Session:
                 "generator": {"lr": 2e-3, "betas": [0.9, 0.99], "schedule": {"type": "cosine", "warmup": 20}}
             },
             "train": {"steps": options.steps, "batch_size": 16, "ema": 0.9, "ema_warmup": False},
+            "tracking": {"uri": f"sqlite:///{options.keep}/mlflow.db"},
         }
-        self.compact["tracking"] = {"uri": f"sqlite:///{options.work}/mlflow.db"}
-        self.raysr(changed(self.compact, train__steps=1), "--local")  # decodes, and creates the store
+        # This decodes the images into the cache, and creates the store.
+        warm_up = changed(values, train__steps=1)
+        self.kept("warm", values["data"], lambda mark: self.raysr(warm_up, "--local") and mark.touch())
+        return values
 
-    def _as_pairs(self, name, source):
+    @functools.cached_property
+    def weights(self):
+        """A `.pth` file of `compact` after 100 steps, which spandrel and BasicSR can read too."""
+
+        def train(file):
+            trained = self.raysr(unvalidated(self.compact, 100), "--local").folder
+            raysr.export(trained / "runs/components", file)
+
+        return self.kept("compact.pth", str(self.options.train), train)
+
+    def pairs(self, source):
         """PNG pairs, which BasicSR needs. `source` holds images, or the folders `hr` and `lr`."""
-        given = {side: str(source / side) for side in ("hr", "lr") if (source / side).is_dir()}
-        folders = {side: self.options.work / name / side for side in ("hr", "lr")}
-        for index, pair in enumerate(ValPairs(PairsConfig(**given or {"hr": str(source)}), scale=SCALE)):
-            for side, folder in folders.items():
-                folder.mkdir(parents=True, exist_ok=True)
-                (folder / f"{index:06d}.png").write_bytes(encode_png(getattr(pair, side)))
-        return {side: str(folder) for side, folder in folders.items()}
+        given = {side: str(source / side) for side in SIDES if (source / side).is_dir()}
+
+        def write(folder):
+            for index, pair in enumerate(ValPairs(PairsConfig(**given or {"hr": str(source)}), scale=SCALE)):
+                for side in SIDES:
+                    (folder / side).mkdir(parents=True, exist_ok=True)
+                    (folder / side / f"{index:06d}.png").write_bytes(encode_png(getattr(pair, side)))
+
+        folder = self.kept("pairs", str(source), write)
+        return {side: str(folder / side) for side in SIDES}
+
+    def kept(self, name, inputs, make):
+        """A file or folder that `make(path)` writes, unless `--keep` has one made from equal `inputs`."""
+        digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:8]
+        path = self.options.keep / f"{digest}-{name}"
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=self.options.keep) as unfinished:
+                make(made := Path(unfinished, name))
+                made.rename(path)
+        return path
 
     def folder(self):
         folder = self.options.work / f"run-{next(self._numbers):03d}"

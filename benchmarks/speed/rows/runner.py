@@ -15,10 +15,17 @@ import torch
 from benchmarks.speed import plain_tune
 from benchmarks.speed.clock import read_ticks
 from benchmarks.speed.process import ROOT, private_mb, run
+from benchmarks.speed.rows import measure
 from benchmarks.speed.session import changed, ratio, spread
 
 FEW_TRIALS, TRAINING_IMAGES = 2, 16
 WATCHED_SECONDS, PATIENCE_SECONDS = 10, 600
+
+
+def add_options(parser):
+    parser.add_argument("--further-trials", type=int, default=60, help="beyond two, against plain Tune")
+    parser.add_argument("--at-once", type=int, nargs=2, default=[2, 12], help="trials, for the head's memory")
+    parser.add_argument("--dashboard-port", type=int, default=8299, help="of the head that is started for it")
 
 
 def tiny_sweep(session, trials):
@@ -56,6 +63,7 @@ def _both(session, trials):
     )
 
 
+@measure
 def runner(session):
     more = session.options.further_trials
     session.raysr(changed(tiny_sweep(session, 1), tune=None), "--local", clocked=False)  # fills the cache
@@ -68,10 +76,10 @@ def runner(session):
         "Peak private MB, two trials": (0, lambda few, many: few.private_mb),
         f"Peak private MB, {FEW_TRIALS + more} trials": (0, lambda few, many: many.private_mb),
     }
-    for measure, (digits, figure) in rows.items():
+    for title, (digits, figure) in rows.items():
         ours, theirs = ([figure(few[tool], many[tool]) for few, many in rounds] for tool in (0, 1))
         other, verdict = f"Plain Tune {spread(theirs, digits)}", f"{ratio(ours, theirs):.2f} times as much"
-        session.row(measure, spread(ours, digits), other, verdict)
+        session.row(title, spread(ours, digits), other, verdict)
 
 
 class Sleeping(torch.nn.Module):
@@ -140,6 +148,7 @@ def _processor_seconds(processes):
     return sum(sum(each.cpu_times()[:2]) for each in processes if each.is_running())
 
 
+@measure
 def head(session):
     few, many = session.options.at_once
     (small, idle), (large, busy) = _head_with(session, few), _head_with(session, many)

@@ -1,4 +1,4 @@
-"""Each function measures rows of the table, running the two tools in turn."""
+"""Training against BasicSR, running the two tools in turn."""
 
 import itertools
 import json
@@ -8,16 +8,21 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from PIL import Image
 
 import raysr
 from benchmarks.speed import peer
 from benchmarks.speed.clock import read_ticks
 from benchmarks.speed.process import ROOT, run
-from benchmarks.speed.runner import head, runner
-from benchmarks.speed.session import changed, ratio, spread
+from benchmarks.speed.rows import measure, measure_with_basicsr
+from benchmarks.speed.session import changed, ratio, spread, unvalidated
 
 ONE_THREAD = peer.Setting(loaders=0, threads=1)
+
+
+def add_options(parser):
+    parser.add_argument("--sweep-steps", type=int, help="of a full trial, if not --steps")
+    parser.add_argument("--peer-lr", type=float, default=2e-3, help="used unless the sweep is measured")
+    parser.add_argument("--peer-patches", type=int, nargs="+", default=[64, 96, 128, 192], help="to try")
 
 
 def result_of(finished):
@@ -39,11 +44,7 @@ def in_fp32(values):
     return changed(values, train__precision="fp32")
 
 
-def unvalidated(values, steps):
-    """Neither tool validates or saves before its last step."""
-    return changed(values, train__steps=steps, train__validate_every=steps)
-
-
+@measure_with_basicsr
 def steps(session):
     values, (setting, _) = (
         unvalidated(session.compact, session.options.steps * 3 // 20),
@@ -72,13 +73,14 @@ def _speeds(runs):
     return [each.steps_per_second for each in runs]
 
 
-def _speed_rows(session, measure, runs_by_precision, peers):
+def _speed_rows(session, title, runs_by_precision, peers):
     for precision, runs in runs_by_precision.items():
         ours, theirs = _speeds(runs), _speeds(peers)
         other, verdict = f"BasicSR {spread(theirs)}", f"{ratio(ours, theirs):.2f}x"
-        session.row(f"{measure}, {precision}", spread(ours), other, verdict)
+        session.row(f"{title}, {precision}", spread(ours), other, verdict)
 
 
+@measure_with_basicsr
 def gan(session):
     for critic in ("vgg", "unet"):
         values = changed(
@@ -98,6 +100,7 @@ def gan(session):
         _speed_rows(session, f"Steps a second, ESRGAN with `{critic}`", by_precision(ours), peers)
 
 
+@measure_with_basicsr
 def loader(session):
     rounds = [
         (
@@ -115,6 +118,7 @@ def loader(session):
     )
 
 
+@measure
 def start(session):
     rounds, values = range(session.options.rounds), unvalidated(session.compact, 3)
     local = [session.raysr(values, "--local").seconds_to_first_step for _ in rounds]
@@ -128,6 +132,7 @@ def _short_sweep(session, trials, steps, **changes):
     return changed(unvalidated(session.compact, steps), tune=tune, **changes)
 
 
+@measure
 def layout(session):
     """The same trials one at a time on all cores, and side by side."""
     for name, changes in (("wide", {"tune__max_concurrent": 1}), ("many", {})):
@@ -136,6 +141,7 @@ def layout(session):
         session.row(f"A sweep's steps a second, {name}", f"{sum(map(len, trials)) / seconds:.2f}")
 
 
+@measure
 def growth(session):
     few, many = (
         session.raysr(_short_sweep(session, count, 5, tune__max_concurrent=1), watch_memory=True)
@@ -162,10 +168,11 @@ def growth(session):
     _growth_row(session, "Milliseconds a step, ten times the images", slow, "Once", fast)
 
 
-def _growth_row(session, measure, large, other, small):
-    session.row(measure, f"{large:,.0f}", f"{other}: {small:,.0f}", f"{large / small - 1:+.0%}")
+def _growth_row(session, title, large, other, small):
+    session.row(title, f"{large:,.0f}", f"{other}: {small:,.0f}", f"{large / small - 1:+.0%}")
 
 
+@measure_with_basicsr
 def sweep(session):
     total = session.options.sweep_steps or session.options.steps
     space = {
@@ -196,8 +203,8 @@ def sweep(session):
         )
     session.peer_best = result["trials"][theirs.index(max(theirs))]["params"]
     best = max(trial["last"]["psnr"] for trial in result["trials"])
-    measure = f"Seconds for 16 settings of {total:,} steps"
-    session.row(measure, f"{ours.seconds:.0f}", f"BasicSR {seconds:.0f}", f"{seconds / ours.seconds:.1f}x")
+    title = f"Seconds for 16 settings of {total:,} steps"
+    session.row(title, f"{ours.seconds:.0f}", f"BasicSR {seconds:.0f}", f"{seconds / ours.seconds:.1f}x")
     session.row("The winner's dB", f"{best:.2f}", f"BasicSR {max(theirs):.2f}", f"{best - max(theirs):+.2f}")
 
 
@@ -242,8 +249,9 @@ def _training_seconds(finished):
     return finished.trials[0][-1] - finished.trials[0][0]
 
 
+@measure_with_basicsr
 def convergence(session):
-    base = changed(session.compact, data__val__confirm=session.confirmation)
+    base = changed(session.compact, data__val__confirm=session.pairs(session.options.confirm))
     recipe = raysr.load(ROOT / "experiments/fast.yml").values
     fast = changed(
         base,
@@ -270,31 +278,3 @@ def convergence(session):
             theirs = [peer.scores(each)[name] for each in peers]
             lead = statistics.median(ours) - statistics.median(theirs)
             session.row(f"Their dB on `--{name}`", spread(ours), f"BasicSR {spread(theirs)}", f"{lead:+.2f}")
-
-
-def upscale(session):
-    """One run of each, as whole processes. The photograph is a mosaic of the training images."""
-    trained = session.raysr(unvalidated(session.compact, 100), "--local").folder
-    weights, photograph = trained / "model.pth", Image.new("RGB", (6000, 4000))
-    raysr.export(trained / "runs/components", weights)
-    files = itertools.cycle(sorted(Path(session.compact["data"]["train"]["hr"]).iterdir()))
-    for corner in itertools.product(range(0, 6000, 320), range(0, 4000, 320)):
-        photograph.paste(Image.open(next(files)).crop((0, 0, 320, 320)), corner)
-    photograph.save(source := trained / "photograph.jpg", quality=92)
-    ours, theirs = (
-        run([sys.executable, "-m", *program, weights, source, "out.png"], session.folder(), watch_memory=True)
-        for program in (["raysr", "upscale"], ["benchmarks.speed.plain_upscale"])
-    )
-    other, verdict = f"Plain script {theirs.seconds:.0f}", f"{theirs.seconds / ours.seconds:.1f}x"
-    session.row("Seconds to upscale 24 megapixels x4", f"{ours.seconds:.0f}", other, verdict)
-    session.row("Their private MB", f"{ours.private_mb:,.0f}", f"Plain script {theirs.private_mb:,.0f}")
-    for each in (ours, theirs):
-        (each.folder / "out.png").unlink()
-
-
-# The sweep comes before the convergence, which takes BasicSR's best setting from it.
-MEASURES = {
-    each.__name__: each
-    for each in (steps, gan, loader, start, layout, growth, runner, head, sweep, convergence, upscale)
-}
-WITHOUT_BASICSR = {"start", "layout", "growth", "runner", "head", "upscale"}
