@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, ClassVar
 
-from torch import nn
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
 
 from raysr.config.fields import Section
 from raysr.config.reader import Document
@@ -14,7 +16,9 @@ from raysr.config.validation import validate
 from raysr.errors import InputError
 from raysr.metrics.fidelity import Protocol
 from raysr.networks.catalog import GeneratorConfig
+from raysr.networks.clips import ClipForm
 from raysr.networks.detection import UpscalerValues
+from raysr.networks.tiling import PROBE_SIDE
 from raysr.styles.paired.config import ValSet
 from raysr.styles.paired.data import FurtherInput
 from raysr.styles.paired.validator import PairValidatorFactory
@@ -30,14 +34,20 @@ from raysr.training.interface.validator import Validator
 
 log = logging.getLogger(__name__)
 
+_EXAMPLE_FRAMES = 3
+
 
 class _ScoringKeys(Section):
     set: ValSet
     scoring: Protocol
 
 
+class _ClipValues(BaseModel):
+    clips: ClipForm | None = None
+
+
 class ImageUpscaler(SavedModel):
-    """Maps NCHW images to larger ones. It can upscale, be scored and be exported."""
+    """Maps NCHW images, or clips of them, to larger ones. It can upscale, be scored and be exported."""
 
     flags: ClassVar[Mapping[str, str | None]] = {
         "hr": None,
@@ -59,6 +69,11 @@ class ImageUpscaler(SavedModel):
     def channels(self) -> int:
         return self.saved.channels
 
+    @cached_property
+    def clips(self) -> ClipForm | None:
+        """How the module is called, if it takes clips."""
+        return self.values_as(_ClipValues).clips
+
     @property
     def further_inputs(self) -> tuple[FurtherInput, ...]:
         """What the module takes after the LR images."""
@@ -71,8 +86,18 @@ class ImageUpscaler(SavedModel):
 
     def signature(self) -> tuple[list[TensorSignature], TensorSignature]:
         images = (-1, self.channels, -1, -1)
+        if self.clips:
+            clips = (-1, self.clips.frames or -1, *images[1:])
+            return [TensorSignature("lr", clips)], TensorSignature(
+                "hr", images if self.clips.gives_middle else clips
+            )
         further = [TensorSignature(each.name, each.shape, each.dtype) for each in self.further_inputs]
         return [TensorSignature("lr", images), *further], TensorSignature("hr", images)
+
+    def example_inputs(self, count: int) -> list[Tensor]:
+        if self.clips and self.clips.is_recurrent:
+            return [torch.rand(count, _EXAMPLE_FRAMES, self.channels, PROBE_SIDE, PROBE_SIDE)]
+        return super().example_inputs(count)
 
     def scored_with(self) -> dict[str, Any]:
         return {f"scoring.{key}": self.protocol[key] for key in Protocol.model_fields if key in self.protocol}
