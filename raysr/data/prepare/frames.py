@@ -9,7 +9,7 @@ import numpy as np
 
 from raysr.data.prepare.likeness import ALIKE, similarity, unit_vectors
 from raysr.data.prepare.measures import brightness, measure
-from raysr.data.video.reading import Frame, open_clip
+from raysr.data.video.reading import open_clip
 
 _LOOKS_PER_STRETCH = 8
 
@@ -35,7 +35,7 @@ def choose_frames(video: Path, seconds: float) -> Iterator[tuple[int, bytes]]:
 def _candidates(video: Path, interval: float) -> Iterator[_Candidate]:
     with open_clip(video) as clip:
         due = -np.inf
-        for number, frame in enumerate(each for each in clip.items() if isinstance(each, Frame)):
+        for number, frame in enumerate(clip.frames()):
             if (now := float(frame.start * clip.time_base)) >= due:
                 due, pixels = now + interval, frame.pixels[..., :3]
                 found = measure(brightness(pixels))

@@ -4,16 +4,16 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
 import numpy as np
 from av.container import InputContainer
 from PIL import Image, ImageSequence
 
+from raysr.data.video.clip import TOO_LARGE, Clip, Frame, check_size
 from raysr.data.video.colours import Colour, ColourConverter
 from raysr.data.video.formats import ANIMATIONS
 from raysr.errors import InputError
@@ -22,39 +22,6 @@ log = logging.getLogger(__name__)
 
 _USUAL_DELAY = 100
 _USUAL_RATE = Fraction(25)
-_MOST_PIXELS = 8192**2
-_TOO_LARGE = f"has frames of more than {_MOST_PIXELS:,} pixels. Save them as still images."
-
-
-class Frame(NamedTuple):
-    pixels: np.ndarray
-    """HWC, uint8 or uint16: RGB, and in an animation perhaps an alpha."""
-    start: int
-    duration: int
-    """Both in the clip's `time_base`."""
-    share: float
-    """How much of the clip is done with this frame, as far as that is known."""
-
-
-@dataclass(frozen=True)
-class Clip:
-    height: int
-    width: int
-    time_base: Fraction
-    rate: Fraction
-    """Frames a second, on average."""
-    last_duration: Fraction
-    """In seconds. An animation's header needs it."""
-    items: Callable[[], Iterator[Frame | av.Packet]]
-    """The frames, among the packets of the `others` in the file's order. The clip starts at 0."""
-    pixel_aspect: Fraction = Fraction(1)
-    colour: Colour = Colour()  # noqa: RUF009 (it is a tuple)
-    has_alpha: bool = False
-    plays: int = 0
-    """How often an animation is shown; 0 is for ever."""
-    container: InputContainer | None = None
-    others: tuple[av.stream.Stream, ...] = ()
-    """Sound, subtitles and whatever else the container holds."""
 
 
 @contextmanager
@@ -62,7 +29,7 @@ def open_clip(file: Path) -> Iterator[Clip]:
     with ExitStack() as opened:
         # FFmpeg cannot read an animated WebP, and Pillow reads all three kinds.
         if file.suffix.lower() in ANIMATIONS:
-            # `_check_size` refuses what Pillow would warn of.
+            # `check_size` refuses what Pillow would warn of.
             quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
             with _reading("animation"), quiet:
                 clip = _animation(opened.enter_context(Image.open(file, formats=("GIF", "PNG", "WEBP"))))
@@ -79,16 +46,10 @@ def _reading(kind: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
-        raise InputError(_TOO_LARGE) from error
+        raise InputError(TOO_LARGE) from error
     except Exception as error:  # the decoders raise many types
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"is no readable {kind}, or is damaged ({reason})") from error
-
-
-def _check_size(width: int, height: int) -> None:
-    """Before a frame is decoded: a file of a few kilobytes can hold one of gigabytes."""
-    if width * height > _MOST_PIXELS:
-        raise InputError(_TOO_LARGE)
 
 
 def _animation(image: Image.Image) -> Clip:
@@ -99,7 +60,7 @@ def _animation(image: Image.Image) -> Clip:
     first = int(image.info.get("default_image", 0))
     delays, has_alpha = [], False
     for frame in ImageSequence.Iterator(image):
-        _check_size(*frame.size)
+        check_size(*frame.size)
         has_alpha |= frame.convert("RGBA").getchannel("A").getextrema() != (255, 255)
         delays.append(round(frame.info.get("duration", 0)) or _USUAL_DELAY)  # as browsers show it
     delays = delays[first:]
@@ -124,7 +85,7 @@ def _video(container: InputContainer, file: Path) -> Clip:
     stream = next((each for each in container.streams.video if not each.disposition & cover), None)
     if stream is None or stream.time_base is None:
         raise InputError("has no video stream")
-    _check_size(stream.width, stream.height)
+    check_size(stream.width, stream.height)
     stream.thread_type = "AUTO"
     # Only a decoded frame tells the rotation and the colours.
     with av.open(str(file), metadata_errors="replace") as again:

@@ -14,9 +14,9 @@ from av.container import OutputContainer
 from av.video.reformatter import ColorRange
 from PIL import Image
 
+from raysr.data.video.clip import Clip, Frame
 from raysr.data.video.colours import ColourConverter, depth
 from raysr.data.video.formats import CONTAINERS, VideoEncoding, is_video
-from raysr.data.video.reading import Clip, Frame
 from raysr.errors import InputError, RunError
 from raysr.models.upscale.video.tags import has_position, is_font, public_tags
 

@@ -1,0 +1,57 @@
+"""A video or an animation that is open for reading."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from raysr.data.video.colours import Colour
+from raysr.errors import InputError
+
+_MOST_PIXELS = 8192**2
+TOO_LARGE = f"has frames of more than {_MOST_PIXELS:,} pixels. Save them as still images."
+
+
+class Frame(NamedTuple):
+    pixels: np.ndarray
+    """HWC, uint8 or uint16: RGB, and perhaps an alpha. A video's size can change from frame to frame."""
+    start: int
+    duration: int
+    """Both in the clip's `time_base`."""
+    share: float
+    """How much of the clip is done with this frame, as far as that is known."""
+    pixel_aspect: Fraction = Fraction(1)
+
+
+@dataclass(frozen=True)
+class Clip:
+    height: int
+    width: int
+    time_base: Fraction
+    rate: Fraction
+    """Frames a second, on average."""
+    last_duration: Fraction
+    """In seconds. An animation's header needs it."""
+    items: Callable[[], Iterator[Frame | av.Packet]]
+    """The frames, among the packets of the `others` in the file's order. The clip starts at 0."""
+    pixel_aspect: Fraction = Fraction(1)
+    colour: Colour = Colour()  # noqa: RUF009 (it is a tuple)
+    has_alpha: bool = False
+    plays: int = 0
+    """How often an animation is shown; 0 is for ever."""
+    container: InputContainer | None = None
+    others: tuple[av.stream.Stream, ...] = ()
+    """Sound, subtitles and whatever else the container holds."""
+
+    def frames(self) -> Iterator[Frame]:
+        return (each for each in self.items() if isinstance(each, Frame))
+
+
+def check_size(width: int, height: int) -> None:
+    """Before a frame is decoded: a file of a few kilobytes can hold one of gigabytes."""
+    if width * height > _MOST_PIXELS:
+        raise InputError(TOO_LARGE)
