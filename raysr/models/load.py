@@ -168,4 +168,6 @@ def _foreign(held: Weights, changes: dict[str, Any], device: torch.device) -> Sa
     network = GeneratorConfig.of_detected(found, hidden | changes).describe()
     card = ModelCard(style=SINGLE_UPSCALER_STYLE, holds={"": "generator"})
     card = card.changed(network=network, scale=found.scale, channels=found.channels[0])
+    if found.clips is not None:
+        card = card.changed(clips=found.clips.model_dump())
     return saved_model(card, held.file).load(found.state, device)

@@ -22,6 +22,9 @@ from raysr.networks.generators.edsr import EDSR
 from raysr.networks.generators.msrresnet import MSRResNet
 from raysr.networks.generators.published import PUBLISHED
 from raysr.networks.generators.rrdbnet import RRDBNet
+from raysr.networks.generators.video.basicvsr import BasicVSR
+from raysr.networks.generators.video.edvr import EDVR
+from raysr.networks.generators.video.lightvsr import LightVSR
 from raysr.networks.hidden_arguments import HIDDEN_ARGUMENTS, hidden_arguments, probe_arguments
 from raysr.networks.size import growth, is_too_large
 from raysr.records.card import ModelCard
@@ -50,6 +53,7 @@ _SYNONYMS = {
     "n_colors": "num_in_ch",
 }
 _SUPPLIED = frozenset({"scale", "upscale", "num_in_ch", "num_out_ch", "input_size"})
+_CLIP_LENGTHS = frozenset({"num_frame", "num_frames", "clip_size"})
 
 
 def _with_synonyms(supplied: dict[str, Any]) -> dict[str, Any]:
@@ -69,9 +73,12 @@ GENERATORS = Catalog(
         "rrdbnet": RRDBNet,
         "compact": Compact,
         **PUBLISHED,
+        "basicvsr": BasicVSR,
+        "edvr": EDVR,
+        "lightvsr": LightVSR,
         AUTO: _from_weights,
     },
-    _SUPPLIED | frozenset(_SYNONYMS),
+    _SUPPLIED | frozenset(_SYNONYMS) | _CLIP_LENGTHS,
 )
 DISCRIMINATORS = Catalog(
     "discriminator",
@@ -294,6 +301,7 @@ class NetworkConfig(Part):
         if self.type in self.catalog.entries:  # with the defaults, which may change in a later version
             parameters = named_parameters(self.factory).items()
             arguments = {name: p.default for name, p in parameters if p.default is not p.empty} | arguments
+            arguments.pop("spynet_path", None)  # those are starting weights too
         return json.loads(json.dumps({"type": self.type, **arguments}))
 
     @classmethod
@@ -342,6 +350,13 @@ class NetworkConfig(Part):
             raise InputError(
                 f"{source} holds a {found.section['type']} of scale {found.scale} for {found.channels[0]} "
                 "channel(s). Set `scale` and `data.channels` to that, or `strict: false` to keep what fits.",
+                key="weights",
+            )
+        frames = found.section.get("num_frame")
+        if self.strict and frames and supplied.get("num_frame", frames) != frames:
+            raise InputError(
+                f"{source} holds a {found.section['type']} for windows of {frames} frames. "
+                "Set `data.train.frames` to that, or `strict: false` to keep what fits.",
                 key="weights",
             )
         filled_in = {key: value for key, value in _with_synonyms(supplied).items() if key in found.section}

@@ -1,6 +1,7 @@
 """Which generator a weights file holds: from its card, or else from its names and shapes."""
 
 import inspect
+import itertools
 import json
 import math
 import sys
@@ -14,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from raysr.config.parts import named_parameters
 from raysr.errors import InputError, RunError
+from raysr.networks.clips import ClipForm
 from raysr.networks.generators.families import spandrel_network
 from raysr.networks.generators.published import PUBLISHED
 from raysr.networks.hidden_arguments import HIDDEN_ARGUMENTS, hidden_arguments
@@ -26,7 +28,7 @@ _WIDTH_OF_EDSR_L = 256
 
 
 class UpscalerValues(BaseModel):
-    """What the card of an upscaler of single images holds."""
+    """What the card of an upscaler holds."""
 
     scale: int
     channels: int
@@ -34,6 +36,7 @@ class UpscalerValues(BaseModel):
     """Its section, if it is one network."""
     networks: dict[str, dict[str, Any]] = {}
     """Otherwise that of each, by name."""
+    clips: ClipForm | None = None
     further_inputs: list[dict[str, Any]] = []
 
 
@@ -49,6 +52,8 @@ class Detected:
     """Of the input, and of the output."""
     hidden: dict[str, list[Any]] = field(default_factory=dict)
     """The arguments that the weights do not show, each with its usual values and the default first."""
+    clips: ClipForm | None = None
+    """How it takes clips. None for a network of single images."""
 
     def section_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """`type: spandrel` keeps the network's own arguments under `arguments`."""
@@ -66,6 +71,12 @@ def detect_generator(weights: Weights, key: str | None, name: str) -> Detected:
         return _described(weights.card, weights.state(), key, name, source)
     try:
         state = weights.state(key, Wanted(_is_generator, name))
+        if _is_video_network(state):
+            return _video_generator(state, source)
+        if "basic_module.0.basic_module.0.weight" in state:
+            raise InputError(
+                f"{source} holds SpyNet, which finds motion. Give it to `basicvsr` as `spynet_path`."
+            )
         found = _basicsr_generator(state)
         if found is None:
             return _by_spandrel(state, source)
@@ -80,7 +91,7 @@ def detect_generator(weights: Weights, key: str | None, name: str) -> Detected:
 
 
 def _is_generator(state: State) -> bool:
-    if _basicsr_generator(state) is not None:
+    if _is_video_network(state) or _basicsr_generator(state) is not None:
         return True
     import spandrel
 
@@ -97,7 +108,9 @@ def _described(card: ModelCard, state: State, key: str | None, name: str, source
     if not (networks := saved.networks):
         if key not in (None, "params"):  # where an exported .pth has it
             raise InputError(f"{source} has no entry '{key}': it holds one network. Leave the key out.")
-        return Detected(saved.network, state, saved.scale, (saved.channels, saved.channels))
+        return Detected(
+            saved.network, state, saved.scale, (saved.channels, saved.channels), clips=saved.clips
+        )
     name = key or (next(iter(networks)) if len(networks) == 1 else name)
     if name not in networks:
         raise InputError(f"{source} holds the networks {', '.join(networks)}. Name one as `weights_key`.")
@@ -175,6 +188,51 @@ def _rrdbnet(state: State, common: dict[str, Any]) -> Detected | None:
         "num_grow_ch": len(state["body.0.rdb1.conv1.weight"]),
     }
     return Detected(section, state, scale, (inputs // fold**2, outputs))
+
+
+def _is_video_network(state: State) -> bool:
+    return "conv_last.weight" in state and any(key.startswith(("spynet.", "pcd_align.")) for key in state)
+
+
+def _video_generator(state: State, source: str) -> Detected:
+    for prefix, name in {"edvr.": "IconVSR", "deform_align.": "BasicVSR++"}.items():
+        if any(key.startswith(prefix) for key in state):
+            raise InputError(
+                f"{source} holds {name}. Of BasicSR's video networks, raysr has BasicVSR and EDVR."
+            )
+    outputs = len(state["conv_last.weight"])
+    scale = _head_scale(state)
+    if "backward_trunk.main.0.weight" in state:
+        width, blocks = len(state["fusion.weight"]), count_under(state, "backward_trunk.main.2")
+        section = {"type": "basicvsr", "num_feat": width, "num_block": blocks, "upscale": scale}
+        return Detected(section, state, scale, (outputs, outputs), clips=ClipForm())
+    attends, deblurs = "fusion.feat_fusion.weight" in state, "conv_1x1.weight" in state
+    shrinks = "predeblur.stride_conv_hr1.weight" in state
+    width, fused = state["fusion.feat_fusion.weight" if attends else "fusion.weight"].shape[:2]
+    scale = 1 if shrinks else scale
+    section = {
+        "type": "edvr",
+        "num_in_ch": outputs,
+        "num_out_ch": outputs,
+        "num_feat": width,
+        "num_frame": fused // width,
+        "deformable_groups": len(state["pcd_align.cas_dcnpack.conv_offset.weight"])
+        // 27,  # 9 x (y, x, weight)
+        "num_extract_block": count_under(state, "feature_extraction"),
+        "num_reconstruct_block": count_under(state, "reconstruction"),
+        "hr_in": shrinks,
+        "with_predeblur": deblurs,
+        "with_tsa": attends,
+        "upscale": scale,
+    }
+    return Detected(section, state, scale, (outputs, outputs), clips=ClipForm(frames=fused // width))
+
+
+def _head_scale(state: State) -> int:
+    """Each `upconv` shuffles its outputs into as many channels as the next convolution takes."""
+    names = sorted(key for key in state if key.startswith("upconv") and key.endswith(".weight"))
+    kernels = [state[name] for name in (*names, "conv_hr.weight")]
+    return math.prod(math.isqrt(len(each) // after.shape[1]) for each, after in itertools.pairwise(kernels))
 
 
 def _by_spandrel(state: State, source: str) -> Detected:

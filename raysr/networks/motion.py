@@ -15,6 +15,7 @@ _ITERATIONS = 3
 _LIKELY_SHIFT = 4.0
 _LIKELY_SHEAR = 0.01
 _WINDOW = 9
+_QUIETEST = 1e-6  # about the variance that rounding to 8 bits leaves
 
 
 def pixel_grid(like: Tensor) -> Tensor:
@@ -25,13 +26,24 @@ def pixel_grid(like: Tensor) -> Tensor:
 
 def warp(other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
     """`other` read at p + flow, and a `[B, 1, H, W]` mask of the pixels for which that lies inside it."""
-    return _read_at(other, pixel_grid(flow) + flow)
+    return _read_inside(other, pixel_grid(flow) + flow)
 
 
-def _read_at(other: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+def read_at(other: Tensor, places: Tensor, *, padding: str, mode: str = "bilinear") -> Tensor:
+    """`other` interpolated at `[B, 2, h, w]` places, in float32: half precision cannot tell pixels apart."""
+    return F.grid_sample(other.float(), _grid(other, places), mode, padding, align_corners=False).to(
+        other.dtype
+    )
+
+
+def _grid(other: Tensor, places: Tensor) -> Tensor:
     height, width = other.shape[-2:]
     x, y = (places + 0.5).unbind(1)
-    grid = torch.stack((x / (width / 2), y / (height / 2)), dim=-1) - 1
+    return torch.stack((x / (width / 2), y / (height / 2)), dim=-1) - 1
+
+
+def _read_inside(other: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+    grid = _grid(other, places)
     warped = F.grid_sample(other, grid, padding_mode="border", align_corners=False)
     return warped, (grid.abs() <= 1).all(dim=-1)[:, None]
 
@@ -87,7 +99,7 @@ def _affine_flow(affine: Tensor, pixels: Tensor) -> Tensor:
 
 def _linearise(pair: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
     """The difference that remains, and its slopes against the flow's x and y. Both are 0 where unknown."""
-    warped, inside = _read_at(pair[:, 1:], places)
+    warped, inside = _read_inside(pair[:, 1:], places)
     both = F.pad(pair[:, :1] + warped, (1, 1, 1, 1), mode="replicate")
     slopes = (both[..., 1:-1, 2:] - both[..., 1:-1, :-2], both[..., 2:, 1:-1] - both[..., :-2, 1:-1])
     return (pair[:, :1] - warped) * inside, torch.cat(slopes, dim=1) / 4 * inside
@@ -127,13 +139,58 @@ def _local_flow(pyramid: list[Tensor], affine: Tensor) -> Tensor:
 def _refine_locally(pair: Tensor, shared: Tensor, residual: Tensor) -> Tensor:
     """Lucas-Kanade in a window around each pixel. Where the window is featureless, the flow stays."""
     difference, slopes = _linearise(pair, shared + residual)
-    along_x, along_y = slopes.split(1, dim=1)
-    whole = difference + (slopes * residual).sum(dim=1, keepdim=True)
-    products = torch.cat((slopes.square(), along_x * along_y, slopes * whole, residual), dim=1)
     tent = [float(min(tap + 1, 2 * _WINDOW - 1 - tap)) for tap in range(2 * _WINDOW - 1)]
-    xx, yy, xy, evidence_x, evidence_y, before_x, before_y = blur(products, tent).split(1, dim=1)
     damping = difference.square().mean(dim=(1, 2, 3), keepdim=True) + 1e-9
+    return _solve_windows(blur(_products(difference, slopes, residual), tent), damping)
+
+
+def _products(difference: Tensor, slopes: Tensor, flow: Tensor) -> Tensor:
+    along_x, along_y = slopes.split(1, dim=1)
+    whole = difference + (slopes * flow).sum(dim=1, keepdim=True)
+    return torch.cat((slopes.square(), along_x * along_y, slopes * whole, flow), dim=1)
+
+
+def _solve_windows(products: Tensor, damping: Tensor) -> Tensor:
+    """The flow, from the means of `_products` over windows. `damping` pulls it towards the flow so far."""
+    xx, yy, xy, evidence_x, evidence_y, before_x, before_y = products.split(1, dim=1)
     xx, yy = xx + damping, yy + damping
     evidence_x, evidence_y = evidence_x + damping * before_x, evidence_y + damping * before_y
     solved = torch.cat((yy * evidence_x - xy * evidence_y, xx * evidence_y - xy * evidence_x), dim=1)
     return solved / (xx * yy - xy * xy).clamp(min=damping * damping)
+
+
+def smooth(images: Tensor, step: int = 1) -> Tensor:
+    """Filtered with [1, 2, 1] along both axes, at every `step`th pixel."""
+    padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
+    rows = (padded[:, :, :-2:step] + padded[:, :, 2::step]).add(padded[:, :, 1:-1:step], alpha=2)
+    return (rows[..., :-2:step] + rows[..., 2::step]).add(rows[..., 1:-1:step], alpha=2) / 16
+
+
+def window_means(values: Tensor) -> Tensor:
+    """Over about seven pixels a side, at every second pixel. `spread` brings them back to all."""
+    return smooth(smooth(smooth(values, 2)))
+
+
+def spread(halved: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(halved, like.shape[-2:], mode="bilinear", align_corners=True)
+
+
+@torch.no_grad()
+def dense_flow(pair: Tensor, levels: int) -> Tensor:
+    """The flow between the two grey images of `[B, 2, H, W]`, by Lucas-Kanade in small windows.
+
+    It follows motion of up to about 2 ** levels pixels. Unlike `estimate_flow` it looks only near each pixel,
+    and takes the same steps at every size, so it suits tiles and ONNX.
+    """
+    pyramid = [pair]
+    for _ in range(levels - 1):
+        pyramid.append(smooth(pyramid[-1], 2))
+    flow = torch.zeros_like(pyramid[-1])
+    for level in reversed(range(levels)):
+        images = smooth(pyramid[level])  # aliasing would bias the flow
+        pixels, flow = pixel_grid(images), 2 * spread(flow, images)
+        for _ in range(2 if level else 1):
+            difference, slopes = _linearise(images, pixels + flow)
+            means = window_means(torch.cat((difference.square(), _products(difference, slopes, flow)), dim=1))
+            flow = spread(_solve_windows(means[:, 1:], means[:, :1] / 4 + _QUIETEST), images)
+    return flow

@@ -1,0 +1,1 @@
+"""Generators that take clips, as `[N, T, C, H, W]`."""
