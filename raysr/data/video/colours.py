@@ -14,7 +14,7 @@ from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from raysr.errors import InputError
 
 # Matrices, primaries and curves go by their numbers in ITU-T H.273.
-_RGB, _BT709, _UNSPECIFIED, _BT601, _SRGB = 0, 1, 2, 6, 13
+_RGB, _BT709, _UNSPECIFIED, _BT470, _BT601, _SRGB = 0, 1, 2, 5, 6, 13
 _RED_AND_BLUE_IN_LUMA = {
     1: (0.2126, 0.0722),
     4: (0.30, 0.11),
@@ -57,6 +57,9 @@ class Colour(NamedTuple):
     def is_hdr(self) -> bool:
         return self.curve in _HDR_CURVES
 
+    def as_in_jpeg(self) -> "Colour":
+        return self._replace(matrix=_BT470, range=ColorRange.JPEG)
+
     def stored_as(self, pixel_format: av.VideoFormat) -> "Colour":
         if _is_rgb(pixel_format):
             return self._replace(pixel_format=pixel_format.name, matrix=_RGB, range=ColorRange.JPEG)
@@ -69,27 +72,34 @@ class ColourConverter:
     def __init__(self, colour: Colour) -> None:
         self._colour, self._reformatter = colour, VideoReformatter()
 
-    def to_rgb(self, frame: av.VideoFrame) -> np.ndarray:
+    def to_rgb(self, frame: av.VideoFrame, *, alpha: bool = False) -> np.ndarray:
         """HWC. YUV gives 16 bits, so that the way to RGB and back adds no rounding."""
         bits = depth(frame.format)
         if _is_rgb(frame.format):
-            return self._reformat(frame, "rgb24" if bits <= 8 else "rgb48le").to_ndarray()
+            return self._reformat(frame, _packed_rgb(bits > 8, alpha)).to_ndarray()
         frame.color_range = self._colour.range
-        planes = [_samples(plane, bits) for plane in self._reformat(frame, _full_chroma(bits)).planes]
+        planes = [_samples(plane, bits) for plane in self._reformat(frame, _full_chroma(bits, alpha)).planes]
         matrix = np.linalg.inv(np.vstack((self._rgb_to_yuv(bits, 65535), [0, 0, 0, 1])))[:3]
-        return cv2.transform(np.dstack(planes).astype(np.uint16), matrix)
+        rgb = cv2.transform(cv2.merge(planes[:3]).astype(np.uint16), matrix)
+        return np.dstack((rgb, _rescaled(planes[3], 2**bits - 1, 65535))) if alpha else rgb
 
     def from_rgb(self, pixels: np.ndarray) -> av.VideoFrame:
-        colour = self._colour
+        """With a fourth channel, the pixel format must have an alpha."""
+        colour, alpha, white = self._colour, pixels.shape[2] == 4, np.iinfo(pixels.dtype).max
         if colour.matrix == _RGB:
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24" if pixels.dtype == np.uint8 else "rgb48le")
+            frame = av.VideoFrame.from_ndarray(pixels, _packed_rgb(white > 255, alpha))
         else:
             bits = depth(av.VideoFormat(colour.pixel_format))
-            matrix = self._rgb_to_yuv(bits, np.iinfo(pixels.dtype).max)
-            levels = np.minimum(cv2.transform(pixels.astype(np.uint16, copy=False), matrix), 2**bits - 1)
-            frame = av.VideoFrame(pixels.shape[1], pixels.shape[0], _full_chroma(bits))
-            for index, plane in enumerate(frame.planes):
-                _samples(plane, bits)[:] = levels[..., index]
+            rgb = np.ascontiguousarray(pixels[..., :3], np.uint16)
+            levels = cv2.transform(rgb, self._rgb_to_yuv(bits, white))
+            if bits == 8:  # for which OpenCV has a quick way
+                planes = list(cv2.split(cv2.convertScaleAbs(levels)))
+            else:
+                planes = list(np.moveaxis(np.minimum(levels, 2**bits - 1), 2, 0))
+            planes += [_rescaled(pixels[..., 3], white, 2**bits - 1)] if alpha else []
+            frame = av.VideoFrame(pixels.shape[1], pixels.shape[0], _full_chroma(bits, alpha))
+            for plane, samples in zip(frame.planes, planes, strict=True):
+                _samples(plane, bits)[:] = samples
         frame.colorspace, frame.color_range = colour.matrix, colour.range
         frame.color_primaries, frame.color_trc = colour.primaries, colour.curve
         return self._reformat(frame, colour.pixel_format)
@@ -114,12 +124,24 @@ def depth(pixel_format: av.VideoFormat) -> int:
     return max(component.bits for component in pixel_format.components)
 
 
+def has_alpha(pixel_format: av.VideoFormat) -> bool:
+    return any(component.is_alpha for component in pixel_format.components)
+
+
 def _is_rgb(pixel_format: av.VideoFormat) -> bool:
     return pixel_format.is_rgb or pixel_format.has_palette
 
 
-def _full_chroma(bits: int) -> str:
-    return "yuv444p" if bits == 8 else f"yuv444p{bits}le"
+def _full_chroma(bits: int, alpha: bool) -> str:
+    return ("yuva444p" if alpha else "yuv444p") + ("" if bits == 8 else f"{bits}le")
+
+
+def _packed_rgb(deep: bool, alpha: bool) -> str:
+    return ("rgba64le" if alpha else "rgb48le") if deep else ("rgba" if alpha else "rgb24")
+
+
+def _rescaled(levels: np.ndarray, white: int, new_white: int) -> np.ndarray:
+    return np.rint(levels * np.float32(new_white / white)).astype(np.uint16)
 
 
 def _samples(plane: VideoPlane, bits: int) -> np.ndarray:
