@@ -78,7 +78,7 @@ class Updater:
         }
 
     def is_active(self, step: int) -> bool:
-        return any(optimizer.config.is_open(step) for optimizer in self.optimizers)
+        return any(optimizer.is_open(step) for optimizer in self.optimizers)
 
     def autocast(self) -> AbstractContextManager[Any]:
         mixed = self._precision != "fp32"
@@ -99,7 +99,7 @@ class Updater:
 
         Two updaters that name each other as `shares_graph_with` can use one forward pass between them.
         """
-        active = [optimizer for optimizer in self.optimizers if optimizer.config.is_open(step)]
+        active = [optimizer for optimizer in self.optimizers if optimizer.is_open(step)]
         buffers = [
             (name, buffer)
             for network in self._networks.values()
@@ -114,8 +114,8 @@ class Updater:
         )
         totals = []
         # Naming the inputs breaks reentrant checkpointing, so it is done only where it is needed.
-        backward = {"retain_graph": True, "inputs": list(self._trained)} if shares_graph_with else {}
-        with self._others_frozen(shares_graph_with), torch.set_grad_enabled(bool(active)):
+        backward = {"retain_graph": True, "inputs": self._live(step)} if shares_graph_with else {}
+        with self._others_frozen(step, shares_graph_with), torch.set_grad_enabled(bool(active)):
             for index, batch in enumerate(micro_batches):
                 if index:
                     spectral_norms.restore()  # every micro-batch must see the same weights
@@ -178,9 +178,14 @@ class Updater:
                 if count:
                     optimizer.schedule.observe(loss / count)
 
+    def _live(self, step: int) -> list[nn.Parameter]:
+        """What it trains, without the parameter groups that rest at this step."""
+        resting = set().union(*(optimizer.groups.resting(step) for optimizer in self.optimizers))
+        return [parameter for parameter in self._trained if parameter not in resting]
+
     @contextmanager
-    def _others_frozen(self, spared: "Updater | None") -> Iterator[None]:
-        live = self._trained | spared._trained if spared else self._trained
+    def _others_frozen(self, step: int, spared: "Updater | None") -> Iterator[None]:
+        live = {*self._live(step), *(spared._live(step) if spared else ())}
         others = [
             parameter
             for network in self._networks.values()

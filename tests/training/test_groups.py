@@ -94,3 +94,72 @@ def test_each_groups_rate_is_logged_and_a_run_continues_exactly(tmp_path):
     assert_same_weights(continued.weights(), unbroken.weights())
     rates = [continued.logged(key)[7] for key in ("lr/generator", "lr/generator/group2")]
     assert rates == pytest.approx([0.002, 0.2])
+
+
+def grouped(groups, kind="sgd", **settings):
+    config = OptimizerConfig(type=kind, lr=0.1, parameter_groups=groups, **settings)
+    return ScheduledOptimizer("net", config, nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1)).double(), 8, 1)
+
+
+def test_named_groups_multiply_the_rate_under_any_schedule_and_optimizer():
+    groups = {
+        "first": {"match": "0.*", "lr_factor": 0.5},
+        "biases": {"exclude": ["*.weight"], "lr_factor": 4},
+    }
+    assert moves(grouped(groups), 1) == pytest.approx([0.05, 0.2, 0.1, 0.4])
+    halving = {"type": "torch.optim.lr_scheduler:ExponentialLR", "gamma": 0.5}
+    assert moves(grouped(groups, schedule=halving), 2) == pytest.approx([0.025, 0.1, 0.05, 0.2])
+    assert moves(grouped(groups, f"{__name__}:Grouped"), 1) == pytest.approx([5e-4, 0.2, 0.1, 0.4])
+    assert moves(grouped(groups, "muon", adam_factor=1), 1) == pytest.approx([0.05, 0.2, 0.1, 0.4])
+
+
+@pytest.mark.parametrize("group", [{"match": "0"}, {"exclude": "2.*"}, {"exclude": "*"}])
+def test_a_pattern_that_fits_nothing_is_refused(group):
+    with pytest.raises(InputError, match=r"`parameter_groups.mine` fit none.*begin with: 0, 1"):
+        grouped({"mine": group})
+
+
+def test_each_parameter_keeps_its_own_momentum_when_the_groups_change():
+    earlier = grouped({"first": {"match": "0.weight", "lr_factor": 2}}, momentum=0.5)
+    for place, parameter in enumerate(earlier.parameters):
+        parameter.grad = torch.full_like(parameter, place)
+    earlier.apply(1, earlier.gradient_norm(), torch.tensor(False))
+    later = grouped({"second": {"match": "0.bias", "lr_factor": 2}}, momentum=0.5)
+    later.load_state_dict(earlier.state_dict())
+    assert moves(later, 2) == pytest.approx([0.1, 0.3, 0.2, 0.25])
+
+
+GROUPS = (
+    "train.ema=0",
+    "generator.init=basicsr",
+    "optimizers.generator={type: adamw, lr: 0.01, weight_decay: 0.1}",
+    "optimizers.generator.parameter_groups={early: {match: 'body.0.*', after: 4, lr_factor: 0.5}, "
+    "never: {match: 'body.2.*', lr_factor: 0}}",
+)
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_group_rests_until_its_step_and_the_run_continues_exactly_across_that(tmp_path, workers):
+    def run(name, *changes, **options):
+        experiment = experiment_from(tmp_path / name, TINY, *GROUPS, f"resources.workers={workers}", *changes)
+        return train(experiment, **options).checkpoint()["components"]["networks"]["generator"]
+
+    first, third, fourth = (run(f"short{steps}", f"train.steps={steps}") for steps in (1, 3, 4))
+    assert torch.equal(first["body.0.weight"], third["body.0.weight"])
+    assert not torch.equal(first["body.4.weight"], third["body.4.weight"])
+    # Adam's first step moves each weight by its rate, after the decay.
+    moved = fourth["body.0.weight"] - third["body.0.weight"] * (1 - 0.005 * 0.1)
+    assert moved.abs().median() == pytest.approx(0.005, rel=0.01)
+    unbroken = run("unbroken")
+    assert torch.equal(first["body.2.weight"], unbroken["body.2.weight"])
+    run("broken", interrupt_at=2)
+    run("broken", interrupt_at=5)
+    assert_same_weights(run("broken"), unbroken)
+
+
+def test_steps_at_which_every_parameter_rests_change_nothing(tmp_path):
+    setting = "optimizers.generator.parameter_groups.all={after: 7}"
+    waiting = train(experiment_from(tmp_path / "groups", TINY, setting))
+    assert_same_weights(
+        waiting.weights(), train(experiment_from(tmp_path, TINY, "optimizers.generator.after=7")).weights()
+    )

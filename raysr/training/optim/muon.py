@@ -42,7 +42,10 @@ class Muon(EagerOptimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
+        for group in self.param_groups:
+            self._step_group(group)
+
+    def _step_group(self, group: dict[str, Any]) -> None:
         alike: dict[torch.Size, list[Tensor]] = defaultdict(list)
         others: list[Tensor] = []
         for parameter in group["params"]:

@@ -6,11 +6,12 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, model_validator
 from torch import nn, optim
 
-from raysr.config.fields import NonNegative, Positive
+from raysr.config.fields import Name, NonNegative, Positive
 from raysr.config.gates import GatedPart
 from raysr.config.parts import Catalog, named_parameters
 from raysr.training.optim.eager import Adam, AdamW
 from raysr.training.optim.muon import Muon
+from raysr.training.optim.parameter_groups import ParameterGroup
 from raysr.training.optim.schedules import ScheduleConfig
 
 Fraction = Annotated[NonNegative, Field(lt=1)]
@@ -135,6 +136,8 @@ class OptimizerConfig(GatedPart):
     """A schedule's name, or a mapping."""
     clip: Positive | None = None
     """The largest norm of the gradient; a longer one is scaled down."""
+    parameter_groups: dict[Name, ParameterGroup] = Field(default={})
+    """Parts of what it trains that have a rate of their own, or are frozen at some steps."""
 
     @model_validator(mode="before")
     @classmethod

@@ -17,6 +17,7 @@ from raysr.config.parts import named_parameters
 from raysr.errors import InputError
 from raysr.redaction import without_secrets
 from raysr.training.optim.optimizers import OptimizerConfig
+from raysr.training.optim.parameter_groups import GroupedParameters
 from raysr.training.optim.schedules import BUILT_IN, Cosine, Linear, Plateau, Wsd
 from raysr.training.optim.torch_schedulers import SCHEDULED_KEYS, TorchSchedule
 
@@ -29,6 +30,11 @@ def _warn_about_batch_norm(name: str, module: nn.Module) -> None:
             f"The optimizer of '{name}' is scored with other weights than it trains, but the network's "
             "batch-norm statistics are those of the trained weights. That can lower its scores."
         )
+
+
+def _renumbered(state: dict[Any, Any], places: dict[int, int]) -> dict[Any, Any]:
+    """Some optimizers also keep state under names of their own."""
+    return {places.get(key, key): value for key, value in state.items()}
 
 
 @dataclass(frozen=True)
@@ -56,9 +62,13 @@ class ScheduledOptimizer:
         self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         try:
             self.optimizer: optim.Optimizer = config.build(params=self.parameters, lr=config.lr)
+            self.groups = GroupedParameters(config.parameter_groups, module)
         except InputError as error:
             raise InputError(f"the optimizer of '{name}': {error}") from error
-        self._bases = self._base_rates()
+        unsplit = {parameter: place for place, parameter in enumerate(self._in_order())}
+        self._bases = self.groups.split(self.optimizer, self._base_rates())
+        # A checkpoint numbers the parameters as they were before the split, so that the groups can change.
+        self._saved_as = {place: unsplit[parameter] for place, parameter in enumerate(self._in_order())}
         groups = zip(self.optimizer.param_groups, self._bases, strict=True)
         self._unscheduled = [group | {"lr": base} for group, base in groups]
         self.steps, self._steps_per_epoch = total_steps, steps_per_epoch
@@ -71,6 +81,13 @@ class ScheduledOptimizer:
             self._modes.train()
             _warn_about_batch_norm(name, module)
         self._as_built = copy.deepcopy(self._group_values())
+
+    def _in_order(self) -> list[nn.Parameter]:
+        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def is_open(self, step: int) -> bool:
+        """Whether it trains anything at this step."""
+        return self.config.is_open(step) and len(self.groups.resting(step)) < len(self.parameters)
 
     def restart_schedule(self, origin: int) -> None:
         """Begin the schedule after this step. One of torch's or the user's takes the rest for a whole run."""
@@ -201,7 +218,7 @@ class ScheduledOptimizer:
     def state_dict(self) -> dict[str, Any]:
         return {
             "type": self._kind(),
-            "state": self.optimizer.state_dict()["state"],
+            "state": _renumbered(self.optimizer.state_dict()["state"], self._saved_as),
             "groups": self._group_state(),
             "schedule": self.schedule.state if isinstance(self.schedule, Plateau) else None,
             "plan": asdict(self.plan),
@@ -217,7 +234,10 @@ class ScheduledOptimizer:
             )
             return
         # The file's settings win over the checkpoint's, so that an accepted change takes effect.
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": saved["state"]})
+        places = {saved_as: place for place, saved_as in self._saved_as.items()}
+        self.optimizer.load_state_dict(
+            self.optimizer.state_dict() | {"state": _renumbered(saved["state"], places)}
+        )
         for group, state in zip(self.optimizer.param_groups, saved.get("groups", ()), strict=False):
             device = self.parameters[0].device
             group.update(
