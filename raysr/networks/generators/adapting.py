@@ -5,7 +5,7 @@ import functools
 import importlib
 import importlib.util
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -57,6 +57,8 @@ def build_adapted(
         if any(hasattr(part, method) for method in KeepsMasks.METHODS):
             _mix_in(KeepsMasks, part)
             part.masks = masks
+        if isinstance(vars(part).get("mean"), Tensor):
+            _mix_in(_MovesMean, part)
         if mixin := _MIXINS.get((architecture, type(part).__name__)):
             _mix_in(mixin, part)
     if recompute:
@@ -103,6 +105,17 @@ def _pad_by_mirroring(image: Tensor, axis: int, minimum: int, multiple_of: int) 
 
 def _exporting() -> bool:
     return torch.jit.is_tracing() or torch.compiler.is_exporting()
+
+
+class _MovesMean(nn.Module):
+    """Takes spandrel's `mean` along to a device. Its own first pass would, and so be compiled twice."""
+
+    mean: Tensor
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        # As a buffer it would cost launches at every update, and lose digits to `half`.
+        self.mean = self.mean.to(fn(self.mean).device)
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
 
 class _Checkpointed(nn.Module):

@@ -16,13 +16,14 @@ def copy_each(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
 
 
 class BufferSnapshot:
-    """The values that some contiguous buffers have now."""
+    """The values that some buffers have now."""
 
     def __init__(self, buffers: Iterable[Tensor]) -> None:
         groups: dict[torch.dtype, list[Tensor]] = {}
         for buffer in buffers:
-            # `data`, since a kept graph may hold the buffer and must not see a write.
-            groups.setdefault(buffer.dtype, []).append(buffer.data.view(-1))
+            if buffer.is_contiguous():  # any other is a view of a constant, which cannot be written
+                # `data`, since a kept graph may hold the buffer and must not see a write.
+                groups.setdefault(buffer.dtype, []).append(buffer.data.view(-1))
         self._groups = [(group, torch.cat(group)) for group in groups.values()]
 
     def restore(self, only_if: Tensor | None = None) -> None:

@@ -9,6 +9,7 @@ from torch import nn
 
 from raysr.config.sections import PowerWarmup
 from raysr.training.device.buffers import copy_each
+from raysr.training.device.walking import Contents
 from raysr.training.modes import folding_parts, in_mode
 
 
@@ -33,13 +34,14 @@ class MovingAverage:
             self._follow(min(self.decay, most_decay))
 
     def _follow(self, decay: float) -> None:
-        parameters = list(zip(self.module.parameters(), self._source.parameters(), strict=True))
+        own, source = Contents([self.module]), Contents([self._source])
+        parameters = list(zip(own.parameters(), source.parameters(), strict=True))
         if averaged := [pair for pair in parameters if pair[0].is_floating_point()]:
             averages, sources = zip(*averaged, strict=True)
             torch._foreach_lerp_(averages, sources, 1 - decay)
         copied: list[tuple[torch.Tensor, torch.Tensor]]
         copied = [pair for pair in parameters if not pair[0].is_floating_point()]
-        copied += zip(self.module.buffers(), self._source.buffers(), strict=True)
+        copied += zip(own.buffers(), source.buffers(), strict=True)
         copy_each(pair for pair in copied if 0 not in pair[0].stride())  # an expanded constant is read-only
 
 
