@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from raysr.data.seeding import seeded
 from raysr.errors import InputError, RunError
+from raysr.networks.clips import ClipForm
 from raysr.training.interface.saved_model import SavedModel, Upscaling
 
 TOLERANCE = 1e-3
@@ -21,6 +22,7 @@ Inputs = list[Tensor]
 # Batch, height and width. One needs padding for every network, and one for none.
 _TRIED_SHAPES = ((1, 45, 35), (1, 32, 64))
 _TRIED_COUNTS = (1, 7)
+_TRIED_FRAMES = 3
 
 
 class Mismatch(RunError):
@@ -81,13 +83,30 @@ def usual_inputs(model: SavedModel) -> list[Inputs]:
     """Of two sizes for an upscaler, and else of two sizes of batch."""
     if isinstance(model, Upscaling):
         model.require_lr_alone()
-        return [[photo_like(model.channels, shape)] for shape in _TRIED_SHAPES]
+        return [[upscaler_input(model, shape)] for shape in _TRIED_SHAPES]
     return [example_inputs(model, count) for count in _TRIED_COUNTS]
 
 
 def example_inputs(model: SavedModel, count: int) -> Inputs:
     with seeded(torch.device("cpu"), "example", count):
         return model.example_inputs(count)
+
+
+def clip_form(model: SavedModel | Upscaling) -> ClipForm | None:
+    return getattr(model, "clips", None)
+
+
+def upscaler_input(model: Upscaling, shape: tuple[int, int, int], seed: int = 0) -> Tensor:
+    """A batch of images of this count, height and width; or of clips that pan across such images."""
+    if (form := clip_form(model)) is None:
+        return photo_like(model.channels, shape, seed)
+    (count, height, width), frames = shape, form.frames or _TRIED_FRAMES
+    # By thirds of a pixel a frame, since whole pixels would leave a network's interpolation untried.
+    scene = F.interpolate(
+        photo_like(model.channels, (count, height + frames, width + frames), seed), scale_factor=3
+    )
+    crops = (scene[..., at : at + 3 * height, 2 * at : 2 * at + 3 * width] for at in range(frames))
+    return torch.stack([F.avg_pool2d(crop, 3) for crop in crops], dim=1)
 
 
 def photo_like(channels: int, shape: tuple[int, int, int], seed: int = 0) -> Tensor:

@@ -17,8 +17,9 @@ from raysr.models.reference import (
     TOLERANCE,
     Reference,
     agreement,
+    clip_form,
     example_inputs,
-    photo_like,
+    upscaler_input,
     usual_inputs,
 )
 from raysr.networks.generators.families import rcan
@@ -60,7 +61,7 @@ def export_model(model: SavedModel, target: StoredPath, options: OnnxOptions = _
         model.card = model.card.changed(scores={})
     if isinstance(model, Upscaling):
         model.require_lr_alone()
-        inputs = [[photo_like(model.channels, (1, *options.size))]] if options.size else usual_inputs(model)
+        inputs = [[upscaler_input(model, (1, *options.size))]] if options.size else usual_inputs(model)
         reference = Reference.of(model, inputs, warning_if_unlike(model.module, str(model.file)))
         model = model.as_network()
     elif options.size:
@@ -103,7 +104,7 @@ def _in_raysr(model: SavedModel, content: bytes, reference: Reference) -> str:
 def _safetensors(model: SavedModel, reference: Reference) -> tuple[bytes, list[str]]:
     content = encode_weights(model.state(), _card(model))
     checks = [_in_raysr(model, content, reference)]
-    if isinstance(model, Upscaling):
+    if isinstance(model, Upscaling) and not clip_form(model):
         checks.append(_in_spandrel(content, ".safetensors", reference))
     return content, checks
 
@@ -124,7 +125,9 @@ def _pth(model: SavedModel, reference: Reference) -> tuple[bytes, list[str]]:
         # BasicSR and spandrel name its weights differently, and look under different keys.
         entries = {"params": as_basicsr_rcan(state), "state_dict": state}
     content = encode_pth(entries, _card(model))
-    checks = [_in_raysr(model, content, reference), _in_spandrel(content, ".pth", reference)]
+    checks = [_in_raysr(model, content, reference)]
+    if not clip_form(model):  # spandrel has no network of clips
+        checks.append(_in_spandrel(content, ".pth", reference))
     section = model.card.section_of("generator")
     hidden = HIDDEN_ARGUMENTS.get(section["type"].partition("_")[0], {})
     unusual = [

@@ -7,7 +7,15 @@ from torch import Tensor
 
 from raysr.errors import InputError, RunError
 from raysr.models.export.onnx_graph import OPSETS, Axes, OnnxGraph, make_graph, open_onnx, opset_of
-from raysr.models.reference import TOLERANCE, Function, Mismatch, Reference, example_inputs, photo_like
+from raysr.models.reference import (
+    TOLERANCE,
+    Function,
+    Mismatch,
+    Reference,
+    clip_form,
+    example_inputs,
+    upscaler_input,
+)
 from raysr.models.upscale.sizing import Size, parse_size
 from raysr.training.interface.saved_model import FolderUpscaler, SavedModel, Upscaling
 from raysr.weights.sorting import StableSort
@@ -22,10 +30,6 @@ _TRACED_SHAPE = (1, 37, 43)
 _LARGER_SHAPE = (1, 70, 66)
 _BATCH_SHAPE = (2, 32, 32)
 _TRACED_COUNT = 3
-_ANY_SIZE: Axes = {
-    "input": {0: "batch", 2: "height", 3: "width"},
-    "output": {0: "batch", 2: "output_height", 3: "output_width"},
-}
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,17 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
     """The file's content, and what was checked. `reference` is at the size of `options`, if they have one."""
     if isinstance(model, FolderUpscaler):
         raise model.refusal("fit in ONNX, which has no operators to align frames. Use .safetensors.")
+    form = clip_form(model)
+    if form and form.is_recurrent:
+        raise InputError(
+            f"{model.file} is a recurrent model, which takes any number of frames, and ONNX would fix that "
+            "number. Use .safetensors or .pth, or a sliding-window network such as edvr or lightvsr."
+        )
+    one, several = (
+        (f"window of {form.frames} frames", f"windows of {form.frames} frames")
+        if form
+        else ("image", "images")
+    )
     if not isinstance(model, Upscaling):
         inputs, output = model.known_signature()
         example = example_inputs(model, _TRACED_COUNT)
@@ -65,12 +80,13 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
             f"{' and '.join(each.name for each in inputs)} in batches of any size, and gives {output.name}"
         )
     elif options.size:
-        example, axes = [photo_like(model.channels, (1, *options.size), seed=1)], {"input": {}, "output": {}}
-        takes = f"one image of {options.size[1]}x{options.size[0]} pixels"
+        example, axes = [upscaler_input(model, (1, *options.size), seed=1)], {"input": {}, "output": {}}
+        takes = f"one {one} of {options.size[1]}x{options.size[0]} pixels"
     else:
-        example, axes = [photo_like(model.channels, _TRACED_SHAPE)], _ANY_SIZE
-        takes = "batches of images of any size"
-        larger = Reference.of(model, [[photo_like(model.channels, _LARGER_SHAPE)]])
+        example = [upscaler_input(model, _TRACED_SHAPE)]
+        axes = {"input": _free_axes(example[0], ""), "output": _free_axes(reference.outputs[0], "output_")}
+        takes = f"batches of {several} of any size"
+        larger = Reference.of(model, [[upscaler_input(model, _LARGER_SHAPE)]])
         reference = Reference([*reference.inputs, *larger.inputs], [*reference.outputs, *larger.outputs])
     graph = make_graph(model.module, example, axes, options.opset)
     original: Function = model.module
@@ -90,14 +106,14 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
         cause = _cause(model, graph, Reference.of(model, [example], original))
         raise RunError(f"{error} {cause}") from error
     traced = graph.model.SerializeToString()
-    if axes is _ANY_SIZE:
+    if isinstance(model, Upscaling) and not options.size:
         try:
-            pair = [photo_like(example[0].shape[1], _BATCH_SHAPE)]
+            pair = [upscaler_input(model, _BATCH_SHAPE)]
             Reference.of(model, [pair], original).confirm("a batch", network)
         except RuntimeError:  # window attention turns the batch's size into a constant
             for end in (*graph.model.graph.input, *graph.model.graph.output):
                 end.type.tensor_type.shape.dim[0].dim_value = 1
-            takes = "one image at a time, of any size"
+            takes = f"one {one} at a time, of any size"
     elif options.size:  # torch leaves some of these unknown
         shape = graph.model.graph.output[0].type.tensor_type.shape
         for axis, side in zip(shape.dim, reference.outputs[0].shape, strict=True):
@@ -113,6 +129,10 @@ def as_onnx(model: SavedModel, reference: Reference, options: OnnxOptions) -> tu
         *notes,
         f"it takes {takes}; {precision}, opset {opset_of(final)}",
     ]
+
+
+def _free_axes(pictures: Tensor, prefix: str) -> dict[int, str]:
+    return {0: "batch", pictures.ndim - 2: f"{prefix}height", pictures.ndim - 1: f"{prefix}width"}
 
 
 def _sorting_stably(network: Function) -> Function:
@@ -161,7 +181,7 @@ def _cause(model: SavedModel, graph: OnnxGraph, traced: Reference) -> str:
         return "Try another --opset."
     places = f", at {' or '.join(graph.frozen_at[:3])}" if graph.frozen_at else ""
     any_size = (
-        isinstance(model, Upscaling) and graph.model.graph.input[0].type.tensor_type.shape.dim[2].dim_param
+        isinstance(model, Upscaling) and graph.model.graph.input[0].type.tensor_type.shape.dim[-1].dim_param
     )
     advice = " Export it for one size of input, with --size WxH." if any_size else ""
     return f"It agrees on the traced input, whose size or values the network's code fixes{places}.{advice}"
