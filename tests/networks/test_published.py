@@ -7,7 +7,7 @@ from raysr.errors import InputError
 from raysr.metrics.fidelity import Protocol, psnr
 from raysr.models.load import load_model
 from raysr.networks.catalog import GeneratorConfig
-from raysr.networks.generators.masks import MaskCache
+from raysr.networks.generators.masks import KeepsMasks, MaskCache
 from tests.commands.processes import run
 from tests.harness import experiment_from, train
 from tests.networks.small import FAMILIES, FURTHER, PUBLISHED, OddPairs, small_network, smooth_image, supplied
@@ -179,8 +179,14 @@ def test_reading_a_section_does_not_import_spandrel(tmp_path):
 
 @pytest.mark.parametrize("name", ["swinir", "hat", "dat", "atd", "drct", "grl_t", "rgt_s", "swin2sr_s"])
 def test_kept_masks_give_what_new_ones_do(name, monkeypatch):
-    network = small_network(name)[0]
-    images = [smooth_image(*size) for size in ((32, 48), (32, 48), (48, 32))]
+    network, asked = small_network(name, **{"depth": [6]} if name == "rgt_s" else {})[0], []
+    images = [smooth_image(*size) for size in ((32, 80), (32, 80), (80, 32))]
     outputs = [network(image) for image in images]
-    monkeypatch.setattr(MaskCache, "fetch", lambda _, block, make, *args, **kwargs: make(*args, **kwargs))
+
+    def anew(_, block, method, *arguments, **options):
+        asked.append(method)
+        return getattr(super(KeepsMasks, block), method)(*arguments, **options)
+
+    monkeypatch.setattr(MaskCache, "fetch", anew)
     torch.testing.assert_close(outputs, [network(image) for image in images], atol=0, rtol=0)
+    assert asked
