@@ -100,7 +100,7 @@ bench-degradation: install
 	$(BIN)/python -m benchmarks.degradation --train $(DATA)/bsds200 --val $(DATA)/set14/x4/hr $(OPTIONS)
 
 bench-search: install
-	$(SANDBOX) $(BIN)/python benchmarks/search.py --train $(DATA)/bsds200 --val $(DATA)/set5/x4 $(OPTIONS)
+	$(SANDBOX) $(BIN)/python -m benchmarks.search --all --processes 2 $(OPTIONS)
 
 bench-resizing: install
 	$(BIN)/python -m benchmarks.resizing
