@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from raysr.errors import RunError
 from raysr.training.device.buffers import BufferSnapshot
 from raysr.training.device.precision import DTYPES
+from raysr.training.device.walking import Contents
 from raysr.training.device.world import World
 from raysr.training.optim.scheduled import ScheduledOptimizer
 from raysr.training.optim.schedules import Plateau
@@ -40,8 +41,13 @@ class _Objective(nn.Module):
 def synchronised(parameters: Iterable[nn.Parameter], world: World) -> nn.Module:
     """Averages the gradients over ranks. Updaters that train the same parameters must share one."""
     objective = _Objective(list(parameters))
-    # Gates and unused layers leave parameters without a gradient, differently from step to step.
-    return DistributedDataParallel(objective, find_unused_parameters=True) if world.size > 1 else objective
+    if world.size == 1:
+        return objective
+    return DistributedDataParallel(
+        objective,
+        find_unused_parameters=True,  # gates leave some without a gradient, differently from step to step
+        gradient_as_bucket_view=True,  # or each gradient is copied back, in a launch of its own
+    )
 
 
 class Updater:
@@ -100,22 +106,15 @@ class Updater:
         Two updaters that name each other as `shares_graph_with` can use one forward pass between them.
         """
         active = [optimizer for optimizer in self.optimizers if optimizer.is_open(step)]
-        buffers = [
-            (name, buffer)
-            for network in self._networks.values()
-            for name, buffer in network.named_buffers()
-            if buffer.is_contiguous()  # any other is a view of a constant, which cannot be written
-        ]
-        before = BufferSnapshot(buffer for _, buffer in buffers)
+        contents = Contents(self._networks.values())
+        before = BufferSnapshot(contents.buffers())
         spectral_norms = BufferSnapshot(
-            buffer
-            for name, buffer in buffers
-            if len(micro_batches) > 1 and name.endswith(_SPECTRAL_NORM_BUFFERS)
+            contents.buffers(ending=_SPECTRAL_NORM_BUFFERS) if len(micro_batches) > 1 else ()
         )
         totals = []
         # Naming the inputs breaks reentrant checkpointing, so it is done only where it is needed.
         backward = {"retain_graph": True, "inputs": self._live(step)} if shares_graph_with else {}
-        with self._others_frozen(step, shares_graph_with), torch.set_grad_enabled(bool(active)):
+        with self._others_frozen(contents, step, shares_graph_with), torch.set_grad_enabled(bool(active)):
             for index, batch in enumerate(micro_batches):
                 if index:
                     spectral_norms.restore()  # every micro-batch must see the same weights
@@ -184,14 +183,9 @@ class Updater:
         return [parameter for parameter in self._trained if parameter not in resting]
 
     @contextmanager
-    def _others_frozen(self, step: int, spared: "Updater | None") -> Iterator[None]:
-        live = {*self._live(step), *(spared._live(step) if spared else ())}
-        others = [
-            parameter
-            for network in self._networks.values()
-            for parameter in network.parameters()
-            if parameter.requires_grad and parameter not in live
-        ]
+    def _others_frozen(self, contents: Contents, step: int, spared: "Updater | None") -> Iterator[None]:
+        live = set(map(id, self._live(step) + (spared._live(step) if spared else [])))
+        others = [each for each in contents.parameters() if id(each) not in live and each.requires_grad]
         for parameter in others:
             parameter.requires_grad = False
         try:
