@@ -1,0 +1,1 @@
+"""Searches and schedulers, replayed on recorded learning curves. See docs/sweeps.md."""
