@@ -27,6 +27,12 @@ def scoring_flags(
     border: Annotated[
         int | None, typer.Option(min=0, help="Default: the model's own, else the scale.")
     ] = None,
+    clips: Annotated[
+        bool | None,
+        typer.Option(
+            "--clips", help="The sets are videos or folders of frames. For a model of clips they always are."
+        ),
+    ] = None,
     gallery: Annotated[
         str | None,
         typer.Option(
@@ -125,7 +131,7 @@ def _print_images(report: dict[str, Any]) -> None:
     rows = [
         (f"{name} (left out)" if name in left_out else name, row) for name, row in report["per_image"].items()
     ]
-    rows += [(f"mean of {report['images']}", report)]
+    rows += [(f"mean of {report['images']}{' clips' if 'frames' in report else ''}", report)]
     rows += [(baseline_name(report), report["baseline"])] if "baseline" in report else []
     say(f"{report['model']}, x{report['scale']}")
     _print_protocol(report["protocol"], report)
@@ -152,7 +158,7 @@ def _print_comparison(names: list[str], reports: list[dict[str, Any]]) -> None:
             else [(f"baseline of {n}", r["baseline"]) for n, r in rows]
         )
     if "scale" in first:
-        print(f"x{first['scale']}, mean of {first['images']} images")
+        print(f"x{first['scale']}, mean of {first['images']} {'clips' if 'frames' in first else 'images'}")
     elif counts := {key: value for key, value in first.items() if type(value) is int}:
         say(_listed(counts))
     _print_protocol(shared, first)

@@ -1,6 +1,7 @@
 """Square crops of a set's images, in any of their eight orientations."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ class Crops:
         batch = self._empty_batch(len(indices))
         crops = zip(batch, indices.tolist(), corners.tolist(), turns.tolist(), strict=True)
         for sample, index, (top, left), turn in crops:
-            _place(self.images.window(index, top, left, self.side), turn, sample)
+            place_turned(self.images.window(index, top, left, self.side), turn, sample)
         return torch.from_numpy(batch)
 
     def cut_with(
@@ -49,16 +50,16 @@ class Crops:
         crops = zip(batch, large_batch, indices.tolist(), corners.tolist(), turns.tolist(), strict=True)
         for sample, large_sample, index, (top, left), turn in crops:
             image = large.images[index]  # in use while its LR window is made from it
-            _place(self.images.window(index, top, left, self.side), turn, sample)
+            place_turned(self.images.window(index, top, left, self.side), turn, sample)
             top, left = top * scale, left * scale
-            _place(image[top : top + side, left : left + side], turn, large_sample)
+            place_turned(image[top : top + side, left : left + side], turn, large_sample)
         return torch.from_numpy(batch), torch.from_numpy(large_batch)
 
     def _empty_batch(self, count: int) -> np.ndarray:
         return np.empty((count, self.images.channels, self.side, self.side), self._dtype)
 
 
-def _place(window: np.ndarray, turns: Sequence[bool], sample: np.ndarray) -> None:
+def place_turned(window: np.ndarray, turns: Sequence[bool], sample: np.ndarray) -> None:
     """Copies an HWC window, turned, into a CHW sample."""
     mirrored, upside_down, transposed = turns
     # Turning a compact copy is much faster than reading the large image backwards or by columns.
@@ -66,3 +67,13 @@ def _place(window: np.ndarray, turns: Sequence[bool], sample: np.ndarray) -> Non
     sample[...] = patch.transpose(2, 1, 0) if transposed else patch.transpose(2, 0, 1)
     if patch.dtype != sample.dtype:
         sample *= 257  # an 8-bit image among 16-bit ones: 255 becomes 65535
+
+
+def square_at(
+    pixels: np.ndarray, top: int, left: int, side: int, mode: Literal["reflect", "symmetric"] = "reflect"
+) -> np.ndarray:
+    """A square of HWC pixels, mirrored wherever it leaves the image."""
+    inside = pixels[max(top, 0) : top + side, max(left, 0) : left + side]
+    above, before = max(-top, 0), max(-left, 0)
+    missing = ((above, side - above - inside.shape[0]), (before, side - before - inside.shape[1]), (0, 0))
+    return inside if inside.shape[:2] == (side, side) else np.pad(inside, missing, mode=mode)

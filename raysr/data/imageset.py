@@ -55,6 +55,10 @@ class ImageSet:
         """A square of an image. Of a `shrunk` one that is not in the cache, only this square is made."""
         return self._entries[self._parts.item(index)].window(self._rows.item(index), top, left, side)
 
+    def release(self, index: int) -> None:
+        """After an image has been read, keeps it from counting as this process's memory."""
+        self._entries[self._parts.item(index)].pack.release(self._rows.item(index))
+
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[index] for index in range(len(self)))
 

@@ -99,6 +99,8 @@ class TrainingSet(OpenedSet, ABC):
 
     origin: str | None = None
     """Of the LR images, where they are fixed: `given` or `bicubic`."""
+    lacks_hr = ""
+    """A clip that has a ground truth for only some of its frames. `hr` then holds only the middle one."""
 
     @abstractmethod
     def batch(self, positions: Sequence[int]) -> Batch: ...

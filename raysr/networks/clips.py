@@ -101,7 +101,7 @@ def window_indices(middle: int, count: int, size: int, padding: Padding) -> list
 
 def _in_spans(run: Callable[[list[T]], Any], frames: Iterator[T], span: int) -> Iterator[Any]:
     """Each frame is taken from a call that also had the frames on both sides of it."""
-    context = min(span // 4, _MOST_CONTEXT)
+    context = min((span + 4) // 8, _MOST_CONTEXT)
     held: list[T] = []
     start = 0
     while True:

@@ -44,7 +44,7 @@ def test_a_recurrent_network_sees_each_frame_among_its_neighbours(span):
         )
         assert [frame for frame, _ in outputs] == list(range(count))
         for frame, given in outputs:
-            reach = count if count <= span else span // 4
+            reach = count if count <= span else min((span + 4) // 8, 10)
             assert set(range(max(frame - reach, 0), min(frame + reach + 1, count))) <= set(given)
             assert 2 <= len(given) <= span
 

@@ -1,8 +1,10 @@
 """Draws a degradation's plans on the CPU, and carries them out on a batch of images."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,11 +20,12 @@ from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.filtering import convolve, sharpen, unsharp_mask
 from raysr.data.degradation.jpeg import compress
 from raysr.data.degradation.noise import add_noise
-from raysr.data.degradation.plan import Draws, ImagePlan, Size
+from raysr.data.degradation.plan import Draws, ImagePlan, Operation, Size
 from raysr.data.degradation.real_esrgan import RealEsrgan
 from raysr.data.degradation.resizing import resize
+from raysr.data.degradation.video import Compression, compress_video
 from raysr.data.degradation.webp import compress_webp
-from raysr.data.seeding import random_state_restored, seed_each
+from raysr.data.seeding import derive_seed, random_state_restored, seed_each
 from raysr.errors import InputError, under_key
 from raysr.system.memory import memory_allowance
 
@@ -74,36 +77,62 @@ class Degrader:
         return self._recipe.draw(Draws(seed, position, hr, lr))
 
     def apply(self, images: Tensor, plans: Sequence[ImagePlan]) -> Tensor:
-        """LR images, rounded to 8 bits, from NCHW floats."""
+        """LR images, rounded to 8 bits, from NCHW floats. NTCHW clips have one plan each, too."""
         if images.device.type != "cpu":
             return self.apply_together(images, plans)
         # One image at a time stays in the cache, and rounds alike however the batch is split.
-        return _rounded(torch.stack(list(map(self._apply_alone, images, plans))))
+        clips = zip(images if images.dim() == 5 else images[:, None], plans, strict=True)
+        frames = [frame for clip, plan in clips for frame in self.apply_to_clip(iter(clip), plan)]
+        return torch.stack(frames).unflatten(0, images.shape[:-3])
 
-    def _apply_alone(self, image: Tensor, plan: ImagePlan) -> Tensor:
-        for kind, setting in filter(None, plan):
-            image = self._function(kind)(image, setting)
-        return image
+    def apply_to_clip(self, frames: Iterator[Tensor], plan: ImagePlan) -> Iterator[Tensor]:
+        """The LR frames of one clip of any length, from CHW floats on the CPU."""
+        for operation in filter(None, plan):
+            if operation.kind == "video":
+                frames = compress_video(frames, operation.setting)
+            else:
+                frames = map(self._function(operation.kind), frames, _for_each_frame(operation))
+        return map(_rounded, frames)
 
     def apply_together(self, hr: Tensor, plans: Sequence[ImagePlan]) -> Tensor:
         """As on a GPU. It differs from the CPU's way in rounding, and draws other noise."""
-        canvas = Canvas.filled(hr)
+        canvas, length = Canvas.filled(hr.flatten(0, -4)), hr.shape[1] if hr.dim() == 5 else 1
         for operations in zip(*plans, strict=True):
             settings: dict[str, dict[int, Any]] = defaultdict(dict)
-            for row, operation in enumerate(operations):
+            for sample, operation in enumerate(operations):
                 if operation is not None:
-                    settings[operation.kind][row] = operation.setting
+                    rows = range(sample * length, (sample + 1) * length)
+                    settings[operation.kind].update(zip(rows, _for_each_frame(operation), strict=False))
             for kind, chosen in settings.items():
                 part = canvas.select(list(chosen))
                 if kind in _BATCHED:
                     part = _BATCHED[kind](part, list(chosen.values()))
+                elif kind == "video":
+                    part = _compress_clips(part, list(chosen.values())[::length], length)
                 else:
                     part = Canvas.of(list(map(self._function(kind), part.images(), chosen.values())))
                 canvas = canvas.replace(list(chosen), part)
-        return _rounded(canvas.cropped())
+        return _rounded(canvas.cropped()).unflatten(0, hr.shape[:-3])
 
     def _function(self, kind: str) -> Callable[[Tensor, Any], Tensor]:
         return _ALONE.get(kind) or partial(_call_own, self.own_steps[kind])
+
+
+def _for_each_frame(operation: Operation) -> Iterator[Any]:
+    """Its setting holds through a clip, except that each frame gets noise of its own."""
+    setting = operation.setting
+    yield setting
+    for frame in itertools.count(1):
+        is_noise = operation.kind == "noise"
+        yield replace(setting, seed=derive_seed(setting.seed, frame, "frame")) if is_noise else setting
+
+
+def _compress_clips(canvas: Canvas, settings: list[Compression], length: int) -> Canvas:
+    """The frames go to the CPU and back together."""
+    frames = iter(Canvas(canvas.pixels.cpu(), canvas.sizes).images())
+    clips = (compress_video(itertools.islice(frames, length), each) for each in settings)
+    pixels = Canvas.of([frame for clip in clips for frame in clip]).pixels
+    return Canvas(canvas.upload(pixels), canvas.sizes)
 
 
 def _rounded(images: Tensor) -> Tensor:

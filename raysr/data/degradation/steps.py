@@ -15,6 +15,7 @@ from raysr.data.degradation.kernels import blur_kernel, sinc
 from raysr.data.degradation.noise import Noise
 from raysr.data.degradation.plan import Draws, Growth, ImagePlan, Operation, Step, odd_within, pick, within
 from raysr.data.degradation.resizing import Resizing
+from raysr.data.degradation.video import CODECS, Compression, check_codecs
 from raysr.data.ranges import (
     Chance,
     FactorRange,
@@ -197,6 +198,22 @@ class WebP(Step):
 
 
 @dataclass(kw_only=True)
+class Video(Step):
+    """Compresses a clip with a `codec`: `h264`, `h265`, `vp9`, `mpeg4` or `mpeg2`. `crf` is on x264's scale,
+    where 18 is nearly clean and 51 the worst. A single image is one key frame. It runs on the CPU."""
+
+    codec: Annotated[Choice, _among(tuple(CODECS))] = "h264"
+    crf: RangeOf[Annotated[NonNegative, Field(le=51)]] = (18.0, 35.0)
+
+    def __post_init__(self) -> None:
+        check_codecs(_chances(self.codec))
+
+    def draw(self, draws: Draws) -> ImagePlan:
+        codec, crf = draws.shares(2)
+        return [Operation("video", Compression(_choose(self.codec, codec), within(self.crf, crf)))]
+
+
+@dataclass(kw_only=True)
 class Sharpen(Step):
     """An unsharp mask: adds `amount` times the difference from a Gaussian blur of `sigma`, where that is
     above `threshold` 8-bit levels."""
@@ -331,6 +348,7 @@ StepConfig.catalog = Catalog(
         "poisson_noise": PoissonNoise,
         "jpeg": Jpeg,
         "webp": WebP,
+        "video": Video,
         "sharpen": Sharpen,
         "sequence": Sequence,
         "shuffle": Shuffle,

@@ -30,6 +30,7 @@ _NOT_STORED = -1
 _ALIGNMENT = 8
 _LENGTH_BYTES = 8
 _KEY_DIGITS = 24
+_MAPPED_AT_ONCE = 2**21  # the most that Linux maps around a page that is read
 
 
 class DamagedPackError(Exception):
@@ -88,6 +89,13 @@ class Pack:
             return None
         dtype = np.uint8 if itemsize == 1 else np.uint16
         return np.ndarray((channels, height, width), dtype, self._map, offset).transpose(1, 2, 0)
+
+    def release(self, index: int) -> None:
+        """Unmaps an image's pages from this process. The system's cache keeps them, so views stay valid."""
+        offset, *layout, _ = self.records.item(index)
+        if offset != _NOT_STORED and isinstance(self._map, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            start = offset - offset % _MAPPED_AT_ONCE
+            self._map.madvise(mmap.MADV_DONTNEED, start, offset - start + math.prod(layout) + _MAPPED_AT_ONCE)
 
     def rows_of(self, keys: Sequence[str]) -> list[int | None]:
         """The row that each key has in this pack, if it has one."""

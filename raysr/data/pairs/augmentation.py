@@ -1,6 +1,6 @@
 """Mixup, CutMix, ResizeMix and CutBlur of LR/HR pairs (Yoo et al. 2020), drawn for each sample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -98,7 +98,7 @@ class AugmentedPairs(TrainingSet):
     """A `PlannedSource` around another source of pairs. Its batches end with the partners that they need."""
 
     def __init__(self, source: TrainingSet, config: PairAugmentConfig, seed: int) -> None:
-        self.file_sets = source.file_sets
+        self.file_sets, self.lacks_hr = source.file_sets, source.lacks_hr
         self._source = source
         self._methods = config.methods
         self._seed = seed
@@ -109,6 +109,14 @@ class AugmentedPairs(TrainingSet):
     @property
     def digests(self) -> list[str]:
         return self._source.digests
+
+    @property
+    def by_digest(self) -> Mapping[str, str]:
+        return self._source.by_digest
+
+    @property
+    def named_digests(self) -> list[tuple[str, str]]:
+        return self._source.named_digests
 
     def _changes(self, positions: Sequence[int]) -> list[_Change]:
         names, ends = list(self._methods), np.cumsum([section.prob for section in self._methods.values()])
@@ -168,7 +176,9 @@ def _box(change: _Change, size: Sequence[int], scale: int = 1) -> tuple[Any, ...
 def _shrunk(image: Tensor, size: Sequence[int]) -> Tensor:
     if image.shape[-2:] == tuple(size):
         return image
-    return F.interpolate(image[None], list(size), mode="bicubic", antialias=True)[0].clamp_(0, 1)
+    frames = image if image.dim() == 4 else image[None]
+    shrunk = F.interpolate(frames, list(size), mode="bicubic", antialias=True).clamp_(0, 1)
+    return shrunk if image.dim() == 4 else shrunk[0]
 
 
 def _mix(lr: Tensor, hr: Tensor, partner: int, change: _Change) -> None:

@@ -74,7 +74,7 @@ class PairsConfig(Section):
         return self
 
 
-class TrainPairsConfig(PairsConfig):
+class CropsConfig(Section):
     patch: Count = 128
     """The side of a training crop in HR pixels, a multiple of the scale."""
     flip: bool = True
@@ -88,3 +88,7 @@ class TrainPairsConfig(PairsConfig):
     def turn_chances(self) -> tuple[float, ...]:
         """That a crop is mirrored, turned upside down and transposed."""
         return tuple(0.5 if turned else 0.0 for turned in (self.flip, self.rotate, self.rotate))
+
+
+class TrainPairsConfig(CropsConfig, PairsConfig):
+    pass

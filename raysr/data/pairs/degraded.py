@@ -1,14 +1,17 @@
 """Pairs whose LR image is degraded from HR: anew for each training sample, once for validation."""
 
 from collections.abc import Sequence
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import TypeAdapter, ValidationInfo, WrapValidator
 
+from raysr.data.crops import square_at
 from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.pipeline import Degrader
 from raysr.data.degradation.plan import ImagePlan
-from raysr.data.degradation.steps import StepConfig
+from raysr.data.degradation.steps import StepConfig, StepList
 from raysr.data.images.codec import to_float
 from raysr.data.pairs.config import PairsConfig, TrainPairsConfig
 from raysr.data.pairs.datasets import unique_stems
@@ -19,11 +22,28 @@ from raysr.data.pairs.sharded import open_training_images
 from raysr.data.seeding import derive_seed
 from raysr.data.sets import TrainingSet
 from raysr.data.source import Batch, uniform_draws
+from raysr.errors import InputError
 
 # LR pixels degraded beyond the patch, so that JPEG's blocks fall anywhere in it.
-_SLACK = 8
+SLACK = 8
 
 AnyDegradation = Degradation | list[StepConfig]
+
+
+def _read_degradation(value: Any, union: Any, info: ValidationInfo) -> Any:
+    """Chooses the form itself, so that an error speaks of that form alone."""
+    if value is None:
+        return None
+    if info.data.get("lr") is not None:
+        raise InputError("makes the LR images, but `lr` names some too. Set one to null.")
+    if isinstance(value, list | tuple):
+        return TypeAdapter(StepList).validate_python(value, context=info.context)
+    if isinstance(value, str) or (isinstance(value, dict) and "type" in value):
+        raise InputError("steps go in a list, such as `[{type: jpeg, quality: [10, 40]}]`")
+    return Degradation.model_validate(value, context=info.context)
+
+
+DegradationKey = Annotated[Degradation | list[StepConfig] | None, WrapValidator(_read_degradation)]
 
 
 class DegradedTrainPairs(TrainingSet):
@@ -47,7 +67,7 @@ class DegradedTrainPairs(TrainingSet):
         self._dtype = self._images.dtype
         self._degrader = Degrader(degradation, scale)
         self._patch = config.patch
-        self._side = config.patch + _SLACK * scale
+        self._side = config.patch + SLACK * scale
         self._degrader.check_fits(self._side**2 * channels)
         self._scale = scale
         self._seed = seed
@@ -57,13 +77,13 @@ class DegradedTrainPairs(TrainingSet):
         side = self._side
         crops = np.empty((len(positions), self._images.channels, side, side), self._dtype)
         indices, places, turns = self._draw(positions)
-        insets = self._scale * self._insets(positions)
+        insets = self._scale * draw_insets(self._seed, positions)
         for crop, index, turn, place, inset in zip(
             crops, indices.tolist(), turns, places, insets, strict=True
         ):
             pixels, corner = self._turned(index, turn, place)
             top, left = (corner - inset).tolist()
-            crop[...] = _window(pixels, top, left, side).transpose(2, 0, 1)
+            crop[...] = square_at(pixels, top, left, side).transpose(2, 0, 1)
             if pixels.dtype != self._dtype:
                 crop *= 257  # an 8-bit image among 16-bit ones
         return {"hr": torch.from_numpy(crops)}
@@ -76,7 +96,7 @@ class DegradedTrainPairs(TrainingSet):
 
     def _thinned(self, index: int, place: np.ndarray, turn: np.ndarray) -> np.ndarray:
         pixels, (top, left) = self._turned(index, turn, place)
-        return _window(pixels, top, left, self._patch)[:: self._scale, :: self._scale]
+        return square_at(pixels, top, left, self._patch)[:: self._scale, :: self._scale]
 
     def _turned(self, index: int, turn: np.ndarray, place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An image in a sample's orientation, and the corner of the patch at this place in it."""
@@ -88,32 +108,25 @@ class DegradedTrainPairs(TrainingSet):
 
     def plan(self, positions: Sequence[int]) -> tuple[list[ImagePlan], np.ndarray]:
         plans = [self._degrader.plan(self._seed, place, (self._side, self._side)) for place in positions]
-        return plans, self._insets(positions)
+        return plans, draw_insets(self._seed, positions)
 
     def apply(self, batch: Batch, plan: tuple[list[ImagePlan], np.ndarray]) -> Batch:
         plans, insets = plan
         degraded = self._degrader.apply(batch["hr"], plans)
         return {
-            "lr": _patches(degraded, insets, self._patch // self._scale),
-            "hr": _patches(batch["hr"], insets * self._scale, self._patch),
+            "lr": patches_at(degraded, insets, self._patch // self._scale),
+            "hr": patches_at(batch["hr"], insets * self._scale, self._patch),
         }
 
-    def _insets(self, positions: Sequence[int]) -> np.ndarray:
-        """Where each patch begins inside its crop, in LR pixels."""
-        return (uniform_draws(self._seed, positions, "inset", 2) * _SLACK).astype(np.int64)
+
+def draw_insets(seed: int, positions: Sequence[int]) -> np.ndarray:
+    """Where each patch begins inside its crop, in LR pixels."""
+    return (uniform_draws(seed, positions, "inset", 2) * SLACK).astype(np.int64)
 
 
-def _window(pixels: np.ndarray, top: int, left: int, side: int) -> np.ndarray:
-    """A square of HWC pixels, mirrored wherever it leaves the image."""
-    inside = pixels[max(top, 0) : top + side, max(left, 0) : left + side]
-    above, before = max(-top, 0), max(-left, 0)
-    missing = ((above, side - above - inside.shape[0]), (before, side - before - inside.shape[1]), (0, 0))
-    return inside if inside.shape[:2] == (side, side) else np.pad(inside, missing, mode="reflect")
-
-
-def _patches(images: torch.Tensor, corners: np.ndarray, side: int) -> torch.Tensor:
+def patches_at(images: torch.Tensor, corners: np.ndarray, side: int) -> torch.Tensor:
     placed = zip(images, corners.tolist(), strict=True)
-    return torch.stack([image[:, top : top + side, left : left + side] for image, (top, left) in placed])
+    return torch.stack([image[..., top : top + side, left : left + side] for image, (top, left) in placed])
 
 
 class DegradedValPairs(ValidationSet):
@@ -150,9 +163,11 @@ class DegradedValPairs(ValidationSet):
 
     @property
     def lr_digests(self) -> list[str]:
-        if isinstance(self._degradation, list):
-            return [step.model_dump_json() for step in self._degradation]
-        unchanged = {
-            name: {"enabled"} for name in ("first", "second") if getattr(self._degradation, name).enabled
-        }
-        return [self._degradation.model_dump_json(exclude=unchanged)]
+        return degradation_digests(self._degradation)
+
+
+def degradation_digests(degradation: AnyDegradation) -> list[str]:
+    if isinstance(degradation, list):
+        return [step.model_dump_json() for step in degradation]
+    unchanged = {name: {"enabled"} for name in ("first", "second") if getattr(degradation, name).enabled}
+    return [degradation.model_dump_json(exclude=unchanged)]

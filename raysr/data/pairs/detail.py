@@ -16,10 +16,7 @@ Window = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 def draw_by_detail(
     config: TrainPairsConfig, seed: int, positions: Sequence[int], images: Images, window: Window
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """As `draw_crops`, but each sample's image and place are those of one of `config.detail` candidates.
-
-    A candidate's chance is in proportion to the square of its mean gradient.
-    """
+    """As `draw_crops`, but each sample's image and place are those of one of `config.detail` candidates."""
     *drawn, turns = first = draw_crops(seed, positions, images, config.turn_chances)
     if (candidates := config.detail) == 1:
         return first
@@ -31,12 +28,20 @@ def draw_by_detail(
         for row in range(len(indices))
         for index, place in zip(indices[row].tolist(), places[row], strict=True)
     ]
+    # The first candidate's own draws are spare, since its image and place were given.
+    chosen = choose_by_detail(crops, draws[:, 0, 0])
+    rows = np.arange(len(indices))
+    return indices[rows, chosen], places[rows, chosen], turns
+
+
+def choose_by_detail(crops: Sequence[np.ndarray], shares: np.ndarray) -> np.ndarray:
+    """For each number in [0, 1), the place of one crop among its part of the HWC `crops`.
+
+    A crop's chance is in proportion to the square of its mean gradient.
+    """
     # The middle channel is green or grey.
     levels = np.array([crop[..., crop.shape[2] // 2] for crop in crops], dtype=np.float32)
     gradients = sum(np.abs(np.diff(levels, axis=axis)).sum((1, 2), dtype=np.float64) for axis in (1, 2))
     gradients = gradients / np.array([256**crop.itemsize - 1 for crop in crops])
-    totals = np.cumsum(gradients.reshape(-1, candidates) ** 2, axis=1)
-    # The first candidate's own draws are spare, since its image and place were given.
-    chosen = (totals < draws[:, :1, 0] * totals[:, -1:]).sum(axis=1)
-    rows = np.arange(len(indices))
-    return indices[rows, chosen], places[rows, chosen], turns
+    totals = np.cumsum(gradients.reshape(len(shares), -1) ** 2, axis=1)
+    return np.asarray((totals < shares[:, None] * totals[:, -1:]).sum(axis=1))

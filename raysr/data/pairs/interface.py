@@ -95,7 +95,9 @@ class TrainingKind(_PairKind):
 class ValidationKind(_PairKind):
     """The base of a section that can be a set of `data.val`."""
 
-    has_reference: ClassVar[bool] = True
+    @property
+    def has_reference(self) -> bool:
+        return True
 
     @abstractmethod
     def open(self, *, scale: int, channels: int, min_size: int) -> ValidationSet:

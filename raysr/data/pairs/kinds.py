@@ -2,15 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import TypeAdapter, ValidationInfo, WrapValidator, model_validator
+from pydantic import model_validator
 
 from raysr.config.parts import Catalog, Part
 from raysr.data.custom import DatasetSource
-from raysr.data.degradation.config import Degradation
-from raysr.data.degradation.steps import StepConfig, StepList
 from raysr.data.images.formats import Extensions
+from raysr.data.pairs.clips.kinds import TrainClipsConfig, ValClipsConfig
 from raysr.data.pairs.config import Locations, PairsConfig, TrainPairsConfig, each_location
 from raysr.data.pairs.datasets import (
     DatasetPairs,
@@ -20,33 +19,23 @@ from raysr.data.pairs.datasets import (
     ValPairs,
     check_pair,
 )
-from raysr.data.pairs.degraded import DegradedTrainPairs, DegradedValPairs
+from raysr.data.pairs.degraded import DegradationKey, DegradedTrainPairs, DegradedValPairs
 from raysr.data.pairs.interface import TrainingKind, ValidationKind, ValidationSet
 from raysr.data.sets import Kinds, TrainingSet
 from raysr.errors import InputError
 
 
-def _read_degradation(value: Any, union: Any, info: ValidationInfo) -> Any:
-    """Chooses the form itself, so that an error speaks of that form alone."""
-    if value is None:
-        return None
-    if info.data.get("lr") is not None:
-        raise InputError("makes the LR images, but `lr` names some too. Set one to null.")
-    if isinstance(value, list | tuple):
-        return TypeAdapter(StepList).validate_python(value, context=info.context)
-    if isinstance(value, str) or (isinstance(value, dict) and "type" in value):
-        raise InputError("steps go in a list, such as `[{type: jpeg, quality: [10, 40]}]`")
-    return Degradation.model_validate(value, context=info.context)
-
-
-_Degradation = Annotated[Degradation | list[StepConfig] | None, WrapValidator(_read_degradation)]
-
-
 class TrainSetConfig(TrainPairsConfig, TrainingKind):
-    degradation: _Degradation = None
+    degradation: DegradationKey = None
     """Makes each sample's LR, in place of `lr` or bicubic: Real-ESRGAN's settings, or a list of steps."""
     unpaired: bool = False
     """For `graph`: `lr` and `hr` show different things, and are drawn independently."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_null_frames(cls, values: Any) -> Any:
+        """`frames: null` turns a set of clips back into one of images."""
+        return {k: v for k, v in values.items() if k != "frames"} if isinstance(values, dict) else values
 
     @model_validator(mode="after")
     def _check_unpaired(self) -> Self:
@@ -85,7 +74,7 @@ class TrainSetConfig(TrainPairsConfig, TrainingKind):
 
 
 class ValSetConfig(PairsConfig, ValidationKind):
-    degradation: _Degradation = None
+    degradation: DegradationKey = None
     """Degrades each image in one fixed way, whatever the seed and the training set's degradation."""
 
     @property
@@ -106,8 +95,6 @@ class ValSetConfig(PairsConfig, ValidationKind):
 class ValInputsConfig(ValidationKind):
     """A validation set without ground truth. It gives pictures, outputs and no-reference scores."""
 
-    has_reference: ClassVar[bool] = False
-
     lr: Locations
     """The images to enlarge, in the same forms as `hr`."""
     extensions: Extensions | None = None
@@ -125,6 +112,10 @@ class ValInputsConfig(ValidationKind):
             if key in ValSetConfig.model_fields and key not in cls.model_fields:
                 raise InputError("is for a set that has `hr`. Set that, or remove this.", key=key)
         return given
+
+    @property
+    def has_reference(self) -> bool:
+        return False
 
     @property
     def folders(self) -> tuple[str, ...]:
@@ -153,7 +144,16 @@ class DatasetConfig(TrainingKind, ValidationKind, Part):
         return DatasetPairs(self, scale=scale, channels=channels)
 
 
-TRAIN_KINDS = Kinds[TrainingKind]({"type": DatasetConfig}, default=TrainSetConfig)
+TRAIN_KINDS = Kinds[TrainingKind](
+    {"type": DatasetConfig, "frames": TrainClipsConfig, "photos": TrainClipsConfig}, default=TrainSetConfig
+)
 VAL_KINDS = Kinds[ValidationKind](
-    {"type": DatasetConfig, "hr": ValSetConfig, "lr": ValInputsConfig}, default=ValSetConfig
+    {
+        "type": DatasetConfig,
+        "clips": ValClipsConfig,
+        "photos": ValClipsConfig,
+        "hr": ValSetConfig,
+        "lr": ValInputsConfig,
+    },
+    default=ValSetConfig,
 )

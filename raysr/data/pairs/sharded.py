@@ -16,16 +16,11 @@ def open_training_pairs(
     """As `open_pairs`. Shards that hold pairs give their own LR images, unless `find_lr` is off."""
     if not are_shards(each_location(config.hr)):
         return open_pairs(config, scale=scale, channels=channels, min_size=config.patch, held_out=held_out)
-    if config.lr is not None and each_location(config.lr) != each_location(config.hr):
-        raise InputError(
-            "`hr` is shards, and the LR images of those lie inside them. Leave this out, and write the "
-            "shards from both folders with `raysr data prepare --shards`.",
-            key="lr",
-        )
+    refuse_other_lr(config.hr, config.lr)
     images = _open_shards(config, channels=channels, batch_size=batch_size, side=config.patch)
     given = config.lr is not None or (config.find_lr and any(each.index.scale for each in images.folders))
     if given:
-        _check_scale(images, scale)
+        check_scale(images, scale)
     large, small = _checked(images, config, config.patch).paired(scale, given=given)
     return large, small, "given" if given else "bicubic"
 
@@ -52,8 +47,17 @@ def open_training_images(
     images = _open_shards(alone, channels=channels, batch_size=batch_size, side=config.patch // enlarged)
     if side == "hr" or not any(each.index.scale for each in images.folders):
         return _checked(images, config, min_size)
-    _check_scale(images, scale)
+    check_scale(images, scale)
     return _checked(images, config, min_size * scale).partners(config.patch)
+
+
+def refuse_other_lr(hr: str | tuple[str, ...] | None, lr: str | tuple[str, ...] | None) -> None:
+    if lr is not None and each_location(lr) != each_location(hr):
+        raise InputError(
+            "`hr` is shards, and the LR images of those lie inside them. Leave this out, and write the "
+            "shards from both folders with `raysr data prepare --shards`.",
+            key="lr",
+        )
 
 
 def _open_shards(config: TrainPairsConfig, *, channels: int, batch_size: int, side: int) -> ShardedImages:
@@ -62,13 +66,17 @@ def _open_shards(config: TrainPairsConfig, *, channels: int, batch_size: int, si
 
 
 def _checked(images: ShardedImages, config: TrainPairsConfig, min_size: int) -> ShardedImages:
-    advice = f"Each image must hold the training crop, and `patch` is {config.patch}. Lower it"
+    return checked_for_patch(images, config.patch, min_size, skip_bad=config.skip_bad)
+
+
+def checked_for_patch(images: ShardedImages, patch: int, min_size: int, *, skip_bad: bool) -> ShardedImages:
+    advice = f"Each image must hold the training crop, and `patch` is {patch}. Lower it"
     tiled = any(shard.tiles for shard in images.shards)
     advice += ", or write the shards with a larger `--tile`." if tiled else "."
-    return images.checked(min_size, advice, skip_bad=config.skip_bad)
+    return images.checked(min_size, advice, skip_bad=skip_bad)
 
 
-def _check_scale(images: ShardedImages, scale: int) -> None:
+def check_scale(images: ShardedImages, scale: int) -> None:
     for folder in images.folders:
         if folder.index.scale != scale:
             held = f"pairs at scale {folder.index.scale}" if folder.index.scale else "no LR images"

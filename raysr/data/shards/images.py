@@ -36,12 +36,19 @@ class ShardedImages:
     """
 
     def __init__(
-        self, locations: Sequence[str], *, channels: int = 3, batch_size: int = 1, patch: int | None = None
+        self,
+        locations: Sequence[str],
+        *,
+        channels: int = 3,
+        batch_size: int = 1,
+        patch: int | None = None,
+        clips: bool = False,
     ) -> None:
         self.folders = [ShardFolder(location) for location in locations]
         self.channels = channels
         self.shards = [shard for folder in self.folders for shard in folder.index.shards]
         self.label = ", ".join(str(folder.path) for folder in self.folders)
+        self.frames = self._count_frames(clips)
         self._starts = [0, *itertools.accumulate(map(len, self.folders))]
         self._batch_size = batch_size
         self._order = StreamOrder(self.shards, batch_size, patch)
@@ -50,6 +57,24 @@ class ShardedImages:
         self._min_size = 1
         self._previous_start: int | None = None
         self._open([Layer("image")])
+
+    def _count_frames(self, clips: bool) -> int:
+        """How many each image has. `clips` is whether the caller takes strips of them."""
+        counts = {shard.frames for shard in self.shards}
+        if not clips and counts != {None}:
+            raise InputError(
+                f"{self.label} holds clips. Train on them with `style: sr` and `data.train.frames`."
+            )
+        if clips and None in counts:
+            raise InputError(
+                f"{self.label} holds single images. Name it as `photos`, or write shards of clips with "
+                "`raysr data prepare --frames N --shards`."
+            )
+        if len(counts) > 1:
+            raise InputError(
+                f"the clips of {self.label} differ in length. Write all with the same `--frames`."
+            )
+        return counts.pop() or 1
 
     def _open(self, layers: list[Layer]) -> None:
         self._layers, self._layer = layers, 0

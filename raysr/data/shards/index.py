@@ -49,6 +49,8 @@ class Shard(BaseModel):
     """How many of its images were cut from larger ones."""
     deep: bool
     """Whether any has 16 bits."""
+    frames: int | None = None
+    """Of each image, if they are clips: strips of so many frames, one below the other."""
 
 
 class ShardIndex(BaseModel):

@@ -73,6 +73,8 @@ class GraphConfig(PairedConfig):
         return self
 
     def _check_inputs(self) -> None:
+        if self.data.clips:
+            raise InputError("clips are for `style: sr`. This style learns from images.", "data.train.frames")
         if self.extra_inputs and not self.data.train.has_further_inputs:
             raise InputError(
                 "image folders give only lq, hq and ref. For more, use `data.train.type: module:Class`.",

@@ -1,19 +1,22 @@
 """The keys of the styles that learn from LR/HR pairs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from raysr.config.fields import Count, Name, Section
 from raysr.config.marks import Mark
 from raysr.data.pairs.augmentation import PairAugmentConfig
+from raysr.data.pairs.clips.kinds import TrainClipsConfig, ValClipsConfig
 from raysr.data.pairs.interface import TrainingKind, ValidationKind
 from raysr.data.pairs.kinds import TRAIN_KINDS, VAL_KINDS
 from raysr.errors import InputError
-from raysr.metrics.catalog import IMAGE_METRICS, Metric
+from raysr.metrics.catalog import IMAGE_METRICS, Direction, Metric
 from raysr.metrics.fidelity import Protocol
+from raysr.metrics.flicker import FLICKER
 from raysr.records.migrate import without_feature_distance
+from raysr.records.scores import ScoreKey
 from raysr.styles.common import BuiltInConfig
 
 if TYPE_CHECKING:
@@ -21,6 +24,10 @@ if TYPE_CHECKING:
     ValSet = ValidationKind
 else:
     TrainSet, ValSet = TRAIN_KINDS.annotation, VAL_KINDS.annotation
+
+
+def _as_clips(section: Any) -> Any:
+    return {"clips": True} | section if isinstance(section, dict) and not section.get("type") else section
 
 
 class PairedDataConfig(Section):
@@ -37,6 +44,31 @@ class PairedDataConfig(Section):
     """1 trains on grey images."""
     augment: PairAugmentConfig | None = None
     """Mixes training pairs, after any degradation."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _score_on_clips(cls, values: Any) -> Any:
+        """A run that trains on clips is scored on clips."""
+        train = values.get("train") if isinstance(values, dict) else None
+        if not (isinstance(train, dict) and train.get("frames") and not train.get("type")):
+            return values
+        scored = {key: values[key] for key in ("val", "test") if isinstance(values.get(key), dict)}
+        return values | {
+            key: {name: _as_clips(each) for name, each in sets.items()} for key, sets in scored.items()
+        }
+
+    @model_validator(mode="after")
+    def _check_scored_on_clips(self) -> Self:
+        for key, sets in {"val": self.val, "test": self.test}.items():
+            for name, each in sets.items():
+                if self.clips and not isinstance(each, ValClipsConfig):
+                    raise InputError("must be clips, since `data.train` has `frames`", key=f"{key}.{name}")
+        return self
+
+    @property
+    def clips(self) -> TrainClipsConfig | None:
+        """The training set, if it is one of clips."""
+        return self.train if isinstance(self.train, TrainClipsConfig) else None
 
     @property
     def is_unpaired(self) -> bool:
@@ -55,7 +87,7 @@ class PairedDataConfig(Section):
 
 
 class PairedConfig(BuiltInConfig):
-    metric_catalog: ClassVar[Sequence[Metric]] = IMAGE_METRICS
+    metric_catalog: ClassVar[Sequence[Metric]] = (*IMAGE_METRICS, FLICKER)
 
     scale: Annotated[Count, Mark.SCORING] = 4
     """How many times larger HR is than LR."""
@@ -87,6 +119,20 @@ class PairedConfig(BuiltInConfig):
     def alters_pairs(self) -> bool:
         """Whether the step itself changes the input or the target, beyond what the data gives."""
         return self.sharpens
+
+    def _sets_with_flicker(self) -> list[str]:
+        sets = self.data.val.items()
+        return [name for name, each in sets if isinstance(each, ValClipsConfig) and not each.middle_only]
+
+    def scored_metrics(self) -> Sequence[Metric]:
+        return self.metric_catalog if self._sets_with_flicker() else IMAGE_METRICS
+
+    def directions(self) -> dict[str, Direction]:
+        """Flicker needs several frames of a clip."""
+        directions, having = super().directions(), self._sets_with_flicker()
+        for name in self.data.val.keys() - having if having else ():
+            directions.pop(str(ScoreKey(name, FLICKER.name)), None)
+        return directions
 
     def set_names(self) -> list[str]:
         """Those with a ground truth come first, since the first set's first score decides by default."""

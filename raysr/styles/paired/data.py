@@ -9,7 +9,7 @@ from torch import Tensor
 from raysr.data.levels import holds_levels
 from raysr.data.pairs.augmentation import AugmentedPairs
 from raysr.data.sets import TrainingSet
-from raysr.errors import under_key
+from raysr.errors import InputError, under_key
 from raysr.styles.paired.config import PairedConfig
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,9 @@ def training_pairs(config: PairedConfig) -> TrainingSet:
         )
     if data.augment is None:
         return source
+    if data.augment.cutblur and source.lacks_hr:
+        message = f"needs every HR frame, and the clip '{source.lacks_hr}' lacks some. Leave it out."
+        raise InputError(message, key="data.augment.cutblur")
     if data.augment.cutblur and source.origin == "bicubic":
         log.warning(
             "data.augment.cutblur pastes HR, shrunk by bicubic, into LR images that are made in just that "

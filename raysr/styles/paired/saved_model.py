@@ -19,9 +19,9 @@ from raysr.networks.catalog import GeneratorConfig
 from raysr.networks.clips import ClipForm
 from raysr.networks.detection import UpscalerValues
 from raysr.networks.tiling import PROBE_SIDE
+from raysr.styles.paired.clip_validator import ClipValidator, ClipValidatorFactory
 from raysr.styles.paired.config import ValSet
 from raysr.styles.paired.data import FurtherInput
-from raysr.styles.paired.validator import PairValidatorFactory
 from raysr.training.interface.components import Components
 from raysr.training.interface.saved_model import (
     EvalSet,
@@ -52,6 +52,7 @@ class ImageUpscaler(SavedModel):
     flags: ClassVar[Mapping[str, str | None]] = {
         "hr": None,
         "lr": None,
+        "clips": None,
         "scale": "scale",
         "channel": "scoring.channel",
         "border": "scoring.border",
@@ -109,10 +110,15 @@ class ImageUpscaler(SavedModel):
         if len(channels) > 1:
             raise InputError("scores of grey and of colour models cannot be compared. Score them apart.")
         values = {"set": dict(given.section or given.flags)}
+        forms = [getattr(model, "clips", None) for model in models]
+        if given.flags.get("clips") or any(forms):
+            if values["set"].get("type"):
+                raise InputError("a dataset of your own cannot be scored as clips. Name videos or frames.")
+            values["set"]["clips"] = True
         values["scoring"] = keys_under("scoring", cls.shared_keys(models, overrides))
         origins: dict[tuple[str, ...], str] = {("set",): given.key or "--hr, --lr", (): "the overrides"}
         keys = validate(_ScoringKeys, Document(values, origins))
-        factory = PairValidatorFactory(keys.scoring.for_scale(scale), scale, channels.pop())
+        factory = ClipValidatorFactory(keys.scoring.for_scale(scale), scale, channels.pop())
         # A section is opened as in training, so that `skip_bad` skips the same images.
         pairs = factory.open(keys.set, "", any_size=not given.key)
         for model in models:
@@ -124,12 +130,15 @@ class ImageUpscaler(SavedModel):
                 )
 
         @cache
-        def validator_for(further: tuple[FurtherInput, ...]) -> Validator:
+        def validator_for(further: tuple[FurtherInput, ...], form: ClipForm | None) -> Validator:
             validator = replace(factory, further=further).create("", components, pairs)
             validator.protocol["lr"] = pairs.origin
+            if isinstance(validator, ClipValidator):
+                validator.form = form
             return validator
 
         components = Components.for_scoring(models[0].device)
         return [
-            validator_for(each.further_inputs if isinstance(each, ImageUpscaler) else ()) for each in models
+            validator_for(each.further_inputs if isinstance(each, ImageUpscaler) else (), form)
+            for each, form in zip(models, forms, strict=True)
         ]

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -11,6 +12,7 @@ from raysr.data.naming import files_of
 from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError
 from raysr.records.scores import ScoreKey
+from raysr.styles.paired.clip_validator import ClipValidatorFactory
 from raysr.styles.paired.config import PairedConfig
 from raysr.styles.paired.data import training_pairs
 from raysr.styles.paired.validator import PairValidator, PairValidatorFactory
@@ -32,11 +34,13 @@ class PairedStyle(ValidatedStyle[ConfigT]):
     @classmethod
     def validator_factory(cls, config: ConfigT) -> PairValidatorFactory:
         protocol = config.scoring.for_scale(config.scale)
-        return PairValidatorFactory(protocol, config.scale, config.data.channels)
+        return ClipValidatorFactory(protocol, config.scale, config.data.channels)
 
     @classmethod
     def preview(cls, config: ConfigT, data: BatchSource, batch: Batch) -> Tensor:
         """Each sample as LR, with its pixels enlarged, beside HR and any sharpened target."""
+        if batch["hr"].dim() == 5:
+            return _clips_sheet(batch, files_of(data, batch))
         columns = {"LR": functional.interpolate(batch["lr"], batch["hr"].shape[-2:]), "HR": batch["hr"]}
         columns |= {"sharpened": sharpen(batch["hr"])} if config.sharpens else {}
         samples = list(zip(*columns.values(), strict=True))
@@ -55,6 +59,18 @@ class PairedStyle(ValidatedStyle[ConfigT]):
         if left_out := {name: count for name, count in counts.items() if count and name in deciding}:
             facts["left_out"] = left_out
         return facts
+
+
+def _clips_sheet(batch: Batch, files: list[str]) -> Tensor:
+    """Each sample as a row of LR frames, with their pixels enlarged, above a row of HR frames."""
+    samples = []
+    for lr, hr in zip(batch["lr"], batch["hr"], strict=True):
+        enlarged = functional.interpolate(lr, hr.shape[-2:])
+        if len(hr) < len(lr):  # only the middle frame has a ground truth
+            hr = functional.pad(hr, (0,) * 6 + (len(lr) // 2,) * 2, value=1.0)
+        samples.append(list(torch.cat((enlarged, hr), dim=-2)))
+    captions = [f"frame {number}" for number in range(1, len(samples[0]) + 1)]
+    return contact_sheet(samples, [captions] * len(samples), files)
 
 
 def _refuse_identity(config: PairedConfig) -> None:

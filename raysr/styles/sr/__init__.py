@@ -1,1 +1,1 @@
-"""Single-image super-resolution, with or without a discriminator."""
+"""Super-resolution of images or clips, with or without a discriminator."""

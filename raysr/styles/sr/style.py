@@ -11,10 +11,19 @@ from raysr.data.source import Batch, BatchSource
 from raysr.errors import InputError, under_key
 from raysr.losses.adversarial import AdversarialLoss
 from raysr.losses.artifacts import LDLLoss
+from raysr.networks.clips import ClipForm
 from raysr.networks.discriminators.vgg import VGGDiscriminator
 from raysr.styles.common import describe_output, trained_losses
+from raysr.styles.paired.clip_validator import ClipValidator
 from raysr.styles.paired.saved_model import ImageUpscaler
 from raysr.styles.paired.style import PairedStyle
+from raysr.styles.sr.clips import (
+    FRAMES_ARGUMENTS,
+    check_targets,
+    find_form,
+    frames_from,
+    with_frames_as_targets,
+)
 from raysr.styles.sr.config import SuperResolutionConfig
 from raysr.training.interface.components import Components
 from raysr.training.optim.optimizers import OptimizerConfig
@@ -35,8 +44,11 @@ class SuperResolution(PairedStyle[SuperResolutionConfig]):
         scale, channels = config.scale, config.data.channels
         self.validators = self.open_validators(self.validator_factory(config))
         self._supplied = {"scale": scale, "upscale": scale, "num_in_ch": channels, "num_out_ch": channels}
+        if clips := config.data.clips:
+            self._supplied |= dict.fromkeys(FRAMES_ARGUMENTS, clips.length)
         with under_key("generator"):
             generator = config.generator.create("generator", components.folder, **self._supplied)
+        self._form = self._find_form(generator, data)
         self.generator = components.add_network("generator", generator, ema=config.train.ema)
         self.losses = components.add_losses(config.losses)
         self._real = next((loss.target for loss in config.losses.values() if loss.is_adversarial), "hr")
@@ -62,8 +74,32 @@ class SuperResolution(PairedStyle[SuperResolutionConfig]):
                 and not any(part.is_user_code for part in (config.generator, *config.losses.values()))
             )
 
+    def _find_form(self, generator: nn.Module, data: Any) -> ClipForm | None:
+        config, clips = self.config, self.config.data.clips
+        if clips is None:
+            if hasattr(generator, "clip_form") and not config.data.train.has_further_inputs:
+                raise InputError(
+                    "takes clips. Give `data.train` their length, as `frames: 5`.", key="generator"
+                )
+            return None
+        with under_key("generator"):
+            form = find_form(
+                generator,
+                clips,
+                scale=config.scale,
+                channels=config.data.channels,
+                device=self.components.device,
+            )
+        check_targets(form, clips, data.lacks_hr)
+        for validator in self.validators.values():
+            assert isinstance(validator, ClipValidator)
+            validator.form = form
+        return form
+
     def step(self, step: int, batches: Iterator[list[Batch]]) -> None:
         micro_batches = next(batches)
+        if self.config.data.clips:
+            micro_batches = [with_frames_as_targets(batch, self._form) for batch in micro_batches]
         if any(loss.sharpen and loss.spans(step) for loss in self.config.losses.values()):
             micro_batches = [batch | {"sharpened": sharpen(batch["hr"])} for batch in micro_batches]
         pairs: list[tuple[Tensor, Tensor]] = []
@@ -104,7 +140,7 @@ class SuperResolution(PairedStyle[SuperResolutionConfig]):
         )
 
     def _generate(self, batch: Batch) -> Tensor:
-        output: Tensor = self.generator(batch["lr"])
+        output = frames_from(self.generator, batch["lr"], self._form)
         if not isinstance(output, Tensor) or output.shape != batch["hr"].shape:
             raise InputError(
                 f"it turned LR of shape {list(batch['lr'].shape)} into {describe_output(output)}, but HR is "
@@ -132,8 +168,7 @@ class SuperResolution(PairedStyle[SuperResolutionConfig]):
 
     @torch.no_grad()
     def _average(self, batch: Batch) -> Tensor:
-        output: Tensor = self.components.scored("generator")(batch["lr"])
-        return output
+        return frames_from(self.components.scored("generator"), batch["lr"], self._form)
 
     def _discriminator_terms(
         self, losses: list[AdversarialLoss], target: Tensor, output: Tensor, discriminate: Discriminate
@@ -152,4 +187,5 @@ class SuperResolution(PairedStyle[SuperResolutionConfig]):
             "network": self.config.generator.describe(**self._supplied),
             "scale": self.config.scale,
             "channels": self.config.data.channels,
+            **({"clips": self._form.model_dump()} if self._form else {}),
         }
