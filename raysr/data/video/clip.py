@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import av
 import numpy as np
-from av.container import InputContainer
 
 from raysr.data.video.colours import Colour
+from raysr.data.video.mastering import Mastering
 from raysr.errors import InputError
 
 _MOST_PIXELS = 8192**2
@@ -25,30 +25,37 @@ class Frame(NamedTuple):
     share: float
     """How much of the clip is done with this frame, as far as that is known."""
     pixel_aspect: Fraction = Fraction(1)
+    packets: tuple[av.Packet, ...] = ()
+    """Those of the clip's `others` that the file has about here."""
 
 
 @dataclass(frozen=True)
 class Clip:
     height: int
     width: int
+    """With the `pixel_aspect`, those of most frames."""
     time_base: Fraction
     rate: Fraction
     """Frames a second, on average."""
     last_duration: Fraction
     """In seconds. An animation's header needs it."""
-    items: Callable[[], Iterator[Frame | av.Packet]]
-    """The frames, among the packets of the `others` in the file's order. The clip starts at 0."""
+    frames: Callable[[], Iterator[Frame]]
+    """Is called once. The clip starts at 0."""
     pixel_aspect: Fraction = Fraction(1)
     colour: Colour = Colour()  # noqa: RUF009 (it is a tuple)
     has_alpha: bool = False
     plays: int = 0
     """How often an animation is shown; 0 is for ever."""
-    container: InputContainer | None = None
-    others: tuple[av.stream.Stream, ...] = ()
-    """Sound, subtitles and whatever else the container holds."""
+    mastering: Mastering = Mastering()  # noqa: RUF009 (it is a tuple)
+    stream: av.VideoStream | None = None
+    """None for an animation."""
 
-    def frames(self) -> Iterator[Frame]:
-        return (each for each in self.items() if isinstance(each, Frame))
+    @property
+    def others(self) -> list[av.stream.Stream]:
+        """Sound, subtitles and whatever else the container holds."""
+        if self.stream is None:
+            return []
+        return [each for each in self.stream.container.streams if each.index != self.stream.index]
 
 
 def check_size(width: int, height: int) -> None:

@@ -81,7 +81,10 @@ class ColourConverter:
         planes = [_samples(plane, bits) for plane in self._reformat(frame, _full_chroma(bits, alpha)).planes]
         matrix = np.linalg.inv(np.vstack((self._rgb_to_yuv(bits, 65535), [0, 0, 0, 1])))[:3]
         rgb = cv2.transform(cv2.merge(planes[:3]).astype(np.uint16), matrix)
-        return np.dstack((rgb, _rescaled(planes[3], 2**bits - 1, 65535))) if alpha else rgb
+        if not alpha:
+            return rgb
+        opaque = 255 << bits - 8  # a deeper alpha is often one of 8 bits, shifted
+        return np.dstack((rgb, _rescaled(np.minimum(planes[3], opaque), opaque, 65535)))
 
     def from_rgb(self, pixels: np.ndarray) -> av.VideoFrame:
         """With a fourth channel, the pixel format must have an alpha."""

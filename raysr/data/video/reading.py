@@ -1,83 +1,60 @@
 """The frames of a video or an animation, upright and as RGB."""
 
+import itertools
 import logging
-import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
 from av.container import InputContainer
-from PIL import Image, ImageSequence
 
-from raysr.data.video.clip import TOO_LARGE, Clip, Frame, check_size
-from raysr.data.video.colours import Colour, ColourConverter
+from raysr.data.video.animations import open_animation
+from raysr.data.video.clip import Clip, Frame, check_size
+from raysr.data.video.clock import Clock
+from raysr.data.video.colours import Colour, ColourConverter, has_alpha
+from raysr.data.video.decoding import Decoded, Decoder, deinterlaced, read_packets
 from raysr.data.video.formats import ANIMATIONS
+from raysr.data.video.mastering import Mastering
 from raysr.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_USUAL_DELAY = 100
 _USUAL_RATE = Fraction(25)
+_MOST_LOOKS, _SECONDS_FOR_A_LOOK = 15, 5
+_MOST_PACKETS_IN_A_LOOK = 600
+_MOST_TIMES_NAMED = 10
 
 
 @contextmanager
 def open_clip(file: Path) -> Iterator[Clip]:
     with ExitStack() as opened:
-        # FFmpeg cannot read an animated WebP, and Pillow reads all three kinds.
         if file.suffix.lower() in ANIMATIONS:
-            # `check_size` refuses what Pillow would warn of.
-            quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
-            with _reading("animation"), quiet:
-                clip = _animation(opened.enter_context(Image.open(file, formats=("GIF", "PNG", "WEBP"))))
+            clip = opened.enter_context(open_animation(file))
         else:
-            with _reading("video"):
-                clip = _video(opened.enter_context(av.open(str(file), metadata_errors="replace")), file)
+            with _reading():
+                clip = _video(opened.enter_context(_open(file)), file)
         yield clip
 
 
+def _open(file: Path) -> InputContainer:
+    return av.open(str(file), metadata_errors="replace")
+
+
 @contextmanager
-def _reading(kind: str) -> Iterator[None]:
+def _reading() -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
         raise
-    except Image.DecompressionBombError as error:
-        raise InputError(TOO_LARGE) from error
-    except Exception as error:  # the decoders raise many types
+    except Exception as error:  # PyAV raises many types
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"is no readable {kind}, or is damaged ({reason})") from error
-
-
-def _animation(image: Image.Image) -> Clip:
-    loop = image.info.get("loop")
-    # A GIF counts the repeats after its first showing.
-    plays = 1 if loop is None else loop + (image.format == "GIF" and loop > 0)
-    # An APNG can begin with a still for programs that do not animate.
-    first = int(image.info.get("default_image", 0))
-    delays, has_alpha = [], False
-    for frame in ImageSequence.Iterator(image):
-        check_size(*frame.size)
-        has_alpha |= frame.convert("RGBA").getchannel("A").getextrema() != (255, 255)
-        delays.append(round(frame.info.get("duration", 0)) or _USUAL_DELAY)  # as browsers show it
-    delays = delays[first:]
-
-    def items() -> Iterator[Frame]:
-        start = 0
-        for index, delay in enumerate(delays):
-            with _reading("animation"):
-                image.seek(first + index)
-                pixels = np.asarray(image.convert("RGBA"))[..., : 3 + has_alpha]
-            yield Frame(pixels, start, delay, (index + 1) / len(delays))
-            start += delay
-
-    rate, last = Fraction(1000 * len(delays), sum(delays)), Fraction(delays[-1], 1000)
-    return Clip(
-        image.height, image.width, Fraction(1, 1000), rate, last, items, has_alpha=has_alpha, plays=plays
-    )
+        raise InputError(f"is no readable video, or is damaged ({reason})") from error
 
 
 def _video(container: InputContainer, file: Path) -> Clip:
@@ -85,89 +62,136 @@ def _video(container: InputContainer, file: Path) -> Clip:
     stream = next((each for each in container.streams.video if not each.disposition & cover), None)
     if stream is None or stream.time_base is None:
         raise InputError("has no video stream")
+    if stream.codec_context is None:
+        raise InputError("has a video codec that FFmpeg cannot decode")
     check_size(stream.width, stream.height)
-    stream.thread_type = "AUTO"
     # Only a decoded frame tells the rotation and the colours.
-    with av.open(str(file), metadata_errors="replace") as again:
-        first = next(again.decode(again.streams[stream.index]), None)
-    if not isinstance(first, av.VideoFrame):
-        raise InputError("has no frames")
-    if first.interlaced_frame:
-        log.warning(f"{file} is interlaced, and the model will enlarge its comb lines. Deinterlace it first.")
-    colour = Colour.of(first)
+    with _open(file) as again:
+        typical = _typical_frame(again, again.streams[stream.index])
+    frame, colour = typical.frame, Colour.of(typical.frame)
     if colour.is_hdr:
         log.warning(f"{file} is HDR, which the model sees as a pale picture. Its output is HDR again.")
-    if first.format.name.startswith(("yuva", "gbrap", "rgba", "bgra", "argb", "abgr")):
-        log.warning(f"{file} has an alpha channel, which is left out.")
-    transposed, upright = _orientation(first)
-    converter = ColourConverter(colour)
-    aspect, time_base = Fraction(stream.sample_aspect_ratio or 1), stream.time_base
+    transposed, upright = _orientation(frame)
+    converter, transparent = cache(ColourConverter), has_alpha(frame.format)
+
+    def shown(decoded: Decoded) -> tuple[np.ndarray, Fraction]:
+        pixels = converter(Colour.of(decoded.frame)).to_rgb(decoded.frame, alpha=transparent)
+        return upright(pixels), 1 / decoded.pixel_aspect if transposed else decoded.pixel_aspect
+
     rate = Fraction(stream.guessed_rate or stream.average_rate or _USUAL_RATE)
-    others = tuple(each for each in container.streams if each.index != stream.index)
-    items = _Demuxer(container, stream, rate, lambda frame: upright(converter.to_rgb(frame))).items
-    height, width = (first.width, first.height) if transposed else (first.height, first.width)
-    aspect = 1 / aspect if transposed else aspect
     return Clip(
-        height, width, time_base, rate, 1 / rate, items, aspect, colour, container=container, others=others
+        *((frame.width, frame.height) if transposed else (frame.height, frame.width)),
+        time_base=stream.time_base,
+        rate=rate,
+        last_duration=1 / rate,
+        frames=_Reader(container, stream, rate, shown).frames,
+        pixel_aspect=1 / typical.pixel_aspect if transposed else typical.pixel_aspect,
+        colour=colour,
+        mastering=Mastering.of(frame),
+        has_alpha=transparent,
+        stream=stream,
     )
 
 
-class _Demuxer:
-    """Reads a video once. Its times are moved so that the file starts at 0."""
+def _typical_frame(container: InputContainer, stream: Any) -> Decoded:
+    """One of the size and shape that most of the video has: a broadcast may open with another programme."""
+    decoder = Decoder(stream)
+
+    def next_frame(most_packets: int | None) -> Decoded | None:
+        own = (each for each in read_packets(container) if each.stream.index == stream.index)
+        packets = itertools.chain(itertools.islice(own, most_packets), [None])
+        return next(itertools.chain.from_iterable(map(decoder.decode, packets)), None)
+
+    if (first := next_frame(None)) is None:
+        raise InputError("has no frames that can be decoded")
+    examples, counts, length = {_form(first): first}, Counter([_form(first)]), container.duration or 0
+    looks = min(length // (_SECONDS_FOR_A_LOOK * av.time_base), _MOST_LOOKS)
+    for look in range(looks):
+        with suppress(av.FFmpegError):  # some files cannot seek, and reading them whole reports any damage
+            container.seek((container.start_time or 0) + length * (2 * look + 1) // (2 * looks))
+            decoder.forget()
+            if (found := next_frame(_MOST_PACKETS_IN_A_LOOK)) is not None:
+                examples.setdefault(_form(found), found)
+                counts[_form(found)] += 1
+    return examples[counts.most_common(1)[0][0]]
+
+
+def _form(decoded: Decoded) -> tuple[int, int, Fraction]:
+    return decoded.frame.height, decoded.frame.width, decoded.pixel_aspect
+
+
+class _Reader:
+    """Reads a video once."""
 
     def __init__(
         self,
         container: InputContainer,
         stream: Any,
         rate: Fraction,
-        as_pixels: Callable[[av.VideoFrame], np.ndarray],
+        shown: Callable[[Decoded], tuple[np.ndarray, Fraction]],
     ) -> None:
-        self._container, self._stream, self._as_pixels = container, stream, as_pixels
-        self._offset = Fraction(max(container.start_time or 0, 0), av.time_base)
+        self._container, self._stream, self._shown = container, stream, shown
+        self._clock, self._decoder = Clock(container), Decoder(stream)
         self._usual_duration = max(round(1 / rate / stream.time_base), 1)
         whole = (container.duration or 0) / av.time_base / stream.time_base
-        self._end = (self._moved(stream.start_time or 0, stream) or 0) + (stream.duration or round(whole))
+        first = self._clock.moved(stream.start_time or 0, stream.time_base)
+        self._end = first + (stream.duration or round(whole))
+        self._others: list[av.Packet] = []
+        self._packets, self._share = 0, 0.0
 
-    def items(self) -> Iterator[Frame | av.Packet]:
+    def frames(self) -> Iterator[Frame]:
         """Each frame is held until the next is there, whose time ends it."""
-        stream, held, packets = self._stream, None, 0
-        with _reading("video"):
-            for packet in self._container.demux():
-                if packet.stream.index != stream.index:
-                    if packet.size:
-                        packet.pts, packet.dts = (
-                            self._moved(each, packet) for each in (packet.pts, packet.dts)
-                        )
-                        yield packet
-                    continue
-                packets += bool(packet.size)
-                for decoded in stream.decode(packet):
-                    frame = self._frame(decoded, held)
-                    if held is not None:
-                        yield held._replace(duration=frame.start - held.start)
-                    held = frame
+        held = None
+        with _reading():
+            for decoded in deinterlaced(self._decoded(), self._container.name):
+                frame = self._frame(decoded, held)
+                if held is not None:
+                    yield self._with_packets(held._replace(duration=frame.start - held.start))
+                held = frame
+        self._report_losses()
         if held is None:
             return
+        stream = self._stream
         missing = (self._end - held.start - held.duration) * stream.time_base
-        if packets < stream.frames and missing > 1:
+        if self._packets < stream.frames and missing > 1:
             log.warning(f"{self._container.name} is cut short: its last {float(missing):.1f} s are missing.")
-        elif packets == stream.frames and stream.duration and self._end > held.start:
+        elif self._packets == stream.frames and stream.duration and self._end > held.start:
             held = held._replace(duration=self._end - held.start)  # a packet's own is in decoding order
-        yield held
+        yield self._with_packets(held)
 
-    def _frame(self, decoded: av.VideoFrame, before: Frame | None) -> Frame:
-        # An AVI has no times of showing, and those that FFmpeg makes up for it can be out of order.
-        start = self._moved(
-            decoded.dts if self._container.format.name == "avi" else decoded.pts, self._stream
-        )
+    def _decoded(self) -> Iterator[Decoded]:
+        size = max(self._container.size, 1)
+        for packet in read_packets(self._container):
+            self._clock.move(packet)
+            if packet.stream.index != self._stream.index:
+                self._others.append(packet)
+                continue
+            self._packets += 1
+            self._share = min(max((packet.pos or 0) / size, self._share), 1)
+            yield from self._decoder.decode(packet)
+        yield from self._decoder.decode(None)
+
+    def _frame(self, decoded: Decoded, before: Frame | None) -> Frame:
+        start = decoded.start
         if start is None or (before is not None and start <= before.start):
             start = 0 if before is None else before.start + self._usual_duration
-        duration = decoded.duration or self._usual_duration
-        share = min((start + duration) / self._end, 1) if self._end > 0 else 0
-        return Frame(self._as_pixels(decoded), start, duration, share)
+        pixels, aspect = self._shown(decoded)
+        return Frame(pixels, start, decoded.duration or self._usual_duration, self._share, aspect)
 
-    def _moved(self, time: int | None, clock: Any) -> int | None:
-        return None if time is None else time - round(self._offset / clock.time_base)
+    def _with_packets(self, frame: Frame) -> Frame:
+        packets, self._others = tuple(self._others), []
+        return frame._replace(packets=packets)
+
+    def _report_losses(self) -> None:
+        lost = sorted(self._decoder.lost)
+        if 3 * len(lost) > 2 * self._packets:  # where the `ffmpeg` command fails too
+            raise InputError(f"is damaged: {len(lost):,} of its {self._packets:,} frames cannot be decoded")
+        if lost:
+            times = [f"{float(each * self._stream.time_base):.2f} s" for each in lost[:_MOST_TIMES_NAMED]]
+            log.warning(
+                f"{self._container.name} is damaged: {len(lost):,} frame(s) cannot be decoded and are left "
+                f"out, at {', '.join(times)}{' and later' if len(lost) > len(times) else ''}."
+            )
 
 
 def _orientation(frame: av.VideoFrame) -> tuple[bool, Callable[[np.ndarray], np.ndarray]]:

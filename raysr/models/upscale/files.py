@@ -24,8 +24,6 @@ from raysr.training.interface.saved_model import FolderUpscaler
 Failures = dict[str, InputError | RunError]
 """By the name of the input."""
 
-_MOST_PIXELS_IN_A_FRAME = 16000**2  # FFmpeg takes hardly more
-
 
 class Cluster(NamedTuple):
     """Workers for the tasks, and the IN and OUT that their nodes must see."""
@@ -41,7 +39,7 @@ def check_encodings(encoding: VideoEncoding, tasks: Sequence[Task]) -> None:
     if not videos:
         encoding.refuse()
     elif has_pyav():  # without it, each video is refused in its turn
-        from raysr.models.upscale.video.writing import check_encoding
+        from raysr.models.upscale.video.encoders import check_encoding
 
         for suffix in videos:
             check_encoding(encoding, suffix)
@@ -151,21 +149,6 @@ def _write_clip(
 ) -> None:
     if not has_pyav():
         raise InputError(NEEDS_PYAV)
-    from raysr.data.video.reading import Frame, open_clip
-    from raysr.models.upscale.video.writing import ClipWriter, open_container
+    from raysr.models.upscale.video.enlarging import write_clip
 
-    suffix, final = target.suffix, upscaler.final
-    video = is_video(suffix)
-    with open_clip(source) as clip:
-        # A stated size is in square pixels, and an animation has no others.
-        squared = clip.pixel_aspect if final.scale is None or not video else 1
-        size = final.of(clip.height, float(clip.width * squared), 2 if video else 1, _MOST_PIXELS_IN_A_FRAME)
-        with writing(target, writer) as file, open_container(file, suffix, clip, size) as container:
-            frames = ClipWriter(container, suffix, clip, size, clip.pixel_aspect / squared, encoding)
-            for item in clip.items():
-                if isinstance(item, Frame):
-                    frames.add_frame(item._replace(pixels=upscaler.enlarge_array(item.pixels, size)))
-                    progress(item.share)
-                else:
-                    frames.add_packet(item)
-            frames.finish()
+    write_clip(upscaler, source, target, encoding, progress, writer)

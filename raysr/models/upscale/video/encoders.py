@@ -49,7 +49,8 @@ def check_encoding(encoding: VideoEncoding, suffix: str) -> None:
         )
     with av.open(io.BytesIO(), "w", format=CONTAINERS[suffix].muxer) as trial:
         if codec.name not in trial.supported_codecs:
-            raise InputError(f"a {suffix} file cannot hold {name}. Write a .mkv, or choose another --codec.")
+            other = ".mov" if suffix == ".mkv" else ".mkv"
+            raise InputError(f"a {suffix} file cannot hold {name}. Try a {other}, or choose another --codec.")
     highest = _HIGHEST_CRF.get(codec.canonical_name, 63)
     if encoding.crf is not None and not _has_option(codec, "crf"):
         raise InputError(f"{name} has no --crf. Leave it out.")
@@ -70,10 +71,9 @@ def keeps_pixel_aspect(codec: av.Codec, muxer: str, clip: Clip) -> bool:
     return muxer not in _MATROSKA or (codec.canonical_name in _STATING_PIXEL_ASPECT and not stereo)
 
 
-def time_base_for(codec: av.Codec, time_base: Fraction) -> Fraction:
-    """MPEG-4 counts a second's ticks in 16 bits."""
-    too_fine = codec.canonical_name == "mpeg4" and time_base.denominator >= 2**16
-    return Fraction(1, 60_000) if too_fine else time_base
+def counts_frames(codec: av.Codec) -> bool:
+    """Whether it refuses a clock as fine as a file's, so that it gets each frame's number for a time."""
+    return codec.canonical_name in ("mpeg1video", "mpeg2video", "mpeg4")
 
 
 def set_up(context: Any, muxer: str, clip: Clip, crf: int | None) -> Colour:
