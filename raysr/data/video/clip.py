@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -49,6 +49,11 @@ class Clip:
     mastering: Mastering = Mastering()  # noqa: RUF009 (it is a tuple)
     stream: av.VideoStream | None = None
     """None for an animation."""
+
+    @property
+    def container(self) -> Any:
+        """PyAV's, in which to seek before the first frame is read. None for an animation."""
+        return None if self.stream is None else self.stream.container
 
     @property
     def others(self) -> list[av.stream.Stream]:
