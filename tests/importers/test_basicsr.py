@@ -69,7 +69,7 @@ def test_whatever_is_left_out_is_listed_on_the_terminal_and_in_the_file(convert,
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        (["model_type=EDVRModel"], "model_type: EDVRModel is a video model"),
+        (["model_type=EDVRModel"], "datasets.train.type: 'PairedImageDataset' cannot be converted for EDVR"),
         (["model_type=HiFaceGANModel"], "model_type: HiFaceGANModel is a face model"),
         (["datasets.train.mean=[0.5, 0.5, 0.5]"], "datasets.train.mean: images stay in [0, 1]"),
         (["datasets.train.color=y"], "datasets.train.color: "),

@@ -12,9 +12,8 @@ from raysr.experiment.importers.datasets import (
     LOADER_KEYS,
     TRAINING_KEYS,
     dataset_type,
-    holds_pairs,
     holds_single_images,
-    pairs,
+    scored_set,
 )
 from raysr.experiment.importers.loop import LAUNCH_KEYS, VALIDATION_KEYS
 from raysr.experiment.importers.networks import Networks
@@ -28,7 +27,7 @@ _SPEED_KEYS = ("use_amp", "amp_bf16", "use_channels_last", "fast_matmul", "use_c
 def compare_command(root: Options, networks: Networks, folder: Path) -> str:
     scale, datasets = root.get("scale", Count), root.section("datasets")
     lines = [["raysr", "compare", *_model(root, networks, scale, folder)]]
-    lines += [["--set", _flow(_set(datasets, key))] for key in datasets]
+    lines += [["--set", _flow(_set(root, key))] for key in datasets]
     protocol, validation = {"channel": "rgb"}, root.section("val", required=False)
     if validation.get("metrics_enabled", bool, True):
         protocol, added = translate_scoring(validation.section("metrics", required=False), learned=True)
@@ -81,11 +80,11 @@ def _model(root: Options, networks: Networks, scale: int, folder: Path) -> list[
     return [section["weights"], *(f"{key}={json.dumps(section[key])}".replace('"', "") for key in stated)]
 
 
-def _set(datasets: Options, key: str) -> dict[str, Any]:
-    options = datasets.section(key)
+def _set(root: Options, key: str) -> dict[str, Any]:
+    options = root.section("datasets").section(key)
     name = {"name": as_name(options.get("name", default=key)) or key}
-    if holds_pairs(options):
-        return name | unwrap(pairs(options))
+    if section := scored_set(root, options):
+        return name | unwrap(section)
     if not holds_single_images(options):
         raise options.error("type", f"'{dataset_type(options)}' holds neither pairs nor single images")
     return name | {"lr": options.get("dataroot_lq", str | list[str])}

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from raysr.experiment.importers.clips import is_scored_on_clips, scored_clips
 from raysr.experiment.importers.options import REQUIRED, Options, as_name
 
 LOADER_KEYS = (
@@ -78,12 +79,20 @@ def images(options: Options, *, paired: bool) -> dict[str, Any]:
     return found | {"list": options.copy(listed, str)}
 
 
+def scored_set(root: Options, options: Options) -> dict[str, Any] | None:
+    """The pairs of images or of clips that a set holds. None if it holds neither."""
+    if is_scored_on_clips(dataset_type(options)):
+        return scored_clips(root, options, dataset_type(options))
+    return pairs(options) if holds_pairs(options) else None
+
+
 def validation_sets(root: Options) -> dict[str, Any]:
     datasets, sets = root.section("datasets"), {}
     datasets.ignore(*(key for key in datasets if key.partition("_")[0] == "test"))
     for key in (key for key in datasets if key.partition("_")[0] == "val"):
         options = datasets.section(key)
-        if not holds_pairs(options):
+        section = scored_set(root, options)
+        if section is None:
             # Single images have no PSNR in the other program either.
             tell = datasets.note if holds_single_images(options) else datasets.refuse
             tell(
@@ -94,5 +103,5 @@ def validation_sets(root: Options) -> dict[str, Any]:
             continue
         name = as_name(options.get("name", default=key)) or key
         options.ignore(*TRAINING_KEYS, *LOADER_KEYS)
-        sets[f"{name}-{key}" if name in sets else name] = options.located(pairs(options))
+        sets[f"{name}-{key}" if name in sets else name] = options.located(section)
     return sets

@@ -26,9 +26,12 @@ _TORCH_SCHEDULERS = {
 
 
 def translate_optimizers(
-    train: Options, *, adversarial: bool, clip: Any = None, linear_decays: bool = False
+    train: Options, *, adversarial: bool, clip: Any = None, linear_decays: bool = False, groups: Any = None
 ) -> dict[str, Any]:
-    """With `linear_decays`, a bare `LinearLR` falls to 0 over the run, where torch's is a short warm-up."""
+    """With `linear_decays`, a bare `LinearLR` falls to 0 over the run, where torch's is a short warm-up.
+
+    `groups` are the generator's `parameter_groups`.
+    """
     schedule = _schedule(train, linear_decays)
 
     def scheduled(key: str) -> dict[str, Any]:
@@ -37,7 +40,7 @@ def translate_optimizers(
         own = train.located(schedule | rates.get("schedule", {}), "scheduler")
         return optimizer | rates | {"schedule": own, "clip": optimizer.get("clip", clip)}
 
-    generator = scheduled("optim_g")
+    generator = scheduled("optim_g") | {"parameter_groups": groups or None}
     scheduler = train.section("scheduler", required=False)
     scheduler.refuse_unknown(scheduler.unread())
     if not adversarial:

@@ -9,6 +9,8 @@ from raysr.experiment.importers.arguments import Counterpart
 from raysr.experiment.importers.basicsr.degradation import DEGRADATION_KEYS, translate_degradation
 from raysr.experiment.importers.basicsr.losses import translate_losses
 from raysr.experiment.importers.basicsr.model import USM_SWITCHES, Model, find_model
+from raysr.experiment.importers.basicsr.video import check_network, translate_groups
+from raysr.experiment.importers.clips import BASICSR_TRAINING_SETS, training_clips
 from raysr.experiment.importers.datasets import (
     LOADER_KEYS,
     dataset_type,
@@ -19,7 +21,7 @@ from raysr.experiment.importers.datasets import (
 )
 from raysr.experiment.importers.networks import Networks, drop_half_a_gan, image_channels
 from raysr.experiment.importers.optimizers import translate_optimizers
-from raysr.experiment.importers.options import REQUIRED, Options
+from raysr.experiment.importers.options import REQUIRED, Options, unwrap
 from raysr.experiment.importers.scoring import translate_scoring
 
 NAME = "BasicSR"
@@ -61,6 +63,8 @@ NETWORKS = Networks(
         "atd": Counterpart("atd", _ATD_DEFAULTS),
         "craft": Counterpart("craft", _FOUR_GROUPS, unused=("img_size", "upsampler")),
         "seemore": Counterpart("seemore_t", {"lr_space": "linear"}),
+        "basicvsr": Counterpart("basicvsr", {"num_block": 15}),
+        "edvr": Counterpart("edvr"),
         "unetdiscriminatorsn": Counterpart("unet"),
         **{f"vggstylediscriminator{size}": Counterpart("vgg") for size in ("", "128", "256")},
     },
@@ -73,11 +77,13 @@ def translate(root: Options, folder: Path) -> dict[str, Any]:
     model = find_model(root)
     heading, channels, gpus = loop.heading(root), image_channels(root), loop.count_gpus(root)
     train, dataset = root.section("train"), root.section("datasets").section("train")
+    check_network(root)
     generator = NETWORKS.generator(root, heading["scale"].value, folder)
-    training = _training_set(root, dataset, model)
+    training = _training_clips(dataset, model) if model.takes_clips else _training_set(root, dataset, model)
     patch, batch = training["patch"].value, _global_batch(dataset, gpus)
     discriminator = NETWORKS.discriminator(root, patch, folder) if model.is_adversarial else None
-    losses = translate_losses(root, model, elements=batch.value // max(gpus, 1) * channels * patch**2)
+    images_out = batch.value // max(gpus, 1) * _frames_out(training, model)
+    losses = translate_losses(root, model, elements=images_out * channels * patch**2)
     discriminator = drop_half_a_gan(root, discriminator, losses)
     metrics = root.section("val", required=False).section("metrics", required=False)
     precision = loop.precision(train if "use_amp" in train else root)  # only forks have it
@@ -91,7 +97,12 @@ def translate(root: Options, folder: Path) -> dict[str, Any]:
         "generator": root.located(generator, "network_g"),
         "discriminator": root.located(discriminator, "network_d"),
         "losses": root.located(losses, "train"),
-        "optimizers": translate_optimizers(train, adversarial=discriminator is not None, linear_decays=True),
+        "optimizers": translate_optimizers(
+            train,
+            adversarial=discriminator is not None,
+            linear_decays=True,
+            groups=translate_groups(train, model),
+        ),
         "train": loop.loop(root, batch, precision) | {"ema_warmup": False},
         "resources": loop.resources(root, gpus),
     }
@@ -149,10 +160,35 @@ def _training_set(root: Options, options: Options, model: Model) -> dict[str, An
     return folders | {
         "skip_bad": shrinks or None,
         "patch": patch,
-        "flip": options.copy(options.spelling("use_hflip", "use_flip"), bool, REQUIRED),
-        "rotate": options.copy("use_rot", bool, REQUIRED),
+        **_flips(options),
         "degradation": translate_degradation(root, options, model.name) if model.degrades else None,
     }
+
+
+def _training_clips(options: Options, model: Model) -> dict[str, Any]:
+    options.ignore("name", *LOADER_KEYS)
+    fitting = [kind for kind in BASICSR_TRAINING_SETS if ("Recurrent" in kind) == model.is_recurrent]
+    if (kind := dataset_type(options)) not in fitting:
+        raise options.error(
+            "type", f"'{kind}' cannot be converted for {model.name}. Use {' or '.join(fitting)}."
+        )
+    return (
+        training_clips(options, kind) | {"patch": options.copy("gt_size", Count, REQUIRED)} | _flips(options)
+    )
+
+
+def _flips(options: Options) -> dict[str, Any]:
+    return {
+        "flip": options.copy(options.spelling("use_hflip", "use_flip"), bool, REQUIRED),
+        "rotate": options.copy("use_rot", bool, REQUIRED),
+    }
+
+
+def _frames_out(training: dict[str, Any], model: Model) -> int:
+    """How many frames of a sample the losses see."""
+    if not model.is_recurrent:
+        return 1
+    return int(unwrap(training["frames"])) * (2 if training.get("mirror") else 1)
 
 
 def _global_batch(dataset: Options, gpus: int) -> Any:

@@ -2,20 +2,24 @@
 
 from dataclasses import dataclass
 
+from raysr.experiment.importers.clips import BASICSR_TRAINING_SETS
 from raysr.experiment.importers.datasets import dataset_type
 from raysr.experiment.importers.options import Options
 
 USM_SWITCHES = ("gt_usm", "l1_gt_usm", "percep_gt_usm", "gan_gt_usm")
 
-_ADVERSARIAL = ("SRGANModel", "ESRGANModel", "RealESRGANModel")
-_MODELS = ("SRModel", "SwinIRModel", "RealESRNetModel", *_ADVERSARIAL)
-_REFUSED = {
-    **dict.fromkeys(
-        ("EDVRModel", "VideoBaseModel", "VideoGANModel", "VideoRecurrentModel", "VideoRecurrentGANModel"),
-        "video",
-    ),
-    **dict.fromkeys(("HiFaceGANModel", "StyleGAN2Model", "GFPGANModel"), "face"),
-}
+_RECURRENT = ("VideoRecurrentModel", "VideoRecurrentGANModel")
+_OF_VIDEO = ("VideoBaseModel", "EDVRModel", "VideoGANModel", *_RECURRENT)
+_MODELS = (
+    "SRModel",
+    "SwinIRModel",
+    "RealESRNetModel",
+    "SRGANModel",
+    "ESRGANModel",
+    "RealESRGANModel",
+    *_OF_VIDEO,
+)
+_OF_FACES = ("HiFaceGANModel", "StyleGAN2Model", "GFPGANModel")
 
 
 @dataclass(frozen=True)
@@ -28,15 +32,23 @@ class Model:
 
     @property
     def is_adversarial(self) -> bool:
-        return self.name in _ADVERSARIAL
+        return self.name.endswith("GANModel")
+
+    @property
+    def takes_clips(self) -> bool:
+        return self.name in _OF_VIDEO
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.name in _RECURRENT
 
 
 def find_model(root: Options) -> Model:
     written: str = root.get("model_type", str).removesuffix("_basicsr")
-    if written in _REFUSED:
+    if written in _OF_FACES:
         raise root.error(
             "model_type",
-            f"{written} is a {_REFUSED[written]} model, which raysr does not train. "
+            f"{written} is a face model, which raysr does not train. "
             f"It converts {', '.join(_MODELS)}, and forks of those.",
         )
     name = written if written in _MODELS else _nearest(root, written)
@@ -55,6 +67,10 @@ def _nearest(root: Options, written: str) -> str:
     dataset = dataset_type(root.section("datasets").section("train"))
     if "RealESRGAN" in dataset or any(key in root for key in ("high_order_degradation", *USM_SWITCHES)):
         return "RealESRGANModel" if adversarial else "RealESRNetModel"
+    if dataset in BASICSR_TRAINING_SETS and "Recurrent" in dataset:
+        return "VideoRecurrentGANModel" if adversarial else "VideoRecurrentModel"
+    if dataset in BASICSR_TRAINING_SETS:
+        return "VideoGANModel" if adversarial else "EDVRModel"
     if not adversarial:
         return "SRModel"
     return "ESRGANModel" if "ESRGAN" in written.upper().replace("REALESRGAN", "") else "SRGANModel"

@@ -6,6 +6,7 @@ from typing import Any
 from raysr.config.fields import Count, Natural, Positive
 from raysr.experiment.importers import loop
 from raysr.experiment.importers.arguments import Counterpart
+from raysr.experiment.importers.clips import REDUX_SET, training_clips
 from raysr.experiment.importers.datasets import LOADER_KEYS, dataset_type, images, validation_sets
 from raysr.experiment.importers.networks import Networks, drop_half_a_gan, image_channels
 from raysr.experiment.importers.optimizers import translate_optimizers
@@ -115,16 +116,22 @@ def _training_set(root: Options, options: Options, scale: int) -> dict[str, Any]
     options.ignore("name", *LOADER_KEYS)
     degraded, kind = root.get("high_order_degradation", bool, False), dataset_type(options).lower()
     if kind not in (
-        ("realesrgandataset", "realesrganpaireddataset") if degraded else ("pairedimagedataset",)
+        ("realesrgandataset", "realesrganpaireddataset") if degraded else ("pairedimagedataset", REDUX_SET)
     ):
         options.refuse(
             "type",
-            f"'{kind}' cannot be converted. Use pairedimagedataset, or realesrgandataset together with "
-            "`high_order_degradation: true`.",
+            f"'{kind}' cannot be converted. Use pairedimagedataset or {REDUX_SET}, or realesrgandataset "
+            "together with `high_order_degradation: true`.",
         )
     key = options.spelling("lq_size", "gt_size")
     patch = options.located(options.get(key, Count) * (scale if key == "lq_size" else 1), key)
-    found = images(options, paired=not degraded) | {
+    if kind == REDUX_SET and not degraded:
+        found = training_clips(options, kind)
+    else:
+        found = images(options, paired=not degraded) | {
+            "frames": _degraded_frames(root) if degraded else None
+        }
+    found |= {
         "patch": patch,
         "flip": options.copy("use_hflip", bool),
         "rotate": options.copy("use_rot", bool),
@@ -133,6 +140,22 @@ def _training_set(root: Options, options: Options, scale: int) -> dict[str, Any]
     options.ignore("gt_size", "dataroot_lq")
     ignore_degradation(root, options)
     return found
+
+
+def _degraded_frames(root: Options) -> Any:
+    """Its templates that degrade give a video network single images. Their validation set has the length."""
+    datasets = root.section("datasets")
+    for key in datasets:
+        written = datasets.peek(key)
+        if isinstance(written, dict) and str(written.get("type")).lower() == REDUX_SET:
+            frames = written.get("clip_size")
+            datasets.section("train").note(
+                "type",
+                f"reads single images there, which a video network cannot take. Here it reads clips of "
+                f"{frames} frames, as in the validation set, and degrades each clip as a whole.",
+            )
+            return datasets.located(frames, key, "clip_size")
+    return None
 
 
 def _validation(root: Options) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any], str | None]:
