@@ -154,9 +154,9 @@ def test_no_frame_is_dropped_and_other_files_are_named_without_pyav(upscale, tmp
     said = upscale("in", "out", status=2).err
     for name in ("moving.png", "film.webp", "old.gif"):
         assert f"skipped {name}: videos and animations need PyAV" in said
-    assert "skipped pages.tif: has several frames or pages" in said
+    assert "has several pages" in upscale("in/pages.tif", "one.png", status=2).err
     assert "Leaving out 1 file(s)" in said and "sub/notes.txt" in said
-    assert sorted(file.name for file in Path("out").iterdir()) == ["camera.png", "scan.png"]
+    assert sorted(file.name for file in Path("out").iterdir()) == ["camera.png", "pages.tif", "scan.png"]
     assert "raysr[video]" in upscale("in/old.gif", "new.gif", status=2).err
     assert Image.open("out/scan.png").getpixel((0, 0)) == (255, 0, 0)
 

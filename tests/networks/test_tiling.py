@@ -7,8 +7,16 @@ from torch import nn
 
 from raysr.errors import InputError, RunError
 from raysr.models.upscale.pictures import self_ensemble
+from raysr.models.upscale.tiles import Batches, Tiling
 from raysr.networks.generators.rrdbnet import RRDBNet
-from raysr.networks.tiling import PROBE_SIDE, Enlargement, choose_tile, enlarged_strips, run_within_memory
+from raysr.networks.tiling import (
+    FOR_PICTURES,
+    PROBE_SIDE,
+    Enlargement,
+    bytes_per_pixel,
+    choose_tile,
+    run_within_memory,
+)
 from tests.networks.small import small_network, smooth_image
 
 CONTEXT = 40  # as docs/models.md promises
@@ -101,7 +109,8 @@ def strips_of(network, image, scale, tile):
         return network(image[..., rows, columns])[0]
 
     job = Enlargement(tuple(image.shape[-2:]), scale, image.shape[1], np.dtype(np.uint16), render)
-    return list(enlarged_strips(job, tile))
+    tiling = Tiling(job, tile, FOR_PICTURES)
+    return list(tiling.joined(iter(Batches(0).run(list(tiling.tiles())))))
 
 
 def tiled(*arguments):
@@ -157,7 +166,7 @@ def test_a_wrong_or_broken_output_is_refused():
 @pytest.mark.parametrize(("channels", "tile"), [(64, 512), (1024, 384), (2048, 256), (8192, 128)])
 def test_a_network_that_takes_more_memory_gets_smaller_tiles(channels, tile):
     network = nn.Sequential(nn.Conv2d(1, channels, 1), nn.Conv2d(channels, 1, 1))
-    assert choose_tile(network, torch.zeros(1, 1, PROBE_SIDE, PROBE_SIDE)) == tile
+    assert choose_tile(bytes_per_pixel(network, torch.zeros(1, 1, PROBE_SIDE, PROBE_SIDE))) == tile
 
 
 def test_the_ensemble_is_the_mean_over_turns_and_flips():

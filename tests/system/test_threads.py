@@ -4,8 +4,10 @@ import itertools
 import threading
 
 import pytest
+import torch
 
 from raysr.system.threads import in_threads, read_ahead
+from raysr.training.device.precision import restoring_settings
 
 
 def stage_threads():
@@ -56,3 +58,11 @@ def test_reading_ahead_draws_in_another_thread_and_keeps_empty_items():
         assert threading.current_thread() not in list(threads)
     with read_ahead([None, [], 0]) as items:
         assert list(items) == [None, [], 0]
+
+
+def test_torch_uses_one_core_in_a_stage_and_keeps_its_others_outside():
+    with restoring_settings():
+        torch.set_num_threads(3)
+        with in_threads(lambda _: torch.get_num_threads(), range(2), threads=2) as counts:
+            assert list(counts) == [1, 1]
+        assert torch.get_num_threads() == 3

@@ -7,15 +7,18 @@ import errno
 import io
 import logging
 import os
-import struct
-import zlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 
+from raysr.data.images.appearance import Appearance, appearance_of, exif_tags
 from raysr.data.images.formats import formats_for
+from raysr.data.images.png import png_of
 from raysr.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,6 +29,8 @@ log = logging.getLogger(__name__)
 MAX_PIXELS = 160_000_000
 
 _TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels; cut it into tiles"
+_PREVIEW, _MASK = 1, 4  # bits of a TIFF's NewSubfileType
+_TRANSPOSING = (5, 6, 7, 8)  # of EXIF's orientations
 
 
 class BadImageError(InputError):
@@ -40,8 +45,7 @@ class BadImageError(InputError):
 class Picture(NamedTuple):
     pixels: np.ndarray
     """Upright HWC, uint8 or uint16: grey or RGB, and with two or four channels an alpha."""
-    profile: bytes | None
-    """The ICC profile that gives the numbers their colours."""
+    appearance: Appearance = Appearance()
 
 
 def read_image(
@@ -53,7 +57,13 @@ def read_image(
     """
     if channels not in (1, 3):
         raise InputError(f"images are read with 1 or 3 channels, not {channels}")
-    pixels = _read(path, keep_alpha=False, content=content).pixels
+    with _opened(path, content) as (image, file):
+        if _has_several_frames(image):
+            log.warning(
+                f"{path} has several frames or pages. Only the first is used, as of any other such file.",
+                extra={"topic": "several frames"},
+            )
+        pixels = _pixels(image, file, Path(path), keep_alpha=False)
     return np.require(with_channels(pixels, channels), requirements=["C", "W"])
 
 
@@ -69,14 +79,88 @@ def pil_pixels(image: Image.Image, channels: int | None = None) -> np.ndarray:
     return np.require(with_channels(pixels, channels), requirements=["C", "W"])
 
 
-def read_picture(path: str | os.PathLike[str]) -> Picture:
-    """The pixels with their alpha channel and colour profile, which `raysr upscale` keeps."""
-    return _read(path, keep_alpha=True)
+def read_picture(
+    path: str | os.PathLike[str], page: int | None = None, *, content: bytes | None = None
+) -> Picture:
+    """The pixels with their alpha channel and appearance, which `raysr upscale` keeps.
+
+    `page` is one of `tiff_pages`. Without it, a file of several frames or pages is refused.
+    """
+    with _opened(path, content) as (image, file):
+        if image.format == "TIFF":
+            if page is None:
+                page = _only_page(image, path)
+            image.seek(page)
+            _check_size(image, path)
+        elif _has_several_frames(image):
+            raise BadImageError(
+                path,
+                "has several frames, and this output would hold only the first. Save each as a file, or give "
+                "an animation as a GIF, PNG or WebP and write one of those",
+            )
+        turn = _tiff_tag(image, ExifTags.Base.Orientation)  # loading removes it
+        pixels = _pixels(image, file, Path(path), keep_alpha=True)
+        orientation = turn or _orientation(image)
+        appearance = appearance_of(image, file, grey=pixels.shape[2] < 3)
+        return Picture(pixels, appearance.transposed() if orientation in _TRANSPOSING else appearance)
 
 
-def _read(path: str | os.PathLike[str], keep_alpha: bool, content: bytes | None = None) -> Picture:
+def pixel_count(path: str | os.PathLike[str]) -> int:
+    """Of the first picture, from the file's header."""
+    with _opened(path, None) as (image, _):
+        return image.width * image.height
+
+
+def tiff_pages(file: BinaryIO) -> list[int]:
+    """The numbers of a TIFF's pages, without previews and masks. Any other file has none."""
     try:
-        return _decode(Path(path), keep_alpha, content)
+        with Image.open(file, formats=("TIFF",)) as image:
+            return _pages(image)
+    except Exception:  # reading it as an image then says what is wrong
+        return []
+
+
+def _pages(image: Image.Image) -> list[int]:
+    marks, areas = [], []
+    for page in ImageSequence.Iterator(image):
+        mark = _tiff_tag(page, ExifTags.Base.NewSubfileType)
+        marks.append(mark if isinstance(mark, int) else 0)
+        areas.append(page.width * page.height)
+    largest = max(areas)
+    # Some scanners mark every page as a preview.
+    return [
+        number
+        for number, (mark, area) in enumerate(zip(marks, areas, strict=True))
+        if not (mark & _MASK and number) and not (mark & _PREVIEW and area < largest)
+    ]
+
+
+def _only_page(image: Image.Image, path: str | os.PathLike[str]) -> int:
+    stack = re.match(r"ImageJ=.*\nimages=(\d+)", str(_tiff_tag(image, ExifTags.Base.ImageDescription)))
+    first, *others = _pages(image)
+    if others:
+        raise BadImageError(
+            path, "has several pages, and this output would hold only the first. Write a .tif"
+        )
+    if stack and int(stack[1]) > 1:
+        raise BadImageError(path, "is an ImageJ stack that lists only its first page. Save each as a file")
+    return first
+
+
+@contextmanager
+def _opened(
+    path: str | os.PathLike[str], content: bytes | None
+) -> Iterator[tuple[ImageFile.ImageFile, BinaryIO]]:
+    """What goes wrong with the image inside the block becomes a `BadImageError`."""
+    try:
+        place = Path(path)
+        if (place.stat().st_size if content is None else len(content)) == 0:
+            raise BadImageError(path, "is empty")
+        formats = formats_for(place)
+        source = place.open("rb") if content is None else io.BytesIO(content)
+        with source as file, Image.open(file, formats=formats) as image:
+            _check_size(image, path)
+            yield image, file
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -108,70 +192,49 @@ def to_levels(image: "torch.Tensor", dtype: Any) -> np.ndarray:
     return np.moveaxis(levels.cpu().numpy().astype(dtype), -3, -1)
 
 
+def to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    return pixels if pixels.dtype == np.uint8 else ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
+
+
 def encode_png(image: "torch.Tensor") -> bytes:
     """An 8-bit PNG of a CHW image with 1 or 3 channels, clamped to [0, 1]."""
     if image.ndim != 3 or len(image) not in (1, 3):
         raise ValueError(f"expected a CHW image with 1 or 3 channels, not shape {tuple(image.shape)}")
-    pixels = to_levels(image.detach().float().nan_to_num(), np.uint8)
-    encoded = io.BytesIO()
-    # On filtered photographs, run-length coding is twice as fast as a low level, and no larger.
-    Image.fromarray(pixels[..., 0] if len(image) == 1 else pixels).save(
-        encoded, "PNG", compress_type=zlib.Z_RLE
-    )
-    return encoded.getvalue()
+    return png_of(to_levels(image.detach().float().nan_to_num(), np.uint8))
 
 
-def _decode(path: Path, keep_alpha: bool, content: bytes | None) -> Picture:
-    if (path.stat().st_size if content is None else len(content)) == 0:
-        raise BadImageError(path, "is empty")
-    formats = formats_for(path)
-    source = path.open("rb") if content is None else io.BytesIO(content)
-    with source as file, Image.open(file, formats=formats) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise BadImageError(path, _TOO_LARGE)
-        # An MPO is a camera's JPEG, whose other frames are previews or depth maps. A PSD's are its layers.
-        if getattr(image, "is_animated", False) and image.format not in ("MPO", "PSD"):
-            if not keep_alpha:
-                log.warning(
-                    f"{path} has several frames or pages. Only the first is used, as of any other such file.",
-                    extra={"topic": "several frames"},
-                )
-            elif not _has_only_previews(image):
-                raise BadImageError(
-                    path,
-                    "has several frames or pages, and this output would hold only the first. Save each as a "
-                    "file, or give an animation as a GIF, PNG or WebP and write one of those",
-                )
-        _scale_transparent_grey(image)
-        deep_colour = _is_deep_colour(image)
-        grey = image.mode in ("1", "L", "LA") or any("LA;16" in str(tile.args) for tile in image.tile)
-        image.load()  # even where OpenCV decodes, since only Pillow says what is wrong with a file
-        if deep_colour:
-            pixels = _deep_colour_pixels(image, path, content)
-        elif image.mode.startswith(("I", "F")):
-            pixels = _deep_grey_pixels(image, path)
-        else:
-            pixels = _shallow_pixels(image)
-        if grey and pixels.shape[2] == 4:
-            pixels = pixels[..., [0, 3]]
-        if pixels.shape[2] in (2, 4):
-            premultiplied = deep_colour and _tiff_tag(image, TiffImagePlugin.EXTRASAMPLES) == (1,)
-            if not keep_alpha:
-                pixels = _over_white(pixels, premultiplied)
-            elif premultiplied:
-                pixels = _straightened(pixels)
-        if image.format != "TIFF":  # both libraries have turned these already
-            pixels = _upright(pixels, _orientation(image))
-        return Picture(pixels, _profile(image, pixels))
+def _check_size(image: Image.Image, path: str | os.PathLike[str]) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise BadImageError(path, _TOO_LARGE)
 
 
-def _has_only_previews(image: Image.Image) -> bool:
-    """Whether each further page is marked as a smaller copy, as in a scanner's or a pyramidal TIFF."""
-    if image.format != "TIFF":
-        return False
-    kinds = [_tiff_tag(page, ExifTags.Base.NewSubfileType) for page in ImageSequence.Iterator(image)]
-    image.seek(0)
-    return all(isinstance(kind, int) and kind & 1 for kind in kinds[1:])
+def _has_several_frames(image: Image.Image) -> bool:
+    # An MPO is a camera's JPEG, whose other frames are previews or depth maps. A PSD's are its layers.
+    return getattr(image, "is_animated", False) and image.format not in ("MPO", "PSD")
+
+
+def _pixels(image: ImageFile.ImageFile, file: BinaryIO, path: Path, keep_alpha: bool) -> np.ndarray:
+    _scale_transparent_grey(image)
+    deep_colour = _is_deep_colour(image)
+    grey = image.mode in ("1", "L", "LA") or any("LA;16" in str(tile.args) for tile in image.tile)
+    image.load()  # even where OpenCV decodes, since only Pillow says what is wrong with a file
+    if deep_colour:
+        pixels = _deep_colour_pixels(image, file, path)
+    elif image.mode.startswith(("I", "F")):
+        pixels = _deep_grey_pixels(image, path)
+    else:
+        pixels = _shallow_pixels(image)
+    if grey and pixels.shape[2] == 4:
+        pixels = pixels[..., [0, 3]]
+    if pixels.shape[2] in (2, 4):
+        premultiplied = deep_colour and _tiff_tag(image, TiffImagePlugin.EXTRASAMPLES) == (1,)
+        if not keep_alpha:
+            pixels = _over_white(pixels, premultiplied)
+        elif premultiplied:
+            pixels = _straightened(pixels)
+    if image.format == "TIFF":  # both libraries have turned these already
+        return pixels
+    return _upright(pixels, _orientation(image))
 
 
 def _scale_transparent_grey(image: ImageFile.ImageFile) -> None:
@@ -182,18 +245,8 @@ def _scale_transparent_grey(image: ImageFile.ImageFile) -> None:
             image.info["transparency"] *= step
 
 
-def _profile(image: Image.Image, pixels: np.ndarray) -> bytes | None:
-    """The ICC profile, unless it is for another colour space, as after a conversion from CMYK."""
-    profile = image.info.get("icc_profile")
-    space = b"GRAY" if pixels.shape[2] < 3 else b"RGB "
-    return profile if isinstance(profile, bytes) and profile[16:20] == space else None
-
-
 def _orientation(image: Image.Image) -> Any:
-    try:
-        return image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, struct.error):  # viewers show such a picture unturned
-        return None
+    return exif_tags(image).get(ExifTags.Base.Orientation)
 
 
 def _tiff_tag(image: Image.Image, tag: int) -> object:
@@ -210,12 +263,17 @@ def _is_deep_colour(image: Image.Image) -> bool:
     return isinstance(bits, tuple) and bits[0] == 16
 
 
-def _deep_colour_pixels(image: Image.Image, path: Path, content: bytes | None = None) -> np.ndarray:
+def _deep_colour_pixels(image: Image.Image, file: BinaryIO, path: Path) -> np.ndarray:
     import cv2
 
     if _tiff_tag(image, TiffImagePlugin.PLANAR_CONFIGURATION) == 2:  # OpenCV scrambles these silently
         raise BadImageError(path, "is a 16-bit TIFF with separate colour planes; save it interleaved")
-    pixels = cv2.imdecode(np.frombuffer(content or path.read_bytes(), np.uint8), cv2.IMREAD_UNCHANGED)
+    file.seek(0)
+    content, page = np.frombuffer(file.read(), np.uint8), image.tell()
+    if page:
+        pixels = next(iter(cv2.imdecodemulti(content, cv2.IMREAD_UNCHANGED, range=(page, page + 1))[1]), None)
+    else:
+        pixels = cv2.imdecode(content, cv2.IMREAD_UNCHANGED)
     if pixels is None or pixels.dtype != np.uint16 or pixels.ndim != 3:
         raise BadImageError(path, "has a 16-bit layout that cannot be read; save it as PNG")
     return pixels[..., [2, 1, 0, 3] if image.has_transparency_data and pixels.shape[2] == 4 else [2, 1, 0]]
@@ -264,7 +322,7 @@ def _straightened(premultiplied: np.ndarray) -> np.ndarray:
 
 
 def _upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
-    if orientation in (5, 6, 7, 8):
+    if orientation in _TRANSPOSING:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
         pixels = pixels[:, ::-1]

@@ -50,6 +50,7 @@ _UNDER_ANY_NAME = ("PNG", "JPEG", "WEBP", "TIFF", "BMP")
 
 EXTENSIONS = tuple(extension for extensions in _FORMATS.values() for extension in extensions)
 HEIF_EXTENSIONS = _FORMATS["HEIF"]
+TIFF_EXTENSIONS = _FORMATS["TIFF"]
 
 
 def has_heif() -> bool:

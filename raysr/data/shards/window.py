@@ -1,6 +1,5 @@
 """The blocks that a process has at hand, and the threads that load them ahead of need."""
 
-import functools
 import os
 import threading
 import weakref
@@ -8,12 +7,10 @@ from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Generic, Literal, TypeVar
 
-import torch
-from threadpoolctl import ThreadpoolController
-
 from raysr.data.shards.folder import patiently
 from raysr.system.cores import usable_cores
 from raysr.system.heartbeat import beat
+from raysr.system.threads import computing_threads
 
 KeyT = TypeVar("KeyT", bound=Hashable)
 BlockT = TypeVar("BlockT")
@@ -100,21 +97,7 @@ def _open_pools() -> None:
     _pools["ahead"] = ThreadPoolExecutor(_FETCHING_THREADS, "shards-ahead")
     _pools["urgent"] = ThreadPoolExecutor(_FETCHING_THREADS, "shards-urgent")
     threads = min(usable_cores(), _MOST_DECODING_THREADS)
-    _pools["decoding"] = ThreadPoolExecutor(threads, "shards-decoding", _compute_alone, (_openmp(),))
-
-
-@functools.cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
-
-
-def _compute_alone(openmp: ThreadpoolController) -> None:
-    """Or torch would give each thread a team of its own, whose waiting takes the cores from training.
-
-    Unlike `torch.set_num_threads`, this changes nothing for other threads.
-    """
-    torch.get_num_threads()  # its first call in a thread sets the number, which would undo the limit
-    openmp.limit(limits=1)
+    _pools["decoding"] = computing_threads(threads, "shards-decoding")
 
 
 def _is_loaded(block: Future[Any]) -> bool:

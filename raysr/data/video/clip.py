@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
+from raysr.data.images.appearance import Appearance
 from raysr.data.video.colours import Colour
 from raysr.data.video.mastering import Mastering
 from raysr.errors import InputError
@@ -49,6 +50,8 @@ class Clip:
     mastering: Mastering = Mastering()  # noqa: RUF009 (it is a tuple)
     stream: av.VideoStream | None = None
     """None for an animation."""
+    appearance: Appearance = Appearance()  # noqa: RUF009 (it is a tuple)
+    """An animation's colours."""
 
     @property
     def container(self) -> Any:

@@ -1,28 +1,38 @@
 """`raysr upscale`: writing each input's output."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from raysr.data.images.codec import Picture, pixel_count, read_picture
 from raysr.data.video.formats import NEEDS_PYAV, VideoEncoding, has_pyav, is_video
 from raysr.errors import InputError, RunError
 from raysr.models.portable import work_with_models
-from raysr.models.upscale.encoding import ENCODERS, Output
-from raysr.models.upscale.plan import Task, is_animation
+from raysr.models.upscale.encoding import ENCODERS, Output, add_page, open_tiff
+from raysr.models.upscale.plan import Task, is_animation, pages_for
 from raysr.models.upscale.upscaler import Progress, Upscaler
 from raysr.networks.tiling import Enlargement
 from raysr.records.folder import parent_of
 from raysr.storage.destinations import sweeping_partials, writing
 from raysr.storage.mirror import fetched, local_copy
 from raysr.storage.paths import StoredPath
-from raysr.system.mapping import InProcess, Mapper, Work
+from raysr.system.cores import usable_cores
+from raysr.system.mapping import Mapper, Work
+from raysr.system.threads import in_threads
 from raysr.training.interface.saved_model import FolderUpscaler
 
 Failures = dict[str, InputError | RunError]
 """By the name of the input."""
+_Results = Generator[tuple[int, InputError | RunError | None], None, None]
+"""Each task's index and its error, as they are finished."""
+
+_MOST_FILES_AT_ONCE = 8
 
 
 class Cluster(NamedTuple):
@@ -59,7 +69,7 @@ def run_tasks(
     with ExitStack() as stack:
         if cluster is None or not tasks:
             function = _TaskRunner(upscaler, encoding, lambda name, share: progress(name, done + share))
-            results = InProcess().completed(Work(lambda: function), tasks)
+            results = _run_here(upscaler, function, tasks)
         else:
             writer = stack.enter_context(sweeping_partials(task.target for task in tasks))
             results = cluster.mapper.completed(_work_for(cluster, upscaler, tasks, encoding, writer), tasks)
@@ -72,6 +82,58 @@ def run_tasks(
                 on_failure(f"skipped {name}: {error}")
                 failures[index] = error
     return {tasks[index].name: failures[index] for index in sorted(failures)}
+
+
+def _run_here(upscaler: Upscaler, runner: "_TaskRunner", tasks: Sequence[Task]) -> _Results:
+    """First the plain images, with their stages overlapping. Then one by one whatever that has left."""
+    left = set(range(len(tasks)))
+    if len(tasks) > 1 and not isinstance(upscaler.model, FolderUpscaler):
+        with closing(_run_images(upscaler, tasks)) as results:
+            for index, error in results:
+                left.remove(index)
+                yield index, error
+    for index in sorted(left):
+        yield index, runner(tasks[index])
+
+
+def _run_images(upscaler: Upscaler, tasks: Sequence[Task]) -> _Results:
+    """It passes over a large image, one of several frames or pages, and one that cannot be read or run."""
+    indices = deque[int]()
+
+    def read(task: Task) -> Picture | None:
+        if not task.is_clip:
+            with suppress(InputError, RunError, OSError), fetched(task.source) as source:
+                return read_picture(source) if upscaler.fits_ahead(3 * pixel_count(source)) else None
+        return None
+
+    def noting_indices(pictures: Iterator[Picture | None]) -> Iterator[Picture]:
+        for index, picture in enumerate(pictures):
+            if picture is not None:
+                indices.append(index)
+                yield picture
+
+    def write(numbered: tuple[int, Picture]) -> tuple[int, InputError | RunError | None]:
+        index, (pixels, appearance) = numbered
+        try:
+            _write(Output(pixels.shape, pixels.dtype, [pixels], appearance), tasks[index].target)
+        except (InputError, RunError) as error:
+            return index, _without_traceback(error)
+        return index, None
+
+    threads = min(usable_cores(), _MOST_FILES_AT_ONCE)
+    with (
+        in_threads(read, tasks, threads=threads, ahead=threads) as pictures,
+        closing(upscaler.enlarge_ahead(noting_indices(pictures))) as enlarged,
+    ):
+        numbered = ((indices.popleft(), output) for _, _, output in enlarged)
+        outputs = ((index, output) for index, output in numbered if output is not None)
+        with in_threads(write, outputs, threads=threads, ahead=threads) as results:
+            yield from results
+
+
+def _without_traceback(error: InputError | RunError) -> InputError | RunError:
+    """A traceback holds the picture."""
+    return (InputError if isinstance(error, InputError) else RunError)(str(error))
 
 
 def _work_for(
@@ -107,11 +169,12 @@ class _TaskRunner:
             with self._opened(task.source) as source:
                 if task.is_clip or is_animation(source, task.target):
                     _write_clip(upscaler, source, task.target, self._encoding, progress, self._writer)
+                elif len(pages := pages_for(source, task.target)) > 1:
+                    _write_pages(upscaler, source, pages, task.target, progress, self._writer)
                 else:
                     write_picture(upscaler, upscaler.read(source), task.target, progress, self._writer)
         except (InputError, RunError) as error:
-            kind = InputError if isinstance(error, InputError) else RunError
-            return kind(str(error))  # without the traceback, which holds the picture
+            return _without_traceback(error)
         return None
 
     def _opened(self, source: StoredPath) -> AbstractContextManager[Path]:
@@ -132,11 +195,30 @@ def write_picture(
     progress: Progress = lambda share: None,
     writer: str = "",
 ) -> None:
-    def write(output: Output) -> None:
-        with writing(target, writer) as file:
-            ENCODERS[target.suffix](file, output)
+    upscaler.run(job, lambda output: _write(output, target, writer), progress)
 
-    upscaler.run(job, write, progress)
+
+def _write(output: Output, target: StoredPath, writer: str = "") -> None:
+    with writing(target, writer) as file:
+        ENCODERS[target.suffix](file, output)
+
+
+def _write_pages(
+    upscaler: Upscaler,
+    source: Path,
+    pages: Sequence[int],
+    target: StoredPath,
+    progress: Progress,
+    writer: str,
+) -> None:
+    jobs = (upscaler.read(source, page) for page in pages)
+    first = next(jobs)
+    page_size = math.prod(upscaler.final.of(*first.size)) * first.channels * first.dtype.itemsize
+    # With room for later pages that are larger.
+    with writing(target, writer) as file, open_tiff(file, 3 * len(pages) * page_size) as tiff:
+        for done, job in enumerate(itertools.chain([first], jobs), 1):
+            upscaler.run(job, partial(add_page, tiff))
+            progress(done / len(pages))
 
 
 def _write_clip(

@@ -8,27 +8,43 @@ from torch import Tensor
 
 from raysr.data.images.codec import Picture, to_float
 from raysr.data.images.resize import resize_bicubic
-from raysr.networks.tiling import Enlargement, Network
+from raysr.networks.tiling import Enlargement, Network, require_scale
 
 
-def enlarging(
-    picture: Picture, network: Network, *, scale: int, channels: int, device: torch.device
-) -> Enlargement:
-    """The picture through a network of `channels` channels. It keeps its own channels, depth and profile."""
-    height, width, planes = picture.pixels.shape
-    colours = 1 if planes < 3 else 3
+class PictureNetwork:
+    """A network of `channels` channels. A picture keeps its own channels, depth and appearance."""
 
-    def render(rows: slice, columns: slice) -> Tensor:
-        pixels = picture.pixels[rows, columns]
-        if planes == colours:
-            return _run_on_colours(network, channels, to_float(pixels).to(device))
-        output = _run_on_colours(network, channels, to_float(_fill_hidden(pixels)).to(device))
+    def __init__(self, network: Network, *, scale: int, channels: int, device: torch.device) -> None:
+        self._network, self._scale, self._channels, self._device = network, scale, channels, device
+
+    def enlargement(self, picture: Picture) -> Enlargement:
+        pixels = picture.pixels
+        height, width, planes = pixels.shape
+        form = (height, width), self._scale, planes, pixels.dtype
+        if planes in (2, 4):
+            return Enlargement(*form, lambda *part: self._with_alpha(pixels[part]), None, picture.appearance)
+        return Enlargement(*form, lambda *part: _tensor(pixels[part]), self._on_levels, picture.appearance)
+
+    def _on_levels(self, levels: Tensor) -> Tensor:
+        """NHWC levels become floats on the device, since they are a quarter of the bytes to send there."""
+        images = levels.to(self._device).permute(0, 3, 1, 2).float().div_(torch.iinfo(levels.dtype).max)
+        if images.shape[1] == self._channels:
+            return self._network(images)
+        if self._channels == 3:
+            return self._network(images.repeat(1, 3, 1, 1)).mean(dim=1, keepdim=True)
+        return torch.cat([self._network(plane) for plane in images.split(1, dim=1)], dim=1)
+
+    def _with_alpha(self, pixels: np.ndarray) -> Tensor:
+        output = self._on_levels(_tensor(_fill_hidden(pixels))[None])[0]
         # A network would leave opaque parts not quite opaque, and give a mask the texture of a photograph.
-        plain = resize_bicubic(to_float(pixels).to(device), scale)
-        invisible = plain[colours:] * np.iinfo(pixels.dtype).max < 0.5  # which keeps the colour that it had
-        return torch.cat((torch.where(invisible, plain[:colours], output), plain[colours:]))
+        plain = resize_bicubic(to_float(pixels).to(self._device), self._scale)
+        require_scale(output, pixels.shape[:2], self._scale)
+        invisible = plain[-1:] * np.iinfo(pixels.dtype).max < 0.5  # which keeps the colour that it had
+        return torch.cat((torch.where(invisible, plain[:-1], output), plain[-1:]))
 
-    return Enlargement((height, width), scale, planes, picture.pixels.dtype, render, picture.profile)
+
+def _tensor(pixels: np.ndarray) -> Tensor:
+    return torch.from_numpy(pixels.copy())  # torch takes no array that is flipped or read-only
 
 
 def _fill_hidden(pixels: np.ndarray) -> np.ndarray:
@@ -39,14 +55,6 @@ def _fill_hidden(pixels: np.ndarray) -> np.ndarray:
     if hidden.any() and not hidden.all():
         pixels = pixels[*distance_transform_edt(hidden, return_distances=False, return_indices=True)]
     return pixels[..., :-1]
-
-
-def _run_on_colours(network: Network, channels: int, image: Tensor) -> Tensor:
-    if len(image) == channels:
-        return network(image[None])[0]
-    if channels == 3:
-        return network(image.repeat(3, 1, 1)[None])[0].mean(dim=0, keepdim=True)
-    return torch.cat([network(plane[None, None])[0] for plane in image])
 
 
 def self_ensemble(network: Network) -> Network:

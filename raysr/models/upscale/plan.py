@@ -6,17 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from raysr.data.images.formats import EXTENSIONS
+from raysr.data.images.codec import tiff_pages
+from raysr.data.images.formats import EXTENSIONS, TIFF_EXTENSIONS
 from raysr.data.images.listing import RAW_EXTENSIONS, subfolders
 from raysr.data.video.formats import CLIP_EXTENSIONS, CONTAINERS, is_animated_image
-from raysr.errors import InputError
+from raysr.errors import InputError, RunError
 from raysr.models.input_files import files_in
 from raysr.models.upscale.encoding import ENCODERS
 from raysr.records.outputs import check_outputs
 from raysr.storage.destinations import check_writable
 from raysr.storage.mirror import fetched, local_copy
 from raysr.storage.paths import StoredPath
+from raysr.system.threads import in_threads
 from raysr.training.interface.saved_model import FolderUpscaler, SavedModel
+
+_LOOKUPS_AT_ONCE = 16
 
 
 class Task(NamedTuple):
@@ -104,6 +108,21 @@ def is_animation(source: Path, target: StoredPath) -> bool:
     return target.suffix in CONTAINERS and not source.is_dir() and is_animated_image(source)
 
 
+def pages_for(source: Path, target: StoredPath) -> list[int]:
+    """A TIFF's pages, if its output can hold them."""
+    if target.suffix not in TIFF_EXTENSIONS or not source.is_file():
+        return []
+    return _pages_of(StoredPath(str(source)))
+
+
+def _pages_of(file: StoredPath) -> list[int]:
+    try:
+        with file.open() as stream:
+            return tiff_pages(stream)
+    except (InputError, RunError, OSError):  # reading it in its turn then says what is wrong
+        return []
+
+
 def _is_known_clip(source: StoredPath, target: StoredPath, alone: bool) -> bool:
     if source.suffix in CLIP_EXTENSIONS:
         return True
@@ -123,6 +142,11 @@ def _names_a_file(out: StoredPath, alone: bool) -> bool:
 def _output_names(found: Mapping[str, StoredPath]) -> dict[str, str]:
     """Each name with its new extension; after the old one where `a.jpg` and `a.png` would become one file."""
     suffixes = {name: _output_suffix(file.suffix) for name, file in found.items()}
+    tiffs = {name: file for name, file in found.items() if file.suffix in TIFF_EXTENSIONS}
+    with in_threads(_pages_of, tiffs.values(), threads=_LOOKUPS_AT_ONCE, ahead=_LOOKUPS_AT_ONCE) as pages:
+        suffixes |= {
+            name: tiffs[name].suffix for name, each in zip(tiffs, pages, strict=True) if len(each) > 1
+        }
     outputs = {name: str(PurePosixPath(name).with_suffix(suffixes[name])) for name in found}
     while True:
         uses = Counter(output.casefold() for output in outputs.values())

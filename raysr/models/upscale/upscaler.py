@@ -1,48 +1,63 @@
 """A model, or bicubic, made ready to enlarge pictures of any size."""
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+import math
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from raysr.data.images.appearance import Appearance
 from raysr.data.images.codec import BadImageError, Picture, read_picture
 from raysr.errors import InputError, RunError
 from raysr.models.bicubic import Bicubic
 from raysr.models.reference import example_inputs
 from raysr.models.upscale.encoding import Output
-from raysr.models.upscale.pictures import enlarging, self_ensemble
+from raysr.models.upscale.half import half_if_close
+from raysr.models.upscale.pictures import PictureNetwork, self_ensemble
 from raysr.models.upscale.sizing import FinalSize, resized
+from raysr.models.upscale.tiles import Batches, Tile, Tiling
 from raysr.networks.generators.compact import Compact
 from raysr.networks.resemblance import warning_if_unlike
 from raysr.networks.tiling import (
     FOR_PICTURES,
+    LARGEST_TENSOR,
     Enlargement,
     Network,
     Overlap,
+    bytes_per_pixel,
     choose_tile,
-    enlarged_strips,
     retry_with_smaller_tiles,
 )
+from raysr.system.memory import is_out_of_memory
+from raysr.system.threads import in_threads
 from raysr.training.device.precision import strict_fp32
 from raysr.training.interface.saved_model import FolderUpscaler, SavedModel, Upscaling
 
 T = TypeVar("T")
+Result = TypeVar("Result")
 Progress = Callable[[float], None]
 """Is told the share of one input that is done."""
 
 _SMALLEST_TILE = 16
 _BICUBIC_TILE = 512
-_CACHED_TILE = 256  # a small network's layers then stay in the processor's cache
+# In input pixels. On a CPU only small pictures gain from a batch, and a GPU's takes one frame of 1080p.
+_CPU_BATCH, _GPU_BATCH = 2**16, 2**21
+_RECYCLED_TENSOR = 31 * 2**20  # the C allocator takes a larger one from the system each time
+_LARGEST_AHEAD = 2**27
 
 
-def _in_channels_last(network: Network) -> Network:
-    return lambda image: network(image.contiguous(memory_format=torch.channels_last))
+def _in_layout(network: Network, layout: torch.memory_format) -> Network:
+    return lambda images: network(images.contiguous(memory_format=layout))
 
 
 class Upscaler:
-    """Runs a model in tiles, and resizes its output to the `final` size."""
+    """Runs a model in tiles and batches, and resizes its output to the `final` size."""
 
     def __init__(
         self, model: SavedModel, *, final: FinalSize | None, tile: int | None, ensemble: bool
@@ -54,31 +69,52 @@ class Upscaler:
         self.options: dict[str, Any] = {"final": final, "tile": tile, "ensemble": ensemble}
         """With which a cluster's workers make their own."""
         self.model, self._scale, self._overlap = model, model.scale, FOR_PICTURES
+        self.final = final or FinalSize(model.scale)
+        self._batches, self._layout = Batches(_CPU_BATCH), torch.contiguous_format
+        self._threads = 1
+        """How many tiles run side by side, each on a core of its own."""
+        self._untiled = 0
+        """The most pixels of a picture that is run whole, whatever its sides."""
         if isinstance(model, Bicubic):
             if final is None:
                 raise InputError("bicubic needs a --scale or a --size")
             if ensemble:
                 raise InputError("bicubic gives the same picture when it is flipped, so leave out --ensemble")
-            self.final, self._tile = final, tile or _BICUBIC_TILE
+            self._tile, self._threads = tile or _BICUBIC_TILE, torch.get_num_threads()
             return
         model.require_lr_alone()
         if ensemble and isinstance(model, FolderUpscaler):
             raise InputError("a flipped burst is no longer RGGB, so leave out --ensemble")
-        network: Network = self_ensemble(model.module) if ensemble else model.module
+        self._choose_tiles(model)
+        if tile is not None:
+            self._tile, self._untiled = tile, 0
+            if model.device.type == "cpu":  # which cannot retry when memory runs out
+                self._batches.limit((tile + self._overlap.shared) ** 2)
+
+    def _choose_tiles(self, model: SavedModel) -> None:
+        probe = torch.zeros_like(example_inputs(model, 1)[0], device=model.device)
+        per_pixel = bytes_per_pixel(model.module, probe)
+        fitting = int(LARGEST_TENSOR / per_pixel)
+        self._tile = choose_tile(per_pixel)
+        self._untiled = min(fitting, (self._tile + FOR_PICTURES.shared) ** 2)
         if type(model.module) is Compact:
             self._overlap = Overlap(context=model.module.reach, fade=0, grid=1)
-            if model.device.type == "cpu":
-                tile, network = tile or _CACHED_TILE, _in_channels_last(network)
-        self._network = warning_if_unlike(network, str(model.file))
-        probe = torch.zeros_like(example_inputs(model, 1)[0], device=model.device)
-        self.final, self._tile = final or FinalSize(model.scale), tile or choose_tile(model.module, probe)
+        if model.device.type != "cpu":
+            self._untiled = min(fitting, _GPU_BATCH)
+            self._batches = Batches(self._untiled)
+        elif type(model.module) is Compact:
+            # Its layers are too short to share out well, and it keeps no state that threads would mix up.
+            self._threads, self._layout = torch.get_num_threads(), torch.channels_last
+            self._untiled = min(int(_RECYCLED_TENSOR / per_pixel), self._untiled)
+            self._tile = max(math.isqrt(self._untiled) - self._overlap.shared, 4 * self._overlap.shared)
+        self._batches.limit(self._untiled)
 
-    def read(self, source: Path) -> Enlargement:
-        """An image, or a burst's folder."""
+    def read(self, source: Path, page: int | None = None) -> Enlargement:
+        """An image, a TIFF's page, or a burst's folder."""
         if isinstance(self.model, FolderUpscaler):
             return self.model.enlargement(source)
         try:
-            return self._enlarging(read_picture(source))
+            return self._enlarging(read_picture(source, page))
         except BadImageError as error:
             raise InputError(error.reason) from error
         except OSError as error:
@@ -99,7 +135,7 @@ class Upscaler:
             array = np.rint(array.astype(np.float32).clip(0, 1) * 65535).astype(np.uint16)
         elif array.dtype not in (np.uint8, np.uint16):
             raise InputError(f"an image is an array of uint8, uint16 or floats, not of {array.dtype}")
-        return self._enlarging(Picture(np.atleast_3d(array), None))
+        return self._enlarging(Picture(np.atleast_3d(array)))
 
     def enlarge_array(self, array: np.ndarray, size: tuple[int, int] | None = None) -> np.ndarray:
         """The result has the array's type and its number of axes."""
@@ -109,10 +145,79 @@ class Upscaler:
         return pixels[..., 0] if array.ndim == 2 else pixels
 
     def enlarge_frames(
-        self, frames: Iterable[np.ndarray], size: tuple[int, int] | None = None
-    ) -> Iterator[np.ndarray]:
-        """One output for each HWC frame of uint8 or uint16, in order. `size` is their height and width."""
-        return (self.enlarge_array(frame, size) for frame in frames)
+        self, frames: Iterable[np.ndarray], size: tuple[int, int] | None = None, *, is_deep: bool = True
+    ) -> Generator[np.ndarray, None, None]:
+        """One output for each HWC frame of uint8 or uint16, in order. `size` is their height and width.
+
+        Without `is_deep`, frames of uint16 end up in 8 bits, so they may get half precision. A repeated frame
+        gives the same array again. Close the generator if it is left unfinished.
+        """
+        with closing(self.enlarge_ahead(map(Picture, frames), size, is_deep=is_deep)) as results:
+            for picture, is_repeat, enlarged in results:
+                if enlarged is not None:
+                    pixels = enlarged.pixels
+                elif not is_repeat:
+                    pixels = self.run(self._enlarging(picture, is_deep), Output.whole, size=size)
+                yield pixels
+
+    def fits_ahead(self, size: int) -> bool:
+        """Whether the output for an input of this many bytes is small enough for several to be held."""
+        return size * self._scale**2 <= _LARGEST_AHEAD // min(self._threads, 4)
+
+    def enlarge_ahead(
+        self, pictures: Iterable[Picture], size: tuple[int, int] | None = None, *, is_deep: bool = True
+    ) -> Generator[tuple[Picture, bool, Picture | None], None, None]:
+        """Each picture, whether it repeats the one before, and its output. Several are worked on at once.
+
+        One that is too large for that, or whose batch fails, has no output. It is for `run`, which retries
+        with less memory and raises the error.
+        """
+        groups = self._batches.of(_marking_repeats(pictures), lambda marked: marked[0].pixels.shape[:2])
+        closed, pixels = threading.Event(), None
+        enlarge = partial(self._enlarge_group, size=size, is_deep=is_deep, closed=closed)
+        with strict_fp32(), self._mapping(enlarge, groups) as results:
+            try:
+                for picture, is_repeat, computed in itertools.chain.from_iterable(results):
+                    pixels = pixels if is_repeat else computed
+                    if pixels is None:
+                        yield picture, is_repeat, None
+                    else:
+                        factor = pixels.shape[1] / picture.pixels.shape[1]
+                        yield picture, is_repeat, Picture(pixels, picture.appearance.enlarged(factor))
+            finally:
+                closed.set()
+
+    def _enlarge_group(
+        self,
+        group: Sequence[tuple[Picture, bool]],
+        size: tuple[int, int] | None,
+        is_deep: bool,
+        closed: threading.Event,
+    ) -> list[tuple[Picture, bool, np.ndarray | None]]:
+        tilings, computed = {}, {}
+        try:
+            for index, (picture, is_repeat) in enumerate(group):
+                job = self._enlarging(picture, is_deep)
+                final = size or self._final_size(job)
+                final_bytes = math.prod(final) * job.channels * job.dtype.itemsize
+                if not is_repeat and self.fits_ahead(
+                    max(picture.pixels.nbytes, final_bytes // self._scale**2)
+                ):
+                    tilings[index] = self._tiling(job, self._step(job)), final
+            tiles = itertools.chain.from_iterable(tiling.tiles() for tiling, _ in tilings.values())
+            batches = self._batches.of(tiles, lambda tile: tile.size)
+            outputs = itertools.chain.from_iterable(self._run_unless(closed, batch) for batch in batches)
+            for index, (tiling, final) in tilings.items():
+                computed[index] = _output(tiling, outputs, final).whole()
+        except Exception as error:
+            if not isinstance(error, InputError | RunError) and not is_out_of_memory(error):
+                raise
+        return [(*marked, computed.get(index)) for index, marked in enumerate(group)]
+
+    def _run_unless(self, closed: threading.Event, tiles: Sequence[Tile]) -> list[np.ndarray]:
+        if closed.is_set():  # so that an interrupt waits for a tile, and not for a picture
+            raise RunError("the output is no longer wanted")
+        return self._batches.run(tiles)
 
     @strict_fp32()
     def run(
@@ -126,30 +231,81 @@ class Upscaler:
 
         `size` is a height and width in place of the final ones.
         """
-        # A burst's input is counted in the pixels of its mosaic, as its scale is.
-        scale = self._scale
-        final = size or self.final.of(job.shape[0] // scale, job.shape[1] // scale)
+        final, first_step = size or self._final_size(job), self._step(job)
 
-        # With an alpha channel, the filling of hidden colours looks further than the network.
-        overlap = self._overlap if job.channels in (1, 3) else FOR_PICTURES
+        def attempt(step: int) -> T:
+            tiling = self._tiling(job, step)
+            batches = self._batches.of(tiling.tiles(), lambda tile: tile.size)
+            with self._mapping(self._batches.run, batches) as outputs:
+                return use(_output(tiling, itertools.chain.from_iterable(outputs), final, progress))
 
-        def attempt(tile: int) -> T:
-            return use(
-                resized(
-                    Output(job.shape, job.dtype, enlarged_strips(job, tile, progress, overlap), job.profile),
-                    final,
-                )
-            )
-
-        result, self._tile = retry_with_smaller_tiles(attempt, job.size, self._tile)
+        result, step = retry_with_smaller_tiles(attempt, job.size, first_step)
+        if step < first_step:
+            self._tile, self._untiled = min(self._tile, step), 0
         return result
 
-    def _enlarging(self, picture: Picture) -> Enlargement:
+    def _final_size(self, job: Enlargement) -> tuple[int, int]:
+        # A burst's input is counted in the pixels of its mosaic, as its scale is.
+        return self.final.of(job.shape[0] // self._scale, job.shape[1] // self._scale)
+
+    def _step(self, job: Enlargement) -> int:
+        return max(job.size) if math.prod(job.size) <= self._untiled else self._tile
+
+    def _tiling(self, job: Enlargement, step: int) -> Tiling:
+        # With an alpha channel, the filling of hidden colours looks further than the network.
+        return Tiling(job, step, self._overlap if job.channels in (1, 3) else FOR_PICTURES)
+
+    def _mapping(
+        self, function: Callable[[T], Result], items: Iterator[T]
+    ) -> AbstractContextManager[Iterator[Result]]:
+        """In threads if there is an item for each. Otherwise torch shares out every layer over the cores."""
+        first = list(itertools.islice(items, self._threads))
+        items = itertools.chain(iter(first), items)
+        if len(first) < max(self._threads, 2):
+            return nullcontext(map(function, items))
+        return in_threads(function, items, threads=self._threads, ahead=2 * self._threads)
+
+    def _enlarging(self, picture: Picture, is_deep: bool = True) -> Enlargement:
+        needs_16_bits = is_deep and picture.pixels.dtype != np.uint8
+        return (self._exact_network if needs_16_bits else self._8_bit_network).enlargement(picture)
+
+    @cached_property
+    def _exact_network(self) -> PictureNetwork:
+        return self._picture_network(may_halve=False)
+
+    @cached_property
+    def _8_bit_network(self) -> PictureNetwork:
+        return self._picture_network(may_halve=self.model.device.type == "cuda")
+
+    def _picture_network(self, *, may_halve: bool) -> PictureNetwork:
         model = self.model
         if isinstance(model, Bicubic):  # the final resizing does it all
-            return enlarging(picture, torch.clone, scale=1, channels=1, device=torch.device("cpu"))
+            return PictureNetwork(torch.clone, scale=1, channels=1, device=torch.device("cpu"))
         if not isinstance(model, Upscaling):
             raise model.refusal("take one image. Name a folder of frames.")
-        return enlarging(
-            picture, self._network, scale=model.scale, channels=model.channels, device=model.device
-        )
+        network = _in_layout(model.module, self._layout)
+        if may_halve:
+            with strict_fp32():
+                network = half_if_close(network, model.channels, model.device)
+        network = self_ensemble(network) if self.options["ensemble"] else network
+        network = warning_if_unlike(network, str(model.file))
+        return PictureNetwork(network, scale=model.scale, channels=model.channels, device=model.device)
+
+
+def _output(
+    tiling: Tiling,
+    outputs: Iterator[np.ndarray],
+    size: tuple[int, int],
+    progress: Progress = lambda share: None,
+) -> Output:
+    job = tiling.job
+    appearance = (job.appearance or Appearance()).enlarged(size[1] / job.size[1])
+    return resized(Output(job.shape, job.dtype, tiling.joined(outputs, progress), appearance), size)
+
+
+def _marking_repeats(pictures: Iterable[Picture]) -> Iterator[tuple[Picture, bool]]:
+    before = None
+    for picture in pictures:
+        pixels = picture.pixels
+        yield picture, before is not None and before.dtype == pixels.dtype and np.array_equal(before, pixels)
+        before = pixels

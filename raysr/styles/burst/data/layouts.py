@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raysr.data.images.png import png_of
 from raysr.errors import InputError
 from raysr.storage.mirror import local_copy
 from raysr.styles.burst.data.camera import Camera, auto_exposure
@@ -155,10 +156,8 @@ def read_planes(path: Path, count: int) -> Tensor:
 
 def encode_planes(linear: Tensor) -> bytes:
     """Linear RGB as SyntheticBurst stores its ground truth."""
-    import cv2
-
     levels = (linear.nan_to_num().clamp(0, 1) * _LINEAR_WHITE).round().permute(1, 2, 0).cpu().numpy()
-    return cv2.imencode(".png", levels.astype(np.uint16, order="C"))[1].tobytes()
+    return png_of(levels[..., ::-1].astype(np.uint16))  # its files have red where a viewer sees blue
 
 
 class _Metadata:
