@@ -60,8 +60,15 @@ def prepare(
     max_similarity: Annotated[
         float | None, _threshold("max_similarity", "Images this similar are duplicates.", least=0.7, most=1)
     ] = None,
+    frames: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=2, help="Keep clips of so many frames, from videos and folders of frames."
+        ),
+    ] = None,
     frame_seconds: Annotated[
-        float, typer.Option(metavar="N", min=0, help="A video gives at most about one frame for so long.")
+        float,
+        typer.Option(metavar="N", min=0, help="A video gives at most about one frame or clip for so long."),
     ] = 1,
     shards: Annotated[bool, typer.Option("--shards", help="Write the training set as tar shards.")] = False,
     shard_size: Annotated[
@@ -106,7 +113,7 @@ def prepare(
     }
     thresholds, split = choose_thresholds(given, keep or ()), _split(val, test, split_by == "class")
     sharding = _sharding(shards, shard_size, tile)
-    request = Request(sources, out, partners, thresholds, split, sharding, frame_seconds, overwrite)
+    request = Request(sources, out, partners, thresholds, split, sharding, frame_seconds, overwrite, frames)
     with exiting_on_interrupt(), open_mapper(address) as mapper:
         prepared = carry_out(request, mapper)
     _close(prepared)

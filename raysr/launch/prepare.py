@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from signal import SIGTERM, raise_signal
 
 from raysr.data.images.left_out import describe_left_out
-from raysr.data.prepare.containers import is_image, open_containers
+from raysr.data.prepare.clips import gather_clips, share_fates
+from raysr.data.prepare.containers import Taking, is_image, open_containers
 from raysr.data.prepare.duplicates import compare
 from raysr.data.prepare.items import Entry, Item
 from raysr.data.prepare.ledger import Ledger
@@ -44,6 +45,8 @@ class Request:
     sharding: Sharding | None = None
     frame_seconds: float = 1
     overwrite: bool = False
+    frames: int | None = None
+    """The length of the clips, if the sets are to hold those."""
 
 
 def prepare(request: Request, mapper: Mapper) -> Prepared:
@@ -62,9 +65,11 @@ def prepare(request: Request, mapper: Mapper) -> Prepared:
         ledger = _open_ledger(ledger_file, request)
         items, read = _measured(entries, request, workers)
         _refuse_losses(ledger, items, request)
-        kept, scale = _decide(items, request, ledger)
+        clips = gather_clips(items, request.frames) if request.frames else []
+        kept, scale = _decide(clips if request.frames else items, request, ledger)
         writer = SetWriter(out, ledger, kept, scale)
         writer.plan(request.sharding)
+        share_fates(clips)
         writer.write(workers, lambda: ledger.write(ledger_file), items, request.overwrite)
         prepared = Prepared(
             out, items, kept, read, request.thresholds, request.split, scale, bool(ledger.shards), writer.tile
@@ -105,7 +110,8 @@ def _open_ledger(file: StoredPath, request: Request) -> Ledger:
 def _measured(entries: list[Entry], request: Request, workers: Workers) -> tuple[list[Item], int]:
     """An item for every file, and how many images had to be read."""
     state, named = request.out / _STATE, {str(each) for each in (*request.sources, *request.lr)}
-    opened = open_containers(entries, state / "unpacked", request.frame_seconds, named, workers)
+    taking = Taking(request.frame_seconds, request.frames)
+    opened = open_containers(entries, state / "unpacked", taking, named, workers)
     items = [Item(entry) for entry in opened]
     for item in items:
         if item.entry.problem:

@@ -1,7 +1,10 @@
 """Clips as training data: their layouts, and what holds through a sample."""
 
 import pickle
+import re
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -140,7 +143,7 @@ def test_lists_and_exclusions_choose_clips(tmp_path):
 def test_mistaken_folders_are_explained(tmp_path, caplog):
     write_frames(tmp_path / "stills", [*panning(0, 1), *panning(1, 1, 60)])
     write_frames(tmp_path / "vid/GT/city", panning(0, 3))
-    write_frames(tmp_path / "vid/BIx2/city", panning(0, 3, 24, 28))
+    write_frames(tmp_path / "vid/BIx2/city", [shrink_pixels(each, 2) for each in panning(0, 3)])
     for keys, message in [
         ({"hr": tmp_path / "stills"}, "name them as `photos`"),
         ({"hr": tmp_path / "vid"}, "is of the LR partner"),
@@ -257,3 +260,26 @@ def test_a_scored_set_is_known_by_its_pixels_and_its_rules(tmp_path):
     changes = [{"padding": "replicate"}, {"skip_ends": 1}, {"middle_only": True}, {"degradation": {}}]
     hashes = [scored(hr=tmp_path / "a", **keys).fingerprint for keys in ({}, *changes)]
     assert len(set(hashes)) == 5 and scored(hr=tmp_path / "b").fingerprint == hashes[0]
+
+
+def _mapped_megabytes(folder):
+    """How much of the cache's files this process has in its memory."""
+    mappings = re.findall(
+        r"^\S+-\S+ (.*)\n(?:\w+: .*\n)*?Rss: +(\d+)", Path("/proc/self/smaps").read_text(), re.M
+    )
+    return sum(int(kilobytes) for line, kilobytes in mappings if str(folder) in line) / 1024
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("kind", ["frames", "video"])
+def test_footage_that_has_been_trained_on_does_not_stay_in_memory(tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("RAYSR_CACHE", str(tmp_path / "cache"))
+    frames = panning(0, 600, 128, 128)  # 28 MB
+    if kind == "video":
+        write_video(tmp_path / "hr/a.mkv", frames, "mpeg4", "yuv420p")
+    else:
+        write_frames(tmp_path / "hr", frames, "{}.bmp")
+    source = training(hr=tmp_path / "hr", patch=96)
+    for first in range(0, len(source), 50):
+        source.batch(range(first, first + 50))
+    assert 0 < _mapped_megabytes(tmp_path / "cache") < 8

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from raysr.data.archives import ARCHIVE_EXTENSIONS, DAMAGE, Member, describe_damage, open_members
 from raysr.data.images.formats import readable_extensions
 from raysr.data.images.listing import is_visible
+from raysr.data.prepare.clips import frames_of_clips
 from raysr.data.prepare.items import Entry, short_hash
 from raysr.data.prepare.measures import VERSION
 from raysr.data.prepare.sources import files_in
@@ -47,6 +48,13 @@ class _Content(NamedTuple):
     problem: str = ""
 
 
+class Taking(NamedTuple):
+    """What is taken from a video: a frame, or a clip of so many `frames`, about every so many `seconds`."""
+
+    seconds: float
+    frames: int | None = None
+
+
 def is_image(name: str) -> bool:
     return name.lower().endswith(readable_extensions())
 
@@ -60,7 +68,7 @@ def _archive_stem(name: str) -> str | None:
 
 
 def open_containers(
-    entries: Sequence[Entry], folder: StoredPath, frame_seconds: float, named: set[str], workers: Workers
+    entries: Sequence[Entry], folder: StoredPath, taking: Taking, named: set[str], workers: Workers
 ) -> list[Entry]:
     """The entries, with each archive and video replaced by what it holds. Only new ones are read.
 
@@ -68,7 +76,9 @@ def open_containers(
     """
     # Only readable formats are unpacked, and installing a package can add one.
     keys = {
-        entry: short_hash(entry.key, repr(frame_seconds), str(VERSION), *readable_extensions())
+        entry: short_hash(
+            entry.key, repr(taking if taking.frames else taking.seconds), str(VERSION), *readable_extensions()
+        )
         for entry in entries
         if _archive_stem(entry.name) is not None or _is_video(entry.name)
     }
@@ -77,7 +87,7 @@ def open_containers(
         if name.partition(".")[0] not in wanted:
             (folder / name).delete()
     new = [(entry, key) for entry, key in keys.items() if f"{key}.json" not in present]
-    workers.do(partial(_unpack, folder, frame_seconds), new, "Opening archives and videos")
+    workers.do(partial(_unpack, folder, taking), new, "Opening archives and videos")
     opened = []
     for entry in entries:
         if entry in keys:
@@ -125,9 +135,9 @@ def _wrapper(members: list[str], named: bool) -> str:
     return f"{tops.pop()}/"
 
 
-def _unpack(folder: StoredPath, frame_seconds: float, task: tuple[Entry, str]) -> None:
+def _unpack(folder: StoredPath, taking: Taking, task: tuple[Entry, str]) -> None:
     container, key = task
-    unpacker = _Unpacker(folder, key, frame_seconds)
+    unpacker = _Unpacker(folder, key, taking)
     with fetched(container.file) as path:
         if _is_video(container.name):
             unpacker.add_video(path)
@@ -137,8 +147,8 @@ def _unpack(folder: StoredPath, frame_seconds: float, task: tuple[Entry, str]) -
 
 
 class _Unpacker:
-    def __init__(self, folder: StoredPath, key: str, frame_seconds: float) -> None:
-        self._folder, self._key, self._frame_seconds = folder, key, frame_seconds
+    def __init__(self, folder: StoredPath, key: str, taking: Taking) -> None:
+        self._folder, self._key, self._taking = folder, key, taking
         self._contents: list[_Content] = []
         self._pack, self._packs = bytearray(), 0
 
@@ -147,9 +157,13 @@ class _Unpacker:
             raise InputError(f"cannot read {member or path.name}: {NEEDS_PYAV}")
         from raysr.data.prepare.frames import choose_frames
 
+        (seconds, length), before = self._taking, len(self._contents)
         try:
-            for number, content in choose_frames(path, self._frame_seconds):
+            chosen = frames_of_clips(path, length, seconds) if length else choose_frames(path, seconds)
+            for number, content in chosen:
                 self._add(member, content, number)
+            if length and len(self._contents) == before:
+                raise InputError(f"has no {length} frames without a cut")
         except InputError as error:
             self._contents.append(_Content(member, problem=error.message))
 

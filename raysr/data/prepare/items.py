@@ -96,6 +96,8 @@ class Item:
     """The image that it is too like."""
     similarity: float | None = None
     lr: "Item | None" = None
+    frames: "Sequence[Item]" = ()
+    """Of the middle frame of a clip, all the clip's."""
     split: str = ""
     stem: str = ""
     """Its path in its set, without the extension."""

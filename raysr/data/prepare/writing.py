@@ -33,8 +33,9 @@ class Sharding(NamedTuple):
 
 class _Sample(NamedTuple):
     key: str
-    image: Original
-    lr: Original | None
+    images: list[Original]
+    """One, or the frames of a clip."""
+    lr: list[Original]
     label: str | None
 
 
@@ -71,35 +72,44 @@ class SetWriter:
             self._plan_shards([item for item in self._kept if item.split == TRAIN], sharding)
 
     def _plan_files(self, item: Item) -> None:
-        item.output = f"{item.split}/{'hr/' if item.lr else ''}{item.stem}{item.entry.extension}"
-        self._files[item.output] = item
+        self._place(item, f"{item.split}/{'hr/' if item.lr else ''}{item.stem}")
         if (lr := item.lr) is not None:
             assert self._scale is not None
             # Any other ending would need `lr_names`.
             ending = lr.entry.stem.rpartition("/")[2].removeprefix(item.stem.rpartition("/")[2])
-            ending = ending if ending in usual_endings(self._scale) else ""
-            lr.split, lr.output = item.split, f"{item.split}/lr/{item.stem}{ending}{lr.entry.extension}"
-            self._files[lr.output] = lr
+            ending = ending if ending in usual_endings(self._scale) and not item.frames else ""
+            lr.split = item.split
+            self._place(lr, f"{item.split}/lr/{item.stem}{ending}")
+
+    def _place(self, item: Item, stem: str) -> None:
+        """A clip becomes a folder of frames."""
+        frames = {f"{stem}/{number:08d}": each for number, each in enumerate(item.frames)}
+        for name, each in (frames or {stem: item}).items():
+            each.output = name + each.entry.extension
+            self._files[each.output] = each
 
     def _plan_shards(self, items: list[Item], sharding: Sharding) -> None:
         """An earlier shard stays if all that it holds is still wanted. The other images go into new ones."""
         classes = classes_of(items)
-        has_classes = len(set(classes)) > 1
+        has_classes = len(set(classes)) > 1 and not items[0].frames
         self.tile = (0 if has_classes else shards.TILE) if sharding.tile is None else sharding.tile
         by_id = {}
         for item, name in zip(items, classes, strict=True):
             label = name if has_classes else None
-            contents = [_content_of(each) for each in (item, item.lr) if each]
+            contents = [_content_of(each) for each in _files_of(item) + _files_of(item.lr)]
             key = short_hash(item.stem, *contents, repr((label, self.tile, sharding.size)))
             by_id[key] = item
-            lr = item.lr.original if item.lr else None
-            self._samples[key] = _Sample(item.stem, item.original, lr, label)
+            images, lr = ([each.original for each in _files_of(side)] for side in (item, item.lr))
+            self._samples[key] = _Sample(item.stem, images, lr, label)
         self._shards = {
             name: keys for name, keys in self._ledger.shards.items() if all(key in by_id for key in keys)
         }
         # In the order of the hashes, so that a shard is a random sample of the set.
         rest = sorted(by_id.keys() - {key for keys in self._shards.values() for key in keys})
-        sizes = {key: sum(each.entry.size for each in (item, item.lr) if each) for key, item in by_id.items()}
+        sizes = {
+            key: sum(each.entry.size for each in sample.images + sample.lr)
+            for key, sample in self._samples.items()
+        }
         for keys in in_batches(rest, sizes.__getitem__, sharding.size, most=len(rest)):
             self._shards[short_hash(*keys)[:16]] = keys
         for name, keys in self._shards.items():
@@ -161,6 +171,10 @@ class SetWriter:
             )
 
 
+def _files_of(item: Item | None) -> list[Item]:
+    return [] if item is None else list(item.frames) or [item]
+
+
 def _content_of(item: Item) -> str:
     return f"{item.measures.digest[:16]}{item.measures.checksum:08x}"
 
@@ -182,11 +196,12 @@ def _write_shard(folder: StoredPath, tile: int, task: tuple[str, list[_Sample]])
     def encoded(original: Original) -> shards.Encoded:
         return shards.Encoded(original.read(), original.entry.extension)
 
-    def read(sample: _Sample) -> shards.Sample:
-        return shards.Sample(
-            sample.key, encoded(sample.image), sample.lr and encoded(sample.lr), sample.label
-        )
+    def read(sample: _Sample) -> shards.Sample | shards.ClipSample:
+        images, lr = (list(map(encoded, side)) for side in (sample.images, sample.lr))
+        if len(images) > 1:
+            return shards.ClipSample(sample.key, images, lr)
+        return shards.Sample(sample.key, images[0], lr[0] if lr else None, sample.label)
 
     name, samples = task
-    remote = any(sample.image.entry.file.local is None for sample in samples)
+    remote = any(sample.images[0].entry.file.local is None for sample in samples)
     shards.write_shard(folder, name, overlapped(read, samples, only_if=remote), tile)

@@ -110,20 +110,23 @@ def read_contents(stream: IO[bytes], name: str, shown: str, fields: Fields) -> C
     classes: dict[str, int] = {}
     pixels = decoded = tiles = 0
     deep = False
+    lengths: set[int | None] = set()
     for key, files in _samples(stream, shown):
         try:
             image, lr = _image_files(files, fields, f"{shown}: {key}")
             label = _label(files, fields.label, key)
             large = image.pixels
             small = large if lr is None else lr.pixels
-            scale = pair_scale(large, small, key)
+            whole, frames = _origin_of_tile(files)
+            hr_frame, lr_frame = (each[: len(each) // (frames or 1)] for each in (large, small))
+            scale = pair_scale(hr_frame, lr_frame, key)
         except BadImageError as error:
             problems[key] = error.reason
             continue
         number = 0 if label is None else classes.setdefault(label, len(classes))
         partner = (0, 0, 0, 0, b"") if lr is None else lr.record
-        rows.append((image.record, partner, 0, number, scale * min(small.shape[:2]), 0))
-        whole = _digests_of_whole(files)
+        rows.append((image.record, partner, 0, number, scale * min(lr_frame.shape[:2]), 0))
+        lengths.add(frames)
         digests.append(whole or pixel_digests(large))
         scales.add(0 if lr is None else scale)
         tiles += whole is not None
@@ -134,6 +137,8 @@ def read_contents(stream: IO[bytes], name: str, shown: str, fields: Fields) -> C
             unlabelled.append(key)
     if classes and unlabelled:
         raise InputError(f"{shown}: {unlabelled[0]} has no class, though other samples have one.")
+    if len(lengths) > 1:
+        raise InputError(f"{shown} mixes images and clips, or clips of several lengths. Pack them apart.")
     stream.seek(0)
     content = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
     table = np.array(rows, IMAGE_ROW)
@@ -150,6 +155,7 @@ def read_contents(stream: IO[bytes], name: str, shown: str, fields: Fields) -> C
         shortest_side=min(table["side"].tolist(), default=0),
         tiles=tiles,
         deep=deep,
+        frames=next(iter(lengths), None),
     )
     hashes = np.array(digests, np.uint64).reshape(-1, 2)
     return Contents(shard, table, hashes, list(classes), sorted(scales), problems)
@@ -206,12 +212,16 @@ def _image_files(files: dict[str, _File], fields: Fields, shown: str) -> tuple[_
     return images[large[0]], images[small[0]] if small else None
 
 
-def _digests_of_whole(files: dict[str, _File]) -> list[int] | None:
-    """Of the image that raysr cut this tile from. Another program's `tile.json` says other things."""
+def _origin_of_tile(files: dict[str, _File]) -> tuple[list[int] | None, int | None]:
+    """The digests of the image that raysr cut this tile from, and its frames if it is a strip of a clip.
+
+    Another program's `tile.json` says other things.
+    """
     try:
-        return list(json.loads(files[TILE_FIELD].content)["digests"])
+        origin = json.loads(files[TILE_FIELD].content)
+        return list(origin["digests"]), origin.get("frames")
     except (KeyError, ValueError, TypeError):
-        return None
+        return None, None
 
 
 def _label(files: dict[str, _File], wanted: str | None, key: str) -> str | None:

@@ -55,11 +55,21 @@ class Sample(NamedTuple):
     label: str | None = None
 
 
+class ClipSample(NamedTuple):
+    """It is stored as strips: each image has the same tile of every frame, one below the other."""
+
+    key: str
+    frames: Sequence[Encoded]
+    lr: Sequence[Encoded] = ()
+
+
 _Files = dict[str, bytes]
 """Those of one sample, by what follows its key."""
 
 
-def write_shard(folder: StoredPath, name: str, samples: Iterable[Sample], tile: int = TILE) -> None:
+def write_shard(
+    folder: StoredPath, name: str, samples: Iterable[Sample | ClipSample], tile: int = TILE
+) -> None:
     """Writes `name`.tar. Large images are cut into tiles, unless `tile` is 0; the others keep their bytes."""
     file = folder / f"{name}.tar"
     # On disk, since the tiles of JPEGs can take gigabytes, and every core may be writing a shard.
@@ -112,12 +122,17 @@ def write_index(folder: StoredPath, names: Sequence[str]) -> None:
     write_tables(folder, [Contents.read(folder, f"{name}.tar") for name in sorted(names)])
 
 
-def _pieces(sample: Sample, tile: int) -> Iterator[tuple[str, _Files]]:
+def _pieces(sample: Sample | ClipSample, tile: int) -> Iterator[tuple[str, _Files]]:
     """The sample itself, or its tiles."""
     parent, slash, stem = sample.key.rpartition("/")
     # WebDataset ends a key at the first dot of a file's name, and passes over names like __this__.
     key = f"{parent}{slash}{stem.replace('.', '_') or '_'}"
     key = f"-{key}" if key.startswith("__") else key
+    if isinstance(sample, ClipSample):
+        frames, lr = ([_decoded(key, each) for each in side] for side in (sample.frames, sample.lr))
+        for number, files in enumerate(_cut(sample.key, frames, lr, tile), 1):
+            yield f"{key}_t{number:03d}", files
+        return
     label = {} if sample.label is None else {CLASS_FIELD: os.fsencode(sample.label)}
     tiles = list(_tiles(sample, tile)) if tile else []
     for number, files in enumerate(tiles, 1):
@@ -136,16 +151,30 @@ def _tiles(sample: Sample, tile: int) -> Iterator[_Files]:
     is_lossy = sample.image.extension.lower() in _LOSSY
     if max(height, width) < 2 * tile or (is_lossy and height * width <= _MOST_LOSSY_PIXELS):
         return
-    lr = image if sample.lr is None else _decoded(sample.key, sample.lr)
-    scale, digests = pair_scale(image, lr, sample.key), pixel_digests(image)
+    yield from _cut(sample.key, [image], [_decoded(sample.key, sample.lr)] if sample.lr else [], tile)
+
+
+def _cut(key: str, frames: list[np.ndarray], lr: list[np.ndarray], tile: int) -> Iterator[_Files]:
+    """An image is one frame. `lr` may be empty. A clip is known by the digests of its middle frame."""
+    small = (lr or frames)[0]
+    scale = pair_scale(frames[0], small, key)
+    about: dict[str, object] = {"digests": pixel_digests(frames[len(frames) // 2])}
+    about |= {"frames": len(frames)} if len(frames) > 1 else {}
     # In LR pixels, so that both sides of a pair are cut at the same places.
-    rows, columns = (_spans(length, -(-tile // scale)) for length in lr.shape[:2])
+    rows, columns = (_spans(length, -(-tile // scale) or length) for length in small.shape[:2])
     for (top, bottom), (left, right) in itertools.product(rows, columns):
-        files = {"png": _png(image[scale * top : scale * bottom, scale * left : scale * right])}
-        if sample.lr is not None:
-            files[f"{LR_FIELD}.png"] = _png(lr[top:bottom, left:right])
-        origin = {"of": sample.key, "top": scale * top, "left": scale * left, "digests": digests}
+        files = {"png": _strip(frames, np.s_[scale * top : scale * bottom, scale * left : scale * right])}
+        if lr:
+            files[f"{LR_FIELD}.png"] = _strip(lr, np.s_[top:bottom, left:right])
+        origin = {"of": key, "top": scale * top, "left": scale * left, **about}
         yield files | {TILE_FIELD: json.dumps(origin).encode()}
+
+
+def _strip(frames: list[np.ndarray], part: tuple[slice, slice]) -> bytes:
+    dtype = np.result_type(*frames)
+    # Among 16-bit frames, an 8-bit one's 255 becomes 65535.
+    parts = [each[part] if each.dtype == dtype else each[part] * np.uint16(257) for each in frames]
+    return encode_tile(np.concatenate(parts))
 
 
 def _decoded(key: str, file: Encoded) -> np.ndarray:
@@ -157,7 +186,7 @@ def _spans(length: int, least: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(length * part // count for part in range(count + 1)))
 
 
-def _png(pixels: np.ndarray) -> bytes:
+def encode_tile(pixels: np.ndarray) -> bytes:
     import cv2
 
     # Pillow cannot write 16-bit colour. OpenCV's default filter is also the quicker one to decode.

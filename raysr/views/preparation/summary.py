@@ -12,6 +12,8 @@ from raysr.data.prepare.rules import FATES, POOR, Thresholds
 from raysr.data.prepare.splitting import SETS, TRAIN, Split, classes_of
 from raysr.storage.paths import StoredPath
 
+_USUAL_WINDOW = 5
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -42,9 +44,15 @@ class Prepared:
         return {fate: counts[fate] for fate in FATES if counts[fate]}
 
     @property
+    def frames(self) -> int:
+        """Of each clip, or 0 for images."""
+        return len(self.kept[0].frames) if self.kept else 0
+
+    @property
     def headline(self) -> str:
         sets = ", ".join(f"{count:,} in {name}" for name, count in self.sizes.items())
-        kept = f"{len(self.kept):,} {'pair' if self.scale else 'image'}{'' if len(self.kept) == 1 else 's'}"
+        unit = "clip" if self.frames else "pair" if self.scale else "image"
+        kept = f"{len(self.kept):,} {unit}{'' if len(self.kept) == 1 else 's'}"
         return f"Kept {kept} of {len(self.items):,} files" + (f": {sets}" if sets else "")
 
     @cached_property
@@ -53,11 +61,14 @@ class Prepared:
         classes = classes_of(self.kept)
         has_classes = self.split.by_class or len(set(classes)) > 1
         unjudged = self.thresholds.keep >= {*POOR}
-        whole_images = not self.scale and not self.tile
+        whole_images = not (self.scale or self.tile or self.frames)
         blocks = []
         if not (whole_images and unjudged and self.split.by_class):
             scale = f"scale: {self.scale}\n" if self.scale else ""
-            blocks.append(scale + self._data({name: self._pairs(name) for name in self.sizes}))
+            keys = {name: self._pairs(name) for name in self.sizes}
+            if self.frames and TRAIN in keys:
+                keys[TRAIN] += f", frames: {min(self.frames, _USUAL_WINDOW)}"
+            blocks.append(scale + self._data(keys))
         if whole_images and (has_classes or unjudged):
             depth = f", depth: {classes[0].count('/') + 1}" if "/" in classes[0] else ""
             keys = {
@@ -86,7 +97,7 @@ class Prepared:
             names
         )
         suspect = copies or any(LR_FOLDER.search(stem) for stem in stems)
-        return f"hr: {self._path(name)}" + (", find_lr: false" if suspect else "")
+        return f"hr: {self._path(name)}" + (", find_lr: false" if suspect and not self.frames else "")
 
     def _has_shards(self, name: str) -> bool:
         return self.sharded and name == TRAIN

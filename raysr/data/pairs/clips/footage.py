@@ -15,10 +15,11 @@ from raysr.data.images.listing import ImageFile, ImageFolder, Listing, stamp_of,
 from raysr.data.images.lmdb_folder import is_database
 from raysr.data.images.pair_names import ENDING, fits_scale
 from raysr.data.images.problems import Problem, report_problems
+from raysr.data.images.resize import shrink_pixels
 from raysr.data.imageset import ImageSet
 from raysr.data.pairs.clips.config import FootageConfig
 from raysr.data.pairs.clips.names import folders_of, group_frames, read_clip_list, unbroken_runs
-from raysr.data.pairs.clips.videos import Video
+from raysr.data.pairs.clips.videos import Video, are_unrelated
 from raysr.data.pairs.config import each_location
 from raysr.data.sets import fingerprint
 from raysr.data.video.formats import CLIP_EXTENSIONS
@@ -252,7 +253,11 @@ class Footage:
         for name, take in takes.items():
             other = seen.setdefault((name.rpartition("/")[2], len(take.rows)), take)
             small, large = sorted((take, other), key=lambda each: each.size)
-            if self._scale > 1 and fits_scale(large.size, small.size, self._scale):
+            if (
+                self._scale > 1
+                and fits_scale(large.size, small.size, self._scale)
+                and _look_alike(small, large)
+            ):
                 raise InputError(
                     f"{small.path} is of the LR partner of {large.path}'s clip. Name the folder of each side "
                     "as `hr` and `lr`."
@@ -282,6 +287,13 @@ class Footage:
     def named_digests(self) -> list[tuple[str, str]]:
         """One for each clip, so that a run's record does not grow with the frames."""
         return [(clip.name, clip.digest) for clip in self.clips]
+
+
+def _look_alike(lr: _Take, hr: _Take) -> bool:
+    small, large = (take.source[min(take.rows.values())] for take in (lr, hr))
+    return not are_unrelated(
+        small, shrink_pixels(large, len(large) // len(small))[: len(small), : small.shape[1]]
+    )
 
 
 def _list(location: str) -> tuple[Path, dict[str, str]]:

@@ -16,7 +16,6 @@ from raysr.data.images import cache
 from raysr.data.images.codec import with_channels
 from raysr.data.images.pack import DamagedPackError, Pack, to_planes, write_pack
 from raysr.data.images.resize import shrink_pixels
-from raysr.data.video import cuts
 from raysr.data.video.formats import NEEDS_PYAV, has_pyav
 from raysr.errors import InputError, RunError
 from raysr.storage.cache_budget import cache_limit, fetch_and_hold, hold, locks_folder, room, shards_folder
@@ -36,6 +35,8 @@ class Video:
     """A sequence of read-only HWC frames in 8 bits. Opening one raises `InputError` if it is unreadable."""
 
     def __init__(self, path: Path, stamp: str, *, channels: int, shrink: int = 1) -> None:
+        from raysr.data.video import cuts  # which imports OpenCV
+
         self.path, self._channels, self._shrink = path, channels, shrink
         self._identity = repr((cache.VERSION, cuts.VERSION, str(path.resolve()), stamp, channels, shrink))
         self._frames = self._open_index()
@@ -84,7 +85,9 @@ class Video:
 
     def _decode_all(self) -> np.ndarray:
         """Finds the cuts, and stores as many blocks as the cache has room for."""
-        detector, left = cuts.CutDetector(), room()
+        from raysr.data.video.cuts import CutDetector
+
+        detector, left = CutDetector(), room()
         records, block, numbers = [], [], itertools.count()
         for seconds, pixels in with_progress(self._read(), f"Decoding {self.path}"):
             size = [side // self._shrink for side in pixels.shape[:2]]
@@ -160,6 +163,15 @@ class Video:
 def _open_block(video: Video, number: int) -> Pack:
     """Only a few stay mapped, so a process's memory does not grow with the footage."""
     return video.load_block(number)
+
+
+def are_unrelated(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether there would be a cut between two frames."""
+    from raysr.data.video.cuts import CutDetector
+
+    detector = CutDetector()
+    detector.is_cut(first)
+    return detector.is_cut(second)
 
 
 def in_8_bits(pixels: np.ndarray) -> np.ndarray:

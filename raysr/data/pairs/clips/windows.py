@@ -12,13 +12,13 @@ from raysr.data.imageset import ImageSet
 from raysr.data.pairs.clips.config import WindowsConfig
 from raysr.data.pairs.clips.footage import Footage
 from raysr.data.pairs.clips.photos import as_stills, moving_crops
+from raysr.data.pairs.clips.videos import are_unrelated
 from raysr.data.pairs.config import each_location
 from raysr.data.pairs.sharded import check_scale, checked_for_patch, open_training_images, refuse_other_lr
 from raysr.data.sets import Images
 from raysr.data.shards.images import ShardedImages
 from raysr.data.shards.opening import refuse_folder_keys
 from raysr.data.source import shuffled_indices
-from raysr.data.video.cuts import CutDetector
 from raysr.errors import InputError, some_of, under_key
 
 log = logging.getLogger(__name__)
@@ -110,11 +110,10 @@ class FootageWindows(Windows):
             return
         for index in np.linspace(0, self.epoch - 1, _LOOKS_FOR_STILLS).astype(int).tolist():
             number, middle = self._place(index)
-            frames, detector = self._clips[number].lr or self._clips[number].hr, CutDetector()
+            frames = self._clips[number].lr or self._clips[number].hr
             if not isinstance(frames.source, ImageSet):
                 return
-            detector.is_cut(frames.copy(middle - 1))
-            if not detector.is_cut(frames.copy(middle)):
+            if not are_unrelated(frames.copy(middle - 1), frames.copy(middle)):
                 return
         log.warning(
             "The frames of `data.train` do not resemble their neighbours. If they are still images, name "
