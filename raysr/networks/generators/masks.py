@@ -30,15 +30,20 @@ def _on_device(
 ) -> tuple[Any]:
     """It takes the settings and not their module, so that networks of equal shapes share compiled code.
 
-    The masks come in a tuple, since torch cannot compile two bare tensors from one constant function.
+    The masks come in tuples, since torch can compile neither a constant dict nor two bare constant tensors.
     """
     masks = _original(kind, method)(SimpleNamespace(**settings), *arguments, **options)
-    return (tree_map(lambda mask: mask.to(device), masks),)
+    masks = tree_map(lambda mask: mask.to(device), masks)
+    return (tuple(masks.items()) if isinstance(masks, dict) else masks,)
 
 
 # `torch.compile` then calls it once, and its graph holds the masks. This is all that
 # `torch.compiler.assume_constant_result` does, after seconds of importing the compiler.
 _on_device._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _numbers_in(masks: Any) -> int:
+    return sum(each.numel() for each in tree_leaves(masks) if isinstance(each, torch.Tensor))
 
 
 class MaskCache:
@@ -62,7 +67,7 @@ class MaskCache:
         if windows in kept:
             return kept[windows]
         (masks,) = _on_device(type(block), method, settings, device, *arguments, **options)
-        if block.training or sum(mask.numel() for mask in tree_leaves(masks)) <= _LARGEST_KEPT:
+        if block.training or _numbers_in(masks) <= _LARGEST_KEPT:
             kept[windows] = masks
         return masks
 
@@ -77,4 +82,4 @@ class KeepsMasks(nn.Module):
         return self.masks.fetch(self, "calculate_mask", *arguments, **options)
 
     def set_table_index_mask(self, *arguments: Any) -> Any:
-        return self.masks.fetch(self, "set_table_index_mask", *arguments)
+        return dict(self.masks.fetch(self, "set_table_index_mask", *arguments))
