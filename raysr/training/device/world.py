@@ -39,6 +39,14 @@ class World:
         dist.all_gather_object(values, value, group=self._host_group)
         return values
 
+    def gather_on_chief(self, value: T) -> list[T]:
+        """As `gather`, but the other ranks get an empty list."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] | None = [None] * self.size if self.is_chief else None
+        dist.gather_object(value, values, dst=0, group=self._host_group)
+        return values or []
+
     def from_chief(self, value: T) -> T:
         values = [value]
         if self.size > 1:
