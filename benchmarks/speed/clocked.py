@@ -3,6 +3,8 @@
 A loss could tick too, but raysr takes some shortcuts only where every loss is its own.
 """
 
+import weakref
+
 from benchmarks.speed.clock import Clock
 from raysr.training import loop
 from raysr.training.optim.schedules import Cosine as cosine
@@ -10,11 +12,12 @@ from raysr.training.optim.schedules import Linear as linear
 
 __all__ = ["cosine", "linear"]
 
-_take_step, _clock = loop.take_step, Clock()
+_take_step, _clock, _clocked = loop.take_step, Clock(), weakref.WeakSet()
 
 
 def _take_clocked_step(style, step, batches):
-    _clock.tick(new_trial=step == 1)
+    _clock.tick(new_trial=style not in _clocked)  # one that goes on after a pause is built anew
+    _clocked.add(style)
     _take_step(style, step, batches)
 
 

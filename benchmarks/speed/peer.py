@@ -29,6 +29,9 @@ class Setting:
     threads: int
 
 
+ONE_THREAD = Setting(loaders=0, threads=1)
+
+
 def install():
     """It borrows the libraries of the environment that runs this, so both tools have the same torch."""
     if (ENVIRONMENT / "installed").exists():

@@ -4,6 +4,7 @@ import copy
 import functools
 import hashlib
 import itertools
+import json
 import statistics
 import sys
 import tempfile
@@ -34,6 +35,10 @@ def changed(values, **changes):
 def unvalidated(values, steps):
     """Neither tool validates or saves before its last step."""
     return changed(values, train__steps=steps, train__validate_every=steps)
+
+
+def result_of(finished):
+    return json.loads((finished.folder / "runs/components/result.json").read_text())
 
 
 def spread(values, digits=2):
@@ -104,13 +109,15 @@ class Session:
 
     def kept(self, name, inputs, make):
         """A file or folder that `make(path)` writes, unless `--keep` has one made from equal `inputs`."""
-        digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:8]
-        path = self.options.keep / f"{digest}-{name}"
+        path = self.kept_path(name, inputs)
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=self.options.keep) as unfinished:
                 make(made := Path(unfinished, name))
                 made.rename(path)
         return path
+
+    def kept_path(self, name, inputs):
+        return self.options.keep / f"{hashlib.sha256(repr(inputs).encode()).hexdigest()[:8]}-{name}"
 
     def folder(self):
         folder = self.options.work / f"run-{next(self._numbers):03d}"

@@ -19,4 +19,5 @@ def measure_with_basicsr(function):
 
 
 def import_all():
+    """By name, so `sweep` comes before `training`, whose convergence takes BasicSR's best setting from it."""
     return [importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]

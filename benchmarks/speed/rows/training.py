@@ -1,32 +1,21 @@
 """Training against BasicSR, running the two tools in turn."""
 
 import itertools
-import json
 import statistics
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import torch
 
 import raysr
 from benchmarks.speed import peer
 from benchmarks.speed.clock import read_ticks
 from benchmarks.speed.process import ROOT, run
 from benchmarks.speed.rows import measure, measure_with_basicsr
-from benchmarks.speed.session import changed, ratio, spread, unvalidated
-
-ONE_THREAD = peer.Setting(loaders=0, threads=1)
+from benchmarks.speed.session import changed, ratio, result_of, spread, unvalidated
 
 
 def add_options(parser):
-    parser.add_argument("--sweep-steps", type=int, help="of a full trial, if not --steps")
     parser.add_argument("--peer-lr", type=float, default=2e-3, help="used unless the sweep is measured")
     parser.add_argument("--peer-patches", type=int, nargs="+", default=[64, 96, 128, 192], help="to try")
-
-
-def result_of(finished):
-    return json.loads((finished.folder / "runs/components/result.json").read_text())
 
 
 def in_each_precision(session, values):
@@ -46,25 +35,35 @@ def in_fp32(values):
 
 @measure_with_basicsr
 def steps(session):
-    values, (setting, _) = (
-        unvalidated(session.compact, session.options.steps * 3 // 20),
-        session.compact_setting,
-    )
+    values, setting = _short_run(session), session.compact_setting[0]
     rounds = [
-        (
-            in_each_precision(session, values),
-            session.peer(values, setting),
-            session.floor("bare", in_fp32(values)),
-        )
+        (in_each_precision(session, values), session.peer(values, setting))
         for _ in range(session.options.rounds)
     ]
-    ours, peers, bares = zip(*rounds, strict=True)
-    ours = by_precision(ours)
-    _speed_rows(session, "Steps a second", ours, peers)
-    fp32, bare = _speeds(ours["fp32"]), _speeds(bares)
-    session.row("Steps a second, fp32", spread(fp32), f"Bare loop {spread(bare)}", f"{ratio(fp32, bare):.0%}")
-    default = next(iter(ours.values()))
-    ours, theirs = ([each.seconds_to_first_step for each in runs] for runs in (default, peers))
+    ours, peers = zip(*rounds, strict=True)
+    _speed_rows(session, "Steps a second", by_precision(ours), peers)
+
+
+def _short_run(session):
+    return unvalidated(session.compact, session.options.steps * 3 // 20)
+
+
+@measure
+def bare(session):
+    values = in_fp32(_short_run(session))
+    rounds = [(session.raysr(values), session.floor("bare", values)) for _ in range(session.options.rounds)]
+    ours, floor = map(_speeds, zip(*rounds, strict=True))
+    session.row(
+        "Steps a second, fp32", spread(ours), f"Bare loop {spread(floor)}", f"{ratio(ours, floor):.0%}"
+    )
+
+
+@measure_with_basicsr
+def first_step(session):
+    values = unvalidated(session.compact, 3)
+    setting = peer.Setting(loaders=0, threads=session.cores)  # it starts soonest without loaders
+    rounds = [(session.raysr(values), session.peer(values, setting)) for _ in range(session.options.rounds)]
+    ours, theirs = ([each.seconds_to_first_step for each in runs] for runs in zip(*rounds, strict=True))
     slower = f"{ratio(ours, theirs):.1f} times as long"
     session.row("Seconds to the first step", spread(ours, 1), f"BasicSR {spread(theirs, 1)}", slower)
 
@@ -105,7 +104,7 @@ def loader(session):
     rounds = [
         (
             session.floor("load", session.compact, env={"OMP_NUM_THREADS": "1"}),
-            session.peer(session.compact, ONE_THREAD, "load"),
+            session.peer(session.compact, peer.ONE_THREAD, "load"),
         )
         for _ in range(session.options.rounds)
     ]
@@ -160,7 +159,7 @@ def growth(session):
         (tenfold / side).mkdir(exist_ok=True)
         for file in Path(train[side]).iterdir():
             (tenfold / side / f"{copy}-{file.name}").hardlink_to(file)
-    values = unvalidated(session.compact, session.options.steps * 3 // 20)
+    values = _short_run(session)
     more = changed(values, data__train__hr=str(tenfold / "hr"), data__train__lr=str(tenfold / "lr"))
     few, many = (session.raysr(each, watch_memory=True) for each in (values, more))
     _growth_row(session, "Private MB, ten times the images", many.private_mb, "Once", few.private_mb)
@@ -170,55 +169,6 @@ def growth(session):
 
 def _growth_row(session, title, large, other, small):
     session.row(title, f"{large:,.0f}", f"{other}: {small:,.0f}", f"{large / small - 1:+.0%}")
-
-
-@measure_with_basicsr
-def sweep(session):
-    total = session.options.sweep_steps or session.options.steps
-    space = {
-        "optimizers.generator.lr": {"loguniform": [1e-4, 1e-2]},
-        "losses.pixel.type": {"choice": ["l1", "mse"]},
-    }
-    # The file's own rate is the first trial, so it is BasicSR's usual one and not one known to be good.
-    base = changed(session.compact, train__steps=total, optimizers__generator__lr=2e-4)
-    halving = {"type": "halving", "grace": total // 20, "reduction": 4}
-    # One trial at a time, so that the last one has all the cores.
-    tune = {"trials": 16, "scheduler": halving, "max_concurrent": 1, "space": space}
-    ours = session.raysr(
-        changed(base, train__validate_every=total // 20, train__checkpoint_every=total, tune=tune)
-    )
-    result = result_of(ours)
-    settings = [changed(base, **trial["params"]) for trial in result["trials"]]
-    taken = sum(trial["steps"] for trial in result["trials"])
-    session.say(f"raysr took {taken:,} of {16 * total:,} steps in {ours.seconds:.0f} s")
-
-    setting, at_once = _best_peer_layout(session)
-    with ThreadPoolExecutor(at_once) as pool:
-        runs = list(pool.map(lambda values: session.peer(values, setting), settings))
-    seconds = max(each.began + each.seconds for each in runs) - runs[0].began
-    theirs = [peer.scores(each)["val"] for each in runs]
-    for trial, score in zip(result["trials"], theirs, strict=True):
-        session.say(
-            f"{trial['params']}: BasicSR {score:.2f}; {trial['last']['psnr']:.2f} in {trial['steps']} steps"
-        )
-    session.peer_best = result["trials"][theirs.index(max(theirs))]["params"]
-    best = max(trial["last"]["psnr"] for trial in result["trials"])
-    title = f"Seconds for 16 settings of {total:,} steps"
-    session.row(title, f"{ours.seconds:.0f}", f"BasicSR {seconds:.0f}", f"{seconds / ours.seconds:.1f}x")
-    session.row("The winner's dB", f"{best:.2f}", f"BasicSR {max(theirs):.2f}", f"{best - max(theirs):+.2f}")
-
-
-def _best_peer_layout(session):
-    """BasicSR runs one setting on each core where that is faster than one after another."""
-    setting, alone = session.compact_setting
-    if torch.cuda.is_available():
-        return setting, 1
-    brief = changed(session.compact, train__steps=session.options.steps // 20)
-    with ThreadPoolExecutor(session.cores) as pool:
-        runs = pool.map(lambda _: session.peer(brief, ONE_THREAD), range(session.cores))
-        together = sum(each.steps_per_second for each in runs)
-    session.say(f"BasicSR's steps a second: {alone:.2f} alone, {together:.2f} with one run on each core")
-    return (ONE_THREAD, session.cores) if together > alone else (setting, 1)
 
 
 def _with_best_patch(session, usual):
