@@ -1,10 +1,12 @@
 """How close an output is to its target: PSNR and SSIM as papers compute them."""
 
+import functools
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,15 +14,23 @@ from raysr.config.fields import Natural, Section
 from raysr.errors import InputError
 
 _PEAK = 255
-_LUMA_WEIGHTS = (65.481, 128.553, 24.966)  # ITU-R BT.601, in the studio range that starts at 16
+_MIDDLE = 128
+# ITU-R BT.601's 65.481, 128.553 and 24.966, for the studio range that starts at 16, as whole numbers.
+_LUMA_WEIGHTS = (21827, 42851, 8322)
+_LUMA_UNIT = 0.003 / _PEAK
 _WINDOW = 11
 _GAUSSIAN = [math.exp(-((tap - _WINDOW // 2) ** 2) / (2 * 1.5**2)) for tap in range(_WINDOW)]
 _TAPS = [weight / sum(_GAUSSIAN) for weight in _GAUSSIAN]
 _C1 = (0.01 * _PEAK) ** 2
 _C2 = (0.03 * _PEAK) ** 2
 # Images are scored in strips, which bound the memory. The small ones fit a CPU's cache, for SSIM's speed.
-_SMALL_STRIP_PIXELS = 2**15
+_SMALL_STRIP_PIXELS = 2**16
 _LARGE_STRIP_PIXELS = 2**21
+_FEWEST_ROWS = 32
+_ALIGNMENT = 16  # values in a line of the cache
+_BLOCK = 8  # the rows or columns that one matrix product blurs
+# From this size on, a CPU scores in float32, which takes half the time and moves a score by under 1e-5.
+_MANY_PIXELS = 2**17
 
 
 class Protocol(Section):
@@ -46,22 +56,51 @@ class Protocol(Section):
 def psnr(output: Tensor, target: Tensor, protocol: Protocol) -> float:
     """Decibels, for CHW images in [0, 1]: infinite if they are equal, NaN if a pixel is not finite."""
     _check_shapes(output, target, protocol, "PSNR", smallest=1)
-    if not _all_finite(output, target):
-        return math.nan
-    strips = strips_of((output, target.to(output.device)), protocol.border or 0, overlap=0)
-    error = mean_of(scored_levels(x, protocol).sub_(scored_levels(y, protocol)).square_() for x, y in strips)
-    return 10 * math.log10(_PEAK**2 / error) if error else math.inf
+    return _compare(output, target, protocol, with_ssim=False)[0]
 
 
 def ssim(output: Tensor, target: Tensor, protocol: Protocol) -> float:
     """Structural similarity (Wang et al. 2004) of CHW images in [0, 1]; NaN if a pixel is not finite."""
     _check_shapes(output, target, protocol, "SSIM", smallest=_WINDOW)
-    if not _all_finite(output, target):
-        return math.nan
+    return _compare(output, target, protocol, with_ssim=True)[1]
+
+
+def psnr_and_ssim(output: Tensor, target: Tensor, protocol: Protocol) -> dict[str, float]:
+    """Both by name, for the cost of SSIM alone."""
+    _check_shapes(output, target, protocol, "PSNR", smallest=1)
+    _check_shapes(output, target, protocol, "SSIM", smallest=_WINDOW)
+    return dict(zip(("psnr", "ssim"), _compare(output, target, protocol, with_ssim=True), strict=True))
+
+
+def _compare(output: Tensor, target: Tensor, protocol: Protocol, *, with_ssim: bool) -> tuple[float, float]:
+    """PSNR and SSIM. They are computed on the output's device, which is waited for once."""
+    output = output.detach().cpu() if output.is_mps else output.detach()  # which has no float64
+    target = target.detach().to(output.device)
+    border, overlap = protocol.border or 0, _WINDOW - 1 if with_ssim else 0
+    height, width = inside_border(output, border).shape[-2:]
+    dtype = torch.float32 if output.is_cpu and height * width >= _MANY_PIXELS else torch.float64
     pixels = _SMALL_STRIP_PIXELS if output.is_cpu else _LARGE_STRIP_PIXELS
-    strips = strips_of((output, target.to(output.device)), protocol.border or 0, _WINDOW - 1, pixels)
-    planes = (zip(scored_levels(x, protocol), scored_levels(y, protocol), strict=True) for x, y in strips)
-    return mean_of(_similarity(x, y) for pairs in planes for x, y in pairs)
+    unit, middle = _scale_of(output, protocol)
+    totals = output.new_zeros(3, dtype=torch.float64)
+    error, similarity, everything = totals
+    everything += output.sum(dtype=torch.float32) + target.sum(dtype=torch.float32)  # carries any NaN or inf
+    for number, strips in enumerate(strips_of((output, target), border, overlap, pixels)):
+        first, second = (_whole_levels(strip, protocol, dtype) for strip in strips)
+        for x, y in zip(first, second, strict=True):
+            moments = _moments(x, y, unit)
+            error += _total(moments[3, overlap if number else 0 :])
+            if with_ssim:
+                similarity += _total(_similarity(moments, middle)[: len(x) - overlap, : width - overlap])
+    squares, similarities, checked = totals.tolist()
+    if not math.isfinite(checked):
+        return math.nan, math.nan
+    decibels = 10 * math.log10(_PEAK**2 * len(first) * height * width / squares) if squares else math.inf
+    return decibels, similarities / (len(first) * (height - overlap) * (width - overlap))
+
+
+def _total(plane: Tensor) -> Tensor:
+    """By rows, so that the number of threads changes no bit."""
+    return plane.sum(-1).sum(dtype=torch.float64)
 
 
 def inside_border(image: Tensor, border: int) -> Tensor:
@@ -98,18 +137,13 @@ def check_size(image: Tensor, metric: str, needed: int, way_out: str = "") -> No
         )
 
 
-def _all_finite(*images: Tensor) -> bool:
-    # The extremes carry any NaN or infinity, and are much cheaper to find than a mask.
-    return all(math.isfinite(extreme) for image in images for extreme in torch.aminmax(image.detach()))
-
-
 def strips_of(
     images: Sequence[Tensor], border: int, overlap: int, pixels: int | None = None
 ) -> Iterator[list[Tensor]]:
     """Views of the same rows of each image, inside the border. Neighbours share `overlap` rows."""
     height, width = images[0].shape[-2:]
     inside = [inside_border(image.detach(), border) for image in images]
-    rows = max(_WINDOW, (pixels or _LARGE_STRIP_PIXELS) // (width - 2 * border))
+    rows = max(_FEWEST_ROWS, (pixels or _LARGE_STRIP_PIXELS) // (width - 2 * border) // _BLOCK * _BLOCK)
     for top in range(0, height - 2 * border - overlap, rows):
         yield [image[..., top : top + rows + overlap, :] for image in inside]
 
@@ -125,28 +159,83 @@ def scored_levels(image: Tensor, protocol: Protocol) -> Tensor:
     """The levels that are scored, in float64 on a scale of 0 to 255."""
     if image.is_mps:  # which has no float64
         image = image.cpu()
-    levels = image.float().clamp(0, 1).mul_(_PEAK).round_()
-    if protocol.channel == "rgb" or len(image) == 1:
-        return levels.to(torch.float64, memory_format=torch.contiguous_format)
-    luma = levels.new_full((1, *levels.shape[1:]), 16, dtype=torch.float64)
+    unit, middle = _scale_of(image, protocol)
+    return _whole_levels(image, protocol, torch.float64).contiguous().mul_(unit).add_(middle)
+
+
+def _has_luma(image: Tensor, protocol: Protocol) -> bool:
+    return protocol.channel == "y" and len(image) > 1
+
+
+def _scale_of(image: Tensor, protocol: Protocol) -> tuple[float, float]:
+    """What a step of `_whole_levels` stands for, and what their 0 does."""
+    if _has_luma(image, protocol):
+        return _LUMA_UNIT, 16 + _MIDDLE * sum(_LUMA_WEIGHTS) * _LUMA_UNIT
+    return 1, _MIDDLE
+
+
+def _whole_levels(image: Tensor, protocol: Protocol, dtype: torch.dtype) -> Tensor:
+    """The scored levels as whole numbers around 0, which float32 holds exactly."""
+    levels = image.float().clamp(0, 1).mul_(_PEAK).round_().to(dtype)
+    if not _has_luma(image, protocol):
+        return levels.sub_(_MIDDLE)
+    luma = levels.new_full((1, *levels.shape[1:]), -_MIDDLE * sum(_LUMA_WEIGHTS))
     for plane, weight in zip(levels, _LUMA_WEIGHTS, strict=True):
-        luma.add_(plane.double(), alpha=weight / _PEAK)
+        luma.add_(plane, alpha=weight)
     return luma
 
 
-def _similarity(x: Tensor, y: Tensor) -> Tensor:
-    """The SSIM of every window that lies wholly inside two planes."""
-    moments = torch.stack((x, y, x * x + y * y, x * y))
-    mean_x, mean_y, mean_squares, mean_product = _blur(_blur(moments, dim=-2), dim=-1)
-    squared_means, product_of_means = mean_x * mean_x + mean_y * mean_y, mean_x * mean_y
-    variances, covariance = mean_squares - squared_means, mean_product - product_of_means
-    return (2 * product_of_means + _C1) * (2 * covariance + _C2) / ((squared_means + _C1) * (variances + _C2))
+def _moments(x: Tensor, y: Tensor, unit: float) -> Tensor:
+    """The sum and the difference of two planes and the squares of those, padded with 0 to whole blocks.
+
+    SSIM follows from these without subtracting one large variance from another.
+    """
+    height, width = x.shape
+    rows, columns = (side + (_WINDOW - 1 - side) % _BLOCK for side in x.shape)
+    moments = x.new_empty(4, rows, columns + -columns % _ALIGNMENT)
+    moments[:2, height:] = moments[:2, :, width:] = 0
+    torch.add(x, y, out=moments[0, :height, :width])
+    torch.sub(x, y, out=moments[1, :height, :width])
+    moments[:2] *= unit
+    torch.mul(moments[:2], moments[:2], out=moments[2:])
+    return moments
 
 
-def _blur(planes: Tensor, dim: int) -> Tensor:
-    # Shifted sums, since torch has no fast float64 convolution on the CPU.
-    length = planes.shape[dim] - _WINDOW + 1
-    blurred = planes.narrow(dim, 0, length) * _TAPS[0]
-    for offset in range(1, _WINDOW):
-        blurred.add_(planes.narrow(dim, offset, length), alpha=_TAPS[offset])
-    return blurred
+def _similarity(moments: Tensor, middle: float) -> Tensor:
+    """The SSIM of every window that lies wholly inside the planes of `_moments`."""
+    blurred = _blur(moments)
+    means, variances = blurred[:2], blurred[2:]
+    variances.addcmul_(means, means, value=-1)
+    means[0] += 2 * middle
+    means.square_()
+    # Luminance and contrast then have one form: (sum - difference + 2 C) / (sum + difference + 2 C).
+    means[0] += 2 * _C1
+    variances[0] += 2 * _C2
+    of_sum, of_difference = blurred[::2], blurred[1::2]
+    luminance, contrast = (of_sum - of_difference).div_(of_sum.add_(of_difference))
+    return luminance.mul_(contrast)
+
+
+def _blur(planes: Tensor) -> Tensor:
+    """As products with a band matrix, which are several times faster than a convolution of one channel."""
+    count, height, width = planes.shape
+    band, reach = _band(planes.dtype, planes.device), _BLOCK + _WINDOW - 1
+    rows = planes.new_empty(count * (height - _WINDOW + 1), width)
+    _multiply(band, planes.unfold(1, reach, _BLOCK).mT, rows.view(count, -1, _BLOCK, width))
+    blocks = rows.unfold(1, reach, _BLOCK)
+    blurred = planes.new_empty(*blocks.shape[:2], _BLOCK)
+    _multiply(blocks.transpose(0, 1), band.T.contiguous(), blurred.transpose(0, 1))
+    return blurred.view(count, height - _WINDOW + 1, -1)
+
+
+@functools.cache
+def _band(dtype: torch.dtype, device: torch.device) -> Tensor:
+    rows = [[0.0] * row + _TAPS + [0.0] * (_BLOCK - 1 - row) for row in range(_BLOCK)]
+    return torch.tensor(rows, dtype=dtype, device=device)
+
+
+def _multiply(left: Tensor, right: Tensor, out: Tensor) -> None:
+    if out.is_cpu:  # NumPy reads overlapping views in place, where torch copies them
+        np.matmul(left.numpy(), right.numpy(), out=out.numpy())
+    else:
+        out.copy_(left @ right)

@@ -9,7 +9,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from raysr.data.images.codec import read_image, to_float
 from raysr.data.images.resize import resize_bicubic
 from raysr.errors import InputError
-from raysr.metrics.fidelity import Protocol, psnr, ssim
+from raysr.metrics.fidelity import Protocol, psnr, psnr_and_ssim, ssim
 
 both_metrics = pytest.mark.parametrize("metric", [psnr, ssim])
 
@@ -100,3 +100,26 @@ def test_ssim_needs_room_for_its_window():
 def test_the_scale_fills_in_only_an_absent_border():
     assert Protocol().for_scale(3).border == 3
     assert Protocol(border=0).for_scale(3).border == 0
+
+
+@pytest.mark.parametrize("channel", ["y", "rgb"])
+@pytest.mark.parametrize("kind", ["noise", "near white", "one level of blue"])
+def test_large_images_are_scored_as_by_scikit_image_on_any_number_of_threads(kind, channel):
+    """They are scored in float32, which bright or nearly equal images try the most."""
+    output, target = noisy_pair(3, 301, 457)
+    if kind == "near white":
+        output, target = 1 - output / 20, 1 - target / 20
+    elif kind == "one level of blue":
+        target = torch.full_like(target, 251 / 255)
+        output = target + torch.tensor([0, 0, 1 / 255])[:, None, None]
+    pair = [(image.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy() for image in (output, target)]
+    pair = [rgb2ycbcr(pixels)[..., :1] if channel == "y" else pixels.astype(float) for pixels in pair]
+    settings = {"channel_axis": 2, "gaussian_weights": True, "use_sample_covariance": False}
+    expected = {
+        "psnr": peak_signal_noise_ratio(*pair, data_range=255),
+        "ssim": structural_similarity(*pair, data_range=255, **settings),
+    }
+    found = psnr_and_ssim(output, target, Protocol(channel=channel))
+    assert found == pytest.approx(expected, abs=1e-5)
+    torch.set_num_threads(2)
+    assert psnr_and_ssim(output, target, Protocol(channel=channel)) == found
