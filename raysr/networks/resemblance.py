@@ -33,12 +33,18 @@ def mismatch(image: Tensor, output: Tensor) -> float:
 
 
 def warning_if_unlike(network: Callable[..., Tensor], source: str) -> Network:
-    """The network, with a warning for an output that is nothing like its input."""
+    """The network, with a warning for an output that is nothing like its input.
+
+    A wrong network is wrong on most inputs, so it looks at ever fewer: the calls 1, 2, 4, 8 and so on.
+    """
+    calls = 0
 
     def run(image: Tensor, *further: Tensor) -> Tensor:
+        nonlocal calls
+        calls += 1
         output = network(image.clone(), *further)  # a network may change its input
         comparable = isinstance(output, Tensor) and image.ndim == 4 and output.shape[:-2] == image.shape[:-2]
-        if comparable and (found := mismatch(image, output)) > UNLIKE:
+        if comparable and calls.bit_count() == 1 and (found := mismatch(image, output)) > UNLIKE:
             log.warning(
                 f"The output of {source} is nothing like its enlarged input: it is off by {found * 255:.0f} "
                 "of 255 levels. Unless the model is meant to change colours, it is untrained or damaged, or "
