@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,13 +28,13 @@ def features_folder() -> Path:
     return cache_root() / "features"
 
 
-def read_baseline(key: str) -> dict[str, float] | None:
-    """`key` must hold all that the scores depend on."""
-    return _read(_baseline_file(key), lambda content: dict(json.loads(content)))
+def read_baseline(key: str) -> dict[str, dict[str, float]] | None:
+    """Each image's scores. `key` must hold all that they depend on."""
+    return _read(_baseline_file(key), lambda content: {name: dict(row) for name, row in json.loads(content)})
 
 
-def write_baseline(key: str, scores: dict[str, float]) -> None:
-    _write(_baseline_file(key), json.dumps(scores).encode(), "the baseline's scores")
+def write_baseline(key: str, rows: Mapping[str, dict[str, float]]) -> None:
+    _write(_baseline_file(key), json.dumps(list(rows.items())).encode(), "the baseline's scores")
 
 
 def read_features(key: str) -> Tensor | None:

@@ -9,8 +9,11 @@ from raysr.metrics.fidelity import psnr, ssim
 from raysr.metrics.linear import linear_psnr, linear_ssim
 
 Direction = Literal["max", "min"]
-Scorer = Callable[..., float]
-"""Scores one CHW output: `scorer(output, target)`, or `scorer(output)` if it needs no reference."""
+Scorer = Callable[..., float | dict[str, float]]
+"""Scores one CHW output: `scorer(output, target)`, or `scorer(output)` if it needs no reference.
+
+One that several metrics share gives all their scores by name.
+"""
 
 _PSNR_CEILING = 100.0  # an exact output has infinite PSNR, which would make the whole set's infinite
 

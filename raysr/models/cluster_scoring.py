@@ -60,7 +60,7 @@ class ClusterScoring:
         reports = []
         for index, (validator, network) in enumerate(requests):
             if isinstance(validator, ImageValidator):
-                reports.append(validator.report_of(dict(results[index])))
+                reports.append(validator.report_of(validator.in_order(results[index])))
             elif index in results:
                 reports.append(results[index][0])
             else:
@@ -82,7 +82,7 @@ class ClusterScoring:
 def _only_call(validator: Validator, network: Network | None) -> Call | None:
     """All the work of a report, where that is known beforehand."""
     if isinstance(validator, ImageValidator):
-        return validator.image_count, partial(validator.score_image, network)
+        return len(validator.batches), partial(validator.score_batch, network)
     if isinstance(validator, StyleValidator):  # a user's `evaluate` cannot be divided
         return 1, partial(_whole_report, validator, network)
     return None

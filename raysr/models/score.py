@@ -1,6 +1,7 @@
 """Scoring saved models on sets, for `raysr eval` and `raysr compare`."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -162,10 +163,12 @@ def _score_set(
     scored = ScoredSet(name, shared, is_test=given.is_test)
     scored.ceilings = {metric.name: metric.ceiling for metric in validators[0].scorers}
     progress = with_progress(itertools.count(), f"Scoring {name}".rstrip())
+    counting = threading.Lock()
 
     def keep(index: int | None, image: str, output: Tensor, sample: Any) -> None:
         """The index is None for a baseline that is no model of the table."""
-        next(progress)
+        with counting:
+            next(progress)
         if kept is None or index is None or index >= kept.models:
             return
         if image not in scored.pictures:
@@ -178,7 +181,11 @@ def _score_set(
     def report(validator: Validator, model: SavedModel | None, index: int | None) -> dict[str, Any]:
         if (validator, model) in known:
             return known[validator, model]
-        return validator.report(None if model is None else _network_of(model, scale), partial(keep, index))
+        if model is not None:
+            return validator.report(_network_of(model, scale), partial(keep, index))
+        is_pictured = kept is not None and index is not None and index < kept.models
+        # Outputs that nobody keeps are not made for scores that are cached.
+        return validator.report(None, partial(keep, index) if is_pictured else None)
 
     bicubic = next((index for index, model in enumerate(models) if isinstance(model, Bicubic)), None)
     baselines = {
@@ -204,6 +211,10 @@ def _score_set(
         if not scale:
             is_shown = kept is not None and index < kept.models
             scored.sheets.append(list(validator.pictures(model.module, 0).values()) if is_shown else [])
+    names = scored.reports[0].get("per_image", ()) if scored.pictures else ()
+    scored.pictures = {
+        name: scored.pictures[name] for name in names if name in scored.pictures
+    } | scored.pictures
     return scored
 
 

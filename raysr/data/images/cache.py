@@ -4,10 +4,8 @@ import hashlib
 import logging
 import os
 import shutil
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -29,6 +27,7 @@ from raysr.storage.cache_budget import (
 from raysr.storage.private_cache import make_private, prepare_cache
 from raysr.system.cores import usable_cores
 from raysr.system.long_tasks import holding_lock, with_progress
+from raysr.system.threads import in_threads
 
 logger = logging.getLogger(__name__)
 
@@ -182,7 +181,7 @@ def _build(
         available = min(available, spare)
 
     def write(file: BinaryIO) -> None:
-        with closing(_decode_all(load, [row for row in range(len(keys)) if row not in rows])) as decoded:
+        with _decode_all(load, [row for row in range(len(keys)) if row not in rows]) as decoded:
             images = (
                 earlier.entry(rows[row]) if earlier and row in rows else next(decoded)
                 for row in range(len(keys))
@@ -229,7 +228,9 @@ def _reusable_rows(earlier: Pack | None, keys: Sequence[str], path: Path) -> dic
     return rows
 
 
-def _decode_all(load: Callable[[int], np.ndarray], rows: list[int]) -> Generator[Decoded | str, None, None]:
+def _decode_all(
+    load: Callable[[int], np.ndarray], rows: list[int]
+) -> AbstractContextManager[Iterator[Decoded | str]]:
     """Decodes in several threads and yields in order, with only a few images in memory at a time."""
 
     def decode(index: int) -> Decoded | str:
@@ -239,14 +240,7 @@ def _decode_all(load: Callable[[int], np.ndarray], rows: list[int]) -> Generator
             return error.reason
 
     threads = min(usable_cores(), _MAX_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[Decoded | str]] = deque()
-        for index in rows:
-            pending.append(pool.submit(decode, index))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    return in_threads(decode, rows, threads=threads, ahead=2 * threads)
 
 
 @contextmanager

@@ -111,7 +111,7 @@ class DistributionValidator(Validator):
             rows.append(world.from_chief(self._compare(*real, fake, seed) if real else []))
             # Two images are too few for a metric of the set. The baseline tries it before step 1.
             added.append(
-                scores | world.from_chief(self._of_sets(fake, real[0]) if real and not brief else {})
+                world.from_chief(scores | (self._of_sets(fake, real[0]) if real and not brief else {}))
             )
         names = [metric.name for metric in config.metrics()]
         scores = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
@@ -149,13 +149,16 @@ class DistributionValidator(Validator):
     def _generated_features(
         self, generator: SeededGenerator, seed: int, count: int, folder: StoredPath | None
     ) -> tuple[Tensor, Scores]:
-        """With the mean score by each added metric that needs no reference."""
+        """With the mean score by each added metric that needs no reference. Only the chief gets them."""
         metrics = [each for each in self.added if not each.needs_reference]
+        parts = chunks(count, self._reference.side)
+
+        def extremes(index: int) -> Tensor:
+            return torch.stack([*generator.images(seed, "score", parts[index]).aminmax()]).cpu()
+
         to_levels: Callable[[Tensor], Tensor] = as_saved
         if self._config.stretch:  # the images are generated twice, since they need not fit in memory
-            ends = self._gather(
-                count, lambda part: torch.stack([*generator.images(seed, "score", part).aminmax()])
-            )
+            ends = torch.stack(self.components.map_shared(len(parts), extremes))
             to_levels = partial(stretched, low=float(ends.min()), high=float(ends.max()))
 
         def features(part: range) -> tuple[Tensor, list[list[float]]]:
@@ -169,25 +172,29 @@ class DistributionValidator(Validator):
             scores = [[each.of_image(image) * finite for each in metrics] for image in images]
             return (self._extract(images) * finite).cpu(), scores
 
-        parts = chunks(count, self._reference.side)
-        found = self.components.map_shared(len(parts), lambda index: features(parts[index]))
+        found = self.components.map_shared(len(parts), lambda index: features(parts[index]), chief_only=True)
+        if not found:
+            return torch.empty(0), {}
         means = np.mean([row for _, rows in found for row in rows], axis=0).tolist()
         names = (each.name for each in metrics)
         return torch.cat([rows for rows, _ in found]), dict(zip(names, means, strict=True))
 
     def _real_statistics(self) -> tuple[Tensor, Gaussian] | None:
         world = self.components.world
-        if world.is_chief and self._real is None and (cached := self._cached_features()) is not None:
-            self._real = self._fit(cached)
         if world.from_chief(self._real is None):
-            features = self._real_features(self._reference.count)
-            self._real = self._fit(features)
-            if world.is_chief:
-                write_features(self.features_key, features)
+            cached = self._cached_features() if world.is_chief else torch.empty(0)
+            if world.from_chief(cached is None):
+                features = self._real_features(self._reference.count)
+                self._real = self._fit(features)
+                if world.is_chief:
+                    write_features(self.features_key, features)
+            else:
+                assert cached is not None
+                self._real = self._fit(cached)
         return self._real
 
     def _fit(self, features: Tensor) -> tuple[Tensor, Gaussian] | None:
-        if not features.isfinite().all():
+        if not self.components.world.from_chief(bool(features.isfinite().all())):
             raise InputError("it gives features that are not finite for real images", key="scoring.extractor")
         return (
             (features, Gaussian.fit(features.to(self.components.device)))
@@ -196,7 +203,12 @@ class DistributionValidator(Validator):
         )
 
     def _real_features(self, count: int) -> Tensor:
-        return self._gather(count, self._reference_features)
+        """Only the chief gets them."""
+        parts = chunks(count, self._reference.side)
+        found = self.components.map_shared(
+            len(parts), lambda index: self._reference_features(parts[index]).cpu(), chief_only=True
+        )
+        return torch.cat(found) if found else torch.empty(0)
 
     def _reference_features(self, positions: range) -> Tensor:
         images = self._reference.images(positions)
@@ -222,10 +234,6 @@ class DistributionValidator(Validator):
         for tensor in self._extractor.state_dict().values():
             key.update(tensor.float().cpu().numpy().tobytes())
         return key.hexdigest()
-
-    def _gather(self, count: int, compute: Callable[[range], Tensor]) -> Tensor:
-        parts = chunks(count, self._reference.side)
-        return torch.cat(self.components.map_shared(len(parts), lambda index: compute(parts[index]).cpu()))
 
     def _extract(self, images: Tensor) -> Tensor:
         features = self._extractor(images)

@@ -2,9 +2,11 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 import torch
@@ -12,25 +14,27 @@ from torch import Tensor
 from torch.nn import functional
 
 from raysr.data.images.codec import encode_png
-from raysr.data.images.resize import resize_bicubic
+from raysr.data.images.resize import enlarge_bicubic
 from raysr.data.levels import WHITE, as_float
 from raysr.data.pairs.interface import Input, Pair, ValidationKind, ValidationSet
-from raysr.data.seeding import seeded
+from raysr.data.seeding import random_state_restored, seeded
 from raysr.errors import InputError, some_of, under_key
-from raysr.metrics.cache import read_baseline, write_baseline
 from raysr.metrics.catalog import IMAGE_METRICS, Metric, Scorer
-from raysr.metrics.fidelity import Protocol, psnr
+from raysr.metrics.fidelity import Protocol, psnr, psnr_and_ssim
 from raysr.networks.tiling import Network
-from raysr.records.reports import Scores
 from raysr.styles.paired.data import FurtherInput
 from raysr.system.heartbeat import beat
 from raysr.training.interface.components import Components
-from raysr.training.interface.validator import ImageValidator, create_scorers
+from raysr.training.interface.validator import ImageValidator
 
 log = logging.getLogger(__name__)
 
 _PICTURED_SIDE = 192
 _PICTURE_CONTEXT = 16
+# The output pixels of a batch. A CPU gains only while a layer's features fit its cache.
+_BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**22}
+_SMALLEST_BATCH = 6  # each has its first image run twice
+_SAME_OUTPUT = 1e-5
 
 
 class PairValidator(ImageValidator[Pair | Input]):
@@ -83,17 +87,55 @@ class PairValidator(ImageValidator[Pair | Input]):
         )
         return flat
 
+    @cached_property
+    def output_sizes(self) -> list[tuple[int, int]]:
+        if self.pairs.runs_user_code or not self.pairs.file_sets:
+            return []
+        factor = 1 if self.has_reference else self.scale
+        return [(height * factor, width * factor) for height, width in self.pairs.file_sets[0].sizes.tolist()]
+
+    def fits_a_batch(self, size: tuple[int, int]) -> int:
+        pixels = 0 if self.further else _BATCH_PIXELS.get(self.components.device.type, 0)
+        count = pixels // math.prod(size)
+        return count if count >= _SMALLEST_BATCH else 1
+
+    @property
+    def baseline_key(self) -> str | None:
+        # A user's code or pyiqa can change without a trace, so their scores are never cached.
+        if self.pairs.runs_user_code or not all(each.is_reproducible for each in self.added):
+            return None
+        metrics = [each.name for each in self.scorers], [each.facts()["fingerprint"] for each in self.added]
+        return repr((self.fingerprint, list(self.pairs.file_names), self.protocol, self.scale, metrics))
+
     def load(self, index: int) -> Pair | Input:
         return self.pairs[index]
 
     def output(self, network: Network | None, sample: Pair | Input) -> Tensor:
         if network is None:
-            return self.interpolate(partial(resize_bicubic, factor=self.scale), sample.lr, self.scale)
+            return self.interpolate(partial(enlarge_bicubic, scale=self.scale), sample.lr, self.scale)
         if self.further:  # whole, since nothing says how the other inputs would be cut into tiles
             inputs = [sample.lr, *(self._further_input(each, sample) for each in self.further)]
             called: Callable[..., Tensor] = network
             return called(*(tensor[None].to(self.components.device) for tensor in inputs))[0]
         return self.run(network, sample.lr, self.scale)
+
+    def outputs(self, network: Network, samples: Sequence[Pair | Input]) -> Iterable[Tensor]:
+        """From one pass, if that gives the first image what it gets alone. A network may mix a batch."""
+        alone = iter(super().outputs(network, samples))
+        if len(samples) < _SMALLEST_BATCH or len({sample.lr.shape for sample in samples}) > 1:
+            return alone
+        batch = torch.stack([sample.lr for sample in samples]).to(self.components.device)
+        first = next(alone)
+        if self._tile is None:
+            with (
+                random_state_restored(batch.device),  # a network that draws noise keeps its draws
+                suppress(Exception),  # it has no memory or no code for batches. Single images tell any fault
+            ):
+                together = network(batch).float()
+                is_whole = together.shape == (len(samples), *first.shape)
+                if is_whole and torch.allclose(together[0], first, rtol=0, atol=_SAME_OUTPUT):
+                    return together.unbind()
+        return chain([first], alone)
 
     def _further_input(self, wanted: FurtherInput, sample: Pair | Input) -> Tensor:
         held = sample.further
@@ -110,19 +152,6 @@ class PairValidator(ImageValidator[Pair | Input]):
     def encode(self, output: Tensor, sample: Pair | Input) -> dict[str, bytes]:
         return {".png": encode_png(output.cpu())}
 
-    def baseline(self) -> Scores:
-        # A user's code or an added metric can change without a trace, so their scores are never cached.
-        cached = not (self.pairs.runs_user_code or self.added) and self.components.world.is_chief
-        key = repr(
-            (self.fingerprint, self.protocol, self.scale, self.left_out, [m.name for m in self.scorers])
-        )
-        scores = self.components.world.from_chief(read_baseline(key) if cached else None)
-        if scores is None:
-            scores = super().baseline()
-            if cached:
-                write_baseline(key, scores)
-        return scores
-
     def panels(self, network: Network, sample: Pair | Input) -> list[Tensor]:
         side = _PICTURED_SIDE // self.scale
         whole = [sample.lr, sample.hr] if isinstance(sample, Pair) else [sample.lr]
@@ -134,7 +163,7 @@ class PairValidator(ImageValidator[Pair | Input]):
             output = network(lr[None].to(self.components.device))[0]
         panels = [
             functional.interpolate(lr[None], scale_factor=self.scale)[0],
-            resize_bicubic(lr, self.scale),
+            enlarge_bicubic(lr, self.scale),
             output.cpu(),
             *hr,
         ]
@@ -155,7 +184,7 @@ class PairValidatorFactory:
             return section.open(scale=self.scale, channels=self.channels, min_size=min_size)
 
     def create(self, name: str, components: Components, pairs: ValidationSet) -> PairValidator:
-        scorers = create_scorers(IMAGE_METRICS, self.protocol)
+        scorers = dict.fromkeys(IMAGE_METRICS, partial(psnr_and_ssim, protocol=self.protocol))
         return PairValidator(name, components, pairs, scorers, self.protocol, self.scale, self.further)
 
 

@@ -34,6 +34,11 @@ class AddedMetric(Metric):
     def settings(self) -> dict[str, Any]:
         return dict(redact_values(self.section.model_dump(mode="json", exclude_defaults=True)))
 
+    @property
+    def is_reproducible(self) -> bool:
+        """Whether `facts` covers all that its scores depend on, given raysr's version."""
+        return not self.section.is_user_code and self.section.type != "pyiqa"
+
     def facts(self) -> dict[str, Any]:
         """Its settings, and a hash of all that its scores depend on. Weights count by their content."""
         factory, supplied = self.section.factory, self.section.catalog.supplied

@@ -290,20 +290,31 @@ class Components:
         ):
             yield
 
-    def map_shared(self, count: int, compute: Callable[[int], T]) -> list[T]:
-        """`compute` of 0 to `count` - 1, each on exactly one rank. Every rank gets all results, in order."""
+    def map_shared(self, count: int, compute: Callable[[int], T], *, chief_only: bool = False) -> list[T]:
+        """`compute` of 0 to `count` - 1, each on exactly one rank. Every rank gets all results, in order.
+
+        With `chief_only`, the other ranks get an empty list.
+        """
         if self.map_elsewhere is not None:
             return self.map_elsewhere(count, compute)
-        mine = {}
-        for index in range(self.world.rank, count, self.world.size):
+        return self.gather_shares(count, map(compute, self.own_share(count)), chief_only=chief_only)
+
+    def own_share(self, count: int) -> range:
+        """This rank's part of 0 to `count` - 1."""
+        return range(self.world.rank, count, self.world.size)
+
+    def gather_shares(self, count: int, results: Iterator[T], *, chief_only: bool = False) -> list[T]:
+        """All ranks' results in order, from an iterator that computes those of `own_share` as it is read."""
+        mine = []
+        for _ in self.own_share(count):
             if self._interrupted():
                 break
-            mine[index] = compute(index)
+            mine.append(next(results))
             beat()
-        results = {index: result for share in self.world.gather(mine) for index, result in share.items()}
-        if len(results) < count:
+        if self.world.any(len(mine) < len(self.own_share(count))):
             raise Interruption
-        return [results[index] for index in range(count)]
+        shares = self.world.gather_on_chief(mine) if chief_only else self.world.gather(mine)
+        return [shares[index % len(shares)][index // len(shares)] for index in range(count if shares else 0)]
 
     def share_buffers(self) -> None:
         """Before scoring, so that every rank scores the very network that is saved."""
