@@ -1,7 +1,9 @@
 """Losses on the features of a frozen, pretrained network."""
 
 from collections.abc import Callable
-from typing import Literal
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +25,27 @@ _CRITERIA: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-class PerceptualLoss(nn.Module):
+class FeatureLoss(nn.Module):
+    """It computes in fp32, as a score must, unless `follow_training` is called."""
+
+    _follows_autocast = False
+
+    def follow_training(self, *, compiled: bool) -> None:
+        """Runs the frozen network as the trained ones run. Its features are still compared in fp32."""
+        self._follows_autocast = True
+        if compiled:
+            self._compile_network()
+
+    def _compile_network(self) -> None:
+        raise NotImplementedError
+
+    def _precision(self, device: torch.device, *allowed: torch.dtype) -> AbstractContextManager[Any]:
+        if self._follows_autocast and torch.get_autocast_dtype(device.type) in allowed:
+            return nullcontext()
+        return torch.autocast(device.type, enabled=False)
+
+
+class PerceptualLoss(FeatureLoss):
     """The distance between features of VGG19 (by default at conv5_4) or of a timm model's inner stages."""
 
     def __init__(
@@ -51,12 +73,17 @@ class PerceptualLoss(nn.Module):
         """What is compared of one layer's features."""
         return features
 
+    def _compile_network(self) -> None:
+        self.extractor.compile_layers()
+
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         output, target = as_float_pair(output, target)
-        with torch.autocast(output.device.type, enabled=False):
+        with self._precision(output.device, torch.bfloat16, torch.float16):
             found, wanted = self.extractor(output), self.extractor(target.detach())
+        with torch.autocast(output.device.type, enabled=False):
             terms = [
-                weight * self.distance(self.summarise(found[tap]), self.summarise(wanted[tap]))
+                weight
+                * self.distance(self.summarise(found[tap].float()), self.summarise(wanted[tap].float()))
                 for tap, weight in self.layers.items()
             ]
             return torch.stack(terms).sum()
@@ -70,15 +97,24 @@ class StyleLoss(PerceptualLoss):
         return rows @ rows.mT / rows[0].numel()
 
 
-class DISTSLoss(nn.Module):
+class DISTSLoss(FeatureLoss):
     """The `dists` score as a loss: structure and texture in VGG16's features (Ding et al. 2020)."""
 
     def __init__(self, weights: Location | None = None) -> None:
         super().__init__()
-        self.network = dists_network(weights)[0].requires_grad_(False)
+        self.network: Any = dists_network(weights)[0].requires_grad_(False)
+        # torchmetrics compares what this method gives, in the type that it has.
+        self.network.forward_once = partial(_float_features, self.network)
+
+    def _compile_network(self) -> None:
+        self.network.compile(dynamic=False)
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         output, target = as_float_pair(output, target)
-        with torch.autocast(output.device.type, enabled=False):
+        with self._precision(output.device, torch.bfloat16):  # its pooling squares, which overflows fp16
             distances: Tensor = self.network(as_rgb(output), as_rgb(target.detach()), require_grad=True)
         return distances.mean()
+
+
+def _float_features(network: Any, images: Tensor) -> list[Tensor]:
+    return [features.float() for features in type(network).forward_once(network, images)]

@@ -24,6 +24,20 @@ class _AllTapsRead(Exception):
     """Ends a forward pass early, since the deeper layers are not needed."""
 
 
+class _TappedLayers(nn.Sequential):
+    """Gives the outputs of the layers named in `tapped`. It needs no hooks, so it compiles to one graph."""
+
+    tapped: frozenset[str]
+
+    def forward(self, features: Tensor) -> dict[str, Tensor]:
+        found = {}
+        for name, layer in self.named_children():
+            features = layer(features)
+            if name in self.tapped:
+                found[name] = features.clone()  # the next layer may work in place
+        return found
+
+
 class FeatureExtractor(nn.Module):
     """Maps images in [0, 1] to the features at each tap, with channels on dimension 1.
 
@@ -59,6 +73,11 @@ class FeatureExtractor(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
+    def compile_layers(self) -> None:
+        """VGG19's. A timm model's are read by hooks that end its pass early, and stay as they are."""
+        if isinstance(self.network, _TappedLayers):
+            self.network.compile(dynamic=False)
+
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         if images.shape[1] not in (1, 3):
             raise InputError(f"{self.backbone} takes images of 1 or 3 channels, not {images.shape[1]}.")
@@ -69,12 +88,16 @@ class FeatureExtractor(nn.Module):
             )
         if self.fixed_size is not None:
             images = F.interpolate(images, size=tuple(self.fixed_size), mode="bilinear", antialias=True)
+        images = (images - self.mean) / self.std  # one channel is broadcast to three
+        if isinstance(self.network, _TappedLayers):
+            outputs = self.network(images)
+            return {tap: outputs[path] for tap, path in self.taps.items()}
         found: dict[str, Tensor] = {}
         with ExitStack() as hooks, suppress(_AllTapsRead):
             for tap, path in self.taps.items():
                 module = self.network.get_submodule(path)
                 hooks.enter_context(module.register_forward_hook(partial(self._read_tap, tap, found)))
-            self.network((images - self.mean) / self.std)  # one channel is broadcast to three
+            self.network(images)
         if unused := [tap for tap in self.taps if tap not in found]:
             raise InputError(f"{self.backbone} never runs {', '.join(unused)}. Choose another layer.")
         return {tap: found[tap] for tap in self.taps}
@@ -110,7 +133,8 @@ def _vgg19(taps: list[str], weights: str | None) -> tuple[nn.Module, dict[str, s
         if tap not in plan:
             raise InputError(f"vgg19 has no layer '{tap}'. {suggest(tap, names)}")
     depth = max(map(names.index, taps)) + 1
-    layers = nn.Sequential()
+    layers, paths = _TappedLayers(), {tap: str(names.index(tap)) for tap in taps}
+    layers.tapped = frozenset(paths.values())
     for name in names[:depth]:
         if channels := plan[name]:
             layers.append(conv3x3(*channels))
@@ -120,7 +144,7 @@ def _vgg19(taps: list[str], weights: str | None) -> tuple[nn.Module, dict[str, s
     deeper = [f"{index}." for index, name in enumerate(names) if index >= depth and plan[name]]
     state = {key.removeprefix("features."): tensor for key, tensor in state.items()}
     _load_exactly(layers, state, ("classifier.", "pre_logits.", "head.", *deeper), VGG19, weights)
-    return layers, {tap: str(names.index(tap)) for tap in taps}
+    return layers, paths
 
 
 def download_from_torchvision(name: str) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from raysr.config.parts import Part
 from raysr.config.sections import TrainConfig
 from raysr.errors import InputError, under_key
+from raysr.losses.perceptual import FeatureLoss
 from raysr.storage.paths import StoredPath
 from raysr.storage.patience import Patience
 from raysr.system.heartbeat import beat
@@ -186,6 +187,10 @@ class Components:
                 self.to_device(loss)
                 if section.is_user_code:  # no built-in loss has any state
                     self._losses[prefix + name] = loss
+                elif self.train.feature_losses == "as_networks":
+                    for part in loss.modules():
+                        if isinstance(part, FeatureLoss):
+                            part.follow_training(compiled=self.train.compile)
         return losses
 
     def add_updater(

@@ -1,0 +1,103 @@
+"""In training, the frozen networks of losses run as the trained ones do. As scores, they never do."""
+
+import pytest
+import torch
+from skimage import data
+from torch import nn
+from torchvision.models import vgg
+
+from raysr.config.sections import TrainConfig
+from raysr.metrics.config import ScoreConfig
+from raysr.records.migrate import former_defaults
+from raysr.storage.paths import StoredPath
+from raysr.styles.sr.config import LossConfig
+from raysr.training.device.world import World
+from raysr.training.interface.components import Components
+from tests.harness import experiment_from
+from tests.parts import TINY
+
+LOSSES = ("perceptual", "style", "dists")
+
+
+@pytest.fixture(scope="module")
+def sections(tmp_path_factory):
+    """Each loss, with random weights."""
+    folder = tmp_path_factory.mktemp("vgg")
+    torch.manual_seed(0)
+    for name, layers in {
+        "19": vgg.make_layers([64, 64, "M", 128]),
+        "16": vgg.make_layers(vgg.cfgs["D"]),
+    }.items():
+        for weight in list(layers.parameters())[::2]:
+            nn.init.kaiming_uniform_(weight)
+        torch.save(layers.state_dict(prefix="features."), folder / name)
+    shallow = {"weights": str(folder / "19"), "layers": {"conv1_2": 1, "conv2_1": 1}}
+    return {"perceptual": shallow, "style": shallow, "dists": {"weights": str(folder / "16")}}
+
+
+def in_training(name, sections, **keys):
+    components = Components(
+        TrainConfig(steps=1, **keys),
+        world=World(torch.device("cpu")),
+        folder=StoredPath("."),
+        steps_per_epoch=1,
+    )
+    return components.add_losses({name: LossConfig(type=name, **sections[name])})[name]
+
+
+def value_and_gradient(loss, dtype=torch.bfloat16):
+    target = torch.from_numpy(data.astronaut()[100:132, 200:232]).permute(2, 0, 1)[None] / 255
+    output = (target + target.roll(2, -1)).div(2).requires_grad_()
+    with torch.autocast("cpu", dtype):
+        value = loss(output, target)
+    return value, torch.autograd.grad(value, output)[0].flatten()
+
+
+def types_computed_in(loss, dtype=torch.bfloat16):
+    seen = set()
+    for layer in loss.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.register_forward_hook(lambda _, __, output: seen.add(output.dtype))
+    value_and_gradient(loss, dtype)
+    return seen
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_loss_follows_autocast_and_stays_near_its_value_and_gradient(sections, name):
+    mixed, exact = in_training(name, sections), in_training(name, sections, feature_losses="fp32")
+    assert (types_computed_in(mixed), types_computed_in(exact)) == ({torch.bfloat16}, {torch.float32})
+    (value, gradient), (expected, expected_gradient) = map(value_and_gradient, (mixed, exact))
+    assert value.dtype == torch.float32 and value.item() == pytest.approx(expected.item(), rel=0.03)
+    # Rounding flips some ReLUs, and DISTS has 13 layers of them.
+    assert torch.cosine_similarity(gradient, expected_gradient, dim=0) > (0.88 if name == "dists" else 0.97)
+
+
+def test_dists_avoids_fp16_and_a_score_any_autocast(sections):
+    assert types_computed_in(in_training("dists", sections), torch.float16) == {torch.float32}
+    score = ScoreConfig(type="feature_distance", **sections["perceptual"]).create()
+    assert types_computed_in(score) == {torch.float32}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["perceptual", "dists"])
+def test_a_loss_is_compiled_whole_with_the_networks(sections, monkeypatch, name):
+    graphs, real = [], torch.compile
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda f, **keys: real(f, backend=backend, fullgraph=True, **keys))
+    expected, _ = value_and_gradient(in_training(name, sections))
+    value_and_gradient(in_training(name, sections, compile=True, feature_losses="fp32"))
+    assert not graphs
+    assert value_and_gradient(in_training(name, sections, compile=True))[0] == expected
+    assert graphs
+
+
+def test_a_run_of_a_release_keeps_fp32(sections, tmp_path):
+    plain = experiment_from(tmp_path / "plain", TINY).values
+    perceptual = TINY | {"losses": {"vgg": {"type": "perceptual", **sections["perceptual"]}}}
+    values = experiment_from(tmp_path / "vgg", perceptual).values
+    assert former_defaults(1, values)["train.feature_losses"] == "fp32"
+    assert "train.feature_losses" not in former_defaults(1, plain) | former_defaults(2, values)
