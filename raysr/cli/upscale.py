@@ -8,6 +8,7 @@ import typer
 from raysr.cli.arguments import Address, ModelChanges, Overwrite, Trust, Weights, load_models
 from raysr.cli.printing import say
 from raysr.redaction import printable
+from raysr.system.allocator import share_freed_memory
 
 
 def upscale(
@@ -75,6 +76,7 @@ def upscale(
     from raysr.models.upscale.sizing import FinalSize
     from raysr.models.upscale.upscaler import Upscaler
 
+    share_freed_memory()
     final, origin, target = FinalSize.asked(scale, size), stored_path(source), stored_path(out)
     (loaded,) = load_models([[model, *(changes or ())]], trust, weights, on_cpu=address is not None)
     upscaler = Upscaler(loaded, final=final, tile=tile, ensemble=ensemble)

@@ -13,6 +13,13 @@ def keep_freed_memory() -> None:
         libc.mallopt(trim_threshold, 2**30)
 
 
+def share_freed_memory() -> None:
+    """Lets threads use one heap. glibc gives each its own, and hands those back whatever it has been told."""
+    if platform.libc_ver()[0] == "glibc":
+        arena_max = -8
+        ctypes.CDLL(None).mallopt(arena_max, 1)
+
+
 def return_freed_memory() -> None:
     """Give the system what the allocator has kept, where another process does the work from now on."""
     if platform.libc_ver()[0] == "glibc":

@@ -14,6 +14,7 @@ from torch import nn
 
 from raysr.data.images.codec import read_picture, to_float
 from raysr.data.images.resize import resize_bicubic
+from raysr.networks.catalog import GeneratorConfig
 from raysr.records.card import ModelCard
 from raysr.styles.burst.config import BurstGeneratorConfig
 from raysr.styles.burst.data.camera import Camera, to_srgb
@@ -239,6 +240,24 @@ def test_model_input_and_output_on_remote_storage(raysr_command, tmp_path):
     raysr_command("upscale", model, source, out)
     assert np.array_equal(Image.open("out/a.png"), doubled(random_pixels(3)))
     assert "which is an input" in raysr_command("upscale", model, source, source, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "command"),
+    [
+        (4, 4, ("upscale", "in", "out")),
+        (6, 3, ("upscale", "in", "out")),
+    ],
+)
+def test_a_network_of_other_channels_is_refused(raysr_command, tmp_path, inputs, outputs, command):
+    section = GeneratorConfig(type="rrdbnet", num_feat=8, num_block=1)
+    arguments = {"scale": 2, "num_in_ch": inputs, "num_out_ch": outputs}
+    card = ModelCard(style="sr", network=section.describe(**arguments), scale=2, channels=outputs)
+    Path("net.safetensors").write_bytes(encode_weights(section.create(**arguments).state_dict(), card))
+    Path("in").mkdir()
+    Image.fromarray(random_pixels(3, size=(64, 64))).save("in/a.png")
+    said = raysr_command(command[0], "net.safetensors", *command[1:], status=2).err
+    assert f"net.safetensors takes {inputs} input channels" in said
 
 
 class Cramped(nn.Upsample):

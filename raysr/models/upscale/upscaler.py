@@ -22,6 +22,7 @@ from raysr.models.upscale.half import half_if_close
 from raysr.models.upscale.pictures import PictureNetwork, self_ensemble
 from raysr.models.upscale.sizing import FinalSize, resized
 from raysr.models.upscale.tiles import Batches, Tile, Tiling
+from raysr.networks.channels import explaining_channels, other_channels
 from raysr.networks.generators.compact import Compact
 from raysr.networks.resemblance import warning_if_unlike
 from raysr.networks.tiling import (
@@ -83,6 +84,8 @@ class Upscaler:
             self._tile, self._threads = tile or _BICUBIC_TILE, torch.get_num_threads()
             return
         model.require_lr_alone()
+        if isinstance(model, Upscaling) and model.channels not in (1, 3):
+            raise other_channels(str(model.file), model.channels)
         if ensemble and isinstance(model, FolderUpscaler):
             raise InputError("a flipped burst is no longer RGGB, so leave out --ensemble")
         self._choose_tiles(model)
@@ -93,7 +96,8 @@ class Upscaler:
 
     def _choose_tiles(self, model: SavedModel) -> None:
         probe = torch.zeros_like(example_inputs(model, 1)[0], device=model.device)
-        per_pixel = bytes_per_pixel(model.module, probe)
+        with explaining_channels(str(model.file), probe.shape[-3]):
+            per_pixel = bytes_per_pixel(model.module, probe)
         fitting = int(LARGEST_TENSOR / per_pixel)
         self._tile = choose_tile(per_pixel)
         self._untiled = min(fitting, (self._tile + FOR_PICTURES.shared) ** 2)
