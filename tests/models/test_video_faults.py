@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from raysr.data.images.icc import display_profile
 from tests.models.test_upscaling import save_nearest
 from tests.models.test_video import frames_of, length_of, quarters_of, write_clip
 
@@ -198,11 +199,19 @@ def test_a_videos_alpha_is_kept_or_laid_over_white(upscale, media, name):
         np.testing.assert_allclose(shown, [(255, 255, 255), (255, 0, 0)], atol=6)
 
 
+def test_an_animations_profile_is_applied_for_a_video(upscale):
+    linear = display_profile((0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06), (1.0,), grey=False)
+    first, second = (Image.new("RGB", (16, 16), (level,) * 3) for level in (55, 200))
+    first.save("in.png", save_all=True, append_images=[second], icc_profile=linear)
+    upscale("in.png", "out.mkv", "--codec", "ffv1")
+    np.testing.assert_allclose(rgb_of("out.mkv")[:, 0, 0, 0], [128, 229], atol=2)
+
+
 @pytest.mark.parametrize("codec", ["libx264", "libx265", "libsvtav1"])
 def test_hdr_keeps_its_mastering_data(upscale, codec):
     display = "G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,50)"
     with av.open("in.mkv", "w") as container:
-        options = {"x265-params": f"log-level=error:master-display={display}:max-cll=900,300"}
+        options = {"x265-params": f"log-level=error:bframes=0:master-display={display}:max-cll=900,300"}
         video = container.add_stream("libx265", 25, options, width=64, height=64, pix_fmt="yuv420p10le")
         video.color_trc, video.color_primaries, video.colorspace = 16, 9, 9
         container.mux([*video.encode(av.VideoFrame.from_ndarray(flat(1, (64, 64))[0])), *video.encode()])

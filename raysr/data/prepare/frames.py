@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
+from raysr.data.images.codec import to_8_bits
+from raysr.data.images.png import png_of
 from raysr.data.prepare.likeness import ALIKE, similarity, unit_vectors
 from raysr.data.prepare.measures import brightness, measure
 from raysr.data.video.reading import open_clip
@@ -28,8 +29,7 @@ def choose_frames(video: Path, seconds: float) -> Iterator[tuple[int, bytes]]:
     for best in _sharpest_of_stretches(_candidates(video, seconds / _LOOKS_PER_STRETCH), seconds):
         if (similarity(taken, best.vector) < ALIKE).all():
             taken = np.vstack((taken, best.vector))
-            pixels = best.pixels if best.pixels.dtype == np.uint8 else np.rint(best.pixels / 257)
-            yield best.number, cv2.imencode(".png", pixels[..., ::-1].astype(np.uint8))[1].tobytes()
+            yield best.number, png_of(to_8_bits(best.pixels))
 
 
 def _candidates(video: Path, interval: float) -> Iterator[_Candidate]:

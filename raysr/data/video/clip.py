@@ -38,8 +38,6 @@ class Clip:
     time_base: Fraction
     rate: Fraction
     """Frames a second, on average."""
-    last_duration: Fraction
-    """In seconds. An animation's header needs it."""
     frames: Callable[[], Iterator[Frame]]
     """Is called once. The clip starts at 0."""
     pixel_aspect: Fraction = Fraction(1)

@@ -83,7 +83,6 @@ def _video(container: InputContainer, file: Path) -> Clip:
         *((frame.width, frame.height) if transposed else (frame.height, frame.width)),
         time_base=stream.time_base,
         rate=rate,
-        last_duration=1 / rate,
         frames=_Reader(container, stream, rate, shown).frames,
         pixel_aspect=1 / typical.pixel_aspect if transposed else typical.pixel_aspect,
         colour=colour,

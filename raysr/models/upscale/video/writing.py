@@ -68,7 +68,7 @@ class VideoWriter:
             self._video.codec_context.time_base = (1 / clip.rate).limit_denominator(2**16 - 1)
         self._video.codec_context.sample_aspect_ratio = pixel_aspect
         colour = set_up(self._video.codec_context, muxer, clip, encoding.crf)
-        self._converter = ColourConverter(colour)
+        self._converter, self._appearance = ColourConverter(colour), clip.appearance
         self._has_alpha = has_alpha(av.VideoFormat(colour.pixel_format))
         self._times: dict[int, tuple[int, int]] = {}
         """The start and duration of each frame that the encoder holds."""
@@ -90,7 +90,8 @@ class VideoWriter:
 
     def add(self, frame: Frame) -> None:
         if self._last is None or self._last[0] is not frame.pixels:  # a repeated frame is converted once
-            shown = frame.pixels if self._has_alpha else _over_white(frame.pixels)
+            shown = self._appearance.in_srgb(frame.pixels)  # a video has no place for an animation's profile
+            shown = shown if self._has_alpha else _over_white(shown)
             self._last = frame.pixels, self._converter.from_rgb(shown)
         picture = self._last[1]
         pts, duration = (frame.start, frame.duration) if self._numbers is None else (next(self._numbers), 1)
