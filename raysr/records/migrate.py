@@ -10,6 +10,7 @@ from raysr.errors import InputError
 Content = dict[str, Any]
 
 _TORCH_SCHEDULER = re.compile(r"torch\.optim\..*|\w*(lr|warmrestarts|chainedscheduler)", re.IGNORECASE)
+_FEATURE_LOSS = re.compile(r'"(type|criterion)": "(perceptual|style|dists)"', re.IGNORECASE)
 _FORMER_EXTENSIONS = ["png", "jpg", "jpeg", "webp", "tif", "tiff", "bmp"]
 
 
@@ -52,6 +53,8 @@ def former_defaults(version: int, values: Content, stored: Content | None = None
     former: Content = {"train.ship": "best", "train.judge_from": 0, "train.ema_warmup": False}
     if values.get("tune"):
         former |= {"tune.rank_by": "best", "tune.same_scoring": False}
+    if _FEATURE_LOSS.search(json.dumps(values, default=str)):
+        former["train.feature_losses"] = "fp32"
     for key, section in _sections(values):
         loads_partly = section.get("strict") is False and section.get("weights")
         frozen = section.get("trainable") is False or section.get("freeze") == "all"
