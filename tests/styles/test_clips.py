@@ -14,6 +14,7 @@ from raysr.errors import InputError
 from raysr.storage.paths import StoredPath
 from raysr.weights.files import Weights
 from tests.clip_parts import panning, write_frames, write_video
+from tests.gpu.pretend import on_pretend_gpu
 from tests.harness import assert_same_weights, experiment_from, train, write_experiment
 
 _FORMS = {
@@ -113,7 +114,7 @@ def test_bicubic_gives_basicsrs_scores(shared, raysr_command):
         assert rows[name]["ssim"] == pytest.approx(wanted["ssim"], abs=1e-4)
 
 
-def test_flat_frames_and_skipped_ends_count_in_no_mean(tmp_path):
+def test_flat_frames_count_in_no_mean(tmp_path):
     frames = panning(0, 5)
     write_frames(tmp_path / "inner/a", frames[1:4])
     write_frames(tmp_path / "faded/a", [np.zeros_like(frames[0]), *frames[1:4]])
@@ -176,3 +177,32 @@ def test_mistakes_are_refused(tmp_path, footage, overrides, message):
     overrides = [each.replace("FOOTAGE", str(footage)) for each in overrides]
     with pytest.raises(InputError, match=message):
         train(experiment_from(tmp_path, values(footage), *overrides))
+
+
+def test_a_video_file_is_a_set_of_clips_by_itself(footage):
+    assert raysr.evaluate("bicubic", hr=footage / "test.mkv", scale=2)["frames"] == 4
+
+
+def test_a_mirrored_clip_gives_the_mean_of_both_ways(tmp_path, footage):
+    file = values(footage, "Recurrent", mirror=True)
+    file["data"]["val"]["clips"] = {"hr": str(footage / "val/short"), "mirror": True, "middle_only": True}
+    outcome = train(experiment_from(tmp_path, file))
+    network = raysr.load_model(str(outcome.folder / "last.safetensors"), trust="tests.clip_parts:Recurrent")
+    frames = panning(3, 3)
+    outputs = network(torch.stack([to_float(shrink_pixels(each, 2)) for each in frames + frames[::-1]])[None])
+    error = outputs[0, [1, 4]].mean(0).clamp(0, 1).mul(255).round() - 255 * to_float(frames[1])
+    assert outcome.scores("clips/psnr")[4] == pytest.approx(
+        10 * np.log10(255**2 / error.square().mean().item()), abs=1e-3
+    )
+
+
+def _train_on_gpu(folder, file):
+    return train(experiment_from(folder, file), device="cuda").scores("clips/flicker")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("degradation", [None, [{"type": "gaussian_noise"}, {"type": "video", "prob": 0.7}]])
+def test_clips_keep_the_rules_of_a_gpu(tmp_path, footage, degradation):
+    file = values(footage, "Recurrent", degradation=degradation)
+    file["train"] |= {"steps": 2, "loaders": 0}
+    assert on_pretend_gpu(_train_on_gpu, tmp_path, file)[2] > 0

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from raysr.data.images.formats import EXTENSIONS, HEIF_EXTENSIONS, NEEDS_HEIF, has_heif
+from raysr.data.video.formats import CLIP_EXTENSIONS
 
 log = logging.getLogger(__name__)
 
@@ -36,4 +37,6 @@ def describe_left_out(names: Sequence[str]) -> str:
 def _reason(suffix: str) -> str:
     if suffix in HEIF_EXTENSIONS and not has_heif():
         return NEEDS_HEIF
+    if suffix in CLIP_EXTENSIONS and suffix not in EXTENSIONS:
+        return "a video, which only a set of clips has (`frames`, or --clips)"
     return "not among `extensions`" if suffix in EXTENSIONS else "not an image format that raysr reads"

@@ -22,6 +22,7 @@ from raysr.data.pairs.datasets import (
 from raysr.data.pairs.degraded import DegradationKey, DegradedTrainPairs, DegradedValPairs
 from raysr.data.pairs.interface import TrainingKind, ValidationKind, ValidationSet
 from raysr.data.sets import Kinds, TrainingSet
+from raysr.data.video.formats import CLIP_EXTENSIONS
 from raysr.errors import InputError
 
 
@@ -144,16 +145,16 @@ class DatasetConfig(TrainingKind, ValidationKind, Part):
         return DatasetPairs(self, scale=scale, channels=channels)
 
 
+def _names_clips(values: dict[str, Any]) -> bool:
+    """Whether a set has a key that only one of clips has, or a video file as its `hr`."""
+    is_video = str(values.get("hr") or values.get("lr")).lower().endswith(CLIP_EXTENSIONS)
+    return is_video or any(values.get(key) is not None for key in ("frames", "photos", "clips"))
+
+
 TRAIN_KINDS = Kinds[TrainingKind](
-    {"type": DatasetConfig, "frames": TrainClipsConfig, "photos": TrainClipsConfig}, default=TrainSetConfig
+    {"type": DatasetConfig, _names_clips: TrainClipsConfig}, default=TrainSetConfig
 )
 VAL_KINDS = Kinds[ValidationKind](
-    {
-        "type": DatasetConfig,
-        "clips": ValClipsConfig,
-        "photos": ValClipsConfig,
-        "hr": ValSetConfig,
-        "lr": ValInputsConfig,
-    },
+    {"type": DatasetConfig, _names_clips: ValClipsConfig, "hr": ValSetConfig, "lr": ValInputsConfig},
     default=ValSetConfig,
 )

@@ -13,9 +13,9 @@ from torch import Tensor
 from raysr.data.pairs.clips.validation import ValClips
 from raysr.data.pairs.interface import Input, Pair, ValidationSet
 from raysr.errors import InputError, under_key
-from raysr.metrics.catalog import IMAGE_METRICS
+from raysr.metrics.catalog import IMAGE_METRICS, Direction
 from raysr.metrics.flicker import FLICKER, Flicker
-from raysr.networks.clips import ClipForm, run_on_frames, window_indices
+from raysr.networks.clips import WHOLE_CLIP, ClipForm, run_on_frames, window_indices
 from raysr.networks.tiling import Network
 from raysr.records.reports import Scores
 from raysr.styles.paired.validator import PairValidator, PairValidatorFactory
@@ -23,6 +23,8 @@ from raysr.system.heartbeat import beat
 from raysr.training.interface.components import Components
 from raysr.training.interface.validator import OnOutput, create_scorers
 
+# Of a recurrent network's output. REDS's clips fit, and larger frames go in shorter spans.
+_PIXELS_AT_ONCE, _SHORTEST_SPAN = 2**27, 16
 _PICTURED_REACH = 3  # the frames on each side that a recurrent network gets for a picture
 
 
@@ -32,7 +34,6 @@ class ClipValidator(PairValidator):
     pairs: ValClips
     form: ClipForm | None = None
     """How the network is called. None is frame by frame."""
-    is_thread_safe = False
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -43,6 +44,10 @@ class ClipValidator(PairValidator):
         rules = {"skip_ends": config.skip_ends, "middle_only": config.middle_only, "mirror": config.mirror}
         self.protocol |= {"padding": config.padding} | {key: value for key, value in rules.items() if value}
         self._gives_every_output = True
+
+    @property
+    def directions(self) -> dict[str, Direction]:
+        return {metric.name: metric.direction for metric in (*self.scorers, *self.own_metrics)}
 
     @property
     def left_out(self) -> list[str]:
@@ -109,7 +114,10 @@ class ClipValidator(PairValidator):
             output = self._run_clip(network, inputs)
             return list(zip(inputs, output, strict=True)) if form.gives_all else (middle, output)
 
-        results = run_on_frames(run, ((each, read(each)) for each in order), form, padding=config.padding)
+        pixels = read(0)[0].numel() * self.scale**2
+        span = min(max(_PIXELS_AT_ONCE // pixels, _SHORTEST_SPAN), WHOLE_CLIP)
+        numbered = ((frame, read(frame)) for frame in order)
+        results = run_on_frames(run, numbered, form, padding=config.padding, span=span)
         if len(order) > clips.length(index):
             results = _mean_of_both_ways(list(results))
         for frame, result in enumerate(results):

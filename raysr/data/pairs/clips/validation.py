@@ -69,6 +69,7 @@ class ValClips(ValidationSet):
         self._degraded: dict[int, list[Tensor]] = {}
         self._choose_scored()
         self.names = [clip.name for clip in self._clips]
+        self.file_names = {name: name for name in self.names}
 
     def _filmed(self, clip: Clip) -> _Clip:
         flat = [
