@@ -13,6 +13,7 @@ from typing import IO, NamedTuple, cast
 import numpy as np
 
 from raysr.data.images.codec import read_image
+from raysr.data.images.png import png_of
 from raysr.data.shards.contents import (
     CLASS_FIELD,
     CONTENTS_SUFFIX,
@@ -174,7 +175,7 @@ def _strip(frames: list[np.ndarray], part: tuple[slice, slice]) -> bytes:
     dtype = np.result_type(*frames)
     # Among 16-bit frames, an 8-bit one's 255 becomes 65535.
     parts = [each[part] if each.dtype == dtype else each[part] * np.uint16(257) for each in frames]
-    return encode_tile(np.concatenate(parts))
+    return png_of(np.concatenate(parts))
 
 
 def _decoded(key: str, file: Encoded) -> np.ndarray:
@@ -184,10 +185,3 @@ def _decoded(key: str, file: Encoded) -> np.ndarray:
 def _spans(length: int, least: int) -> list[tuple[int, int]]:
     count = max(1, length // least)
     return list(itertools.pairwise(length * part // count for part in range(count + 1)))
-
-
-def encode_tile(pixels: np.ndarray) -> bytes:
-    import cv2
-
-    # Pillow cannot write 16-bit colour. OpenCV's default filter is also the quicker one to decode.
-    return cv2.imencode(".png", np.ascontiguousarray(pixels[..., ::-1]))[1].tobytes()
