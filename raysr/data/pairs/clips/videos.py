@@ -26,7 +26,7 @@ from raysr.system.long_tasks import holding_lock, with_progress
 log = logging.getLogger(__name__)
 
 _FRAME = np.dtype([("digest", "V16"), ("seconds", "<f8"), ("is_cut", "?"), ("size", "<i4", 2)])
-_BLOCK_BYTES, _FEWEST_PER_BLOCK, _MOST_PER_BLOCK = 16 * 2**20, 4, 32
+_BLOCK_BYTES, _FEWEST_PER_BLOCK, _MOST_PER_BLOCK = 4 * 2**20, 4, 32
 _OPEN_BLOCKS = 4
 _LONGEST_WAY_FROM_A_KEY_FRAME = 1000
 
