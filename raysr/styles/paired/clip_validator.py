@@ -14,6 +14,7 @@ from raysr.data.pairs.clips.validation import ValClips
 from raysr.data.pairs.interface import Input, Pair, ValidationSet
 from raysr.errors import InputError, under_key
 from raysr.metrics.catalog import IMAGE_METRICS, Direction
+from raysr.metrics.fidelity import psnr_and_ssim
 from raysr.metrics.flicker import FLICKER, Flicker
 from raysr.networks.clips import WHOLE_CLIP, ClipForm, run_on_frames, window_indices
 from raysr.networks.tiling import Network
@@ -21,7 +22,7 @@ from raysr.records.reports import Scores
 from raysr.styles.paired.validator import PairValidator, PairValidatorFactory
 from raysr.system.heartbeat import beat
 from raysr.training.interface.components import Components
-from raysr.training.interface.validator import OnOutput, create_scorers
+from raysr.training.interface.validator import OnOutput
 
 # Of a recurrent network's output. REDS's clips fit, and larger frames go in shorter spans.
 _PIXELS_AT_ONCE, _SHORTEST_SPAN = 2**27, 16
@@ -84,7 +85,7 @@ class ClipValidator(PairValidator):
                     on_output(f"{name}/{frame:08d}", output, sample)
                 elif on_output is not None and frame == clips.middle(index):
                     on_output(name, output, sample)
-                for metric, score in self._score_output(output, sample).items():
+                for metric, score in self._score_output(output, sample, self.scorers).items():
                     scores[metric].append(score)
                 if self.own_metrics:
                     flicker.add(output, sample.further["hr"])
@@ -152,7 +153,7 @@ class ClipValidatorFactory(PairValidatorFactory):
     def create(self, name: str, components: Components, pairs: ValidationSet) -> PairValidator:
         if not isinstance(pairs, ValClips):
             return super().create(name, components, pairs)
-        scorers = create_scorers(IMAGE_METRICS, self.protocol)
+        scorers = dict.fromkeys(IMAGE_METRICS, partial(psnr_and_ssim, protocol=self.protocol))
         return ClipValidator(name, components, pairs, scorers, self.protocol, self.scale, self.further)
 
 
