@@ -14,16 +14,18 @@ from raysr.data.images.codec import Picture, pixel_count, read_picture
 from raysr.data.video.formats import NEEDS_PYAV, VideoEncoding, has_pyav, is_video
 from raysr.errors import InputError, RunError
 from raysr.models.portable import work_with_models
+from raysr.models.reference import clip_form
 from raysr.models.upscale.encoding import ENCODERS, Output, add_page, open_tiff
 from raysr.models.upscale.plan import Task, is_animation, pages_for
 from raysr.models.upscale.upscaler import Progress, Upscaler
+from raysr.models.upscale.video.sequences import enlarge_sequences, together
 from raysr.networks.tiling import Enlargement
 from raysr.records.folder import parent_of
 from raysr.storage.destinations import sweeping_partials, writing
 from raysr.storage.mirror import fetched, local_copy
 from raysr.storage.paths import StoredPath
 from raysr.system.cores import usable_cores
-from raysr.system.mapping import Mapper, Work
+from raysr.system.mapping import Mapper
 from raysr.system.threads import in_threads
 from raysr.training.interface.saved_model import FolderUpscaler
 
@@ -69,10 +71,10 @@ def run_tasks(
     with ExitStack() as stack:
         if cluster is None or not tasks:
             function = _TaskRunner(upscaler, encoding, lambda name, share: progress(name, done + share))
-            results = _run_here(upscaler, function, tasks)
+            results = function.completed(tasks)
         else:
             writer = stack.enter_context(sweeping_partials(task.target for task in tasks))
-            results = cluster.mapper.completed(_work_for(cluster, upscaler, tasks, encoding, writer), tasks)
+            results = _run_on(cluster, upscaler, tasks, encoding, writer)
         for index, error in stack.enter_context(closing(results)):
             name, done = tasks[index].name, done + 1
             progress(name, done)
@@ -82,18 +84,6 @@ def run_tasks(
                 on_failure(f"skipped {name}: {error}")
                 failures[index] = error
     return {tasks[index].name: failures[index] for index in sorted(failures)}
-
-
-def _run_here(upscaler: Upscaler, runner: "_TaskRunner", tasks: Sequence[Task]) -> _Results:
-    """First the plain images, with their stages overlapping. Then one by one whatever that has left."""
-    left = set(range(len(tasks)))
-    if len(tasks) > 1 and not isinstance(upscaler.model, FolderUpscaler):
-        with closing(_run_images(upscaler, tasks)) as results:
-            for index, error in results:
-                left.remove(index)
-                yield index, error
-    for index in sorted(left):
-        yield index, runner(tasks[index])
 
 
 def _run_images(upscaler: Upscaler, tasks: Sequence[Task]) -> _Results:
@@ -112,14 +102,6 @@ def _run_images(upscaler: Upscaler, tasks: Sequence[Task]) -> _Results:
                 indices.append(index)
                 yield picture
 
-    def write(numbered: tuple[int, Picture]) -> tuple[int, InputError | RunError | None]:
-        index, (pixels, appearance) = numbered
-        try:
-            _write(Output(pixels.shape, pixels.dtype, [pixels], appearance), tasks[index].target)
-        except (InputError, RunError) as error:
-            return index, _without_traceback(error)
-        return index, None
-
     threads = min(usable_cores(), _MOST_FILES_AT_ONCE)
     with (
         in_threads(read, tasks, threads=threads, ahead=threads) as pictures,
@@ -127,8 +109,31 @@ def _run_images(upscaler: Upscaler, tasks: Sequence[Task]) -> _Results:
     ):
         numbered = ((indices.popleft(), output) for _, _, output in enlarged)
         outputs = ((index, output) for index, output in numbered if output is not None)
-        with in_threads(write, outputs, threads=threads, ahead=threads) as results:
+        with in_threads(partial(_written, tasks, ""), outputs, threads=threads, ahead=threads) as results:
             yield from results
+
+
+def _run_frames(upscaler: Upscaler, tasks: Sequence[Task], writer: str) -> _Results:
+    """The images that a model of clips takes as frames."""
+    with (
+        closing(enlarge_sequences(upscaler, tasks)) as outputs,
+        in_threads(partial(_written, tasks, writer), outputs) as results,
+    ):
+        yield from results
+
+
+def _written(
+    tasks: Sequence[Task], writer: str, numbered: tuple[int, Picture | InputError | RunError]
+) -> tuple[int, InputError | RunError | None]:
+    index, result = numbered
+    if not isinstance(result, Picture):
+        return index, _without_traceback(result)
+    pixels, appearance = result
+    try:
+        _write(Output(pixels.shape, pixels.dtype, [pixels], appearance), tasks[index].target, writer)
+    except (InputError, RunError) as error:
+        return index, _without_traceback(error)
+    return index, None
 
 
 def _without_traceback(error: InputError | RunError) -> InputError | RunError:
@@ -136,21 +141,29 @@ def _without_traceback(error: InputError | RunError) -> InputError | RunError:
     return (InputError if isinstance(error, InputError) else RunError)(str(error))
 
 
-def _work_for(
+def _run_on(
     cluster: Cluster, upscaler: Upscaler, tasks: Sequence[Task], encoding: VideoEncoding, writer: str
-) -> Work[Task, InputError | RunError | None]:
-    options = upscaler.options
+) -> _Results:
+    """A worker gets one task at a time, or all the frames of a clip."""
+    options, groups = upscaler.options, together(tasks)
     work = work_with_models(
         [upscaler.model],
-        lambda model: _TaskRunner(Upscaler(model, **options), encoding, writer=writer),
+        lambda model: _TaskRunner(Upscaler(model, **options), encoding, writer=writer).errors,
         reads=[cluster.source.uri],
         writes=[(parent_of(cluster.out) if tasks[0].target == cluster.out else cluster.out).uri],
     )
-    return replace(work, if_crashing=lambda error: error)
+    work, items = (
+        replace(work, if_crashing=lambda error: error),
+        [[tasks[i] for i in each] for each in groups],
+    )
+    with closing(cluster.mapper.completed(work, items)) as results:
+        for number, errors in results:
+            for place, index in enumerate(groups[number]):
+                yield index, errors if isinstance(errors, Exception) else errors[place]
 
 
 class _TaskRunner:
-    """Does one task, here or on a cluster's worker, and gives its error if it has one."""
+    """Does tasks, here or on a cluster's worker, and gives the error of each that has one."""
 
     def __init__(
         self,
@@ -162,7 +175,25 @@ class _TaskRunner:
         self._upscaler, self._encoding, self._progress, self._writer = upscaler, encoding, progress, writer
         self._local_copy = cache(local_copy)
 
-    def __call__(self, task: Task) -> InputError | RunError | None:
+    def completed(self, tasks: Sequence[Task]) -> _Results:
+        """First the plain images, with their stages overlapping. Then one by one whatever that has left."""
+        upscaler, left = self._upscaler, set(range(len(tasks)))
+        has_clips = clip_form(upscaler.model) is not None
+        if has_clips or (len(tasks) > 1 and not isinstance(upscaler.model, FolderUpscaler)):
+            first = _run_frames(upscaler, tasks, self._writer) if has_clips else _run_images(upscaler, tasks)
+            with closing(first) as results:
+                for index, error in results:
+                    left.remove(index)
+                    yield index, error
+        for index in sorted(left):
+            yield index, self._run(tasks[index])
+
+    def errors(
+        self, tasks: Sequence[Task]
+    ) -> dict[int, InputError | RunError | None] | InputError | RunError:
+        return dict(self.completed(tasks))
+
+    def _run(self, task: Task) -> InputError | RunError | None:
         upscaler, progress = self._upscaler, partial(self._progress, task.name)
         progress(0)
         try:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from raysr.data.images.codec import Picture, to_float
 from raysr.data.images.resize import resize_bicubic
+from raysr.networks.clips import ClipForm, run_on_frames
 from raysr.networks.tiling import Enlargement, Network, require_scale
 
 
@@ -35,7 +36,7 @@ class PictureNetwork:
         return torch.cat([self._network(plane) for plane in images.split(1, dim=1)], dim=1)
 
     def _with_alpha(self, pixels: np.ndarray) -> Tensor:
-        output = self._on_levels(_tensor(_fill_hidden(pixels))[None])[0]
+        output = self._on_levels(_tensor(fill_hidden(pixels))[None])[0]
         # A network would leave opaque parts not quite opaque, and give a mask the texture of a photograph.
         plain = resize_bicubic(to_float(pixels).to(self._device), self._scale)
         require_scale(output, pixels.shape[:2], self._scale)
@@ -47,7 +48,7 @@ def _tensor(pixels: np.ndarray) -> Tensor:
     return torch.from_numpy(pixels.copy())  # torch takes no array that is flipped or read-only
 
 
-def _fill_hidden(pixels: np.ndarray) -> np.ndarray:
+def fill_hidden(pixels: np.ndarray) -> np.ndarray:
     """The colours, with the nearest visible one wherever alpha is 0. The hidden one would leave a rim."""
     from scipy.ndimage import distance_transform_edt
 
@@ -55,6 +56,16 @@ def _fill_hidden(pixels: np.ndarray) -> np.ndarray:
     if hidden.any() and not hidden.all():
         pixels = pixels[*distance_transform_edt(hidden, return_distances=False, return_indices=True)]
     return pixels[..., :-1]
+
+
+def on_stills(network: Network, form: ClipForm) -> Network:
+    """A network of clips as one of images, each of which is a clip in which nothing moves."""
+
+    def run(frames: list[Tensor]) -> Tensor:
+        output = network(torch.stack(frames, dim=1))
+        return output if form.gives_middle else output.transpose(0, 1)
+
+    return lambda images: next(run_on_frames(run, [images], form))
 
 
 def self_ensemble(network: Network) -> Network:

@@ -1,7 +1,7 @@
 """`raysr upscale`: finding the inputs, and choosing each one's output file."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -9,9 +9,11 @@ from typing import NamedTuple
 from raysr.data.images.codec import tiff_pages
 from raysr.data.images.formats import EXTENSIONS, TIFF_EXTENSIONS
 from raysr.data.images.listing import RAW_EXTENSIONS, subfolders
+from raysr.data.pairs.clips.names import clip_and_number
 from raysr.data.video.formats import CLIP_EXTENSIONS, CONTAINERS, is_animated_image
 from raysr.errors import InputError, RunError
 from raysr.models.input_files import files_in
+from raysr.models.reference import clip_form
 from raysr.models.upscale.encoding import ENCODERS
 from raysr.records.outputs import check_outputs
 from raysr.storage.destinations import check_writable
@@ -32,6 +34,8 @@ class Task(NamedTuple):
     target: StoredPath
     is_clip: bool
     """Whether it is known to have frames. A folder's PNG and WebP files are opened only in their turn."""
+    sequence: tuple[StoredPath, ...] = ()
+    """For a model of clips, all frames of the clip that this image is one of, in order."""
 
 
 def plan_tasks(
@@ -71,6 +75,8 @@ def plan_tasks(
     for name, target in targets.items():
         has_frames = not isinstance(model, FolderUpscaler) and _is_known_clip(found[name], target, alone)
         tasks.append(Task(source.name if alone else name, found[name], target, has_frames))
+    if clip_form(model):
+        tasks = _with_sequences(tasks)
     for task in tasks:
         check_writable(task.target, suffixes=CONTAINERS if task.is_clip else ENCODERS)
     existing = check_outputs(
@@ -83,6 +89,19 @@ def plan_tasks(
     return [task for task in tasks if task.target not in done], [
         task for task in tasks if task.target in done
     ]
+
+
+def _with_sequences(tasks: list[Task]) -> list[Task]:
+    """Images form clips by their names, as in training."""
+    clips: dict[str, list[Task]] = defaultdict(list)
+    for task in sorted(tasks, key=lambda task: clip_and_number(task.name)):
+        if not task.is_clip:
+            clips[clip_and_number(task.name)[0]].append(task)
+    sequences: dict[str, tuple[StoredPath, ...]] = {}
+    for frames in clips.values():
+        if len(frames) > 1:
+            sequences |= dict.fromkeys((each.name for each in frames), tuple(each.source for each in frames))
+    return [task._replace(sequence=sequences.get(task.name, ())) for task in tasks]
 
 
 def _without_earlier_outputs(

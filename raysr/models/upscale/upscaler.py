@@ -16,10 +16,10 @@ from raysr.data.images.appearance import Appearance
 from raysr.data.images.codec import BadImageError, Picture, read_picture
 from raysr.errors import InputError, RunError
 from raysr.models.bicubic import Bicubic
-from raysr.models.reference import example_inputs
+from raysr.models.reference import clip_form, example_inputs
 from raysr.models.upscale.encoding import Output
 from raysr.models.upscale.half import half_if_close
-from raysr.models.upscale.pictures import PictureNetwork, self_ensemble
+from raysr.models.upscale.pictures import PictureNetwork, on_stills, self_ensemble
 from raysr.models.upscale.sizing import FinalSize, resized
 from raysr.models.upscale.tiles import Batches, Tile, Tiling
 from raysr.networks.channels import explaining_channels, other_channels
@@ -288,6 +288,8 @@ class Upscaler:
         if not isinstance(model, Upscaling):
             raise model.refusal("take one image. Name a folder of frames.")
         network = _in_layout(model.module, self._layout)
+        if form := clip_form(model):
+            network = on_stills(network, form)
         if may_halve:
             with strict_fp32():
                 network = half_if_close(network, model.channels, model.device)
