@@ -88,6 +88,18 @@ def test_an_opaque_frame_leaves_no_ghost(upscale, out):
         assert visible == pytest.approx([1, 1, 0.125, 0.125], abs=0.005)
 
 
+def test_what_no_frame_of_a_webp_covers_is_transparent(upscale):
+    frames = np.zeros((2, 16, 32, 4), np.uint8)
+    frames[0, :, :16], frames[1, :, 16:] = (200, 0, 0, 255), (0, 0, 200, 255)
+    first, second = map(Image.fromarray, frames)
+    first.save("in.webp", save_all=True, append_images=[second], lossless=True)
+    content = bytearray(Path("in.webp").read_bytes())
+    content[20] &= ~0x10  # libwebp leaves out the flag for alpha where each frame's rectangle is opaque
+    Path("in.webp").write_bytes(content)
+    upscale("in.webp", "out.png")
+    assert by_ffmpeg("out.png")[:, 16, 16::32, 3].tolist() == [[255, 0], [0, 255]]
+
+
 def test_a_pngs_frames_are_blended_and_disposed_of_in_16_bits(upscale):
     def flat(width, *colour):
         return np.full((8, width, 4), colour)

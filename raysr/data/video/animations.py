@@ -1,5 +1,6 @@
 """The frames of a GIF, an animated PNG or an animated WebP, as a browser shows them."""
 
+import io
 import struct
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ _Shown = Iterator[tuple[np.ndarray, float]]
 
 _USUAL_DELAY = 100  # as browsers show a frame that has none
 _CLEAR, _RESTORE, _OVER = 1, 2, 1  # two ways to dispose of a PNG's frame, and one to blend it
+_WEBP_HAS_ALPHA = 0x10
 _CONTROL = struct.Struct(">5I2H2B")
 
 
@@ -81,7 +83,11 @@ def _gif_frames(file: Path) -> _Shown:
 
 
 def _webp_frames(file: Path) -> _Shown:
-    with Image.open(file, formats=["WEBP"]) as image:
+    content = bytearray(file.read_bytes())
+    if content[12:16] == b"VP8X":
+        # Without this flag Pillow shows as black what no frame covers, and a browser shows it as transparent.
+        content[20] |= _WEBP_HAS_ALPHA
+    with Image.open(io.BytesIO(content), formats=["WEBP"]) as image:
         for frame in ImageSequence.Iterator(image):
             yield np.asarray(frame.convert("RGBA")), frame.info.get("duration", 0)
 
