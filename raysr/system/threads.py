@@ -41,7 +41,7 @@ def read_ahead(items: Iterable[Item], *, ahead: int = 2) -> Iterator[Iterator[It
     """The items, of which another thread draws up to `ahead` before they are asked for."""
     remaining, pool = iter(items), ThreadPoolExecutor(1, "raysr-stage")
     with _in_pool(pool, lambda _: list(itertools.islice(remaining, 1)), itertools.count(), ahead) as drawn:
-        yield itertools.chain.from_iterable(itertools.takewhile(len, drawn))
+        yield itertools.chain.from_iterable(itertools.takewhile(bool, drawn))
 
 
 def computing_threads(count: int, name: str) -> ThreadPoolExecutor:

@@ -54,8 +54,16 @@ def open_animation(file: Path) -> Iterator[Clip]:
 
     rate = Fraction(1000 * len(delays), sum(delays))
     appearance = Appearance(density=stored.density) if converted else stored
-    shown_as = {"has_alpha": has_alpha, "plays": plays, "appearance": appearance}
-    yield Clip(height, width, Fraction(1, 1000), rate, frames, **shown_as)
+    yield Clip(
+        height,
+        width,
+        Fraction(1, 1000),
+        rate,
+        frames,
+        has_alpha=has_alpha,
+        plays=plays,
+        appearance=appearance,
+    )
 
 
 @contextmanager
