@@ -64,9 +64,8 @@ def compress_video(frames: Iterator[Tensor], compression: Compression) -> Iterat
     first = next(frames)
     channels, height, width = first.shape
     margins = ((0, -height % _BLOCK), (0, -width % _BLOCK), (0, 0))
-    encoder, decoder = (
-        av.CodecContext.create(name, mode) for name, mode in zip(CODECS[compression.codec], "wr", strict=True)
-    )
+    encoding, decoding = CODECS[compression.codec]
+    encoder, decoder = av.CodecContext.create(encoding, "w"), av.CodecContext.create(decoding, "r")
     assert isinstance(encoder, av.VideoCodecContext) and isinstance(decoder, av.VideoCodecContext)
     encoder.height, encoder.width, encoder.pix_fmt = height + margins[0][1], width + margins[1][1], "yuv420p"
     encoder.time_base, encoder.framerate = Fraction(1, _RATE), Fraction(_RATE)

@@ -1,12 +1,12 @@
 """Names the files of a folder that are not read."""
 
 import logging
+import mimetypes
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from raysr.data.images.formats import EXTENSIONS, HEIF_EXTENSIONS, NEEDS_HEIF, has_heif
-from raysr.data.video.formats import CLIP_EXTENSIONS
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,6 @@ def describe_left_out(names: Sequence[str]) -> str:
 def _reason(suffix: str) -> str:
     if suffix in HEIF_EXTENSIONS and not has_heif():
         return NEEDS_HEIF
-    if suffix in CLIP_EXTENSIONS and suffix not in EXTENSIONS:
+    if (mimetypes.guess_type(f"any{suffix}")[0] or "").startswith("video/"):
         return "a video, which only a set of clips has (`frames`, or --clips)"
     return "not among `extensions`" if suffix in EXTENSIONS else "not an image format that raysr reads"

@@ -123,7 +123,7 @@ class ClipValidator(PairValidator):
             results = _mean_of_both_ways(list(results))
         for frame, result in enumerate(results):
             if frame in wanted:
-                yield frame, *result
+                yield frame, result[0], result[1]
 
     def _run_clip(self, network: Network, inputs: list[Tensor]) -> Tensor:
         return self.run(network, torch.stack(inputs), self.scale)

@@ -13,8 +13,9 @@ _SHAKE = 1.0  # in pixels a frame
 def as_stills(config: FootageConfig, patch: int) -> TrainPairsConfig:
     """The section of the photographs alone."""
     assert config.photos is not None
-    keys = {"extensions": config.extensions, "skip_bad": config.skip_bad}
-    return TrainPairsConfig.model_construct(hr=config.photos, patch=patch, **keys)
+    return TrainPairsConfig.model_construct(
+        hr=config.photos, patch=patch, extensions=config.extensions, skip_bad=config.skip_bad
+    )
 
 
 def draws_for(frames: int) -> int:
