@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from raysr.data.seeding import seeded
 from raysr.errors import InputError, RunError
 from raysr.networks.clips import ClipForm
+from raysr.networks.channels import explaining_channels
 from raysr.training.interface.saved_model import SavedModel, Upscaling
 
 TOLERANCE = 1e-3
@@ -39,7 +40,8 @@ class Reference:
     @classmethod
     def of(cls, model: SavedModel, inputs: Sequence[Inputs], network: Function | None = None) -> "Reference":
         """`network` is the model's module, unless it is given."""
-        outputs = [_run(network or model.module, each) for each in inputs]
+        with explaining_channels(str(model.file), getattr(model, "channels", 3)):
+            outputs = [_run(network or model.module, each) for each in inputs]
         if not all(output.isfinite().all() for output in outputs):
             raise InputError(f"the output of {model.file} is not finite. Its training may have diverged.")
         return cls(inputs, outputs)
