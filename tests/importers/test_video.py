@@ -84,12 +84,31 @@ def test_the_gans_rate_for_the_flow_counts_only_with_fix_flow(published, tmp_pat
     [
         "network_g.center_frame_idx=1",
         "datasets.train.dataroot_flow=flows",
-        "datasets.train.io_backend.type=lmdb",
     ],
 )
 def test_what_cannot_be_carried_over_is_refused(published, tmp_path, change):
     with pytest.raises(InputError, match=change.partition("=")[0]):
         raysr.load(changed(published["EDVR_M_x4_SR_REDS"], tmp_path, change))
+
+
+def test_reds_in_lmdb_gives_the_samples_of_its_folders(published, tmp_path, command):
+    lmdb = pytest.importorskip("lmdb")
+    write_reds()
+    for side, size in {"hr": 32, "lr": 8}.items():
+        files = {f"{file.parent.name}/{file.stem}": file for file in sorted(Path(side).glob("*/*.png"))}
+        with lmdb.open(f"{side}.lmdb", map_size=2**24) as database, database.begin(write=True) as batch:
+            for key, file in files.items():
+                batch.put(key.encode(), file.read_bytes())
+        Path(f"{side}.lmdb/meta_info.txt").write_text(
+            "".join(f"{key}.png ({size},{size},3) 1\n" for key in files)
+        )
+    for backend, ending in {"disk": "", "lmdb": ".lmdb"}.items():
+        keys = {"dataroot_gt": f"hr{ending}", "dataroot_lq": f"lr{ending}", "io_backend.type": backend}
+        keys |= {"meta_info_file": "all.txt", "gt_size": 16}
+        changes = [f"datasets.train.{key}={value}" for key, value in keys.items()]
+        options = changed(published["EDVR_M_x4_SR_REDS"], tmp_path, *changes, "datasets.val=null")
+        command("preview", options, "-o", f"{backend}.png")
+    assert np.array_equal(Image.open("disk.png"), Image.open("lmdb.png"))
 
 
 def test_reduxs_video_templates_convert_once_their_network_is_known(shared, tmp_path):

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from safetensors.torch import load_file
 from torch.nn import functional as F
 from torchvision.ops import deform_conv2d
 
+import raysr
 from raysr.errors import InputError
 from raysr.networks.catalog import GeneratorConfig
 from raysr.networks.generators.video.deformable import DeformableConv
@@ -138,3 +140,19 @@ def test_dense_flow_finds_fractions_of_a_pixel(right, down):
     crops = [scene[..., 32 - y : 224 - y, 32 - x : 224 - x] for x, y in ((0, 0), (right, down))]
     flow = dense_flow(F.avg_pool2d(torch.cat(crops, dim=1), 4), levels=3)[0, :, 8:-8, 8:-8]
     assert (flow - torch.tensor([right, down])[:, None, None] / 4).abs().mean() < 0.05
+
+
+@pytest.mark.slow
+def test_the_example_learns_more_from_seven_frames_than_from_one(tmp_path):
+    def psnr(frames):
+        changes = {
+            "output": str(tmp_path),
+            "name": f"of{frames}",
+            "tracking": False,
+            "data.train.frames": frames,
+        }
+        changes |= {"train.steps": 150, "train.validate_every": 150}
+        example = raysr.load(Path(__file__).parents[2] / "experiments/video.yml", changes)
+        return raysr.run(example, local=True).trials[0].last["psnr"]
+
+    assert psnr(7) > psnr(1) + 0.3

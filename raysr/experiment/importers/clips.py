@@ -19,11 +19,7 @@ def is_scored_on_clips(kind: str) -> bool:
 
 
 def _folders(options: Options) -> dict[str, Any]:
-    backend = options.section("io_backend", required=False)
-    if backend.get("type", str, "disk") != "disk":
-        backend.refuse_section(
-            "type", "clips are read from folders of frames. Name those, with `type: disk`."
-        )
+    options.ignore("io_backend")  # a database is known by its folder
     return {
         "hr": options.copy("dataroot_gt", str | list[str], REQUIRED),
         "lr": options.copy("dataroot_lq", str | list[str], REQUIRED),
