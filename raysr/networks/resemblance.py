@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from raysr.networks.channels import explaining_channels
 from raysr.networks.tiling import Network
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,8 @@ def warning_if_unlike(network: Callable[..., Tensor], source: str) -> Network:
     def run(image: Tensor, *further: Tensor) -> Tensor:
         nonlocal calls
         calls += 1
-        output = network(image.clone(), *further)  # a network may change its input
+        with explaining_channels(source, image.shape[-3]):
+            output = network(image.clone(), *further)  # a network may change its input
         comparable = isinstance(output, Tensor) and image.ndim == 4 and output.shape[:-2] == image.shape[:-2]
         if comparable and calls.bit_count() == 1 and (found := mismatch(image, output)) > UNLIKE:
             log.warning(
