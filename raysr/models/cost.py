@@ -17,6 +17,7 @@ from raysr.training.interface.saved_model import SavedModel, TensorSignature
 
 TIMING_SECONDS = 1.0
 _MOST_TIMINGS = 20
+_RECURRENT_FRAMES = 10
 
 
 class Cost(NamedTuple):
@@ -41,9 +42,12 @@ def measure_cost(model: SavedModel, size: tuple[int, int] | None) -> Cost | None
         return None
     if size is not None and len(signature[0]) > 1:  # the sizes of an upscaler's other inputs are not known
         return None
-    module = as_deployed(model.module)
+    module, form = as_deployed(model.module), getattr(model, "clips", None)
+    # A recurrent model's cost is that of a clip, shared among its frames.
+    frames = _RECURRENT_FRAMES if form and form.is_recurrent else 1
     try:
         inputs = [_one_input(each, size).to(model.device) for each in signature[0]]
+        inputs = [each.repeat(1, frames, 1, 1, 1) for each in inputs] if frames > 1 else inputs
         # The counter does not know the CPU's fused attention. This pass also warms up the timed ones.
         with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
             module(*(each.clone() for each in inputs))
@@ -60,7 +64,7 @@ def measure_cost(model: SavedModel, size: tuple[int, int] | None) -> Cost | None
             f"{model.file} cannot take {width}x{height} pixels: {error}. Give another --size."
         ) from error
     parameters = sum(parameter.numel() for parameter in module.parameters())
-    return Cost(parameters, counter.get_total_flops() // 2, seconds)
+    return Cost(parameters, counter.get_total_flops() // (2 * frames), seconds / frames)
 
 
 def _one_input(signature: TensorSignature, size: tuple[int, int] | None) -> Tensor:
