@@ -121,7 +121,7 @@ def run_to_exit(
 ) -> None:
     """Signals are caught before the slow imports, which is why the experiment is read late."""
     with exiting_on_interrupt() as stop:
-        import_torch()
+        import_torch("raysr.api")
         from raysr.api import choose_backend
         from raysr.launch.run import run
         from raysr.storage.paths import StoredPath

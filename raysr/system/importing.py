@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 
 @contextmanager
@@ -18,10 +19,11 @@ def without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def import_torch() -> None:
+def import_torch(*then: str) -> None:
+    """For the start of a process of raysr's own. `then` names more modules that it is sure to need."""
     if "torch" in sys.modules:
         return
     with without_collecting():
-        import torch  # noqa: F401
-
+        for name in ("torch", *then):
+            import_module(name)
         gc.freeze()  # or each full collection would stop training to walk through all of torch

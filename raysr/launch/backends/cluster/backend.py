@@ -35,6 +35,7 @@ class RayBackend:
             with without_collecting():
                 from raysr.launch.backends.cluster.worker_pool import pickled_definitions
 
+                import_module("ray.train.torch")  # here, since later it would wait for MLflow's import
                 if command.sweep:
                     import_module("raysr.launch.backends.cluster.tuner")
             pickled_definitions(command.experiment)

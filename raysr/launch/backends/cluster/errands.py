@@ -35,6 +35,7 @@ from raysr.sweep.watchdog import Watchdog
 from raysr.system.allocator import return_freed_memory
 from raysr.system.heartbeat import Activity, ThreadWatch
 from raysr.system.notices import forwarding_logs
+from raysr.training.device.precision import restoring_settings
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,9 @@ def run_errand(connection: Connection, command: Command, errand: Errand[T], fini
     # The driver must not use a GPU, since a process keeps some of its memory for good.
     # Several stages need Ray on a CPU too, which tells whether each one's workers fit.
     if connection.is_embedded and on_cpu and len(experiment.stages) == 1:
-        with _ending_a_stall(resources.max_stall):
+        with _ending_a_stall(resources.max_stall), restoring_settings():
+            if connection.is_starting:  # that needs cores, and torch's threads all wait for the slowest
+                torch.set_num_threads(max(1, torch.get_num_threads() // 2))
             outcome = errand(experiment, lambda _: torch.device("cpu"))
         return_freed_memory()  # or the driver would hold a step's activations for the whole run
         return outcome

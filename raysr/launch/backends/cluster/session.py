@@ -5,7 +5,7 @@ import os
 import secrets
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
@@ -37,6 +37,12 @@ _EMBEDDED = {
     "RAY_enable_core_worker_task_event_to_gcs": "0",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
     "RAY_raylet_check_gc_period_milliseconds": "1000",
+    "RAY_object_manager_timer_freq_ms": "1000",
+    "RAY_local_fs_monitor_interval_ms": "1000",
+    "RAY_io_context_monitor_probe_interval_ms": "10000",
+    "RAY_kill_idle_workers_interval_ms": "2000",
+    # Or Ray would end the processes that it has started ahead, a moment before the workers need them.
+    "RAY_idle_worker_killing_time_threshold_ms": "15000",
 }
 _OBJECT_STORE_BYTES = 200_000_000  # only small messages go through it
 
@@ -60,6 +66,7 @@ class Connection:
         self._address = address
         self._stack = ExitStack()
         self._wait: Callable[[], object] | None = None
+        self._starting: Future[None] | None = None
 
     def begin(self) -> None:
         """An embedded Ray starts in the background. Until `ready`, nothing may call Ray."""
@@ -67,7 +74,12 @@ class Connection:
             return
         defaults = {name: value for name, value in _ANY_CLUSTER.items() if name not in os.environ}
         self._stack.enter_context(temporary_variables(defaults))
-        self._wait = self._stack.enter_context(_embedded()) if self.is_embedded else self._join
+        self._starting = self._stack.enter_context(_embedded()) if self.is_embedded else None
+        self._wait = self._starting.result if self._starting else self._join
+
+    @property
+    def is_starting(self) -> bool:
+        return self._starting is not None and not self._starting.done()
 
     def _join(self) -> None:
         if not ray.is_initialized():
@@ -115,8 +127,8 @@ def find_token() -> str:
 
 
 @contextmanager
-def _embedded() -> Iterator[Callable[[], object]]:
-    """Gives a function that waits until Ray has started."""
+def _embedded() -> Iterator[Future[None]]:
+    """Gives Ray's start, which goes on in a thread."""
     # Without a token Ray would leave a new one in the user's home folder.
     token = {"RAY_AUTH_TOKEN": find_token() or secrets.token_hex(32)}
     with (
@@ -139,7 +151,7 @@ def _embedded() -> Iterator[Callable[[], object]]:
 
         starting = thread.submit(start)
         try:
-            yield starting.result
+            yield starting
         finally:
             try:
                 starting.exception()  # half started, it could not be shut down

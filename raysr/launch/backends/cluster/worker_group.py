@@ -23,7 +23,7 @@ _POLL_SECONDS_WHILE_ENDING = 0.03
 
 
 def _serve(settings: dict[str, Any]) -> None:
-    import_torch()
+    import_torch("raysr.launch.backends.cluster.worker")
     from raysr.launch.backends.cluster.worker import serve
 
     serve(settings["queues"], settings["number"], settings["cpus"])
