@@ -1,5 +1,7 @@
 """`raysr train`, and what `raysr tune` and `raysr submit` share with it."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -129,6 +131,8 @@ def run_to_exit(
         from raysr.views.summary import print_summary
 
         experiment, options = read()
+        if not local:  # no training happens here, so the exit need not take a second to look for garbage
+            atexit.register(gc.freeze)
         outcome = run(experiment, choose_backend(local=local, address=address), options, stop=stop)
     uri = tracking_uri(experiment.config)
     print_summary(outcome, how_to_open(uri, StoredPath(experiment.config.output)) if uri else None)

@@ -1,6 +1,7 @@
 """One rehearsal for all of a worker's trials that differ only in rates and weights."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from raysr.config.composition import flatten
 from raysr.config.domains import signature
@@ -21,13 +22,22 @@ class PastRehearsals:
     """What the rehearsals of one worker have found. All ranks of a group must be given the same trials."""
 
     def __init__(self) -> None:
-        self._choices: dict[str, Choices] = {}
+        self._choices: dict[tuple[str, str | None, str | None], Choices] = {}
 
     def choices_for(self, setup: TrialSetup, options: TrialOptions) -> Choices:
         """It rehearses the trial, unless one like it has passed."""
-        kind = _kind_of(setup)
-        if kind not in self._choices:
-            self._choices[kind] = rehearse(setup, options).choices
+        values = _telling_values(setup)
+        if (kind := (values, *_kept_choices(setup))) not in self._choices:
+            rehearsal = rehearse(setup, options)
+            self._choices[kind] = choices = rehearsal.choices
+            # It also holds for such a trial that comes back after a pause, and has kept these choices.
+            precision = rehearsal.style.components.precision
+            is_auto = setup.experiment.config.train.precision == "auto"
+            kept = (
+                precision if is_auto else None,
+                choices.memory_format if choices.format_seconds else kind[2],
+            )
+            self._choices.setdefault((values, *kept), replace(choices, format_seconds=None))
         return self._choices[kind]
 
 
@@ -40,15 +50,20 @@ def _factor_keys(config: StyleConfig) -> Iterator[str]:
             yield from (f"{key}.{name}" for name in names)
 
 
-def _kind_of(setup: TrialSetup) -> str:
+def _telling_values(setup: TrialSetup) -> str:
     """Equal only where the choices come out equal, so that no result depends on which worker took a trial."""
-    experiment, world = setup.experiment, setup.world
+    experiment = setup.experiment
     factors = set(_factor_keys(experiment.config))
     values = {
         key: "positive" if key in factors and type(value) is float and value > 0 else value
         for key, value in flatten(experiment.values).items()
     }
-    # A trial that has begun keeps what it began with.
+    return signature(values)
+
+
+def _kept_choices(setup: TrialSetup) -> tuple[str | None, str | None]:
+    """A trial that has begun keeps the precision and the memory format that it began with."""
+    experiment, world = setup.experiment, setup.world
     precision = kept_precision(setup.folder, world) if experiment.config.train.precision == "auto" else None
     formats = world.from_chief(read_format_seconds(setup.folder) if world.is_chief else None)
-    return signature([values, precision, formats and min(formats, key=formats.__getitem__)])
+    return precision, min(formats, key=formats.__getitem__) if formats else None

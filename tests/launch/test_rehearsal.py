@@ -111,6 +111,14 @@ def test_a_sweeps_worker_rehearses_once_for_trials_that_differ_only_in_their_rat
         assert builds("tune", {"tune": tune}, *where, *changes) == expected
 
 
+def test_a_trial_that_comes_back_after_a_pause_is_not_rehearsed_again(builds):
+    space = {"optimizer.lr": {"grid": [0.1, 0.2]}}
+    tune = {"space": space, "scheduler": {"type": "halving", "grace": 2}}
+    counts = builds("tune", {"tune": tune}, "--local", "train.steps=4", "train.validate_every=2")
+    # The command's check, one rehearsal, both trials, and the one that goes on.
+    assert (counts["t001 0"] + counts["t002 0"], counts["loaded 0"]) == (5, 1)
+
+
 def test_a_key_of_the_users_own_is_rehearsed_whatever_its_name(tmp_path):
     tune = {"space": {"momentum": {"grid": [0.5, 1.5, 0.7]}}, "scheduler": "none"}
     values = LINE | {"style": f"{__name__}:WithOwnMomentum", "tracking": False, "tune": tune}
