@@ -12,7 +12,7 @@ _FLOW, _DEFORMABLE, _FUSION, _KEY_FRAMES = "*spynet*", "*dcn*", "*fusion*", "*ed
 
 def translate_groups(train: Options, model: Model) -> dict[str, Any]:
     """The generator's `parameter_groups`. BasicSR thaws at the start of the step that its key names."""
-    groups = {}
+    groups: dict[str, Any] = {}
     if model.name == "EDVRModel":
         if train.get("tsa_iter", Natural, 0):
             groups["all_but_fusion"] = {"exclude": _FUSION, "after": train.copy("tsa_iter", Natural)}
