@@ -247,6 +247,9 @@ def test_model_input_and_output_on_remote_storage(raysr_command, tmp_path):
     [
         (4, 4, ("upscale", "in", "out")),
         (6, 3, ("upscale", "in", "out")),
+        (6, 3, ("eval", "--hr", "in")),
+        (6, 3, ("export", "out.pth")),
+        (6, 3, ("blend", "net.safetensors", "out.pth")),
     ],
 )
 def test_a_network_of_other_channels_is_refused(raysr_command, tmp_path, inputs, outputs, command):
