@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from raysr.data.seeding import seeded
 from raysr.errors import InputError, RunError
-from raysr.networks.clips import ClipForm
 from raysr.networks.channels import explaining_channels
+from raysr.networks.clips import ClipForm
 from raysr.training.interface.saved_model import SavedModel, Upscaling
 
 TOLERANCE = 1e-3
