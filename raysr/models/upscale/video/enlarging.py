@@ -3,19 +3,25 @@
 import itertools
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
+import av
 import numpy as np
 
+from raysr.data.images.codec import Picture
 from raysr.data.video.clip import Clip, Frame
+from raysr.data.video.colours import depth
 from raysr.data.video.formats import CONTAINERS, VideoEncoding, is_video
 from raysr.data.video.reading import open_clip
+from raysr.models.reference import clip_form
 from raysr.models.upscale.animations import write_animation
 from raysr.models.upscale.upscaler import Progress, Upscaler
 from raysr.models.upscale.video.encoders import encoder_for, keeps_pixel_aspect
+from raysr.models.upscale.video.shots import enlarge_shots
 from raysr.models.upscale.video.tracks import note_left_out
 from raysr.models.upscale.video.writing import writing_video
 from raysr.storage.destinations import writing
@@ -44,8 +50,11 @@ def write_clip(
         aspect = clip.pixel_aspect if keeps and final.scale is not None else Fraction(1)
         width = float(clip.width * clip.pixel_aspect / aspect)
         size = final.of(clip.height, width, 2 if video else 1, _MOST_PIXELS_IN_A_FRAME)
-        with writing(target, writer) as file, read_ahead(clip.frames()) as decoded:
-            frames = _enlarged(upscaler, decoded, clip, size, progress)
+        with (
+            writing(target, writer) as file,
+            read_ahead(clip.frames()) as decoded,
+            closing(_enlarged(upscaler, decoded, clip, size, progress)) as frames,
+        ):
             if not video:
                 for stream in clip.others:
                     note_left_out(stream, suffix)
@@ -59,7 +68,7 @@ def write_clip(
 
 def _enlarged(
     upscaler: Upscaler, frames: Iterable[Frame], clip: Clip, size: tuple[int, int], progress: Progress
-) -> Iterator[Frame]:
+) -> Generator[Frame, None, None]:
     """The model sees each frame at its own size. Every output has the `size`, and the clip's channels."""
     waiting: deque[Frame] = deque()
 
@@ -73,10 +82,19 @@ def _enlarged(
     for fitted, alike in itertools.groupby(frames, partial(_fitted, clip, size)):
         if fitted != size:
             log.warning("The picture's proportions change midway. Frames keep theirs, between bars.")
-        for pixels in upscaler.enlarge_frames(map(begin, alike), fitted):
-            frame = waiting.popleft()
-            yield frame._replace(pixels=_filling(pixels, (*size, 3 + clip.has_alpha)))
-            progress(frame.share)
+        with closing(_outputs(upscaler, map(begin, alike), clip, fitted)) as outputs:
+            for pixels in outputs:
+                frame = waiting.popleft()
+                yield frame._replace(pixels=_filling(pixels, (*size, 3 + clip.has_alpha)))
+                progress(frame.share)
+
+
+def _outputs(
+    upscaler: Upscaler, frames: Iterator[np.ndarray], clip: Clip, size: tuple[int, int]
+) -> Generator[np.ndarray, None, None]:
+    if clip_form(upscaler.model):
+        return (each.pixels for each in enlarge_shots(upscaler, map(Picture, frames), size))
+    return upscaler.enlarge_frames(frames, size, is_deep=depth(av.VideoFormat(clip.colour.pixel_format)) > 8)
 
 
 def _fitted(clip: Clip, size: tuple[int, int], frame: Frame) -> tuple[int, int]:
