@@ -265,6 +265,8 @@ class RunTrial(Action):
     waits_for_verdicts: bool
     round_after: int | None
     """In a sweep in rounds: pause at the end of the round that follows this step."""
+    at_once: int | None = None
+    """The most trials that run until this one pauses, itself included, where the plan alone settles that."""
 
 
 class SendVerdict(Action):
