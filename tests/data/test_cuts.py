@@ -37,5 +37,7 @@ def test_a_pan_on_twos_is_one_shot_and_another_picture_is_not(photographs, darke
 
 def test_a_fade_and_noise_are_no_cuts_and_a_new_size_or_colour_is_one(photographs):
     noise = np.random.default_rng(0).normal(0, 3, (12, 320, 320, 3))
-    fade = (photographs[0] * np.linspace(1, 0.1, 12)[:, None, None, None] + noise).clip(0, 255).astype(np.uint8)
+    fade = (
+        (photographs[0] * np.linspace(1, 0.1, 12)[:, None, None, None] + noise).clip(0, 255).astype(np.uint8)
+    )
     assert lengths([*fade, fade[-1][:100], np.full((100, 320, 3), (200, 0, 0), np.uint8)]) == [12, 1, 1]

@@ -294,11 +294,11 @@ def test_bad_arguments(upscale, tmp_path, arguments, message):
 def test_ten_times_the_frames_take_no_more_memory(upscale):
     def peak_of(count):
         Path("/proc/self/clear_refs").write_text("5")
-        upscale(f"{count}.mp4", f"out-{count}.mkv", "--codec", "ffv1")
+        upscale(f"{count}.mp4", f"out-{count}.mkv", "--codec", "mjpeg", "--overwrite")
         lines = Path("/proc/self/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1000
 
-    for count in (30, 300):
+    for count in (120, 1200):  # enough to fill the batches and the queues between the threads
         write_clip(f"{count}.mp4", range(0, 40 * count, 40), size=(64, 96), sound="aac")
-    few = peak_of(30)
-    assert peak_of(300) < few + 5  # as RGB the outputs are 44 MB, and the inputs 11
+    few = max(peak_of(120), peak_of(120))
+    assert peak_of(1200) < few + 20  # as RGB the outputs are 177 MB, and the inputs 44

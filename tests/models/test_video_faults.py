@@ -161,6 +161,16 @@ def test_a_bad_packet_costs_one_frame(upscale, media):
     assert len(sound_packets("o.mp4")) == len(sound_packets(media / "dropout.mp4"))
 
 
+def test_a_matroska_file_that_is_cut_short_is_noted(upscale):
+    write_clip("whole.mkv", range(0, 5000, 200))
+    assert upscale("whole.mkv", "whole.mp4").err == ""
+    with av.open("whole.mkv") as container:
+        end = [packet.pos for packet in container.demux()][10]
+    Path("in.mkv").write_bytes(Path("whole.mkv").read_bytes()[:end])
+    assert "is cut short: its last 3.0 s are missing" in upscale("in.mkv", "out.mp4").err
+    assert len(frames_of("out.mp4")) == 10
+
+
 @pytest.mark.parametrize(("bad", "status"), [([0, 4], 0), (range(1, 9), 2)])
 def test_bad_packets_at_the_start_or_nearly_everywhere(upscale, bad, status):
     with av.open("in.mov", "w") as container:

@@ -40,6 +40,11 @@ class Clock:
         self._jumped_at = Fraction(0)
         self._tracks: dict[int, _Track] = {}
 
+    @property
+    def end(self) -> Fraction:
+        """Of the sound and the pictures so far, in seconds."""
+        return max((each.end for each in self._tracks.values()), default=Fraction(0))
+
     def moved(self, time: int, time_base: Fraction) -> int:
         return time + round(self._offset / time_base)
 
@@ -72,5 +77,4 @@ class Clock:
         return self._offset
 
     def _follows(self, time: Fraction, track: _Track, step_back: Fraction | int) -> bool:
-        latest = max(each.end for each in self._tracks.values())
-        return time >= track.start - step_back and not (self._may_jump and time > latest + _LONGEST_PAUSE)
+        return time >= track.start - step_back and not (self._may_jump and time > self.end + _LONGEST_PAUSE)

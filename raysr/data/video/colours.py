@@ -3,7 +3,7 @@
 FFmpeg only resamples the chroma. Its own matrices tint full-range video, and keep 16-bit white below 65535.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import cv2
@@ -23,6 +23,7 @@ _RED_AND_BLUE_IN_LUMA = {
     7: (0.212, 0.087),
     9: (0.2627, 0.0593),
 }
+_PIXELS_AT_ONCE = 2**17  # which stay in the processor's cache
 _HDR_CURVES = (16, 18)
 _ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND
 
@@ -88,24 +89,34 @@ class ColourConverter:
 
     def from_rgb(self, pixels: np.ndarray) -> av.VideoFrame:
         """With a fourth channel, the pixel format must have an alpha."""
-        colour, alpha, white = self._colour, pixels.shape[2] == 4, np.iinfo(pixels.dtype).max
+        colour = self._colour
         if colour.matrix == _RGB:
-            frame = av.VideoFrame.from_ndarray(pixels, _packed_rgb(white > 255, alpha))
+            frame = av.VideoFrame.from_ndarray(
+                pixels, _packed_rgb(pixels.dtype != np.uint8, pixels.shape[2] == 4)
+            )
         else:
-            bits = depth(av.VideoFormat(colour.pixel_format))
-            rgb = np.ascontiguousarray(pixels[..., :3], np.uint16)
-            levels = cv2.transform(rgb, self._rgb_to_yuv(bits, white))
-            if bits == 8:  # for which OpenCV has a quick way
-                planes = list(cv2.split(cv2.convertScaleAbs(levels)))
-            else:
-                planes = list(np.moveaxis(np.minimum(levels, 2**bits - 1), 2, 0))
-            planes += [_rescaled(pixels[..., 3], white, 2**bits - 1)] if alpha else []
-            frame = av.VideoFrame(pixels.shape[1], pixels.shape[0], _full_chroma(bits, alpha))
-            for plane, samples in zip(frame.planes, planes, strict=True):
-                _samples(plane, bits)[:] = samples
+            frame = self._as_yuv(pixels)
         frame.colorspace, frame.color_range = colour.matrix, colour.range
         frame.color_primaries, frame.color_trc = colour.primaries, colour.curve
         return self._reformat(frame, colour.pixel_format)
+
+    def _as_yuv(self, pixels: np.ndarray) -> av.VideoFrame:
+        (height, width, channels), white = pixels.shape, np.iinfo(pixels.dtype).max
+        bits = depth(av.VideoFormat(self._colour.pixel_format))
+        frame = av.VideoFrame(width, height, _full_chroma(bits, channels == 4))
+        planes, matrix = [_samples(plane, bits) for plane in frame.planes], self._rgb_to_yuv(bits, white)
+        step = max(_PIXELS_AT_ONCE // width, 1)
+        for rows in (slice(top, top + step) for top in range(0, height, step)):
+            levels = cv2.transform(np.ascontiguousarray(pixels[rows, :, :3], np.uint16), matrix)
+            if bits == 8:  # for which OpenCV has a quick way
+                parts: Any = cv2.split(cv2.convertScaleAbs(levels))
+            else:
+                parts = np.moveaxis(np.minimum(levels, 2**bits - 1), 2, 0)
+            for plane, part in zip(planes[:3], parts, strict=True):
+                plane[rows] = part
+        if channels == 4:
+            planes[3][:] = _rescaled(pixels[..., 3], white, 2**bits - 1)
+        return frame
 
     def _reformat(self, frame: av.VideoFrame, pixel_format: str) -> av.VideoFrame:
         return self._reformatter.reformat(frame, format=pixel_format, interpolation=_ACCURATE)

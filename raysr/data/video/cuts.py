@@ -40,7 +40,7 @@ class CutDetector:
     def _unrelated(self, before: np.ndarray, after: np.ndarray) -> bool:
         grey_after, grey_before = (cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in (after, before))
         origins = _PLACES + self._flow.calc(grey_after, grey_before, None)  # type: ignore[call-overload]
-        moved = cv2.remap(before, origins, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        moved = cv2.remap(before, origins, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         expected, found = moved.astype(np.float32), after.astype(np.float32)
         difference = np.abs(expected - found).mean()
         if not _NOISE < difference < _OTHER_COLOURS:

@@ -151,15 +151,26 @@ class _Reader:
         if held is None:
             return
         stream = self._stream
-        missing = (self._end - held.start - held.duration) * stream.time_base
-        if self._packets < stream.frames and missing > 1:
-            log.warning(f"{self._container.name} is cut short: its last {float(missing):.1f} s are missing.")
+        missing = self._missing_after(held)
+        if missing > 1:
+            log.warning(f"{self._container.name} is cut short: its last {missing:.1f} s are missing.")
         elif self._packets == stream.frames and stream.duration and self._end > held.start:
             held = held._replace(duration=self._end - held.start)  # a packet's own is in decoding order
         yield self._with_packets(held)
 
+    def _missing_after(self, last: Frame) -> float:
+        """In seconds, where the file says how much it should hold."""
+        container, stream = self._container, self._stream
+        if self._packets < stream.frames:
+            return float((self._end - last.start - last.duration) * stream.time_base)
+        # Matroska's length is that of its longest track, which can be subtitles.
+        if container.format.name.startswith("matroska") and not container.streams.subtitles:
+            stated = (container.duration or 0) - max(container.start_time or 0, 0)
+            return stated / av.time_base - float(max(self._clock.end, last.start * stream.time_base))
+        return 0
+
     def _decoded(self) -> Iterator[Decoded]:
-        size = max(self._container.size, 1)
+        size = self._container.size or 1
         for packet in read_packets(self._container):
             self._clock.move(packet)
             if packet.stream.index != self._stream.index:

@@ -64,10 +64,11 @@ class VideoWriter:
         self._video: Any = container.add_stream(
             codec.name, clip.rate, width=size[1], height=size[0], time_base=self._time_base
         )
+        context: Any = self._video.codec_context
         if self._numbers is not None:
-            self._video.codec_context.time_base = (1 / clip.rate).limit_denominator(2**16 - 1)
-        self._video.codec_context.sample_aspect_ratio = pixel_aspect
-        colour = set_up(self._video.codec_context, muxer, clip, encoding.crf)
+            context.time_base = (1 / clip.rate).limit_denominator(2**16 - 1)
+        context.sample_aspect_ratio = pixel_aspect
+        colour = set_up(context, muxer, clip, encoding.crf)
         self._converter, self._appearance = ColourConverter(colour), clip.appearance
         self._has_alpha = has_alpha(av.VideoFormat(colour.pixel_format))
         self._times: dict[int, tuple[int, int]] = {}
