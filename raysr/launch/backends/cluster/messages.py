@@ -23,6 +23,7 @@ class Job:
     marker: bytes | None
     """None where Ray runs inside the command, whose files the workers then see."""
     trial_id: str
+    threads: int
     waits_for_verdicts: bool
     heartbeat_seconds: float
     options: bytes

@@ -1,6 +1,5 @@
 """What a `TorchTrainer` worker does: take a job, run the trial, and stay for the next."""
 
-import math
 import os
 import pickle
 import queue
@@ -100,8 +99,7 @@ def _listen(
         jobs.put(None)
 
 
-def serve(queues: MessageQueues, group: int, cpus: float) -> None:
-    torch.set_num_threads(math.ceil(cpus))
+def serve(queues: MessageQueues, group: int) -> None:
     # Where Ray has counted a GPU that torch cannot use, each job is refused with the cause.
     no_gpu = why_no_gpu() if ray.get_gpu_ids() else None
     device = torch.device("cpu") if no_gpu else get_device()
@@ -117,8 +115,10 @@ def serve(queues: MessageQueues, group: int, cpus: float) -> None:
     nodes = frozenset(world.gather(ray.get_runtime_context().get_node_id()))
     if world.is_chief:
         queues.put(DRIVER, GroupReady(group, nodes))
-    first, past = True, PastRehearsals()
+    first, past, threads = True, PastRehearsals(), 0
     while (channel := jobs.get()) is not None:
+        if channel.job.threads != threads:  # otherwise a number that the user's code has set stays
+            torch.set_num_threads(threads := channel.job.threads)
         try:
             if no_gpu:
                 problem = f"the GPU of the node {socket.gethostname()} cannot be used: {no_gpu}."

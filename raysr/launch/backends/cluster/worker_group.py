@@ -26,7 +26,7 @@ def _serve(settings: dict[str, Any]) -> None:
     import_torch("raysr.launch.backends.cluster.worker")
     from raysr.launch.backends.cluster.worker import serve
 
-    serve(settings["queues"], settings["number"], settings["cpus"])
+    serve(settings["queues"], settings["number"])
 
 
 class WorkerGroup:
@@ -57,7 +57,7 @@ class WorkerGroup:
             self._placement_group,
             self._before_poll,
             _serve,
-            train_loop_config={"queues": queues, "number": number, "cpus": allocation.cpus},
+            train_loop_config={"queues": queues, "number": number},
             torch_config=ProcessGroupConfig(),
             scaling_config=ScalingConfig(
                 num_workers=allocation.workers,

@@ -1,5 +1,6 @@
 """The worker groups of one command, as Ray Train runs them."""
 
+import math
 import tempfile
 import threading
 import time
@@ -116,10 +117,19 @@ class WorkerPool:
             run_folder=self._driver.folder,
             marker=self._marker,
             trial_id=order.trial,
+            threads=self._threads(order),
             waits_for_verdicts=order.waits_for_verdicts,
             heartbeat_seconds=min(_HEARTBEAT_SECONDS, order.experiment.config.resources.max_stall / 5),
             options=cloudpickle.dumps(self._driver.options_for(order)),
         )
+
+    def _threads(self, order: ev.RunTrial) -> int:
+        """On an embedded Ray, a sweep's last trials share the cores that the others have left."""
+        worker, asked = self._groups[order.group].allocation, order.experiment.config.resources
+        is_fixed = self.capacity.shared or worker.gpus or asked.cpus_per_worker is not None
+        if order.at_once is None or is_fixed or self._driver.sweep.experiment.config.resources.is_range:
+            return math.ceil(worker.cpus)
+        return int(max(worker.cpus, worker.cpus * self.capacity.trials // order.at_once))
 
     @contextmanager
     def serving(self) -> Iterator[None]:
