@@ -31,6 +31,8 @@ def video(session):
     source = session.kept("video.mp4", (count, images), partial(_film, Path(images), count))
     weights, rounds = session.weights, range(session.options.rounds)
     keep_freed_memory()  # as the command does
+    brief = session.kept("video.mp4", (2, images), partial(_film, Path(images), 2))
+    _parts(weights, brief, session.folder())  # which does the imports
     ours, networks, encodings = zip(*(_parts(weights, source, session.folder()) for _ in rounds), strict=True)
     both = [network + encoding for network, encoding in zip(networks, encodings, strict=True)]
     session.row(
