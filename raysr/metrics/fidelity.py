@@ -79,12 +79,11 @@ def _compare(output: Tensor, target: Tensor, protocol: Protocol, *, with_ssim: b
     border, overlap = protocol.border or 0, _WINDOW - 1 if with_ssim else 0
     height, width = inside_border(output, border).shape[-2:]
     dtype = torch.float32 if output.is_cpu and height * width >= _MANY_PIXELS else torch.float64
-    pixels = _SMALL_STRIP_PIXELS if output.is_cpu else _LARGE_STRIP_PIXELS
     unit, middle = _scale_of(output, protocol)
     totals = output.new_zeros(3, dtype=torch.float64)
     error, similarity, everything = totals
     everything += output.sum(dtype=torch.float32) + target.sum(dtype=torch.float32)  # carries any NaN or inf
-    for number, strips in enumerate(strips_of((output, target), border, overlap, pixels)):
+    for number, strips in enumerate(strips_of((output, target), border, overlap)):
         first, second = (_whole_levels(strip, protocol, dtype) for strip in strips)
         for x, y in zip(first, second, strict=True):
             moments = _moments(x, y, unit)
@@ -137,13 +136,12 @@ def check_size(image: Tensor, metric: str, needed: int, way_out: str = "") -> No
         )
 
 
-def strips_of(
-    images: Sequence[Tensor], border: int, overlap: int, pixels: int | None = None
-) -> Iterator[list[Tensor]]:
+def strips_of(images: Sequence[Tensor], border: int, overlap: int) -> Iterator[list[Tensor]]:
     """Views of the same rows of each image, inside the border. Neighbours share `overlap` rows."""
     height, width = images[0].shape[-2:]
     inside = [inside_border(image.detach(), border) for image in images]
-    rows = max(_FEWEST_ROWS, (pixels or _LARGE_STRIP_PIXELS) // (width - 2 * border) // _BLOCK * _BLOCK)
+    pixels = _SMALL_STRIP_PIXELS if images[0].is_cpu else _LARGE_STRIP_PIXELS
+    rows = max(_FEWEST_ROWS, pixels // (width - 2 * border) // _BLOCK * _BLOCK)
     for top in range(0, height - 2 * border - overlap, rows):
         yield [image[..., top : top + rows + overlap, :] for image in inside]
 
@@ -183,6 +181,14 @@ def _whole_levels(image: Tensor, protocol: Protocol, dtype: torch.dtype) -> Tens
     for plane, weight in zip(levels, _LUMA_WEIGHTS, strict=True):
         luma.add_(plane, alpha=weight)
     return luma
+
+
+def similarity_map(x: Tensor, y: Tensor) -> Tensor:
+    """The SSIM of every window that lies wholly inside two float planes whose white is 1."""
+    if x.is_cuda:  # where a product in float32 could be rounded to TF32
+        x, y = x.double(), y.double()
+    height, width = (side - _WINDOW + 1 for side in x.shape)
+    return _similarity(_moments(x - 0.5, y - 0.5, _PEAK), _PEAK / 2)[:height, :width]
 
 
 def _moments(x: Tensor, y: Tensor, unit: float) -> Tensor:
