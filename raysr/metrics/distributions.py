@@ -60,26 +60,31 @@ def kernel_distance(first: Tensor, second: Tensor, seed: int = 0) -> float:
     return sum(squared_mmd(tenth(first), tenth(second)) for _ in range(SUBSETS)) / SUBSETS
 
 
-def precision_and_recall(real: Tensor, fake: Tensor) -> tuple[float, float]:
+def precision_and_recall(
+    real: Tensor, fake: Tensor, known_radii: dict[int, Tensor] | None = None
+) -> tuple[float, float]:
     """The share of each set that lies among the other (Kynkaanniemi et al. 2019), from their first rows.
 
     Both give equally many rows: a larger set has nearer neighbours, and so would cover less.
+    `known_radii` keeps what depends on `real` alone, for later calls with the same.
     """
-    count = min(len(real), len(fake), _MOST_NEIGHBOURED)
+    count, known = min(len(real), len(fake), _MOST_NEIGHBOURED), {} if known_radii is None else known_radii
     real, fake = real[:count].double(), fake[:count].double()
-    return _share_within(fake, real), _share_within(real, fake)
+    if count not in known:
+        known[count] = _radii(real)
+    precise, recalled = [], real.new_zeros(count, dtype=torch.bool)
+    for rows, radii in zip(fake.split(_ROWS_AT_ONCE), _radii(fake).split(_ROWS_AT_ONCE), strict=True):
+        distances = torch.cdist(rows, real)
+        precise.append((distances <= known[count]).any(1))
+        recalled |= (distances <= radii[:, None]).any(0)
+    return float(torch.cat(precise).double().mean()), float(recalled.double().mean())
 
 
-def _share_within(points: Tensor, centres: Tensor) -> float:
-    """Of points that are no further from some centre than that centre's third nearest neighbour is."""
+def _radii(centres: Tensor) -> Tensor:
+    """Each one's distance from its third nearest neighbour."""
     nearest = min(_NEIGHBOURS + 1, len(centres))  # with the centre itself
-    radii = [
-        torch.cdist(rows, centres).topk(nearest, largest=False).values[:, -1]
-        for rows in centres.split(_ROWS_AT_ONCE)
-    ]
-    reach = torch.cat(radii)
-    inside = [(torch.cdist(rows, centres) <= reach).any(1) for rows in points.split(_ROWS_AT_ONCE)]
-    return float(torch.cat(inside).double().mean())
+    parts = (torch.cdist(rows, centres) for rows in centres.split(_ROWS_AT_ONCE))
+    return torch.cat([part.topk(nearest, largest=False).values[:, -1] for part in parts])
 
 
 def inception_score(logits: Tensor) -> float:

@@ -82,6 +82,7 @@ class DistributionValidator(Validator):
         self._seeded = seeded
         self._real: tuple[Tensor, Gaussian] | None = None
         """The real images' features and their Gaussian. Only the chief has them, after its first score."""
+        self._real_radii: dict[int, Tensor] = {}
         self.own_metrics = config.reported()
         self.opened, self.fingerprint = reference, reference.fingerprint[:16]
         self.protocol = {
@@ -144,7 +145,7 @@ class DistributionValidator(Validator):
             assert isinstance(self._extractor, Inception)
             values.append(inception_score(self._extractor.logits(fake)))
         beat()
-        return [*values, *precision_and_recall(real, fake)]
+        return [*values, *precision_and_recall(real, fake, self._real_radii)]
 
     def _generated_features(
         self, generator: SeededGenerator, seed: int, count: int, folder: StoredPath | None
