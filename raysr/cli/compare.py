@@ -93,7 +93,6 @@ def compare(
     from raysr.records.outputs import check_outputs
     from raysr.storage.destinations import check_writable, writing
     from raysr.views.comparison.crops import AskedCrop, check_crops
-    from raysr.views.comparison.figure import as_figure
     from raysr.views.comparison.page import as_page
     from raysr.views.comparison.table import as_csv, as_latex, as_markdown, as_text
 
@@ -132,6 +131,8 @@ def compare(
         # Only now does it show whether a style makes pictures, and its tables must not be lost for that.
         for target in sorted(targets, key=lambda each: each.suffix in _FIGURES):
             if target.suffix in _FIGURES:
+                from raysr.views.comparison.figure import as_figure  # imports matplotlib
+
                 content = as_figure(comparison, asked, target.suffix[1:])
             else:
                 content = formats[target.suffix](comparison).encode(errors="backslashreplace")

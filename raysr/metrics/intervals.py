@@ -5,7 +5,6 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 CONFIDENCE = 0.95
 _RESAMPLES = 2000
@@ -94,6 +93,7 @@ def _image_spread(differences: np.ndarray, noise: float) -> _Spread:
 
 def _bootstrapped_factor(differences: np.ndarray) -> float:
     """The symmetric bootstrap-t, which allows for skew. Percentiles are too narrow for Set5 or Set14."""
+    from scipy import stats  # takes a second, and a table without a reference has no intervals
 
     def distance(resampled: np.ndarray, axis: int) -> np.ndarray:
         error = resampled.std(axis, ddof=1) / math.sqrt(len(differences))
@@ -115,4 +115,6 @@ def _bootstrapped_factor(differences: np.ndarray) -> float:
 
 
 def _student(freedom: float) -> float:
-    return float(stats.t.ppf((1 + CONFIDENCE) / 2, freedom))
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2))

@@ -17,9 +17,9 @@ class Pictures:
 
     def store(self, key: str | int, image: Tensor) -> None:
         """`key` is `lr`, `hr` or a model's index."""
-        levels = image.float().nan_to_num().clamp(0, 1).mul(255).round().byte()
+        levels = image.float().nan_to_num().clamp_(0, 1).mul_(255).round_().byte()
         try:
-            np.save(self._file(key), levels.permute(1, 2, 0).contiguous().cpu().numpy())
+            np.save(self._file(key), np.dstack(list(levels.cpu().numpy())))
         except OSError as error:
             raise RunError(
                 f"could not keep the outputs in {self._stem.parent}: {error}. Set TMPDIR to a larger disk."

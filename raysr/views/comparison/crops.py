@@ -1,5 +1,6 @@
 """Which crops a figure shows: those that `--crop` names, or those in which the models differ most."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,10 +9,13 @@ from raysr.errors import InputError, some_of
 from raysr.models.compare import Block, ModelComparison, OpenedSets
 from raysr.models.score import ScoredSet
 from raysr.styles.paired.validator import PairValidator
+from raysr.system.cores import usable_cores
 from raysr.system.long_tasks import with_progress
+from raysr.system.threads import in_threads
 from raysr.views.comparison.differences import Box, Crop, differing_crops
 
 _BOX = re.compile(r"(.+):(\d+),(\d+),([1-9]\d*)(?:,([1-9]\d*))?")
+_PIXELS_AT_ONCE = 2**24  # the search takes 50 bytes for each
 _FORM = "IMAGE, or IMAGE:LEFT,TOP,WIDTH[,HEIGHT] in the output's pixels, such as baby:200,180,96"
 
 
@@ -89,6 +93,14 @@ def find_crops(block: Block, scored: ScoredSet, name: str) -> ImageCrops:
     return ImageCrops(block, scored, name, differing_crops(compared, 2 * block.scale))
 
 
+def crops_in(images: Sequence[tuple[Block, ScoredSet, str]]) -> list[ImageCrops]:
+    """`find_crops` of each, on all cores."""
+    largest = max(math.prod(scored.pictures[name].outputs[0].shape[:2]) for _, scored, name in images)
+    threads = max(1, min(usable_cores(), _PIXELS_AT_ONCE // largest))
+    with in_threads(lambda each: find_crops(*each), images, threads=threads, ahead=threads) as found:
+        return list(with_progress(found, "Finding crops", len(images)))
+
+
 def crops_to_show(comparison: ModelComparison, asked: Sequence[AskedCrop]) -> Iterator[ImageCrops]:
     """The first crop of each is meant. If none is asked for, each set gives its most different one."""
     sets = [(block, scored) for block in comparison.blocks for scored in block.sets]
@@ -98,7 +110,5 @@ def crops_to_show(comparison: ModelComparison, asked: Sequence[AskedCrop]) -> It
                 given = ImageCrops(block, scored, name, [Crop(crop.box, 0)]) if crop.box else None
                 yield given or find_crops(block, scored, name)
     for block, scored in [] if asked else sets:
-        names = with_progress(scored.pictures, "Finding crops", len(scored.pictures))
-        yield max(
-            (find_crops(block, scored, name) for name in names), key=lambda each: each.crops[0].difference
-        )
+        found = crops_in([(block, scored, name) for name in scored.pictures])
+        yield max(found, key=lambda each: each.crops[0].difference)

@@ -42,14 +42,17 @@ def differing_crops(pictures: Sequence[np.ndarray], border: int) -> list[Crop]:
     height, width, _ = pictures[0].shape
     border = border if min(height, width) >= CROP + 2 * border else 0
     inner = Box(border, border, width - 2 * border, height - 2 * border)
-    total, squares = np.zeros((2, *inner.cut(pictures[0]).shape), np.float32)
-    for picture in pictures:  # one at a time, since there can be many large ones
-        offset = inner.cut(picture).astype(np.float32) - inner.cut(pictures[0])
+    first, *others = map(inner.cut, pictures)
+    total, squares = np.zeros((2, *first.shape), np.float32)
+    for picture in others:  # one at a time, since there can be many large ones
+        offset = np.subtract(picture, first, dtype=np.float32)
         total += offset
-        squares += offset**2
-    count = len(pictures)
+        squares += np.square(offset, out=offset)
+    count, channels = len(pictures), first.shape[2]
     # The mean square over all pairs is twice the sample variance.
-    energy = (2 * (squares - total**2 / count) / max(1, count - 1)).mean(axis=2)
+    squares *= count
+    squares -= np.square(total, out=total)
+    energy = sum(np.moveaxis(squares, 2, 0)) * (2 / (channels * count * max(1, count - 1)))
     side = min(CROP, inner.width, inner.height)
     means = cv2.blur(energy, (side, side), anchor=(0, 0))[: inner.height - side + 1, : inner.width - side + 1]
     crops: list[Crop] = []

@@ -12,20 +12,23 @@ from PIL import Image
 from raysr.data.images.codec import encode_png
 from raysr.models.compare import Block, ModelComparison
 from raysr.models.score import ScoredSet
+from raysr.system.cores import usable_cores
 from raysr.system.long_tasks import with_progress
+from raysr.system.threads import in_threads
 from raysr.views.comparison.cells import grids_of, image_cells, legend_of, notes_on, one_line
-from raysr.views.comparison.crops import ImageCrops, contenders, find_crops
+from raysr.views.comparison.crops import ImageCrops, contenders, crops_in
 from raysr.views.comparison.differences import Box, window_around
 from raysr.views.html import TEMPLATES, data_uri, render
 
 log = logging.getLogger(__name__)
 
 MOST_PIXELS = 32_000_000
-"""In all the pictures together. Photographs then take about 45 MB."""
+"""In all the pictures together. Photographs then take about 50 MB."""
 SMALLEST_WINDOW = 160 * 160
 _LARGEST_WINDOW = 4096 * 4096
 _WEBP_LIMIT = 16383
 _OVERVIEW_SIDE = 200
+_MOST_THREADS = 8
 
 
 def as_page(comparison: ModelComparison) -> str:
@@ -68,7 +71,7 @@ def _sheets(comparison: ModelComparison) -> dict[str, Any]:
 def _viewer(comparison: ModelComparison) -> dict[str, Any]:
     sets = [(block, scored) for block in comparison.blocks for scored in block.sets]
     images = [(block, scored, name) for block, scored in sets for name in scored.pictures]
-    found = [find_crops(*each) for each in with_progress(images, "Finding crops", len(images))]
+    found = crops_in(images)
     found.sort(key=lambda each: -each.crops[0].difference)
     layers = max(len(block.rows) for block in comparison.blocks) + 1
     shown = found[: max(1, MOST_PIXELS // (layers * SMALLEST_WINDOW))]
@@ -78,7 +81,11 @@ def _viewer(comparison: ModelComparison) -> dict[str, Any]:
         )
     sizes = [each.scored.pictures[each.name].outputs[0].shape[:2] for each in shown]
     limit = _window_pixels(sizes, MOST_PIXELS // layers)
-    views = [_view(comparison, each, limit) for each in with_progress(shown, "Encoding pictures", len(shown))]
+    threads = min(usable_cores(), _MOST_THREADS)
+    with in_threads(
+        lambda each: _view(comparison, each, limit), shown, threads=threads, ahead=threads
+    ) as made:
+        views = list(with_progress(made, "Encoding pictures", len(shown)))
     numbers = {(id(each.scored), each.name): number for number, each in enumerate(shown)}
     differences = {(id(each.scored), each.name): each.crops[0].difference for each in found}
     script = (TEMPLATES / "comparison.js").read_text(encoding="utf-8")
@@ -175,5 +182,5 @@ def _jpeg(image: Image.Image) -> str:
 def _lossless(pixels: np.ndarray) -> str:
     """A lossy format would add the very artefacts that the reader looks for."""
     kind = "webp" if max(pixels.shape) <= _WEBP_LIMIT else "png"
-    _as_image(pixels).save(content := io.BytesIO(), kind, lossless=True, method=1, quality=20)
+    _as_image(pixels).save(content := io.BytesIO(), kind, lossless=True, method=0, quality=20)
     return data_uri(content.getvalue(), kind)

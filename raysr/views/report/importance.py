@@ -56,15 +56,16 @@ def importances(study: Study) -> dict[str, float]:
 
     Scores and numbers enter as ranks, so that neither a diverged trial nor a logarithmic range distorts it.
     """
-    from scipy.stats import rankdata
-    from sklearn.ensemble import RandomForestRegressor
-    from sklearn.inspection import permutation_importance
-
     columns, merits = varied(study), [study.record.merit(trial) for trial in study.scored]
     places = {merit: place for place, merit in enumerate(sorted(set(merits)))}
     scores = [places[merit] for merit in merits]
     if len(scores) < FEWEST_TRIALS or not columns or len(set(scores)) < 2:
         return {}
+    # These take over a second to import.
+    from scipy.stats import rankdata
+    from sklearn.ensemble import RandomForestRegressor
+    from sklearn.inspection import permutation_importance
+
     inputs = np.stack([_ranks(values, study) for values in columns.values()], axis=1)
     forest = RandomForestRegressor(48, random_state=0).fit(inputs, rankdata(scores))
     losses = permutation_importance(forest, inputs, rankdata(scores), random_state=0).importances_mean.clip(0)
