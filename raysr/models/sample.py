@@ -1,5 +1,6 @@
 """`raysr sample`: a model's images, as one grid or as a folder of files."""
 
+from collections import deque
 from collections.abc import Sequence
 
 import torch
@@ -13,12 +14,14 @@ from raysr.data.source import chunks
 from raysr.errors import InputError, RunError, suggest
 from raysr.records.outputs import check_outputs
 from raysr.storage.paths import StoredPath
+from raysr.system.threads import in_threads
 from raysr.training.interface.pictures import is_image
 from raysr.training.interface.saved_model import Sampling, SavedModel
 
 _MOST_IN_A_GRID = 4096
 _MOST_PIXELS_IN_A_GRID = 16384**2
 _MOST_CLASS_COLUMNS = 20
+_WRITERS = 8  # they mostly wait for the storage
 
 
 @torch.no_grad()
@@ -62,9 +65,14 @@ def write_samples(
         by_class = label is None and 0 < len(class_names) <= min(count, _MOST_CLASS_COLUMNS)
         images = torch.cat([generate(part) for part in chunks(count, side)])
         return out.write(encode_png(grid(images, len(class_names) if by_class else None, dark=True)))
-    for part in chunks(count, side):
-        for file, image in zip(files(part), generate(part), strict=True):
-            file.write(encode_png(image))
+    made = (each for part in chunks(count, side) for each in zip(files(part), generate(part), strict=True))
+    with in_threads(_write, made, threads=_WRITERS, ahead=2 * _WRITERS) as written:
+        deque(written, maxlen=0)
+
+
+def _write(made: tuple[StoredPath, Tensor]) -> None:
+    file, image = made
+    file.write(encode_png(image))
 
 
 def _is_grid(out: StoredPath, count: int, side: int) -> bool:
