@@ -9,8 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from raysr.errors import InputError, RunError
+from raysr.launch.opening.folder import has_learned
+from raysr.launch.opening.starts import drop_copies
 from raysr.records.card import ModelCard
-from raysr.records.folder import RunFolder, TrialFolder, parent_of
+from raysr.records.folder import TRIAL_ID, RunFolder, TrialFolder, parent_of
+from raysr.records.kept_starts import Origin
 from raysr.records.lock import is_locked, locked
 from raysr.records.result import RunRecord
 from raysr.records.settings import Settings
@@ -33,6 +36,8 @@ class Cleaning:
     checkpoints: list[StoredPath] = field(default_factory=list)
     outputs: list[StoredPath] = field(default_factory=list)
     """The folders of `train.save_outputs`."""
+    fork_copies: StoredPath | None = None
+    """Its copy of the checkpoint that it was forked from, if that goes too."""
     kept: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """By the reason, the trials that keep some checkpoints."""
     tracked: TrackedCheckpoints | None = None
@@ -66,6 +71,8 @@ class Cleaning:
                 spared = [role for role, file in files.items() if str(file) not in gone and file.is_file()]
                 trial.pruned, trial.checkpoints = True, {role: trial.checkpoints[role] for role in spared}
             self.record.write(self.folder)
+        if self.fork_copies is not None:
+            drop_copies(self.fork_copies)
         for file in self.checkpoints:
             file.delete()
         for folder in self.outputs:
@@ -113,7 +120,7 @@ def cleanings_of(folder: StoredPath, *, unfinished: bool) -> Iterator[list[Clean
 
 
 def _unfinished_runs(output: StoredPath) -> dict[str, str]:
-    """By name, their settings as JSON. They can name a checkpoint as a fork's start, or as `weights`."""
+    """By name, their settings as JSON, without the checkpoints and weights of which they have a copy."""
     found = {}
     for folder in filter(is_run, (output / name for name in output.names())):
         try:
@@ -121,9 +128,16 @@ def _unfinished_runs(output: StoredPath) -> dict[str, str]:
         except InputError:  # `raysr status` shows it as damaged
             continue
         if run.status != "finished":
-            stages = filter(None, (Settings.find(run.folder_of(name)) for name in run.records))
-            found[folder.name] = json.dumps([[each.resume_from, each.values] for each in stages])
+            found[folder.name] = "".join(_without_copied(run.folder_of(name)) for name in run.records)
     return found
+
+
+def _without_copied(stage: StoredPath) -> str:
+    settings, run = Settings.find(stage), RunFolder(stage)
+    text = json.dumps([settings.resume_from, settings.values]) if settings else ""
+    for origin in filter(None, map(Origin.find, (run.fork_copies, *run.all_weights_copies()))):
+        text = text.replace(json.dumps(origin.named), "")
+    return text
 
 
 def _plan(folder: StoredPath, output: StoredPath, others: dict[str, str], *, unfinished: bool) -> Cleaning:
@@ -143,6 +157,16 @@ def _plan(folder: StoredPath, output: StoredPath, others: dict[str, str], *, unf
             cleaning.kept["their weights files lack a part that only a checkpoint has"].append(trial.id)
         cleaning.trials.append(trial)
         cleaning.checkpoints += [file for file in found if file not in needed]
+    # A sweep can still be given further trials, which start where the others did.
+    if (
+        record.kind == "single"
+        and cleaning.trials
+        and has_learned(record, folder)
+        and Origin.find(copies := RunFolder(folder).fork_copies)
+    ):
+        cleaning.fork_copies = copies
+        trials = (RunFolder(copies).trial(name) for name in copies.names() if TRIAL_ID.fullmatch(name))
+        cleaning.checkpoints += [file for trial in trials for file in trial.checkpoint_files()]
     run_ids = [trial.mlflow_run_id for trial in cleaning.trials if trial.mlflow_run_id]
     try:
         if run_ids and (uri := store_of(record, folder, output)):

@@ -46,7 +46,7 @@ from raysr.training.interface.saved_model import SavedModel
 from raysr.training.interface.style import Style
 from raysr.training.setup import TrialSetup
 from raysr.training.trial import describe_failure
-from raysr.weights.reference import WeightsRef, card_if_any
+from raysr.weights.reference import WeightsRef, card_if_any, with_starts_of
 
 if TYPE_CHECKING:
     from raysr.launch.command import Command
@@ -153,7 +153,8 @@ def _starting_cards(style: Style[Any]) -> Iterator[tuple[str, ModelCard]]:
     for key, place in (places | {"train": style.config.train.weights}).items():
         if place and not place.startswith(("http://", "https://")):
             with suppress(InputError):
-                file = WeightsRef.find(StoredPath(place)).file
+                with with_starts_of(TrialFolder(style.components.folder).run.path):
+                    file = WeightsRef.starting(StoredPath(place)).file
                 if file.name.endswith(".safetensors"):
                     yield key, card_if_any(file)
 

@@ -11,7 +11,6 @@ import torch
 
 from raysr.config.composition import flatten
 from raysr.config.domains import signature
-from raysr.config.parts import paths_in
 from raysr.data.seeding import CPU
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
@@ -30,6 +29,7 @@ from raysr.training.device.precision import configured_device, release_memory
 from raysr.training.device.world import World
 from raysr.training.fingerprints import ChangedInputs, DataFingerprint
 from raysr.training.options import RunOptions, TrialOptions
+from raysr.training.origins import needed_paths
 from raysr.training.rate_request import rate_request
 from raysr.training.rehearsal import rehearse
 from raysr.training.setup import Choices, TrialSetup
@@ -190,7 +190,7 @@ def _errand(
     found = {}
     for name, params in plan.items():
         trial = experiment.for_trial(params)
-        if request.comparing and not all(Path(path).exists() for _, path in paths_in(trial.config)):
+        if request.comparing and not all(Path(path).exists() for _, path in needed_paths(trial.config)):
             continue
         with trial.locating_errors():
             device = device_for(trial) if name in request.rehearsing else CPU

@@ -1,5 +1,6 @@
 """Where a run keeps each of its files. No other code spells their names."""
 
+import hashlib
 import re
 import time
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ FINGERPRINTS_FOLDER, LOGS_FOLDER = "fingerprints", "logs"
 PROVENANCE_FILE = "provenance.json"
 CODE_FOLDER, WRITTEN_FOLDER, REPLACED_FOLDER = "code", "written", "replaced"
 PROVENANCE_NAMES = (PROVENANCE_FILE, CODE_FOLDER, WRITTEN_FOLDER, REPLACED_FOLDER)
+STARTS_FOLDER = "started-from"
 ERROR_FILE = "error.txt"
 WEIGHTS_FILES: dict[Role, str] = {"best": "best.safetensors", "last": "last.safetensors"}
 
@@ -24,7 +26,7 @@ LOCK_FILE, LEASE_FILE = LOCK_FILES = (".lock", ".lease")
 RUN_NAMES = (
     *RUN_MARKERS,
     *(STAGE_START_FILE, EXPERIMENT_FILE, REPORT_FILE, TABLE_FILE, WINNER_FILE),
-    *(RECENT_FILE, REQUESTS_FOLDER, FINGERPRINTS_FOLDER, LOGS_FOLDER, *LOCK_FILES),
+    *(RECENT_FILE, REQUESTS_FOLDER, FINGERPRINTS_FOLDER, LOGS_FOLDER, STARTS_FOLDER, *LOCK_FILES),
     *PROVENANCE_NAMES,
 )
 """What a run writes in its folder, beside its trials. Any other names are free for the user."""
@@ -105,6 +107,22 @@ class RunFolder:
     def replaced(self, digest: str, name: str) -> StoredPath:
         """A file of `code` or `written` as an earlier start had it."""
         return self.path / f"{REPLACED_FOLDER}/{digest[:16]}/{name}"
+
+    @property
+    def fork_copies(self) -> StoredPath:
+        """What a fork needs of the trial that it goes on from, laid out as in that trial's run."""
+        return self.path / f"{STARTS_FOLDER}/resume-from"
+
+    def weights_copies(self, named: StoredPath) -> StoredPath:
+        """Likewise for a `weights` key that names this path."""
+        return self.path / f"{STARTS_FOLDER}/weights-{hashlib.sha256(str(named).encode()).hexdigest()[:16]}"
+
+    def all_weights_copies(self) -> list[StoredPath]:
+        return list(_matching(self.path / STARTS_FOLDER, r"weights-([0-9a-f]{16})").values())
+
+    @staticmethod
+    def origin_of(copies: StoredPath) -> StoredPath:
+        return copies / "origin.json"
 
     @property
     def code_fingerprint(self) -> StoredPath:

@@ -79,6 +79,7 @@ class Format:
 
 RESULT = Format("result file", (migrate.result_from_1,))
 SETTINGS = Format("settings file", (migrate.settings_from_1,))
+ORIGIN = Format("file of an origin")
 START = Format("start file", (migrate.start_from_1,))
 RECENT = Format("file of recent changes")
 REQUEST = Format("request")

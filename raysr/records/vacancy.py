@@ -17,6 +17,7 @@ _AFTER_SETTINGS = {
     names.EXPERIMENT_FILE,
     names.FINGERPRINTS_FOLDER,
     names.LOGS_FOLDER,
+    names.STARTS_FOLDER,
     *names.PROVENANCE_NAMES,
 }
 

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,13 +10,15 @@ import torch
 from torch import nn
 
 from raysr.config.fields import sections_in
-from raysr.config.parts import named_parameters
+from raysr.config.parts import named_parameters, paths_in
 from raysr.networks.catalog import BUILT_FROM_SECTIONS, NetworkConfig
+from raysr.records.folder import RunFolder
+from raysr.records.kept_starts import Origin, kept_checkpoint
 from raysr.storage.mirror import local_copy
 from raysr.storage.paths import StoredPath
 from raysr.system.machine import describe_machine
 from raysr.training.interface.style_config import StyleConfig
-from raysr.weights.reference import WeightsRef
+from raysr.weights.reference import WeightsRef, with_starts_of
 
 RESUME_KEY = "resume_from"
 
@@ -41,7 +43,7 @@ class StartingWeights(NamedTuple):
     """The name that it is sought under. None for `train.weights`, which serves several."""
 
     def file(self) -> StoredPath:
-        found = WeightsRef.find(self.place)
+        found = WeightsRef.starting(self.place)
         return found.holding(self.network) if self.network else found.file
 
 
@@ -56,16 +58,30 @@ def starting_weights(config: StyleConfig) -> dict[str, StartingWeights]:
     return {key: StartingWeights(StoredPath(place), name) for key, (place, name) in places.items() if place}
 
 
+def needed_paths(config: StyleConfig) -> Iterator[tuple[str, str]]:
+    """`paths_in`, without the starting weights of which the run has a copy."""
+    run, starting = _run_of(config), starting_weights(config)
+    for key, path in paths_in(config):
+        if key not in starting or not Origin.find(run.weights_copies(starting[key].place)):
+            yield key, path
+
+
+def _run_of(config: StyleConfig) -> RunFolder:
+    return RunFolder(StoredPath(config.output) / config.name)
+
+
 def starting_digests(
     config: StyleConfig, networks: Mapping[str, nn.Module], resume_from: StoredPath | None
 ) -> dict[str, str]:
     """Call it before a checkpoint is loaded. A `pretrained` network has no file, so its state is hashed."""
-    digests = {key: file_digest(each.file()) for key, each in starting_weights(config).items()}
+    run = _run_of(config)
+    with with_starts_of(run.path):
+        digests = {key: file_digest(each.file()) for key, each in starting_weights(config).items()}
     for name, network in networks.items():
         for prefix, part in network.named_modules():
             if (section := BUILT_FROM_SECTIONS.get(part)) and _is_pretrained(section):
                 digests[".".join(filter(None, [name, prefix, "pretrained"]))] = _state_digest(part)
-    return digests | ({RESUME_KEY: file_digest(resume_from)} if resume_from else {})
+    return digests | ({RESUME_KEY: file_digest(kept_checkpoint(run, resume_from))} if resume_from else {})
 
 
 def _is_pretrained(section: NetworkConfig) -> bool:

@@ -40,7 +40,7 @@ def load_namesake(network: nn.Module, name: str, place: StoredPath) -> None:
     kept = {key: value for key, value in present.items() if "" in sections or under_any(key, sections)}
     if len(kept) == len(present):
         return
-    file = WeightsRef.find(place).holding(name)
+    file = WeightsRef.starting(place).holding(name)
     if (saved := _read(network, name, file)) is None:
         log.warning("%s has no network '%s', so that starts afresh.", file, name)
         _AFRESH.add(network)

@@ -1,13 +1,16 @@
 """Which file is meant, where a run's folder, a trial's folder or a file is given as weights."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from raysr.errors import InputError
 from raysr.records.card import ModelCard
 from raysr.records.folder import WEIGHTS_FILES, RunFolder, TrialFolder
+from raysr.records.kept_starts import Origin
 from raysr.records.reports import Role
 from raysr.records.result import RunRecord
 from raysr.records.stages import default_stage
@@ -16,6 +19,18 @@ from raysr.storage.paths import StoredPath, near
 from raysr.weights.files import read_card
 
 log = logging.getLogger(__name__)
+
+_starting: ContextVar[tuple[StoredPath, ...]] = ContextVar("starting", default=())
+
+
+@contextmanager
+def with_starts_of(*runs: StoredPath) -> Iterator[None]:
+    """In the block, `WeightsRef.starting` gives the copies that these runs or stages keep."""
+    token = _starting.set(runs)
+    try:
+        yield
+    finally:
+        _starting.reset(token)
 
 
 class HeldStep(NamedTuple):
@@ -54,6 +69,15 @@ class WeightsRef:
         if record.best_trial is None or (file := record.best_weights(run.path)) is None:
             raise InputError(f"no trial in {run.path} has scored weights yet")
         return cls(file, run.trial(record.best_trial))
+
+    @classmethod
+    def starting(cls, place: StoredPath) -> Self:
+        """What a `weights` key means: the run's copy of what it meant at first, or else as `find` has it."""
+        for copies in (RunFolder(run).weights_copies(place) for run in _starting.get()):
+            if origin := Origin.find(copies):
+                file = copies / origin.file
+                return cls(file, TrialFolder.holding(file) if origin.chosen else None)
+        return cls.find(place)
 
     def choose(self, choice: str | None) -> Self:
         """The trial's `best` or `last` weights, those of a step, or with None these. It logs which."""

@@ -8,6 +8,7 @@ from raysr.errors import InputError
 from raysr.records.card import ModelCard
 from raysr.records.folder import TrialFolder
 from raysr.records.history import last_rates
+from raysr.records.kept_starts import kept_checkpoint
 from raysr.records.reports import Role, Validated
 from raysr.records.rewind import Rewind
 from raysr.records.scores import metric_fingerprints, scored_alike
@@ -172,6 +173,7 @@ class Restorer:
     def start_from(self, file: StoredPath) -> Progress:
         """Load another run's checkpoint, without its scores, whose weights are not in this folder."""
         world = self._components.world
+        file = kept_checkpoint(self._trial.run, file)
         source = TrialFolder.holding(file)
         state = world.from_chief(checkpoints.read_checkpoint(file) if world.is_chief else {})
         if (step := self._redo_from(state, source)) is not None and source is not None:
