@@ -15,6 +15,7 @@ from raysr.launch.opening.defaults import as_begun
 from raysr.launch.opening.fingerprints import CodeFingerprint
 from raysr.launch.opening.folder import Opening, open_record
 from raysr.launch.opening.repair import repair_weights
+from raysr.launch.opening.starts import forget_unused_starts, keep_starts
 from raysr.launch.preflight import DeviceFor, Preparation, Tried, prepare
 from raysr.launch.provenance import Snapshot, record_start
 from raysr.models.trust import remember_run
@@ -155,6 +156,7 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
         # A new run is checked before the lock, so that bad input leaves no folder behind.
         prepared = None if RunFolder(folder).has_record else _prepare(command, plan)
         with locked(folder, command.stop.ask):
+            forget_unused_starts(folder)
             if prepared is None or RunFolder(folder).has_record:
                 prepared = _prepare(command, plan, finished=finished)
             ready, test_sets = prepared
@@ -162,6 +164,7 @@ def open_driver(command: Command, *, finished: bool = False) -> Iterator[Driver]
             repair_weights(experiment, opening.record)
             provenance = Provenance.read(folder)
             opening.write(experiment, command.snapshot.file)
+            keep_starts(experiment, sweep.remaining, opening.resume_from)
             ready.inputs.write(folder)
             remember_run(experiment, opening.record.id)
             command.snapshot.remember(experiment)

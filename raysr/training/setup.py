@@ -24,6 +24,7 @@ from raysr.training.interface.style import Style
 from raysr.training.interface.style_config import StyleConfig
 from raysr.training.style_checks import check_attributes
 from raysr.weights.probe import Call
+from raysr.weights.reference import with_starts_of
 
 
 class TrialExperiment(Protocol):
@@ -103,7 +104,7 @@ class TrialSetup:
             interrupted=interrupted,
         )
         seed_everything(self.world.device, config.seed, "build")
-        with _reporting_all_sets(self.experiment):
+        with _reporting_all_sets(self.experiment), with_starts_of(self.experiment.run_folder):
             style = self.experiment.style(config, components, as_given(self.data))
         check_attributes(style)
         style.add_metrics()

@@ -13,7 +13,6 @@ import ray
 import torch
 from ray.train.torch import get_device
 
-from raysr.config.parts import paths_in
 from raysr.config.user_code import define_in_main
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
@@ -32,6 +31,7 @@ from raysr.system.heartbeat import ThreadWatch
 from raysr.system.notices import forwarding_logs
 from raysr.training.device.precision import release_memory
 from raysr.training.device.world import World
+from raysr.training.origins import needed_paths
 from raysr.training.past_rehearsals import PastRehearsals
 from raysr.training.trial import describe_failure, run_trial
 
@@ -144,7 +144,7 @@ def _run(channel: _JobChannel, world: World, past: PastRehearsals, *, first: boo
     with forwarding_logs(lambda text: channel.send(Notice(text))), nccl.showing_log():
         define_in_main(pickle.loads(job.definitions))
         experiment, folder = Experiment(job.document, job.source_folder), job.run_folder / job.trial_id
-        paths = {path: key for key, path in paths_in(experiment.config)}
+        paths = {path: key for key, path in needed_paths(experiment.config)}
         if job.marker and (lack := what_this_node_lacks(job.run_folder, job.marker, paths)):
             raise _UnfitNode(*lack)
         if first:  # later edits do not reach this process, which has imported the code

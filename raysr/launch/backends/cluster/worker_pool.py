@@ -10,7 +10,6 @@ from functools import partial
 
 from ray import cloudpickle
 
-from raysr.config.parts import paths_in
 from raysr.config.user_code import definitions_in_main
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
@@ -30,6 +29,7 @@ from raysr.sweep.plan import representative_trials
 from raysr.sweep.resources import Capacity
 from raysr.sweep.sharing import Claim
 from raysr.sweep.state import Sweep
+from raysr.training.origins import needed_paths
 from raysr.views.status import progress_of
 
 _POLL_SECONDS = 0.5  # to notice a signal. Each poll takes a core from training for a moment
@@ -224,7 +224,7 @@ def _check_nodes(sweep: Sweep, marker: bytes, capacity: Capacity) -> None:
     ]
     if not trials:
         return
-    paths = {path: key for trial in trials for key, path in paths_in(trial.config)}
+    paths = {path: key for trial in trials for key, path in needed_paths(trial.config)}
     worker = capacity.allocation(trials[0].config.resources)
     suitable = [name for name, node in present_nodes().items() if node.places(worker)]
     survey_nodes(sweep.experiment.run_folder, marker, paths, suitable)
