@@ -115,7 +115,7 @@ class _MovesMean(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         # As a buffer it would cost launches at every update, and lose digits to `half`.
         self.mean = self.mean.to(fn(self.mean).device)
-        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        return super()._apply(fn, recurse)
 
 
 class _Checkpointed(nn.Module):
