@@ -33,6 +33,11 @@ def mismatch(image: Tensor, output: Tensor) -> float:
     return float(difference.square().mean().sqrt().nan_to_num(nan=math.inf))
 
 
+def _middle_frame(batch: Tensor) -> Tensor:
+    """Of NTCHW clips. Images stay as they are."""
+    return batch[:, batch.shape[1] // 2] if batch.ndim == 5 else batch
+
+
 def warning_if_unlike(network: Callable[..., Tensor], source: str) -> Network:
     """The network, with a warning for an output that is nothing like its input.
 
@@ -45,8 +50,11 @@ def warning_if_unlike(network: Callable[..., Tensor], source: str) -> Network:
         calls += 1
         with explaining_channels(source, image.shape[-3]):
             output = network(image.clone(), *further)  # a network may change its input
-        comparable = isinstance(output, Tensor) and image.ndim == 4 and output.shape[:-2] == image.shape[:-2]
-        if comparable and calls.bit_count() == 1 and (found := mismatch(image, output)) > UNLIKE:
+        if not isinstance(output, Tensor) or calls.bit_count() > 1:
+            return output
+        given, made = _middle_frame(image), _middle_frame(output)
+        comparable = given.ndim == 4 and made.shape[:-2] == given.shape[:-2]
+        if comparable and (found := mismatch(given, made)) > UNLIKE:
             log.warning(
                 f"The output of {source} is nothing like its enlarged input: it is off by {found * 255:.0f} "
                 "of 255 levels. Unless the model is meant to change colours, it is untrained or damaged, or "
