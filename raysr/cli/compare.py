@@ -20,6 +20,7 @@ from raysr.cli.arguments import (
 from raysr.cli.eval import scoring_flags
 from raysr.cli.printing import say
 from raysr.errors import InputError
+from raysr.system.importing import import_torch
 
 if TYPE_CHECKING:
     from raysr.storage.paths import StoredPath
@@ -86,6 +87,7 @@ def compare(
     trust: Trust = None,
 ) -> None:
     """Score models on sets, as a table, a page or a figure. A seeded sweep gives a row for each setting."""
+    import_torch("raysr.models.compare")
     from raysr.cli.compared_rows import load_rows, with_baselines
     from raysr.models.compare import compare_models
     from raysr.models.compared_sets import find_sets

@@ -8,6 +8,7 @@ import typer
 from raysr.cli.arguments import Address, Models, Trust, Weights, label, load_models, split_models, with_flags
 from raysr.cli.printing import say
 from raysr.records.scores import baseline_name
+from raysr.system.importing import import_torch
 
 
 def scoring_flags(
@@ -106,6 +107,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score models as their runs do, and by any other metrics, with their baseline beside them."""
+    import_torch("raysr.models.score")
     from raysr.launch.mapping import open_cluster
     from raysr.models.score import as_json_value, evaluate_models
 
