@@ -102,9 +102,10 @@ class DISTSLoss(FeatureLoss):
 
     def __init__(self, weights: Location | None = None) -> None:
         super().__init__()
-        self.network: Any = dists_network(weights)[0].requires_grad_(False)
+        network: Any = dists_network(weights)[0].requires_grad_(False)
         # torchmetrics compares what this method gives, in the type that it has.
-        self.network.forward_once = partial(_float_features, self.network)
+        network.forward_once = partial(_float_features, network)
+        self.network: nn.Module = network
 
     def _compile_network(self) -> None:
         self.network.compile(dynamic=False)

@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from raysr.data.images.codec import encode_png
 from raysr.data.images.resize import enlarge_bicubic
+from raysr.data.imageset import ImageSet
 from raysr.data.levels import WHITE, as_float
 from raysr.data.pairs.interface import Input, Pair, ValidationKind, ValidationSet
 from raysr.data.seeding import random_state_restored, seeded
@@ -89,10 +90,11 @@ class PairValidator(ImageValidator[Pair | Input]):
 
     @cached_property
     def output_sizes(self) -> list[tuple[int, int]]:
-        if self.pairs.runs_user_code or not self.pairs.file_sets:
+        images = next(iter(self.pairs.file_sets), None)
+        if self.pairs.runs_user_code or not isinstance(images, ImageSet):
             return []
         factor = 1 if self.has_reference else self.scale
-        return [(height * factor, width * factor) for height, width in self.pairs.file_sets[0].sizes.tolist()]
+        return [(height * factor, width * factor) for height, width in images.sizes.tolist()]
 
     def fits_a_batch(self, size: tuple[int, int]) -> int:
         pixels = 0 if self.further else _BATCH_PIXELS.get(self.components.device.type, 0)

@@ -353,7 +353,7 @@ class ImageValidator(Validator, Generic[SampleT]):
             yield ([self._score(network, on_output, index) for index in batch] for batch in batches)
             return
         wanted = self.scorers if scorers is None else scorers
-        added = {metric: scorer for metric, scorer in wanted.items() if metric in self.added}
+        added: dict[Metric, Scorer] = {each: wanted[each] for each in self.added if each in wanted}
         own = {metric: scorer for metric, scorer in wanted.items() if metric not in added}
 
         def run(samples: list[SampleT]) -> list[tuple[SampleT, Tensor | None, Scores]]:
