@@ -39,6 +39,12 @@ Trust = Annotated[
     list[str] | None,
     typer.Option(metavar="MODULE:CLASS", help="A class of your own that a weights file or a run may import."),
 ]
+Archs = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DIR", help="A repository in whose *_arch.py files an option file's networks are looked for."
+    ),
+]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace outputs that exist, but never an input or a run's file.")
 ]

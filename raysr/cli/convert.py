@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import Overrides, Overwrite
+from raysr.cli.arguments import Archs, Overrides, Overwrite
 from raysr.cli.printing import say
 from raysr.errors import InputError
 from raysr.redaction import printable
@@ -32,6 +32,7 @@ def convert(
         ),
     ] = False,
     overwrite: Overwrite = False,
+    archs: Archs = None,
 ) -> None:
     """Translate an option file into an experiment, or one for testing into a command. No data is needed."""
     from raysr.experiment.importers.reading import read_known_file
@@ -62,9 +63,12 @@ def convert(
     if is_for_testing(options):
         if overrides:
             raise InputError(f"{file} is for testing and becomes a command, which takes no overrides")
-        text, following = translate_test(options, folder, skip_unsupported=skip_unsupported), "sh"
+        text, following = (
+            translate_test(options, folder, archs=archs, skip_unsupported=skip_unsupported),
+            "sh",
+        )
     else:
-        translated, notes = translate(options, folder, skip_unsupported=skip_unsupported)
+        translated, notes = translate(options, folder, archs=archs, skip_unsupported=skip_unsupported)
         for key, example in _NEEDED.items():
             if not translated.values.get(key) and not any(each.startswith(key) for each in overrides or ()):
                 raise InputError(f"nothing is left of `{key}`. Give it as an override: '{key}={example}'")

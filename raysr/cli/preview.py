@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from raysr.cli.arguments import File, Overrides, Overwrite
+from raysr.cli.arguments import Archs, File, Overrides, Overwrite
 from raysr.cli.printing import say
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ def preview(
     count: Annotated[int, typer.Option(min=1, max=256, help="How many samples.")] = 16,
     stage: Annotated[str | None, typer.Option(help="Of a file with `stages`. Default: the first.")] = None,
     overwrite: Overwrite = False,
+    archs: Archs = None,
 ) -> None:
     """Write a sheet of the first training samples, as the network will see them, and name their files."""
     from raysr.data.images.codec import encode_png
@@ -32,7 +33,7 @@ def preview(
 
     destination = stored_path(out)
     check_writable(destination, suffixes=[".png"])
-    loaded = load(file, overrides or ())
+    loaded = load(file, overrides or (), archs=archs)
     if loaded.run_folder.local is not None:  # a bucket may be open only to the cluster
         loaded = as_begun(loaded)
     experiment = choose_stage(loaded, stage)

@@ -13,6 +13,7 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
+from raysr.config.repository import copy_names, is_file_reference, locate
 from raysr.config.user_code import importing_only
 from raysr.records.folder import RunFolder
 from raysr.records.provenance import Files, Provenance, digests_of, read_copies
@@ -49,6 +50,8 @@ class CodeCopy:
 
     def holds(self, reference: str) -> bool:
         """Whether importing this `module:Name` would begin with one of its files."""
+        if is_file_reference(reference):
+            return any(name in self.files for name in copy_names(reference))
         return _package_of(reference) in self._packages
 
     def is_needed_for(self, reference: str) -> bool:
@@ -119,6 +122,8 @@ def use_installed_copy() -> None:
 
 def is_importable(reference: str) -> bool:
     """Whether this process has the package that a `module:Name` begins with. It imports nothing."""
+    if is_file_reference(reference):
+        return locate(reference) is not None
     package = _package_of(reference)
     # It need not be an identifier: a downloaded folder such as `their-run` imports as a namespace package.
     return package in sys.modules or bool(package and importlib.util.find_spec(package))

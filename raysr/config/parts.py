@@ -5,12 +5,14 @@ import importlib
 import inspect
 import itertools
 import pkgutil
+import re
 import traceback
 import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar
 
 from pydantic import (
@@ -26,7 +28,9 @@ from pydantic.errors import PydanticUserError
 from pydantic.fields import FieldInfo
 
 from raysr.config.fields import Section, as_mistake, check_null, completed, sections_in, with_variables
+from raysr.config.file_import import import_file, program_of
 from raysr.config.marks import Mark, has_mark
+from raysr.config.repository import is_file_reference, locate
 from raysr.config.user_code import check_trusted, is_reference
 from raysr.config.variables import check_written, expanded, names_a_variable, unmasked, unset_variables
 from raysr.errors import InputError, suggest
@@ -39,20 +43,46 @@ _BYTES_OF_A_LAYER = 2000  # Python's objects for one parameter, roughly
 
 
 def import_object(reference: str) -> Any:
-    """The object that a user's `module:Name` names."""
+    """The object that a user's `module:Name` or `path/to/file.py:Name` names."""
     check_trusted(reference)
     module_name, _, attribute = reference.partition(":")
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        raise InputError(
-            f"cannot import '{module_name}' ({type(error).__name__}: {error}). "
-            "The module must be installed, or lie in the folder that the command is started in."
-        ) from error
+    module = _import_path(reference) if is_file_reference(reference) else _import_module(module_name)
     if not hasattr(module, attribute):
         public = [name for name in vars(module) if not name.startswith("_")]
         raise InputError(f"'{module_name}' has no '{attribute}'. {suggest(attribute, public)}")
     return getattr(module, attribute)
+
+
+def _import_module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise InputError(
+            f"cannot import '{name}' ({type(error).__name__}: {error}). "
+            "The module must be installed, or lie in the folder that the command is started in."
+        ) from error
+
+
+def _import_path(reference: str) -> ModuleType:
+    path = reference.partition(":")[0]
+    if (source := locate(reference)) is None:
+        raise InputError(
+            f"there is no file {path}. A relative path starts from the folder that the command is started "
+            "in. For a saved model, name your copy of the file with --trust, or add code=saved after it."
+        )
+    try:
+        return import_file(source)
+    except Exception as error:
+        raise InputError(f"cannot import {path}: {_import_failure(error)}") from error
+
+
+def _import_failure(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [each for each in frames if not re.search(r"^<|/raysr/config/", each.filename)]
+    place = f" ({theirs[-1].filename}:{theirs[-1].lineno})" if theirs else ""
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        return f"it needs the package `{error.name}`, which is not installed{place}. Install it."
+    return f"{type(error).__name__}: {error}{place}"
 
 
 @dataclass(frozen=True)
@@ -79,7 +109,7 @@ class Catalog:
         else:
             raise InputError(
                 f"unknown {self.kind} '{name}'. {suggest(name, self.names())} "
-                "For a class of your own, write module:Class."
+                "For a class of your own, write module:Class or path/to/file.py:Class."
             )
         if not callable(factory):
             raise InputError(f"'{name}' is not a class or function")
@@ -128,7 +158,8 @@ def _inputs(factory: Factory, given: Collection[str]) -> list[str]:
 @functools.cache
 def argument_adapter(factory: Factory, name: str) -> TypeAdapter[Any]:
     annotation = named_parameters(factory)[name].annotation
-    if annotation is inspect.Parameter.empty or isinstance(annotation, str):
+    # BasicSR and redux check no annotation, so their networks need not keep to them.
+    if annotation is inspect.Parameter.empty or isinstance(annotation, str) or program_of(factory):
         return TypeAdapter(Any)
     try:
         return TypeAdapter(annotation)
@@ -296,6 +327,8 @@ class Part(Section):
             if not is_out_of_memory(error):
                 raise
             raise self._too_large(arguments) from None
+        except ModuleNotFoundError as error:
+            raise InputError(f"'{self.type}' cannot be built: {_import_failure(error)}") from error
         except FileNotFoundError as error:
             raise InputError(
                 f"'{self.type}' cannot be built: {error}. Relative paths start at {Path.cwd()}."

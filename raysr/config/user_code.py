@@ -4,15 +4,15 @@ import ast
 import functools
 import importlib.util
 import os
-import site
 import sys
-import sysconfig
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from raysr.config.python_source import is_installed, name_imported_by, parse, run_on_import
+from raysr.config.repository import is_file_reference, needs_of
 from raysr.config.variables import map_texts
 from raysr.errors import InputError
 from raysr.records.folder import RESULT_FILE, STAGE_LIST_FILE
@@ -20,12 +20,10 @@ from raysr.records.folder import RESULT_FILE, STAGE_LIST_FILE
 _IGNORED_FOLDERS = ("__pycache__", "node_modules", "mlflow-artifacts", "mlruns")
 # A folder that holds one of these is a Python environment or a run.
 _MARKER_FILES = ("pyvenv.cfg", "conda-meta", "mlflow.db", RESULT_FILE, STAGE_LIST_FILE)
-_IMPORTING_FUNCTIONS = ("import_module", "__import__")
-_FALSE_ON_IMPORT = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 
 
 def is_reference(text: str) -> bool:
-    """Whether the text has the form `module:Name`. No other text in a file is ever imported."""
+    """Whether the text is a `module:Name` or a `path/to/file.py:Name`. No other text is ever imported."""
     module, _, name = text.partition(":")
     return module not in ("", "builtin") and name.isidentifier()
 
@@ -73,12 +71,19 @@ def check_trusted(reference: str) -> None:
 
 
 def with_stand_ins(values: Any, trusted: Collection[str]) -> Any:
-    """The values, with each `__main__:Name` replaced by a trusted `module:Name` of that name, if any."""
+    """The values, with each `__main__:Name` replaced by a trusted `module:Name` of that name, if any.
+
+    A trusted `path/to/file.py:Name` likewise replaces that file and name in any other folder.
+    """
     stand_ins: dict[str, str] = {}
     for reference in filter(is_reference, trusted):
         module, _, name = reference.partition(":")
         if module != "__main__":
             stand_ins.setdefault(f"__main__:{name}", reference)
+    files = {each.rpartition("/")[2]: each for each in trusted if is_file_reference(each)}
+    for reference in filter(is_file_reference, references_in(values)):
+        if reference not in trusted:
+            stand_ins[reference] = files.get(reference.rpartition("/")[2], reference)
     return map_texts(values, lambda text: stand_ins.get(text, text))
 
 
@@ -97,8 +102,8 @@ def own_files(values: Any) -> dict[str, Path]:
 
     Installed packages are left out, unless they are installed as editable.
     """
-    waiting = [reference.partition(":")[0] for reference in references_in(values)]
-    seen, files = set(), {}
+    files, waiting = _named_by(values)
+    seen = set()
     while waiting:
         name = waiting.pop()
         if name in seen or name.partition(".")[0] in ("", "raysr", "__main__"):
@@ -114,10 +119,25 @@ def own_files(values: Any) -> dict[str, Path]:
 
 def libraries_of(values: Any) -> set[str]:
     """The top-level names of the named modules, and of all that their own files may import."""
-    names = [reference.partition(":")[0] for reference in references_in(values)]
+    by_path, names = _named_by(values)
     for relative, file in own_files(values).items():
-        names += _imported_by(file, file.read_bytes(), package=".".join(relative.split("/")[:-1]))
+        if relative not in by_path:
+            names += _imported_by(file, file.read_bytes(), package=".".join(relative.split("/")[:-1]))
     return {name.partition(".")[0] for name in names}
+
+
+def _named_by(values: Any) -> tuple[dict[str, Path], list[str]]:
+    """The files of each `path/to/file.py:Name`, and the modules that those files or the values name."""
+    files: dict[str, Path] = {}
+    modules: list[str] = []
+    for reference in references_in(values):
+        if is_file_reference(reference):
+            own, libraries = needs_of(reference)
+            files |= own
+            modules += libraries
+        else:
+            modules.append(reference.partition(":")[0])
+    return files, modules
 
 
 def files_below(folder: Path) -> Iterator[Path]:
@@ -142,7 +162,7 @@ def _module_files(name: str) -> Iterator[tuple[str, Path]]:
     if spec is None:
         return
     for place in map(Path, spec.submodule_search_locations or [spec.origin or ""]):
-        if _is_installed(place):
+        if is_installed(place):
             continue
         path = place.joinpath(*inner)
         if path.name == "*":
@@ -156,23 +176,14 @@ def _module_files(name: str) -> Iterator[tuple[str, Path]]:
                 yield file.relative_to(place.parent).as_posix(), file
 
 
-def _is_installed(place: Path) -> bool:
-    roots = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-    return "site-packages" in place.parts or any(place.is_relative_to(root) for root in roots)
-
-
 @functools.lru_cache(maxsize=4096)
 def _imported_by(file: Path, source: bytes, package: str) -> tuple[str, ...]:
     """The names of the modules that a file of this package may import. Some name no module."""
-    try:
-        tree = ast.parse(source, str(file))
-    except SyntaxError as error:
-        raise InputError(f"{file}:{error.lineno}: {error.msg}. Mend the file, or move it away.") from None
-    return tuple(_imports_in(tree, file, package))
+    return tuple(_imports_in(parse(file, source), file, package))
 
 
 def _imports_in(tree: ast.AST, file: Path, package: str) -> Iterator[str]:
-    for node in _run_on_import(tree):
+    for node in run_on_import(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -182,33 +193,9 @@ def _imports_in(tree: ast.AST, file: Path, package: str) -> Iterator[str]:
         elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
             texts = (each.value for each in ast.walk(node.value) if isinstance(each, ast.Constant))
             yield from (f"{package}.{text!s}" for text in texts if file.name == "__init__.py")
-        elif isinstance(node, ast.Call) and node.args and _called_name(node) in _IMPORTING_FUNCTIONS:
-            yield _imported_by_name(node.args[0], package)
-
-
-def _run_on_import(tree: ast.AST) -> Iterator[ast.AST]:
-    """Every node but those that only a script's own start or a type checker reaches."""
-    waiting = [tree]
-    while waiting:
-        node = waiting.pop()
-        yield node
-        if isinstance(node, ast.If) and ast.unparse(node.test) in _FALSE_ON_IMPORT:
-            waiting += node.orelse
-        else:
-            waiting += ast.iter_child_nodes(node)
-
-
-def _called_name(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
-
-
-def _imported_by_name(argument: ast.expr, package: str) -> str:
-    """A computed name, as in BasicSR's `archs/__init__.py`, can be any module of a package."""
-    if isinstance(argument, ast.Constant):
-        return _absolute(str(argument.value), package)
-    first = argument.values[0] if isinstance(argument, ast.JoinedStr) and argument.values else None
-    named = str(first.value).rpartition(".")[0] if isinstance(first, ast.Constant) else ""
-    return f"{_absolute(named, package) or package}.*"
+        elif (name := name_imported_by(node)) is not None:
+            # A computed name, as in BasicSR's `archs/__init__.py`, can be any module of a package.
+            yield f"{package}.*" if name == "*" else _absolute(name, package)
 
 
 def _absolute(name: str, package: str) -> str:

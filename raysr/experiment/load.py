@@ -20,6 +20,7 @@ from raysr.config.marks import Mark
 from raysr.config.masking import masked_yaml
 from raysr.config.paired_sweeps import SweptPoints, point_of
 from raysr.config.reader import Document
+from raysr.config.repository import work_from
 from raysr.config.search import TuneConfig
 from raysr.config.staged_file import Outline, StagedFile, StageFile
 from raysr.config.stages import Stage
@@ -42,6 +43,8 @@ from raysr.training.interface.style_config import StyleConfig
 from raysr.training.optim.optimizers import OptimizerConfig
 
 log = logging.getLogger(__name__)
+
+Place = str | os.PathLike[str]
 
 _OPTIONS_TRIED = 64
 
@@ -304,23 +307,30 @@ class Experiment:
             raise kind(f"stage '{name}': {message}") from error
 
 
-def load(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Experiment:
+def load(
+    path: Place | Mapping[str, Any], overrides: Overrides = (), *, archs: Place | None = None
+) -> Experiment:
     """Read an experiment file or a mapping of its keys, or translate another program's option file.
 
     `overrides` are `key.path=value` texts, or a mapping from dotted keys. A mistake that only a sweep
-    would meet is logged here, and raised when a sweep is started.
+    would meet is logged here, and raised when a sweep is started. An option file's networks are looked
+    for among the `*_arch.py` files below the folder `archs`, ahead of the built-in ones.
     """
-    return _with_warnings(_read(path, overrides))
+    return _with_warnings(_read(path, overrides, archs))
 
 
-def load_sweep(path: str | os.PathLike[str] | Document, overrides: Overrides = ()) -> Experiment:
+def load_sweep(
+    path: Place | Document, overrides: Overrides = (), *, archs: Place | None = None
+) -> Experiment:
     """`load` for a command that uses the `tune` section, and so refuses a mistake in it."""
-    experiment = _read(path, overrides)
+    experiment = _read(path, overrides, archs)
     experiment.check_sweep()
     return experiment
 
 
-def _read(path: str | os.PathLike[str] | Mapping[str, Any] | Document, overrides: Overrides) -> Experiment:
+def _read(
+    path: Place | Mapping[str, Any] | Document, overrides: Overrides, archs: Place | None
+) -> Experiment:
     folder = Path.cwd()
     if isinstance(path, Document):
         written, name = path, "experiment"
@@ -329,7 +339,7 @@ def _read(path: str | os.PathLike[str] | Mapping[str, Any] | Document, overrides
     else:
         file = folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
         written, name = read_known_file(file, folder), re.sub(r"[^\w\-.]+", "-", file.stem).strip("-.")
-    translated, changes = as_experiment(written, folder), composition.parse_overrides(overrides)
+    translated, changes = as_experiment(written, folder, archs), composition.parse_overrides(overrides)
     document = composition.override(translated, changes)
     for key, default in {"name": name, "style": DEFAULT_STYLE, "output": "runs"}.items():
         if document.values.get(key) is None:
@@ -365,6 +375,7 @@ def _find_bundled_code(beside: Path, folder: Path, document: Document) -> None:
 
 def add_to_path(folder: Path) -> None:
     use_installed_copy()
+    work_from(folder)
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 

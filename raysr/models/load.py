@@ -10,9 +10,10 @@ import torch
 
 from raysr.config.code_copy import CODE_KEY, SAVED, CodeCopy
 from raysr.config.fields import resolve_location
-from raysr.config.user_code import references_in, with_stand_ins
+from raysr.config.user_code import is_reference, references_in, with_stand_ins
 from raysr.data.seeding import CPU
 from raysr.errors import InputError
+from raysr.experiment.load import add_to_path
 from raysr.models.bicubic import BICUBIC, Bicubic
 from raysr.models.trust import check_copy, is_own_code
 from raysr.networks.catalog import GENERATORS, GeneratorConfig
@@ -58,8 +59,7 @@ def load_model(
     Any other changes are refused, or else added to `overrides`.
     """
     device, changes = device or default_device(), dict(changes or {})
-    if str(Path.cwd()) not in sys.path:  # for the user's own networks and metrics
-        sys.path.append(str(Path.cwd()))
+    add_to_path(Path.cwd())  # for the user's own networks and metrics
     if str(location).lower() == BICUBIC:
         _leave_over(changes, overrides, "bicubic has no arguments")
         return Bicubic(device)
@@ -67,6 +67,8 @@ def load_model(
     strict = changes.pop("strict", True)
     if not isinstance(strict, bool):
         raise InputError(f"is true or false, not {strict!r}", key="strict")
+    if is_reference(str(changes.get("type"))):  # the user has typed it
+        trust = [*trust, changes["type"]]
     held, trusts = Weights.read(found.file), _trusting(trust, found)
     copy = CodeCopy()
     if changes.get(CODE_KEY) == SAVED:
@@ -153,9 +155,25 @@ def check_probes(model: SavedModel) -> None:
         )
 
 
+def _with_own_network(held: Weights, key: Any, changes: dict[str, Any], device: torch.device) -> SavedModel:
+    """Another program's weights in a class that the user names. Its own `scale` may be something else."""
+    scale, channels = changes.pop("model_scale", None), changes.pop("model_channels", 3)
+    if type(scale) is not int or scale < 1:
+        raise InputError("is needed beside `type`, as in model_scale=4", key="model_scale")
+    if channels not in (1, 3):
+        raise InputError(f"is 1 or 3, not {channels!r}", key="model_channels")
+    supplied = {"scale": scale, "upscale": scale, "num_in_ch": channels, "num_out_ch": channels}
+    section = GeneratorConfig.of_values(changes | {"weights": held.file.uri, "weights_key": key})
+    card = ModelCard(style=SINGLE_UPSCALER_STYLE, holds={"": "generator"})
+    card = card.changed(network=section.describe(**supplied), scale=scale, channels=channels)
+    return saved_model(card, held.file).load(section.create(**supplied).state_dict(), device)
+
+
 def _foreign(held: Weights, changes: dict[str, Any], device: torch.device) -> SavedModel:
     """The generator in another program's file, with the card that raysr would have given it."""
     key = changes.pop("weights_key", None)
+    if is_reference(str(changes.get("type"))):
+        return _with_own_network(held, key, changes, device)
     found = detect_generator(held, None if key is None else str(key), "generator")
     if found.channels not in ((1, 1), (3, 3)):
         raise InputError(

@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from raysr.config.code_copy import CodeCopy
+from raysr.config.python_source import is_installed
+from raysr.config.repository import is_file_reference, locate
 from raysr.config.user_code import references_in
 from raysr.errors import InputError
 from raysr.experiment.load import Experiment
@@ -99,7 +101,9 @@ def is_own_code(reference: str, folder: StoredPath) -> bool:
     """Whether this user ran a `module:Name`, from where it lies now, in the run of this folder."""
     place = _place_of(reference)
     # An installed function can do anything with the arguments that a weights file gives it.
-    if place is None or (place != "__main__" and Path(place).parent != Path.cwd()):
+    if place is None or (is_installed(Path(place)) and is_file_reference(reference)):
+        return False
+    if not is_file_reference(reference) and place != "__main__" and Path(place).parent != Path.cwd():
         return False
     if _evidence(["folder", _address(folder)], reference, place).is_file():
         return True
@@ -142,6 +146,8 @@ def _address(folder: StoredPath) -> str:
 
 def _place_of(reference: str) -> str | None:
     """The file or the package that importing it would begin with, or `__main__`. It imports nothing."""
+    if is_file_reference(reference):
+        return str(source.path) if (source := locate(reference)) else None
     package = reference.partition(":")[0].partition(".")[0]
     if package == "__main__":
         return package

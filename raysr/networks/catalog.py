@@ -10,7 +10,8 @@ from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from torch import nn
 
 from raysr.config.fields import Location, NonNegative
-from raysr.config.parts import Catalog, Part, named_parameters
+from raysr.config.file_import import program_of
+from raysr.config.parts import Catalog, Part, named_parameters, takes_any_name
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError
 from raysr.networks.detection import Detected, detect_generator
@@ -144,7 +145,11 @@ class NetworkConfig(Part):
         return {**values, "type": AUTO}
 
     def arguments_with(self, **supplied: Any) -> dict[str, Any]:
-        return super().arguments_with(**(_with_synonyms(supplied) if self.type in PUBLISHED else supplied))
+        named = super().arguments_with(**(_with_synonyms(supplied) if self.type in PUBLISHED else supplied))
+        # traiNNer-redux gives every generator the scale, and some of its networks take only **kwargs.
+        if "scale" in supplied and program_of(self.factory) == "traiNNer" and takes_any_name(self.factory):
+            return {"scale": supplied["scale"]} | named
+        return named
 
     def create(
         self, name: str | None = None, trial: StoredPath | None = None, /, **supplied: Any
@@ -307,8 +312,13 @@ class NetworkConfig(Part):
     @classmethod
     def of_detected(cls, found: Detected, changes: dict[str, Any]) -> Self:
         """The section of a detected network, with some arguments changed."""
+        return cls.of_values(found.section_with(changes))
+
+    @classmethod
+    def of_values(cls, values: dict[str, Any]) -> Self:
+        """For values that come from no file."""
         try:
-            return cls.model_validate(found.section_with(changes))
+            return cls.model_validate(values)
         except ValidationError as error:
             first = error.errors()[0]
             raise first.get("ctx", {}).get("error") or InputError(first["msg"]) from None

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from raysr.config.fields import Count
+from raysr.config.repository import is_file_reference
 from raysr.experiment.importers.datasets import (
     LOADER_KEYS,
     TRAINING_KEYS,
@@ -16,7 +17,7 @@ from raysr.experiment.importers.datasets import (
     scored_set,
 )
 from raysr.experiment.importers.loop import LAUNCH_KEYS, VALIDATION_KEYS
-from raysr.experiment.importers.networks import Networks
+from raysr.experiment.importers.networks import Networks, image_channels
 from raysr.experiment.importers.options import Options, as_name, unwrap
 from raysr.experiment.importers.scoring import translate_scoring
 from raysr.networks.hidden_arguments import HIDDEN_ARGUMENTS, hidden_arguments
@@ -75,6 +76,12 @@ def _model(root: Options, networks: Networks, scale: int, folder: Path) -> list[
         raise root.section("path", required=False).error(
             "pretrain_network_g", "must name the weights to test"
         )
+    if is_file_reference(section["type"]):
+        kind, weights = section.pop("type"), section.pop("weights")
+        section.pop("strict", None)
+        shape = {"model_scale": scale, "model_channels": image_channels(root)}
+        values = (f"{key}={json.dumps(value)}" for key, value in (shape | section).items())
+        return [weights, f"type={kind}", *values]
     family = next((name for name in HIDDEN_ARGUMENTS if name in section["type"]), "spandrel")
     stated = [key for key in ("weights_key", *hidden_arguments(family, section)) if key in section]
     return [section["weights"], *(f"{key}={json.dumps(section[key])}".replace('"', "") for key in stated)]

@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from raysr.config.fields import Count, resolve_location
-from raysr.config.parts import Catalog
+from raysr.config.parts import Catalog, import_object, named_parameters
+from raysr.config.repository import is_file_reference
 from raysr.config.user_code import is_reference
+from raysr.errors import InputError
+from raysr.experiment.importers.archs import Archs
 from raysr.experiment.importers.arguments import Counterpart, as_written
-from raysr.experiment.importers.options import Options
-from raysr.networks.catalog import AUTO, DISCRIMINATORS, GENERATORS
+from raysr.experiment.importers.options import Located, Options
+from raysr.networks.catalog import AUTO, DISCRIMINATORS, GENERATORS, NetworkConfig
 
 _SCALE_KEYS = ("scale", "upscale", "upscaling_factor", "up_scale")
 _CHANNEL_KEYS = (
@@ -51,6 +54,10 @@ class Networks:
     """The entry that it reads by default."""
     is_closed: bool
     """Whether the program itself has no further networks, so that another name is a fork's."""
+    gives_scale: bool = False
+    """Whether it passes `scale` to the generator, in place of any that `network_g` has."""
+    archs: Archs | None = None
+    """The user's repository, which is asked before the types here."""
 
     def generator(self, root: Options, scale: int, folder: Path) -> dict[str, Any] | None:
         """None if it was refused."""
@@ -58,7 +65,15 @@ class Networks:
         return self._network(root, "g", GENERATORS, given, folder)
 
     def has_generator(self, options: Options) -> bool:
-        return self._counterpart(options).name in GENERATORS.entries.keys() - {AUTO}
+        is_built_in = self._counterpart(options).name in GENERATORS.entries.keys() - {AUTO}
+        return is_built_in or self._file_of(options) is not None
+
+    def _file_of(self, options: Options) -> str | None:
+        """The network's `path/to/file.py:Name`."""
+        name: str = options.get("type", str)
+        if is_reference(name):
+            return name if is_file_reference(name) else None
+        return self.archs.find(name) if self.archs else None
 
     def _counterpart(self, options: Options) -> Counterpart:
         theirs = options.get("type", str).removesuffix("_basicsr").lower()
@@ -76,14 +91,15 @@ class Networks:
         options = root.section(f"network_{side}")
         theirs = options.get("type", str).removesuffix("_basicsr")
         weights = self.starting_weights(root, side, folder)
+        if reference := self._file_of(options):
+            return self._from_file(options, reference, catalog, given) | weights
         if is_reference(theirs):
             return as_written(options) | weights
         counterpart = self._counterpart(options)
         if counterpart.name not in catalog.entries.keys() - {AUTO}:
             options.refuse_section(
                 "type",
-                f"there is no {catalog.kind} '{theirs}' here; `raysr list networks` has those that are. "
-                "To train it, name its class, as in `type: my_package.archs:MyNet`."
+                f"there is no {catalog.kind} '{theirs}' here{self._way_out(theirs)}"
                 + (" If it is left out, the GAN loss goes with it." if side == "d" else ""),
             )
             return None
@@ -97,6 +113,41 @@ class Networks:
                 options.refuse(key, f"is {value}, but the rest of the file needs {given[key]}")
         counterpart = replace(counterpart, fixed=_FIXED, unused=(*counterpart.unused, *_SAVING_MEMORY))
         return counterpart.translate(options, catalog) | weights
+
+    def _way_out(self, name: str) -> str:
+        if self.archs:
+            return f", nor in the `*_arch.py` files of {self.archs.given}. {self.archs.suggestion(name)}"
+        return (
+            "; `raysr list networks` has those that are. To train it, give the folder of its repository as "
+            "--archs DIR, or name its class, as in `type: my_package.archs:MyNet`."
+        )
+
+    def _from_file(
+        self, options: Options, reference: str, catalog: Catalog, given: dict[str, int]
+    ) -> dict[str, Any]:
+        """A section that gives the network the very arguments that the program gives it."""
+        try:
+            parameters = named_parameters(import_object(reference))
+        except InputError as error:
+            raise options.error("type", error.message) from error
+        section: dict[str, Any] = {"type": options.located(reference, "type")}
+        supplied = {key: value for key, value in given.items() if key in catalog.supplied}
+        keys = [key for key in options if key != "type"]
+        if self.gives_scale and supplied.pop("scale", None):
+            options.ignore("scale")
+            keys = [key for key in keys if key != "scale"]
+        for key in keys:
+            if key in NetworkConfig.model_fields:
+                options.refuse(key, "is a key of raysr's own, so it cannot reach the network")
+            else:
+                section[key] = options.copy(key)
+        for key, parameter in parameters.items():
+            is_filled_in = key in supplied and key not in section  # where the program leaves the default
+            if options.is_null(key):
+                section[key] = Located(None, section["type"].origin)
+            elif is_filled_in and parameter.default not in (parameter.empty, supplied[key]):
+                section[key] = Located(parameter.default, section["type"].origin)
+        return section
 
     def starting_weights(self, root: Options, side: str, folder: Path) -> dict[str, Any]:
         options = root.section("path", required=False)

@@ -16,9 +16,12 @@ _MARKS = {
     "neosr's TOML option file": rb"^\s*\[(network_g|datasets\.train)\]",
     "KAIR's JSON option file": rb'"netG"\s*:',
 }
+_MMAGIC = rb"^(_base_\s*=|model\s*=\s*dict\(|with read_base\(\)|train_dataloader\s*=)"
 
 
 def read_known_file(file: Path, folder: Path) -> Document:
+    if file.suffix == ".py" and re.search(_MMAGIC, _beginning(file), re.MULTILINE):
+        raise _refusal(file, "MMagic's Python config")
     repeats: list[str] = []
     try:
         document = composition.read_file(file, folder, repeats=repeats)

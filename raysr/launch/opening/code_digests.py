@@ -3,6 +3,7 @@
 import ast
 import functools
 import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ def _digests(
     sources: tuple[tuple[str, bytes], ...], references: tuple[str, ...], callbacks: tuple[str, ...]
 ) -> CodeDigests:
     statements = {name: list(_statements(ast.parse(source))) for name, source in sources}
-    named = {part for reference in references for part in reference.replace(":", ".").split(".")}
+    named = {part for reference in references for part in re.split("[:./]", reference)}
     kept = _without_callbacks(statements, named, {each.partition(":")[2] for each in callbacks})
     modules = set(map(_module_name, statements))
     found: CodeDigests = {}

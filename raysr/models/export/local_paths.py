@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from raysr.config.repository import is_file_reference, portable_reference
+
 # The first group is a source such as timm's `local-dir:`. Two slashes begin a remote address.
 _ABSOLUTE = re.compile(r"(?:file://|([\w-]+:)?(?!//))(~?/.+)", re.DOTALL)
 
@@ -18,6 +20,8 @@ def without_local_paths(values: Any) -> Any:
         }
     if isinstance(values, list | tuple):
         return [without_local_paths(value) for value in values]
+    if isinstance(values, str) and values.startswith("/") and is_file_reference(values):
+        return portable_reference(values)
     if isinstance(values, str) and (found := _ABSOLUTE.fullmatch(values)):
         return (found[1] or "") + _shortened(Path(found[2]))
     return values

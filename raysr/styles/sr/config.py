@@ -84,10 +84,13 @@ class SuperResolutionConfig(PairedConfig):
                     "compares with the generator's moving average. Set `train.ema`, such as 0.999.",
                     key=f"losses.{name}",
                 )
-        for key in ("scale", "upscale"):
-            if self.generator.arguments.get(key, self.scale) != self.scale:
-                raise InputError(
-                    f"differs from the file's scale, {self.scale}. Leave it out: it is filled in.",
-                    key=f"generator.{key}",
-                )
+        scales = self.generator.arguments_with(scale=self.scale, upscale=self.scale)
+        differing = [key for key in ("scale", "upscale") if scales.get(key, self.scale) != self.scale]
+        # Beside an `upscale`, the `scale` of a user's network may be its attention's.
+        is_another = self.generator.is_user_code and scales.get("upscale") == self.scale
+        if differing and not is_another:
+            raise InputError(
+                f"differs from the file's scale, {self.scale}. Leave it out: it is filled in.",
+                key=f"generator.{differing[0]}",
+            )
         return self

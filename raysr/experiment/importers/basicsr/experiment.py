@@ -73,15 +73,15 @@ NETWORKS = Networks(
 )
 
 
-def translate(root: Options, folder: Path) -> dict[str, Any]:
+def translate(root: Options, folder: Path, networks: Networks) -> dict[str, Any]:
     model = find_model(root)
     heading, channels, gpus = loop.heading(root), image_channels(root), loop.count_gpus(root)
     train, dataset = root.section("train"), root.section("datasets").section("train")
     check_network(root)
-    generator = NETWORKS.generator(root, heading["scale"].value, folder)
+    generator = networks.generator(root, heading["scale"].value, folder)
     training = _training_clips(dataset, model) if model.takes_clips else _training_set(root, dataset, model)
     patch, batch = training["patch"].value, _global_batch(dataset, gpus)
-    discriminator = NETWORKS.discriminator(root, patch, folder) if model.is_adversarial else None
+    discriminator = networks.discriminator(root, patch, folder) if model.is_adversarial else None
     images_out = batch.value // max(gpus, 1) * _frames_out(training, model)
     losses = translate_losses(root, model, elements=images_out * channels * patch**2)
     discriminator = drop_half_a_gan(root, discriminator, losses)

@@ -52,11 +52,13 @@ NETWORKS = Networks(
     },
     weights_key=None,
     is_closed=False,
+    gives_scale=True,
 )
 # The families that it trains in bf16 even where the file asks for fp16, in which they overflow.
 _WITHOUT_FP16 = (
     *("atd", "dat", "dctlsa", "drct", "grl", "hat", "moesr", "rcan", "rgt", "seemore", "swin"),
     *("fdat_light", "fdat_medium", "fdat_large", "fdat_xl"),
+    *("dwt", "elan", "emt", "hit_s", "rhat", "srformer", "srhcnet", "sst_large_plus", "tscunet"),
 )
 _WITHOUT_EFFECT = ("model_type", "use_channels_last", "fast_matmul", "compile_mode", "detect_anomaly", "onnx")
 _EMA_POWER = 10  # its default, which gives the full decay from the second step
@@ -71,14 +73,14 @@ def is_its_file(values: dict[str, Any]) -> bool:
     return isinstance(train.get("losses"), list) or (is_marked and "model_type" not in values)
 
 
-def translate(root: Options, folder: Path) -> dict[str, Any]:
+def translate(root: Options, folder: Path, networks: Networks) -> dict[str, Any]:
     heading, channels, gpus = loop.heading(root), image_channels(root), loop.count_gpus(root)
     train, dataset = root.section("train"), root.section("datasets").section("train")
     scale, each = heading["scale"].value, dataset.get("batch_size_per_gpu", Count)
-    generator = NETWORKS.generator(root, scale, folder)
+    generator = networks.generator(root, scale, folder)
     pairs = _training_set(root, dataset, scale)
     patch = pairs["patch"].value
-    discriminator = NETWORKS.discriminator(root, patch, folder) if has_gan_loss(train) else None
+    discriminator = networks.discriminator(root, patch, folder) if has_gan_loss(train) else None
     losses = translate_losses(train, elements=each * channels * patch**2)
     discriminator = drop_half_a_gan(root, discriminator, losses)
     clip = train.copy("grad_clip_max_norm", Positive, 100) if train.get("grad_clip", bool, False) else None
@@ -178,7 +180,8 @@ def _validation(root: Options) -> tuple[dict[str, Any], dict[str, Any], dict[str
 
 def _precision(root: Options) -> Any:
     asked = loop.precision(root)
-    overflows = root.section("network_g").get("type", str).lower().startswith(_WITHOUT_FP16)
+    name = root.section("network_g").get("type", str).rpartition(".py:")[2]
+    overflows = name.lower().startswith(_WITHOUT_FP16)
     return root.located("bf16", "use_amp") if overflows and asked != "fp32" else asked
 
 
