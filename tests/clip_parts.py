@@ -45,6 +45,12 @@ def levels_of(source, count):
     return {key: batch[key].mul(255).round().long().movedim(2, -1).numpy() for key in ("lr", "hr")}
 
 
+def grainy(image):
+    """Two choices, with noise between them."""
+    noisy = image + (0.02 + 0.05 * torch.rand(())) * torch.randn_like(image)
+    return noisy + 0.2 * torch.rand(1)
+
+
 class Middle(nn.Module):
     def __init__(self, num_frame, scale):
         super().__init__()

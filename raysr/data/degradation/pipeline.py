@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from raysr.data.degradation import steps
 from raysr.data.degradation.batched import filtering as batched_filtering
@@ -20,12 +20,13 @@ from raysr.data.degradation.config import Degradation
 from raysr.data.degradation.filtering import convolve, sharpen, unsharp_mask
 from raysr.data.degradation.jpeg import compress
 from raysr.data.degradation.noise import add_noise
+from raysr.data.degradation.own_step import call_own
 from raysr.data.degradation.plan import Draws, ImagePlan, Operation, Size
 from raysr.data.degradation.real_esrgan import RealEsrgan
 from raysr.data.degradation.resizing import resize
 from raysr.data.degradation.video import Compression, compress_video
 from raysr.data.degradation.webp import compress_webp
-from raysr.data.seeding import derive_seed, random_state_restored, seed_each
+from raysr.data.seeding import derive_seed
 from raysr.errors import InputError, under_key
 from raysr.system.memory import memory_allowance
 
@@ -115,7 +116,7 @@ class Degrader:
         return _rounded(canvas.cropped()).unflatten(0, hr.shape[:-3])
 
     def _function(self, kind: str) -> Callable[[Tensor, Any], Tensor]:
-        return _ALONE.get(kind) or partial(_call_own, self.own_steps[kind])
+        return _ALONE.get(kind) or partial(call_own, self.own_steps[kind])
 
 
 def _for_each_frame(operation: Operation) -> Iterator[Any]:
@@ -123,8 +124,10 @@ def _for_each_frame(operation: Operation) -> Iterator[Any]:
     setting = operation.setting
     yield setting
     for frame in itertools.count(1):
-        is_noise = operation.kind == "noise"
-        yield replace(setting, seed=derive_seed(setting.seed, frame, "frame")) if is_noise else setting
+        if operation.kind == "noise":
+            yield replace(setting, seed=derive_seed(setting.seed, frame, "frame"))
+        else:
+            yield setting._replace(frame=frame) if isinstance(setting, steps.OwnDraws) else setting
 
 
 def _compress_clips(canvas: Canvas, settings: list[Compression], length: int) -> Canvas:
@@ -137,21 +140,3 @@ def _compress_clips(canvas: Canvas, settings: list[Compression], length: int) ->
 
 def _rounded(images: Tensor) -> Tensor:
     return images.clamp(0, 1).mul_(255).round_().div_(255)
-
-
-@torch.no_grad()
-def _call_own(step: steps.OwnStep, image: Tensor, seed: int) -> Tensor:
-    if isinstance(step.function, nn.Module):
-        step.function.to(image.device)
-    with random_state_restored(image.device):
-        seed_each(image.device, seed, 0)
-        # A copy, so that a step that works in place leaves HR alone.
-        result = step.function(image.clamp(0, 1).contiguous())
-    is_tensor = isinstance(result, Tensor)
-    if not (is_tensor and result.is_floating_point() and result.dim() == 3 and len(result) == len(image)):
-        gave = f"{result.dtype} of shape {list(result.shape)}" if is_tensor else f"a {type(result).__name__}"
-        raise InputError(
-            f"the degradation step '{step.name}' gave {gave}. Return a CHW float tensor in [0, 1] with "
-            f"{len(image)} channel(s), as it is given."
-        )
-    return result.to(image.device, image.dtype)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -230,6 +230,12 @@ class Sharpen(Step):
         return [Operation("sharpen", mask)]
 
 
+class OwnDraws(NamedTuple):
+    seed: int
+    frame: int = 0
+    """Its place in a clip."""
+
+
 @dataclass
 class OwnStep(Step):
     """A user's step. Its plan is only the seed of the global generators."""
@@ -238,7 +244,7 @@ class OwnStep(Step):
     function: Any
 
     def draw(self, draws: Draws) -> ImagePlan:
-        return [Operation(draws.place, draws.seed_for("seed"))]
+        return [Operation(draws.place, OwnDraws(draws.seed_for("seed")))]
 
 
 class Sequence(Step):
