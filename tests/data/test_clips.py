@@ -4,6 +4,7 @@ import pickle
 import re
 import shutil
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -140,6 +141,12 @@ def test_lists_and_exclusions_choose_clips(tmp_path):
         clips(list=tmp_path / "list.txt")
 
 
+def test_a_listed_clip_that_is_excluded_need_not_exist(tmp_path):
+    write_frames(tmp_path / "hr/001", labelled(0, 4))
+    (tmp_path / "all.txt").write_text("000 4 (32,32,3)\n001 4 (32,32,3)\n")
+    assert len(training(hr=tmp_path / "hr", list=tmp_path / "all.txt", exclude=["000"])) == 2
+
+
 def test_mistaken_folders_are_explained(tmp_path, caplog):
     write_frames(tmp_path / "stills", [*panning(0, 1), *panning(1, 1, 60)])
     write_frames(tmp_path / "vid/GT/city", panning(0, 3))
@@ -252,6 +259,51 @@ def test_the_batched_way_treats_clips_alike():
     noisy = _degrader({"type": "gaussian_noise"})
     frames = noisy.apply_together(torch.full((1, 2, 3, 8, 8), 0.5), [noisy.plan(0, 0, (8, 8))])[0]
     assert not torch.equal(*frames)
+
+
+@pytest.mark.parametrize("way", [Degrader.apply, Degrader.apply_together])
+def test_a_step_of_ones_own_keeps_its_choices_and_draws_fresh_noise(way):
+    degrader, clips = _degrader({"type": "tests.clip_parts:grainy"}), torch.full((4, 3, 3, 48, 48), 0.4)
+    plans = [degrader.plan(0, position, (48, 48)) for position in range(4)]
+    degraded = way(degrader, clips, plans)
+    assert torch.equal(degraded, way(degrader, clips, plans))
+    assert torch.equal(degraded[:, 0], way(degrader, clips[:, 0], plans))
+    levels = degraded.flatten(2).numpy() * 255
+    assert all(np.abs(np.corrcoef(each) - np.eye(3)).max() < 0.1 for each in levels)
+    for chosen in (levels.mean(axis=2), levels.std(axis=2)):
+        assert np.ptp(chosen, axis=1).max() < 1 and np.ptp(chosen) > 3
+
+
+def test_a_degraded_set_is_degraded_once_and_holds_none_of_its_frames(tmp_path, monkeypatch):
+    for seed, count in enumerate((9, 4)):
+        write_frames(tmp_path / str(seed), panning(seed, count, 48 - 12 * seed))
+    made, expected = [], []
+
+    def watched(self, frames, plan, apply=Degrader.apply_to_clip):
+        for frame in apply(self, frames, plan):
+            expected.append(frame.clone())
+            yield frame
+
+    def noted(tensor, byte=torch.Tensor.byte):
+        made.append(weakref.ref(levels := byte(tensor)))
+        return levels
+
+    monkeypatch.setattr(Degrader, "apply_to_clip", watched)
+    monkeypatch.setattr(torch.Tensor, "byte", noted)
+    clips = scored(hr=tmp_path, degradation=[{"type": "gaussian_noise"}, {"type": "video"}])
+    for _ in range(2):
+        read = [clips.input(index, frame) for index in range(2) for frame in range(clips.length(index))]
+        assert all(torch.equal(*pair) for pair in zip(read, expected, strict=True))
+    assert len(made) >= 13 and not any(each() is not None for each in made)
+
+
+def test_only_hr_frames_that_would_be_scored_are_missed(tmp_path, caplog):
+    frames = panning(0, 7)
+    write_frames(tmp_path / "hr/a", frames[3:4], "im{}.png", first=4)
+    write_frames(tmp_path / "lr/a", [shrink_pixels(each, 2) for each in frames], "im{}.png", first=1)
+    for middle_only in (True, False):
+        assert scored(hr=tmp_path / "hr", lr=tmp_path / "lr", middle_only=middle_only).scored == [[3]]
+        assert ("have no HR image" in caplog.text) != middle_only
 
 
 def test_a_scored_set_is_known_by_its_pixels_and_its_rules(tmp_path):

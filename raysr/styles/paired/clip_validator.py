@@ -1,9 +1,8 @@
 """Scoring an upscaler on clips: a mean over the clips of the mean over each one's frames."""
 
-import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -100,33 +99,34 @@ class ClipValidator(PairValidator):
             for frame in scored:
                 yield frame, (lr := read(frame)), self.output(network, Input("", lr))
             return
-        order: Sequence[int] = range(clips.length(index))
-        if form.is_recurrent and config.mirror:
-            order = [*order, *reversed(order)]
         wanted = set(scored)
 
         def run(frames: list[tuple[int, Tensor]]) -> Any:
             inputs = [lr for _, lr in frames]
             if form.is_recurrent:
-                return list(zip(inputs, self._run_clip(network, inputs), strict=True))
+                run_span = self._run_both_ways if config.mirror else self._run_clip
+                return list(zip(inputs, run_span(network, inputs), strict=True))
             number, middle = frames[len(frames) // 2]
             if number not in wanted:
                 return [None] * len(frames) if form.gives_all else None
             output = self._run_clip(network, inputs)
             return list(zip(inputs, output, strict=True)) if form.gives_all else (middle, output)
 
-        pixels = read(0)[0].numel() * self.scale**2
+        pixels = read(0)[0].numel() * self.scale**2 * (1 + config.mirror)
         span = min(max(_PIXELS_AT_ONCE // pixels, _SHORTEST_SPAN), WHOLE_CLIP)
-        numbered = ((frame, read(frame)) for frame in order)
+        numbered = ((frame, read(frame)) for frame in range(clips.length(index)))
         results = run_on_frames(run, numbered, form, padding=config.padding, span=span)
-        if len(order) > clips.length(index):
-            results = _mean_of_both_ways(list(results))
         for frame, result in enumerate(results):
             if frame in wanted:
                 yield frame, result[0], result[1]
 
     def _run_clip(self, network: Network, inputs: list[Tensor]) -> Tensor:
         return self.run(network, torch.stack(inputs), self.scale)
+
+    def _run_both_ways(self, network: Network, inputs: list[Tensor]) -> Tensor:
+        """The mean of each frame's two outputs, from the frames followed by the same backwards."""
+        forwards, backwards = self._run_clip(network, inputs + inputs[::-1]).chunk(2)
+        return (forwards + backwards.flip(0)) / 2
 
     def panels(self, network: Network, sample: Pair | Input) -> list[Tensor]:
         form, clips = self.form, self.pairs
@@ -162,10 +162,3 @@ def _mean(scores: list[float], ceiling: float) -> float:
     if min(scores) > ceiling:
         return min(scores)
     return statistics.fmean(min(score, ceiling) for score in scores)
-
-
-def _mean_of_both_ways(results: list[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
-    """Of a mirrored clip, in which each frame has two outputs."""
-    both = zip(results, reversed(results), strict=True)
-    for (lr, forwards), (_, backwards) in itertools.islice(both, len(results) // 2):
-        yield lr, (forwards + backwards) / 2

@@ -264,12 +264,15 @@ class Footage:
                 )
 
     def _check_names(self) -> None:
-        if unknown := sorted(self._excluded - self._met):
+        """A clip that is both listed and excluded may be absent, as when REDS4 has been moved out of REDS."""
+        listed = self._listed or set()
+        if unknown := sorted(self._excluded - self._met - listed):
             raise InputError(
-                f"no clip is called {some_of(unknown)}. Give its path below `hr`, in quotes, such as '000'.",
+                f"no clip is called {some_of(unknown)}. Give its path below `hr`, in quotes, such as '000'. "
+                "If there is nothing to leave out, set this to [].",
                 key="exclude",
             )
-        for name in (self._listed or set()) - self._met:
+        for name in listed - self._met - self._excluded:
             advice = f"A line of {self._config.list} is the path of a clip's folder or video below `hr`."
             self._problems[Path(name)] = Problem("is in the list, but there is no such clip", advice)
 

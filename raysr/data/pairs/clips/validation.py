@@ -1,11 +1,15 @@
 """Whole clips to score on. Their frames are read one at a time."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
-from typing import NamedTuple
+import os
+import tempfile
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import IO, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from raysr.data.degradation.pipeline import Degrader
@@ -22,6 +26,7 @@ from raysr.data.pairs.opening import open_hr
 from raysr.data.seeding import derive_seed
 from raysr.data.source import uniform_draws
 from raysr.errors import InputError, some_of, under_key
+from raysr.system.heartbeat import beat
 from raysr.system.long_tasks import with_progress
 
 log = logging.getLogger(__name__)
@@ -38,6 +43,34 @@ class _Clip(NamedTuple):
     flat: Collection[int]
     hr: Callable[[int], np.ndarray]
     lr: Callable[[int], np.ndarray] | None = None
+
+
+class _Spool:
+    """Clips of 8-bit frames in a temporary file, so that their length takes no memory."""
+
+    def __init__(self) -> None:
+        self._places: dict[int, tuple[int, torch.Size]] = {}
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as the set does)
+        weakref.finalize(self, file.close)
+        return file
+
+    def __contains__(self, index: int) -> bool:
+        return index in self._places
+
+    def write(self, index: int, frames: Iterable[Tensor]) -> None:
+        start = self._file.seek(0, os.SEEK_END)
+        for frame in frames:
+            beat()
+            self._file.write(frame.numpy().tobytes())
+        self._places[index] = start, frame.shape
+
+    def read(self, index: int, frame: int) -> Tensor:
+        start, shape = self._places[index]
+        self._file.seek(start + frame * shape.numel())
+        return torch.frombuffer(bytearray(self._file.read(shape.numel())), dtype=torch.uint8).view(shape)
 
 
 class ValClips(ValidationSet):
@@ -66,7 +99,7 @@ class ValClips(ValidationSet):
         if self._degrader:
             self._degrader.check_fits(max(clip.hr(clip.with_hr[0]).size for clip in self._clips))
             self.runs_user_code = bool(self._degrader.own_steps)
-        self._degraded: dict[int, list[Tensor]] = {}
+        self._degraded = _Spool()
         self._choose_scored()
         self.names = [clip.name for clip in self._clips]
         self.file_names = {name: name for name in self.names}
@@ -89,14 +122,16 @@ class ValClips(ValidationSet):
 
     def _choose_scored(self) -> None:
         ends, clips = self.config.skip_ends, self._clips
-        if partly := [clip.name for clip in clips if len(clip.with_hr) < clip.length]:
-            log.warning(f"Some LR frames of {some_of(partly)} have no HR image, so they are not scored.")
-        scored, flat = [], 0
+        scored, partly, flat = [], [], 0
         for clip in clips:
             wanted = [clip.length // 2] if self.config.middle_only else range(ends, clip.length - ends)
             frames = sorted(set(wanted).intersection(clip.with_hr))
+            if len(frames) < len(wanted):
+                partly.append(clip.name)
             scored.append([each for each in frames if not (self.has_reference and each in clip.flat)])
             flat += len(frames) - len(scored[-1])
+        if partly:
+            log.warning(f"Some LR frames of {some_of(partly)} have no HR image, so they are not scored.")
         if flat:
             log.warning(f"{flat:,} frame(s) of one colour are not scored, since their PSNR can be infinite.")
         if empty := [clip.name for clip, frames in zip(clips, scored, strict=True) if not frames]:
@@ -125,8 +160,8 @@ class ValClips(ValidationSet):
         clip = self._clips[index]
         if self._degrader:
             if index not in self._degraded:
-                self._degraded[index] = self._degrade(clip, self._degrader)
-            return self._degraded[index][frame] / 255
+                self._degraded.write(index, self._degrade(clip, self._degrader))
+            return self._degraded.read(index, frame) / 255
         if self.origin == "bicubic":
             return to_float(shrink_pixels(clip.hr(frame), self._scale))
         return to_float((clip.lr or clip.hr)(frame))
@@ -136,12 +171,12 @@ class ValClips(ValidationSet):
         height, width = (side * self._scale for side in lr.shape[-2:])
         return to_float(self._clips[index].hr(frame)[:height, :width])
 
-    def _degrade(self, clip: _Clip, degrader: Degrader) -> list[Tensor]:
+    def _degrade(self, clip: _Clip, degrader: Degrader) -> Iterator[Tensor]:
         """The clip's pixels seed it, so every run scores the same LR frames."""
         height, width = (side - side % self._scale for side in clip.hr(0).shape[:2])
         plan = degrader.plan(derive_seed(0, 0, clip.digest), 0, (height, width))
         frames = (to_float(clip.hr(frame)[:height, :width]) for frame in range(clip.length))
-        return [frame.mul(255).round().byte() for frame in degrader.apply_to_clip(frames, plan)]
+        return (frame.mul(255).round().byte() for frame in degrader.apply_to_clip(frames, plan))
 
     @property
     def digests(self) -> list[str]:
