@@ -3,7 +3,7 @@
 # nothing is downloaded. See docs/video.md.
 #   raysr train experiments/video.yml
 #   raysr train experiments/video.yml name=mine data.train.hr=~/footage data.train.shrink=2
-#   raysr upscale runs/video clip.mp4 -o clip_x4.mp4
+#   raysr upscale runs/video clip.mp4 clip_x4.mp4
 name: video
 style: sr
 scale: 4
