@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import string
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
+from urllib.parse import quote
 
 from raysr.errors import InputError, RunError
 from raysr.redaction import redact
@@ -60,7 +62,8 @@ def _filesystem_in(_process: int, uri: str) -> tuple[Any, str]:
     from pyarrow import ArrowException, fs
 
     try:
-        return fs.FileSystem.from_uri(with_retry_limit(uri))
+        # pyarrow takes spaces and accents only in their escaped form.
+        return fs.FileSystem.from_uri(quote(with_retry_limit(uri), safe=string.punctuation))
     except (ArrowException, OSError) as error:
         raise InputError(redact(f"cannot open {uri}: {error}")) from None
 

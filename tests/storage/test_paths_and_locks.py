@@ -114,3 +114,9 @@ def test_no_name_leads_out_of_a_folder(name):
 )
 def test_credentials_are_hidden(text, shown):
     assert redact(text) == shown
+
+
+@pytest.mark.parametrize("name", ["My Café.mp4", "My%20Caf%C3%A9.mp4"])
+def test_an_address_can_have_spaces_and_accents(tmp_path, name):
+    (tmp_path / "My Café.mp4").touch()
+    assert StoredPath(f"file://{tmp_path}/{name}").is_file()
