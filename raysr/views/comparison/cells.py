@@ -1,7 +1,7 @@
 """What the tables of `raysr compare` say, in any format: their cells, and the notes below them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -192,15 +192,22 @@ def legend_of(comparison: ModelComparison, best: str = "Bold") -> list[str]:
     return notes + comparison.remarks
 
 
+def units_of(sets: Iterable[ScoredSet]) -> list[str]:
+    """What their single scores are of: `image`, `clip` or both."""
+    return list(dict.fromkeys("clip" if "frames" in scored.reports[0] else "image" for scored in sets))
+
+
 def _interval_notes(blocks: Sequence[Block], of_settings: bool) -> list[str]:
     scores = [(scored, metric) for block in blocks for scored in block.sets for metric in scored.directions]
     whole = any(not has_image_scores(*each) or each[0].reports[0]["images"] == 1 for each in scores)
+    units = units_of(scored for scored, _ in scores)
+    paired = " or ".join(f"{unit}s" for unit in units)
     if of_settings:
-        notes = ["Intervals are of 95%, over seeds and paired images."]
+        notes = [f"Intervals are of 95%, over seeds and paired {paired}."]
         notes += ["For a score of the whole set, or of one image, they are over seeds alone."] * whole
     else:
         notes = [
-            "Intervals are of 95%, over paired images. They hold for these weights, not for other seeds."
+            f"Intervals are of 95%, over paired {paired}. They hold for these weights, not for other seeds."
         ]
     notes.append("Intervals are not corrected for multiple comparisons.")
     if any(

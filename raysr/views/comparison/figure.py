@@ -17,7 +17,7 @@ from matplotlib.patches import Rectangle
 from raysr.errors import InputError
 from raysr.models.compare import Block, ModelComparison
 from raysr.models.score import ScoredSet
-from raysr.views.comparison.cells import Entry, image_cells, one_line, score_cells
+from raysr.views.comparison.cells import Entry, image_cells, one_line, score_cells, units_of
 from raysr.views.comparison.crops import AskedCrop, ImageCrops, crops_to_show
 from raysr.views.comparison.differences import Box
 from raysr.views.marks import MARKS, legend
@@ -81,7 +81,8 @@ def as_figure(comparison: ModelComparison, asked: Sequence[AskedCrop], kind: str
     for band in bands:
         placed += _lay_out(band, max((each.bottom + _GAP for each in placed), default=_GAP))
     notes = [legend(report.get("exposure") for _, scored in sets for report in scored.reports)]
-    notes += ["scores are of the whole image"] * any(band.whole for band in bands)
+    if any(band.whole for band in bands):
+        notes.append(f"scores are of the whole {' or '.join(units_of(scored for _, scored in sets))}")
     notes += ["each setting is shown by its first seed"] * comparison.of_settings
     note = textwrap.wrap("; ".join(filter(None, notes)), int(_WIDTH * _LETTERS_PER_INCH))
     height = max(each.bottom for each in placed) + _LINE * len(note) + _GAP

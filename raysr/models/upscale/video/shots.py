@@ -16,6 +16,7 @@ from raysr.models.upscale.pictures import PictureNetwork, fill_hidden, self_ense
 from raysr.models.upscale.sizing import resized
 from raysr.models.upscale.upscaler import Upscaler
 from raysr.networks.clips import ClipForm, run_on_frames
+from raysr.networks.resemblance import warning_if_unlike
 from raysr.networks.tiling import Enlargement
 
 # A recurrent network holds features and outputs for every frame that it is given at once.
@@ -55,7 +56,8 @@ class _Shot:
         model: Any = upscaler.model
         self._upscaler, self._size, self._scale = upscaler, size, model.scale
         self._form: ClipForm = model.clips
-        self._module = self_ensemble(model.module) if upscaler.options["ensemble"] else model.module
+        module = self_ensemble(model.module) if upscaler.options["ensemble"] else model.module
+        self._module = warning_if_unlike(module, str(model.file))
         self._network = PictureNetwork(
             self._on_frames, scale=model.scale, channels=model.channels, device=model.device
         )
