@@ -179,6 +179,27 @@ def test_mistakes_are_refused(tmp_path, footage, overrides, message):
         train(experiment_from(tmp_path, values(footage), *overrides))
 
 
+@pytest.mark.parametrize("name", _FORMS)
+def test_an_output_that_is_nothing_like_its_clip_is_warned_of(tmp_path, footage, raysr_command, name):
+    file = values(footage, name)
+    file["train"]["steps"] = 2
+    for rate, warnings in ((1e-4, 0), (10.0, 1)):
+        outcome = train(experiment_from(tmp_path / str(warnings), file, f"optimizers.generator.lr={rate}"))
+        model = (outcome.folder / "last.safetensors", "--trust", f"tests.clip_parts:{name}")
+        scored = raysr_command("eval", *model, "--hr", footage / "val")
+        enlarged = raysr_command("upscale", *model, footage / "val/short", f"out{warnings}")
+        assert [each.err.count("nothing like") for each in (scored, enlarged)] == [warnings] * 2
+
+
+def test_a_figure_says_that_its_scores_are_of_clips(footage, raysr_command, monkeypatch):
+    from matplotlib.figure import Figure
+
+    notes = []
+    monkeypatch.setattr(Figure, "text", lambda figure, x, y, text, **style: notes.append(text))
+    raysr_command("compare", "bicubic", "--scale", 2, "--set", footage / "test.mkv", "-o", "figure.png")
+    assert notes == ["scores are of the whole clip"]
+
+
 def test_a_video_file_is_a_set_of_clips_by_itself(footage):
     assert raysr.evaluate("bicubic", hr=footage / "test.mkv", scale=2)["frames"] == 4
 

@@ -17,7 +17,7 @@ class _FreshNoise(TorchDispatchMode):
     """Gives a frame its own numbers wherever torch draws one for each pixel. Smaller draws are choices."""
 
     def __init__(self, draws: OwnDraws, pixels: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._draws, self._pixels, self._numbers = draws, pixels, itertools.count()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
