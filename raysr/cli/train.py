@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from raysr.cli.arguments import AcceptChanges, Overrides, Trust, with_flags
+from raysr.cli.arguments import AcceptChanges, Archs, Overrides, Trust, with_flags
 from raysr.cli.printing import say
 from raysr.errors import InputError
 from raysr.system.importing import import_torch
@@ -64,7 +64,7 @@ with_run_flags = with_flags(_run_flags)
 
 
 def read_experiment(
-    given: str | None, overrides: list[str], options: RunOptions, trust: list[str]
+    given: str | None, overrides: list[str], options: RunOptions, trust: list[str], archs: str | None = None
 ) -> tuple["Experiment", RunOptions]:
     """That of a file, of a run's folder, or with neither that of a fork of `options.resume_from`."""
     from raysr.config.user_code import references_in
@@ -75,6 +75,8 @@ def read_experiment(
     if given and re.match(r"\w[\w.-]*=", given) and not Path(given).exists():
         overrides = [given, *overrides]
         given = None
+    if archs is not None and (given is None or not (file := stored_path(given).local) or file.is_dir()):
+        raise InputError("--archs is for an option file. A run knows its network's file, so leave it out.")
     if given is None:
         if options.resume_from is None:
             raise InputError("name an experiment file or a run's folder. `raysr init` writes examples.")
@@ -85,7 +87,7 @@ def read_experiment(
     elif trust:
         raise InputError("--trust is for a run's folder. A file that you name needs none, so leave it out.")
     else:
-        return (load_sweep if options.sweep else load)(given, overrides), options
+        return (load_sweep if options.sweep else load)(given, overrides, archs=archs), options
     if experiment.folder != Path.cwd() and references_in(experiment.document.values):
         say(f"note: Working in {experiment.folder}, where the run's own code finds its files.", stderr=True)
         os.chdir(experiment.folder)
@@ -103,11 +105,12 @@ def run_command(description: str, *, sweep: bool) -> Callable[..., None]:
         address: Address = None,
         profile: Profile = False,
         trust: Trust = None,
+        archs: Archs = None,
     ) -> None:
         if local and address:
             raise InputError("--local runs without Ray, so it cannot be given an --address")
         changes = [*(overrides or ()), "train.profile=true"] if profile else overrides or []
-        read = partial(read_experiment, file, changes, replace(options, sweep=sweep), trust or [])
+        read = partial(read_experiment, file, changes, replace(options, sweep=sweep), trust or [], archs)
         run_to_exit(read, local=local, address=address)
 
     command.__doc__ = description

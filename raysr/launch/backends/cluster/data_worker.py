@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import ray
 
 import raysr
+from raysr.config.repository import COPIES
 from raysr.config.user_code import define_in_main, definitions_in_main, own_files
 from raysr.errors import InputError, RunError
 from raysr.redaction import redact
@@ -208,7 +209,9 @@ def _check_node(description: Description) -> None:
 
 def _install_code(files: dict[str, tuple[Path, bytes]]) -> None:
     """Code that this node has unchanged is used in its place, where it finds the files beside it."""
-    if all(file.is_file() and file.read_bytes() == content for file, content in files.values()):
+    is_here = all(file.is_file() and file.read_bytes() == content for file, content in files.values())
+    # The name of a file that is given by its path does not tell where its import root is.
+    if is_here and not any(name.startswith(f"{COPIES}/") for name in files):
         sys.path[:0] = {str(file.parents[name.count("/")]) for name, (file, _) in files.items()}
         return
     root = Path(tempfile.mkdtemp(prefix="raysr-code-"))
