@@ -74,7 +74,8 @@ class Domain(Section):
 
     @property
     def is_drawn(self) -> bool:
-        return not self.grid or self.is_conditional
+        """Without making the branches, as a grid may be far too large."""
+        return not self.grid or any(inner.is_drawn for each in self.grid for _, inner in _ranges_in(each))
 
     @property
     def is_continuous(self) -> bool:

@@ -1,6 +1,7 @@
 """The `tune` section: what a sweep varies, and how it compares trials."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,19 +12,26 @@ from raysr.config.marks import Mark
 from raysr.errors import InputError
 
 MAX_TRIALS = 100_000
+RUNG_SHARES = (0.04, 0.1, 0.2)
+"""Where `promotion` compares trials, as shares of the steps that are judged."""
+_TIMING_KEYS = frozenset({"after", "judge_from", "validate_every", "warmup"})
+_FOLLOW_ONE_SCORE = {
+    "pbt": "changes the values of one population",
+    "promotion": "picks the single trials that go on",
+}
 
 
 class SchedulerConfig(Section):
     """When trials that score poorly are stopped."""
 
-    type: Literal["asha", "halving", "median", "pbt", "none", "external"] = "asha"
-    """`asha` stops a trial that ranks low among those that have reached the same step. `halving` waits
-    until all have reached it. `median` stops a trial whose best score is below the others' median. With
-    `pbt`, a poor trial copies a good one's weights and varies its values. `build_tuner` records
-    `external` for a `scheduler` of Ray's."""
+    type: Literal["promotion", "asha", "halving", "median", "pbt", "none", "external"] = "asha"
+    """`promotion` pauses every trial early, and lets the best go on. `asha` stops a trial that ranks low
+    among those that have reached the same step. `halving` waits until all have reached it. `median` stops a
+    trial whose best score is below the others' median. With `pbt`, a poor trial copies a good one's weights
+    and varies its values. `build_tuner` records `external` for a `scheduler` of Ray's."""
     grace: Interval | None = None
-    """The first step at which trials are compared. Default: a quarter of the run, and not before every
-    warm-up has ended. It is never before `train.judge_from`."""
+    """The first step at which trials are compared. Default: a quarter of the run (4% under `promotion`),
+    and not before every warm-up has ended. It is never before `train.judge_from`."""
     reduction: Annotated[Number, Field(gt=1)] = 2
     """For `asha` and `halving`: trials are compared at `grace`, `grace` x `reduction`, and so on;
     one in `reduction` goes on."""
@@ -34,10 +42,15 @@ class SchedulerConfig(Section):
     def in_rounds(self) -> bool:
         return self.type in ("halving", "pbt")
 
+    @property
+    def pauses(self) -> bool:
+        """Whether trials leave their workers at each comparison, and so come to Tune several times."""
+        return self.in_rounds or self.type == "promotion"
+
     @model_validator(mode="after")
     def _check_used(self) -> Self:
         users = {
-            "grace": ("asha", "halving", "median", "pbt"),
+            "grace": ("promotion", "asha", "halving", "median", "pbt"),
             "reduction": ("asha", "halving"),
             "interval": ("pbt",),
         }
@@ -57,12 +70,15 @@ class TuneConfig(Section):
     `photos/psnr` names a set. Default: the style's first score. A list of two scores gives two
     objectives, and the first picks the best trial."""
     trials: Annotated[Annotated[Count, Field(le=MAX_TRIALS)] | None, Mark.FREE] = None
-    """How many trials run, each with other values. Default: the whole grid, or 8 if anything is drawn."""
-    search: Annotated[Literal["random", "optuna", "external"], Mark.FOR_SWEEPS] = "random"
-    """How values are chosen. `optuna` learns from the trials so far. `build_tuner` records `external` for
-    a `search_alg`."""
+    """How many trials run, each with other values. Default: the whole grid, or if anything is drawn, 24 under
+    `promotion` and else 8."""
+    search: Annotated[Literal["bayes", "random", "optuna", "external"], Mark.FOR_SWEEPS] = "random"
+    """How values are chosen. `bayes` and `optuna` learn from the trials so far. Default: `bayes` under the
+    scheduler `promotion`, else `random`. `build_tuner` records `external` for a `search_alg`."""
     scheduler: Annotated[SchedulerConfig, Mark.FOR_SWEEPS] = SchedulerConfig()
-    """`asha`, `halving`, `median`, `pbt`, `none`, or a mapping. With `seeds`, the default is `none`."""
+    """`promotion`, `asha`, `halving`, `median`, `pbt`, `none`, or a mapping. Default: `promotion`. It is
+    `none` with `seeds`, and `asha` for a plain grid, two objectives, a swept warm-up or `after`, or a
+    `search` other than `bayes`."""
     seeds: Annotated[Count, Field(le=100), Mark.FOR_SWEEPS] = 1
     """Runs each of `trials` under this many seeds, and ranks by their mean."""
     rank_by: Annotated[Literal["shipped", "best"], Mark.FREE] = "shipped"
@@ -82,27 +98,45 @@ class TuneConfig(Section):
     space: Annotated[dict[str, Domain], Mark.FOR_SWEEPS] = Field(default_factory=dict)
     """Dotted keys of this file, and the values to try."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _run_repeats_in_full(cls, values: Any) -> Any:
-        """With `seeds` no scheduler is the default, since a stopped trial is left out of the mean."""
-        repeated = isinstance(values, dict) and values.get("seeds") not in (None, 1)
-        return values | {"scheduler": "none"} if repeated and not values.get("scheduler") else values
+    @model_validator(mode="after")
+    def _choose_defaults(self) -> Self:
+        if "scheduler" not in self.model_fields_set:
+            vars(self)["scheduler"] = SchedulerConfig(type=self._default_scheduler())
+        if "search" not in self.model_fields_set and self.scheduler.type == "promotion":
+            vars(self)["search"] = "bayes"
+        return self
+
+    def _default_scheduler(self) -> Literal["promotion", "asha", "none"]:
+        if self.seeds > 1:  # a stopped trial is left out of the mean
+            return "none"
+        # A plain grid and a Pareto front are read as a whole, and `promotion` finishes little but the winner.
+        has_one_winner = self.is_drawn and len(self.metrics) < 2
+        other_search = "search" in self.model_fields_set and self.search != "bayes"
+        return "promotion" if has_one_winner and not (other_search or self._sweeps_timing) else "asha"
+
+    @property
+    def _sweeps_timing(self) -> bool:
+        """Whether trials may differ in the step from which their scores mean something."""
+        options = {key: domain.choice or domain.grid for key, domain in self.space.items()}
+        return not _TIMING_KEYS.isdisjoint(_names_in(options))
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
-        if self.scheduler.type == "pbt":
+        kind = self.scheduler.type
+        if kind in _FOLLOW_ONE_SCORE:
             clashes = {
-                "search": self.search != "random",
+                "search": kind == "pbt" and self.search != "random",
                 "seeds": self.seeds > 1,
                 "metric": len(self.metrics) > 1,
             }
             if key := next((key for key, clash in clashes.items() if clash), None):
                 raise InputError(
-                    f"pbt changes the values of one population by one score, so it cannot go with "
+                    f"{kind} {_FOLLOW_ONE_SCORE[kind]} by one score, so it cannot go with "
                     f"`{key}: {getattr(self, key)}`. Use another scheduler, or take this away.",
                     key=key,
                 )
+        if self.search == "bayes" and len(self.metrics) > 1:
+            raise InputError("`bayes` models one score. For two objectives, use `optuna`.", key="search")
         if self.seeds > 1 and "seed" in self.space:
             raise InputError("`seed` is swept too. Use one or the other.", key="seeds")
         if self.grid_size > MAX_TRIALS:
@@ -124,3 +158,14 @@ class TuneConfig(Section):
     @property
     def grid_size(self) -> int:
         return math.prod(domain.grid_size for domain in self.space.values())
+
+
+def _names_in(value: Any) -> Iterator[str]:
+    """Each part of each key, at any depth."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from str(key).split(".")
+            yield from _names_in(inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _names_in(inner)

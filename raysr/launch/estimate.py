@@ -18,6 +18,7 @@ from raysr.records.folder import TrialFolder
 from raysr.records.repeats import without_seed
 from raysr.storage.paths import StoredPath
 from raysr.sweep.plan import Params, kinds_and_counts
+from raysr.sweep.promotion import usual_ends
 from raysr.sweep.state import Sweep
 from raysr.tracking.store import sqlite_file, tracking_uri
 from raysr.training.device.precision import device_name
@@ -62,10 +63,10 @@ def kind_of(params: Params) -> str:
 
 
 def describe_cost(sweep: Sweep, costs: Mapping[str, Cost], device: torch.device) -> Iterator[str]:
-    """For the remaining trials, if none is stopped early. `costs` are by `kind_of`."""
+    """For the remaining trials, less the early stops that are known ahead. `costs` are by `kind_of`."""
     tune, totals = sweep.tune, _totals(sweep, costs)
     budget = f"; tune.step_budget is {tune.step_budget:,}" if tune.step_budget else ""
-    yield f"steps: at most {totals['steps']:,.0f}{budget}"
+    yield f"steps: {'about' if _knows_stops(sweep) else 'at most'} {totals['steps']:,.0f}{budget}"
 
     seconds, untimed = totals["step seconds"], ""
     if math.isnan(totals["validation seconds"]):
@@ -77,10 +78,16 @@ def describe_cost(sweep: Sweep, costs: Mapping[str, Cost], device: torch.device)
     where = (
         f"one {device_name(device)}" if device.type == "cuda" else f"{torch.get_num_threads()} CPU thread(s)"
     )
-    stops = f", less the early stops of {tune.scheduler.type}" if tune.scheduler.type != "none" else ""
+    is_known = tune.scheduler.type == "none" or _knows_stops(sweep)
+    stops = "" if is_known else f", less the early stops of {tune.scheduler.type}"
     budget = f"; tune.time_budget is {format_seconds(tune.time_budget)}" if tune.time_budget else ""
     yield f"time: about {format_seconds(seconds)} on {where}{stops}{untimed}{budget}"
     yield _disk(sweep, totals)
+
+
+def _knows_stops(sweep: Sweep) -> bool:
+    """`promotion` lets a fixed number of trials go on, whatever they score."""
+    return sweep.tune.scheduler.type == "promotion" and not sweep.trials
 
 
 def _totals(sweep: Sweep, costs: Mapping[str, Cost]) -> dict[str, float]:
@@ -91,13 +98,16 @@ def _totals(sweep: Sweep, costs: Mapping[str, Cost]) -> dict[str, float]:
     for name in sample:
         cost = costs.get(kind_of(plan[name]), mean)
         trial = sweep.experiment.for_trial(plan[name])
-        train = trial.in_steps(cost.samples_per_epoch / trial.config.train.batch_size).config.train
-        sums.update(_of_trial(train, sweep.trials[name].steps if name in sweep.trials else 0, cost))
+        config = trial.in_steps(cost.samples_per_epoch / trial.config.train.batch_size).config
+        rungs = list(config.round_ends()) if _knows_stops(sweep) else []
+        taken = sweep.trials[name].steps if name in sweep.trials else 0
+        for end, count in usual_ends(len(plan), rungs, config.train.total_steps).items():
+            amounts = _of_trial(config.train, max(end - taken, 0), cost)
+            sums.update({key: amount * (count / len(plan)) for key, amount in amounts.items()})
     return {key: value * len(plan) / len(sample) for key, value in sums.items()}
 
 
-def _of_trial(train: TrainConfig, taken: int, cost: Cost) -> dict[str, float]:
-    steps = max(train.total_steps - taken, 0)
+def _of_trial(train: TrainConfig, steps: int, cost: Cost) -> dict[str, float]:
     validations = math.ceil(steps / train.validation_interval)
     pictures = math.ceil(steps / (train.pictures_every or train.validation_interval)) * cost.pictures
     kept = steps // train.keep_every if train.keep_every else 0

@@ -53,6 +53,7 @@ def former_defaults(version: int, values: Content, stored: Content | None = None
     former: Content = {"train.ship": "best", "train.judge_from": 0, "train.ema_warmup": False}
     if values.get("tune"):
         former |= {"tune.rank_by": "best", "tune.same_scoring": False}
+        former["tune.search"] = "random"  # under which the default scheduler is the former one too
     if _FEATURE_LOSS.search(json.dumps(values, default=str)):
         former["train.feature_losses"] = "fp32"
     for key, section in _sections(values):

@@ -120,6 +120,9 @@ class RunRecord(BaseModel):
         """The deciding score of the trial's best weights, which need not be those that it gives."""
         return self._deciding(trial.best or {})
 
+    def last_score(self, trial: TrialRecord) -> float | None:
+        return self._deciding(trial.last or {})
+
     def _deciding(self, scores: Summary) -> float | None:
         score = scores.get(self.metric)
         return None if score is None or math.isnan(score) else score

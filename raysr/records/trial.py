@@ -29,6 +29,13 @@ class Inheritance(BaseModel):
     params: dict[str, Any]
 
 
+class Rung(BaseModel):
+    """A trial paused at this step, with this deciding score."""
+
+    step: int
+    score: float | None
+
+
 class Resize(BaseModel):
     """From this step on the trial had another number of workers."""
 
@@ -81,6 +88,10 @@ class TrialRecord(BaseModel):
     stopped_by_scheduler: bool = False
     stopped_by_user: bool = False
     """Set by `raysr trials stop`, before the trial has saved and ended."""
+    rungs: list[Rung] | None = None
+    """The comparisons of `promotion` that it has reached. None if it takes no part in them."""
+    paused: bool = False
+    """It has not been promoted from the last of those."""
     added: bool = False
     """It came from `raysr trials add`, so it belongs to the sweep whatever the space is."""
     lineage: list[Inheritance] = []
@@ -120,6 +131,8 @@ class TrialRecord(BaseModel):
     def shown_status(self) -> str:
         if self.excluded:
             return "excluded"
+        if self.paused and self.status == "interrupted":
+            return "paused"
         return "waiting" if self.added and self.status == "interrupted" and not self.steps else self.status
 
     def params_at(self, step: float) -> dict[str, Any]:

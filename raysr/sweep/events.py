@@ -264,7 +264,7 @@ class RunTrial(Action):
     experiment: Experiment
     waits_for_verdicts: bool
     round_after: int | None
-    """In a sweep in rounds: pause at the end of the round that follows this step."""
+    """Under a scheduler that pauses trials: pause at the first comparison after this step."""
     at_once: int | None = None
     """The most trials that run until this one pauses, itself included, where the plan alone settles that."""
 

@@ -85,7 +85,8 @@ class OptunaProposer(Proposer):
         seed = int(random.Random(f"{self._seed}/{trial}").random() * 2**32)
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0, constant_liar=True)
         study = optuna.create_study(directions=["maximize"] * len(self._objectives), sampler=sampler)
-        ended = [t for t in self._record.included if t.id not in running and t.status != "interrupted"]
+        resting = (t for t in self._record.included if t.id not in running)
+        ended = [t for t in resting if t.paused or t.status != "interrupted"]
         ranks = [self._ranks(ended, score, mode) for score, mode in self._objectives.items()]
         for earlier in self._record.included:
             if (parameters := self._parameters(earlier.params)) is None:

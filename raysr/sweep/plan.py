@@ -22,6 +22,7 @@ from raysr.storage.paths import StoredPath
 log = logging.getLogger(__name__)
 
 DEFAULT_TRIALS = 8
+_DEFAULT_PROMOTED_TRIALS = 24  # they take fewer steps than 8 under `asha`
 _TRIALS_VALIDATED = 256
 _TRIALS_BUILT = 16
 _DRAWS_TRIED = 1000
@@ -162,7 +163,8 @@ class _Planner:
         """Goes round the grid until each point has its share of `tune.trials`, or nothing new to draw."""
         tune, total = self._tune, filled.total()
         points = list(itertools.product(*(range(len(domain.branches)) for domain in self._grids.values())))
-        wanted = max(tune.trials or DEFAULT_TRIALS, len(points)) if tune.is_drawn else len(points)
+        usual = _DEFAULT_PROMOTED_TRIALS if tune.scheduler.type == "promotion" else DEFAULT_TRIALS
+        wanted = max(tune.trials or usual, len(points)) if tune.is_drawn else len(points)
         share = wanted // len(points)
         for turn in itertools.count():
             if not points or (turn >= share and total >= wanted):
@@ -190,7 +192,7 @@ class _Planner:
         sources = self._tune.space | branches
         fixed = {key: branch.option for key, branch in branches.items() if not branch.ranges}
         # The first trial has the file's own values, so that a sweep never ends worse than it began.
-        own = {} if number else {key: _own_value(experiment, key) for key in sources if key not in branches}
+        own = {} if number else {key: own_value(experiment, key) for key in sources if key not in branches}
         known = fixed | {key: value for key, value in own.items() if value is not None}
         for again in itertools.count():
             name = f"{experiment.config.seed}/{number}" + (f"+{again}" if again else "")
@@ -265,6 +267,7 @@ def trial_index(trial: str) -> int:
     return int(trial[1:]) - 1
 
 
-def _own_value(experiment: Experiment, key: str) -> Any:
+def own_value(experiment: Experiment, key: str) -> Any:
+    """What the file gives a swept key, or else its default."""
     found = (value_at(each, split_key(each, key)) for each in (experiment.document.values, experiment.values))
     return next((value for value in found if value is not None), None)

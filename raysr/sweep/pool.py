@@ -50,7 +50,7 @@ class Pool:
         """Why groups lack nodes, once that has lasted for some seconds."""
         self._settings = settings
         self._emit = emit
-        self._size, self._shared = 0, False
+        self._size, self.is_shared = 0, False
         self._groups: dict[int, _Group] = {}
         self._free: dict[int, _Group] = {}
         self._unplaced: dict[int, _Group] = {}
@@ -80,7 +80,7 @@ class Pool:
 
     def open(self, capacity: Capacity, now: float) -> int:
         """Gives the number of groups to start at once."""
-        self._size, self._shared = capacity.trials, capacity.shared
+        self._size, self.is_shared = capacity.trials, capacity.shared
         self._now = self._checked_at = self._any_placed_at = now
         if self._settings.is_range:
             self.room = capacity.room
@@ -89,7 +89,7 @@ class Pool:
     def has_room_beside(self, trials: int) -> bool:
         """Whether another trial may begin. The first always may, so that it can show as queued."""
         by_room = min(self.room, self.share) // self._settings.workers if self._settings.is_range else 0
-        return not self._shared or trials < max(1, self.placed, by_room)
+        return not self.is_shared or trials < max(1, self.placed, by_room)
 
     # Groups
 
@@ -157,7 +157,7 @@ class Pool:
     def ask_for(self, trials: int) -> None:
         """Where nodes can come or be freed, have a group, placed or not, for each of so many trials."""
         usual = self._usual
-        if not self._shared or usual is None or any(each != usual for each in self._wanted):
+        if not self.is_shared or usual is None or any(each != usual for each in self._wanted):
             return
         while len(self._groups) < min(trials, self._size) and len(self._unplaced) < MOST_REQUESTS:
             if self._exceeds_share(usual.workers):
@@ -211,7 +211,7 @@ class Pool:
         self._kill_stuck_starts()
         if self._wait is not None and now - self._wait.since >= CHECK_SECONDS / 2:
             self._emit(ev.CheckPlacement())
-        if self._shared and (claim := self._claim()):
+        if self.is_shared and (claim := self._claim()):
             self._emit(ev.PostClaim(claim))
 
     def _kill_stuck_starts(self) -> None:

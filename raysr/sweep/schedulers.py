@@ -34,13 +34,12 @@ class TrialResults:
 
     def __init__(self, sweep: Experiment, trial: Experiment, steps_per_epoch: float) -> None:
         self.experiment = trial.in_steps(steps_per_epoch)
-        self.judged_from = self.experiment.config.judged_from()
         self._grace: int | None = None
         tune = sweep.config.tune
         if tune is not None and tune.scheduler.type in ("asha", "median"):
             self._grace = sweep.in_steps(steps_per_epoch).config.first_judged_step()
             warm_up = 0 if tune.scheduler.grace else self.experiment.config.warmed_up_step()
-            self._spared_until = max(warm_up, self.judged_from - 1)
+            self._spared_until = max(warm_up, self.experiment.config.judged_from() - 1)
             self._objectives = sweep.config.objectives()
 
     def of(self, validated: Validated) -> dict[str, Any]:

@@ -8,24 +8,25 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from raysr.config.composition import under_any
-from raysr.config.marks import Mark
 from raysr.config.search import SchedulerConfig, TuneConfig
 from raysr.errors import InputError, RunError
 from raysr.experiment.load import Experiment
 from raysr.records.reports import LIVE, Ended, Failure, Logged, Notice, Report, Saved, Started, Validated
 from raysr.records.requests import Request
 from raysr.records.result import RunRecord
-from raysr.records.scores import metric_fingerprints
-from raysr.records.trial import Inheritance, TrialRecord, summarise
+from raysr.records.trial import Inheritance, TrialRecord
 from raysr.redaction import redact
 from raysr.sweep import events as ev
 from raysr.sweep import schedulers, steering
-from raysr.sweep.budget import Budget
-from raysr.sweep.plan import Params, Plan, changed_scoring, repeats_in, scored_unlike, trial_index
+from raysr.sweep.bayes import BayesProposer
+from raysr.sweep.budget import Budget, hold_at_limit
+from raysr.sweep.comparability import Comparability
+from raysr.sweep.plan import Params, Plan, own_value, repeats_in, trial_index
 from raysr.sweep.pool import Pool
+from raysr.sweep.promotion import Ladder
 from raysr.sweep.resizing import Resizer, TrialSize, largest_fitting, worker_counts
 from raysr.sweep.resources import Allocation
+from raysr.sweep.score_model import ScoreModel
 from raysr.sweep.search import NoMoreProposals, Proposer
 from raysr.sweep.watchdog import Watchdog
 
@@ -78,6 +79,9 @@ class Sweep:
         self.trials = {trial.id: trial for trial in record.trials}
         record.interrupt_trials()
         self.budget = Budget(record, self.tune)
+        model = ScoreModel(record, self.tune, {key: own_value(experiment, key) for key in self.tune.space})
+        self._ladder = Ladder(record, self.tune, model)
+        self._first = next(iter(plan))
         done = {trial.id for trial in record.trials if trial.done or trial.stopped_by_user}
         planned = {} if record.ended_by else plan | {trial.id: trial.params for trial in record.included}
         self.remaining: Plan = {trial: params for trial, params in planned.items() if trial not in done}
@@ -90,14 +94,11 @@ class Sweep:
                 from raysr.sweep.optuna_search import OptunaProposer
 
                 self.proposer = OptunaProposer(record, self.tune, experiment.config.seed)
-        self._first = next(iter(plan))
+            elif self.tune.search == "bayes":
+                self.proposer = BayesProposer(record, self.tune, experiment.config.seed, model, plan)
         self._repeats = repeats_in(planned, self.trials) if self.tune.seeds > 1 else {}
-        self._sweeps_data = any(
-            under_any(key, (*experiment.config.marked(Mark.SCORING), "data")) for key in plan[self._first]
-        )
-        scored = any(trial.last or trial.best for trial in record.included)
-        self._protocol_is_fixed = scored and (self.tune.same_scoring or not self._sweeps_data)
-        self._queue = deque(sorted(self.remaining, key=lambda name: not self._is_added(name)))
+        self._comparability = Comparability(experiment, record, self.tune, plan[self._first])
+        self._queue = deque(sorted(filter(self._may_run, self.remaining), key=self._place_in_queue))
         self._active: dict[str, _Trial] = {}
         self._waiting: dict[str, _Trial] = {}
         """The active trials that have no workers yet, or no longer."""
@@ -108,7 +109,6 @@ class Sweep:
         self._watchdogs: dict[int, Watchdog] = {}
         self._paused: list[TrialRecord] = []
         """The trials that have reached the end of a round."""
-        self._round_steps: dict[tuple[int, ...], str] = {}
         self._takeovers: dict[str, Inheritance] = {}
         self._actions: list[ev.Action] = []
         self._emit = self._actions.append
@@ -126,8 +126,8 @@ class Sweep:
     @property
     def exhausted(self) -> bool:
         """No further trial will be handed out."""
-        another_round = self.tune.scheduler.in_rounds and (self._active or self._paused)
-        return self._stopping or not (self._queue or another_round)
+        may_return = self.tune.scheduler.pauses and (self._active or self._paused or self._ladder.waiting)
+        return self._stopping or not (self._queue or may_return)
 
     @property
     def dispatched(self) -> set[str]:
@@ -141,9 +141,19 @@ class Sweep:
         return {name: params for name, params in self.remaining.items() if name not in unproven}
 
     @property
+    def _ready(self) -> int:
+        """The queued trials that need not wait for the last wave of `promotion` to finish."""
+        offered = sum(name not in self.trials for name in self._active) if self._ladder.is_used else 0
+        room = max(self._ladder.room - offered, 0)
+        if room >= len(self._queue):
+            return len(self._queue)
+        known = sum(1 for _ in itertools.takewhile(self.trials.__contains__, self._queue))
+        return min(known + int(room), len(self._queue))
+
+    @property
     def _unbegun(self) -> int:
         """The trials that will ask for workers next."""
-        return len(self._queue) + sum(trial.phase == "offered" for trial in self._active.values())
+        return self._ready + sum(trial.phase == "offered" for trial in self._active.values())
 
     def handle(self, event: ev.Event, now: float) -> list[ev.Action]:
         """`now` is in seconds, on any clock that does not go back. An error stops the sweep, in `error`."""
@@ -225,6 +235,8 @@ class Sweep:
                 # A trial waits at a target too, so that its last weights are those that reached it.
                 self._early_stopping = early_stopping or self.tune.target is not None
                 self._resizer = Resizer(capacity, self.experiment.config.resources, self._emit)
+                self._ladder.open(capacity.trials)
+                self._promote()  # a stop by hand or a changed space may have made room
                 # The workers start while Tune does.
                 for name in itertools.islice(self._queue, self._pool.open(capacity, now)):
                     trial = self.experiment.for_trial(self.remaining[name])
@@ -240,6 +252,8 @@ class Sweep:
     def _offer_trial(self) -> None:
         if not self._stopping and not self._queue and not self._active and self._paused:
             return self._close_round()
+        if not self._stopping and not self._queue and not self._active:
+            self._close_ladder()
         if self.exhausted:
             if self._stopping or not self.dispatched:  # while one runs, another can still be added
                 self._takes_requests = False
@@ -249,6 +263,8 @@ class Sweep:
         if self._queue and self._queue[0] in self._active:
             return None
         if not self._pool.has_room_beside(len(self._active)):
+            return None
+        if self._active and not self._ready:
             return None
         if self._queue and (params := self._choose_values(self._queue[0])) is not None:
             name = self._queue.popleft()
@@ -269,6 +285,31 @@ class Sweep:
             self.record.planned_trials -= len(undrawn)
             self._queue = deque(each for each in self._queue if each in self.trials)
             return None
+
+    def _may_run(self, name: str) -> bool:
+        return name not in self.trials or not self._ladder.holds(self.trials[name])
+
+    def _place_in_queue(self, name: str) -> tuple[bool, int, int]:
+        """Added trials come first, and then those that have been promoted furthest."""
+        rungs = self.trials[name].rungs if name in self.trials else None
+        return not self._is_added(name), 1 if rungs is None else -len(rungs), trial_index(name)
+
+    def _promote(self) -> None:
+        """A promotion is saved in one write with the change that leads to it."""
+        if self._stopping or not self._takes_requests:
+            return
+        for trial in self._ladder.promote():
+            self._emit(ev.SaveRecord(trials=(trial.id,)))
+            if trial.id not in self.remaining:  # an earlier command has stopped it
+                self.remaining = self.remaining | {trial.id: trial.params}
+            bisect.insort(self._queue, trial.id, key=self._place_in_queue)
+
+    def _close_ladder(self) -> None:
+        """Nothing else is left to run, so the trials that are still paused end where they are."""
+        self._promote()
+        if not self._queue:
+            for trial in self._ladder.close():
+                self._record(trial, Ended("stopped"))
 
     def _close_round(self) -> None:
         self._paused.sort(key=lambda trial: trial_index(trial.id))
@@ -327,6 +368,7 @@ class Sweep:
                 # A draw that is only brought forward must still count as one of `tune.trials`.
                 trial.added &= not (trial.id in upcoming and self.tune.is_drawn)
                 self._run_next(trial)
+        self._promote()
 
     def _run_next(self, trial: TrialRecord) -> None:
         self.remaining = self.remaining | {trial.id: trial.params}  # another thread may be reading it
@@ -363,6 +405,7 @@ class Sweep:
         record, failure = self.trials[trial.id], None
         record.status, record.error, trial.phase = "running", None, "begun"
         record.stopped_by_scheduler = False
+        self._ladder.enter(record)
         self._waiting[trial.id] = trial
         try:
             trial.experiment = self.experiment.for_trial(record.params)
@@ -391,16 +434,27 @@ class Sweep:
                 trial.lent_at, sized = self._now, self._resizer.sizes[trial.id].sized_experiment()
                 resources = sized.config.resources
                 self._watchdogs[group] = Watchdog(resources.workers, resources.max_stall)
-                round_after = self.record.round_step if self.tune.scheduler.in_rounds else None
-                self._emit(ev.RunTrial(group, trial.id, sized, self._early_stopping, round_after))
+                after, at_once = self._round_after(trial), self._ladder.at_once(self.trials[trial.id])
+                self._emit(ev.RunTrial(group, trial.id, sized, self._early_stopping, after, at_once))
                 if trial.released:
                     self._send_verdict(trial, trial.released)
         # In rounds, the trials that run now will need workers again.
         served = 0 if self.tune.scheduler.in_rounds else len(self._running)
-        upcoming = len(self._queue) + len(self._paused) + len(self._active) - served
+        queued = self._ready if self._pool.is_shared else len(self._queue)  # idle nodes cost money
+        upcoming = queued + len(self._paused) + len(self._active) - served + self._ladder.expected
         self._pool.keep_free(0 if self._stopping else upcoming)
         if not self._stopping:
-            self._pool.ask_for(len(self._queue) + len(self._waiting) + len(self._running))
+            self._pool.ask_for(queued + len(self._waiting) + len(self._running))
+
+    def _round_after(self, trial: _Trial) -> int | None:
+        """It pauses at its first comparison after this step."""
+        if self.tune.scheduler.in_rounds:
+            return self.record.round_step
+        return self._ladder.climbs_from(self.trials[trial.id])
+
+    def _pause_step(self, trial: _Trial) -> int | None:
+        after = self._round_after(trial)
+        return trial.results.experiment.config.pause_after(after) if trial.results else None
 
     def _mark_queued(self) -> None:
         """A trial is queued while no workers are starting for it, and the run while it has no nodes."""
@@ -445,7 +499,9 @@ class Sweep:
             self.budget.start_clock(now)
             trial.results = schedulers.TrialResults(self.experiment, trial.experiment, report.steps_per_epoch)
             try:
-                self._check_comparable(trial.id, report, trial.results.experiment)
+                self._comparability.check_scoring(trial.id, report, is_first=trial.id == self._first)
+                if self.tune.scheduler.in_rounds and not self._stopping:
+                    self._comparability.check_rounds(trial.id, trial.results.experiment)
             except InputError as error:
                 if not self._is_added(trial.id):
                     raise
@@ -455,31 +511,12 @@ class Sweep:
             trial.saved_step, trial.restarts = report.step, 0
         elif isinstance(report, Validated) and report.step and trial.results is not None:
             trial.result = trial.results.of(report)
-            if report.step >= trial.results.judged_from:
+            if trial.results.experiment.config.validation_counts(report.step):
                 self.budget.note_score(trial.result.get(self.record.metric))
             if report.step != self.trials[trial.id].planned_steps and not trial.released:
                 trial.unanswered += 1
                 self._emit(ev.SendResult(trial.id, trial.result))
                 self.proposer.observe(trial.id, trial.result)
-
-    def _check_comparable(self, name: str, started: Started, in_steps: Experiment) -> None:
-        """What only a worker can tell: that its data is not what the other trials had."""
-        record = self.record
-        differs = record.kind == "sweep" and record.scored_otherwise(started.facts)
-        if differs and self._protocol_is_fixed:
-            if self._sweeps_data:
-                raise self.experiment.locate(scored_unlike(name, record.facts, started.facts))
-            raise changed_scoring(record, started.facts, self.experiment.run_folder)
-        self._protocol_is_fixed |= self.tune.same_scoring
-        # A metric may have been added or removed since the first trial ended.
-        renewed = metric_fingerprints(record.facts) != metric_fingerprints(started.facts)
-        if not record.baseline or name == self._first or renewed or (differs and self.tune.same_scoring):
-            record.baseline, record.facts = summarise(started.baseline), started.facts
-        if self.tune.scheduler.in_rounds and not self._stopping:
-            rounds = {schedulers.round_steps(in_steps): name}
-            if self._round_steps and rounds.keys() != self._round_steps.keys():
-                raise self.experiment.locate(schedulers.unequal_rounds(self._round_steps | rounds))
-            self._round_steps = self._round_steps or rounds
 
     def _watch_for_stalls(self, now: float) -> None:
         seconds, self._watched_at = min(now - self._watched_at, _LONGEST_TICK_SECONDS), now
@@ -498,9 +535,7 @@ class Sweep:
         for record in self.record.ranking(self.trials[trial.id] for trial in self._running.values()):
             trial, pace = self._active[record.id], self._resizer.sizes[record.id].step_seconds
             if trial.results and pace and not (trial.resizing or trial.released):
-                config = trial.results.experiment.config
-                ends = config.round_ends() if self.tune.scheduler.in_rounds else ()
-                end = next((end for end in ends if end > self.record.round_step), config.train.total_steps)
+                end = self._pause_step(trial) or trial.results.experiment.config.train.total_steps
                 seconds_left[record.id] = min((end - record.steps) * pace, self.budget.deadline - now)
         for name, workers in self._resizer.plan(
             seconds_left, self._pool.start_seconds, self._unbegun
@@ -571,6 +606,7 @@ class Sweep:
         if trial.phase == "ended":
             return
         trial.phase, record, failure = "ended", self.trials[trial.id], ended.failure
+        pause_step = self._pause_step(trial)
         self._take_workers(trial)
         self._resizer.remove(trial.id)
         record.stopped_by_user &= ended.status != "finished"
@@ -583,8 +619,15 @@ class Sweep:
                 self._queue.append(trial.id)
             else:
                 self._paused.append(record)
+        elif ended.status == "interrupted" and self.tune.scheduler.type == "promotion" and not self._stopping:
+            if pause_step is not None and ((record.last or {}).get("step") or 0) >= pause_step:
+                self._ladder.pause(record)
+                self._emit(ev.SaveRecord(trials=(trial.id,)))
+            else:  # Tune has lost it, or its workers noticed a stop before this did
+                bisect.insort(self._queue, trial.id, key=self._place_in_queue)
         else:
             self._record(record, ended)
+        self._promote()
         if trial.released:
             del self._active[trial.id]
         else:
@@ -638,5 +681,6 @@ class Sweep:
         for trial in self.record.trials:
             if trial.status in LIVE:
                 self._record(trial, Ended("stopped" if trial.stopped_by_user else "interrupted"))
+        hold_at_limit(self.record)
         self.record.conclude(failed=failed, keep_checkpoints=self.tune.keep_checkpoints)
         self._emit(ev.SaveRecord())

@@ -49,7 +49,7 @@ def _stop(record: RunRecord, names: list[str]) -> tuple[list[TrialRecord], list[
         if trial.stopped_by_user or (trial.done and not trial.stopped_by):
             lines.append(f"{trial.id} has {'finished' if trial.status == 'finished' else 'stopped'} already.")
             continue
-        trial.stopped_by_user, trial.stopped_by = True, None
+        trial.stopped_by_user, trial.stopped_by, trial.paused = True, None, False
         changed.append(trial)
         lines.append(f"{trial.id} {'is not tried again' if trial.status == 'failed' else 'is stopped'}.")
     return changed, lines

@@ -143,7 +143,9 @@ class Loop:
         train, progress, stopping = self.train, self.progress, self._stopping
         keeping = train.keep_every and progress.step % train.keep_every == 0
         scored = progress.last is not None and progress.last.step == progress.step
-        validating = self._due(train.validation_interval) and not scored and self.style.config.set_names()
+        pausing = self.pause_at is not None and progress.step >= self.pause_at
+        to_score = self._due(train.validation_interval) or pausing
+        validating = to_score and not scored and self.style.config.set_names()
         drawing = self._due(train.pictures_every or train.validation_interval)
         saving = self._due(train.checkpoint_every or train.validation_interval)
         saving |= progress.step == self.checkpointer.constant_until
@@ -171,7 +173,7 @@ class Loop:
             self._log()
             self._draw()
             return "stopped"
-        if self.pause_at is not None and progress.step >= self.pause_at:
+        if pausing:
             return "interrupted"
         flags = (verdict == "interrupt" or self.channel.interrupted(), self.checkpointer.overdue)
         interrupted, overdue = self._poll.any_of_each(*flags, now=bool(validating or saving))
@@ -260,12 +262,13 @@ class Loop:
         # The chief's, so that rounding cannot make ranks differ on when to save or stop.
         scores = self.world.from_chief(as_scores(self.style, "evaluate", given, config.objectives()))
         self._report(validated := Validated(step, scores))
-        if step < config.judged_from():
+        regular = self._due(self.train.validation_interval)  # else it is only for a scheduler
+        if step < config.judged_from() or not regular:
             improved = False
             self.progress.record_uncounted(validated)
         else:
             improved = self.progress.record(validated, config.directions(), config.deciding_score())
-        if scores:
+        if scores and regular:
             self._call("on_validation", scores)
         return improved
 

@@ -29,7 +29,7 @@ class TrialOptions:
 
     run: RunOptions = RunOptions()
     round_after: int | None = None
-    """In a sweep in rounds: pause at the end of the round that follows this step."""
+    """Under a scheduler that pauses trials: pause at the first comparison after this step."""
     under_way: bool = False
     """Whether any trial of the run has saved. Some mistakes of a style then only draw a note."""
     cpu_precision: str | None = None

@@ -111,9 +111,7 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
         checkpointer.add_to_history(initial)
         if world.is_chief:
             channel.send(initial)
-    pause_at = None
-    if options.round_after is not None:
-        pause_at = next((end for end in style.config.round_ends() if end > options.round_after), None)
+    pause_at = style.config.pause_after(options.round_after)
     with closing(setup.stream(progress.samples, train.loaders)) as batches:
         return Loop(style, checkpointer, progress, batches, channel, pause_at).run()
 

@@ -20,6 +20,7 @@ _STATUS_COLOURS = {
     "interrupted": "yellow",
     "excluded": "dim",
     "waiting": "dim",
+    "paused": "dim",
 }
 
 

@@ -119,7 +119,7 @@ def test_a_sweep_reaches_one_end_of_a_range_that_the_file_leaves_out(tmp_path):
     plan = plan_trials(experiment, sweep=True).values()
     ranges = [experiment.for_trial(p).config.data.train.degradation.second.noise_range for p in plan]
     assert ranges[0] == (1, 25)
-    assert len(set(ranges)) == 8 and all(low == 1 and 5 <= high <= 10 for low, high in ranges[1:])
+    assert len(set(ranges)) == 24 and all(low == 1 and 5 <= high <= 10 for low, high in ranges[1:])
 
 
 def test_a_sweep_reaches_into_a_list(tmp_path):

@@ -304,7 +304,7 @@ class Command(Driver):
             step, level = step + 1, level + rate
             if gpus.step_seconds and step % config.train.log_every == 0:
                 report(Logged(step, {"speed/samples_per_second": config.train.batch_size / gpus.pace(size)}))
-            if step % config.train.validation_interval == 0:
+            if step % config.train.validation_interval == 0 or step == pause:
                 report(validated := Validated(step, {SCORE: level}))
                 yield
                 folder.history.append(validated)

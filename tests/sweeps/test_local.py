@@ -15,6 +15,7 @@ from tests.sweeps.parts import CLIMB, LR, outcomes, rates, sweep
 
 DRAWN = {LR: {"loguniform": [1e-3, 4e-2]}}
 SWEEPS = {
+    "promotion": {"trials": 6, "space": DRAWN},
     "asha": {"search": "optuna", "scheduler": "asha", "trials": 7, "space": DRAWN},
     "median": {"scheduler": "median", "space": rates(0.02, 0.03, 0.04, 0.001, 0.045)},
     "halving": {"scheduler": "halving", "space": rates(0.01, 0.02, 0.03)},

@@ -44,7 +44,7 @@ def test_a_sweep_ends_as_an_undisturbed_one_through_250_kills(tmp_path, schedule
 
 
 def test_asha_loses_no_trial_and_never_stops_the_best_through_250_kills(tmp_path):
-    file = experiment(tmp_path, {"trials": 8, "space": RANGE})
+    file = experiment(tmp_path, {"scheduler": "asha", "trials": 8, "space": RANGE})
     kills, seed, stopped = Counter(), 0, 0
     while kills.total() < 250:
         world = Simulation(file, at_once=1 + seed % 5, seed=seed, kill_chance=0.02)
@@ -96,7 +96,9 @@ class Counted(Command):
 
 @pytest.mark.slow
 def test_an_event_costs_as_little_at_trial_1800_as_at_trial_500_with_256_at_once(tmp_path):
-    world = Simulation(experiment(tmp_path, {"trials": 2000, "space": RANGE}), at_once=256)
+    world = Simulation(
+        experiment(tmp_path, {"scheduler": "asha", "trials": 2000, "space": RANGE}), at_once=256
+    )
     command = Counted(world)
     record = command.run()
     assert record.status == "finished" and all(trial.done for trial in record.trials)

@@ -164,7 +164,7 @@ def test_a_searcher_can_run_out_and_its_error_lets_the_others_save(tmp_path, err
         def propose(self, trial, drawn, running):
             raise error
 
-    machine = Machine(tmp_path, f"tune.space={{{LR}: {{uniform: [0.01, 0.02]}}}}")
+    machine = Machine(tmp_path, f"tune.space={{{LR}: {{uniform: [0.01, 0.02]}}}}", "tune.scheduler=asha")
     machine.sweep.proposer = Raising()
     machine.send(ev.GroupReady(0), ev.Reported(0, STARTED))
     actions = machine.send(ev.TrialWanted())

@@ -294,7 +294,7 @@ def simulated(folder, scheduler, restarts=99):
     return experiment_from(folder, CLIMB | {"tune": tune, "resources": {"max_restarts": restarts}})
 
 
-@pytest.mark.parametrize("scheduler", ["none", "asha", "halving", "pbt"])
+@pytest.mark.parametrize("scheduler", ["none", "promotion", "asha", "halving", "pbt"])
 def test_what_was_answered_holds_at_any_moment_and_through_kills(tmp_path, scheduler):
     file, seen = simulated(tmp_path, scheduler), Counter()
     for seed in range(30):

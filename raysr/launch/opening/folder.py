@@ -31,6 +31,7 @@ Changes = dict[str, tuple[Any, Any]]
 """Each dotted key, with its value before and now."""
 
 _FROM_THE_FILE = {"metric", "mode", "objectives", "rank_by", "seeds", "ship", "ship_is_auto", "style"}
+_PROMOTING_KEYS = {"bayes": ["tune.scheduler"], "promotion": ["tune.search"]}
 
 
 class ChangedFile(InputError):
@@ -229,8 +230,9 @@ def _changes(stored: dict[str, Any], experiment: Experiment, kind: Kind) -> Chan
     if kind == "single":
         harmless += experiment.config.marked(Mark.FOR_SWEEPS)
     # Handing the rest of a sweep to a searcher or scheduler of Ray's changes no trial that has run.
-    harmless += ("tune.search",) if now.get("tune.search") == "external" else ()
-    harmless += ("tune.scheduler",) if now.get("tune.scheduler.type") == "external" else ()
+    for key in ("tune.search", "tune.scheduler.type"):
+        if now.get(key) == "external":  # the default of the other follows it
+            harmless += (key.removesuffix(".type"), *_PROMOTING_KEYS.get(before.get(key), ()))
     return {key: change for key, change in changes.items() if not under_any(key, harmless)}
 
 

@@ -12,7 +12,7 @@ from raysr.config.fields import Destination, Name, Natural, RunName, Section, in
 from raysr.config.gates import gates_in
 from raysr.config.marks import Mark, marked
 from raysr.config.parts import Part
-from raysr.config.search import TuneConfig
+from raysr.config.search import RUNG_SHARES, TuneConfig
 from raysr.config.sections import ResourcesConfig, TrackingConfig, TrainConfig
 from raysr.errors import InputError, suggest, under_key
 from raysr.metrics.catalog import DISTRIBUTION_METRICS, Direction, Metric
@@ -27,6 +27,9 @@ from raysr.training.optim.optimizers import OptimizerConfig
 _SEE_NO_ACTIVATIONS = ("dataset", "degradation step", "schedule", "callback", "metric")
 _PERCEPTUAL = re.compile(r"lpips|dists|percept|feature_distance|niqe|frechet|(?<![a-z])[fk]id(?![a-z])", re.I)
 _FIDELITY_IN_PYIQA = re.compile(r"psnr|ssim")
+
+_RUNG_GROWTH = 1.5
+_FEWEST_STEPS_TO_A_RUNG = 20  # before that, a score says little more than how high the rate is
 
 TEST_KEY = "data.test"
 
@@ -259,8 +262,11 @@ class StyleConfig(Section):
         return self._next_validation(max(grace, self.judged_from()))
 
     def round_ends(self) -> Iterator[int]:
-        """The validations at which `halving`, `asha` or `pbt` compares trials."""
+        """The validations at which the scheduler compares trials."""
         assert self.tune is not None
+        if self.tune.scheduler.type == "promotion":
+            yield from self._rungs(self.tune.scheduler.grace)
+            return
         scheduler, total, step = self.tune.scheduler, self.train.total_steps, self.first_judged_step()
         while step < total:
             yield step
@@ -268,6 +274,29 @@ class StyleConfig(Section):
                 step = self._next_validation(math.ceil(step * scheduler.reduction))
             else:
                 step += self._next_validation(scheduler.interval or max(1, total // 4))
+
+    def pause_after(self, step: int | None) -> int | None:
+        """The first comparison after this step, if there is one."""
+        return None if step is None else next((end for end in self.round_ends() if end > step), None)
+
+    def _rungs(self, grace: int | None) -> list[int]:
+        """Before the first validation a rung gets one of its own. A later one moves to a validation."""
+        total, interval = self.train.total_steps, self.train.validation_interval
+        unjudged, rungs = max(self.judged_from() - 1, 0), []
+        earliest = grace or max(min(_FEWEST_STEPS_TO_A_RUNG, total // 4), self.warmed_up_step())
+        for share in (0, *RUNG_SHARES[1:]) if grace else RUNG_SHARES:
+            wanted = unjudged + round(share * (total - unjudged))
+            if wanted > interval:
+                wanted = round(wanted / interval) * interval
+            step = max(wanted, earliest, unjudged + 1)
+            rungs.append(step if step < interval else self._next_validation(step))
+            earliest = unjudged + math.ceil(_RUNG_GROWTH * (rungs[-1] - unjudged))
+        return [rung for rung in rungs if rung < total]
+
+    def validation_counts(self, step: int) -> bool:
+        """For the best weights and patience. One that is made only for a rung changes neither."""
+        for_a_rung = step < self.train.validation_interval and self.tune and self.tune.scheduler.pauses
+        return step >= self.judged_from() and not (for_a_rung and step in self.round_ends())
 
     def _next_validation(self, step: int) -> int:
         return step + -step % self.train.validation_interval

@@ -40,9 +40,9 @@ class ExperimentTuner(SweepTuner):
         with open_driver(command) as driver, backend.connection.ready():
             sweep, callbacks = driver.sweep, self._parts.callbacks
             ended = [trial for trial in sweep.record.included if trial.id not in sweep.remaining]
-            if sweep.tune.scheduler.in_rounds and sweep.remaining:
-                # To Tune each round is a trial, so the grid is made afterwards, from replays alone.
-                self.run(driver, callbacks, embedded=embedded)
+            if sweep.tune.scheduler.pauses and sweep.remaining:
+                # To Tune a trial ends at each pause, so the grid is made afterwards, from replays alone.
+                self.run(driver, callbacks, ended, embedded=embedded)
                 ended, callbacks = sweep.record.included, ()
             unranked = self.run(driver, callbacks, ended, embedded=embedded)
         grid = RankedGrid(unranked, sweep.record)

@@ -45,7 +45,7 @@ class RayParts:
         if self.searcher is not None or self.scheduler is not None:
             if settings is None:
                 raise InputError("there is nothing to search. Give `param_space`, or a file with `tune:`.")
-            if settings.scheduler.in_rounds:
+            if settings.scheduler.pauses:
                 raise InputError(
                     f"tune.scheduler={settings.scheduler.type} takes no searcher or scheduler of Ray's"
                 )
@@ -69,7 +69,7 @@ def _name_of(trial: Trial) -> str:
 
 
 def _folder_of(trial: Trial) -> str:
-    return f"{_name_of(trial)}-{trial.trial_id}"  # in rounds, a trial comes once for each
+    return f"{_name_of(trial)}-{trial.trial_id}"  # a trial comes again after each pause
 
 
 class SweepTuner(tune.Tuner):
