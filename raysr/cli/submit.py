@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from raysr.cli.arguments import Overrides, Trust
+from raysr.cli.arguments import Archs, Overrides, Trust
 from raysr.cli.jobs import Address, follow_job
 from raysr.cli.printing import say
 from raysr.cli.train import FileOrRun, read_experiment, with_run_flags
@@ -32,6 +32,7 @@ def submit(
         list[str] | None, typer.Option(metavar="REQUIREMENT", help="A package to install for the job.")
     ] = None,
     trust: Trust = None,
+    archs: Archs = None,
 ) -> None:
     """Run the experiment as a job on a Ray cluster, or continue it there."""
     from raysr.launch.backends.cluster.jobs.client import JobClient
@@ -41,7 +42,9 @@ def submit(
     from raysr.models.trust import remember_submission
     from raysr.sweep.schedulers import checked_plan
 
-    experiment, options = read_experiment(file, overrides or [], replace(options, sweep=sweep), trust or [])
+    experiment, options = read_experiment(
+        file, overrides or [], replace(options, sweep=sweep), trust or [], archs
+    )
     for each in experiment.each_stage:
         checked_plan(each, sweep=sweep)
     snapshot = Snapshot.of(experiment)
