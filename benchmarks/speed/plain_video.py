@@ -6,7 +6,7 @@ import av
 import torch
 from spandrel import ModelLoader
 
-ENCODER = {"crf": "17", "preset": "faster"}
+ENCODER = {"crf": "17"}
 
 
 @torch.inference_mode()

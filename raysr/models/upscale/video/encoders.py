@@ -94,8 +94,6 @@ def set_up(context: Any, muxer: str, clip: Clip, crf: int | None) -> Colour:
         options["x265-params"] = ":".join(filter(None, ("log-level=error", options.get("x265-params"))))
         if muxer not in _MATROSKA:
             context.codec_tag = "hvc1"
-    elif codec.name.startswith("libx264"):
-        options["preset"] = "faster"  # twice as fast as its default, whose file of that size is hardly better
     elif codec.name == "libvpx" and clip.has_alpha:
         options["auto-alt-ref"] = "0"  # it refuses an alpha with them
     elif codec.name == "dnxhd":  # its other profiles take only the sizes of broadcasting
