@@ -130,6 +130,7 @@ def test_each_file_of_a_folder_gets_its_own_output(
 
 def test_a_picture_that_the_network_fails_on_does_not_take_its_batch_with_it(tmp_path):
     upscaler, _ = watched_upscaler(tmp_path, lambda images: images * images / images)
+    upscaler.batches_files = True  # as on a GPU
     images, folder = {"a": noise(0), "black": noise(0) * 0, "c": noise(1)}, StoredPath(str(tmp_path))
     for name, pixels in images.items():
         Image.fromarray(pixels).save(tmp_path / f"{name}.bmp")
@@ -137,6 +138,26 @@ def test_a_picture_that_the_network_fails_on_does_not_take_its_batch_with_it(tmp
     failures = run_tasks(upscaler, tasks, VideoEncoding())
     assert list(failures) == ["black"] and "not finite" in str(failures["black"])
     assert sorted(file.name for file in tmp_path.glob("*.png")) == ["a.png", "c.png"]
+
+
+def only_one(images):
+    return images.view(1, 3, *images.shape[2:])
+
+
+@pytest.mark.parametrize("effect", [only_one, lambda images: images - images.mean() / 2])
+def test_a_network_that_is_written_for_one_image_gets_no_batch(tmp_path, effect):
+    upscaler, calls = watched_upscaler(tmp_path, effect)
+    frames = [noise(0), noise(1) // 4]
+    assert np.array_equal(list(upscaler.enlarge_frames(frames)), [upscaler.enlarge_array(a) for a in frames])
+    assert calls == [(1, 12, 20)] * 4
+
+
+def test_a_cpu_runs_each_file_alone_so_that_its_neighbours_change_no_bit(tmp_path):
+    (upscaler, calls), folder = watched_upscaler(tmp_path), StoredPath(str(tmp_path))
+    for seed in range(3):
+        Image.fromarray(noise(seed)).save(tmp_path / f"{seed}.bmp")
+    tasks = [Task(name, folder / f"{name}.bmp", folder / f"{name}.png", False) for name in "012"]
+    assert not run_tasks(upscaler, tasks, VideoEncoding()) and calls == [(1, 12, 20)] * 3
 
 
 def test_a_png_has_the_same_bytes_however_its_rows_arrive():

@@ -105,7 +105,9 @@ def _run_images(upscaler: Upscaler, tasks: Sequence[Task]) -> _Results:
     threads = min(usable_cores(), _MOST_FILES_AT_ONCE)
     with (
         in_threads(read, tasks, threads=threads, ahead=threads) as pictures,
-        closing(upscaler.enlarge_ahead(noting_indices(pictures))) as enlarged,
+        closing(
+            upscaler.enlarge_ahead(noting_indices(pictures), in_batches=upscaler.batches_files)
+        ) as enlarged,
     ):
         numbered = ((indices.popleft(), output) for _, _, output in enlarged)
         outputs = ((index, output) for index, output in numbered if output is not None)

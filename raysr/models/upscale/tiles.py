@@ -10,12 +10,14 @@ import numpy as np
 import torch
 
 from raysr.errors import InputError, RunError
-from raysr.networks.tiling import Enlargement, Overlap, require_scale, spans
+from raysr.networks.resemblance import probe_image
+from raysr.networks.tiling import Enlargement, Network, Overlap, require_scale, spans
 from raysr.system.memory import is_out_of_memory
 
 T = TypeVar("T")
 
 _LARGEST_BATCH = 16
+_ROUNDING = 0.1 / 255
 _TYPES = {np.dtype(np.uint8): torch.uint8, np.dtype(np.uint16): torch.uint16}
 
 
@@ -76,6 +78,18 @@ def _blend(
         start[...] = np.rint(before + ramp * (start.astype(np.float32) - before))
     finished, rest = np.split(piece, [place.stop - place.start], axis)
     return finished, rest.copy()
+
+
+@torch.no_grad()
+def takes_batches(network: Network, channels: int, device: torch.device) -> bool:
+    """Whether an image gets the same output beside another. A user's network may be written for one."""
+    image = probe_image(channels).to(device)
+    alone = network(image.clone())
+    try:
+        beside = network(torch.cat((image.mT / 4, image)))
+        return len(beside) == 2 and bool((beside[1:] - alone).abs().max() <= _ROUNDING)
+    except Exception:  # an assertion or a wrong shape, which one image at a time does not meet
+        return False
 
 
 class Batches:

@@ -21,7 +21,7 @@ from raysr.models.upscale.encoding import Output
 from raysr.models.upscale.half import half_if_close
 from raysr.models.upscale.pictures import PictureNetwork, on_stills, self_ensemble
 from raysr.models.upscale.sizing import FinalSize, resized
-from raysr.models.upscale.tiles import Batches, Tile, Tiling
+from raysr.models.upscale.tiles import Batches, Tile, Tiling, takes_batches
 from raysr.networks.channels import explaining_channels, other_channels
 from raysr.networks.generators.compact import Compact
 from raysr.networks.resemblance import warning_if_unlike
@@ -72,6 +72,8 @@ class Upscaler:
         self.model, self._scale, self._overlap = model, model.scale, FOR_PICTURES
         self.final = final or FinalSize(model.scale)
         self._batches, self._layout = Batches(_CPU_BATCH), torch.contiguous_format
+        self.batches_files = model.device.type != "cpu"
+        """Whether a folder's images share batches. A CPU gains little, and a batch rounds in its own way."""
         self._threads = 1
         """How many tiles run side by side, each on a core of its own."""
         self._untiled = 0
@@ -112,6 +114,10 @@ class Upscaler:
             self._untiled = min(int(_RECYCLED_TENSOR / per_pixel), self._untiled)
             self._tile = max(math.isqrt(self._untiled) - self._overlap.shared, 4 * self._overlap.shared)
         self._batches.limit(self._untiled)
+        if isinstance(model, Upscaling):
+            with strict_fp32():
+                if clip_form(model) or not takes_batches(model.module, model.channels, model.device):
+                    self._batches.limit(0)
 
     def read(self, source: Path, page: int | None = None) -> Enlargement:
         """An image, a TIFF's page, or a burst's folder."""
@@ -156,7 +162,8 @@ class Upscaler:
         Without `is_deep`, frames of uint16 end up in 8 bits, so they may get half precision. A repeated frame
         gives the same array again. Close the generator if it is left unfinished.
         """
-        with closing(self.enlarge_ahead(map(Picture, frames), size, is_deep=is_deep)) as results:
+        ahead = self.enlarge_ahead(map(Picture, frames), size, is_deep=is_deep, in_batches=True)
+        with closing(ahead) as results:
             for picture, is_repeat, enlarged in results:
                 if enlarged is not None:
                     pixels = enlarged.pixels
@@ -169,14 +176,20 @@ class Upscaler:
         return size * self._scale**2 <= _LARGEST_AHEAD // min(self._threads, 4)
 
     def enlarge_ahead(
-        self, pictures: Iterable[Picture], size: tuple[int, int] | None = None, *, is_deep: bool = True
+        self,
+        pictures: Iterable[Picture],
+        size: tuple[int, int] | None = None,
+        *,
+        is_deep: bool = True,
+        in_batches: bool,
     ) -> Generator[tuple[Picture, bool, Picture | None], None, None]:
         """Each picture, whether it repeats the one before, and its output. Several are worked on at once.
 
         One that is too large for that, or whose batch fails, has no output. It is for `run`, which retries
         with less memory and raises the error.
         """
-        groups = self._batches.of(_marking_repeats(pictures), lambda marked: marked[0].pixels.shape[:2])
+        batches = self._batches if in_batches else Batches(0)
+        groups = batches.of(_marking_repeats(pictures), lambda marked: marked[0].pixels.shape[:2])
         closed, pixels = threading.Event(), None
         enlarge = partial(self._enlarge_group, size=size, is_deep=is_deep, closed=closed)
         with strict_fp32(), self._mapping(enlarge, groups) as results:
