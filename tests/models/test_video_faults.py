@@ -161,6 +161,29 @@ def test_a_bad_packet_costs_one_frame(upscale, media):
     assert len(sound_packets("o.mp4")) == len(sound_packets(media / "dropout.mp4"))
 
 
+@pytest.mark.parametrize(
+    ("name", "codec", "where", "note"),
+    [
+        ("in.mkv", "libx264", "inside", "is damaged at 0.40 s"),
+        ("in.avi", "mpeg4", "inside", "is damaged at 0.40 s"),
+        ("in.mkv", "libx264", "before", "a part cannot be read and is left out, at 0.36 s"),
+    ],
+)
+def test_damage_that_ffmpeg_passes_over_is_noted(upscale, name, codec, where, note):
+    with av.open(name, "w") as container:
+        video = container.add_stream(codec, 25, {"g": "5", "bf": "0"}, width=96, height=64, bit_rate=10**6)
+        for pixels in np.random.default_rng(0).integers(0, 256, (30, 64, 96, 3), np.uint8):
+            container.mux(video.encode(av.VideoFrame.from_ndarray(pixels)))
+        container.mux(video.encode())
+    assert upscale(name, "whole.mp4").err == ""
+    with av.open(name) as container:
+        packet = list(container.demux())[10]
+    content, start = bytearray(Path(name).read_bytes()), packet.pos + {"inside": 500, "before": -3}[where]
+    content[start : start + 200] = bytes(200)
+    Path(name).write_bytes(content)
+    assert note in upscale(name, "out.mp4").err
+
+
 def test_a_matroska_file_that_is_cut_short_is_noted(upscale):
     write_clip("whole.mkv", range(0, 5000, 200))
     assert upscale("whole.mkv", "whole.mp4").err == ""

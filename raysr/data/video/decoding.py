@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 _WITH_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _MOST_FAILED_READS = 100
 _MOST_FRAMES_HELD = 32
+_MOST_BYTES_BETWEEN_PACKETS = 1024
 
 
 class Decoded(NamedTuple):
@@ -45,6 +46,34 @@ def read_packets(container: InputContainer) -> Iterator[av.Packet]:
             failures += 1
 
 
+class SkippedBytes:
+    """Finds where FFmpeg has passed over damage in a Matroska file, which it does without an error.
+
+    There both bytes and frames are missing. Either alone can be padding, or a pause.
+    """
+
+    def __init__(self, container: InputContainer, stream: Any, frame_duration: int) -> None:
+        self._applies = container.format.name.startswith("matroska")
+        self._index, self._frame_duration = stream.index, frame_duration
+        self._read_to, self._has_skipped = 0, False
+        self._last_time: int | None = None
+        self.times: list[int] = []
+        """Those of the last frames before them."""
+
+    def look_at(self, packet: av.Packet) -> None:
+        """Is given all packets in the file's order."""
+        if not self._applies or packet.pos is None:
+            return
+        self._has_skipped |= packet.pos - self._read_to > _MOST_BYTES_BETWEEN_PACKETS
+        size = packet.size + sum(each.data_size for each in packet.iter_sidedata())  # an alpha lies there
+        self._read_to = max(self._read_to, packet.pos) + size  # the packets of one block have one place
+        if packet.stream.index == self._index and packet.pts is not None:
+            last = packet.pts if self._last_time is None else self._last_time
+            if self._has_skipped and packet.pts - last > 1.5 * self._frame_duration:
+                self.times.append(last)
+            self._last_time, self._has_skipped = max(last, packet.pts), False
+
+
 class Decoder:
     """For one stream. A packet that it cannot decode is passed over."""
 
@@ -58,12 +87,16 @@ class Decoder:
             self._context = av.CodecContext.create(_WITH_ALPHA[self._context.name], "r")
         # With threads for whole frames, errors and new shapes would be told some packets late.
         self._context.thread_type = "SLICE"
+        if self._context.name == "h264":  # which, with threads for slices, neither hides nor tells damage
+            self._context.thread_count = 1
         # An AVI has no times of showing, and those that FFmpeg makes up for it can be out of order.
         self._by_decoding_time = stream.container.format.name == "avi"
         self._aspects: deque[tuple[int | None, Fraction]] = deque(maxlen=_MOST_FRAMES_HELD)
         self._aspect = Fraction(self._declared or 1)
         self.lost: list[int] = []
         """The times of the packets that were passed over."""
+        self.patched: list[int] = []
+        """The times of the frames in which the decoder has covered up damage."""
 
     def decode(self, packet: av.Packet | None) -> Iterator[Decoded]:
         """None gives the frames that it still holds."""
@@ -85,6 +118,8 @@ class Decoder:
                 self._aspects.remove(noted)
                 self._aspect = noted[1]
             start = frame.dts if self._by_decoding_time else frame.pts
+            if frame.is_corrupt:
+                self.patched.append(start or 0)
             yield Decoded(frame, start, frame.duration, self._aspect)
 
     def forget(self) -> None:

@@ -18,7 +18,7 @@ from raysr.data.video.animations import open_animation
 from raysr.data.video.clip import Clip, Frame, check_size
 from raysr.data.video.clock import Clock
 from raysr.data.video.colours import Colour, ColourConverter, has_alpha
-from raysr.data.video.decoding import Decoded, Decoder, deinterlaced, read_packets
+from raysr.data.video.decoding import Decoded, Decoder, SkippedBytes, deinterlaced, read_packets
 from raysr.data.video.formats import ANIMATIONS
 from raysr.data.video.mastering import Mastering
 from raysr.errors import InputError
@@ -132,6 +132,7 @@ class _Reader:
         self._container, self._stream, self._shown = container, stream, shown
         self._clock, self._decoder = Clock(container), Decoder(stream)
         self._usual_duration = max(round(1 / rate / stream.time_base), 1)
+        self._skipped = SkippedBytes(container, stream, self._usual_duration)
         whole = (container.duration or 0) / av.time_base / stream.time_base
         first = self._clock.moved(stream.start_time or 0, stream.time_base)
         self._end = first + (stream.duration or round(whole))
@@ -173,6 +174,7 @@ class _Reader:
         size = self._container.size or 1
         for packet in read_packets(self._container):
             self._clock.move(packet)
+            self._skipped.look_at(packet)
             if packet.stream.index != self._stream.index:
                 self._others.append(packet)
                 continue
@@ -193,15 +195,26 @@ class _Reader:
         return frame._replace(packets=packets)
 
     def _report_losses(self) -> None:
-        lost = sorted(self._decoder.lost)
+        name, lost = self._container.name, self._decoder.lost
         if 3 * len(lost) > 2 * self._packets:  # where the `ffmpeg` command fails too
             raise InputError(f"is damaged: {len(lost):,} of its {self._packets:,} frames cannot be decoded")
         if lost:
-            times = [f"{float(each * self._stream.time_base):.2f} s" for each in lost[:_MOST_TIMES_NAMED]]
             log.warning(
-                f"{self._container.name} is damaged: {len(lost):,} frame(s) cannot be decoded and are left "
-                f"out, at {', '.join(times)}{' and later' if len(lost) > len(times) else ''}."
+                f"{name} is damaged: {len(lost):,} frame(s) cannot be decoded and are left out, at "
+                f"{self._named(lost)}. Those up to the next keyframe can be faulty or missing too."
             )
+        if patched := self._decoder.patched:
+            log.warning(f"{name} is damaged at {self._named(patched)}. The picture can be faulty there.")
+        if skipped := self._skipped.times:
+            log.warning(
+                f"{name} is damaged: a part cannot be read and is left out, at {self._named(skipped)}."
+            )
+
+    def _named(self, times: list[int]) -> str:
+        first = [
+            f"{float(each * self._stream.time_base):.2f} s" for each in sorted(times)[:_MOST_TIMES_NAMED]
+        ]
+        return ", ".join(first) + (" and later" if len(times) > len(first) else "")
 
 
 def _orientation(frame: av.VideoFrame) -> tuple[bool, Callable[[np.ndarray], np.ndarray]]:
