@@ -167,6 +167,23 @@ def test_a_long_shot_goes_in_spans_that_overlap():
 
 
 @pytest.mark.usefixtures("upscale")
+def test_going_on_repeats_only_the_spans_that_are_missing():
+    model, lengths = blending("basicvsr")
+    blend = model.forward
+    model.forward = lambda clip: blend(clip) / 2 + blend(clip)[:, :1] / 2  # it shows where a span starts
+    Path("in").mkdir()
+    for number, pixels in enumerate(pan(0, 90)):
+        Image.fromarray(pixels).save(f"in/{number}.png")
+    raysr.upscale(model, "in", "out")
+    written = {file: file.read_bytes() for file in Path("out").iterdir()}
+    for number in (40, 89):
+        Path(f"out/{number}.png").unlink()
+    lengths.clear()
+    raysr.upscale(model, "in", "out", skip_existing=True)
+    assert lengths == [32, 32, 18, 18] and all(file.read_bytes() == each for file, each in written.items())
+
+
+@pytest.mark.usefixtures("upscale")
 def test_a_window_that_repeats_is_run_once():
     model, lengths = blending("edvr")
     write_lossless("in.mkv", pan(0, 1) * 9)

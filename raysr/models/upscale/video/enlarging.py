@@ -93,7 +93,7 @@ def _outputs(
     upscaler: Upscaler, frames: Iterator[np.ndarray], clip: Clip, size: tuple[int, int]
 ) -> Generator[np.ndarray, None, None]:
     if clip_form(upscaler.model):
-        return (each.pixels for each in enlarge_shots(upscaler, map(Picture, frames), size))
+        return (output().pixels for output in enlarge_shots(upscaler, map(Picture, frames), size))
     return upscaler.enlarge_frames(frames, size, is_deep=depth(av.VideoFormat(clip.colour.pixel_format)) > 8)
 
 

@@ -9,7 +9,7 @@ from raysr.data.images.codec import Picture, pixel_count, read_picture
 from raysr.errors import InputError, RunError
 from raysr.models.upscale.plan import Task
 from raysr.models.upscale.upscaler import Upscaler
-from raysr.models.upscale.video.shots import LONGEST_SPAN, enlarge_shots
+from raysr.models.upscale.video.shots import enlarge_shots
 from raysr.storage.mirror import fetched
 from raysr.storage.paths import StoredPath
 from raysr.system.threads import in_threads
@@ -40,22 +40,26 @@ def enlarge_sequences(
 def _enlarged(
     upscaler: Upscaler, sequence: Sequence[StoredPath], wanted: dict[StoredPath, int]
 ) -> Iterator[tuple[int, Picture | InputError | RunError]]:
-    """Frames whose outputs exist are still the neighbours of those that are `wanted`."""
-    places = [place for place, source in enumerate(sequence) if source in wanted]
-    sources = sequence[max(places[0] - LONGEST_SPAN, 0) : places[-1] + LONGEST_SPAN + 1]
+    """Frames whose outputs exist are still the neighbours of those that are `wanted`.
+
+    They are read from the first, so that a recurrent network gets the same spans when a command goes on.
+    """
     begun = deque[StoredPath]()
 
     def readable(pictures: Iterator[Picture | None]) -> Iterator[Picture]:
-        for source, picture in zip(sources, pictures, strict=True):
+        for source, picture in zip(sequence, pictures, strict=True):
             if picture is not None:
                 begun.append(source)
                 yield picture
 
-    with in_threads(_read, sources) as pictures:
+    with in_threads(_read, sequence) as pictures:
         try:
             for output in enlarge_shots(upscaler, readable(pictures)):
                 if (source := begun.popleft()) in wanted:
-                    yield wanted.pop(source), output
+                    yield wanted[source], output()
+                    del wanted[source]
+                if not wanted:
+                    return
         except (InputError, RunError) as error:
             yield from ((index, error) for index in wanted.values())
 

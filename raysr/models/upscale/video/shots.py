@@ -1,7 +1,8 @@
 """Running a model of clips over any number of frames, one shot at a time."""
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from raysr.networks.resemblance import warning_if_unlike
 from raysr.networks.tiling import Enlargement
 
 # A recurrent network holds features and outputs for every frame that it is given at once.
-_SHORTEST_SPAN, LONGEST_SPAN = 4, 32
+_SHORTEST_SPAN, _LONGEST_SPAN = 4, 32
 _BYTES_FOR_A_SPAN = 2**31
 _FEATURE_BYTES = 2 * 64 * 4
 """For each input pixel: BasicVSR's, in both directions."""
@@ -35,8 +36,11 @@ class _Frame(NamedTuple):
 
 def enlarge_shots(
     upscaler: Upscaler, pictures: Iterable[Picture], size: tuple[int, int] | None = None
-) -> Generator[Picture, None, None]:
-    """One output for each picture, in order. No call of the network has frames from both sides of a cut."""
+) -> Generator[Callable[[], Picture], None, None]:
+    """For each picture, in order, a function that computes its output. Those not called cost no network.
+
+    No call of the network has frames from both sides of a cut.
+    """
     for shot in shots(_prepared(pictures), lambda frame: frame.picture.pixels):
         for _, alike in itertools.groupby(shot, lambda frame: (frame.colours.shape, frame.colours.dtype)):
             yield from _Shot(upscaler, size).enlarged(alike)
@@ -63,30 +67,33 @@ class _Shot:
         )
         self._last: tuple[list[_Frame], np.ndarray] | None = None
 
-    def enlarged(self, frames: Iterator[_Frame]) -> Iterator[Picture]:
+    def enlarged(self, frames: Iterator[_Frame]) -> Iterator[Callable[[], Picture]]:
         first = next(frames)
         # `_on_frames` has taken the middle frame of a window that gives all.
         form = ClipForm(frames=self._form.frames)
-        run = self._span if form.is_recurrent else self._window
-        outputs = run_on_frames(run, itertools.chain([first], frames), form, span=self._span_for(first))
-        return itertools.starmap(self._finished, outputs)
+        run = self._span if form.is_recurrent else lambda window: partial(self._window, window)
+        return run_on_frames(run, itertools.chain([first], frames), form, span=self._span_for(first))
 
     def _span_for(self, frame: _Frame) -> int:
         pixels, enlarged = frame.colours[..., 0].size, self._scale**2
         in_tile = min(pixels, _LARGEST_TILE) * (_FEATURE_BYTES + 2 * 4 * 3 * enlarged)
         fitting = _BYTES_FOR_A_SPAN // (in_tile + frame.colours.nbytes * enlarged)
-        return min(max(fitting, _SHORTEST_SPAN), LONGEST_SPAN)
+        return min(max(fitting, _SHORTEST_SPAN), _LONGEST_SPAN)
 
-    def _window(self, frames: list[_Frame]) -> tuple[Picture, np.ndarray]:
+    def _window(self, frames: list[_Frame]) -> Picture:
         if self._last is None or any(
             a.colours is not b.colours for a, b in zip(self._last[0], frames, strict=True)
         ):
             self._last = frames, self._run(frames, 1)
-        return frames[len(frames) // 2].picture, self._last[1]
+        return self._finished(frames[len(frames) // 2].picture, self._last[1])
 
-    def _span(self, frames: list[_Frame]) -> list[tuple[Picture, np.ndarray]]:
-        outputs = np.split(self._run(frames, len(frames)), len(frames), axis=2)
-        return [(frame.picture, output) for frame, output in zip(frames, outputs, strict=True)]
+    def _span(self, frames: list[_Frame]) -> list[Callable[[], Picture]]:
+        outputs = cache(lambda: np.split(self._run(frames, len(frames)), len(frames), axis=2))
+
+        def finished(index: int) -> Picture:
+            return self._finished(frames[index].picture, outputs()[index])
+
+        return [partial(finished, index) for index in range(len(frames))]
 
     def _run(self, frames: list[_Frame], count: int) -> np.ndarray:
         """The `count` outputs as the channels of one picture, so that it is tiled as any other is."""
