@@ -110,6 +110,8 @@ def run(folder, *arguments, status=0, **options):
     """The output of a command that ends with this status and leaves no process behind."""
     with Command(folder, *arguments, **options) as command:
         output = command.expect(status)
+        # The trackers of a pool of processes begin to end only once the command has, and take a moment.
+        wait_until(lambda: "resource_tracker" not in command.command_lines(), 60)
         assert [process.cmdline() for process in command.family()] == []
     return output
 
