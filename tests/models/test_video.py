@@ -1,6 +1,8 @@
 """`raysr upscale` on videos and animations."""
 
-import sys
+import ctypes
+import gc
+import platform
 from fractions import Fraction
 from pathlib import Path
 
@@ -260,6 +262,13 @@ def test_a_gif_leaves_out_a_frame_that_it_has_no_time_for(upscale):
     assert [frame.time for frame in frames_of("out.gif")] == pytest.approx([0, 0.04, 0.08, 0.12])
 
 
+def test_a_gif_of_a_fast_video_has_no_delay_that_browsers_would_stretch(upscale):
+    write_clip("in.mp4", [round(index * 1000 / 60) for index in range(60)])
+    assert "closer frames are left out" in upscale("in.mp4", "out.gif").err
+    delays = [frame.info["duration"] for frame in ImageSequence.Iterator(Image.open("out.gif"))]
+    assert min(delays) == 20 and sum(delays) == pytest.approx(1000, abs=20)
+
+
 def test_a_folder_of_clips_and_images(upscale, tmp_path):
     (tmp_path / "in").mkdir()
     write_clip("in/a.mp4", [0, 40])
@@ -289,16 +298,26 @@ def test_bad_arguments(upscale, tmp_path, arguments, message):
     assert not list(tmp_path.glob("*out*"))
 
 
+needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs /proc and malloc_trim")
+
+
+def peak_megabytes(work):
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or a leak would hide in the heap that earlier work has freed
+    Path("/proc/self/clear_refs").write_text("5")
+    work()
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1000
+
+
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@needs_glibc
 def test_ten_times_the_frames_take_no_more_memory(upscale):
     def peak_of(count):
-        Path("/proc/self/clear_refs").write_text("5")
-        upscale(f"{count}.mp4", f"out-{count}.mkv", "--codec", "mjpeg", "--overwrite")
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1000
+        return peak_megabytes(lambda: upscale(f"{count}.mp4", "out.mkv", "--codec", "mjpeg", "--overwrite"))
 
     for count in (120, 1200):  # enough to fill the batches and the queues between the threads
         write_clip(f"{count}.mp4", range(0, 40 * count, 40), size=(64, 96), sound="aac")
-    few = max(peak_of(120), peak_of(120))
-    assert peak_of(1200) < few + 20  # as RGB the outputs are 177 MB, and the inputs 44
+    peak_of(120)  # which imports, and fills caches
+    few = peak_of(120)
+    assert peak_of(1200) < few + 10  # 9 kB a frame, where an input has 18 as RGB. Runs differ by under 1 MB

@@ -1,6 +1,5 @@
 """`raysr upscale` with models of clips."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from PIL import Image
 
 import raysr
 from tests.models.test_spreading import CLUSTER, cluster  # noqa: F401 (a fixture)
+from tests.models.test_video import needs_glibc, peak_megabytes
 from tests.networks.test_video import tiny
 
 av = pytest.importorskip("av")
@@ -192,15 +192,13 @@ def test_a_window_that_repeats_is_run_once():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@needs_glibc
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.usefixtures("upscale")
 def test_ten_times_the_frames_take_no_more_memory(name):
     def peak_of(count):
-        Path("/proc/self/clear_refs").write_text("5")
-        raysr.upscale(model, f"{count}.mkv", f"out-{count}.mkv", codec="mjpeg", overwrite=True)
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1000
+        options = {"codec": "mjpeg", "overwrite": True}
+        return peak_megabytes(lambda: raysr.upscale(model, f"{count}.mkv", "out.mkv", **options))
 
     model, _ = blending(name)
     for count in (70, 700):

@@ -51,7 +51,7 @@ def _patches(
         times = (frame.start, frame.start + frame.duration)
         start, end = ((time * clip.time_base * per_second * 2 + 1) // 2 for time in times)
         if start == end and before is not None:
-            unit = "hundredths" if per_second == 100 else "thousandths"
+            unit = {50: "two hundredths", 100: "hundredths", 1000: "thousandths"}[per_second]
             log.warning(f"This animation counts in {unit} of a second, so closer frames are left out.")
             continue
         rows = columns = slice(0, None)
@@ -77,9 +77,11 @@ def _write_gif(file: BinaryIO, clip: Clip, size: tuple[int, int], frames: Iterab
         )
     # A pixel can only become transparent if the frame before is cleared.
     options = {"disposal": 2, "transparency": _TRANSPARENT} if clip.has_alpha else {"disposal": 1}
-    for patch in _patches(clip, frames, 100, whole=clip.has_alpha):
+    # Browsers show a delay of one hundredth for ten, which would slow a fast video down.
+    per_second = 50 if clip.stream is not None and clip.rate > 50 else 100
+    for patch in _patches(clip, frames, per_second, whole=clip.has_alpha):
         image = _with_palette(clip.appearance.in_srgb(to_8_bits(patch.pixels)))
-        place, duration = (patch.left, patch.top), 10 * min(patch.delay, _MOST)
+        place, duration = (patch.left, patch.top), 10 * min(patch.delay * 100 // per_second, _MOST)
         file.writelines(
             GifImagePlugin.getdata(image, place, duration=duration, include_color_table=True, **options)
         )
