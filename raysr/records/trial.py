@@ -34,6 +34,8 @@ class Rung(BaseModel):
 
     step: int
     score: float | None
+    ahead: int = 0
+    """How many trials had gone on from this rung by then."""
 
 
 class Resize(BaseModel):

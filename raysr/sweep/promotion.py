@@ -68,8 +68,9 @@ class Ladder:
 
     def pause(self, trial: TrialRecord) -> None:
         """It has been scored and saved at a rung."""
-        trial.status, trial.paused = "interrupted", True
-        trial.rungs = [*(trial.rungs or ()), Rung(step=trial.steps, score=self._record.last_score(trial))]
+        ahead = sum(_has_left(each, _reached(trial)) for each in self._record.included)
+        rung = Rung(step=trial.steps, score=self._record.last_score(trial), ahead=ahead)
+        trial.status, trial.paused, trial.rungs = "interrupted", True, [*(trial.rungs or ()), rung]
 
     def promote(self) -> list[TrialRecord]:
         """Gives the trials that go on now. One that an earlier command has stopped can be among them."""
@@ -83,7 +84,10 @@ class Ladder:
             ahead = [trial for trial in reached if _has_left(trial, rung)]
             waiting = [trial for trial in reached if _reached(trial) == rung + 1 and _can_go_on(trial)]
             places = _places(rung, len(reached), more_come=more_come) - len(ahead)
-            promoted += map(_resume, self._choose(waiting, ahead, places))
+            if places > 0:
+                promoted += map(_resume, self._choose(waiting, ahead, places))
+            elif not more_come:
+                promoted += map(_resume, self._late_leader(rung, waiting, ahead))
         if not more_come and not any(map(_is_going, trials)):
             promoted += map(_resume, self._unfinished_winner(trials))
         self._finished = sum(trial.ran_in_full for trial in trials)
@@ -102,7 +106,7 @@ class Ladder:
 
     def _choose(self, waiting: list[TrialRecord], ahead: list[TrialRecord], count: int) -> list[TrialRecord]:
         """By the final score that the model expects, and rather one unlike those that have gone on."""
-        if count <= 0 or not waiting:
+        if not waiting:
             return []
         # The others' scores cannot make up for one that is no number.
         waiting = [trial for trial in waiting if trial.rungs and trial.rungs[-1].score is not None]
@@ -114,6 +118,19 @@ class Ladder:
             merits = [promise[t.id] + _DIVERSITY * new for t, new in zip(waiting, novelty, strict=True)]
             chosen.append(waiting.pop(merits.index(max(merits))))
         return chosen
+
+    def _late_leader(
+        self, rung: int, waiting: list[TrialRecord], ahead: list[TrialRecord]
+    ) -> list[TrialRecord]:
+        """A trial that was added after the places were given goes on if it beats those that took them."""
+
+        def merit(trial: TrialRecord) -> float:
+            score = (trial.rungs or [])[rung].score
+            return -math.inf if score is None else self._record.sign * score
+
+        late = [trial for trial in waiting if trial.rungs and trial.rungs[rung].ahead >= len(ahead)]
+        leader = max([*ahead, *late], key=merit, default=None)
+        return [trial for trial in late if trial is leader]
 
     def _unfinished_winner(self, trials: list[TrialRecord]) -> list[TrialRecord]:
         """A sweep may not end on the weights of a trial that it has cut short."""
@@ -154,7 +171,7 @@ def _is_going(trial: TrialRecord) -> bool:
 
 def _has_left(trial: TrialRecord, rung: int) -> bool:
     """One that was lost on the way to the next rung leaves its place to another."""
-    return _reached(trial) > rung + 1 or not (trial.paused or _is_lost(trial))
+    return _reached(trial) > rung + (trial.paused or _is_lost(trial))
 
 
 def _can_go_on(trial: TrialRecord) -> bool:

@@ -29,6 +29,11 @@ LONG = ("train.steps=48", "train.validate_every=16")
 THREE_RUNGS = ("train.steps=40", "train.validate_every=10", "tune.scheduler={type: promotion, grace: 4}")
 
 
+@pytest.fixture(autouse=True)
+def no_charts(monkeypatch):
+    monkeypatch.setattr("raysr.views.report.reporter.report_html", lambda study: None)
+
+
 def experiment(folder, tune, *overrides):
     return experiment_from(folder, CLIMB | {"tune": tune, "resources": {"max_restarts": 99}}, *overrides)
 
@@ -144,6 +149,17 @@ def test_low_scores_go_on_where_lower_is_better_and_a_failure_frees_its_place():
     assert [trial.id for trial in ladder.promote()] in (["t001"], ["t002"])
 
 
+def test_a_late_trial_goes_on_only_if_it_beats_those_that_took_the_places():
+    for score, goes_on in ((1, True), (5.5, False)):
+        record, ladder = ladder_of([5, 6, 7, 8])
+        assert len(ladder.promote()) == 4
+        record.trials.append(
+            late := TrialRecord(id="t005", steps=4, last={"fid": score}, rungs=[], added=True)
+        )
+        ladder.pause(late)
+        assert ladder.promote() == [late] * goes_on
+
+
 def test_a_paused_trial_that_leads_the_ranking_is_trained_to_its_end():
     record, ladder = ladder_of([5, 6, 7, 8, 50])
     for trial in ladder.promote():
@@ -178,13 +194,12 @@ def test_a_small_space_is_tried_once_at_each_point(tmp_path):
     assert sorted(trial.params[LR] for trial in record.trials) == [0.01, 0.02, 0.03]
 
 
-@pytest.mark.slow
 def test_the_winner_learns_what_a_single_run_does_and_an_interrupt_changes_nothing(tmp_path):
     tune, noisy = {"trials": 5, "space": RANGE}, (*LONG, "train.ema=0.5", "train.patience=16")
     calm = sweep(tmp_path, tune, *noisy, "name=calm")
     assert Counter(outcomes(calm)) == {("stopped", 12): 1, ("stopped", 32): 2, ("finished", 48): 2}
     early = next(trial for trial in calm["trials"] if trial["steps"] == 12)
-    assert early["best"] is None and early["rungs"] == [{"step": 12, "score": early["last"]["psnr"]}]
+    assert early["best"] is None and [rung["score"] for rung in early["rungs"]] == [early["last"]["psnr"]]
 
     def at_rung(trial, report):
         return trial.id == "t003" and isinstance(report, Saved)
@@ -201,7 +216,6 @@ def test_the_winner_learns_what_a_single_run_does_and_an_interrupt_changes_nothi
     torch.testing.assert_close(alone, swept, rtol=0, atol=0)
 
 
-@pytest.mark.slow
 def test_a_budget_ends_paused_trials_and_a_raised_one_lets_them_go_on(tmp_path):
     tune = {"trials": 5, "space": RANGE}
     cut = sweep(tmp_path, tune | {"step_budget": 30}, *LONG)
@@ -209,7 +223,6 @@ def test_a_budget_ends_paused_trials_and_a_raised_one_lets_them_go_on(tmp_path):
     assert outcomes(sweep(tmp_path, tune, *LONG)) == outcomes(sweep(tmp_path, tune, *LONG, "name=unlimited"))
 
 
-@pytest.mark.slow
 def test_a_finished_sweep_stays_so_and_can_grow(tmp_path):
     tune = {"trials": 3, "space": RANGE}
     first = sweep(tmp_path, tune, *THREE_RUNGS)
