@@ -8,13 +8,13 @@ import ast
 import builtins
 import functools
 import hashlib
-import importlib
+import importlib.util
 import os
 import re
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -22,6 +22,7 @@ from raysr.config.repository import PROGRAMS, Source, is_registry
 
 _importing = threading.RLock()
 _have_run: set[Source] = set()
+_running: set[Source] = set()
 _programs: dict[Any, str] = {}
 
 
@@ -50,11 +51,34 @@ def _run(source: Source, module: ModuleType) -> None:
         if source in _have_run or source.file is None:
             return
         _have_run.add(source)
+        # Here a module can begin before its package. What that takes from it is left to `_member`.
+        statements = [each for each in source.statements if not _is_too_early(source, each)]
+        _running.add(source)
         try:
-            exec(compile(source.file.read_bytes(), source.file, "exec", dont_inherit=True), vars(module))
+            exec(compile(ast.Module(statements, []), source.file, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[module.__name__]
             raise
+        finally:
+            _running.remove(source)
+
+
+def _is_too_early(source: Source, statement: ast.stmt) -> bool:
+    if not source.is_package or not isinstance(statement, ast.ImportFrom):
+        return False
+    found, parts = source.start_of(statement.module or "", statement.level)
+    for part in parts:
+        found = found.child(part) if found else None
+    return found in _running
+
+
+def _compiled(package: Source, name: str) -> ModuleType | None:
+    """An extension that was built in place, such as BasicSR's deformable convolution."""
+    spec = PathFinder.find_spec(name, [str(package.path)])
+    if spec is None or not isinstance(spec.loader, ExtensionFileLoader):
+        return None
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
 
 
 def _member(package: Source, name: str) -> Any:
@@ -65,6 +89,8 @@ def _member(package: Source, name: str) -> Any:
     if passed_on := package.import_of(name):
         origin, level, original = passed_on
         return getattr(_import(package, origin, fromlist=[original], level=level), original)
+    if child is None and (compiled := _compiled(package, name)):
+        return compiled
     if child is None or package.binds(name):
         _run(package, module)
     if name in vars(module):
@@ -96,7 +122,9 @@ def _import(
     source = start
     for part in parts:
         if (child := source.child(part)) is None:
-            raise ImportError(f"{source.path} has no module '{part}'")
+            if fromlist and (compiled := _compiled(source, part)):
+                return compiled
+            raise ModuleNotFoundError(f"{source.path} has no module '{part}'")
         source = child
     if fromlist and (functions := _put_off(source, fromlist)):
         return functions

@@ -1,5 +1,6 @@
 """Networks from repositories that are not installed: `--archs` and `type: path/to/file.py:Name`."""
 
+import importlib.util
 import json
 import re
 import shlex
@@ -171,11 +172,37 @@ def test_a_file_alone_borrows_the_helpers_of_an_installed_basicsr(project, tmp_p
     assert "basicsr" not in sys.modules
 
 
+def test_a_file_may_use_its_package_which_imports_it_and_a_compiled_module(project):
+    compiled = Path(importlib.util.find_spec("markupsafe._speedups").origin)
+    package = "SIZE = 2\nfrom .net import Net\n"
+    net = """\
+from torch import nn
+from . import SIZE, _speedups
+
+class Net(nn.PixelShuffle):
+    def __init__(self):
+        from nets import Net as again
+        super().__init__(SIZE)
+        self.found = again, _speedups.__file__
+"""
+    write(project / "nets", {"__init__.py": package, "net.py": net})
+    copy = shutil.copy(compiled, project / "nets")
+    write_options(project, "network_g={type: 'nets/net.py:Net'}")
+    network = generator(None)
+    assert (network.upscale_factor, network.found) == (2, (type(network), copy))
+
+
+def test_torch_compiles_it(project):
+    write(project / "fork", {"basicsr/archs/arch_util.py": "def gain():\n    return len('ab')\n"})
+    network, image = generator(), torch.rand(1, 3, 4, 4)
+    torch.testing.assert_close(torch.compile(network, backend="eager", fullgraph=True)(image), network(image))
+
+
 @pytest.mark.parametrize(
     ("files", "change", "archs", "message"),
     [
         ({}, "network_g.type=Tinny", "fork", "nor in the `*_arch.py` files of fork. Did you mean 'Tiny'"),
-        ({}, "network_g.widht=3", "fork", "network_g.widht|generator.widht"),
+        ({}, "network_g.widht=3", "fork", "generator.widht: unknown key"),
         ({}, "network_g.strict=false", "fork", "cannot reach the network"),
         ({}, TINY, "nowhere", "there is no such folder"),
         ({}, TINY, "images", "holds no `*_arch.py`"),
@@ -188,7 +215,7 @@ def test_a_mistake_is_named(run_in, project, files, change, archs, message):
     write(project / "fork", files)
     write_options(project, TINY, change)
     said = " ".join(run_in(project, "convert", "options.yml", "--archs", archs, status=2).err.split())
-    assert any(each in said for each in message.split("|")), said
+    assert message in said
 
 
 def test_each_command_takes_the_folder_for_an_option_file_alone(run_in, project):
