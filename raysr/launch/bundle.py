@@ -31,6 +31,7 @@ from raysr.records import folder as names
 from raysr.records.card import ModelCard
 from raysr.records.folder import RunFolder, TrialFolder
 from raysr.records.history import read_history
+from raysr.records.kept_starts import kept_checkpoint
 from raysr.records.outputs import check_outputs
 from raysr.records.provenance import Files, Provenance, Start, read_copies
 from raysr.records.reports import Validated
@@ -47,7 +48,7 @@ from raysr.training.optim.continuing import has_cooled
 from raysr.training.origins import RESUME_KEY, StartingWeights, file_digest, starting_weights
 from raysr.views.model_card import Repeating, model_card, task_of
 from raysr.weights.files import Weights, encode_weights
-from raysr.weights.reference import WeightsRef
+from raysr.weights.reference import WeightsRef, with_starts_of
 
 log = logging.getLogger(__name__)
 
@@ -173,10 +174,11 @@ class _Recipe:
     def command(self) -> str:
         swept = self.experiment.has_sweep and any(each.kind == "sweep" for each in self.run.begun.values())
         command = f"raysr {'tune' if swept else 'train'} {names.EXPERIMENT_FILE}"
-        began = Settings.read(self.run.folder_of(next(iter(self.run.begun)))).resume_from
-        if not began:
+        first = self.run.folder_of(next(iter(self.run.begun)))
+        if not (began := Settings.read(first).resume_from):
             return command
-        return f"{command} --resume-from {self._start(RESUME_KEY, self._loaded_for(StoredPath(began)))}"
+        file = kept_checkpoint(RunFolder(first), StoredPath(began))
+        return f"{command} --resume-from {self._start(RESUME_KEY, self._loaded_for(file))}"
 
     def _loaded_for(self, named: StoredPath) -> StoredPath:
         """A longer `wsd` fork names a cooled checkpoint, and loads the one before that cool-down."""
@@ -220,7 +222,8 @@ class _Recipe:
             self.data.setdefault(name, []).append(key)
             return name
 
-        values = map_paths(experiment, values, portable) | {"output": "runs"}
+        with with_starts_of(*map(self.run.folder_of, self.run.begun)):
+            values = map_paths(experiment, values, portable) | {"output": "runs"}
         text = yaml.safe_dump(without_local_paths(as_recorded(values)), sort_keys=False, allow_unicode=True)
         return f"# {CARD_FILE} says where its data goes, and how to run it.\n{text}".encode()
 

@@ -21,6 +21,7 @@ from raysr.experiment.load import Experiment, add_to_path, with_changes
 from raysr.experiment.paths import is_swept, map_paths
 from raysr.experiment.trial_file import with_trial
 from raysr.launch.opening.defaults import as_begun
+from raysr.launch.opening.folder import has_learned
 from raysr.launch.opening.forking import trial_in
 from raysr.models.trust import check_copy, guarded_keys, is_own_code, is_own_file, pyiqa_options
 from raysr.records.folder import SETTINGS_FILE, RunFolder, checkpoint_step, parent_of
@@ -77,7 +78,7 @@ class StoredFile:
 def reopen(
     place: StoredPath, overrides: Overrides = (), trust: Collection[str] = ()
 ) -> tuple[Experiment, StoredPath | None]:
-    """Under another `name` or `output` it is repeated. Also gives the checkpoint that it then begins at."""
+    """Under another `name` or `output` it is repeated. Also gives the checkpoint that it has to begin at."""
     if (whole := whole_run(place)) != place:
         raise InputError(
             f"{near(place)} is one stage of {near(whole)}. Name that run to continue it, or fork the stage "
@@ -86,9 +87,11 @@ def reopen(
     changes = parse_overrides(overrides)
     experiment = _open_to_train(StoredFile.of_run(place), changes, trust)
     run = Run.read(place)
-    began = Settings.read(run.folder_of(next(iter(run.begun)))).resume_from
-    repeated = str(experiment.run_folder) != str(place)
-    return experiment, StoredPath(began) if began and repeated else None
+    first = next(iter(run.begun))
+    began = Settings.read(run.folder_of(first)).resume_from
+    # A fork that has saved nothing yet would otherwise be taken for a new run, and start at step 0.
+    anew = str(experiment.run_folder) != str(place) or not has_learned(run.begun[first], run.folder_of(first))
+    return experiment, StoredPath(began) if began and anew else None
 
 
 def fork(place: StoredPath, overrides: Overrides = (), trust: Collection[str] = ()) -> Experiment:

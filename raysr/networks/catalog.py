@@ -168,7 +168,7 @@ class NetworkConfig(Part):
                 self._refuse_random_weights(network, supplied)
             return network
         name, given = name or self.catalog.kind, StoredPath(self.weights)
-        file = WeightsRef.find(given).holding(self.weights_key or name)
+        file = WeightsRef.starting(given).holding(self.weights_key or name)
         weights = Weights.read(file)
         if file != given:
             step = f", step {weights.card.step}" if weights.card and not weights.is_checkpoint else ""
