@@ -108,10 +108,11 @@ def test_what_only_a_checkpoint_holds_stays(train, raysr_command):
 
 
 @pytest.mark.parametrize("start", [["--resume-from", LAST], [f"generator.weights={LAST}"]])
-def test_a_checkpoint_stays_until_the_run_that_starts_from_it_has_finished(train, raysr_command, start):
+def test_a_checkpoint_stays_until_a_run_that_has_only_its_path_has_finished(train, raysr_command, start):
     train()
     with mock.patch.object(loop.Loop, "run", side_effect=ArithmeticError):
         train("name=next", "train.steps=9", *start, status=1)
+    shutil.rmtree("runs/next/started-from")  # as an earlier raysr left it
     assert "next starts from one" in raysr_command("clean", "runs/tiny", "-y").out
     train("name=next", "train.steps=9", *start)
     raysr_command("clean", "runs/tiny", "-y")
