@@ -29,8 +29,10 @@ _LARGE_STRIP_PIXELS = 2**21
 _FEWEST_ROWS = 32
 _ALIGNMENT = 16  # values in a line of the cache
 _BLOCK = 8  # the rows or columns that one matrix product blurs
-# From this size on, a CPU scores in float32, which takes half the time and moves a score by under 1e-5.
+# From this size on, a CPU scores in float32, which takes half the time.
 _MANY_PIXELS = 2**17
+# SSIM's rounding error grows with the squared error, so a strip beyond this mean gets float64 all the same.
+_LARGE_ERROR = 32**2
 
 
 class Protocol(Section):
@@ -87,8 +89,10 @@ def _compare(output: Tensor, target: Tensor, protocol: Protocol, *, with_ssim: b
         first, second = (_whole_levels(strip, protocol, dtype) for strip in strips)
         for x, y in zip(first, second, strict=True):
             moments = _moments(x, y, unit)
-            error += _total(moments[3, overlap if number else 0 :])
+            error += (of_strip := _total(moments[3, overlap if number else 0 :]))
             if with_ssim:
+                if dtype == torch.float32 and of_strip > _LARGE_ERROR * x.numel():
+                    moments = _moments(x.double(), y.double(), unit)
                 similarity += _total(_similarity(moments, middle)[: len(x) - overlap, : width - overlap])
     squares, similarities, checked = totals.tolist()
     if not math.isfinite(checked):

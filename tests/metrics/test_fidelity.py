@@ -103,7 +103,7 @@ def test_the_scale_fills_in_only_an_absent_border():
 
 
 @pytest.mark.parametrize("channel", ["y", "rgb"])
-@pytest.mark.parametrize("kind", ["noise", "near white", "one level of blue"])
+@pytest.mark.parametrize("kind", ["noise", "near white", "one level of blue", "far apart", "stripes"])
 def test_large_images_are_scored_as_by_scikit_image_on_any_number_of_threads(kind, channel):
     """They are scored in float32, which bright or nearly equal images try the most."""
     output, target = noisy_pair(3, 301, 457)
@@ -112,6 +112,11 @@ def test_large_images_are_scored_as_by_scikit_image_on_any_number_of_threads(kin
     elif kind == "one level of blue":
         target = torch.full_like(target, 251 / 255)
         output = target + torch.tensor([0, 0, 1 / 255])[:, None, None]
+    elif kind == "far apart":
+        output, target = torch.full_like(target, 249 / 255), torch.full_like(target, 49 / 255)
+    elif kind == "stripes":
+        target = torch.ones_like(target)
+        output = target - torch.arange(457) % 2 * 14 / 255
     pair = [(image.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy() for image in (output, target)]
     pair = [rgb2ycbcr(pixels)[..., :1] if channel == "y" else pixels.astype(float) for pixels in pair]
     settings = {"channel_axis": 2, "gaussian_weights": True, "use_sample_covariance": False}
