@@ -47,12 +47,33 @@ def for_one_image(images):
     return enlarge(image[None])
 
 
+def by_the_brightest(images):
+    return enlarge(images / images.max())
+
+
+def by_the_darkest(images):
+    """The first image of each batch is its darkest, and so gets what it gets alone."""
+    return enlarge(images - images.mean((1, 2, 3)).min())
+
+
+def with_fixed_noise(images):
+    return enlarge(images + torch.rand(images.shape, generator=torch.Generator().manual_seed(0)) / 10)
+
+
+def into_one_buffer(images, buffer=torch.empty(16, 3, 24, 40)):  # noqa: B008
+    output = enlarge(images)
+    return buffer[: len(output), ..., : output.shape[-1]].copy_(output)
+
+
 def noisy(images):
     return enlarge(images + torch.rand_like(images) / 10)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("network", [enlarge, mixing, for_one_image])
+@pytest.mark.parametrize(
+    "network",
+    [enlarge, into_one_buffer, mixing, for_one_image, by_the_brightest, by_the_darkest, with_fixed_noise],
+)
 def test_each_image_gets_the_scores_that_it_has_alone(validator, network, threads):
     scoring, batches = validator(), []
     expected = {
@@ -63,8 +84,8 @@ def test_each_image_gets_the_scores_that_it_has_alone(validator, network, thread
     found = scoring.report(lambda images: batches.append(len(images)) or network(images))["per_image"]
     assert list(found) == list(expected)
     assert all(found[name] == pytest.approx(expected[name], abs=1e-9) for name in expected)
-    assert max(batches) == 15
-    assert len(batches) == (7 if network is enlarge else 21)
+    assert max(batches) == 16  # with the probe
+    assert len(batches) == (7 if network in (enlarge, into_one_buffer) else 22)
 
 
 def test_a_network_that_draws_noise_is_scored_the_same_again(validator):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
 
 import numpy as np
 import torch
@@ -34,7 +33,7 @@ _PICTURED_SIDE = 192
 _PICTURE_CONTEXT = 16
 # The output pixels of a batch. A CPU gains only while a layer's features fit its cache.
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**22}
-_SMALLEST_BATCH = 6  # each has its first image run twice
+_SMALLEST_BATCH = 6  # each costs two further images, for its probe
 _SAME_OUTPUT = 1e-5
 
 
@@ -122,22 +121,24 @@ class PairValidator(ImageValidator[Pair | Input]):
         return self.run(network, sample.lr, self.scale)
 
     def outputs(self, network: Network, samples: Sequence[Pair | Input]) -> Iterable[Tensor]:
-        """From one pass, if that gives the first image what it gets alone. A network may mix a batch."""
-        alone = iter(super().outputs(network, samples))
-        if len(samples) < _SMALLEST_BATCH or len({sample.lr.shape for sample in samples}) > 1:
-            return alone
-        batch = torch.stack([sample.lr for sample in samples]).to(self.components.device)
-        first = next(alone)
-        if self._tile is None:
+        """From one pass, if a probe gets there what it gets alone. A network may mix a batch.
+
+        The probe comes last and is a blend, so neither the first place nor an extreme of the batch is its.
+        """
+        is_batch = len(samples) >= _SMALLEST_BATCH and len({sample.lr.shape for sample in samples}) == 1
+        if is_batch and self._tile is None:
+            probe = torch.stack([sample.lr for sample in samples]).mean(0).lerp(samples[0].lr, 0.5)
+            batch = torch.stack([*(sample.lr for sample in samples), probe]).to(self.components.device)
             with (
                 random_state_restored(batch.device),  # a network that draws noise keeps its draws
                 suppress(Exception),  # it has no memory or no code for batches. Single images tell any fault
             ):
+                alone = self.run(network, probe, self.scale).clone()
                 together = network(batch).float()
-                is_whole = together.shape == (len(samples), *first.shape)
-                if is_whole and torch.allclose(together[0], first, rtol=0, atol=_SAME_OUTPUT):
-                    return together.unbind()
-        return chain([first], alone)
+                is_whole = together.shape == (len(batch), *alone.shape)
+                if is_whole and torch.allclose(together[-1], alone, rtol=0, atol=_SAME_OUTPUT):
+                    return together[:-1].unbind()
+        return super().outputs(network, samples)
 
     def _further_input(self, wanted: FurtherInput, sample: Pair | Input) -> Tensor:
         held = sample.further

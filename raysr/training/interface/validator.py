@@ -361,8 +361,9 @@ class ImageValidator(Validator, Generic[SampleT]):
                 return [(sample, None, {}) for sample in samples]
             with self.explaining_memory(samples[0][0]):
                 made = self.outputs(network, samples) if network is not None else map(baseline, samples)
+                # Copies, since they are scored later, and a network may write its next output over its last.
                 return [
-                    (sample, output, self._score_output(output, sample, added))
+                    (sample, output.clone(), self._score_output(output, sample, added))
                     for sample, output in zip(samples, made, strict=True)
                 ]
 
