@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from raysr.data.images.codec import to_8_bits
 from raysr.data.images.png import png_of
 from raysr.data.pairs.clips.names import clip_and_number, unbroken_runs
-from raysr.data.pairs.clips.videos import in_8_bits
 from raysr.data.prepare.items import Item
 from raysr.data.prepare.rules import IGNORED
 
@@ -24,7 +24,7 @@ def frames_of_clips(video: Path, length: int, seconds: float) -> Iterator[tuple[
                 if (now := float(first.start * opened.time_base)) >= due:
                     due = now + seconds
                     frames = itertools.chain([(number, first)], itertools.islice(shot, length - 1))
-                    clip = [(at, png_of(in_8_bits(frame.pixels))) for at, frame in frames]
+                    clip = [(at, png_of(to_8_bits(frame.pixels[..., :3]))) for at, frame in frames]
                     yield from clip if len(clip) == length else ()
 
 

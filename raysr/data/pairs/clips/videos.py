@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from raysr.data.images import cache
-from raysr.data.images.codec import with_channels
+from raysr.data.images.codec import to_8_bits, with_channels
 from raysr.data.images.pack import DamagedPackError, Pack, to_planes, write_pack
 from raysr.data.images.resize import shrink_pixels
 from raysr.data.video.formats import NEEDS_PYAV, has_pyav
@@ -122,7 +122,7 @@ class Video:
                 beat()
                 yield (
                     float(frame.start * clip.time_base),
-                    with_channels(in_8_bits(frame.pixels), self._channels),
+                    with_channels(to_8_bits(frame.pixels[..., :3]), self._channels),
                 )
 
     def _shrunk(self, pixels: np.ndarray) -> np.ndarray:
@@ -172,14 +172,6 @@ def are_unrelated(first: np.ndarray, second: np.ndarray) -> bool:
     detector = CutDetector()
     detector.is_cut(first)
     return detector.is_cut(second)
-
-
-def in_8_bits(pixels: np.ndarray) -> np.ndarray:
-    """A decoded frame as RGB, without any alpha."""
-    import cv2
-
-    colours = pixels[..., :3]
-    return colours if colours.dtype == np.uint8 else cv2.convertScaleAbs(colours, alpha=1 / 257)
 
 
 def _frames_per_block(height: int, width: int) -> int:
