@@ -5,15 +5,18 @@ from contextlib import closing
 import pytest
 import torch
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import parametrizations, spectral_norm
 
 import raysr
+from raysr.config.sections import TrainConfig
 from raysr.storage.paths import StoredPath
 from raysr.training.device.walking import Contents
 from raysr.training.device.world import World
+from raysr.training.interface.components import Components
 from raysr.training.loop import take_step
 from raysr.training.setup import TrialSetup
-from raysr.training.updater import synchronised
+from raysr.training.updater import _Objective, synchronised
 from tests.gpu.pretend import ROOT, on_pretend_gpu
 from tests.harness import on_ranks
 from tests.networks.small import small_network
@@ -62,6 +65,35 @@ def _copies_and_mean_gradient(layers):
 @pytest.mark.slow
 def test_averaged_gradients_are_not_copied_back():
     assert list(on_ranks(2, _copies_and_mean_gradient, 20)) == [(0, 1, [1.5])] * 2
+
+
+def _trained_in_buckets(as_views):
+    """Five accumulated and clipped updates: one is skipped, and a layer is used on and off."""
+    world = World(torch.device("cpu"))
+    components = Components(TrainConfig(steps=5), world=world, folder=StoredPath("."), steps_per_epoch=1)
+    torch.manual_seed(0)
+    layers = components.add_network("net", nn.ModuleList(nn.Linear(3, 3) for _ in range(2)))
+    objective = synchronised(layers.parameters(), world)
+    if not as_views:
+        objective = DistributedDataParallel(_Objective(layers.parameters()), find_unused_parameters=True)
+    updater = components.add_updater("net", raysr.OptimizerConfig(lr=0.1, clip=0.1), objective)
+    torch.manual_seed(world.rank)
+
+    def loss(place):
+        step, micro_batch = place
+        inputs = torch.rand(2, 3) * (torch.nan if (*place, world.rank) == (2, 0, 1) else 1)
+        uses_both = step != 3 and (step + micro_batch + world.rank) % 3 == 0
+        return {"loss": sum(layer(inputs).square().mean() for layer in layers[: 1 + uses_both])}
+
+    for step in range(1, 6):
+        updater.update(step, [(step, 0), (step, 1)], loss)
+    return updater.skipped, nn.utils.parameters_to_vector(layers.parameters()).tolist()
+
+
+@pytest.mark.slow
+def test_gradients_that_stay_in_buckets_train_as_copied_ones_do():
+    expected = on_ranks(2, _trained_in_buckets, False)[0]
+    assert expected[0] == 1 and on_ranks(2, _trained_in_buckets, True) == [expected] * 2
 
 
 @pytest.mark.slow
