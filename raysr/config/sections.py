@@ -64,9 +64,9 @@ class TrainConfig(Section):
     a network or loss of your own it is `contiguous`."""
     compile: bool = False
     """Train the networks under `torch.compile`, with CUDA graphs on a GPU. Validation is not compiled."""
-    feature_losses: Literal["as_networks", "fp32"] = "as_networks"
-    """Whether the frozen networks of `perceptual`, `style` and `dists` follow `precision` and `compile`, or
-    run uncompiled in fp32."""
+    feature_losses: Literal["fp32", "mixed", "uncompiled"] = "fp32"
+    """How the frozen networks of `perceptual`, `style` and `dists` run: in fp32, following `compile`. With
+    `mixed`, the first two also follow `precision`, for a coarser gradient. `uncompiled` follows neither."""
     deterministic: bool | Literal["warn"] = False
     """On a GPU, use only algorithms that repeat exactly, and no TF32. With `warn`, an operation that has
     none runs with a warning. The CPU always repeats."""

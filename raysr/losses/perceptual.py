@@ -1,9 +1,8 @@
 """Losses on the features of a frozen, pretrained network."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
-from typing import Any, Literal
+from contextlib import nullcontext
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -26,23 +25,13 @@ _CRITERIA: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class FeatureLoss(nn.Module):
-    """It computes in fp32, as a score must, unless `follow_training` is called."""
+    """It computes in fp32 under autocast too, since bf16 flips enough ReLUs to turn the gradient."""
 
-    _follows_autocast = False
+    follows_autocast = False
+    """Lets the frozen network run in half precision where that keeps the loss's value."""
 
-    def follow_training(self, *, compiled: bool) -> None:
-        """Runs the frozen network as the trained ones run. Its features are still compared in fp32."""
-        self._follows_autocast = True
-        if compiled:
-            self._compile_network()
-
-    def _compile_network(self) -> None:
+    def compile_network(self) -> None:
         raise NotImplementedError
-
-    def _precision(self, device: torch.device, *allowed: torch.dtype) -> AbstractContextManager[Any]:
-        if self._follows_autocast and torch.get_autocast_dtype(device.type) in allowed:
-            return nullcontext()
-        return torch.autocast(device.type, enabled=False)
 
 
 class PerceptualLoss(FeatureLoss):
@@ -73,12 +62,12 @@ class PerceptualLoss(FeatureLoss):
         """What is compared of one layer's features."""
         return features
 
-    def _compile_network(self) -> None:
+    def compile_network(self) -> None:
         self.extractor.compile_layers()
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         output, target = as_float_pair(output, target)
-        with self._precision(output.device, torch.bfloat16, torch.float16):
+        with nullcontext() if self.follows_autocast else torch.autocast(output.device.type, enabled=False):
             found, wanted = self.extractor(output), self.extractor(target.detach())
         with torch.autocast(output.device.type, enabled=False):
             terms = [
@@ -102,20 +91,14 @@ class DISTSLoss(FeatureLoss):
 
     def __init__(self, weights: Location | None = None) -> None:
         super().__init__()
-        network: Any = dists_network(weights)[0].requires_grad_(False)
-        # torchmetrics compares what this method gives, in the type that it has.
-        network.forward_once = partial(_float_features, network)
-        self.network: nn.Module = network
+        self.network = dists_network(weights)[0].requires_grad_(False)
 
-    def _compile_network(self) -> None:
+    def compile_network(self) -> None:
         self.network.compile(dynamic=False)
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         output, target = as_float_pair(output, target)
-        with self._precision(output.device, torch.bfloat16):  # its pooling squares, which overflows fp16
+        # Always: its pooling overflows fp16, and bf16 adds a tenth to the distance of a close output.
+        with torch.autocast(output.device.type, enabled=False):
             distances: Tensor = self.network(as_rgb(output), as_rgb(target.detach()), require_grad=True)
         return distances.mean()
-
-
-def _float_features(network: Any, images: Tensor) -> list[Tensor]:
-    return [features.float() for features in type(network).forward_once(network, images)]

@@ -1,4 +1,4 @@
-"""In training, the frozen networks of losses run as the trained ones do. As scores, they never do."""
+"""The frozen networks of losses run in fp32 unless told otherwise, and are compiled with the trained ones."""
 
 import pytest
 import torch
@@ -45,35 +45,41 @@ def in_training(name, sections, **keys):
     return components.add_losses({name: LossConfig(type=name, **sections[name])})[name]
 
 
-def value_and_gradient(loss, dtype=torch.bfloat16):
+def value_and_gradient(loss, autocast=True):
     target = torch.from_numpy(data.astronaut()[100:132, 200:232]).permute(2, 0, 1)[None] / 255
     output = (target + target.roll(2, -1)).div(2).requires_grad_()
-    with torch.autocast("cpu", dtype):
+    with torch.autocast("cpu", torch.bfloat16, autocast):
         value = loss(output, target)
     return value, torch.autograd.grad(value, output)[0].flatten()
 
 
-def types_computed_in(loss, dtype=torch.bfloat16):
+def types_computed_in(loss):
     seen = set()
     for layer in loss.modules():
         if isinstance(layer, nn.Conv2d):
             layer.register_forward_hook(lambda _, __, output: seen.add(output.dtype))
-    value_and_gradient(loss, dtype)
+    value_and_gradient(loss)
     return seen
 
 
 @pytest.mark.parametrize("name", LOSSES)
-def test_a_loss_follows_autocast_and_stays_near_its_value_and_gradient(sections, name):
-    mixed, exact = in_training(name, sections), in_training(name, sections, feature_losses="fp32")
+def test_autocast_changes_no_gradient_by_default(sections, name):
+    loss = in_training(name, sections)
+    (value, gradient), (expected, expected_gradient) = (value_and_gradient(loss, on) for on in (True, False))
+    assert value == expected and torch.equal(gradient, expected_gradient)
+
+
+@pytest.mark.parametrize("name", ["perceptual", "style"])
+def test_a_mixed_loss_follows_autocast_and_stays_near_its_value(sections, name):
+    mixed, exact = in_training(name, sections, feature_losses="mixed"), in_training(name, sections)
     assert (types_computed_in(mixed), types_computed_in(exact)) == ({torch.bfloat16}, {torch.float32})
     (value, gradient), (expected, expected_gradient) = map(value_and_gradient, (mixed, exact))
     assert value.dtype == torch.float32 and value.item() == pytest.approx(expected.item(), rel=0.03)
-    # Rounding flips some ReLUs, and DISTS has 13 layers of them.
-    assert torch.cosine_similarity(gradient, expected_gradient, dim=0) > (0.88 if name == "dists" else 0.97)
+    assert torch.cosine_similarity(gradient, expected_gradient, dim=0) > 0.97  # at these shallow layers
 
 
-def test_dists_avoids_fp16_and_a_score_any_autocast(sections):
-    assert types_computed_in(in_training("dists", sections), torch.float16) == {torch.float32}
+def test_dists_and_a_score_are_never_mixed(sections):
+    assert types_computed_in(in_training("dists", sections, feature_losses="mixed")) == {torch.float32}
     score = ScoreConfig(type="feature_distance", **sections["perceptual"]).create()
     assert types_computed_in(score) == {torch.float32}
 
@@ -89,7 +95,7 @@ def test_a_loss_is_compiled_whole_with_the_networks(sections, monkeypatch, name)
 
     monkeypatch.setattr(torch, "compile", lambda f, **keys: real(f, backend=backend, fullgraph=True, **keys))
     expected, _ = value_and_gradient(in_training(name, sections))
-    value_and_gradient(in_training(name, sections, compile=True, feature_losses="fp32"))
+    value_and_gradient(in_training(name, sections, compile=True, feature_losses="uncompiled"))
     assert not graphs
     assert value_and_gradient(in_training(name, sections, compile=True))[0] == expected
     assert graphs

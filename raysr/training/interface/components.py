@@ -187,10 +187,11 @@ class Components:
                 self.to_device(loss)
                 if section.is_user_code:  # no built-in loss has any state
                     self._losses[prefix + name] = loss
-                elif self.train.feature_losses == "as_networks":
-                    for part in loss.modules():
-                        if isinstance(part, FeatureLoss):
-                            part.follow_training(compiled=self.train.compile)
+                elif self.train.feature_losses != "uncompiled":
+                    for part in (each for each in loss.modules() if isinstance(each, FeatureLoss)):
+                        part.follows_autocast = self.train.feature_losses == "mixed"
+                        if self.train.compile:
+                            part.compile_network()
         return losses
 
     def add_updater(
