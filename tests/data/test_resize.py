@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from raysr.data.images.codec import read_image, to_float
-from raysr.data.images.resize import enlarge_bicubic, resize_bicubic, shrink_pixels
+from raysr.data.images.resize import resize_bicubic, shrink_pixels
 
 
 def noise(*shape):
@@ -63,11 +63,9 @@ def test_enlarging_gives_the_reference_psnr(shared):
 
 
 @pytest.mark.parametrize("scale", [1, 2, 3, 4, 8])
-def test_the_fused_passes_shrink_to_the_same_bits_and_enlarge_to_the_same_values(scale):
+def test_the_fused_pass_shrinks_to_the_same_bits(scale):
     # Black and white make the largest sums.
     pixels = np.random.default_rng(0).choice(np.array([0, 1, 127, 254, 255], np.uint8), (96, 120, 3))
     image = torch.from_numpy(pixels).permute(2, 0, 1).float()
     expected = (resize_bicubic(image, 1 / scale) + 0.5).floor().clamp(0, 255).permute(1, 2, 0)
     np.testing.assert_array_equal(shrink_pixels(pixels, scale), expected)
-    small = image[None, :, :9, :14] / 255
-    torch.testing.assert_close(enlarge_bicubic(small, scale), resize_bicubic(small, scale), atol=1e-6, rtol=0)

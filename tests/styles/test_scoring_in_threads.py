@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
+from raysr.data.images.resize import resize_bicubic
 from raysr.data.pairs.config import PairsConfig
 from raysr.data.pairs.datasets import ValPairs
 from raysr.metrics.config import ScoreConfig
@@ -95,6 +96,12 @@ def test_a_network_that_draws_noise_is_scored_the_same_again(validator):
         torch.manual_seed(0)
         reports.append(validator().report(noisy))
     assert reports[0] == reports[1]
+
+
+def test_bicubic_has_the_same_bits_on_any_machine(validator):
+    """At x2 many values lie halfway between two levels, where the last bit moves PSNR by over 1e-4."""
+    scoring = validator()
+    assert torch.equal(scoring.output(None, scoring.pairs[19]), resize_bicubic(scoring.pairs[19].lr, 2))
 
 
 def test_cached_bicubic_scores_cost_no_image(validator, monkeypatch):

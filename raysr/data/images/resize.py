@@ -26,13 +26,6 @@ def resize_bicubic(image: torch.Tensor, factor: float) -> torch.Tensor:
     return resized.contiguous().to(image.dtype)
 
 
-def enlarge_bicubic(image: torch.Tensor, scale: int) -> torch.Tensor:
-    """`resize_bicubic` of a float32 image in a fourth of the time. The last bit can differ by machine."""
-    for _ in range(2):
-        image = _weigh_rows_fused(image.mT, *bicubic_taps(image.shape[-1], scale))
-    return image
-
-
 def shrink_pixels(pixels: np.ndarray, scale: int) -> np.ndarray:
     """The LR image of integer HWC `pixels`: trimmed to a multiple of `scale`, shrunk, rounded to its type."""
     height, width = (side // scale for side in pixels.shape[:2])

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from raysr.data.images.codec import encode_png
-from raysr.data.images.resize import enlarge_bicubic
+from raysr.data.images.resize import resize_bicubic
 from raysr.data.imageset import ImageSet
 from raysr.data.levels import WHITE, as_float
 from raysr.data.pairs.interface import Input, Pair, ValidationKind, ValidationSet
@@ -113,7 +113,7 @@ class PairValidator(ImageValidator[Pair | Input]):
 
     def output(self, network: Network | None, sample: Pair | Input) -> Tensor:
         if network is None:
-            return self.interpolate(partial(enlarge_bicubic, scale=self.scale), sample.lr, self.scale)
+            return self.interpolate(partial(resize_bicubic, factor=self.scale), sample.lr, self.scale)
         if self.further:  # whole, since nothing says how the other inputs would be cut into tiles
             inputs = [sample.lr, *(self._further_input(each, sample) for each in self.further)]
             called: Callable[..., Tensor] = network
@@ -166,7 +166,7 @@ class PairValidator(ImageValidator[Pair | Input]):
             output = network(lr[None].to(self.components.device))[0]
         panels = [
             functional.interpolate(lr[None], scale_factor=self.scale)[0],
-            enlarge_bicubic(lr, self.scale),
+            resize_bicubic(lr, self.scale),
             output.cpu(),
             *hr,
         ]
