@@ -104,7 +104,7 @@ class PlainLines(Display):
     def trial_began(self, trial: TrialRecord, values: dict[str, Any]) -> None:
         names = short_keys(list(trial.params))
         params = "".join(f" {names[key]}={format_value(value)}" for key, value in trial.params.items())
-        self._line(trial, f"begins{params}")
+        self._line(trial, f"{'is promoted' if trial.rungs else 'begins'}{params}")
 
     def trial_reported(self, trial: TrialRecord, report: Report) -> None:
         super().trial_reported(trial, report)
