@@ -10,7 +10,7 @@ from raysr.errors import InputError
 Content = dict[str, Any]
 
 _TORCH_SCHEDULER = re.compile(r"torch\.optim\..*|\w*(lr|warmrestarts|chainedscheduler)", re.IGNORECASE)
-_FEATURE_LOSS = re.compile(r'"(type|criterion)": "(perceptual|style|dists)"', re.IGNORECASE)
+_FEATURE_LOSS = re.compile(r'"(perceptual|style|dists)"(?!:)', re.IGNORECASE)  # as any value
 _FORMER_EXTENSIONS = ["png", "jpg", "jpeg", "webp", "tif", "tiff", "bmp"]
 
 
@@ -55,7 +55,7 @@ def former_defaults(version: int, values: Content, stored: Content | None = None
         former |= {"tune.rank_by": "best", "tune.same_scoring": False}
         former["tune.search"] = "random"  # under which the default scheduler is the former one too
     if _FEATURE_LOSS.search(json.dumps(values, default=str)):
-        former["train.feature_losses"] = "fp32"
+        former["train.feature_losses"] = "uncompiled"
     for key, section in _sections(values):
         loads_partly = section.get("strict") is False and section.get("weights")
         frozen = section.get("trainable") is False or section.get("freeze") == "all"

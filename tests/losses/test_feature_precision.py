@@ -101,9 +101,11 @@ def test_a_loss_is_compiled_whole_with_the_networks(sections, monkeypatch, name)
     assert graphs
 
 
-def test_a_run_of_a_release_keeps_fp32(sections, tmp_path):
+def test_a_run_of_a_release_keeps_them_uncompiled(sections, tmp_path):
     plain = experiment_from(tmp_path / "plain", TINY).values
     perceptual = TINY | {"losses": {"vgg": {"type": "perceptual", **sections["perceptual"]}}}
     values = experiment_from(tmp_path / "vgg", perceptual).values
-    assert former_defaults(1, values)["train.feature_losses"] == "fp32"
+    assert former_defaults(1, values)["train.feature_losses"] == "uncompiled"
+    searched = plain | {"tune": {"space": {"losses.pixel.type": {"choice": ["l1", "dists"]}}}}
+    assert former_defaults(1, searched)["train.feature_losses"] == "uncompiled"
     assert "train.feature_losses" not in former_defaults(1, plain) | former_defaults(2, values)
