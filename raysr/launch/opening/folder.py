@@ -232,7 +232,7 @@ def _changes(stored: dict[str, Any], experiment: Experiment, kind: Kind) -> Chan
     # Handing the rest of a sweep to a searcher or scheduler of Ray's changes no trial that has run.
     for key in ("tune.search", "tune.scheduler.type"):
         if now.get(key) == "external":  # the default of the other follows it
-            harmless += (key.removesuffix(".type"), *_PROMOTING_KEYS.get(before.get(key), ()))
+            harmless += (key.removesuffix(".type"), *_PROMOTING_KEYS.get(before.get(key, ""), ()))
     return {key: change for key, change in changes.items() if not under_any(key, harmless)}
 
 
