@@ -83,7 +83,7 @@ def describe_left_behind(run: RunRecord) -> str | None:
     behind = [t.id for t in ended if not run.is_comparable(t) or (run.settings and not t.ran_in_full)]
     if len(behind) in (0, len(ended)):
         return None
-    listed = ", ".join(behind[:_IDS_LISTED]) + (", ..." if behind[_IDS_LISTED:] else "")
+    listed = ", ".join(behind[:_IDS_LISTED]) + (" and more" if behind[_IDS_LISTED:] else "")
     effect = "are in no mean and cannot win" if run.settings else "rank after those that did"
     return f"Trials that did not run in full {effect}: {listed}."
 
