@@ -28,7 +28,7 @@ from raysr.errors import InputError
 from raysr.experiment.load import Experiment
 
 FRAMES = 5
-SIZES = ((16, 1), (16, 2), (64, 1))
+SIZES = ((16, 1), (32, 1), (16, 2), (64, 1))
 """The low-resolution patch and the batch. The next is tried if a network refuses one."""
 
 
@@ -89,8 +89,8 @@ def tiny(file: Path, repository: Path, side: int, batch: int) -> Experiment:
         "tracking": False,
         "resources": None,
     }
-    if file.name.startswith("ESCRealM"):  # its default, flex attention, has no backward pass on a CPU
-        changes["generator.attn_type"] = "SDPA"
+    if file.name.startswith("ESCRealM"):  # its other kinds of attention need a GPU
+        changes |= {"generator.attn_type": "Naive", "generator.n_blocks": 1}
     return raysr.load(file, changes, archs=repository)
 
 
@@ -98,6 +98,8 @@ def scores(experiment: Experiment) -> tuple[float, float]:
     """The PSNR of the validation, and that of `eval`."""
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         result = raysr.run(experiment, local=True)
+        if result.status == "interrupted":
+            raise KeyboardInterrupt
         if result.status != "finished":
             raise RuntimeError(f"the run has {result.status}: {result.trials[0].error}")
         again = raysr.evaluate(str(experiment.run_folder))
