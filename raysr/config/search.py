@@ -71,7 +71,7 @@ class TuneConfig(Section):
     objectives, and the first picks the best trial."""
     trials: Annotated[Annotated[Count, Field(le=MAX_TRIALS)] | None, Mark.FREE] = None
     """How many trials run, each with other values. Default: the whole grid, or if anything is drawn, 24 under
-    `promotion` and else 8."""
+    `promotion` without a late loss, and else 8."""
     search: Annotated[Literal["bayes", "random", "optuna", "external"], Mark.FOR_SWEEPS] = "random"
     """How values are chosen. `bayes` and `optuna` learn from the trials so far. Default: `bayes` under the
     scheduler `promotion`, else `random`. `build_tuner` records `external` for a `search_alg`."""

@@ -41,6 +41,8 @@ class Started:
     """The SHA-256 of what each network started from, by its key."""
     rewinds: int = 0
     """How often the trial has gone back to redo its cool-down."""
+    forked_at: int = 0
+    """The step of the other run's checkpoint that it began from."""
 
 
 @dataclass(frozen=True)

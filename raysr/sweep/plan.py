@@ -9,6 +9,7 @@ from typing import Any
 
 from raysr.config.composition import flatten, split_key, under_any
 from raysr.config.domains import Domain, signature
+from raysr.config.gates import gates_in
 from raysr.config.marks import Mark
 from raysr.config.reader import value_at
 from raysr.config.search import TuneConfig
@@ -22,7 +23,7 @@ from raysr.storage.paths import StoredPath
 log = logging.getLogger(__name__)
 
 DEFAULT_TRIALS = 8
-_DEFAULT_PROMOTED_TRIALS = 24  # they take fewer steps than 8 under `asha`
+_DEFAULT_PROMOTED_TRIALS = 24
 _TRIALS_VALIDATED = 256
 _TRIALS_BUILT = 16
 _DRAWS_TRIED = 1000
@@ -163,8 +164,7 @@ class _Planner:
         """Goes round the grid until each point has its share of `tune.trials`, or nothing new to draw."""
         tune, total = self._tune, filled.total()
         points = list(itertools.product(*(range(len(domain.branches)) for domain in self._grids.values())))
-        usual = _DEFAULT_PROMOTED_TRIALS if tune.scheduler.type == "promotion" else DEFAULT_TRIALS
-        wanted = max(tune.trials or usual, len(points)) if tune.is_drawn else len(points)
+        wanted = max(tune.trials or self._default_trials(), len(points)) if tune.is_drawn else len(points)
         share = wanted // len(points)
         for turn in itertools.count():
             if not points or (turn >= share and total >= wanted):
@@ -185,13 +185,22 @@ class _Planner:
                 total += 1
             points = [point for point in points if point not in exhausted]
 
+    def _default_trials(self) -> int:
+        """`promotion` affords more for the steps of `asha`, unless each must first run up to a late loss."""
+        config = self._experiment.config
+        starts = [config.train.judge_from]
+        if config.train.judge_from is None:
+            starts = [gate.after for _, gate in gates_in(config)]
+        is_cheap = self._tune.scheduler.type == "promotion" and not any(starts)
+        return _DEFAULT_PROMOTED_TRIALS if is_cheap else DEFAULT_TRIALS
+
     def _draws(self, point: GridPoint) -> Iterator[Params]:
         """Settings at this point of the grid for the next free id. The later ones replace a repeat."""
         experiment, number = self._experiment, self._next // self._tune.seeds
         branches = {key: self._grids[key].branches[at] for key, at in zip(self._grids, point, strict=True)}
         sources = self._tune.space | branches
         fixed = {key: branch.option for key, branch in branches.items() if not branch.ranges}
-        # The first trial has the file's own values, so that a sweep never ends worse than it began.
+        # The first trial has the file's own values, so that every other is measured against them.
         own = {} if number else {key: own_value(experiment, key) for key in sources if key not in branches}
         known = fixed | {key: value for key, value in own.items() if value is not None}
         for again in itertools.count():

@@ -29,7 +29,7 @@ class Ladder:
         self._model = model
         self.is_used = tune.scheduler.type == "promotion"
         self._waves = 1
-        self._finished = self._excluded = 0
+        self._finished = self._in_no_wave = 0
         self.waiting = sum(map(self.holds, record.included))
         """How many trials are paused."""
         self.expected = 0
@@ -43,7 +43,7 @@ class Ladder:
         """How many new trials may begin before another one has finished."""
         if not self.is_used:
             return math.inf
-        begun = len(self._record.trials) - self._excluded
+        begun = len(self._record.trials) - self._in_no_wave
         return _FIRST_WAVE + _WAVE * (self._finished + self._waves - 1) - begun
 
     def holds(self, trial: TrialRecord) -> bool:
@@ -76,7 +76,8 @@ class Ladder:
         """Gives the trials that go on now. One that an earlier command has stopped can be among them."""
         if not self.is_used or self._record.ended_by:
             return []
-        trials, promoted = self._record.included, []
+        trials = self._record.included
+        promoted: list[TrialRecord] = []
         more_come = len(trials) < self._record.planned_trials
         for rung in range(len(_PROMOTED)):
             more_come = more_come or any(_is_going(t) and _reached(t) <= rung for t in trials)
@@ -90,8 +91,9 @@ class Ladder:
                 promoted += map(_resume, self._late_leader(rung, waiting, ahead))
         if not more_come and not any(map(_is_going, trials)):
             promoted += map(_resume, self._unfinished_winner(trials))
-        self._finished = sum(trial.ran_in_full for trial in trials)
-        self._excluded = len(self._record.trials) - len(trials)
+        in_waves = list(filter(_is_in_a_wave, trials))
+        self._finished = sum(trial.ran_in_full for trial in in_waves)
+        self._in_no_wave = len(self._record.trials) - len(in_waves)
         self.waiting = sum(map(self.holds, trials))
         climbing = any(_is_going(trial) and _reached(trial) < len(_PROMOTED) for trial in trials)
         self.expected = min(self.waiting, _PROMOTED[0] * self._waves) if climbing else 0
@@ -167,6 +169,11 @@ def _is_lost(trial: TrialRecord) -> bool:
 
 def _is_going(trial: TrialRecord) -> bool:
     return not (trial.paused or trial.done or _is_lost(trial))
+
+
+def _is_in_a_wave(trial: TrialRecord) -> bool:
+    """Not if it was lost before the first rung, or has ended under another scheduler."""
+    return bool(trial.rungs) or not (_is_lost(trial) or (trial.done and trial.rungs is None))
 
 
 def _has_left(trial: TrialRecord, rung: int) -> bool:

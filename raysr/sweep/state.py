@@ -53,6 +53,7 @@ class _Trial:
     released: Literal["stop", "interrupt"] | None = None
     restarts: int = 0
     saved_step: int = -1
+    forked_at: int = 0
     lent_at: float = 0
     """When it was last given workers."""
     resizing: bool = False
@@ -81,6 +82,8 @@ class Sweep:
         self.budget = Budget(record, self.tune)
         model = ScoreModel(record, self.tune, {key: own_value(experiment, key) for key in self.tune.space})
         self._ladder = Ladder(record, self.tune, model)
+        # A changed space may have excluded the winner, and left nothing else to run.
+        self._ladder.promote()
         self._first = next(iter(plan))
         done = {trial.id for trial in record.trials if trial.done or trial.stopped_by_user}
         planned = {} if record.ended_by else plan | {trial.id: trial.params for trial in record.included}
@@ -236,7 +239,7 @@ class Sweep:
                 self._early_stopping = early_stopping or self.tune.target is not None
                 self._resizer = Resizer(capacity, self.experiment.config.resources, self._emit)
                 self._ladder.open(capacity.trials)
-                self._promote()  # a stop by hand or a changed space may have made room
+                self._promote()  # a stop by hand may have made room while it waited for nodes
                 # The workers start while Tune does.
                 for name in itertools.islice(self._queue, self._pool.open(capacity, now)):
                     trial = self.experiment.for_trial(self.remaining[name])
@@ -454,7 +457,7 @@ class Sweep:
 
     def _pause_step(self, trial: _Trial) -> int | None:
         after = self._round_after(trial)
-        return trial.results.experiment.config.pause_after(after) if trial.results else None
+        return trial.results.experiment.config.pause_after(after, trial.forked_at) if trial.results else None
 
     def _mark_queued(self) -> None:
         """A trial is queued while no workers are starting for it, and the run while it has no nodes."""
@@ -492,6 +495,7 @@ class Sweep:
             return self._end(trial, report)
         if isinstance(report, Started):
             size.note_start(report.step, now - trial.lent_at)
+            trial.forked_at = report.forked_at
         elif isinstance(report, Logged) and len(size.counts) > 1 and not trial.resizing:
             size.time(report)
         self._record(self.trials[trial.id], report)
@@ -511,7 +515,7 @@ class Sweep:
             trial.saved_step, trial.restarts = report.step, 0
         elif isinstance(report, Validated) and report.step and trial.results is not None:
             trial.result = trial.results.of(report)
-            if trial.results.experiment.config.validation_counts(report.step):
+            if trial.results.experiment.config.validation_counts(report.step, self._pause_step(trial)):
                 self.budget.note_score(trial.result.get(self.record.metric))
             if report.step != self.trials[trial.id].planned_steps and not trial.released:
                 trial.unanswered += 1
@@ -623,6 +627,7 @@ class Sweep:
             if pause_step is not None and ((record.last or {}).get("step") or 0) >= pause_step:
                 self._ladder.pause(record)
                 self._emit(ev.SaveRecord(trials=(trial.id,)))
+                self._emit(ev.ShowReport(record, ended))
             else:  # Tune has lost it, or its workers noticed a stop before this did
                 bisect.insort(self._queue, trial.id, key=self._place_in_queue)
         else:

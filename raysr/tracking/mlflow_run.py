@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from raysr.records.folder import EXPERIMENT_FILE
 from raysr.records.reports import LIVE, Status
@@ -33,12 +33,14 @@ ATTEMPTS = 3
 _STATUSES = {
     "queued": "SCHEDULED",
     "running": "RUNNING",
+    "paused": "SCHEDULED",
     "finished": "FINISHED",
     "stopped": "FINISHED",
     "failed": "FAILED",
     "interrupted": "KILLED",
 }
 
+RunStatus = Status | Literal["paused"]
 Points = dict[tuple[str, int], tuple[float, int]]
 """A value and its time in milliseconds, by key and step."""
 
@@ -135,7 +137,7 @@ class MlflowRun:
         if deleted:
             raise StartOver
 
-    def set_status(self, status: Status) -> None:
+    def set_status(self, status: RunStatus) -> None:
         if self._status != _STATUSES[status]:
             self._status = _STATUSES[status]
             change = self._client.update_run if status in LIVE else self._client.set_terminated

@@ -26,7 +26,7 @@ from raysr.records.folder import (
     TrialFolder,
 )
 from raysr.records.history import read_history_file
-from raysr.records.reports import LIVE, Logged, Measured, Pictured, Scores, Status
+from raysr.records.reports import LIVE, Logged, Measured, Pictured, Scores
 from raysr.records.result import RunRecord
 from raysr.records.started import read_started
 from raysr.records.trial import Summary, TrialRecord
@@ -35,7 +35,7 @@ from raysr.storage.paths import StoredPath
 from raysr.system.machine import user_name
 from raysr.tracking.connection import Connection, StartOver, is_temporary
 from raysr.tracking.datasets import datasets_of
-from raysr.tracking.mlflow_run import UPLOADED, MlflowRun, Points
+from raysr.tracking.mlflow_run import UPLOADED, MlflowRun, Points, RunStatus
 from raysr.tracking.model import ShippedModel, log_model
 from raysr.tracking.naming import (
     MAX_KEY,
@@ -179,8 +179,9 @@ class Sync:
         outcome += self._last_shipped(trial)
         outcome += tuple(trial.tested.values())
         if synced is None or synced.record is not trial:
-            if not _is_complete(run, trial.status, outcome):
-                with self._updating(run, trial.status, outcome):
+            status: RunStatus = "paused" if trial.shown_status == "paused" else trial.status
+            if not _is_complete(run, status, outcome):
+                with self._updating(run, status, outcome):
                     self._send_folder(run, state, since=synced.saved_step if synced else 0)
             if "best" in trial.weights:
                 run.mend(f"weights/{WEIGHTS_FILES['best']}", self._folder / trial.weights["best"])
@@ -224,7 +225,7 @@ class Sync:
             self._send_model(run, record)
 
     @contextmanager
-    def _updating(self, run: MlflowRun, status: Status, outcome: object) -> Iterator[None]:
+    def _updating(self, run: MlflowRun, status: RunStatus, outcome: object) -> Iterator[None]:
         """The run shows as ended only after the block, and as complete only if MLflow took all of it."""
         with run.batching():
             run.set_tags({COMPLETE_TAG: None, "raysr.status": status, **self._code_tags})
@@ -408,7 +409,7 @@ class Sync:
                 return
 
 
-def _is_complete(run: MlflowRun, status: Status, outcome: object) -> bool:
+def _is_complete(run: MlflowRun, status: RunStatus, outcome: object) -> bool:
     return run.tags.get(COMPLETE_TAG) == digest((status, outcome))
 
 

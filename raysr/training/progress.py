@@ -25,6 +25,8 @@ class Progress:
     """The scores of the weights that it started from. They are only shown."""
     unannounced: bool = False
     """Whether the callbacks' `on_checkpoint` has yet to run for this step's checkpoint."""
+    forked_at: int = 0
+    """The step of the other run's checkpoint that it began from."""
 
     def record_uncounted(self, validated: Validated) -> None:
         """Take in a validation from before `train.judge_from`, which is no best and uses up no patience."""

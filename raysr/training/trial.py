@@ -98,6 +98,7 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
             hardware=worker_hardware(world.device),
             starting_weights=starting_weights,
             rewinds=restorer.rewind.count if restorer.rewind else 0,
+            forked_at=progress.forked_at,
         )
         if choices.format_seconds:
             write_format_seconds(setup.folder, choices.format_seconds)
@@ -111,7 +112,7 @@ def _train(setup: TrialSetup, style: Style[Any], channel: Channel, options: Tria
         checkpointer.add_to_history(initial)
         if world.is_chief:
             channel.send(initial)
-    pause_at = style.config.pause_after(options.round_after)
+    pause_at = style.config.pause_after(options.round_after, progress.forked_at)
     with closing(setup.stream(progress.samples, train.loaders)) as batches:
         return Loop(style, checkpointer, progress, batches, channel, pause_at).run()
 

@@ -182,7 +182,7 @@ class Restorer:
             log.warning("The run is longer, so it starts before the cool-down, from %s", constant)
         progress = self._load(state)
         self._continue_schedules(state, source, forked=True)
-        return Progress(step=progress.step, samples=progress.samples)
+        return Progress(step=progress.step, samples=progress.samples, forked_at=progress.step)
 
     def _load(self, state: dict[str, Any]) -> Progress:
         config, components, saved = self._style.config, self._components, state["components"]

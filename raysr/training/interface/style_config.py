@@ -261,11 +261,11 @@ class StyleConfig(Section):
         grace = asked or max(self.train.total_steps // 4, self.warmed_up_step() + 1)
         return self._next_validation(max(grace, self.judged_from()))
 
-    def round_ends(self) -> Iterator[int]:
+    def round_ends(self, forked_at: int = 0) -> Iterator[int]:
         """The validations at which the scheduler compares trials."""
         assert self.tune is not None
         if self.tune.scheduler.type == "promotion":
-            yield from self._rungs(self.tune.scheduler.grace)
+            yield from self._rungs(self.tune.scheduler.grace, forked_at)
             return
         scheduler, total, step = self.tune.scheduler, self.train.total_steps, self.first_judged_step()
         while step < total:
@@ -275,28 +275,32 @@ class StyleConfig(Section):
             else:
                 step += self._next_validation(scheduler.interval or max(1, total // 4))
 
-    def pause_after(self, step: int | None) -> int | None:
+    def pause_after(self, step: int | None, forked_at: int) -> int | None:
         """The first comparison after this step, if there is one."""
-        return None if step is None else next((end for end in self.round_ends() if end > step), None)
+        if step is None:
+            return None
+        return next((end for end in self.round_ends(forked_at) if end > step), None)
 
-    def _rungs(self, grace: int | None) -> list[int]:
+    def _rungs(self, grace: int | None, forked_at: int) -> list[int]:
         """Before the first validation a rung gets one of its own. A later one moves to a validation."""
         total, interval = self.train.total_steps, self.train.validation_interval
-        unjudged, rungs = max(self.judged_from() - 1, 0), []
-        earliest = grace or max(min(_FEWEST_STEPS_TO_A_RUNG, total // 4), self.warmed_up_step())
+        unjudged, rungs = max(self.judged_from() - 1, forked_at), []
+        first_validation = self._next_validation(forked_at + 1)
+        fewest = forked_at + min(_FEWEST_STEPS_TO_A_RUNG, (total - forked_at) // 4)
+        earliest = grace or max(fewest, self.warmed_up_step())
         for share in (0, *RUNG_SHARES[1:]) if grace else RUNG_SHARES:
             wanted = unjudged + round(share * (total - unjudged))
-            if wanted > interval:
+            if wanted > first_validation:
                 wanted = round(wanted / interval) * interval
             step = max(wanted, earliest, unjudged + 1)
-            rungs.append(step if step < interval else self._next_validation(step))
+            rungs.append(step if step < first_validation else self._next_validation(step))
             earliest = unjudged + math.ceil(_RUNG_GROWTH * (rungs[-1] - unjudged))
         return [rung for rung in rungs if rung < total]
 
-    def validation_counts(self, step: int) -> bool:
+    def validation_counts(self, step: int, pause_at: int | None) -> bool:
         """For the best weights and patience. One that is made only for a rung changes neither."""
-        for_a_rung = step < self.train.validation_interval and self.tune and self.tune.scheduler.pauses
-        return step >= self.judged_from() and not (for_a_rung and step in self.round_ends())
+        for_a_rung = step == pause_at and step % self.train.validation_interval != 0
+        return step >= self.judged_from() and not for_a_rung
 
     def _next_validation(self, step: int) -> int:
         return step + -step % self.train.validation_interval

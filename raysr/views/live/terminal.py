@@ -121,7 +121,9 @@ class PlainLines(Display):
                 ]
                 self._line(trial, f"{position}: {', '.join(losses)}; {left}")
         elif isinstance(report, Ended) and not trial.error:
-            self._line(trial, f"{report.status} at step {trial.steps}")
+            self._line(
+                trial, f"{trial.shown_status if trial.paused else report.status} at step {trial.steps}"
+            )
 
     def _line(self, trial: TrialRecord, text: str) -> None:
         self._last_line[trial.id] = time.monotonic()
@@ -154,6 +156,8 @@ class LiveTable(Display):
         footer = (
             f"{ended} of {run.planned_trials} trials done, {format_seconds(time.monotonic() - self._since)}"
         )
+        if paused := sum(trial.shown_status == "paused" for trial in run.trials):
+            footer += f"; {paused} paused"
         if run.baseline.get(run.metric) is not None:
             footer += f"; {run.baseline_name} {run.metric} {format_score(run.baseline[run.metric])}"
         if run.status == "queued":

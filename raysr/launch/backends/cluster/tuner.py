@@ -45,7 +45,8 @@ class RayParts:
         if self.searcher is not None or self.scheduler is not None:
             if settings is None:
                 raise InputError("there is nothing to search. Give `param_space`, or a file with `tune:`.")
-            if settings.scheduler.pauses:
+            # A default scheduler gives way to them.
+            if settings.scheduler.pauses and "scheduler" in settings.model_fields_set:
                 raise InputError(
                     f"tune.scheduler={settings.scheduler.type} takes no searcher or scheduler of Ray's"
                 )
