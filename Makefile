@@ -13,7 +13,7 @@ PARALLEL ?= -n logical --maxprocesses 8
 # The tests start Python many times, so its bytecode is cached whatever the environment says.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
 
-.PHONY: install demo test test-cluster test-fast test-lowest test-pyiqa test-ray test-rays lint reference gpu-check soak bench bench-degradation bench-search bench-driver bench-resizing bench-retrieval bench-intervals bench-commands bench-clips bench-video bench-shards bench-prepare
+.PHONY: install demo test test-cluster test-fast test-lowest test-pyiqa test-ray test-rays lint reference gpu-check soak bench bench-degradation bench-search bench-driver bench-resizing bench-retrieval bench-intervals bench-archs bench-commands bench-clips bench-video bench-shards bench-prepare
 
 install: $(VENV)/installed
 
@@ -104,6 +104,9 @@ bench-search: install
 
 bench-resizing: install
 	$(BIN)/python -m benchmarks.resizing
+
+bench-archs: install
+	$(SANDBOX) $(BIN)/python -m benchmarks.archs $(REDUX) $(OPTIONS)
 
 bench-commands: install
 	$(SANDBOX) $(BIN)/python -m benchmarks.commands --data $(DATA) $(OPTIONS)
