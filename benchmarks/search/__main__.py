@@ -7,36 +7,12 @@ out, and run only where they are named or with `--all`.
 import argparse
 import itertools
 import multiprocessing
-import sys
-import time
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.search import tables
 from benchmarks.search.contenders import CONTENDERS, contender
-from benchmarks.search.curves import DESIGN, HEADLINE, HELD_OUT, Task
-from benchmarks.search.outcome import Outcome
-from benchmarks.search.replay import Replay, Unvaried
-
-_SEEDS_APART = 100_000
-task_named = cache(Task)
-
-
-@cache
-def experiment_for(task: str, name: str, trials: int) -> Unvaried:
-    return Unvaried(task_named(task), contender(name), trials)
-
-
-def replay(task: str, workers: int, name: str, trials: int, seeds: range, whole: bool) -> list[Outcome]:
-    """Each number of workers has seeds of its own, which all contenders share."""
-    began, file = time.process_time(), experiment_for(task, name, trials)
-    seeded = (file.seeded(workers * _SEEDS_APART + seed) for seed in seeds)
-    found = [Replay(task_named(task), contender(name), each, workers).run(whole=whole) for each in seeded]
-    seconds = time.process_time() - began
-    print(
-        f"{task}, {workers} worker(s), {name}, {len(seeds)} x {trials} trials: {seconds:.1f} s",
-        file=sys.stderr,
-    )
-    return found
+from benchmarks.search.curves import DESIGN, HEADLINE, HELD_OUT
+from benchmarks.search.seeds import replay, task_named
 
 
 def parse(arguments):
@@ -77,8 +53,8 @@ def main(arguments=None):
     rest = (options.trials, seeds[shared : options.seeds], False)
     jobs = [(*cell, name, *kind) for cell in cells for name in names for kind in (*whole.values(), rest)]
     if options.processes > 1:
-        with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
-            found = dict(zip(jobs, pool.starmap(replay, jobs, chunksize=len(whole) + 1), strict=True))
+        with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
+            found = dict(zip(jobs, pool.map(replay, *zip(*jobs, strict=True)), strict=True))
     else:
         found = {job: replay(*job) for job in jobs}
 
