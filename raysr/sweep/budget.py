@@ -6,6 +6,9 @@ from raysr.config.search import TuneConfig
 from raysr.records.result import RunRecord
 from raysr.records.trial import Limit
 
+_TIME_MARGIN = 1.25
+"""The trial that is finished can be slower than the mean."""
+
 
 def hold_at_limit(record: RunRecord) -> None:
     """The trials that have steps left are stopped for as long as a limit has ended the sweep."""
@@ -17,7 +20,7 @@ def hold_at_limit(record: RunRecord) -> None:
 
 
 class Budget:
-    """Keeps `seconds` and `ended_by` of the record. Both count all the commands that ran the sweep."""
+    """Keeps `seconds`, the pace and `ended_by` of the record. They count all commands of the sweep."""
 
     def __init__(self, record: RunRecord, tune: TuneConfig) -> None:
         self._record = record
@@ -43,6 +46,19 @@ class Budget:
 
     def count(self, steps: int) -> None:
         self._steps += steps
+
+    def note_pace(self, steps: int, seconds: float) -> None:
+        self._record.timed_steps += steps
+        self._record.timed_seconds = round(self._record.timed_seconds + seconds, 3)
+
+    def covers(self, at_once: list[int], then: int = 0) -> bool:
+        """Whether enough is left for trials that take so many steps side by side, and then for one more."""
+        record, tune = self._record, self._tune
+        pace = record.timed_seconds / record.timed_steps if record.timed_steps else 0
+        seconds = record.seconds + _TIME_MARGIN * pace * (max(at_once) + then)
+        # A step to spare, or the sweep's end would break off the last validation.
+        steps = self._steps + sum(at_once) + then + 1
+        return seconds <= (tune.time_budget or math.inf) and steps <= (tune.step_budget or math.inf)
 
     def note_score(self, score: float | None) -> None:
         target, record = self._tune.target, self._record

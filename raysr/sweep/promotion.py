@@ -1,7 +1,8 @@
 """The scheduler `promotion`: every trial pauses at each rung, and the most promising that wait there go on.
 
 Trials come in waves, each of which ends with one trial at full length. Every decision is a function of the
-record, so a sweep that was killed decides as it would have.
+record, so a sweep that was killed decides as it would have. Until a trial has run in full, enough of a
+budget is kept back to finish one.
 """
 
 import math
@@ -9,6 +10,7 @@ import math
 from raysr.config.search import TuneConfig
 from raysr.records.result import RunRecord
 from raysr.records.trial import Rung, TrialRecord
+from raysr.sweep.budget import Budget
 from raysr.sweep.score_model import ScoreModel
 
 _FIRST_WAVE, _WAVE = 16, 8
@@ -26,6 +28,7 @@ class Ladder:
 
     def __init__(self, record: RunRecord, tune: TuneConfig, model: ScoreModel) -> None:
         self._record = record
+        self._tune = tune
         self._model = model
         self.is_used = tune.scheduler.type == "promotion"
         self._waves = 1
@@ -98,6 +101,55 @@ class Ladder:
         climbing = any(_is_going(trial) and _reached(trial) < len(_PROMOTED) for trial in trials)
         self.expected = min(self.waiting, _PROMOTED[0] * self._waves) if climbing else 0
         return promoted
+
+    @property
+    def awaits_length(self) -> bool:
+        """Until a trial has started, nothing tells how many a budget of steps has room for."""
+        return self.is_used and bool(self._tune.step_budget) and not self._length
+
+    def affords(self, names: list[str], budget: Budget) -> bool:
+        """Whether these trials can all go to their next rungs, and one trial can still run in full."""
+        if not self.is_used or self._finished or not (self._tune.step_budget or self._tune.time_budget):
+            return True
+        trials = {trial.id: trial for trial in self._record.included}
+        going = [trials.get(name) or TrialRecord(id=name, rungs=[]) for name in names]
+        stretches = list(map(self._stretch, going))
+        rests = [self._rest(trial) - steps for trial, steps in zip(going, stretches, strict=True)]
+        return budget.covers(stretches, then=min([*rests, *map(self._rest, self._contenders())]))
+
+    def promote_leader(self, budget: Budget) -> TrialRecord | None:
+        """The most promising of the trials that the budget can finish, or else of those nearest their end."""
+        trials = self._contenders()
+        least = min(map(self._rest, trials), default=0)
+        trials = [t for t in trials if self._rest(t) == least or budget.covers([self._rest(t)])]
+        chosen = self._choose([trial for trial in trials if trial.rungs], [], 1) or trials
+        return _resume(chosen[0]) if chosen else None
+
+    def _contenders(self) -> list[TrialRecord]:
+        """The trials that have started and can go on, less those whose score is no number."""
+        return [
+            trial
+            for trial in self._record.included
+            if trial.planned_steps and (_is_going(trial) or _can_go_on(trial)) and not _is_lost(trial)
+            if not trial.rungs or trial.rungs[-1].score is not None
+        ]
+
+    @property
+    def _length(self) -> int:
+        return max((trial.planned_steps or 0 for trial in self._record.included), default=0)
+
+    def _rest(self, trial: TrialRecord) -> int:
+        return (trial.planned_steps or self._length) - trial.steps
+
+    def _stretch(self, trial: TrialRecord) -> int:
+        """The steps to its next rung, or to its end while no trial has shown where that rung lies."""
+        rung = _reached(trial)
+        seen = [
+            each.rungs[rung].step for each in self._record.included if each.rungs and _reached(each) > rung
+        ]
+        if trial.rungs is None or max(seen, default=0) < max(trial.steps, 1):
+            return self._rest(trial)
+        return min(max(seen) - trial.steps, self._rest(trial))
 
     def close(self) -> list[TrialRecord]:
         """Gives the paused trials, as stopped by the scheduler. A sweep that grows may promote them."""

@@ -56,6 +56,8 @@ class _Trial:
     forked_at: int = 0
     lent_at: float = 0
     """When it was last given workers."""
+    started_from: int = 0
+    """The step at which those began."""
     resizing: bool = False
     """Its workers have been told to save, so that it can go on with others, or another number of them."""
     drained: bool = False
@@ -145,13 +147,21 @@ class Sweep:
 
     @property
     def _ready(self) -> int:
-        """The queued trials that need not wait for the last wave of `promotion` to finish."""
+        """The queued trials that need not wait for the last wave of `promotion`, or for its leader."""
+        if self._is_short_of_budget:
+            return 0 if self._active else 1
         offered = sum(name not in self.trials for name in self._active) if self._ladder.is_used else 0
         room = max(self._ladder.room - offered, 0)
         if room >= len(self._queue):
             return len(self._queue)
         known = sum(1 for _ in itertools.takewhile(self.trials.__contains__, self._queue))
         return min(known + int(room), len(self._queue))
+
+    @property
+    def _is_short_of_budget(self) -> bool:
+        """The next trial in the queue would take what is needed to finish one."""
+        going = [trial.id for trial in self._active.values() if trial.phase != "ended"]
+        return bool(self._queue) and not self._ladder.affords([*going, self._queue[0]], self.budget)
 
     @property
     def _unbegun(self) -> int:
@@ -267,8 +277,12 @@ class Sweep:
             return None
         if not self._pool.has_room_beside(len(self._active)):
             return None
-        if self._active and not self._ready:
+        if self._active and (not self._ready or self._ladder.awaits_length):
             return None
+        if self._is_short_of_budget and (leader := self._ladder.promote_leader(self.budget)):
+            self.remaining = self.remaining | {leader.id: leader.params}
+            self._queue = deque([leader.id, *(name for name in self._queue if name != leader.id)])
+            self._emit(ev.SaveRecord(trials=(leader.id,)))
         if self._queue and (params := self._choose_values(self._queue[0])) is not None:
             name = self._queue.popleft()
             self.remaining[name], self._active[name] = params, _Trial(name, self.experiment)
@@ -495,7 +509,7 @@ class Sweep:
             return self._end(trial, report)
         if isinstance(report, Started):
             size.note_start(report.step, now - trial.lent_at)
-            trial.forked_at = report.forked_at
+            trial.started_from, trial.forked_at = report.step, report.forked_at
         elif isinstance(report, Logged) and len(size.counts) > 1 and not trial.resizing:
             size.time(report)
         self._record(self.trials[trial.id], report)
@@ -626,6 +640,7 @@ class Sweep:
         elif ended.status == "interrupted" and self.tune.scheduler.type == "promotion" and not self._stopping:
             if pause_step is not None and ((record.last or {}).get("step") or 0) >= pause_step:
                 self._ladder.pause(record)
+                self.budget.note_pace(record.steps - trial.started_from, self._now - trial.lent_at)
                 self._emit(ev.SaveRecord(trials=(trial.id,)))
                 self._emit(ev.ShowReport(record, ended))
             else:  # Tune has lost it, or its workers noticed a stop before this did
