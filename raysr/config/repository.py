@@ -20,6 +20,8 @@ COPIES = "by-path"
 PROGRAMS = ("basicsr", "traiNNer")
 """The packages of BasicSR and traiNNer-redux. Forks keep the name, so it is never imported as it is."""
 _TOP_MARKS = (".git", "setup.py", "pyproject.toml", "requirements.txt")
+_ARRAYS = (".npy", ".npz", ".mat", ".pt", ".pth", ".safetensors")  # a text file may hold a secret
+_RAYSR_ROOT = Path(__file__).parents[2]
 
 _working_folders: list[Path] = []
 
@@ -155,12 +157,15 @@ def is_registry(name: str) -> bool:
 
 def locate(reference: str) -> Source | None:
     """The file of a reference. A copy of the code on `sys.path` comes first."""
-    path = _path_of(reference)
+    path, working = _path_of(reference), (*_working_folders, Path.cwd())
     for root in (Path(each).absolute() for each in sys.path if Path(each, COPIES).is_dir()):
+        # A working folder may be a stranger's. Only a job's package is also where raysr itself lies.
+        if root in working and root != _RAYSR_ROOT:
+            continue
         for name in copy_names(reference):
             if (root / name).is_file():
                 return Source(Repository(root / _copy_folder(path)), root / name)
-    for folder in (*_working_folders, Path.cwd()):
+    for folder in working:
         file = Path(os.path.normpath(folder / os.path.expanduser(path)))  # noqa: PTH111
         if file.is_file():
             return Source(Repository(_top_above(file, None if _leads_out(path) else folder)), file)
@@ -192,7 +197,7 @@ def _copy_name(reference: str, source: Source, file: Path) -> str:
 
 
 def needs_of(reference: str) -> tuple[dict[str, Path], set[str]]:
-    """The files that importing it can run, by their names in a copy, and the other modules that they name."""
+    """Its Python files and their arrays, by their names in a copy, and the other modules that they name."""
     if (entry := locate(reference)) is None:
         return {}, set()
     reach = _Reach()
@@ -200,11 +205,24 @@ def needs_of(reference: str) -> tuple[dict[str, Path], set[str]]:
     files = {}
     for source in reach.sources:
         if source.file and source.repository == entry.repository:
-            files[_copy_name(reference, entry, source.file)] = source.file
+            for file in (source.file, *_arrays_beside(source.file, entry.repository.top)):
+                files[_copy_name(reference, entry, file)] = file
         elif source.file and not is_installed(source.path):
             files[source.file.relative_to(source.repository.top).as_posix()] = source.file
     borrowed = {each.path.name for each in reach.sources if is_installed(each.path)} & set(PROGRAMS)
     return files, reach.libraries | borrowed
+
+
+def _arrays_beside(file: Path, top: Path) -> list[Path]:
+    """Those that it can open as `Path(__file__).parent / "tables" / "kernel.npy"`, or without the folder."""
+    if b"__file__" not in (content := file.read_bytes()):
+        return []
+    constants = (each.value for each in ast.walk(parse(file, content)) if isinstance(each, ast.Constant))
+    texts = {each for each in constants if isinstance(each, str)}
+    names = [text for text in texts if text.endswith(_ARRAYS)]
+    paths = {os.path.normpath(file.parent / folder / name) for folder in ("", *texts) for name in names}
+    # os.path, since Path.is_file raises for a text that is too long to be a name.
+    return sorted(path for path in map(Path, filter(os.path.isfile, paths)) if path.is_relative_to(top))
 
 
 class _Reach:

@@ -100,7 +100,8 @@ def define_in_main(definitions: dict[str, Any]) -> None:
 def own_files(values: Any) -> dict[str, Path]:
     """The Python files that importing the named modules can run, by their path from an import root.
 
-    Installed packages are left out, unless they are installed as editable.
+    Installed packages are left out, unless they are installed as editable. A file that is given by its
+    path also brings the arrays that it names.
     """
     files, waiting = _named_by(values)
     seen = set()

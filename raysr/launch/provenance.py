@@ -54,12 +54,13 @@ class Snapshot:
         secrets, in_main = secrets_in(values), definitions_in_main(values)
         references = references_in(values) + ScriptDigests(in_main).references
         code = {name: file.read_bytes() for name, file in own_files(references).items()}
+        code |= {name: masked_python(code[name], secrets) for name in code if name.endswith(".py")}
         if not source.packed:
             source = source.model_copy(update={"git": commit_of(experiment.folder)})
         return cls(
             WholeFile(values=values, folder=str(experiment.folder)),
             source,
-            CodeCopy({name: masked_python(content, secrets) for name, content in code.items()}),
+            CodeCopy(code),
             {name: masked_python(content, secrets) for name, content in _scripts(in_main).items()},
         )
 

@@ -10,6 +10,7 @@ import torch
 
 from raysr.config.code_copy import CODE_KEY, SAVED, CodeCopy
 from raysr.config.fields import resolve_location
+from raysr.config.repository import is_file_reference
 from raysr.config.user_code import is_reference, references_in, with_stand_ins
 from raysr.data.seeding import CPU
 from raysr.errors import InputError
@@ -103,11 +104,14 @@ def load_model(
     return model
 
 
-def load_content(content: bytes, file: StoredPath) -> SavedModel:
-    """The model in a weights file that this process has just encoded, on the CPU."""
-    held = Weights.read(file, content)
+def load_content(content: bytes, original: SavedModel) -> SavedModel:
+    """The model in a weights file that this process has just encoded from `original`, on the CPU."""
+    held = Weights.read(original.file, content)
     assert held.card is not None
-    return saved_model(held.card, file).load(held.state(), CPU)
+    # An exported card does not tell where a repository lies, so its reader names the file with --trust.
+    files = [each for each in references_in(original.card.model_dump()) if is_file_reference(each)]
+    card = held.card.changed(**with_stand_ins(held.card.model_dump(), files))
+    return saved_model(card, original.file).load(held.state(), CPU)
 
 
 def _leave_over(changes: Mapping[str, Any], overrides: dict[str, Any] | None, refusal: str) -> None:

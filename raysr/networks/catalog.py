@@ -12,6 +12,7 @@ from torch import nn
 from raysr.config.fields import Location, NonNegative
 from raysr.config.file_import import program_of
 from raysr.config.parts import Catalog, Part, named_parameters, takes_any_name
+from raysr.config.repository import is_file_reference
 from raysr.config.user_code import is_reference
 from raysr.errors import InputError
 from raysr.networks.detection import Detected, detect_generator
@@ -145,11 +146,21 @@ class NetworkConfig(Part):
         return {**values, "type": AUTO}
 
     def arguments_with(self, **supplied: Any) -> dict[str, Any]:
+        if self._has_another_scale():
+            supplied.pop("scale", None)
         named = super().arguments_with(**(_with_synonyms(supplied) if self.type in PUBLISHED else supplied))
         # traiNNer-redux gives every generator the scale, and some of its networks take only **kwargs.
         if "scale" in supplied and program_of(self.factory) == "traiNNer" and takes_any_name(self.factory):
             return {"scale": supplied["scale"]} | named
         return named
+
+    def _has_another_scale(self) -> bool:
+        """Beside an `upscale`, an architecture file's optional `scale` is such as its attention's."""
+        if not is_file_reference(self.type) or program_of(self.factory) == "traiNNer":
+            return False
+        parameters = named_parameters(self.factory)
+        scale = parameters.get("scale")
+        return "upscale" in parameters and scale is not None and scale.default is not scale.empty
 
     def create(
         self, name: str | None = None, trial: StoredPath | None = None, /, **supplied: Any

@@ -180,8 +180,11 @@ def _code_lines(a: _Side, b: _Side) -> Iterator[str]:
         if name not in ours or name not in theirs:
             yield f"{name}: only in {'A' if name in ours else 'B'}"
             continue
-        before, after = (files[name].decode(errors="replace").splitlines() for files in (ours, theirs))
-        yield from difflib.unified_diff(before, after, f"A/{name}", f"B/{name}", n=1, lineterm="")
+        if name.endswith(".py"):
+            before, after = (files[name].decode(errors="replace").splitlines() for files in (ours, theirs))
+            yield from difflib.unified_diff(before, after, f"A/{name}", f"B/{name}", n=1, lineterm="")
+        elif ours[name] != theirs[name]:
+            yield f"{name}: differs"
 
 
 def _data_lines(a: _Side, b: _Side) -> list[str] | str:

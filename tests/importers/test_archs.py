@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -17,6 +18,7 @@ import yaml
 import raysr
 from raysr.config import repository
 from raysr.errors import InputError
+from raysr.networks.catalog import GeneratorConfig
 from raysr.weights.files import read_weights
 from tests.importers.files import ADVERSARIAL, REDUX, write_images, write_options
 
@@ -265,10 +267,22 @@ def test_it_is_the_users_own_code(run_in, project, tmp_path):
     torch.testing.assert_close(again, first, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("place", ["inside", "above", "absolute"])
-def test_a_bundle_trains_again_without_the_repository(run_in, project, tmp_path, place):
+@pytest.mark.parametrize("place", ["inside", "above", "absolute", "home"])
+def test_a_bundle_trains_again_without_the_repository(run_in, project, tmp_path, monkeypatch, place):
+    monkeypatch.setenv("HOME", str(tmp_path))
     fork = project / "fork" if place == "inside" else (project / "fork").rename(tmp_path / "fork")
-    run_in(project, *TRAIN, "--archs", "../fork" if place == "above" else fork)
+    run_in(project, *TRAIN, "--archs", {"above": "../fork", "home": "~/fork"}.get(place, fork))
+    run_in(project, "export", "runs/run", "m.safetensors")
+    assert str(fork).encode() not in Path("m.safetensors").read_bytes()
+    run_in(
+        project,
+        "eval",
+        "m.safetensors",
+        "--hr",
+        "held/hr",
+        "--trust",
+        f"{fork}/basicsr/archs/tiny_arch.py:Tiny",
+    )
     run_in(project, "export", "runs/run", "b.zip")
     shutil.rmtree(fork)
     with zipfile.ZipFile("b.zip") as archive:
@@ -302,20 +316,62 @@ def test_a_file_for_testing_scores_a_forks_weights(run_in, project):
     torch.testing.assert_close(raysr.load_model("net.pth", arguments=arguments)(image), network(image))
 
 
-def test_a_jobs_package_is_enough(run_in, project, tmp_path):
+def test_a_scale_beside_upscale_keeps_its_default_and_a_wrong_upscale_is_refused(run_in, project):
+    section = GeneratorConfig.of_values({"type": f"{FILE}:Tiny"})
+    assert section.create(scale=2, upscale=2).given == (2, 3, 0.5, "batch")
+    assert (
+        "generator.upscale" in run_in(project, *TRAIN, "generator.upscale=3", "--archs", "fork", status=2).err
+    )
+
+
+def test_a_strangers_copy_does_not_replace_the_users_file(project, tmp_path, monkeypatch):
+    reference = f"../project/{FILE}:Tiny"
+    theirs = write(tmp_path / "theirs", dict.fromkeys(repository.copy_names(reference), NEVER))
+    torch.save({"params": generator().state_dict()}, theirs / "net.pth")
+    write(project / "fork/bundle/code/by-path", {"tiny_arch.py": NEVER + FORK["basicsr/archs/tiny_arch.py"]})
+    generator()
+    monkeypatch.chdir(theirs)
+    raysr.load_model("net.pth", arguments={"type": reference, "model_scale": 2})
+
+
+def test_arrays_beside_it_go_with_its_code(run_in, project):
+    reading = (
+        "import pathlib, torch\nGAIN = torch.load(pathlib.Path(__file__).parent / 'tables' / 'gain.pt')\n"
+    )
+    write(project / "fork/basicsr/archs", {"gain.py": reading, "tables/unused.pt": ""})
+    torch.save(0.5, table := project / "fork/basicsr/archs/tables/gain.pt")
+    run_in(project, *TRAIN, "--archs", "fork")
+    assert [each.name for each in Path("runs/run/code").rglob("*.pt")] == ["gain.pt"]
+    score = psnr(run_in(project, "eval", "runs/run", "--json"))
+    torch.save(0.25, table)
+    assert "gain.pt" in run_in(project, *TRAIN, "--archs", "fork", status=2).err
+    run_in(project, "train", "options.yml", "--local", "name=other", *TRAIN[4:], "--archs", "fork")
+    assert "gain.pt" in run_in(project, "diff", "runs/run", "runs/other").out
+    shutil.rmtree("fork")
+    assert psnr(run_in(project, "eval", "runs/run", "code=saved", "--json")) == score
+    run_in(project, "export", "runs/run", "b.zip")
+
+
+def test_a_jobs_package_is_enough(project, tmp_path):
     from raysr.launch.backends.cluster.jobs.package import write_package
     from raysr.launch.backends.cluster.jobs.spec import JobSpec
     from raysr.training.options import RunOptions
 
-    experiment = raysr.load("options.yml", archs="fork")
-    write_package(project / "job.zip", JobSpec(experiment.document, project, RunOptions()), [], [])
-    shutil.rmtree("fork")
-    with zipfile.ZipFile("job.zip") as archive:
-        archive.extractall(tmp_path / "job", [name for name in archive.namelist() if "fork" in name])
-    sys.path.insert(0, str(tmp_path / "job"))
-    network = experiment.config.generator.create()
-    assert network(torch.zeros(1, 3, 4, 4)).shape == (1, 3, 8, 8)
-    assert Path(sys.modules[type(network).__module__].__file__).is_relative_to(tmp_path / "job")
+    fork = (project / "fork").rename(tmp_path / "fork")
+    reading = "import pathlib\nGAIN = float(pathlib.Path(__file__).with_name('gain.txt').read_text())\n"
+    write(fork / "basicsr/archs", {"gain.py": reading, "gain.txt": "0.5"})
+    spec = JobSpec(raysr.load("options.yml", archs=fork).document, project, RunOptions())
+    write_package(project / "job.zip", spec, [fork / "basicsr/archs/gain.txt"], [])
+    (fork / "basicsr/archs/gain.py").write_text(NEVER)  # edited on a shared disk while the job waits
+    shutil.unpack_archive("job.zip", tmp_path / "job")
+    job = f"""
+from raysr.config.parts import import_object
+import_object({spec.document.values["generator"]["type"]!r})
+import sys
+print(*(each.gain() for name, each in list(sys.modules.items()) if name.endswith("_tiny_arch")))
+"""
+    done = subprocess.run([sys.executable, "-c", job], cwd=tmp_path / "job", capture_output=True, text=True)
+    assert done.stdout.split() == ["0.5"], done.stderr
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raysr.config.python_source import parse
+from raysr.config.repository import COPIES
 from raysr.config.user_code import files_below
 from raysr.errors import InputError, suggest
 
@@ -35,7 +36,9 @@ class Archs:
         self._root = Path(os.path.normpath(folder / os.path.expanduser(given)))  # noqa: PTH111
         if not self._root.is_dir():
             raise InputError(f"--archs {self.given}: there is no such folder")
-        self._files = [file for file in files_below(self._root) if file.name.endswith("_arch.py")]
+        files = (file for file in files_below(self._root) if file.name.endswith("_arch.py"))
+        # A copy in an unpacked bundle or an MLflow model may be a stranger's.
+        self._files = [file for file in files if COPIES not in file.relative_to(self._root).parts]
         if not self._files:
             raise InputError(
                 f"--archs {self.given}: it holds no `*_arch.py` file. For a file of another name, write "

@@ -40,8 +40,10 @@ def _does_nothing(node: Any) -> bool:
 
 def module_digests(references: list[str], callbacks: Collection[str]) -> CodeDigests:
     """Those of the modules that `references` name, and of all that these import."""
-    sources = tuple((name, file.read_bytes()) for name, file in own_files(references).items())
-    return dict(_digests(sources, tuple(references), tuple(callbacks)))
+    files = {name: file.read_bytes() for name, file in own_files(references).items()}
+    sources = tuple((name, files.pop(name)) for name in list(files) if name.endswith(".py"))
+    arrays = {name: {"its values": hashlib.sha256(content).hexdigest()} for name, content in files.items()}
+    return _digests(sources, tuple(references), tuple(callbacks)) | arrays
 
 
 @functools.lru_cache(maxsize=8)  # each start asks several times, and a repository can have hundreds of files

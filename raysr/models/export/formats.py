@@ -90,7 +90,7 @@ def _in_raysr(model: SavedModel, content: bytes, reference: Reference) -> str:
     """Loads the file's content as a command would, and compares it with the model."""
     try:
         with model.code.importing(lambda reference: True, model.file):
-            reloaded = load_content(content, model.file)
+            reloaded = load_content(content, model)
     except (InputError, OSError) as error:
         raise RunError(
             f"it would not load again: {error}\nAn exported file names other files from the current folder. "

@@ -20,7 +20,7 @@ def without_local_paths(values: Any) -> Any:
         }
     if isinstance(values, list | tuple):
         return [without_local_paths(value) for value in values]
-    if isinstance(values, str) and values.startswith("/") and is_file_reference(values):
+    if isinstance(values, str) and values.startswith(("/", "~")) and is_file_reference(values):
         return portable_reference(values)
     if isinstance(values, str) and (found := _ABSOLUTE.fullmatch(values)):
         return (found[1] or "") + _shortened(Path(found[2]))

@@ -85,7 +85,7 @@ class SuperResolutionConfig(PairedConfig):
                     key=f"losses.{name}",
                 )
         scales = self.generator.arguments_with(scale=self.scale, upscale=self.scale)
-        differing = [key for key in ("scale", "upscale") if scales.get(key, self.scale) != self.scale]
+        differing = [key for key in ("upscale", "scale") if scales.get(key, self.scale) != self.scale]
         # Beside an `upscale`, the `scale` of a user's network may be its attention's.
         is_another = self.generator.is_user_code and scales.get("upscale") == self.scale
         if differing and not is_another:

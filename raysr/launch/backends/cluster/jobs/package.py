@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from raysr.config.repository import COPIES
 from raysr.config.user_code import files_below, own_files
 from raysr.errors import InputError
 from raysr.launch.backends.cluster.jobs.environment import ENVIRONMENT_FILE, package_root
@@ -19,7 +20,8 @@ _ALWAYS_SENT = "MLFLOW_TRACKING_URI"
 
 def write_package(archive: Path, spec: JobSpec, include: Sequence[Path], variables: Sequence[str]) -> int:
     """Return the number of files. The same content gives the same archive, which Ray uploads only once."""
-    files = dict(_included(include, spec.folder)) | own_files(spec.document.values) | dict(_raysr_files())
+    code = own_files(spec.document.values)
+    files = dict(_included(include, spec.folder, code)) | code | dict(_raysr_files())
     _check_size(files)
     contents = {SPEC_FILE: spec.encode(), ENVIRONMENT_FILE: json.dumps(_values_of(variables)).encode()}
     write_zip(archive, {name: file.read_bytes() for name, file in files.items()} | contents)
@@ -31,16 +33,23 @@ def _raysr_files() -> Iterator[tuple[str, Path]]:
     return ((file.relative_to(root).as_posix(), file) for file in files_below(root / "raysr"))
 
 
-def _included(paths: Sequence[Path], folder: Path) -> Iterator[tuple[str, Path]]:
+def _included(paths: Sequence[Path], folder: Path, code: dict[str, Path]) -> Iterator[tuple[str, Path]]:
+    """What lies beside a file that is given by its path also goes beside that file's copy."""
+    copied = {
+        (file.parent, Path(name).parent) for name, file in code.items() if name.startswith(f"{COPIES}/")
+    }
+    places = [(folder, Path()), *copied]
     for given in paths:
         path = Path(os.path.normpath(folder / given.expanduser()))
         if not path.exists():
             raise InputError(f"--include {given}: there is no such file or folder")
-        if not path.is_relative_to(folder):
+        if not any(path.is_relative_to(here) for here, _ in places):
             raise InputError(f"--include {given}: it must lie inside {folder}. Move it, or link to it.")
         files = files_below(path) if path.is_dir() else [path]
         for file in files:
-            yield file.relative_to(folder).as_posix(), file
+            for here, there in places:
+                if file.is_relative_to(here):
+                    yield (there / file.relative_to(here)).as_posix(), file
 
 
 def _values_of(variables: Sequence[str]) -> dict[str, str]:
