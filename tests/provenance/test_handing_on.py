@@ -138,12 +138,18 @@ def test_a_run_on_s3_is_continued_forked_and_bundled(run_in, project, elsewhere,
         output, run, fork = (
             f"s3://{ACCESS_KEY}:hunter2x@lab/runs{name}?{options}" for name in ("", "/mine", "/mine-fork")
         )
-        fs.FileSystem.from_uri(f"{output}&allow_bucket_creation=true")[0].create_dir("lab")
+        bucket = fs.FileSystem.from_uri(f"{output}&allow_bucket_creation=true")[0]
+        bucket.create_dir("lab")
         run_in(project, *TRAIN, f"output={output}")
         run_in(elsewhere, "train", run, "train.steps=6", "--accept-changes", "--local")
         run_in(elsewhere, "train", "--resume-from", run, "train.steps=8", "--local")
         shown = run_in(elsewhere, "diff", run, fork).out
         assert "train.steps: 6 -> 8" in shown and "hunter2x" not in shown
-        assert "credentials for `resume_from` were not stored" in unpacked(run_in, project, elsewhere, fork)
+        assert "is missing" not in unpacked(run_in, project, elsewhere, fork)
+        assert (elsewhere / "start/resume_from.pt").is_file()
+        bucket.delete_dir("lab/runs/mine-fork/started-from")
+        run_in(project, "export", fork, "bare.zip")
+        with zipfile.ZipFile(project / "bare.zip") as bare:
+            assert "credentials for `resume_from` were not stored" in bare.read("README.md").decode()
     contents = [file.read_bytes() for file in elsewhere.rglob("*") if file.is_file()]
     assert not any(b"hunter2x" in content or b"127.0.0.1" in content for content in contents)

@@ -133,7 +133,7 @@ class Networks:
         section: dict[str, Any] = {"type": options.located(reference, "type")}
         supplied = {key: value for key, value in given.items() if key in catalog.supplied}
         keys = [key for key in options if key != "type"]
-        if self.gives_scale and supplied.pop("scale", None):
+        if self.gives_scale and supplied.pop("scale", 0):
             options.ignore("scale")
             keys = [key for key in keys if key != "scale"]
         for key in keys:
