@@ -54,7 +54,10 @@ def _baseline_file(key: str) -> Path:
 
 def _read(file: Path, decode: Callable[[bytes], T]) -> T | None:
     try:
-        return decode(file.read_bytes()) if file.is_file() else None
+        if not file.is_file():
+            return None
+        make_private(file.parent, file)
+        return decode(file.read_bytes())
     except (OSError, ValueError, TypeError, KeyError, safetensors.SafetensorError) as error:
         log.warning("%s cannot be read (%s), so its content is computed again", file, error)
         return None

@@ -316,7 +316,10 @@ def experiment_files():
     )
     files = [*Path("experiments").rglob("*.yml"), "basicsr.yml", "short.yml"]
     upgrade = ["resources.max_wait=30m"]
-    seen = {str(file): raysr.load(file, upgrade).values for file in files}
+    former_search = {name: ["tune.scheduler=asha"] for name in ("graph", "real")}
+    seen = {
+        str(file): raysr.load(file, upgrade + former_search.get(Path(file).stem, [])).values for file in files
+    }
     experiment = raysr.load(path="sr.yml", overrides=["name=one"])
     changed = experiment.with_overrides(overrides={"name": "two", "train.steps": 9})
     assert isinstance(changed, raysr.Experiment)
