@@ -7,6 +7,7 @@ node's host name resolves to 127.0.1.1.
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 
 HEAD, PORT, NODES = "10.77.0.1", 6379, ("10.77.0.2", "10.77.0.3")
 HOST = f"""
@@ -28,6 +29,7 @@ ip -n node{number} address add {address}/24 dev eth{number}
 ip -n node{number} link set eth{number} up
 ip -n node{number} link set lo up
 """
+UNTIL_EXIT = ExitStack()  # never closed, so the node ends with this process
 
 
 def start_node(address):
@@ -39,8 +41,8 @@ def start_node(address):
     is_head = address == HEAD
     role = {"num_cpus": 0, "gcs_server_port": PORT} if is_head else {"gcs_address": f"{HEAD}:{PORT}"}
     common = {"num_cpus": 1, "object_store_memory": 100_000_000, "resources": {"TPU": 0}}
-    with embedded_patches():  # no API server, which would ask metadata addresses
-        return Node(RayParams(node_ip_address=address, **common | role), head=is_head)
+    UNTIL_EXIT.enter_context(embedded_patches())  # no API server, which would ask metadata addresses
+    return Node(RayParams(node_ip_address=address, **common | role), head=is_head)
 
 
 def main(arguments):

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -265,6 +266,39 @@ rename(DataParallelTrainer, "_create_default_callbacks", DataParallelTrainer)
 from raysr.cli import main
 main()
 """
+
+
+STARTED_BESIDE_PYAV = """
+import av, sys
+from concurrent.futures import ThreadPoolExecutor
+from ray._private import services
+from raysr.launch.backends.cluster.ray_internals import embedded_patches
+
+av.VideoFrame(640, 360, "yuv420p").to_ndarray(format="rgb24", threads=2)
+with embedded_patches(), ThreadPoolExecutor(1) as thread:
+    started = thread.submit(services.start_ray_process, ["sleep", "600"], "sleeper", fate_share=False)
+    print(started.result().process.pid, flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_process_of_ray_starts_after_pyav_has_run_blocks_sigint_and_dies_with_the_command():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", STARTED_BESIDE_PYAV], cwd=ROOT, **pipes) as command:
+        try:
+            status = Path(f"/proc/{int(command.stdout.readline())}/status")
+            assert "SigBlk:\t0000000000000002" in status.read_text()
+        finally:
+            command.kill()
+
+    def has_ended():
+        with suppress(OSError):
+            return "State:\tZ" in status.read_text()
+        return True
+
+    wait_until(has_ended)
 
 
 @pytest.mark.cluster

@@ -87,7 +87,8 @@ def _gif_frames(file: Path) -> _Shown:
         decoded = container.decode(video=0)
         for frame in ImageSequence.Iterator(image):
             check_size(*frame.size)
-            yield next(decoded).to_ndarray(format="rgba"), frame.info.get("duration", 0)
+            # PyAV keeps this converter for the thread, and a later fork would wait for its helper threads.
+            yield next(decoded).to_ndarray(format="rgba", threads=1), frame.info.get("duration", 0)
 
 
 def _webp_frames(file: Path) -> _Shown:

@@ -7,7 +7,9 @@ import asyncio
 import json
 import pkgutil
 import re
+import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +21,7 @@ from ray.exceptions import GetTimeoutError, RayActorError
 from ray.util.placement_group import PlacementGroup
 
 from raysr.errors import InputError
+from raysr.system.sessions import killed_with_us
 
 SUPPORTED_VERSIONS = ("2.59", "2.60", "2.61")
 CLUSTER_METADATA_ROUTE = "/api/v0/cluster_metadata"
@@ -69,10 +72,17 @@ def embedded_patches() -> Iterator[list[int]]:
         )
     sessions: list[int] = []
 
-    def start(*arguments: Any, **options: Any) -> subprocess.Popen[Any]:
-        # In a session of its own, so that a signal to our process group leaves the workers time to save.
-        process = subprocess.Popen(*arguments, **options, start_new_session=True)
+    def start(*arguments: Any, preexec_fn: object = None, **options: Any) -> subprocess.Popen[Any]:
+        # Ray's `preexec_fn` blocks SIGINT and ties the child to us. Both are done here: a fork that runs
+        # Python frees the other threads' locals, and PyAV's then wait for threads that the fork lacks.
+        with ExitStack() as unblock:
+            if sys.platform != "win32":  # the child inherits this thread's mask
+                before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+                unblock.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+            # In a session of its own, so that a signal to our process group leaves the workers time to save.
+            process = subprocess.Popen(*arguments, **options, start_new_session=True)
         sessions.append(process.pid)
+        undo.enter_context(killed_with_us([process.pid]))
         return process
 
     starting = {"ray._private.services.ConsolePopen": start}

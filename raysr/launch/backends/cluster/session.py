@@ -14,7 +14,7 @@ import ray
 from raysr.errors import InputError, RunError
 from raysr.launch.backends.cluster import ray_internals
 from raysr.redaction import redact
-from raysr.system.sessions import kill_sessions, killed_with_us
+from raysr.system.sessions import kill_sessions
 from raysr.system.variables import interface_variables, temporary_variables
 
 _ANY_CLUSTER = {
@@ -134,8 +134,7 @@ def _embedded() -> Iterator[Future[None]]:
     with (
         temporary_variables(_EMBEDDED | interface_variables("127.0.0.1") | token),
         ray_internals.embedded_patches() as sessions,
-        ThreadPoolExecutor(1) as thread,  # Ray's processes end with the thread that started them
-        ExitStack() as guard,
+        ThreadPoolExecutor(1) as thread,
     ):
 
         def start() -> None:
@@ -147,7 +146,6 @@ def _embedded() -> Iterator[Future[None]]:
                 object_store_memory=_OBJECT_STORE_BYTES,
                 resources={"TPU": 0},  # Ray asks a metadata address about any TPU that it finds
             )
-            guard.enter_context(killed_with_us(sessions))
 
         starting = thread.submit(start)
         try:
