@@ -13,10 +13,10 @@ from raysr.records.folder import checkpoint_name
 from raysr.records.reports import Saved, Started
 from raysr.storage import paths as storage
 from raysr.storage.paths import StoredPath
-from raysr.styles.paired import validator as paired
 from raysr.styles.sr import style
 from raysr.training import rehearsal
 from raysr.training.checkpoint.files import read_checkpoint
+from raysr.training.interface import validator
 from raysr.training.telemetry import speed
 from tests.harness import Outcome, assert_same_weights, experiment_from, train
 from tests.parts import ADVERSARIAL, TINY
@@ -161,7 +161,7 @@ def test_a_node_scores_bicubic_once_for_each_protocol(tmp_path, monkeypatch):
 
     def baseline(name, *more):
         experiment = experiment_from(tmp_path / name, TINY, *settings, *more)
-        with mock.patch.object(paired, "write_baseline", wraps=paired.write_baseline) as computed:
+        with mock.patch.object(validator, "write_baseline", wraps=validator.write_baseline) as computed:
             return train(experiment).of(Started)[0].baseline["photos/psnr"], computed.called
 
     first, again, rgb = baseline("first"), baseline("again"), baseline("rgb", "scoring.channel=rgb")
