@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 LIBRARIES = (
     "cloudpickle",
     "filelock",
+    "isal",
     "numpy",
     "opencv-python-headless",
     "pandas",

@@ -5,6 +5,7 @@ import json
 import secrets
 import shutil
 import statistics
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from raysr.data.images.listing import list_images
+from raysr.storage import paths
 from raysr.weights.files import read_weights
 from tests.cluster.servers import ACCESS_KEY, Nodes, mlflow_server, postgres_server, s3_server
 from tests.commands.processes import ROOT, Command, run, wait_until
@@ -58,6 +60,13 @@ BASE = TINY | {
 LR = "optimizers.generator.lr"
 
 
+def forget_the_rig():
+    """Another file's rig has the same modules and addresses, in another folder and on another server."""
+    for name in ("my_networks", "helpers", "helpers.parts"):
+        sys.modules.pop(name, None)
+    paths._filesystem_in.cache_clear()
+
+
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     import boto3
@@ -75,6 +84,8 @@ def rig(tmp_path_factory):
     )
     with ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setattr(sys, "path", list(sys.path))
+        stack.callback(forget_the_rig)
         endpoint = stack.enter_context(s3_server(folder, hidden.key))
         for name, value in {
             "AWS_ENDPOINT_URL": endpoint,
