@@ -76,7 +76,7 @@ class RunRecord(BaseModel):
     ended_by: Limit | None = None
     seconds: float = 0
     timed_steps: int = 0
-    timed_seconds: float = 0
+    timed_seconds: float = 0.0
     """How long trials took for `timed_steps` on their way to a rung. Trials that ran at once each count."""
     round_step: int = 0
     """The last step at which a sweep in rounds compared its trials."""
